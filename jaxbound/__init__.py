@@ -1,0 +1,98 @@
+"""How far, in Wasserstein-1 distance, is a diffusion model from its data?
+
+Exports are imported on first use, so that the command line starts without JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from jaxbound.checks import CertificateWarning as CertificateWarning
+    from jaxbound.diffusion.forward import (
+        forward_marginal as forward_marginal,
+        forward_posterior as forward_posterior,
+        forward_sample as forward_sample,
+    )
+    from jaxbound.diffusion.mlp import MLP as MLP
+    from jaxbound.diffusion.model import Model as Model
+    from jaxbound.diffusion.sampling import backward_mean as backward_mean, sample as sample
+    from jaxbound.diffusion.schedule import (
+        Schedule as Schedule,
+        cosine_schedule as cosine_schedule,
+        linear_schedule as linear_schedule,
+        schedule_from_betas as schedule_from_betas,
+    )
+    from jaxbound.diffusion.training import train as train
+    from jaxbound.domain import Ball as Ball, Box as Box
+    from jaxbound.theorem.bound import Bound as Bound
+    from jaxbound.theorem.evaluation import (
+        special_case_bound as special_case_bound,
+        theorem_3_1 as theorem_3_1,
+    )
+    from jaxbound.theorem.expectations import (
+        expected_initial_distance as expected_initial_distance,
+        expected_noise_distance as expected_noise_distance,
+    )
+    from jaxbound.theorem.gaussian import prior_kl as prior_kl
+    from jaxbound.theorem.lipschitz import (
+        posterior_lipschitz as posterior_lipschitz,
+        sampled_lipschitz as sampled_lipschitz,
+        spectral_lipschitz as spectral_lipschitz,
+    )
+    from jaxbound.theorem.reconstruction import (
+        reconstruction_loss as reconstruction_loss,
+        regenerate as regenerate,
+    )
+    from jaxbound.theorem.terms import (
+        diameter_term as diameter_term,
+        initial_gap_term as initial_gap_term,
+        lemma_3_2 as lemma_3_2,
+        lemma_3_5 as lemma_3_5,
+        prior_matching_term as prior_matching_term,
+        reconstruction_term as reconstruction_term,
+        step_noise_term as step_noise_term,
+    )
+
+_EXPORTS = {
+    "checks": ["CertificateWarning"],
+    "diffusion.forward": ["forward_marginal", "forward_posterior", "forward_sample"],
+    "diffusion.mlp": ["MLP"],
+    "diffusion.model": ["Model"],
+    "diffusion.sampling": ["backward_mean", "sample"],
+    "diffusion.schedule": ["Schedule", "cosine_schedule", "linear_schedule", "schedule_from_betas"],
+    "diffusion.training": ["train"],
+    "domain": ["Ball", "Box"],
+    "theorem.bound": ["Bound"],
+    "theorem.evaluation": ["special_case_bound", "theorem_3_1"],
+    "theorem.expectations": ["expected_initial_distance", "expected_noise_distance"],
+    "theorem.gaussian": ["prior_kl"],
+    "theorem.lipschitz": ["posterior_lipschitz", "sampled_lipschitz", "spectral_lipschitz"],
+    "theorem.reconstruction": ["reconstruction_loss", "regenerate"],
+    "theorem.terms": [
+        "diameter_term",
+        "initial_gap_term",
+        "lemma_3_2",
+        "lemma_3_5",
+        "prior_matching_term",
+        "reconstruction_term",
+        "step_noise_term",
+    ],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def _export(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'jaxbound' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxbound.{_MODULE_OF[name]}"), name)
+
+
+if not TYPE_CHECKING:  # a type checker that saw it would accept any misspelt name
+    __getattr__ = _export

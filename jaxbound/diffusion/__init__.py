@@ -1,0 +1,1 @@
+"""Schedules, the forward process, models, the backward chain and training."""

@@ -1,0 +1,51 @@
+"""The forward process of Ho et al. (2020) and its posterior, at unit scale.
+
+``t`` counts from 1 to T, as in the paper. It is one step, or one for each row.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxbound.diffusion.schedule import Schedule, step_at
+from jaxbound.streams import as_key
+
+
+def by_row(coefficient: jax.Array, rows: jax.Array) -> jax.Array:
+    """A number, or one for each row, shaped to multiply the rows."""
+    return coefficient.reshape(coefficient.shape + (1,) * (rows.ndim - coefficient.ndim))
+
+
+def forward_marginal(schedule: Schedule, t: Any = None) -> tuple[jax.Array, jax.Array]:
+    """The mean scale √ᾱ_t and the variance 1 − ᾱ_t of ``q(x_t | x_0)``; by default for t = T.
+
+    The paper's §3.3 prints ᾱ_T for the mean scale, where its square root is meant.
+
+    >>> import jaxbound as jb
+    >>> [float(v) for v in forward_marginal(jb.schedule_from_betas([0.5, 0.5]))]
+    [0.5, 0.75]
+    """
+    step = schedule.at(-1) if t is None else step_at(schedule, t)
+    return jnp.sqrt(step.alpha_bar), step.one_minus_alpha_bar
+
+
+def forward_sample(key: Any, schedule: Schedule, x_0: Any, t: Any) -> jax.Array:
+    """A draw from ``q(x_t | x_0) = N(√ᾱ_t·x_0, (1 − ᾱ_t)·I)``."""
+    x_0 = jnp.asarray(x_0, jnp.float32)
+    mean_scale, variance = (by_row(value, x_0) for value in forward_marginal(schedule, t))
+    noise = jax.random.normal(as_key(key), x_0.shape, x_0.dtype)
+    return mean_scale * x_0 + jnp.sqrt(variance) * noise
+
+
+def forward_posterior(
+    schedule: Schedule, x_t: Any, x_0: Any, t: Any
+) -> tuple[jax.Array, jax.Array]:
+    """The mean (equation 11) and the variance of ``q(x_{t−1} | x_t, x_0)``."""
+    step = step_at(schedule, t)
+    if schedule.settings.kind != "ddpm":
+        raise ValueError("schedule is DDIM, but the posterior of equation 11 needs a DDPM schedule")
+    x_t, x_0 = jnp.asarray(x_t, jnp.float32), jnp.asarray(x_0, jnp.float32)
+    mean = by_row(step.x_weight, x_t) * x_t + by_row(step.x0_weight, x_0) * x_0
+    noise_after = jnp.pad(schedule.one_minus_alpha_bar, (1, 0))[jnp.asarray(t, jnp.int32) - 1]
+    return mean, step.betas * noise_after / step.one_minus_alpha_bar

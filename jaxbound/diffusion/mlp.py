@@ -1,0 +1,94 @@
+"""The built-in denoiser: a fully connected network shared by all steps."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbound.checks import check_count
+
+SILU_MAX_SLOPE = 1.09984
+_TIME_FREQUENCIES = 16
+MAX_HIDDEN, MAX_DEPTH = 2**14, 64
+
+
+def time_features(t: jax.Array) -> jax.Array:
+    frequencies = 1e-4 ** (np.arange(_TIME_FREQUENCIES) / _TIME_FREQUENCIES)
+    angles = t.astype(jnp.float32)[:, None] * frequencies.astype(np.float32)[None]
+    return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=1)
+
+
+def silu(x: jax.Array) -> jax.Array:
+    """``x·sigmoid(x)``, written with tanh, which XLA computes faster."""
+    half = 0.5 * x
+    return half + half * jnp.tanh(half)
+
+
+class MLP(nn.Module):
+    """``depth`` SiLU layers of ``hidden`` units. Events of any shape are flattened and restored.
+
+    The step enters as a bias of each hidden layer, so it changes no Lipschitz constant.
+
+    >>> x, t = jnp.zeros((5, 2)), jnp.zeros(5, jnp.int32)
+    >>> MLP().apply(MLP().init(jax.random.key(0), x, t), x, t).shape
+    (5, 2)
+    """
+
+    hidden: int = 128
+    depth: int = 3
+
+    def __post_init__(self) -> None:
+        check_count("hidden", self.hidden, MAX_HIDDEN)
+        check_count("depth", self.depth, MAX_DEPTH)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, x: jax.Array, t: jax.Array) -> jax.Array:
+        time = time_features(t)
+        h = x.reshape(len(x), -1)
+        for layer in range(self.depth):
+            bias = nn.Dense(self.hidden, name=f"time_{layer}")(time)
+            h = silu(nn.Dense(self.hidden, use_bias=False, name=f"hidden_{layer}")(h) + bias)
+        return nn.Dense(math.prod(x.shape[1:]), name="output")(h).reshape(x.shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class MLPApply:
+    """``MLP(hidden, depth).apply`` as a value, so that equal networks share compilations."""
+
+    hidden: int
+    depth: int
+
+    def __call__(self, variables: Any, x: jax.Array, t: jax.Array) -> Any:
+        return MLP(self.hidden, self.depth).apply(variables, x, t)
+
+    def kernels(self, variables: Any) -> list[jax.Array]:
+        """The matrices that the input passes through."""
+        names = [*(f"hidden_{layer}" for layer in range(self.depth)), "output"]
+        return [variables["params"][name]["kernel"] for name in names]
+
+    def init(self, key: jax.Array, shape: tuple[int, ...]) -> Any:
+        x, t = jnp.zeros((1, *shape), jnp.float32), jnp.zeros(1, jnp.int32)
+        return MLP(self.hidden, self.depth).init(key, x, t)
+
+
+def as_mlp_apply(apply_fn: Any) -> MLPApply | None:
+    """Recognise ``MLP(...).apply``."""
+    module = getattr(apply_fn, "__self__", None)
+    if type(module) is MLP and apply_fn.__name__ == "apply":
+        return MLPApply(module.hidden, module.depth)
+    return None
+
+
+def architecture_of(variables: Any) -> tuple[MLPApply, int] | None:
+    """The network that plain Flax variables belong to, and its dimension D."""
+    layers = variables.get("params") if isinstance(variables, Mapping) else None
+    if not isinstance(layers, Mapping) or not {"hidden_0", "time_0", "output"} <= set(layers):
+        return None
+    dimension, hidden = layers["hidden_0"]["kernel"].shape[-2:]
+    return MLPApply(hidden, sum(name.startswith("hidden_") for name in layers)), dimension

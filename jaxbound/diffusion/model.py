@@ -1,0 +1,212 @@
+"""A denoiser together with what makes it a distribution on the data's domain."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbound.checks import check_choice, check_each
+from jaxbound.diffusion.mlp import architecture_of, as_mlp_apply
+from jaxbound.diffusion.torch_network import TorchNetwork, is_torch_module
+from jaxbound.domain import Box, Domain, check_domain, compact, event_array
+from jaxbound.rows import Columns, rows_digest, rows_in_domain
+
+PREDICTIONS = ("epsilon", "sample", "v")
+_FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a share of the diameter
+
+
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    """Everything but the weights, in a form that ``jit`` can hash."""
+
+    apply_fn: Callable[..., Any]
+    domain: Domain
+    prediction: str
+    scale: bytes = dataclasses.field(repr=False)
+    shift: bytes = dataclasses.field(repr=False)
+    columns: Columns
+    training_digests: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _ByIdentity:
+    """Lets a callable that has no hash, such as a mutable dataclass, be static."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+@jax.tree_util.register_pytree_node_class
+class Model:
+    """Any denoiser, as a pytree whose only leaves are its weights.
+
+    Args:
+        apply_fn: ``apply_fn(weights, x, t)`` maps a batch of shape ``(B, *domain.shape)`` and
+            int32 steps of shape ``(B,)``, counted from 0, to an array of the batch's shape. It
+            must be pure: what it closes over is compiled in. A ``torch.nn.Module`` called as
+            ``module(x, t)`` may stand here too, with ``weights=None``.
+        weights: any pytree of arrays.
+        domain: where the data lie, in their own units. Samples are projected on it at the end.
+        prediction: what the network predicts: ``"epsilon"``, ``"sample"`` (x₀) or ``"v"``.
+        scale, shift: the chain runs at unit scale, and ``data = shift + scale·x``.
+        columns: names by which the columns of a table are matched.
+        training_digests: digests of data that must never be used to certify this model.
+
+    >>> model = Model(lambda w, x, t: w * x, 0.5, Box(0, 255, shape=(3,)), scale=127.5, shift=127.5)
+    >>> jax.tree.leaves(model)
+    [0.5]
+    """
+
+    __slots__ = ("_static", "_weights")
+
+    def __init__(
+        self,
+        apply_fn: Callable[..., Any],
+        weights: Any,
+        domain: Domain,
+        *,
+        prediction: str = "epsilon",
+        scale: Any = 1.0,
+        shift: Any = 0.0,
+        columns: Sequence[str] | None = None,
+        training_digests: Sequence[str] = (),
+    ) -> None:
+        _check_resolution(check_domain(domain))
+        check_choice("prediction", prediction, PREDICTIONS)
+        scale = event_array("scale", scale, domain.shape)
+        check_each("scale", scale, scale.astype(np.float32) > 0, "positive")
+        if columns is not None and (len(columns),) != domain.shape:
+            raise ValueError(f"columns has {len(columns)} names for the shape {domain.shape}")
+        self._weights = weights
+        self._static = _Static(
+            _static_function(apply_fn),
+            domain,
+            prediction,
+            scale.tobytes(),
+            event_array("shift", shift, domain.shape).tobytes(),
+            None if columns is None else tuple(map(str, columns)),
+            tuple(training_digests),
+        )
+
+    @property
+    def weights(self) -> Any:
+        return self._weights
+
+    @property
+    def apply_fn(self) -> Callable[..., Any]:
+        return self._static.apply_fn
+
+    @property
+    def domain(self) -> Domain:
+        return self._static.domain
+
+    @property
+    def prediction(self) -> str:
+        return self._static.prediction
+
+    @property
+    def scale(self) -> np.ndarray:
+        return np.frombuffer(self._static.scale).reshape(self.domain.shape)
+
+    @property
+    def shift(self) -> np.ndarray:
+        return np.frombuffer(self._static.shift).reshape(self.domain.shape)
+
+    @property
+    def columns(self) -> Columns:
+        return self._static.columns
+
+    @property
+    def training_digests(self) -> tuple[str, ...]:
+        return self._static.training_digests
+
+    def replace(self, **changes: Any) -> "Model":
+        """A copy with some of the constructor's arguments changed."""
+        names = ["weights", *(field.name for field in dataclasses.fields(_Static))]
+        return Model(**{name: getattr(self, name) for name in names} | changes)
+
+    def tree_flatten(self) -> tuple[tuple[Any], _Static]:
+        return (self._weights,), self._static
+
+    @classmethod
+    def tree_unflatten(cls, static: _Static, children: Sequence[Any]) -> "Model":
+        model = object.__new__(cls)
+        model._static, (model._weights,) = static, children
+        return model
+
+    def __repr__(self) -> str:
+        name = getattr(self.apply_fn, "__name__", self.apply_fn)
+        return f"Model({name}, {self.domain}, prediction={self.prediction!r})"
+
+
+def _static_function(apply_fn: Any) -> Callable[..., Any]:
+    if is_torch_module(apply_fn):
+        return TorchNetwork(apply_fn)
+    if not callable(apply_fn):
+        raise ValueError(f"apply_fn must be callable as apply_fn(weights, x, t), got {apply_fn!r}")
+    try:
+        hash(apply_fn)
+    except TypeError:
+        return _ByIdentity(apply_fn)
+    return as_mlp_apply(apply_fn) or apply_fn
+
+
+def _check_resolution(domain: Domain) -> None:
+    spacing = np.spacing((np.abs(domain.center) + domain.half_widths).astype(np.float32))
+    if np.linalg.norm(np.ravel(spacing).astype(np.float64)) > _FLOAT32_RESOLUTION * domain.diameter:
+        raise ValueError(
+            f"domain {domain} is too narrow for its distance from 0: samples are float32, which "
+            "cannot resolve it; subtract an offset from the data"
+        )
+
+
+def as_model(params: Any) -> Model:
+    """A model, or plain variables of :class:`MLP` read as ε-prediction on [−1, 1]^D."""
+    if isinstance(params, Model):
+        return params
+    architecture = architecture_of(params)
+    if architecture is None:
+        raise ValueError(
+            f"params must be a Model or the Flax variables of MLP, got {type(params).__name__}; "
+            "wrap a network as Model(apply_fn, weights, domain), or read one with load or "
+            "load_pipeline"
+        )
+    return Model(architecture[0], params, Box(-1.0, 1.0, shape=(architecture[1],)))
+
+
+def without_records(model: Model) -> Model:
+    """The model less what sampling ignores, so that retraining it costs no compilation."""
+    static = dataclasses.replace(model._static, columns=None, training_digests=())
+    return Model.tree_unflatten(static, [model.weights])
+
+
+def event_constant(array: np.ndarray) -> np.ndarray:
+    """An event's worth of numbers, as a float32 constant that broadcasts against a batch."""
+    return compact(array[None]).astype(np.float32)
+
+
+def decode(model: Model, x: jax.Array) -> jax.Array:
+    """Unit-scale rows in the data's units and domain. A row that is not finite becomes NaN."""
+    rows = event_constant(model.shift) + event_constant(model.scale) * x
+    finite = jnp.isfinite(rows).all(axis=tuple(range(1, rows.ndim)), keepdims=True)
+    return jnp.where(finite, model.domain.project(rows), jnp.nan)
+
+
+def held_out_rows(model: Model, data: Any) -> np.ndarray:
+    """The data as checked rows of the model's domain, unless they are its training data."""
+    rows = rows_in_domain("data", data, model.domain, model.columns)
+    refuse_training_data(model, rows)
+    return rows
+
+
+def refuse_training_data(model: Model, rows: np.ndarray) -> None:
+    if model.training_digests and rows_digest(rows) in model.training_digests:
+        raise ValueError(
+            "data holds the rows that this model was trained on, and no guarantee holds for "
+            "training data; pass held-out rows"
+        )

@@ -1,0 +1,205 @@
+"""Noise schedules. A schedule is the table of coefficients that drives the one backward chain."""
+
+import dataclasses
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from jaxbound.checks import check_choice, check_count, check_each, is_tracer, real_array
+from jaxbound.limits import MAX_STEPS
+
+
+@dataclasses.dataclass(frozen=True)
+class SamplerSettings:
+    """What a schedule fixes besides its numbers."""
+
+    kind: str = "ddpm"  # or "ddim"
+    variance: str | None = "posterior"  # DDPM only
+    eta: float | None = None  # DDIM only
+    clip_range: float | None = None  # clips the predicted x₀
+    threshold: tuple[float, float] | None = None  # its quantile and cap, in place of clipping
+    use_clipped_model_output: bool = False
+    prediction: str | None = None  # what an imported config says that the network predicts
+    spacing: str | None = None
+
+
+@struct.dataclass
+class Schedule:
+    """Entry ``t − 1`` of each array belongs to step ``t``, which turns x_t into x_{t−1}:
+
+        x_{t−1} = x_weight·x_t + x0_weight·clip(x̂₀) + noise_weight·ε̂ + sigma·ε
+
+    Here x̂₀ and ε̂ are the network's prediction, expressed as data and as noise.
+    """
+
+    timesteps: jax.Array  # the index that the network receives
+    betas: jax.Array
+    alpha_bar: jax.Array
+    one_minus_alpha_bar: jax.Array  # stored, since the subtraction loses digits in float32
+    x_weight: jax.Array
+    x0_weight: jax.Array
+    noise_weight: jax.Array
+    sigmas: jax.Array
+    settings: SamplerSettings = struct.field(pytree_node=False)
+
+    @property
+    def num_steps(self) -> int:
+        return self.timesteps.shape[-1]
+
+    def at(self, index: Any) -> "Schedule":
+        """The entries at ``index``, counted from 0 and not checked."""
+        return jax.tree.map(lambda column: jnp.asarray(column)[index], self)
+
+    def describe(self) -> dict[str, Any]:
+        """The sampler's settings, as results record them."""
+        return {"num_steps": self.num_steps, **dataclasses.asdict(self.settings)}
+
+    def __repr__(self) -> str:
+        shown = (f"{k}={v!r}" for k, v in self.describe().items() if v not in (None, False))
+        return f"Schedule({', '.join(shown)})"
+
+
+@dataclasses.dataclass(frozen=True)
+class NoiseLevels:
+    """ᾱ and 1 − ᾱ where each step starts and where it lands, and the β between the two."""
+
+    alpha_bar: Any
+    one_minus_alpha_bar: Any
+    next_alpha_bar: Any
+    next_one_minus_alpha_bar: Any
+    betas: Any
+
+    @property
+    def posterior_variance(self) -> Any:
+        return self.betas * self.next_one_minus_alpha_bar / self.one_minus_alpha_bar
+
+
+def ddpm_table(levels: NoiseLevels, timesteps: Any, settings: SamplerSettings) -> Schedule:
+    """Ancestral sampling (Ho et al., 2020). The step at index 0 adds no noise."""
+    spread = levels.one_minus_alpha_bar
+    variance = levels.betas if settings.variance == "beta" else levels.posterior_variance
+    return _schedule(
+        levels,
+        timesteps,
+        settings,
+        x_weight=(1 - levels.betas) ** 0.5 * levels.next_one_minus_alpha_bar / spread,
+        x0_weight=levels.next_alpha_bar**0.5 * levels.betas / spread,
+        noise_weight=0 * spread,
+        sigmas=variance**0.5 * (timesteps > 0),
+    )
+
+
+def ddim_table(levels: NoiseLevels, timesteps: Any, settings: SamplerSettings) -> Schedule:
+    """DDIM (Song et al., 2021): ``eta`` scales the posterior's noise."""
+    sigmas = (settings.eta or 0.0) * levels.posterior_variance**0.5
+    # For eta ≤ 1 the difference is negative only by rounding.
+    direction = np.maximum(levels.next_one_minus_alpha_bar - sigmas**2, 0) ** 0.5
+    x_weight, x0_weight, noise_weight = 0 * direction, levels.next_alpha_bar**0.5, direction
+    if settings.use_clipped_model_output:  # ε̂ is then derived from the clipped x̂₀
+        x_weight, noise_weight = direction / levels.one_minus_alpha_bar**0.5, 0 * direction
+        x0_weight = x0_weight - x_weight * levels.alpha_bar**0.5
+    weights = {"x_weight": x_weight, "x0_weight": x0_weight, "noise_weight": noise_weight}
+    return _schedule(levels, timesteps, settings, sigmas=sigmas, **weights)
+
+
+def _schedule(
+    levels: NoiseLevels, timesteps: Any, settings: SamplerSettings, **columns: Any
+) -> Schedule:
+    columns |= {n: getattr(levels, n) for n in ("betas", "alpha_bar", "one_minus_alpha_bar")}
+    with jax.ensure_compile_time_eval():
+        arrays = {name: jnp.asarray(value.astype(np.float32)) for name, value in columns.items()}
+        return Schedule(jnp.asarray(timesteps.astype(np.int32)), settings=settings, **arrays)
+
+
+def check_betas(name: str, betas: Any) -> np.ndarray:
+    values = real_array(name, betas).astype(np.float64)
+    if values.ndim != 1:
+        raise ValueError(f"{name} must be a 1-D array, got shape {values.shape}")
+    check_count(f"the number of {name}", len(values), MAX_STEPS)
+    check_each(name, values, (values > 0) & (values <= 1), "in (0, 1]")
+    return values
+
+
+def schedule_from_betas(betas: Any, variance: str = "posterior") -> Schedule:
+    """The DDPM whose forward steps are ``q(x_t | x_{t−1}) = N(√(1 − β_t)·x_{t−1}, β_t·I)``.
+
+    ``variance="posterior"`` samples with σ_t² = β_t(1 − ᾱ_{t−1})/(1 − ᾱ_t), and ``"beta"`` with
+    σ_t² = β_t. The last step adds no noise either way. Concrete betas are worked in float64.
+
+    >>> schedule_from_betas([0.5, 0.5]).alpha_bar.tolist()
+    [0.5, 0.25]
+    """
+    check_choice("variance", variance, ("posterior", "beta"))
+    xp: ModuleType = jnp if is_tracer(betas) else np
+    if xp is np:
+        betas = check_betas("betas", betas)
+    else:
+        betas = jnp.asarray(betas)
+        betas = jnp.where((betas > 0) & (betas <= 1), betas, jnp.nan)
+    with np.errstate(divide="ignore"):  # β = 1 gives log ᾱ = −∞
+        log_alpha_bar = xp.pad(xp.cumsum(xp.log1p(-betas)), (1, 0))
+    signal, noise = xp.exp(log_alpha_bar), 0.0 - xp.expm1(log_alpha_bar)
+    levels = NoiseLevels(signal[1:], noise[1:], signal[:-1], noise[:-1], betas)
+    return ddpm_table(levels, np.arange(len(betas)), SamplerSettings(variance=variance))
+
+
+def linear_schedule(
+    num_steps: int = 1000,
+    beta_start: float = 1e-4,
+    beta_end: float = 0.02,
+    variance: str = "posterior",
+) -> Schedule:
+    """Evenly spaced betas, as in Ho et al. (2020). They are not rescaled with ``num_steps``.
+
+    >>> f"{linear_schedule().alpha_bar[-1]:.4e}"
+    '4.0358e-05'
+    """
+    check_count("num_steps", num_steps, MAX_STEPS)
+    for name, beta in (("beta_start", beta_start), ("beta_end", beta_end)):
+        if not is_tracer(beta) and not 0 < beta <= 1:
+            raise ValueError(f"{name} must be in (0, 1], like all betas, got {beta}")
+    xp: ModuleType = jnp if is_tracer((beta_start, beta_end)) else np
+    return schedule_from_betas(xp.linspace(beta_start, beta_end, num_steps), variance)
+
+
+def betas_of_curve(alpha_bar: np.ndarray) -> np.ndarray:
+    """The betas between successive values of ᾱ, capped at 0.999 as Nichol and Dhariwal do."""
+    return np.minimum(1 - alpha_bar[1:] / alpha_bar[:-1], 0.999)
+
+
+def cosine_betas(num_steps: int) -> np.ndarray:
+    time = np.arange(num_steps + 1) / num_steps
+    return betas_of_curve(np.cos((time + 0.008) / 1.008 * np.pi / 2) ** 2)
+
+
+def cosine_schedule(num_steps: int = 1000, variance: str = "posterior") -> Schedule:
+    """The cosine schedule of Nichol and Dhariwal (2021), with offset 0.008."""
+    check_count("num_steps", num_steps, MAX_STEPS)
+    return schedule_from_betas(cosine_betas(num_steps), variance)
+
+
+def check_schedule(schedule: Any) -> Schedule:
+    if not isinstance(schedule, Schedule):
+        raise ValueError(
+            f"schedule must be a Schedule, got {type(schedule).__name__}; make one with "
+            "linear_schedule, schedule_from_betas or schedule_from_diffusers"
+        )
+    return schedule
+
+
+def step_at(schedule: Schedule, t: Any) -> Schedule:
+    """The entries of the paper's step ``t``, from 1 to T. A traced ``t`` outside gives NaN."""
+    last = check_schedule(schedule).num_steps
+    if not is_tracer(t):
+        t = real_array("t", t)
+        good = (t >= 1) & (t <= last) & (t == np.round(t))
+        check_each("t", t, good, f"an integer from 1 to {last}, counted as in the paper")
+    t = jnp.asarray(t)
+    valid = (t >= 1) & (t <= last) & (t == jnp.round(t))
+    step = schedule.at(t.astype(jnp.int32) - 1)
+    poisoned = jax.tree.map(lambda a: jnp.where(valid, a.astype(jnp.float32), jnp.nan), step)
+    return poisoned.replace(timesteps=step.timesteps)

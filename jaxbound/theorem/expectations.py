@@ -1,0 +1,157 @@
+"""The two expected norms of equation 8: exactly, by Jensen's inequality, or by Monte Carlo."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.sharding import Mesh
+
+from jaxbound.batching import Execution, Job, total
+from jaxbound.checks import check_choice, check_count, check_each, is_tracer, real_array
+from jaxbound.limits import MAX_DIMENSION, MAX_DRAWS
+from jaxbound.rows import as_rows
+from jaxbound.streams import Stream, keys_at, stream
+from jaxbound.theorem.gaussian import event_size, expected_norm, squared_norms
+
+METHODS = ("exact", "monte_carlo", "jensen")
+_GROUP = 1024  # draws that share a key; fixed, so that no block size changes the noise
+_DIRECT_UP_TO = 16  # degrees of freedom up to which summing squared normals is the faster χ²
+
+
+@struct.dataclass
+class Expectation:
+    """An expected norm. The standard error is 0 unless it was sampled."""
+
+    value: jax.Array
+    standard_error: jax.Array
+    method: str = struct.field(pytree_node=False)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+
+@struct.dataclass
+class _Gaussians:
+    """``N(m_i, variance·I)`` with ``i`` uniform below ``count``. Only ‖m_i‖ matters."""
+
+    mean_norms: Any
+    count: Any
+    variance: Any
+    dimension: int = struct.field(pytree_node=False)
+
+
+def expected_noise_distance(
+    dimension: int,
+    method: str = "exact",
+    *,
+    key: Any = None,
+    num_samples: int = 10**6,
+    mesh: Mesh | None = None,
+    block_size: int | None = None,
+) -> Expectation:
+    """``E‖ε − ε′‖`` for independent standard normal vectors. Jensen's bound is ``√(2D)``.
+
+    >>> round(float(expected_noise_distance(2)), 5), float(expected_noise_distance(2, "jensen"))
+    (1.77245, 2.0)
+    """
+    check_choice("method", method, METHODS)
+    dimension = check_count("dimension", dimension, MAX_DIMENSION)
+    if method != "monte_carlo":
+        return closed_form(expected_norm(0.0, 2.0, dimension, method), method)
+    law = _Gaussians(None, 1, np.float32(2), dimension)
+    return _estimate(stream(key, "noise distance"), law, num_samples, Execution(block_size, mesh))
+
+
+def expected_initial_distance(
+    x: Any,
+    mean_scale: Any,
+    variance: Any,
+    method: str = "exact",
+    *,
+    key: Any = None,
+    num_samples: int = 10**6,
+    mesh: Mesh | None = None,
+    block_size: int | None = None,
+) -> Expectation:
+    """``mean_i E‖x_T − y_T‖``, for ``x_T ~ N(mean_scale·x_i, variance·I)`` and ``y_T ~ N(0, I)``.
+
+    ``x`` holds rows at unit scale. ``num_samples`` is the total over all rows. Jensen's bound is
+    the mean of ``√(mean_scale²‖x_i‖² + (1 + variance)·D)``.
+
+    >>> round(float(expected_initial_distance([[1, 1]], 0.5**0.5, 0.5)), 5)
+    1.78072
+    """
+    check_choice("method", method, METHODS)
+    for name, value in (("mean_scale", mean_scale), ("variance", variance)):
+        if not is_tracer(value):
+            number = real_array(name, value)
+            check_each(name, number, np.isfinite(number) & (number >= 0), "finite and at least 0")
+    if is_tracer(x):
+        x, norms = jnp.asarray(x), jnp.sqrt(squared_norms(x))
+    else:
+        x = as_rows("x", x)
+        norms = np.linalg.norm(x.reshape(len(x), -1).astype(np.float32), axis=1)  # type: ignore[assignment]
+    dimension, execution = event_size(x), Execution(block_size, mesh)
+    if method != "monte_carlo":
+        shared = (mean_scale, 1 + variance, float(dimension))
+        kernel = _exact_block if method == "exact" else _jensen_block
+        job = Job("Expected norms", kernel, shared, len(x), 1, rows=norms)
+        return closed_form(total(job, execution) / len(x), method)
+    if not is_tracer(norms):  # a few padded lengths share their compilations
+        norms = np.pad(norms, (0, 16 ** max(4, math.ceil(math.log(len(x) + 1, 16))) - len(x)))  # type: ignore[assignment]
+    law = _Gaussians(mean_scale * norms, len(x), 1 + variance, dimension)
+    return _estimate(stream(key, "initial distance"), law, num_samples, execution)
+
+
+def closed_form(value: Any, method: str) -> Expectation:
+    value = jnp.asarray(value, jnp.float32)
+    return Expectation(value, jnp.zeros_like(value), method)
+
+
+def _exact_block(shared: Any, _: jax.Array, norms: jax.Array) -> jax.Array:
+    return expected_norm((shared[0] * norms) ** 2, *shared[1:], method="exact")
+
+
+def _jensen_block(shared: Any, _: jax.Array, norms: jax.Array) -> jax.Array:
+    return expected_norm((shared[0] * norms) ** 2, *shared[1:], method="jensen")
+
+
+def _estimate(source: Stream, law: _Gaussians, count: int, execution: Execution) -> Expectation:
+    count = check_count("num_samples", count, MAX_DRAWS, minimum=2)
+    job = Job("Monte Carlo", _moments_block, (source, law, count), -(-count // _GROUP), _GROUP // 2)
+    first, second, center = (sums / float(count) for sums in total(job, execution))
+    xp = jnp if is_tracer(first) else np
+    standard_error = xp.sqrt(xp.maximum(second - first**2, 0) / float(count - 1))
+    value, error = (jnp.asarray(v, jnp.float32) for v in (center + first, standard_error))
+    return Expectation(value, error, "monte_carlo")
+
+
+def _chi_square(key: jax.Array, freedom: int) -> jax.Array:
+    if freedom > _DIRECT_UP_TO:
+        return jax.random.chisquare(key, freedom, (_GROUP,), jnp.float32)
+    return jnp.sum(jax.random.normal(key, (freedom, _GROUP), jnp.float32) ** 2, axis=0)
+
+
+def _draw_norms(key: jax.Array, law: _Gaussians) -> jax.Array:
+    if law.mean_norms is None:
+        return jnp.sqrt(law.variance * _chi_square(key, law.dimension))
+    # Rotate the mean on to the first axis: the other D − 1 coordinates are one χ² variable.
+    row_key, along_key, across_key = jax.random.split(key, 3)
+    means = law.mean_norms[jax.random.randint(row_key, (_GROUP,), 0, law.count, jnp.int32)]
+    along = means + jnp.sqrt(law.variance) * jax.random.normal(along_key, (_GROUP,), jnp.float32)
+    return jnp.sqrt(along**2 + law.variance * _chi_square(across_key, law.dimension - 1))
+
+
+def _moments_block(shared: Any, index: jax.Array, _: None) -> tuple[jax.Array, ...]:
+    source, law, count = shared
+    norms = jax.vmap(_draw_norms, (0, None))(keys_at(source, index), law)
+    # Moments are taken about a nearby constant, since in float32 raw ones would cancel.
+    mean_square = 0.0 if law.mean_norms is None else jnp.sum(law.mean_norms**2) / law.count
+    center = jnp.round(jnp.sqrt(mean_square + law.variance * law.dimension))
+    wanted = jnp.arange(_GROUP)[None] < (count - index * _GROUP)[:, None]
+    offsets = jnp.where(wanted, norms - center, 0.0)
+    sizes = wanted.sum(axis=1).astype(jnp.float32)
+    return offsets.sum(axis=1), (offsets**2).sum(axis=1), center * sizes

@@ -1,0 +1,66 @@
+"""The Gaussian quantities of equation 8, in closed form.
+
+Any forward process with ``q(x_T | x_0) = N(mean_scale·x_0, variance·I)`` will do, and the prior
+is ``N(0, I)``. Points are at unit scale.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+_SERIES_BELOW = 0.25
+_STEP = 0.5
+_LOG_NODES = np.arange(-36, 36 + _STEP, _STEP)
+
+
+def squared_norms(x: Any) -> jax.Array:
+    x = jnp.asarray(x, jnp.float32)
+    return jnp.sum(x.reshape(len(x), -1) ** 2, axis=1)
+
+
+def event_size(x: Any) -> int:
+    return math.prod(np.shape(x)[1:])
+
+
+def kl_at(squared_norm: Any, dimension: Any, mean_scale: Any, variance: Any) -> jax.Array:
+    """``KL(N(mean_scale·x, variance·I) ‖ N(0, I))``, given ‖x‖²."""
+    variance, signal = jnp.asarray(variance, jnp.float32), jnp.square(mean_scale)
+    gap = 1 - variance
+    # float32 cannot hold 1 − ᾱ for a tiny ᾱ, but ᾱ itself is at hand when the two agree.
+    gap = jnp.where(jnp.abs(gap - signal) <= np.finfo(np.float32).eps, signal, gap)
+    # −log(1 − g) − g cancels for small g, where its series does not.
+    series = sum(jnp.clip(gap, -1, 1) ** power / power for power in range(2, 14))
+    spread = jnp.where(jnp.abs(gap) < _SERIES_BELOW, series, -jnp.log(variance) - gap)
+    return (dimension * spread + signal * squared_norm) / 2
+
+
+def prior_kl(x: Any, mean_scale: Any, variance: Any) -> jax.Array:
+    """``KL(q(x_T | x_i) ‖ N(0, I))`` for each row: ``½[D(v − 1 − log v) + m²‖x_i‖²]``.
+
+    >>> prior_kl(jnp.array([[0.0, 2.0]]), 1.0, 1.0).tolist()
+    [2.0]
+    """
+    return kl_at(squared_norms(x), event_size(x), mean_scale, variance)
+
+
+def expected_norm(squared_mean: Any, variance: Any, dimension: Any, method: str) -> jax.Array:
+    """``E‖Z‖`` for ``Z ~ N(m, variance·I)``, exactly or by Jensen's upper bound ``√E‖Z‖²``.
+
+    The exact value writes √q as an integral of 1 − e^(−tq), whose expectation is known. Unlike
+    ratios of Γ functions, the trapezoid rule on log t keeps float32's accuracy in any dimension.
+    """
+    second_moment = jnp.asarray(squared_mean + dimension * variance, jnp.float32)
+    if method == "jensen":
+        return jnp.sqrt(second_moment)
+
+    def at_node(node: jax.Array) -> jax.Array:
+        t = node / second_moment
+        spread = 2 * variance * t
+        return -jnp.expm1(-dimension / 2 * jnp.log1p(spread) - t * squared_mean / (1 + spread))
+
+    weights = (_STEP * np.exp(-_LOG_NODES / 2) / (2 * math.sqrt(math.pi))).astype(np.float32)
+    values = jax.vmap(at_node)(np.exp(_LOG_NODES).astype(np.float32))
+    return jnp.sqrt(second_moment) * jax.vmap(jnp.multiply)(values, weights).sum(axis=0)
