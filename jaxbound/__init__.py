@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from jaxbound.diffusion.training import train as train
     from jaxbound.domain import Ball as Ball, Box as Box
+    from jaxbound.model_certificate import certify as certify, compare as compare
     from jaxbound.theorem.bound import Bound as Bound
     from jaxbound.theorem.evaluation import (
         special_case_bound as special_case_bound,
@@ -54,6 +55,17 @@ if TYPE_CHECKING:
         reconstruction_term as reconstruction_term,
         step_noise_term as step_noise_term,
     )
+    from jaxbound.transport.certificate import Certificate as Certificate
+    from jaxbound.transport.comparison import Comparison as Comparison
+    from jaxbound.transport.joint import certify_samples as certify_samples
+    from jaxbound.transport.projections import (
+        ColumnCertificates as ColumnCertificates,
+        SlicedCertificate as SlicedCertificate,
+        certify_columns as certify_columns,
+        certify_sliced as certify_sliced,
+    )
+    from jaxbound.transport.reference import Reference as Reference
+    from jaxbound.transport.solver import Solver as Solver
 
 _EXPORTS = {
     "checks": ["CertificateWarning"],
@@ -64,6 +76,7 @@ _EXPORTS = {
     "diffusion.schedule": ["Schedule", "cosine_schedule", "linear_schedule", "schedule_from_betas"],
     "diffusion.training": ["train"],
     "domain": ["Ball", "Box"],
+    "model_certificate": ["certify", "compare"],
     "theorem.bound": ["Bound"],
     "theorem.evaluation": ["special_case_bound", "theorem_3_1"],
     "theorem.expectations": ["expected_initial_distance", "expected_noise_distance"],
@@ -79,6 +92,17 @@ _EXPORTS = {
         "reconstruction_term",
         "step_noise_term",
     ],
+    "transport.certificate": ["Certificate"],
+    "transport.comparison": ["Comparison"],
+    "transport.joint": ["certify_samples"],
+    "transport.projections": [
+        "ColumnCertificates",
+        "SlicedCertificate",
+        "certify_columns",
+        "certify_sliced",
+    ],
+    "transport.reference": ["Reference"],
+    "transport.solver": ["Solver"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)

@@ -1,5 +1,6 @@
 """Users' arrays and tables, turned into checked rows. Nothing is dropped, clipped or resized."""
 
+import dataclasses
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +14,25 @@ from jaxbound.limits import check_size
 from jaxbound.text import name_key
 
 Columns = tuple[str, ...] | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """Rows, with their column names if they have any. Every call that takes data takes one."""
+
+    values: np.ndarray
+    columns: Columns = None
+    notes: tuple[str, ...] = ()  # what a reader passed over, for the user to see
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.values, dtype, copy=copy)
 
 
 def column_names(table: Any) -> Columns:

@@ -1,0 +1,1 @@
+"""Two-sided certificates from two samples. All final arithmetic is NumPy float64."""

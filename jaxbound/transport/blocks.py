@@ -1,0 +1,126 @@
+"""Transport between large samples: exact plans on spatial blocks, then refinement."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+
+from jaxbound.batching import core_count, thread_map
+from jaxbound.transport.exact import Cloud, solve
+from jaxbound.transport.plan import Plan, join
+
+Task = TypeVar("Task")
+
+_MAX_AXES = 16
+_AXES_SAMPLE = 2048
+
+
+def random_axes(x: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Orthonormal columns to cut along. In high dimension they span the main directions."""
+    dimension = x.shape[1]
+    axes = generator.standard_normal((dimension, min(dimension, _MAX_AXES)))
+    if dimension > _MAX_AXES:
+        picked = [rows[:: -(-len(rows) // _AXES_SAMPLE)] for rows in (x, y)]
+        pooled = np.concatenate(picked) - picked[0].mean(axis=0)
+        for _ in range(2):
+            axes = np.linalg.qr(pooled.T @ (pooled @ axes))[0]
+        axes = axes @ generator.standard_normal((_MAX_AXES, _MAX_AXES))
+    return np.linalg.qr(axes)[0]
+
+
+def _widest_axis(*points: np.ndarray) -> int:
+    return int(sum(part[:: 1 + len(part) // 256].var(axis=0) for part in points).argmax())  # type: ignore[union-attr]
+
+
+def _cut(cloud: Cloud, keys: np.ndarray, mass: int) -> tuple[Cloud, Cloud]:
+    """The lowest ``mass`` along ``keys``, and the rest. The point on the cut may be shared."""
+    order = np.argsort(keys)
+    index, masses = cloud.index[order], cloud.mass[order]
+    below = np.clip(mass - (np.cumsum(masses) - masses), 0, masses)
+    above = masses - below
+    return Cloud(index[below > 0], below[below > 0]), Cloud(index[above > 0], above[above > 0])
+
+
+def split(
+    x: np.ndarray, y: np.ndarray, sources: Cloud, targets: Cloud, block_size: int
+) -> Iterator[tuple[Cloud, Cloud]]:
+    """Pairs of small clouds with equal masses.
+
+    Each sample is cut at its own quantile. One threshold for both would leave unequal masses, and
+    hide the cost of moving the difference.
+    """
+    small, large = sorted((len(sources.mass), len(targets.mass)))
+    if large <= block_size or small == 1:
+        yield sources, targets
+        return
+    x_points, y_points = x[sources.index], y[targets.index]
+    axis = _widest_axis(x_points, y_points)
+    grain = int(np.gcd.reduce(np.concatenate([sources.mass, targets.mass])))
+    half = _first_share(int(sources.mass.sum()) // grain, large, block_size) * grain
+    halves = _cut(sources, x_points[:, axis], half), _cut(targets, y_points[:, axis], half)
+    for pair in zip(*halves, strict=True):
+        yield from split(x, y, *pair, block_size)
+
+
+def _first_share(total: int, count: int, block_size: int) -> int:
+    """About half of ``total``, so that ``count`` items end in as few blocks as will hold them."""
+    blocks = -(-count // block_size)
+    return max(1, total * (blocks // 2) // blocks)
+
+
+def _groups(points: np.ndarray, index: np.ndarray, block_size: int) -> Iterator[np.ndarray]:
+    if len(index) <= block_size:
+        yield index
+        return
+    half = _first_share(len(index), len(index), block_size)
+    axis = _widest_axis(points[index[:: 1 + len(index) // 256]])
+    order = index[np.argpartition(points[index, axis], half)]
+    for part in (order[:half], order[half:]):
+        yield from _groups(points, np.sort(part), block_size)
+
+
+def _merged(index: np.ndarray, mass: np.ndarray) -> Cloud:
+    unique, inverse = np.unique(index, return_inverse=True)
+    merged = np.zeros(len(unique), np.int64)
+    np.add.at(merged, inverse, mass)
+    return Cloud(unique, merged)
+
+
+def _solve_all(solve_one: Callable[[Task], Plan], tasks: Iterable[Task]) -> Plan:
+    return join(thread_map(solve_one, tasks, core_count()))
+
+
+def first_plan(
+    x: np.ndarray,
+    y: np.ndarray,
+    clouds: tuple[Cloud, Cloud],
+    axes: np.ndarray,
+    block_size: int,
+    max_iterations: int,
+) -> Plan:
+    solve_pair = functools.partial(solve, x, y, max_iterations=max_iterations)
+    pairs = split(x @ axes, y @ axes, *clouds, block_size)
+    return _solve_all(lambda pair: solve_pair(*pair)[0], pairs)
+
+
+def refine(
+    x: np.ndarray,
+    y: np.ndarray,
+    plan: Plan,
+    axes: np.ndarray,
+    block_size: int,
+    max_iterations: int,
+) -> Plan:
+    """Regroup the matched pairs by their midpoints and solve again, which never raises the cost."""
+
+    def improve(edges: np.ndarray) -> Plan:
+        old = plan.take(edges)
+        clouds = _merged(old.source, old.mass), _merged(old.target, old.mass)
+        new, finished = solve(x, y, *clouds, max_iterations)
+        return new if finished else old
+
+    if not len(plan.mass):
+        return plan
+    midpoints = (x @ axes)[plan.source] + (y @ axes)[plan.target]
+    return _solve_all(improve, _groups(midpoints, np.arange(len(midpoints)), block_size))
