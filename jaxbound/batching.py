@@ -121,7 +121,7 @@ def devices_of(execution: Execution) -> list[Any]:
     """The mesh's devices, else the one that the caller made JAX's default, else all local ones."""
     if execution.mesh is not None:
         return list(execution.mesh.devices.flat)
-    default = jax.config.jax_default_device
+    default = jax.default_device.value
     if default is None or isinstance(default, str):
         return list(jax.local_devices(backend=default))
     return [default]

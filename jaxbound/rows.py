@@ -78,7 +78,7 @@ def as_rows(name: str, value: Any, columns: Columns = None) -> np.ndarray:
     return rows
 
 
-def fit_shape(name: str, rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def fit_shape(name: str, rows: Any, shape: tuple[int, ...]) -> Any:
     """Rows of the event's shape. Only single numbers may come as either (n,) or (n, 1)."""
     if {rows.shape[1:], shape} <= {(), (1,)}:
         return rows.reshape(len(rows), *shape)

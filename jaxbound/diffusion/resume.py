@@ -50,7 +50,13 @@ def collect_resumably(job: Job, execution: Execution, folder: PathLike) -> np.nd
                 save()
     finally:
         save()
+        if not saved:  # an empty claim would only stand in the way of a corrected run
+            discard_parts(folder)
     return samples
+
+
+def has_parts(folder: PathLike) -> bool:
+    return _part(Path(folder), 0).exists()
 
 
 def discard_parts(folder: PathLike) -> None:

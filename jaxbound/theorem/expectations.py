@@ -89,19 +89,20 @@ def expected_initial_distance(
         if not is_tracer(value):
             number = real_array(name, value)
             check_each(name, number, np.isfinite(number) & (number >= 0), "finite and at least 0")
+    norms: Any
     if is_tracer(x):
         x, norms = jnp.asarray(x), jnp.sqrt(squared_norms(x))
     else:
         x = as_rows("x", x)
-        norms = np.linalg.norm(x.reshape(len(x), -1).astype(np.float32), axis=1)  # type: ignore[assignment]
+        norms = np.linalg.norm(x.reshape(len(x), -1).astype(np.float32), axis=1)
     dimension, execution = event_size(x), Execution(block_size, mesh)
     if method != "monte_carlo":
-        shared = (mean_scale, 1 + variance, float(dimension))
+        shared = (mean_scale**2, 1 + variance, float(dimension))
         kernel = _exact_block if method == "exact" else _jensen_block
         job = Job("Expected norms", kernel, shared, len(x), 1, rows=norms)
         return closed_form(total(job, execution) / len(x), method)
     if not is_tracer(norms):  # a few padded lengths share their compilations
-        norms = np.pad(norms, (0, 16 ** max(4, math.ceil(math.log(len(x) + 1, 16))) - len(x)))  # type: ignore[assignment]
+        norms = np.pad(norms, (0, 16 ** max(4, math.ceil(math.log(len(x) + 1, 16))) - len(x)))
     law = _Gaussians(mean_scale * norms, len(x), 1 + variance, dimension)
     return _estimate(stream(key, "initial distance"), law, num_samples, execution)
 
@@ -112,11 +113,11 @@ def closed_form(value: Any, method: str) -> Expectation:
 
 
 def _exact_block(shared: Any, _: jax.Array, norms: jax.Array) -> jax.Array:
-    return expected_norm((shared[0] * norms) ** 2, *shared[1:], method="exact")
+    return expected_norm(shared[0] * norms**2, shared[1], shared[2], "exact")
 
 
 def _jensen_block(shared: Any, _: jax.Array, norms: jax.Array) -> jax.Array:
-    return expected_norm((shared[0] * norms) ** 2, *shared[1:], method="jensen")
+    return expected_norm(shared[0] * norms**2, shared[1], shared[2], "jensen")
 
 
 def _estimate(source: Stream, law: _Gaussians, count: int, execution: Execution) -> Expectation:

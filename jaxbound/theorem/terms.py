@@ -77,7 +77,7 @@ def log_sum(logs: jax.Array) -> jax.Array:
 
 
 def log_noise_weight(log_lipschitz: jax.Array, sigmas: Any) -> jax.Array:
-    """``log Σ_t (∏_{i<t} K_i)·σ_t``, where t = 1 adds σ_1 for a sampler whose last step is noisy."""
+    """``log Σ_t (∏_{i<t} K_i)·σ_t``, where t = 1 adds σ_1 if the last step is noisy."""
     log_products = jnp.pad(jnp.cumsum(log_lipschitz)[:-1], (1, 0))
     return log_sum(log_products + safe_log(jnp.asarray(sigmas, jnp.float32)))
 

@@ -36,7 +36,7 @@ def _widest_axis(*points: np.ndarray) -> int:
 def _cut(cloud: Cloud, keys: np.ndarray, mass: int) -> tuple[Cloud, Cloud]:
     """The lowest ``mass`` along ``keys``, and the rest. The point on the cut may be shared."""
     order = np.argsort(keys)
-    index, masses = cloud.index[order], cloud.mass[order]
+    index, masses = cloud.rows[order], cloud.mass[order]
     below = np.clip(mass - (np.cumsum(masses) - masses), 0, masses)
     above = masses - below
     return Cloud(index[below > 0], below[below > 0]), Cloud(index[above > 0], above[above > 0])
@@ -54,7 +54,7 @@ def split(
     if large <= block_size or small == 1:
         yield sources, targets
         return
-    x_points, y_points = x[sources.index], y[targets.index]
+    x_points, y_points = x[sources.rows], y[targets.rows]
     axis = _widest_axis(x_points, y_points)
     grain = int(np.gcd.reduce(np.concatenate([sources.mass, targets.mass])))
     half = _first_share(int(sources.mass.sum()) // grain, large, block_size) * grain

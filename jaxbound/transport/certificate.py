@@ -12,10 +12,6 @@ from jaxbound.transport.inputs import Treatment
 _CLOSE = 0.25  # of the best constant's score
 
 
-def static(**options: Any) -> Any:
-    return struct.field(pytree_node=False, **options)
-
-
 @struct.dataclass
 class Interval:
     """What all certificates share. The ends hold together with probability 1 − δ."""
@@ -23,12 +19,12 @@ class Interval:
     lower: Any
     upper: Any
     estimate: Any
-    delta: float = static()
-    num_data: int = static()
-    num_samples: int = static()
-    domain: Domain = static()
-    treatment: Treatment = static()
-    warnings: tuple[str, ...] = static()
+    delta: float = struct.field(pytree_node=False)
+    num_data: int = struct.field(pytree_node=False)
+    num_samples: int = struct.field(pytree_node=False)
+    domain: Domain = struct.field(pytree_node=False)
+    treatment: Treatment = struct.field(pytree_node=False)
+    warnings: tuple[str, ...] = struct.field(pytree_node=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The result in strict JSON values."""
@@ -61,12 +57,12 @@ class Certificate(Interval):
 
     sampling_error: float
     transport_gap: float
-    diameter: float = static()
-    baselines: Baselines = static()
-    witness: str | None = static()
-    transport: str = static()
-    shared_rows: int = static()
-    sampler: Any = static(default=None)
+    diameter: float = struct.field(pytree_node=False)
+    baselines: Baselines = struct.field(pytree_node=False)
+    witness: str | None = struct.field(pytree_node=False)
+    transport: str = struct.field(pytree_node=False)
+    shared_rows: int = struct.field(pytree_node=False)
+    sampler: Any = struct.field(pytree_node=False, default=None)
 
     @property
     def precision(self) -> str | None:

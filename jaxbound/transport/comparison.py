@@ -6,7 +6,7 @@ from typing import Any
 from flax import struct
 
 from jaxbound import text
-from jaxbound.transport.certificate import Certificate, static
+from jaxbound.transport.certificate import Certificate
 
 
 @struct.dataclass
@@ -14,14 +14,14 @@ class Comparison:
     """One certificate for each of k models, each at δ/k, so that all relations hold at once."""
 
     certificates: tuple[Certificate, ...]
-    names: tuple[Any, ...] = static()
-    delta: float = static()
+    names: tuple[Any, ...] = struct.field(pytree_node=False)
+    delta: float = struct.field(pytree_node=False)
 
     def __getitem__(self, name: Any) -> Certificate:
         return dict(zip(self.names, self.certificates, strict=True))[name]
 
     def relation(self, first: Any, second: Any) -> str:
-        """Whether ``first`` is ``"closer"`` to the data, ``"farther"``, or it is ``"undecided"``."""
+        """``"closer"`` or ``"farther"`` for ``first`` against ``second``, or ``"undecided"``."""
         if self[first].upper < self[second].lower:
             return "closer"
         return "farther" if self[second].upper < self[first].lower else "undecided"

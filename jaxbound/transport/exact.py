@@ -15,7 +15,7 @@ UNLIMITED = 2**62
 class Cloud(NamedTuple):
     """Some rows of a sample, with whole-number masses, which add up without rounding."""
 
-    index: np.ndarray
+    rows: np.ndarray
     mass: np.ndarray
 
 
@@ -45,13 +45,13 @@ def solve(
     """A plan between two clouds of equal mass, and whether the solver finished."""
     if min(len(sources.mass), len(targets.mass)) == 1:
         mass = sources.mass if len(targets.mass) == 1 else targets.mass
-        return Plan(*np.broadcast_arrays(sources.index, targets.index, mass)), True
+        return Plan(*np.broadcast_arrays(sources.rows, targets.rows, mass)), True
     unit = 2.0 ** int(sources.mass.sum()).bit_length()  # a power of two keeps the masses exact
-    costs = rough_distances(x[sources.index], y[targets.index])
+    costs = rough_distances(x[sources.rows], y[targets.rows])
     flow, log = _simplex(sources.mass / unit, targets.mass / unit, costs, max_iterations)
     rows, columns = np.divmod(np.flatnonzero(flow.ravel() >= 0.5 / unit), flow.shape[1])
     mass = np.rint(flow[rows, columns] * unit).astype(np.int64)
-    return Plan(sources.index[rows], targets.index[columns], mass), log["result_code"] == _OPTIMAL
+    return Plan(sources.rows[rows], targets.rows[columns], mass), log["result_code"] == _OPTIMAL
 
 
 def duals(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

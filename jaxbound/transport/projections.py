@@ -10,7 +10,7 @@ from jaxbound import text
 from jaxbound.checks import check_count, check_delta
 from jaxbound.limits import check_size
 from jaxbound.streams import host_generator
-from jaxbound.transport.certificate import Interval, static
+from jaxbound.transport.certificate import Interval
 from jaxbound.transport.deviation import deviation, variances
 from jaxbound.transport.inputs import Pair, ordered, prepare
 from jaxbound.transport.plan import chunks, monotone_plan
@@ -26,7 +26,7 @@ class SlicedCertificate(Interval):
     That mean is at most W1, so ``upper`` does not bound W1.
     """
 
-    num_directions: int = static()
+    num_directions: int = struct.field(pytree_node=False)
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -47,7 +47,7 @@ class ColumnCertificates(Interval):
     ``lower``, ``upper`` and ``estimate`` have the domain's shape. No upper end bounds the joint W1.
     """
 
-    columns: tuple[str, ...] | None = static()
+    columns: tuple[str, ...] | None = struct.field(pytree_node=False)
 
     def name(self, position: int) -> str:
         """The name or the index of a column, by its position in the flattened event."""
@@ -141,8 +141,8 @@ def certify_columns(
 ) -> ColumnCertificates:
     """Intervals for the W1 of each column alone, which all hold together with probability 1 − δ.
 
-    The assumptions are those of :func:`certify_samples`. The widths grow only like ``√(log D / n)``,
-    so this is the certificate that stays informative in high dimension.
+    The assumptions are those of :func:`certify_samples`. The widths grow only like
+    ``√(log D / n)``, so this is the certificate that stays informative in high dimension.
 
     >>> import jaxbound as jb
     >>> x, y = np.random.default_rng(0).uniform(size=(2, 2000, 3))

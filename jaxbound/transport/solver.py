@@ -91,9 +91,9 @@ def _find_plan(
     label: str,
 ) -> tuple[Plan, str]:
     if x.shape[1] == 1:
-        x_order, y_order = x[sources.index, 0].argsort(), y[targets.index, 0].argsort()
+        x_order, y_order = x[sources.rows, 0].argsort(), y[targets.rows, 0].argsort()
         plan = monotone_plan(sources.mass[x_order], targets.mass[y_order])
-        source, target = sources.index[x_order], targets.index[y_order]
+        source, target = sources.rows[x_order], targets.rows[y_order]
         return Plan(source[plan.source], target[plan.target], plan.mass), "exact"
     small, large = sorted((len(sources.mass), len(targets.mass)))
     iterations = solver.max_iterations or UNLIMITED

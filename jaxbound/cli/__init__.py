@@ -1,0 +1,1 @@
+"""The command line: arguments, progress, plots and exit codes. All printing happens here."""

@@ -1,0 +1,118 @@
+"""What the names on a command line stand for: data, samples or models."""
+
+import argparse
+import re
+import runpy
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxbound.cli.bounds import parse_range
+from jaxbound.cli.progress import note
+from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
+from jaxbound.diffusion.model import Model, as_model
+from jaxbound.diffusion.schedule import Schedule, check_schedule
+from jaxbound.io.checkpoint import load
+from jaxbound.io.data_files import DATA_SUFFIXES, read_data
+from jaxbound.io.pipelines import load_pipeline, pipeline_folder
+from jaxbound.rows import Table
+
+_FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+class DataSource(NamedTuple):
+    name: str
+    path: Path
+    notes: tuple[str, ...]
+    table: Table
+
+
+class ModelSource(NamedTuple):
+    name: str
+    path: Path
+    notes: tuple[str, ...]
+    model: Model
+    schedule: Schedule
+
+
+Source = DataSource | ModelSource
+
+
+def open_data(name: str, arguments: argparse.Namespace) -> DataSource:
+    options = {key: getattr(arguments, key) for key in ("columns", "skip_rows", "decimal", "array")}
+    header = None if arguments.header is None else arguments.header == "yes"
+    table = read_data(name, header=header, **options)
+    for message in table.notes:
+        note(f"{name}: {message}")
+    return DataSource(name, Path(name), table.notes, table)
+
+
+def open_samples_or_model(name: str, arguments: argparse.Namespace) -> Source:
+    path = Path(name)
+    if path.is_dir() and not (path / "model_index.json").exists():
+        return open_data(name, arguments)
+    return (open_data if path.suffix.lower() in DATA_SUFFIXES else open_model)(name, arguments)
+
+
+def open_model(name: str, arguments: argparse.Namespace) -> ModelSource:
+    path, function = Path(name), _FUNCTION.fullmatch(name)
+    if path.suffix.lower() in DATA_SUFFIXES:
+        raise ValueError(f"{name} is a data file, and a model is needed here")
+    remote = (
+        _HUB_NAME.fullmatch(name) and not path.parent.exists() and path.suffix != ".safetensors"
+    )
+    if path.is_dir() or remote:
+        return _open_pipeline(name, arguments)
+    if function:
+        path = Path(function["file"])
+    if not path.is_file():
+        raise ValueError(f"{path}: no such file or folder")
+    model, schedule = _call_function(path, function["name"]) if function else load(path)
+    refuse_options(arguments, "a diffusers pipeline", "sampler", "pixel_range", "channels_first")
+    if arguments.scheduler_config:
+        schedule = _configured(arguments)
+    else:
+        refuse_options(arguments, "a diffusers pipeline or --scheduler-config", "steps", "eta")
+    return ModelSource(name, path, (), model, schedule)
+
+
+def refuse_options(arguments: argparse.Namespace, needed: str, *names: str) -> None:
+    """An option that would change nothing is an error: the result would not be what was asked."""
+    for name in names:
+        value = getattr(arguments, name)
+        if value is not None and (value or type(value) is int):
+            raise ValueError(f"--{name.replace('_', '-')} applies only with {needed}")
+
+
+def _configured(arguments: argparse.Namespace) -> Schedule:
+    return schedule_from_diffusers(arguments.scheduler_config, arguments.steps, arguments.eta)
+
+
+def _open_pipeline(name: str, arguments: argparse.Namespace) -> ModelSource:
+    folder, own = pipeline_folder(name), not arguments.scheduler_config
+    if not own:
+        refuse_options(arguments, "the pipeline's own scheduler", "sampler")
+    model, schedule = load_pipeline(
+        folder,
+        arguments.steps,
+        arguments.eta if own else 0.0,
+        sampler=arguments.sampler,
+        pixel_range=parse_range("--pixel-range", arguments.pixel_range or "0:255"),
+        channels_last=not arguments.channels_first,
+    )
+    return ModelSource(name, folder, (), model, schedule if own else _configured(arguments))
+
+
+def _call_function(path: Path, name: str) -> tuple[Model, Schedule]:
+    sys.path.insert(0, str(path.resolve().parent))  # as when the file is run as a script
+    try:
+        names: dict[str, Any] = runpy.run_path(str(path))
+        if not callable(names.get(name)):
+            raise ValueError(f"it defines no function {name}")
+        model, schedule = names[name]()
+        return as_model(model), check_schedule(schedule)
+    except Exception as error:  # the user's own code
+        raise ValueError(
+            f"{path}:{name} must return (model, schedule), but {type(error).__name__}: {error}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Data files, checkpoints and diffusers pipelines. Nothing here ever unpickles."""
