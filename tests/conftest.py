@@ -1,0 +1,38 @@
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+import jaxbound as jb
+from tests.models import SQUARE, uniform
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def schedule():
+    return jb.linear_schedule(20, 0.01, 0.5)
+
+
+@pytest.fixture(scope="session")
+def model(schedule):
+    """A small MLP, trained on the square."""
+    rows = uniform(1, 4000)
+    return jb.train(0, schedule, rows, domain=SQUARE, num_steps=400, batch_size=128, hidden=16)
+
+
+@pytest.fixture(scope="session")
+def data():
+    return uniform(2, 100)
