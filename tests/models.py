@@ -7,6 +7,8 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+import ot
+from scipy.spatial.distance import cdist
 
 import jaxbound as jb
 from jaxbound.streams import keys_at, normal_at, stream
@@ -86,3 +88,9 @@ def run_python(*arguments, cwd=ROOT, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def exact_cost(x, y):
+    """The empirical W1, from POT's dense solver."""
+    x, y = (np.asarray(rows, np.float64).reshape(len(rows), -1) for rows in (x, y))
+    return ot.emd2([], [], cdist(x, y), numItermax=10**8)

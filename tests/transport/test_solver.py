@@ -1,0 +1,75 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxbound as jb
+from jaxbound.transport import duplicates
+from jaxbound.transport.plan import Plan, checked_cost
+from jaxbound.transport.solver import transport_cost
+from tests.models import SQUARE, exact_cost, uniform
+
+seeds, sizes, dimensions = st.integers(0, 10**6), st.integers(1, 60), st.sampled_from([1, 2, 5, 40])
+
+
+def cost(x, y, **options):
+    diameter = 2 * x.shape[1] ** 0.5
+    return transport_cost(x, y, diameter, np.random.default_rng(0), jb.Solver(**options))[0]
+
+
+@given(seeds, sizes, sizes, dimensions, st.sampled_from([0, 1e-3, 0.5, 1, 3]), st.integers(0, 99))
+def test_any_plan_costs_at_least_the_optimum(seed, n, m, dimension, total, edges):
+    generator, x, y = np.random.default_rng(seed), uniform(seed, n, dimension), uniform(7, m, dimension)
+    masses = total * generator.dirichlet(np.ones(edges + 1))
+    source = generator.integers(n, size=edges + 1)
+    nearest = np.linalg.norm(x[source, None] - y, axis=2).argmin(axis=1)  # as cheap as can be
+    found = checked_cost(Plan(source, nearest, masses), x, y, 2 * dimension**0.5)
+    assert found >= exact_cost(x, y) - 1e-12
+
+
+def test_a_negative_plan_is_refused():
+    with pytest.raises(ValueError, match="non-negative"):
+        checked_cost(Plan(*np.array([[0], [0], [-1]])), uniform(0, 1), uniform(1, 1), 3.0)
+
+
+@given(seeds, sizes, sizes, dimensions, st.sampled_from([0, 1, 9]))
+def test_small_samples_are_exact_and_blocks_never_fall_below(seed, n, m, dimension, digits):
+    x, y = uniform(seed, n, dimension).round(digits), uniform(seed + 1, m, dimension).round(digits)
+    exact = exact_cost(x, y)
+    assert cost(x, y) == pytest.approx(exact, abs=1e-9)
+    costs = [cost(x, y, block_size=7, passes=passes) for passes in (0, 1, 4)]
+    assert costs[0] + 2e-9 >= costs[1] + 1e-9 >= costs[2] >= exact - 1e-9
+
+
+@pytest.mark.parametrize(("n", "m"), [(2000, 2000), (1201, 2500)])
+def test_default_blocks_come_within_five_percent(n, m):
+    x, y = uniform(0, n), uniform(1, m)
+    assert 1 <= cost(x, y) / exact_cost(x, y) <= 1.05
+
+
+@pytest.mark.filterwarnings("ignore:numItermax")
+@pytest.mark.parametrize("block_size", [None, 50])
+@pytest.mark.parametrize("iterations", [1, 100, 700])
+def test_a_solver_stopped_early_never_lowers_the_upper_end(block_size, iterations):
+    arguments = (uniform(0, 300), uniform(1, 300), SQUARE, 0.05)
+    stopped = jb.certify_samples(*arguments, solver=jb.Solver(block_size, 2, iterations))
+    assert stopped.upper >= jb.certify_samples(*arguments).upper
+    assert stopped.transport != "exact"
+
+
+def test_large_samples_hold_no_dense_matrix():
+    x, y = uniform(0, 20_000), uniform(1, 20_000)
+    tracemalloc.start()
+    found = cost(x, y, passes=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found < 0.03
+    assert peak < 20_000**2 / 10
+
+
+def test_colliding_hashes_never_merge_unequal_rows(monkeypatch):
+    monkeypatch.setattr(duplicates, "_hashes", lambda rows: np.zeros(len(rows), np.uint64))
+    x, y = uniform(0, 40).round(), uniform(1, 30).round()
+    assert cost(x, y) == pytest.approx(exact_cost(x, y))
