@@ -29,7 +29,9 @@ def test_compare_shares_delta_and_ranks_only_what_is_certain(model, schedule):
         ("trained", "undecided", "real"),
         ("collapsed", "farther", "real"),
     ]
-    assert result["real"].upper == pytest.approx(jb.certify_samples(data, fresh, SQUARE, 0.02).upper)
+    assert result["real"].upper == pytest.approx(
+        jb.certify_samples(data, fresh, SQUARE, 0.02).upper
+    )
     assert "trained is closer than collapsed" in str(result)
 
 

@@ -45,7 +45,9 @@ def test_a_thousand_steps_of_plain_flax_variables_against_the_loop(model):
 
 def test_a_linear_denoiser_has_its_known_gaussian_law(schedule):
     variance, count = 1.0, 40_000
-    for slope, sigma in zip(linear_slopes(BETAS, 0.9)[::-1], posterior_sigmas(BETAS)[::-1], strict=True):
+    for slope, sigma in zip(
+        linear_slopes(BETAS, 0.9)[::-1], posterior_sigmas(BETAS)[::-1], strict=True
+    ):
         variance = slope**2 * variance + sigma**2
     z = np.asarray(jb.sample(0, linear_model(0.9, WIDE), schedule, count)) / variance**0.5
     assert np.abs(z.mean(axis=0)).max() < 4 / count**0.5

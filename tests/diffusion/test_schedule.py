@@ -43,7 +43,9 @@ def test_forward_process_and_posterior_against_single_steps():
     schedule, generator = jb.schedule_from_betas(betas), np.random.default_rng(0)
     states = [np.full((count, 1), 2.0)]
     for beta in betas[:t]:
-        states.append((1 - beta) ** 0.5 * states[-1] + beta**0.5 * generator.normal(size=(count, 1)))
+        states.append(
+            (1 - beta) ** 0.5 * states[-1] + beta**0.5 * generator.normal(size=(count, 1))
+        )
     mean_scale, variance = jb.forward_marginal(schedule, t)
     mean, posterior_variance = jb.forward_posterior(schedule, states[t], states[0], t)
     for standardised in (

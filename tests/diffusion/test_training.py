@@ -17,7 +17,9 @@ def test_training_learns_two_clusters_in_their_own_units(prediction):
 
     schedule, domain = jb.linear_schedule(50, 1e-3, 0.25), jb.Box([100, -10], [200, 10])
     options = {"num_steps": 1000, "batch_size": 128, "hidden": 32, "learning_rate": 1e-2}
-    model = jb.train(0, schedule, clusters(0, 5000), domain=domain, prediction=prediction, **options)
+    model = jb.train(
+        0, schedule, clusters(0, 5000), domain=domain, prediction=prediction, **options
+    )
     samples, fresh = np.asarray(jb.sample(0, model, schedule, 1000), float), clusters(1, 1000)
     # A constant output scores 30.
     assert ot.emd2([], [], ot.dist(samples, fresh, "euclidean")) < 6

@@ -30,10 +30,16 @@ def test_every_term_for_a_linear_denoiser_in_the_datas_units():
         model, SHORT, shift + scale * x, lam, delta, lipschitz="sampled", num_chains=chains
     )
 
-    slopes, sigmas, alpha_bar = linear_slopes(BETAS, 0.7), posterior_sigmas(BETAS), (1 - BETAS).prod()
+    slopes, sigmas, alpha_bar = (
+        linear_slopes(BETAS, 0.7),
+        posterior_sigmas(BETAS),
+        (1 - BETAS).prod(),
+    )
     products, norms = np.cumprod(slopes), np.linalg.norm(x, axis=1)
     # x̂ − x is Gaussian, so its norm has Rice's law; so has that of x_T − y_T.
-    spread = np.sqrt(products[-1] ** 2 * (1 - alpha_bar) + ((products[:-1] * sigmas[1:]) ** 2).sum())
+    spread = np.sqrt(
+        products[-1] ** 2 * (1 - alpha_bar) + ((products[:-1] * sigmas[1:]) ** 2).sum()
+    )
     loss = stats.rice(abs(products[-1] * alpha_bar**0.5 - 1) * norms / spread, scale=scale * spread)
     gap = stats.rice((alpha_bar / (2 - alpha_bar)) ** 0.5 * norms, scale=(2 - alpha_bar) ** 0.5)
     kl = (-2 * np.log(1 - alpha_bar) - 2 * alpha_bar + alpha_bar * norms**2).sum() / 2
@@ -62,20 +68,32 @@ def test_regeneration_and_the_loss_against_the_float64_loop(data):
     expected = chain_in_numpy(lambda x, _: 0.7 * x, BETAS, x_T, noise).clip(-1, 1)
     losses = np.linalg.norm(expected - data, axis=1)
     np.testing.assert_allclose(jb.regenerate(5, model, SHORT, data), expected, atol=1e-5)
-    np.testing.assert_allclose(jb.reconstruction_loss(5, model, SHORT, x_T, data), losses, atol=1e-5)
-    assert jb.reconstruction_loss(5, model, SHORT, x_T[0], data[0]) == pytest.approx(losses[0], 1e-5)
+    np.testing.assert_allclose(
+        jb.reconstruction_loss(5, model, SHORT, x_T, data), losses, atol=1e-5
+    )
+    assert jb.reconstruction_loss(5, model, SHORT, x_T[0], data[0]) == pytest.approx(
+        losses[0], 1e-5
+    )
     bound = jb.theorem_3_1(model, SHORT, data, 1.0, 0.05, key=5)
     assert bound.terms.reconstruction == pytest.approx(losses.mean(), rel=1e-5)
 
 
 def test_the_guarantee_counts_every_share_of_delta():
-    x, lams, schedule = uniform(0, 4000), np.array([50.0, 150.0, 1e6]), jb.linear_schedule(20, 0.1, 0.5)
+    x, lams, schedule = (
+        uniform(0, 4000),
+        np.array([50.0, 150.0, 1e6]),
+        jb.linear_schedule(20, 0.1, 0.5),
+    )
     bound = jb.theorem_3_1(COLLAPSED, schedule, x, lams, 0.05, num_chains=2)
     loss = np.linalg.norm(x, axis=1).mean()
     kl, share = float(jb.prior_kl(x, *jb.forward_marginal(schedule)).sum()), 0.05 / 3
     expected = loss + (8 * np.log(10 / share) / 16_000) ** 0.5 + (kl - np.log(0.9 * share)) / lams
-    np.testing.assert_allclose(bound.guarantee, (expected + lams / 4000).clip(max=8**0.5), rtol=1e-5)
-    np.testing.assert_allclose(bound.value, loss + (kl + np.log(20)) / lams + lams / 4000, rtol=1e-5)
+    np.testing.assert_allclose(
+        bound.guarantee, (expected + lams / 4000).clip(max=8**0.5), rtol=1e-5
+    )
+    np.testing.assert_allclose(
+        bound.value, loss + (kl + np.log(20)) / lams + lams / 4000, rtol=1e-5
+    )
     assert "exceeds the diameter" in str(bound)
     with pytest.raises(TypeError, match="use .value"):
         float(bound)

@@ -55,7 +55,9 @@ def test_a_grid_is_caught_although_its_moments_agree():
 def test_the_upper_end_is_the_exact_cost_plus_the_deviation_at_half_delta():
     x, y = X[:300], Y[:500] / 2
     spreads = (8**0.5, x.var(0, ddof=1).sum(), y.var(0, ddof=1).sum())
-    assert certify(x, y).upper == pytest.approx(exact_cost(x, y) + deviation(300, 500, *spreads, 0.025))
+    assert certify(x, y).upper == pytest.approx(
+        exact_cost(x, y) + deviation(300, 500, *spreads, 0.025)
+    )
 
 
 def test_the_lower_end_spends_an_eighth_of_delta_on_the_rows_it_did_not_fit():
@@ -148,7 +150,9 @@ def test_sorted_rows_do_as_well_as_shuffled_ones():
 )
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
-        jb.certify_samples(**{"data": X[:9], "samples": Y[:9], "domain": SQUARE, "delta": 0.1} | change)
+        jb.certify_samples(
+            **{"data": X[:9], "samples": Y[:9], "domain": SQUARE, "delta": 0.1} | change
+        )
 
 
 def test_certificates_refuse_to_be_traced():
@@ -158,9 +162,14 @@ def test_certificates_refuse_to_be_traced():
 
 def test_tables_are_matched_by_name():
     x, y = X[:200], Y[:200] * [1, 0.1]
-    data, samples = pd.DataFrame(x, columns=["a", "b"]), pd.DataFrame(y[:, ::-1], columns=[" B", "A"])
+    data, samples = (
+        pd.DataFrame(x, columns=["a", "b"]),
+        pd.DataFrame(y[:, ::-1], columns=[" B", "A"]),
+    )
     np.testing.assert_array_equal(ends(certify(data, samples)), ends(certify(x, y)))
-    np.testing.assert_allclose(ends(certify(x.tolist(), jax.numpy.array(y))), ends(certify(x, y)), 1e-5)
+    np.testing.assert_allclose(
+        ends(certify(x.tolist(), jax.numpy.array(y))), ends(certify(x, y)), 1e-5
+    )
     with pytest.raises(ValueError, match="no column 'b'"):
         certify(data, samples.rename(columns={" B": "c"}))
     with pytest.raises(ValueError, match=r"extra columns \['c'\]"):
@@ -180,7 +189,9 @@ def test_a_reference_scales_and_clips_both_sides():
     low, high, scales = training.min(0), training.max(0), training.std(0)
     result = certify(x, y, jb.Reference(training), clip=True)
     by_hand = [rows.clip(low, high) / scales for rows in (x, y)]
-    np.testing.assert_allclose(ends(result), ends(certify(*by_hand, jb.Box(low / scales, high / scales))))
+    np.testing.assert_allclose(
+        ends(result), ends(certify(*by_hand, jb.Box(low / scales, high / scales)))
+    )
     assert result.treatment.clipped_samples == pytest.approx(((y < low) | (y > high)).any(1).mean())
     assert "the clipped, scaled distributions" in str(result)
     with pytest.raises(ValueError, match="outside the domain"):

@@ -21,7 +21,11 @@ def cost(x, y, **options):
 
 @given(seeds, sizes, sizes, dimensions, st.sampled_from([0, 1e-3, 0.5, 1, 3]), st.integers(0, 99))
 def test_any_plan_costs_at_least_the_optimum(seed, n, m, dimension, total, edges):
-    generator, x, y = np.random.default_rng(seed), uniform(seed, n, dimension), uniform(7, m, dimension)
+    generator, x, y = (
+        np.random.default_rng(seed),
+        uniform(seed, n, dimension),
+        uniform(7, m, dimension),
+    )
     masses = total * generator.dirichlet(np.ones(edges + 1))
     source = generator.integers(n, size=edges + 1)
     nearest = np.linalg.norm(x[source, None] - y, axis=2).argmin(axis=1)  # as cheap as can be

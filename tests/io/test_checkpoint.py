@@ -1,0 +1,66 @@
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import jaxbound as jb
+from tests.models import chain_in_numpy, linear_model, mlp_in_numpy, shared_noise
+
+# Written by jaxbound 0.1.0. Never regenerate it: every later version must open it whole.
+VERSION_1 = Path(__file__).with_name("version_1.safetensors")
+
+
+def test_the_version_1_file_opens_whole():
+    model, schedule = jb.load(VERSION_1)
+    assert model.domain == jb.Box([-180, -90], [180, 90])
+    assert (model.columns, model.prediction) == (("lon", "lat"), "v")
+    betas, noise = np.linspace(0.1, 0.5, 5), shared_noise(0, 6, (2,))
+    unit = chain_in_numpy(partial(mlp_in_numpy, model.weights), betas, noise(0), noise, "v", "beta")
+    found = jb.sample(0, model, schedule, 6)
+    np.testing.assert_allclose(found, unit.clip(-1, 1) * [180, 90], atol=1e-3)
+    with pytest.raises(ValueError, match="trained on"):
+        jb.certify(model, schedule, [[10, 60], [12, 42], [-74, 41]], 0.05)
+
+
+@pytest.mark.parametrize("domain", [jb.Box([-1, 0], [1, 5]), jb.Ball([0.1, 0.2], 3)], ids=repr)
+def test_round_trip(model, tmp_path, domain):
+    config = {"_class_name": "DDIMScheduler", "thresholding": True}
+    schedule = jb.schedule_from_diffusers(config, 4, eta=0.5)
+    weights = jax.tree.map(np.asfortranarray, model.weights)
+    model = model.replace(weights=weights, domain=domain, columns=["é", "$x$"], scale=[1, 2.5])
+    jb.save(tmp_path / "model", model, schedule)
+    loaded = jb.load(tmp_path / "model")
+    assert jax.tree.structure(loaded) == jax.tree.structure((model, schedule))
+    jax.tree.map(np.testing.assert_array_equal, loaded, (model, schedule))
+
+
+def rewritten(**changes):
+    with safetensors.safe_open(VERSION_1, "numpy") as file:
+        metadata = file.metadata()
+    return safetensors.numpy.save(safetensors.numpy.load_file(VERSION_1), metadata | changes)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda content: b"", "truncated"),
+        (lambda content: content[:-1], "truncated"),
+        (lambda content: b"\xff" * 8 + content[8:], "truncated"),
+        (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
+        (lambda _: safetensors.numpy.save({"w": np.ones(2)}), "not a jaxbound checkpoint"),
+        (lambda _: rewritten(format_version="2"), "version 2, newer.*upgrade"),
+    ],
+)
+def test_bad_files(tmp_path, spoil, message):
+    (tmp_path / "model").write_bytes(spoil(VERSION_1.read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        jb.load(tmp_path / "model")
+
+
+def test_only_the_built_in_network_is_saved(schedule, tmp_path):
+    with pytest.raises(ValueError, match="built-in MLP only"):
+        jb.save(tmp_path / "model", linear_model(), schedule)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,119 @@
+"""Memory and compilation do not grow with the work."""
+
+import contextlib
+import logging
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxbound as jb
+from jaxbound import batching
+from tests.models import SQUARE, linear_model, uniform
+
+
+@contextlib.contextmanager
+def compilations(caplog):
+    names = []
+    caplog.clear()
+    jax.config.update("jax_log_compiles", True)  # not ``with``, which would miss the threads
+    try:
+        with caplog.at_level(logging.WARNING):
+            yield names
+    finally:
+        jax.config.update("jax_log_compiles", False)
+    names += [line.split()[1] for line in caplog.messages if line.startswith("Compiling")]
+
+
+@pytest.mark.parametrize("lipschitz", ["posterior", "sampled", "spectral"])
+def test_new_values_compile_nothing(model, schedule, caplog, lipschitz):
+    def work(model, seed, lam, delta):
+        data, key = uniform(seed, 90), jax.random.key(seed)
+        options = {"expectations": "monte_carlo", "num_mc_samples": 5000, "num_trajectories": 8}
+        jb.theorem_3_1(model, schedule, data, lam, delta, key=key, lipschitz=lipschitz, **options)
+        jb.certify(model, schedule, data, delta, key=key)
+
+    work(model, 1, 10.0, 0.05)
+    retrained = jax.tree.map(lambda w: 0.9 * w, model).replace(training_digests=["other"])
+    with compilations(caplog) as names:
+        work(retrained, 2, 33, 0.01)
+    assert names == []
+
+
+def test_a_sweep_of_n_compiles_a_few_times(schedule, caplog):
+    model = jb.Model(lambda _, x, t: 0.9 * x, None, SQUARE)
+    jb.theorem_3_1(linear_model(), schedule, uniform(0, 1), 1.0, 0.05)
+    with compilations(caplog) as names:
+        for n in np.geomspace(1, 5000, 25).astype(int):
+            jb.theorem_3_1(model, schedule, uniform(0, n), 1.0, 0.05)
+    assert 1 <= sum("means_block" in name for name in names) <= 3
+    assert len(names) <= 6
+
+
+def scratch_bytes(function, *arguments):
+    return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+
+
+def test_traced_memory_is_flat_in_steps_chains_and_draws(model, data):
+    def scratch(steps, chains, draws):
+        options = {"num_chains": chains, "num_mc_samples": draws, "expectations": "monte_carlo"}
+        schedule = jb.linear_schedule(steps)
+        return scratch_bytes(
+            lambda m: jb.theorem_3_1(m, schedule, data, 1, 0.5, **options).value, model
+        )
+
+    if jax.default_backend() != "cpu":
+        pytest.skip("these sizes fill a CPU's blocks only")
+    assert scratch(1000, 10**5, 10**9) < 1.2 * scratch(10, 1000, 10**8)
+
+
+def test_a_gradient_through_a_thousand_steps_keeps_states_and_not_activations(data):
+    variables = jb.MLP().init(jax.random.key(0), data, np.zeros(100))
+    schedule = jb.linear_schedule()
+    gradient = jax.grad(lambda v: jb.theorem_3_1(v, schedule, data, 1.0, 0.05).value)
+    one_layer_of_activations = 1000 * 100 * 128 * 4
+    assert scratch_bytes(gradient, variables) < one_layer_of_activations / 10
+
+
+def test_eager_memory_is_flat_in_the_chains(data):
+    def peak(num_chains):
+        tracemalloc.start()
+        jb.theorem_3_1(
+            linear_model(), jb.linear_schedule(2), data, 1.0, 0.05, num_chains=num_chains
+        )
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    peak(5000)
+    assert peak(5000) < 500_000  # under a byte a chain
+
+
+def test_progress_counts_up_to_the_total(schedule):
+    reports = []
+    jb.sample(0, linear_model(), schedule, 70, block_size=8, progress=lambda *r: reports.append(r))
+    done = [report[1] for report in reports]
+    assert done == sorted(set(done))
+    assert (reports[0], reports[-1]) == (("Sampling", 0, 70), ("Sampling", 70, 70))
+
+
+def test_accelerator_blocks_follow_the_event_and_the_free_memory():
+    class Card:
+        platform, process_index = "gpu", 0
+
+        def __init__(self, used):
+            self.memory_stats = lambda: {"bytes_limit": 80 * 2**30, "bytes_in_use": used * 2**30}
+
+    sizes = [
+        batching._largest_block([Card(used)], size)
+        for used, size in ((0, 2), (0, 3072), (78, 3072))
+    ]
+    assert sizes[0] > sizes[1] > sizes[2] >= 1
+
+
+def test_traced_sums_of_many_blocks_keep_their_digits():
+    job = batching.Job("", lambda value, index, _: jnp.full(index.shape, value), 0.1, 10**5, 1)
+    found = jax.jit(lambda: batching.total(job, batching.Execution(block_size=1)))()
+    assert found == pytest.approx(1e4, rel=1e-6)
