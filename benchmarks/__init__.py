@@ -1,0 +1,1 @@
+"""jaxbound beside its peers and the machine's matmul rate: ``python -m benchmarks``."""
