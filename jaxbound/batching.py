@@ -223,8 +223,8 @@ def blocks(job: Job, execution: Execution) -> Iterator[Any]:
     """The outputs of an eager job, a call at a time and in order, as NumPy arrays."""
     layout = layout_of(job, execution)
     size, mesh = layout.call_size, layout.mesh
-    # Settings made with ``with`` do not reach other threads, so the device is passed on.
-    device = devices_of(execution)[0] if mesh is None else None
+    # Settings made with ``with`` do not reach other threads, so these two are passed on.
+    device, x64 = devices_of(execution)[0] if mesh is None else None, jax.enable_x64.value
     kernel, shared = job.kernel, job.shared
     if not job.on_host:
         kernel = _compiled(kernel, mesh, layout.platform, job.count > size or mesh is not None)
@@ -236,7 +236,7 @@ def blocks(job: Job, execution: Execution) -> Iterator[Any]:
         position = start + np.arange(wanted if job.on_host else size).clip(max=wanted - 1)
         rows = jax.tree.map(lambda array: array[position // job.repeats], job.rows)
         inputs = _place(((job.first + position).astype(np.int32), rows), mesh, _AXIS)
-        with jax.default_device(device):
+        with jax.default_device(device), jax.enable_x64(x64):
             outputs = kernel(shared, *inputs)
         return jax.tree.map(lambda array: np.asarray(array)[:wanted], outputs)
 

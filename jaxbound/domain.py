@@ -13,8 +13,8 @@ from jaxbound.checks import check_count, check_each, real_array, real_number
 from jaxbound.limits import MAX_DIMENSION, check_size
 
 _EPS32 = float(np.finfo(np.float32).eps)
-_LARGEST = 1e18  # its square still fits in float32
-_MAX_SLACK = 1e-4  # membership forgives float32 rounding up to this share of the domain's size
+_SMALLEST, _LARGEST = 1e-18, 1e18  # their squares still fit in float32
+_MAX_SLACK = 1e-4  # membership forgives float32 rounding up to this share of a column's width
 
 
 def event_array(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -56,6 +56,12 @@ class Domain(abc.ABC):
     def size(self) -> int:
         """The dimension D: how many numbers one event holds."""
         return math.prod(self.shape)
+
+    @property
+    def float32_spacing(self) -> float:
+        """The diagonal of the largest cell of float32's grid in the domain."""
+        spacing = np.spacing((np.abs(self.center) + self.half_widths).astype(np.float32))
+        return float(np.linalg.norm(np.ravel(spacing).astype(np.float64)))
 
     @abc.abstractmethod
     def contains(self, rows: Any) -> Any:
@@ -103,14 +109,18 @@ class Box(Domain):
         self.high = event_array("high", high, self.shape)
         check_each("high", self.high, self.high >= self.low, "at least low")
         self.diameter = float(np.linalg.norm(np.ravel(self.high - self.low)))
-        if self.diameter == 0:
-            raise ValueError(f"high must exceed low somewhere, got {_show(self.low)} for both")
+        if self.diameter < _SMALLEST:
+            raise ValueError(
+                f"high must exceed low somewhere, by at least {_SMALLEST:g}, got "
+                f"{_show(self.high)} and {_show(self.low)}"
+            )
         self.center = (self.low + self.high) / 2
         self.half_widths = (self.high - self.low) / 2
         self._identity = ("box", self.shape, self.low.tobytes(), self.high.tobytes())
 
     def contains(self, rows: Any) -> Any:
-        slack = _MAX_SLACK * self.diameter / math.sqrt(self.size)
+        widths = self.high - self.low
+        slack = _MAX_SLACK * np.where(widths > 0, widths, widths[widths > 0].min())
         low = np.clip(self.low.astype(np.float32), self.low - slack, self.low)
         high = np.clip(self.high.astype(np.float32), self.high, self.high + slack)
         return ((rows >= low[None]) & (rows <= high[None])).reshape(len(rows), -1).all(axis=1)
@@ -159,8 +169,10 @@ class Ball(Domain):
         self.shape = _event_shape(shape, center)
         self.center = event_array("center", center, self.shape)
         self.radius = real_number("radius", radius)
-        if not 0 < self.radius <= _LARGEST:
-            raise ValueError(f"radius must be positive and at most {_LARGEST:g}, got {radius}")
+        if not _SMALLEST <= self.radius <= _LARGEST:
+            raise ValueError(
+                f"radius must be positive, from {_SMALLEST:g} to {_LARGEST:g}, got {radius}"
+            )
         self.diameter = 2 * self.radius
         self.half_widths = np.full(self.shape, self.radius)
         self._identity = ("ball", self.shape, self.center.tobytes(), self.radius)

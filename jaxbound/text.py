@@ -54,7 +54,8 @@ def interval(lower: float, upper: float) -> str:
 
 def confidence(delta: float) -> str:
     """1 − δ as a percentage that is never rounded up to 100."""
-    return f"{((1 - decimal.Decimal(repr(float(delta)))) * 100).normalize():f}%"
+    with decimal.localcontext(prec=400):
+        return f"{((1 - decimal.Decimal(repr(float(delta)))) * 100).normalize():f}%"
 
 
 def plain(text: str) -> str:

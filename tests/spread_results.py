@@ -58,7 +58,8 @@ if __name__ == "__main__":
         seen = set()
 
         def spy(weights, x, t):
-            jax.debug.callback(lambda i: seen.add(int(i)), jax.lax.axis_index("samples"))
+            if not jax.sharding.get_abstract_mesh().empty:
+                jax.debug.callback(lambda i: seen.add(int(i)), jax.lax.axis_index("samples"))
             return x
 
         jb.sample(0, jb.Model(spy, None, SQUARE), jb.linear_schedule(1), 50)

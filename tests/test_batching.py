@@ -42,6 +42,15 @@ def test_new_values_compile_nothing(model, schedule, caplog, lipschitz):
     assert names == []
 
 
+def test_a_users_network_compiles_once(schedule, caplog):
+    offset = jnp.ones((1, 2))
+    model = jb.Model(lambda w, x, t: w * jax.nn.relu(x + offset), np.float32(0.5), SQUARE)
+    jb.sample(0, model, schedule, 5)
+    with compilations(caplog) as names:
+        jb.sample(1, model.replace(weights=np.float32(0.4)), schedule, 5)
+    assert names == []
+
+
 def test_a_sweep_of_n_compiles_a_few_times(schedule, caplog):
     model = jb.Model(lambda _, x, t: 0.9 * x, None, SQUARE)
     jb.theorem_3_1(linear_model(), schedule, uniform(0, 1), 1.0, 0.05)

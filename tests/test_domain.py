@@ -46,6 +46,9 @@ def test_widths_and_norms_against_boundary_points(domain):
 def test_membership_forgives_rounding_and_no_more():
     box = jb.Box(0, 0.1, shape=(1,))
     assert box.contains(np.float32([[0.1], [0.10001]])).tolist() == [True, False]
+    narrow = jb.Box([0, 1.7e9 + 40], [1e6, 1.7e9 + 50])
+    assert narrow.contains(np.float32([[0, 1.7e9 + 45]])).tolist() == [False]
+    assert jb.Box([0, 0.1], [1, 0.1]).contains(np.float32([[0, 0.1]])).tolist() == [True]
     assert jb.Ball([0, 0], 1).contains(np.array([[1.001, 0]])).tolist() == [False]
 
 
@@ -59,6 +62,7 @@ def test_membership_forgives_rounding_and_no_more():
         (lambda: jb.Box(0, 1), "shape is needed"),
         (lambda: jb.Box([0, 0, 0], 1, shape=(2,)), "does not fit"),
         (lambda: jb.Box(0, 1, shape=(2**20, 2**20)), "past the limit"),
+        (lambda: jb.Ball([0], 1e-170), "radius must be positive"),
         (lambda: jb.Ball([0], 0), "radius must be positive"),
         (lambda: jb.Ball([0], np.nan), "radius must be positive"),
     ],

@@ -18,6 +18,7 @@ from jaxbound.cli.sources import (
     open_samples_or_model,
     refuse_options,
 )
+from jaxbound.diffusion.model import Model
 from jaxbound.model_certificate import compare, samples_to_certify, shared_domain
 from jaxbound.rows import Columns, Table, as_rows
 from jaxbound.transport.certificate import Certificate, Interval
@@ -42,8 +43,11 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         refuse_options(arguments, "a model", *_MODEL_OPTIONS)
     reference = open_data(arguments.bounds_from, arguments) if arguments.bounds_from else None
     domain, columns = _domain(arguments, data, sources, reference)
+    frame = Frame(domain, arguments.clip, columns)
+    frame.side(data.name, data.table, is_data=True)  # bad data are refused before any sampling
+    for source in sources:
+        frame.check_order(source.name, _contents(source))
     rows = Table(as_rows(data.name, data.table, columns), columns)
-    Frame(domain, arguments.clip, columns).side(data.name, rows, is_data=True)  # before sampling
 
     drawn = {s.name: _samples(s, i, rows, arguments, progress) for i, s in enumerate(sources)}
     samples = {name: table for name, (table, _) in drawn.items()}
@@ -88,18 +92,21 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     return outcome(arguments, files, "\n\n".join(paragraphs), record, exit_code)
 
 
+def _contents(source: Source) -> Model | Table:
+    return source.model if isinstance(source, ModelSource) else source.table
+
+
 def _domain(
     arguments: argparse.Namespace,
     data: DataSource,
     sources: list[Source],
     reference: DataSource | None,
 ) -> tuple[Any, Columns]:
-    named = [s.model if isinstance(s, ModelSource) else s.table for s in (data, *sources)]
+    named = map(_contents, (data, *sources))
     columns = next((item.columns for item in named if item.columns), None)
     if reference is not None:
-        return Reference(
-            reference.table, arguments.scale or "std"
-        ), reference.table.columns or columns
+        domain = Reference(reference.table, arguments.scale or "std")
+        return domain, domain.columns or columns
     refuse_options(arguments, "--bounds-from", "scale")
     if arguments.bounds is not None:
         return parse_bounds(arguments.bounds, data.table.shape[1:], columns)
@@ -135,8 +142,12 @@ def _without_notes(result: Interval) -> str:
 
 
 def _gate(certificate: Certificate, limit: float) -> tuple[str, str]:
-    if certificate.upper <= limit:
-        return "passed", f"Passed: W1 is at most {limit}."
+    treated = certificate.treatment.adjectives
+    subject = f"W1 between the {treated} distributions" if treated else "W1"
     if certificate.lower > limit:
-        return "failed", f"Failed: W1 is above {limit}."
-    return "undecided", f"Undecided: {limit} lies inside the interval. More rows would narrow it."
+        return "failed", f"Failed: {subject} is above {limit}."
+    if certificate.upper > limit:
+        return "undecided", f"Undecided: {limit} is inside the interval. More rows would narrow it."
+    if certificate.warnings:
+        return "undecided", "Undecided: the warning above puts the guarantee in doubt."
+    return "passed", f"Passed: {subject} is at most {limit}."

@@ -1,7 +1,7 @@
 """The backward chain for one block of samples: the single loop behind every sampler."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,8 @@ from flax import struct
 
 from jaxbound.batching import Execution, Job, Kernel, devices_of, under_trace
 from jaxbound.checks import check_choice, is_tracer
+from jaxbound.diffusion.fingerprint import network_fingerprint
+from jaxbound.diffusion.mlp import MLPApply
 from jaxbound.diffusion.model import Model, as_model, without_records
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.diffusion.step import step_mean
@@ -29,6 +31,7 @@ class Chain:
     model: Model
     schedule: Schedule
     precision: str = struct.field(pytree_node=False)
+    fingerprint: Hashable = struct.field(pytree_node=False, default=None)  # part of jit's key
     on_step: Callable[[int], None] | None = struct.field(pytree_node=False, default=None)
 
     @property
@@ -107,9 +110,27 @@ def make_chain(params: Any, schedule: Schedule, precision: str = "highest") -> C
     model, schedule = as_model(params), check_schedule(schedule)
     check_choice("precision", precision, PRECISIONS)
     check_prediction(model.prediction, schedule)
-    if isinstance(model.apply_fn, TorchNetwork) and under_trace():
+    chain = Chain(without_records(model), schedule, precision)
+    if chain.on_host:
+        _check_torch_network(chain)
+    elif not isinstance(model.apply_fn, MLPApply):
+        chain = dataclasses.replace(chain, fingerprint=network_fingerprint(model))
+    return chain
+
+
+def _check_torch_network(chain: Chain) -> None:
+    """PyTorch sees whole batches, so nothing else keeps its chains independent."""
+    if under_trace():
         raise ValueError("a PyTorch model cannot run under jit, vmap or grad; call it directly")
-    return Chain(without_records(model), schedule, precision)
+    x = np.random.default_rng(0).standard_normal((3, *chain.model.domain.shape), np.float32)
+    timestep = chain.schedule.timesteps[chain.schedule.num_steps // 2]
+    first, second = (chain.denoise(jnp.asarray(x[[0, other]]), timestep)[0] for other in (1, 2))
+    if jnp.abs(first - second).max() > 1e-3 * jnp.abs(first).max():
+        raise ValueError(
+            "the PyTorch network's output for one row is random, or depends on the rest of its "
+            "batch, even in evaluation mode; the guarantees need independent samples, so remove "
+            "any batch statistics or dropout"
+        )
 
 
 def check_prediction(prediction: str, schedule: Schedule) -> None:

@@ -47,9 +47,9 @@ class Model:
 
     Args:
         apply_fn: ``apply_fn(weights, x, t)`` maps a batch of shape ``(B, *domain.shape)`` and
-            int32 steps of shape ``(B,)``, counted from 0, to an array of the batch's shape. It
-            must be pure: what it closes over is compiled in. A ``torch.nn.Module`` called as
-            ``module(x, t)`` may stand here too, with ``weights=None``.
+            int32 steps of shape ``(B,)``, counted from 0, to an array of the batch's shape. What
+            it closes over is compiled in, so a change there costs a compilation. A
+            ``torch.nn.Module`` called as ``module(x, t)`` may stand here, with ``weights=None``.
         weights: any pytree of arrays.
         domain: where the data lie, in their own units. Samples are projected on it at the end.
         prediction: what the network predicts: ``"epsilon"``, ``"sample"`` (x₀) or ``"v"``.
@@ -157,11 +157,11 @@ def _static_function(apply_fn: Any) -> Callable[..., Any]:
 
 
 def _check_resolution(domain: Domain) -> None:
-    spacing = np.spacing((np.abs(domain.center) + domain.half_widths).astype(np.float32))
-    if np.linalg.norm(np.ravel(spacing).astype(np.float64)) > _FLOAT32_RESOLUTION * domain.diameter:
+    coarse = domain.float32_spacing > _FLOAT32_RESOLUTION * domain.diameter
+    if coarse or not domain.contains(domain.center.astype(np.float32)[None]).all():
         raise ValueError(
-            f"domain {domain} is too narrow for its distance from 0: samples are float32, which "
-            "cannot resolve it; subtract an offset from the data"
+            f"domain {domain} is too narrow for its distance from 0, in some column: samples are "
+            "float32, which cannot resolve it; subtract an offset from the data"
         )
 
 

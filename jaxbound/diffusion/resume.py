@@ -13,6 +13,7 @@ import numpy as np
 from jaxbound.atomic import PathLike, atomic_path
 from jaxbound.batching import Execution, Job, blocks, layout_of, under_trace
 from jaxbound.diffusion.chain import Chain, record_of, require_finite
+from jaxbound.diffusion.fingerprint import array_bytes
 from jaxbound.diffusion.torch_network import TorchNetwork
 from jaxbound.streams import keys_at
 
@@ -113,8 +114,7 @@ def _fingerprint(job: Job, execution: Execution) -> str:
     probe = chain.start(keys_at(source, jnp.arange(2)))
     answers = chain.denoise(probe, jnp.asarray(chain.schedule.timesteps)[np.array([0, -1])])
     for array in jax.tree.leaves((job.shared, model.scale, model.shift, answers)):
-        is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
-        digest.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
+        digest.update(array_bytes(array))
     if isinstance(model.apply_fn, TorchNetwork):
         for array in model.apply_fn.arrays():
             digest.update(array.tobytes())

@@ -72,7 +72,8 @@ def theorem_3_1(
         params: a :class:`Model`, or the Flax variables of :class:`MLP`.
         data: held-out rows, in their own units.
         lam: λ > 0; ``None`` for a good choice that needs no data; or a 1-D array of G values, in
-            which case each guarantee uses δ/G so that the smallest may be taken.
+            which case each guarantee uses δ/G so that the smallest may be taken. Under ``vmap``
+            each λ spends the whole δ, so the smallest of those is no guarantee.
         key: ``jax.random.key(0)`` by default.
         lipschitz: ``"posterior"``, ``"sampled"``, ``"spectral"`` or an array K_1..K_T. The default
             is ``"posterior"``; DDIM has no such constants, and its default is ``"sampled"``.
@@ -124,6 +125,8 @@ def theorem_3_1(
     )
     noise = expected_noise_distance(model.domain.size, expectations, **sampling)
     sizes = _problem_sizes(model, len(rows), count)
+    # Traced rows arrive in float32, which has moved each by up to half a step of its grid.
+    sizes["rounding"] = model.domain.float32_spacing / 2 if is_tracer(data) else 0.0
     norms = (initial.value, noise.value)
     return Bound(
         **_assemble(schedule, sizes, means, log_lipschitz, norms, lam, log_inverse),
@@ -183,7 +186,7 @@ def _assemble(
 
     chain_cost = log_inverse_each - math.log(_CHAIN_SHARE)
     chain_error = diameter * jnp.sqrt(chain_cost / (2 * sizes["chains"]))
-    uncapped = means.loss + chain_error + (kl_sum + pac_cost) / lam + plain[2]
+    uncapped = means.loss + chain_error + (kl_sum + pac_cost) / lam + plain[2] + sizes["rounding"]
     return {
         "value": terms.sum(axis=0),
         "log_value": log_sum(logs),

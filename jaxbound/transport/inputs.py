@@ -24,20 +24,23 @@ class Treatment:
     scaled_by: str | None = None
     scales: tuple[float, ...] | None = None
 
+    @property
+    def adjectives(self) -> str:
+        done = {"clipped": self.clipped_data, "scaled": self.scaled_by}
+        return ", ".join(word for word, fact in done.items() if fact is not None)
+
     def notes(self) -> list[str]:
-        done, details = [], []
+        details = []
         if self.clipped_data is not None and self.clipped_samples is not None:
-            done.append("clipped")
             details.append(
                 f"{text.nearest(100 * self.clipped_data)}% of the data's rows and "
                 f"{text.nearest(100 * self.clipped_samples)}% of the samples were clipped"
             )
         if self.scaled_by is not None:
-            done.append("scaled")
             details.append(f"each column is divided by its {self.scaled_by} in the reference")
-        if not done:
+        if not details:
             return []
-        return [f"This concerns the {', '.join(done)} distributions: {'; '.join(details)}."]
+        return [f"This concerns the {self.adjectives} distributions: {'; '.join(details)}."]
 
 
 class Side(NamedTuple):
@@ -55,12 +58,26 @@ class Frame:
         self.given: Domain = self.reference.domain if self.reference else check_domain(domain)
         self.columns = (self.reference and self.reference.columns) or columns
         self.clip = clip
+        self._data_reordered = False
         self.domain, self.scales = self.given, None
         if self.reference and self.reference.scale != "none":
             box, self.scales = self.reference.domain, self.reference.scales
             self.domain = Box(box.low / self.scales, box.high / self.scales, box.shape)
 
+    def check_order(self, name: str, value: Any) -> None:
+        """Columns without names cannot be placed once two orders are in play."""
+        if self._data_reordered and column_names(value) is None:
+            raise ValueError(
+                f"{name} has no column names, and the data's columns are in another order than "
+                f"{list(self.columns or ())}; name its columns, or put the data in that order"
+            )
+
     def side(self, name: str, value: Any, is_data: bool) -> Side:
+        if is_data and self.columns and (names := column_names(value)):
+            self._data_reordered = [*map(text.name_key, names)] != [
+                *map(text.name_key, self.columns)
+            ]
+        self.check_order(name, value)
         if self.clip or self.reference:
             rows = fit_shape(name, as_rows(name, value, self.columns), self.given.shape)
             self._refuse_reference(name, rows, is_data)

@@ -63,7 +63,7 @@ def certify_pair(
     )
     spreads = (diameter, float(variances(x).sum()), float(variances(y).sum()))
     upper = min(diameter, cost + deviation(len(x), len(y), *spreads, delta / 2))
-    found = lower_end(x, y, delta / 2, host_generator(key, "witness split"))
+    found = lower_end(x, y, diameter, delta / 2, host_generator(key, "witness split"))
     lower, crossed = ordered(found.value, upper)
     width = upper - float(lower)
     transport_gap = min(max(min(cost, upper) - found.gap, 0.0), width)

@@ -80,12 +80,15 @@ def _line_statistics(pair: Pair, directions: np.ndarray | None) -> np.ndarray:
     """For each direction, or each column: the exact empirical W1, and the two variances."""
     n, m = len(pair.x), len(pair.y)
     plan, parts = monotone_plan(np.full(n, m), np.full(m, n)), []
+    sides = [pair.x, pair.y]
+    if directions is not None:  # projections of points far from 0 would lose their digits
+        sides = [rows - np.ravel(pair.frame.domain.center) for rows in sides]
     for lines in chunks(
         pair.x.shape[1] if directions is None else len(directions), (n + m) // 8 + 1
     ):
         x, y = (
             np.sort(rows[:, lines].T if directions is None else directions[lines] @ rows.T)
-            for rows in (pair.x, pair.y)
+            for rows in sides
         )
         distances = np.abs(x[:, plan.source] - y[:, plan.target]) @ (plan.mass / (n * m))
         parts.append([distances, variances(x.T), variances(y.T)])

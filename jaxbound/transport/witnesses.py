@@ -14,6 +14,7 @@ from jaxbound.transport.plan import chunks, lengths
 Witness = Callable[[np.ndarray], np.ndarray]
 
 _MAX_FITTING_ROWS = 1000
+_ROUNDING = 1e-12  # of the diameter: without it, two equal point masses could differ by 1e-33
 
 
 class LowerEnd(NamedTuple):
@@ -51,7 +52,7 @@ def _evaluate(witness: Witness, rows: np.ndarray, index: np.ndarray) -> np.ndarr
 
 
 def lower_end(
-    x: np.ndarray, y: np.ndarray, delta: float, generator: np.random.Generator
+    x: np.ndarray, y: np.ndarray, diameter: float, delta: float, generator: np.random.Generator
 ) -> LowerEnd:
     """At most W1 between the two laws, with probability 1 − δ."""
     if min(len(x), len(y)) < 4:
@@ -71,6 +72,6 @@ def lower_end(
         gap = float(on_x.mean() - on_y.mean())
         spreads = (high - low, float(variances(on_x)), float(variances(on_y)))
         error = deviation(len(on_x), len(on_y), *spreads, delta / len(witnesses))
-        ends.append(LowerEnd(gap - error, gap, name))
+        ends.append(LowerEnd(gap - error - _ROUNDING * diameter, gap, name))
     best = max(ends, key=lambda end: end.value)
     return best if best.value > 0 else LowerEnd(0.0, 0.0, None)

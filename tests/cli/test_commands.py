@@ -109,8 +109,13 @@ def test_column_names_stay_plain_text(run):
 
 def test_bounds_from_other_rows(run):
     np.save("reference.npy", uniform(13, 50))
-    output = run("certify data.csv good.npy --bounds-from reference.npy --clip")
-    assert "clipped, scaled distributions" in output
+    output = run("certify data.csv good.npy --bounds-from reference.npy --clip --max-w1 1")
+    assert "Passed: W1 between the clipped, scaled distributions" in output
+    assert "no column names" in run("certify data.csv good.npy --bounds-from bad.csv --clip", 2)
+
+
+def test_the_same_file_twice_cannot_pass_the_gate(run):
+    assert "Warning" in run("certify data.csv data.csv --bounds=-1:1 --max-w1 1", 3)
 
 
 def test_train_sets_rows_aside_and_only_those_certify(run):

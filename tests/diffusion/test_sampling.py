@@ -170,9 +170,25 @@ def test_bad_arguments(model, schedule, options, message):
         ({"prediction": "x0"}, "prediction"),
         ({"scale": 0}, "scale must be positive"),
         ({"shift": np.nan}, "shift must be finite"),
+        ({"domain": jb.Box([0, 1.7e9 + 40], [1e6, 1.7e9 + 50])}, "float32"),
         ({"domain": jb.Box(1e9, 1e9 + 1, shape=(2,))}, "float32"),
     ],
 )
 def test_bad_models(options, message):
     with pytest.raises(ValueError, match=message):
         linear_model(**options)
+
+
+@pytest.mark.parametrize("wrap", [float, np.float32, lambda v: jnp.full((1, 2), v)])
+@pytest.mark.parametrize("transform", [lambda f: f, lambda f: jax.jit(lambda: f())])
+def test_a_closed_over_network_that_changes_is_never_stale(wrap, transform):
+    state = {}
+
+    def network(_, x, t):
+        return jax.jit(lambda x: 0 * x + state["output"])(x)
+
+    model = jb.Model(network, None, SQUARE, prediction="sample")
+    for output in (0.25, 0.250001):
+        state["output"] = wrap(output)
+        samples = transform(lambda: jb.sample(0, model, jb.linear_schedule(1), 3))()
+        np.testing.assert_allclose(samples, output, rtol=1e-6)

@@ -88,3 +88,12 @@ def test_pickled_weights_and_other_pipelines_are_refused(tmp_path):
     (tmp_path / "model_index.json").write_text('{"_class_name": "StableDiffusionPipeline"}')
     with pytest.raises(ValueError, match="StableDiffusionPipeline.*certify_samples"):
         jb.load_pipeline(tmp_path)
+
+
+def test_a_module_that_mixes_its_batch_is_refused(schedule):
+    class Network(torch.nn.BatchNorm1d):
+        def forward(self, x, t):
+            return super().forward(x)
+
+    with pytest.raises(ValueError, match="depends on the rest of its batch"):
+        jb.sample(0, jb.Model(Network(2, track_running_stats=False), None, SQUARE), schedule, 9)

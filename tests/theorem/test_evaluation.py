@@ -52,7 +52,9 @@ def test_every_term_for_a_linear_denoiser_in_the_datas_units():
         scale * (products[:-1] * sigmas[1:]).sum() * np.pi**0.5,
     ]
     np.testing.assert_allclose(jax.tree.leaves(bound.terms)[1:], expected, rtol=1e-5)
-    assert float(bound) == pytest.approx(bound.terms.reconstruction + sum(expected), rel=1e-5)
+    assert float(bound) == pytest.approx(
+        float(bound.terms.reconstruction) + sum(expected), rel=1e-5
+    )
 
     marginal = (alpha_bar**0.5, 1 - alpha_bar)
     first = jb.lemma_3_2([bound.terms.reconstruction], x, *marginal, 100.0, lam, delta)
@@ -118,6 +120,7 @@ def test_the_data_free_lambda(dimension, expected):
     from jaxbound.theorem.reconstruction import Means
 
     sizes = _problem_sizes(linear_model(domain=jb.Box(-1, 1, shape=(dimension,))), 5000, 5000)
+    sizes["rounding"] = 0.0
     rest = (Means(1.0, 1.0), jnp.zeros(1000), (1.0, 1.0), None, np.log(20))
     assert _assemble(jb.linear_schedule(), sizes, *rest)["lam"] == pytest.approx(expected, rel=1e-5)
 
@@ -160,7 +163,9 @@ def test_a_noisy_last_step_is_charged_in_the_datas_units(data):
     schedule = jb.schedule_from_diffusers(config, 4)
     bound = jb.theorem_3_1(linear_model(scale=3.0), schedule, data, 1.0, 0.05)
     assert schedule.sigmas[0] > 0
-    assert bound.terms.step_noise == pytest.approx(3 * schedule.sigmas[0] * np.pi**0.5, rel=1e-5)
+    assert bound.terms.step_noise == pytest.approx(
+        3 * float(schedule.sigmas[0]) * np.pi**0.5, rel=1e-5
+    )
 
 
 @pytest.mark.parametrize("lipschitz", ["posterior", "sampled", "spectral"])
@@ -195,7 +200,7 @@ def test_grad_against_finite_differences(model, data, lipschitz):
         changed = jax.tree.map(lambda weight: factor * weight, model)
         return jb.theorem_3_1(changed, SHORT, data, 0.1, 0.5, lipschitz=lipschitz).value
 
-    expected = (value(0.51) - value(0.49)) / 0.02
+    expected = float(value(0.51) - value(0.49)) / 0.02
     assert jax.grad(value)(0.5) == pytest.approx(expected, rel=0.02)
 
 
@@ -261,3 +266,10 @@ def test_strict_promotion_and_64_bit_mode(model, schedule, data):
     with jax.enable_x64(True):
         found = jb.theorem_3_1(model, schedule, data, None, 0.05, **options)
         assert float(found) == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_traced_guarantee_allows_for_float32_moving_the_data():
+    low = 2.0**24
+    model = linear_model(0.0, jb.Box(low, low + 210, shape=(1,)), prediction="sample", shift=low)
+    bound = jax.jit(lambda x: jb.theorem_3_1(model, jb.schedule_from_betas([1.0]), x, None, 0.05))
+    assert bound(np.full((10**6, 1), low + 0.99)).guarantee >= 0.99

@@ -93,7 +93,7 @@ def test_lemmas_3_3_and_3_4_by_simulation(schedule, step):
         assert distances.mean() < bound
         ours = np.r_[1, constants[1:step]]
         assert bound == pytest.approx(
-            ours.prod() * start + jb.step_noise_term(ours, sigmas[:step], 2), rel=1e-5
+            ours.prod() * start + float(jb.step_noise_term(ours, sigmas[:step], 2)), rel=1e-5
         )
 
 

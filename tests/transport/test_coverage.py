@@ -45,7 +45,7 @@ def corner_failures(n, m, p, q):
 CORNERS = [(2, 2, 0.5, 0.0), (3, 5, 0.9, 0.2), (12, 9, 0.5, 0.5), (60, 60, 0.02, 0.0)]
 
 
-@pytest.mark.parametrize("case", [*CORNERS, (400, 300, 0.5, 0.0), (2000, 2000, 0.01, 0.0)])
+@pytest.mark.parametrize("case", [*CORNERS, (100, 80, 0.5, 0.0), (300, 50, 0.02, 0.0)])
 def test_two_point_laws_by_enumeration(case):
     assert corner_failures(*case).max() <= DELTA / 2
 

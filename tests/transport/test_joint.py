@@ -199,3 +199,17 @@ def test_a_reference_scales_and_clips_both_sides():
     for rows in (x[::-1], np.r_[training, x], y):
         with pytest.raises(ValueError, match="are in the reference"):
             certify(x, y, jb.Reference(rows), clip=True)
+
+
+def test_unnamed_samples_are_refused_when_two_column_orders_are_in_play():
+    data, reference = (pd.DataFrame(rows, columns=["a", "b"]) for rows in (X[:50], X[50:99]))
+    assert certify(data, Y[:50], jb.Reference(reference), clip=True).lower == 0
+    with pytest.raises(ValueError, match="samples has no column names"):
+        certify(data, Y[:50], jb.Reference(reference[["b", "a"]]), clip=True)
+
+
+@pytest.mark.filterwarnings("ignore::jaxbound.CertificateWarning")
+def test_rounding_never_separates_equal_point_masses():
+    for point in uniform(0, 20, 5):
+        x, y = np.tile(point, (100, 1)), np.tile(point, (300, 1))
+        assert certify(x, y, jb.Box(-1, 1, shape=(5,))).lower == 0

@@ -1,0 +1,51 @@
+"""What a user's function computes right now, closed-over values included.
+
+``jit`` knows a function by its identity. One that closes over a network still in training would
+keep its first compilation, and every later result would be about the old weights.
+"""
+
+import hashlib
+import re
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal
+
+from jaxbound.checks import is_tracer
+from jaxbound.diffusion.model import Model
+
+
+def array_bytes(array: Any) -> bytes:
+    is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
+
+
+def _constants(program: Any) -> Iterator[Any]:
+    yield from getattr(program, "consts", ())
+    operands = [operand for equation in program.eqns for operand in equation.invars]
+    outputs = getattr(program, "jaxpr", program).outvars
+    yield from (item.val for item in (*operands, *outputs) if isinstance(item, Literal))
+    for equation in program.eqns:
+        for value in equation.params.values():
+            for inner in value if isinstance(value, tuple) else (value,):
+                if hasattr(inner, "eqns"):
+                    yield from _constants(inner)
+
+
+def network_fingerprint(model: Model) -> Hashable:
+    """Equal for two calls only if ``apply_fn`` traces to the same program and constants."""
+    x = jax.ShapeDtypeStruct((1, *model.domain.shape), jnp.float32)
+    t = jax.ShapeDtypeStruct((1,), jnp.int32)
+    # A new lambda, since tracing is cached by identity too.
+    program = jax.make_jaxpr(lambda *inputs: model.apply_fn(*inputs))(model.weights, x, t)
+    constants = list(_constants(program))
+    if is_tracer(constants):
+        return object()
+    digest = hashlib.sha256(re.sub(r" at 0x\w+", "", str(program)).encode())
+    with jax.core.eval_context():
+        for constant in constants:
+            digest.update(array_bytes(constant))
+    return digest.hexdigest()
