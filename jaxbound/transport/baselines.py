@@ -63,7 +63,7 @@ def baselines_of(
     first, second = np.split(generator.permutation(len(x)), [len(x) // 2])
     real_vs_real = None
     if len(first):
-        solver = dataclasses.replace(solver, passes=solver.passes_for(len(x)))
+        solver = dataclasses.replace(solver, passes=solver.passes_for(*x.shape))
         real_vs_real, _ = transport_cost(
             x[first], x[second], diameter, generator, solver, progress=progress, label="Baseline"
         )

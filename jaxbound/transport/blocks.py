@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from jaxbound.batching import core_count, thread_map
-from jaxbound.transport.exact import Cloud, solve
+from jaxbound.transport.exact import Cloud, solve, solve_on_edges
 from jaxbound.transport.plan import Plan, join
 
 Task = TypeVar("Task")
 
 _MAX_AXES = 16
 _AXES_SAMPLE = 2048
+_REGION, _NEIGHBOURS = 6000, 9
 
 
 def random_axes(x: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -113,11 +115,39 @@ def refine(
     max_iterations: int,
 ) -> Plan:
     """Regroup the matched pairs by their midpoints and solve again, which never raises the cost."""
+    return _regroup(
+        x, y, plan, axes, block_size, lambda _, *clouds: solve(x, y, *clouds, max_iterations)
+    )
 
+
+def polish(x: np.ndarray, y: np.ndarray, plan: Plan, axes: np.ndarray, max_iterations: int) -> Plan:
+    """Solve large regions at once, letting each source move only near itself or its target.
+
+    The first cuts leave errors on a scale that small blocks need dozens of passes to undo.
+    """
+
+    def solve_region(old: Plan, sources: Cloud, targets: Cloud) -> tuple[Plan, bool]:
+        tree, count = KDTree(y[targets.rows]), min(_NEIGHBOURS, len(targets.rows))
+        near = [tree.query(points, count)[1] for points in (x[old.source], y[old.target])]
+        columns = np.column_stack([targets.rows.searchsorted(old.target), *near])
+        rows = sources.rows.searchsorted(old.source).repeat(columns.shape[1])
+        return solve_on_edges(x, y, sources, targets, (rows, columns.ravel()), max_iterations)
+
+    return _regroup(x, y, plan, axes, _REGION, solve_region)
+
+
+def _regroup(
+    x: np.ndarray,
+    y: np.ndarray,
+    plan: Plan,
+    axes: np.ndarray,
+    block_size: int,
+    solve_group: Callable[[Plan, Cloud, Cloud], tuple[Plan, bool]],
+) -> Plan:
     def improve(edges: np.ndarray) -> Plan:
         old = plan.take(edges)
         clouds = _merged(old.source, old.mass), _merged(old.target, old.mass)
-        new, finished = solve(x, y, *clouds, max_iterations)
+        new, finished = solve_group(old, *clouds)
         return new if finished else old
 
     if not len(plan.mass):

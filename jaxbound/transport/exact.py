@@ -1,11 +1,12 @@
 """Exact transport between two small weighted clouds, by POT's network simplex."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
 from scipy.spatial.distance import cdist
 
-from jaxbound.transport.plan import Plan
+from jaxbound.transport.plan import Plan, lengths
 
 _OPTIMAL = 1
 _DIFFERENCES_UP_TO = 32  # dimensions; above, a matrix product is the faster way to distances
@@ -29,8 +30,8 @@ def rough_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _simplex(
-    a: np.ndarray, b: np.ndarray, costs: np.ndarray, max_iterations: int
-) -> tuple[np.ndarray, dict]:
+    a: np.ndarray, b: np.ndarray, costs: Any, max_iterations: int
+) -> tuple[Any, dict]:
     import ot  # slow to import, since it loads every array library that is installed
 
     unit = float(costs.max()) or 1.0  # the solver's tolerances are absolute
@@ -46,12 +47,35 @@ def solve(
     if min(len(sources.mass), len(targets.mass)) == 1:
         mass = sources.mass if len(targets.mass) == 1 else targets.mass
         return Plan(*np.broadcast_arrays(sources.rows, targets.rows, mass)), True
-    unit = 2.0 ** int(sources.mass.sum()).bit_length()  # a power of two keeps the masses exact
+    unit = _mass_unit(sources)
     costs = rough_distances(x[sources.rows], y[targets.rows])
     flow, log = _simplex(sources.mass / unit, targets.mass / unit, costs, max_iterations)
     rows, columns = np.divmod(np.flatnonzero(flow.ravel() >= 0.5 / unit), flow.shape[1])
     mass = np.rint(flow[rows, columns] * unit).astype(np.int64)
     return Plan(sources.rows[rows], targets.rows[columns], mass), log["result_code"] == _OPTIMAL
+
+
+def solve_on_edges(
+    x: np.ndarray,
+    y: np.ndarray,
+    sources: Cloud,
+    targets: Cloud,
+    edges: tuple[np.ndarray, np.ndarray],
+    max_iterations: int,
+) -> tuple[Plan, bool]:
+    """Like :func:`solve`, but only on these pairs of positions in the clouds."""
+    shape, unit = (len(sources.mass), len(targets.mass)), _mass_unit(sources)
+    rows, columns = np.divmod(np.unique(edges[0] * shape[1] + edges[1]), shape[1])
+    distances = lengths(x[sources.rows[rows]] - y[targets.rows[columns]])
+    costs = coo_array((distances, (rows, columns)), shape)
+    flow, log = _simplex(sources.mass / unit, targets.mass / unit, costs, max_iterations)
+    mass = np.rint(flow.data * unit).astype(np.int64)
+    plan = Plan(sources.rows[flow.row], targets.rows[flow.col], mass)
+    return plan.take(mass > 0), log["result_code"] == _OPTIMAL
+
+
+def _mass_unit(cloud: Cloud) -> float:
+    return 2.0 ** int(cloud.mass.sum()).bit_length()  # a power of two keeps the masses exact
 
 
 def duals(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

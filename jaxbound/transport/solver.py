@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbound.batching import Progress
 from jaxbound.checks import check_count
-from jaxbound.transport.blocks import first_plan, random_axes, refine
+from jaxbound.transport.blocks import first_plan, polish, random_axes, refine
 from jaxbound.transport.duplicates import DistinctRows, distinct_rows
 from jaxbound.transport.exact import UNLIMITED, Cloud, solve
 from jaxbound.transport.plan import Plan, checked_cost, join, monotone_plan
@@ -15,7 +15,7 @@ from jaxbound.transport.plan import Plan, checked_cost, join, monotone_plan
 MAX_BLOCK = 20_000
 _EXACT_UP_TO = 1024
 _SMALL_BLOCK, _LOW_DIMENSION = 192, 3
-_MAX_PASSES = 6
+_MAX_PASSES, _POLISH_EVERY = 6, 3
 _PASS_BUDGET = 10**6  # rows times passes
 
 
@@ -27,7 +27,8 @@ class Solver:
         block_size: samples up to this size are solved exactly, and larger ones in such blocks.
             By default 1,024 rows are solved exactly, and blocks hold 192 rows in up to three
             dimensions and 1,024 above.
-        passes: of refinement after the first blocks. By default 6, and fewer for large samples.
+        passes: of refinement after the first blocks. By default 3 in up to three dimensions and
+            6 above, and fewer for large samples.
         max_iterations: a cap on the network simplex in each block.
     """
 
@@ -43,8 +44,9 @@ class Solver:
         if self.max_iterations is not None:
             check_count("max_iterations", self.max_iterations, UNLIMITED)
 
-    def passes_for(self, rows: int) -> int:
-        default = max(1, min(_MAX_PASSES, _PASS_BUDGET // rows))
+    def passes_for(self, rows: int, dimension: int) -> int:
+        most = _POLISH_EVERY if dimension <= _LOW_DIMENSION else _MAX_PASSES
+        default = max(1, min(most, _PASS_BUDGET // rows))
         return default if self.passes is None else self.passes
 
 
@@ -102,11 +104,16 @@ def _find_plan(
         return plan, "exact" if finished else "stopped early"
 
     size = solver.block_size or (_SMALL_BLOCK if x.shape[1] <= _LOW_DIMENSION else _EXACT_UP_TO)
-    passes = solver.passes_for(large)
+    passes = solver.passes_for(large, x.shape[1])
+    polishing = x.shape[1] <= _LOW_DIMENSION and solver.block_size is None
     report(label, 0, passes + 1)
     plan = first_plan(x, y, (sources, targets), random_axes(x, y, generator), size, iterations)
     for done in range(1, passes + 1):
         report(label, done, passes + 1)
-        plan = refine(x, y, plan, random_axes(x, y, generator), size, iterations)
+        axes = random_axes(x, y, generator)
+        if polishing and done % _POLISH_EVERY == 0:
+            plan = polish(x, y, plan, axes, iterations)
+        else:
+            plan = refine(x, y, plan, axes, size, iterations)
     report(label, passes + 1, passes + 1)
     return plan, f"blocks of {size}, refinement passes: {passes}"

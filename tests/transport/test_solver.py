@@ -54,6 +54,15 @@ def test_default_blocks_come_within_five_percent(n, m):
 
 
 @pytest.mark.filterwarnings("ignore:numItermax")
+@pytest.mark.parametrize("iterations", [None, 50])
+@pytest.mark.parametrize("m", [2, 7, 1100])
+def test_polishing_lowers_the_cost_but_never_below_the_optimum(m, iterations):
+    x, y = uniform(0, 1100, 3).round(1), uniform(1, m, 3).round(1)
+    before, after = (cost(x, y, passes=passes, max_iterations=iterations) for passes in (2, 3))
+    assert before + 1e-12 >= after >= exact_cost(x, y) - 1e-12
+
+
+@pytest.mark.filterwarnings("ignore:numItermax")
 @pytest.mark.parametrize("block_size", [None, 50])
 @pytest.mark.parametrize("iterations", [1, 100, 700])
 def test_a_solver_stopped_early_never_lowers_the_upper_end(block_size, iterations):
