@@ -31,23 +31,28 @@ def random_axes(x: np.ndarray, y: np.ndarray, generator: np.random.Generator) ->
     return np.linalg.qr(axes)[0]
 
 
-def _widest_axis(*points: np.ndarray) -> int:
-    return int(sum(part[:: 1 + len(part) // 256].var(axis=0) for part in points).argmax())  # type: ignore[union-attr]
+def _spreads(coordinates: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Roughly the variance along each axis. Coordinates are stored an axis at a time."""
+    return coordinates.take(index[:: 1 + len(index) // 256], axis=1).var(axis=1)
 
 
 def _cut(cloud: Cloud, keys: np.ndarray, mass: int) -> tuple[Cloud, Cloud]:
     """The lowest ``mass`` along ``keys``, and the rest. The point on the cut may be shared."""
     order = np.argsort(keys)
     index, masses = cloud.rows[order], cloud.mass[order]
-    below = np.clip(mass - (np.cumsum(masses) - masses), 0, masses)
-    above = masses - below
-    return Cloud(index[below > 0], below[below > 0]), Cloud(index[above > 0], above[above > 0])
+    ends = masses.cumsum()
+    last = ends.searchsorted(mass)
+    below, above = masses[: last + 1].copy(), masses[last:]
+    above[0] = ends[last] - mass
+    below[-1] -= above[0]
+    whole = int(above[0] == 0)
+    return Cloud(index[: last + 1], below), Cloud(index[last + whole :], above[whole:])
 
 
 def split(
-    x: np.ndarray, y: np.ndarray, sources: Cloud, targets: Cloud, block_size: int
+    x: np.ndarray, y: np.ndarray, sources: Cloud, targets: Cloud, block_size: int, grain: int
 ) -> Iterator[tuple[Cloud, Cloud]]:
-    """Pairs of small clouds with equal masses.
+    """Pairs of small clouds with equal masses, which stay multiples of ``grain``.
 
     Each sample is cut at its own quantile. One threshold for both would leave unequal masses, and
     hide the cost of moving the difference.
@@ -56,13 +61,11 @@ def split(
     if large <= block_size or small == 1:
         yield sources, targets
         return
-    x_points, y_points = x[sources.rows], y[targets.rows]
-    axis = _widest_axis(x_points, y_points)
-    grain = int(np.gcd.reduce(np.concatenate([sources.mass, targets.mass])))
+    axis = (_spreads(x, sources.rows) + _spreads(y, targets.rows)).argmax()
     half = _first_share(int(sources.mass.sum()) // grain, large, block_size) * grain
-    halves = _cut(sources, x_points[:, axis], half), _cut(targets, y_points[:, axis], half)
+    halves = _cut(sources, x[axis][sources.rows], half), _cut(targets, y[axis][targets.rows], half)
     for pair in zip(*halves, strict=True):
-        yield from split(x, y, *pair, block_size)
+        yield from split(x, y, *pair, block_size, grain)
 
 
 def _first_share(total: int, count: int, block_size: int) -> int:
@@ -76,8 +79,7 @@ def _groups(points: np.ndarray, index: np.ndarray, block_size: int) -> Iterator[
         yield index
         return
     half = _first_share(len(index), len(index), block_size)
-    axis = _widest_axis(points[index[:: 1 + len(index) // 256]])
-    order = index[np.argpartition(points[index, axis], half)]
+    order = index[np.argpartition(points[_spreads(points, index).argmax()][index], half)]
     for part in (order[:half], order[half:]):
         yield from _groups(points, np.sort(part), block_size)
 
@@ -102,7 +104,8 @@ def first_plan(
     max_iterations: int,
 ) -> Plan:
     solve_pair = functools.partial(solve, x, y, max_iterations=max_iterations)
-    pairs = split(x @ axes, y @ axes, *clouds, block_size)
+    grain = int(np.gcd.reduce(np.concatenate([cloud.mass for cloud in clouds])))
+    pairs = split(axes.T @ x.T, axes.T @ y.T, *clouds, block_size, grain)
     return _solve_all(lambda pair: solve_pair(*pair)[0], pairs)
 
 
@@ -152,5 +155,5 @@ def _regroup(
 
     if not len(plan.mass):
         return plan
-    midpoints = (x @ axes)[plan.source] + (y @ axes)[plan.target]
-    return _solve_all(improve, _groups(midpoints, np.arange(len(midpoints)), block_size))
+    midpoints = (axes.T @ x.T).take(plan.source, axis=1) + (axes.T @ y.T).take(plan.target, axis=1)
+    return _solve_all(improve, _groups(midpoints, np.arange(len(plan.mass)), block_size))

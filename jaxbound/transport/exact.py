@@ -29,9 +29,7 @@ def rough_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.sqrt(squared.clip(min=0))
 
 
-def _simplex(
-    a: np.ndarray, b: np.ndarray, costs: Any, max_iterations: int
-) -> tuple[Any, dict]:
+def _simplex(a: np.ndarray, b: np.ndarray, costs: Any, max_iterations: int) -> tuple[Any, dict]:
     import ot  # slow to import, since it loads every array library that is installed
 
     unit = float(costs.max()) or 1.0  # the solver's tolerances are absolute

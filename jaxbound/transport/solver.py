@@ -14,7 +14,7 @@ from jaxbound.transport.plan import Plan, checked_cost, join, monotone_plan
 
 MAX_BLOCK = 20_000
 _EXACT_UP_TO = 1024
-_SMALL_BLOCK, _LOW_DIMENSION = 192, 3
+_SMALL_BLOCK, _LOW_DIMENSION = 112, 3
 _MAX_PASSES, _POLISH_EVERY = 6, 3
 _PASS_BUDGET = 10**6  # rows times passes
 
@@ -25,7 +25,7 @@ class Solver:
 
     Attributes:
         block_size: samples up to this size are solved exactly, and larger ones in such blocks.
-            By default 1,024 rows are solved exactly, and blocks hold 192 rows in up to three
+            By default 1,024 rows are solved exactly, and blocks hold 112 rows in up to three
             dimensions and 1,024 above.
         passes: of refinement after the first blocks. By default 3 in up to three dimensions and
             6 above, and fewer for large samples.

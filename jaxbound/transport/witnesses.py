@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from jaxbound.batching import core_count, thread_map
@@ -14,6 +15,7 @@ from jaxbound.transport.plan import chunks, lengths
 Witness = Callable[[np.ndarray], np.ndarray]
 
 _MAX_FITTING_ROWS = 1000
+_COMPACT_UP_TO = 4
 _ROUNDING = 1e-12  # of the diameter: without it, two equal point masses could differ by 1e-33
 
 
@@ -28,7 +30,14 @@ def _distance_to(point: np.ndarray, sign: float) -> Witness:
 
 
 def _c_transform(anchors: np.ndarray, potentials: np.ndarray, sign: float) -> Witness:
-    return lambda z: sign * (cdist(z, anchors) - potentials).min(axis=1)
+    def witness(z: np.ndarray) -> np.ndarray:
+        # Each term moves by at most the radius across these rows, so most can never be least.
+        center = z.mean(axis=0, keepdims=True)
+        terms = cdist(center, anchors)[0] - potentials
+        near = terms <= terms.min() + 2 * lengths(z - center).max()
+        return sign * (cdist(z, anchors[near]) - potentials[near]).min(axis=1)
+
+    return witness
 
 
 def fit_witnesses(x: np.ndarray, y: np.ndarray) -> dict[str, Witness]:
@@ -46,9 +55,16 @@ def fit_witnesses(x: np.ndarray, y: np.ndarray) -> dict[str, Witness]:
 
 
 def _evaluate(witness: Witness, rows: np.ndarray, index: np.ndarray) -> np.ndarray:
-    parts = chunks(len(index), 4 * max(rows.shape[1], _MAX_FITTING_ROWS))
+    parts = chunks(len(index), 2 * max(rows.shape[1], _MAX_FITTING_ROWS))
     values = thread_map(lambda part: witness(rows[index[part]]), parts, core_count())
     return np.concatenate(list(values))
+
+
+def _near_together(rows: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """The same rows, ordered so that each chunk is compact, where the dimension allows it."""
+    if rows.shape[1] > _COMPACT_UP_TO:
+        return index
+    return index[KDTree(rows[index], leafsize=256, balanced_tree=False).indices]
 
 
 def lower_end(
@@ -62,6 +78,7 @@ def lower_end(
         np.split(generator.permutation(len(rows)), [min(len(rows) // 4, _MAX_FITTING_ROWS)])
         for rows in (x, y)
     )
+    x_test, y_test = _near_together(x, x_test), _near_together(y, y_test)
     witnesses = fit_witnesses(x[x_fit], y[y_fit])
     ends = []
     for name, witness in witnesses.items():

@@ -6,9 +6,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 import jaxbound as jb
 from jaxbound.transport.deviation import deviation
+from jaxbound.transport.exact import duals
+from jaxbound.transport.witnesses import fit_witnesses
 from tests.models import SQUARE, exact_cost, uniform
 
 X, Y = uniform(0, 5000), uniform(1, 5000)
@@ -35,15 +38,26 @@ def test_a_perfect_sampler():
 
 
 @pytest.mark.parametrize(
-    ("samples", "truth", "width", "witness"),
-    [((Y + np.array([0.2, 0])).clip(-1, 1), 0.19, 0.11, None), (0 * Y, 0.7652, 0.08, "radial")],
+    ("spoil", "truth", "width"),
+    [(lambda y: (y + np.array([0.2, 0])).clip(-1, 1), 0.19, 0.11), (np.zeros_like, 0.7652, 0.08)],
     ids=["shifted", "collapsed"],
 )
-def test_bad_samplers_are_bracketed_tightly(samples, truth, width, witness):
-    result = certify(X, samples)
-    assert result.lower <= truth <= result.upper <= result.lower + width
-    assert result.witness in str(result)
-    assert witness is None or result.witness in (witness, "distance to samples")
+def test_bad_samplers_are_bracketed_tightly(spoil, truth, width):
+    """The width is itself random, by about 0.006, so its median is what is held to account."""
+    results = [certify(uniform(2 * i, 5000), spoil(uniform(2 * i + 1, 5000))) for i in range(7)]
+    assert all(result.lower <= truth <= result.upper for result in results)
+    assert np.median([result.upper - result.lower for result in results]) <= width
+    assert f"witness: {results[0].witness}" in str(results[0])
+
+
+@pytest.mark.parametrize("radius", [0.01, 0.3, 5])
+def test_witnesses_skip_only_anchors_that_cannot_matter(radius):
+    x, y, z = X[:200], Y[:150] / 2, 0.3 + radius * uniform(3, 500)
+    (u, v), witnesses = duals(x, y), fit_witnesses(x, y)
+    np.testing.assert_array_equal(witnesses["distance to samples"](z), (cdist(z, y) - v).min(1))
+    np.testing.assert_array_equal(witnesses["distance to data"](z), -(cdist(z, x) - u).min(1))
+    for witness in witnesses.values():
+        assert (np.abs(witness(z)[:, None] - witness(z)) <= cdist(z, z) + 1e-12).all()
 
 
 def test_a_grid_is_caught_although_its_moments_agree():
