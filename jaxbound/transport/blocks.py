@@ -9,13 +9,13 @@ from scipy.spatial import KDTree
 
 from jaxbound.batching import core_count, thread_map
 from jaxbound.transport.exact import Cloud, solve, solve_on_edges
-from jaxbound.transport.plan import Plan, join
+from jaxbound.transport.plan import Plan, join, lengths
 
 Task = TypeVar("Task")
 
 _MAX_AXES = 16
 _AXES_SAMPLE = 2048
-_REGION, _NEIGHBOURS = 6000, 9
+_REGION, _NEIGHBOURS, _LONGEST = 6000, 8, 128
 
 
 def random_axes(x: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -132,9 +132,15 @@ def polish(x: np.ndarray, y: np.ndarray, plan: Plan, axes: np.ndarray, max_itera
     def solve_region(old: Plan, sources: Cloud, targets: Cloud) -> tuple[Plan, bool]:
         tree, count = KDTree(y[targets.rows]), min(_NEIGHBOURS, len(targets.rows))
         near = [tree.query(points, count)[1] for points in (x[old.source], y[old.target])]
-        columns = np.column_stack([targets.rows.searchsorted(old.target), *near])
-        rows = sources.rows.searchsorted(old.source).repeat(columns.shape[1])
-        return solve_on_edges(x, y, sources, targets, (rows, columns.ravel()), max_iterations)
+        rows, columns = sources.rows.searchsorted(old.source), targets.rows.searchsorted(old.target)
+        local = np.column_stack([columns, *near])
+        # Moves between clusters may swap their ends, however far apart those are.
+        longest = lengths(x[old.source] - y[old.target]).argsort()[-_LONGEST:]
+        edges = (
+            np.r_[rows.repeat(local.shape[1]), rows[longest].repeat(len(longest))],
+            np.r_[local.ravel(), np.tile(columns[longest], len(longest))],
+        )
+        return solve_on_edges(x, y, sources, targets, edges, max_iterations)
 
     return _regroup(x, y, plan, axes, _REGION, solve_region)
 
