@@ -18,7 +18,7 @@ from jaxbound.theorem.gaussian import event_size, expected_norm, squared_norms
 
 METHODS = ("exact", "monte_carlo", "jensen")
 _GROUP = 1024  # draws that share a key; fixed, so that no block size changes the noise
-_DIRECT_UP_TO = 16  # degrees of freedom up to which summing squared normals is the faster χ²
+_DIRECT_UP_TO = 32  # degrees of freedom up to which summing draws is the faster χ²
 
 
 @struct.dataclass
@@ -133,7 +133,18 @@ def _estimate(source: Stream, law: _Gaussians, count: int, execution: Execution)
 def _chi_square(key: jax.Array, freedom: int) -> jax.Array:
     if freedom > _DIRECT_UP_TO:
         return jax.random.chisquare(key, freedom, (_GROUP,), jnp.float32)
-    return jnp.sum(jax.random.normal(key, (freedom, _GROUP), jnp.float32) ** 2, axis=0)
+    # Two squared normals add up to twice an exponential, which takes one draw.
+    pair_key, odd_key = jax.random.split(key)
+    pairs = 2 * jax.random.exponential(pair_key, (freedom // 2, _GROUP), jnp.float32).sum(axis=0)
+    return pairs + jax.random.normal(odd_key, (_GROUP,), jnp.float32) ** 2 if freedom % 2 else pairs
+
+
+def _random_rows(key: jax.Array, count: jax.Array) -> jax.Array:
+    """Uniform below ``count``. A shared random shift makes the cheap float32 draws exactly so."""
+    shift_key, step_key = jax.random.split(key)
+    steps = (jax.random.uniform(step_key, (_GROUP,), jnp.float32) * count).astype(jnp.int32)
+    rows = jax.random.randint(shift_key, (), 0, count, jnp.int32) + jnp.minimum(steps, count - 1)
+    return jnp.where(rows < count, rows, rows - count)
 
 
 def _draw_norms(key: jax.Array, law: _Gaussians) -> jax.Array:
@@ -141,7 +152,7 @@ def _draw_norms(key: jax.Array, law: _Gaussians) -> jax.Array:
         return jnp.sqrt(law.variance * _chi_square(key, law.dimension))
     # Rotate the mean on to the first axis: the other D − 1 coordinates are one χ² variable.
     row_key, along_key, across_key = jax.random.split(key, 3)
-    means = law.mean_norms[jax.random.randint(row_key, (_GROUP,), 0, law.count, jnp.int32)]
+    means = law.mean_norms[_random_rows(row_key, law.count)]
     along = means + jnp.sqrt(law.variance) * jax.random.normal(along_key, (_GROUP,), jnp.float32)
     return jnp.sqrt(along**2 + law.variance * _chi_square(across_key, law.dimension - 1))
 
