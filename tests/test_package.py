@@ -53,6 +53,13 @@ def test_the_command_works_when_installed_elsewhere(tmp_path, source):
     assert "W1 is in" in run_python(*command, **place)
 
 
+def test_the_benchmarks_run_and_their_peers_agree(tmp_path):
+    options = ("--small", "--repeats", 1, "--only", "estimates", "transport")
+    run_python("-m", "benchmarks", *options, "--json", tmp_path / "out.json")
+    reports = json.loads((tmp_path / "out.json").read_text())["reports"]
+    assert [report["agree"] for report in reports] == [True] * 5
+
+
 def test_the_papers_table_at_full_size(tmp_path):
     arguments = ("--json", "table.json", "--figures", "figures")
     output = run_python(ROOT / "scripts" / "reproduce_table.py", *arguments, cwd=tmp_path)

@@ -109,7 +109,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="MODEL", help="the checkpoint to write")
     add("--holdout", type=_positive, metavar="N", help="rows to set aside: a count or a share")
     add("--holdout-out", metavar="FILE", help="where they go (default share: 0.2)")
-    add("--train-steps", type=int, default=8000, metavar="N", help="default: 8000")
+    add("--train-steps", type=int, default=24_000, metavar="N", help="default: 24000")
     add("--batch-size", type=int, default=512, metavar="N", help="default: 512")
     add("--learning-rate", type=_positive, default=3e-3, metavar="X", help="default: 0.003")
     add("--hidden", type=int, default=128, metavar="N", help="units a layer (default: 128)")

@@ -13,14 +13,14 @@ from flax import struct
 from jaxbound.batching import Execution, Job, Kernel, devices_of, under_trace
 from jaxbound.checks import check_choice, is_tracer
 from jaxbound.diffusion.fingerprint import network_fingerprint
-from jaxbound.diffusion.mlp import MLPApply
+from jaxbound.diffusion.mlp import BFLOAT16, MLPApply
 from jaxbound.diffusion.model import Model, as_model, without_records
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.diffusion.step import step_mean
 from jaxbound.diffusion.torch_network import TorchNetwork
 from jaxbound.streams import normal_at
 
-PRECISIONS = {"highest": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_BF16_F32"}
+PRECISIONS = {"highest": "highest", "tf32": "tensorfloat32", "bfloat16": BFLOAT16}
 Observer = Callable[[jax.Array, Schedule, jax.Array], Any]
 
 

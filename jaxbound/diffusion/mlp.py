@@ -13,6 +13,7 @@ import numpy as np
 from jaxbound.checks import check_count
 
 SILU_MAX_SLOPE = 1.09984
+BFLOAT16 = "BF16_BF16_F32"  # JAX's name for bfloat16 products that are summed in float32
 _TIME_FREQUENCIES = 16
 MAX_HIDDEN, MAX_DEPTH = 2**14, 64
 
@@ -27,6 +28,14 @@ def silu(x: jax.Array) -> jax.Array:
     """``x·sigmoid(x)``, written with tanh, which XLA computes faster."""
     half = 0.5 * x
     return half + half * jnp.tanh(half)
+
+
+def _product(x: jax.Array, kernel: jax.Array, axes: Any, **options: Any) -> jax.Array:
+    """XLA's CPU backend uses bfloat16 instructions only if the operands are cast as well."""
+    if jax.default_matmul_precision.value == BFLOAT16:
+        x, kernel = x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
+        options["preferred_element_type"] = jnp.float32
+    return jax.lax.dot_general(x, kernel, axes, **options)
 
 
 class MLP(nn.Module):
@@ -53,7 +62,8 @@ class MLP(nn.Module):
         h = x.reshape(len(x), -1)
         for layer in range(self.depth):
             bias = nn.Dense(self.hidden, name=f"time_{layer}")(time)
-            h = silu(nn.Dense(self.hidden, use_bias=False, name=f"hidden_{layer}")(h) + bias)
+            dense = nn.Dense(self.hidden, False, dot_general=_product, name=f"hidden_{layer}")
+            h = silu(dense(h) + bias)
         return nn.Dense(math.prod(x.shape[1:]), name="output")(h).reshape(x.shape)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
+from jaxbound.diffusion.chain import PRECISIONS
 from tests.models import (
     SQUARE,
     chain_in_numpy,
@@ -62,6 +63,15 @@ def test_noise_does_not_depend_on_blocks_or_on_the_count(model, schedule):
         np.testing.assert_allclose(found, expected[:50], atol=1e-4)
     assert len(np.unique(expected, axis=0)) > 690
     assert not np.allclose(jb.sample(4, model, schedule, 700), expected, atol=0.1)
+
+
+def test_bfloat16_moves_samples_a_little_and_sets_nothing_globally(model, schedule):
+    exact = jb.sample(0, model, schedule, 50)
+    reduced = jb.sample(0, model, schedule, 50, precision="bfloat16")
+    assert 1e-5 < np.abs(exact - reduced).mean() < 2**-6
+    np.testing.assert_array_equal(jb.sample(0, model, schedule, 50), exact)
+    constants = [jb.sampled_lipschitz(0, model, schedule, 8, precision=p) for p in PRECISIONS]
+    np.testing.assert_allclose(constants[-1], constants[0], rtol=0.05)
 
 
 def test_all_kinds_of_key_agree(model, schedule):

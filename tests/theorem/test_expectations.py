@@ -77,6 +77,14 @@ def test_the_standard_error_matches_the_scatter_over_keys():
     assert abs(z.var() - 1) < 4 * (2 / 200) ** 0.5
 
 
+@pytest.mark.parametrize("count", [3, 5000])
+def test_sorted_rows_are_drawn_evenly(count):
+    x = np.linspace(0, 100, count)[:, None]
+    estimate = jb.expected_initial_distance(x, 1, 1, "monte_carlo")
+    exact = float(jb.expected_initial_distance(x, 1, 1))
+    assert abs(float(estimate) - exact) < 4 * estimate.standard_error
+
+
 def test_blocks_and_jit_leave_the_draws_alone():
     def estimate(x, **options):
         return jb.expected_initial_distance(x, 1, 1, "monte_carlo", num_samples=50_001, **options)
