@@ -1,13 +1,11 @@
-"""diffusers' own sampling loop, fed with our noise. Importing this skips a test without torch."""
+"""diffusers' own sampling loop, fed with our noise."""
 
 import importlib
 from unittest import mock
 
+import diffusers
 import numpy as np
-import pytest
-
-torch = pytest.importorskip("torch")
-diffusers = pytest.importorskip("diffusers")
+import torch
 
 
 def tensor(array):

@@ -81,10 +81,13 @@ def test_the_papers_table_at_full_size(tmp_path):
         ("scripts/informative.py --dimensions 2 --sizes 200", "| 2 |", None),
         ("examples/cities.py --small", "gaussian.npy", "cities-example/cities.png"),
         ("examples/digits.py", "other real digits is closer than the mean image", None),
-        ("examples/own_denoiser.py --small", "Flax NNX", None),
+        ("examples/own_denoiser.py", "no difference shows", None),
+        ("examples/nnx_denoiser.py --small", "Flax NNX", None),
     ],
 )
 def test_scripts_and_examples(tmp_path, command, phrase, figure):
     script, *arguments = command.split()
+    if "nnx" in script:  # Flax 0.12.12's NNX does not import under JAX 0.12.2
+        pytest.importorskip("flax.nnx", exc_type=ImportError)
     assert phrase in run_python(ROOT / script, *arguments, cwd=tmp_path)
     assert figure is None or (tmp_path / figure).stat().st_size > 10_000

@@ -62,5 +62,5 @@ def expected_norm(squared_mean: Any, variance: Any, dimension: Any, method: str)
         return -jnp.expm1(-dimension / 2 * jnp.log1p(spread) - t * squared_mean / (1 + spread))
 
     weights = (_STEP * np.exp(-_LOG_NODES / 2) / (2 * math.sqrt(math.pi))).astype(np.float32)
-    values = jax.vmap(at_node)(np.exp(_LOG_NODES).astype(np.float32))
+    values = jax.vmap(at_node)(jnp.asarray(np.exp(_LOG_NODES), jnp.float32))
     return jnp.sqrt(second_moment) * jax.vmap(jnp.multiply)(values, weights).sum(axis=0)

@@ -118,9 +118,11 @@ def refine(
     max_iterations: int,
 ) -> Plan:
     """Regroup the matched pairs by their midpoints and solve again, which never raises the cost."""
-    return _regroup(
-        x, y, plan, axes, block_size, lambda _, *clouds: solve(x, y, *clouds, max_iterations)
-    )
+
+    def solve_block(_: Plan, sources: Cloud, targets: Cloud) -> tuple[Plan, bool]:
+        return solve(x, y, sources, targets, max_iterations)
+
+    return _regroup(x, y, plan, axes, block_size, solve_block)
 
 
 def polish(x: np.ndarray, y: np.ndarray, plan: Plan, axes: np.ndarray, max_iterations: int) -> Plan:

@@ -33,5 +33,5 @@ class Reference:
             raise ValueError("the reference's rows are all equal, so they give no bounds")
         self.domain = Box(low, high, shape=self.rows.shape[1:])
         self.scale = scale
-        spread = {"std": self.rows.std(axis=0), "range": high - low, "none": 1.0}[scale]
-        self.scales = np.where(high > low, spread, 1.0)
+        spread = self.rows.std(axis=0) if scale == "std" else high - low
+        self.scales = np.where((high > low) & (scale != "none"), spread, 1.0)

@@ -119,18 +119,16 @@ def test_the_same_file_twice_cannot_pass_the_gate(run):
 
 
 def test_train_sets_rows_aside_and_only_those_certify(run):
-    run(
-        f"train data.csv --bounds=-1:1 --out m.safetensors --holdout 100 --holdout-out held.csv {TINY}"
-    )
+    run(f"train data.csv --bounds=-1:1 --out m --holdout 100 --holdout-out held.csv {TINY}")
     held = jb.read_data("held.csv")
     assert held.columns == ("lon", "lat")
     assert len(set(map(tuple, held.values)) & set(map(tuple, X))) == 100
-    assert "n = 100 data" in run("certify held.csv m.safetensors")
-    assert "trained on" in run("certify data.csv m.safetensors", 2)
-    run("sample m.safetensors -n 7 --seed 2 --out samples.parquet")
+    assert "n = 100 data" in run("certify held.csv m")
+    assert "trained on" in run("certify data.csv m", 2)
+    run("sample m -n 7 --seed 2 --out samples.parquet")
     samples = jb.read_data("samples.parquet")
     assert samples.columns == ("lon", "lat")
-    np.testing.assert_array_equal(samples, jb.sample(2, *jb.load("m.safetensors"), 7))
+    np.testing.assert_array_equal(samples, jb.sample(2, *jb.load("m"), 7))
     assert not Path("samples.parquet.parts").exists()
 
 

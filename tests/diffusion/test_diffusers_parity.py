@@ -4,9 +4,11 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.step import step_mean
-from tests import diffusers_reference as reference
-from tests.diffusers_reference import diffusers, tensor, torch
 from tests.models import shared_noise
+
+torch = pytest.importorskip("torch")
+diffusers = pytest.importorskip("diffusers")
+reference = pytest.importorskip("tests.diffusers_reference")
 
 SHARED = [
     {},
@@ -52,7 +54,12 @@ def check_each_step(scheduler, schedule, options, stride=1):
     for index in range(0, schedule.num_steps, stride):
         entry = schedule.at(index)
         found = step_mean(entry, schedule.settings.prediction, jnp.array(x), jnp.array(output))
-        arguments = (tensor(output), scheduler.timesteps[-1 - index], tensor(x), noise)
+        arguments = (
+            reference.tensor(output),
+            scheduler.timesteps[-1 - index],
+            reference.tensor(x),
+            noise,
+        )
         expected = reference.step(scheduler, *arguments, **options).numpy()
         tolerance = 1e-5 * max(1, np.abs(expected).max())
         np.testing.assert_allclose(found + entry.sigmas * noise, expected, rtol=0, atol=tolerance)

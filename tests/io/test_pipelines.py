@@ -8,9 +8,11 @@ from PIL import Image
 import jaxbound as jb
 from jaxbound.cli.main import main
 from jaxbound.io.pipelines import pipeline_folder
-from tests import diffusers_reference as reference
-from tests.diffusers_reference import diffusers, torch
 from tests.models import ROOT, SQUARE, run_python, shared_noise, uniform
+
+torch = pytest.importorskip("torch")
+diffusers = pytest.importorskip("diffusers")
+reference = pytest.importorskip("tests.diffusers_reference")
 
 
 @pytest.fixture(scope="module")
