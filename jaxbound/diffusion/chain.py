@@ -122,9 +122,11 @@ def _check_torch_network(chain: Chain) -> None:
     """PyTorch sees whole batches, so nothing else keeps its chains independent."""
     if under_trace():
         raise ValueError("a PyTorch model cannot run under jit, vmap or grad; call it directly")
-    x = np.random.default_rng(0).standard_normal((3, *chain.model.domain.shape), np.float32)
+    x = np.random.default_rng(0).standard_normal((4, *chain.model.domain.shape), np.float32)
     timestep = chain.schedule.timesteps[chain.schedule.num_steps // 2]
-    first, second = (chain.denoise(jnp.asarray(x[[0, other]]), timestep)[0] for other in (1, 2))
+    # Two rows stay, while the others move the batch's mean and spread.
+    batches = x, np.concatenate([x[:2], 1 + 2 * x[2:]])
+    first, second = (chain.denoise(jnp.asarray(batch), timestep)[:2] for batch in batches)
     if jnp.abs(first - second).max() > 1e-3 * jnp.abs(first).max():
         raise ValueError(
             "the PyTorch network's output for one row is random, or depends on the rest of its "

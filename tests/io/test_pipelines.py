@@ -92,10 +92,20 @@ def test_pickled_weights_and_other_pipelines_are_refused(tmp_path):
         jb.load_pipeline(tmp_path)
 
 
-def test_a_module_that_mixes_its_batch_is_refused(schedule):
-    class Network(torch.nn.BatchNorm1d):
+@pytest.mark.parametrize(
+    "mix",
+    [
+        torch.nn.BatchNorm1d(2, track_running_stats=False),
+        lambda x: x - x.mean(0),
+        lambda x: x / x.std(),
+        lambda x: x.flip(0),
+        lambda x: x + torch.rand_like(x),
+    ],
+)
+def test_a_module_that_is_random_or_mixes_its_batch_is_refused(schedule, mix):
+    class Network(torch.nn.Module):
         def forward(self, x, t):
-            return super().forward(x)
+            return mix(x)
 
     with pytest.raises(ValueError, match="depends on the rest of its batch"):
-        jb.sample(0, jb.Model(Network(2, track_running_stats=False), None, SQUARE), schedule, 9)
+        jb.sample(0, jb.Model(Network(), None, SQUARE), schedule, 9)
