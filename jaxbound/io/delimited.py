@@ -19,6 +19,7 @@ Record = tuple[int, list[str]]  # a line number and its cells
 _LINES_TO_INSPECT = 20
 _MISSING = re.compile(r"n/?a|nan|null|none|nil|inf(inity)?|#(n/a|\w+[!?]|div/0!)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?[\d.]*,\d+(e[-+]?\d+)?\s*", re.IGNORECASE)
+_DECORATED_NUMBER = re.compile(r"\W*\d[\W\d]*")
 _TITLE_HINT = "if the table starts below a title, skip its lines with --skip-rows"
 _COMMA_HINT = "if the file has decimal commas, use --decimal ,"
 
@@ -50,7 +51,8 @@ def _lines(path: Path, skip_rows: int) -> Iterator[str]:
 
 def _dialect(lines: list[str], decimal: str) -> tuple[str, str]:
     """The separator, and the decimal mark that is in force."""
-    bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
+    # A quoted cell leaves a stand-in, or the tabs around it would look like padding.
+    bare = [re.sub(r'"[^"]*"', "_", line) for line in lines]
     for separator in ";\t":
         # Between values on the last line: not in a title or a name, and not as mere padding.
         if re.search(rf"^[^,]*{separator}|{separator}\s*[^,\s]", bare[-1].strip()) and (
@@ -186,7 +188,8 @@ def _bad_cell(
         hint = f"{SELECT_HINT}; {_TITLE_HINT}; if the first line holds names, use --header yes"
     else:
         hint = f"correct or remove the row, or {SELECT_HINT}"
-    return ValueError(f"{place}: {cell[:40]!r} is not a number; {hint}")
+    fault = "a plain number like -1234.5" if _DECORATED_NUMBER.fullmatch(cell) else "a number"
+    return ValueError(f"{place}: {cell[:40]!r} is not {fault}; {hint}")
 
 
 def write_delimited(path: Path, table: Table, separator: str) -> None:

@@ -10,6 +10,10 @@ CLEAN = "lon,lat\n1.5,-2\n3.25,4\n5,6.5\n"
 COMMAS = CLEAN.replace(",", ";").replace(".", ",")
 
 
+def quote_all(text):
+    return '"' + text.rstrip().replace(",", '","').replace("\n", '"\n"') + '"'
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, name="table.csv", **options):
@@ -33,7 +37,9 @@ def read(tmp_path):
         lambda s: s.replace("\n", ",\n") + ",,\n",
         lambda s: s.replace("\n", ",\r\n").replace(",", ";"),
         lambda s: s.rstrip(),
-        lambda s: '"' + s.rstrip().replace(",", '","').replace("\n", '"\n"') + '"',
+        quote_all,
+        lambda s: quote_all(s).replace(",", ";"),
+        lambda s: quote_all(s).replace(",", "\t"),
     ],
 )
 def test_habits_of_saving_change_nothing(read, habit):
@@ -77,6 +83,8 @@ def test_options_meant_for_one_file_leave_a_clean_one_whole(read):
         ("lon,lat\n", "no rows"),
         (CLEAN + "7,#DIV/0!\n", "line 5, column 'lat'"),
         (CLEAN + "7,\n", "line 5, column 'lat'.*missing"),
+        (CLEAN + "7,(8.5)\n", "line 5, column 'lat'.*plain number"),
+        (CLEAN + '7,"1,234.5"\n', "line 5, column 'lat'.*plain number"),
         (CLEAN + "7,8,9\n", "line 5 has 3 fields"),
         (CLEAN + "Total,8.5\n", "line 5, column 'lon'"),
         ("NaN,NaN\n1,2\n", "line 1, column 1.*missing"),
