@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import os
+import pkgutil
 import platform
 import sys
 from importlib import metadata
@@ -12,14 +13,29 @@ from typing import Any
 
 from jaxbound.cli.main import prepare_process
 
-SECTIONS = ("chains", "precisions", "estimates", "transport", "growth", "largest")
+# Each section is a function of that name, in this module of the package.
+SECTIONS = {
+    "chains": "chains",
+    "precisions": "chains",
+    "estimates": "estimates",
+    "transport": "transport",
+    "wide_rows": "transport",
+    "kernels": "kernels",
+    "tables": "tables",
+    "reading": "reading",
+    "training": "training",
+    "stopping": "stopping",
+    "commands": "commands",
+    "growth": "scale",
+    "largest": "scale",
+}
 PACKAGES = ("jaxbound", "jax", "numpy", "POT", "torch", "diffusers", "ott-jax")
 
 
 def machine() -> dict[str, Any]:
     import jax
 
-    from jaxbound.batching import core_count
+    from jaxbound.runtime.threads import core_count
 
     cpu, info = platform.processor(), Path("/proc/cpuinfo")
     if info.exists():
@@ -60,17 +76,13 @@ def main() -> int:
     prepare_process()
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # compile times must be real
 
-    from benchmarks import chains, estimates, scale, transport
     from benchmarks.timing import Effort
-    from jaxbound.atomic import atomic_path
+    from jaxbound.runtime.atomic import atomic_path
 
-    sections = (
-        *(chains.chains, chains.precisions, estimates.estimates, transport.transport),
-        *(scale.growth, scale.largest),
-    )
     record: dict[str, Any] = {"machine": machine(), "reports": []}
     print(json.dumps(record["machine"]), end="\n\n")
-    for section in (s for s in sections if s.__name__ in arguments.only):
+    for name in arguments.only:
+        section = pkgutil.resolve_name(f"benchmarks.{SECTIONS[name]}:{name}")
         for report in section(Effort(arguments.repeats, 50 if arguments.small else 1)):
             print(markdown(report), end="\n\n", flush=True)
             record["reports"].append(dataclasses.asdict(report))

@@ -7,10 +7,10 @@ import numpy as np
 from paper_setting import DELTA, NUM_DATA, square, train_model, uniform_points
 
 import jaxbound as jb
-from jaxbound import text
 from jaxbound.cli.main import prepare_process
-from jaxbound.cli.plots import DATA_COLOUR, MODEL_COLOUR, check_plot, draw_intervals, figure_file
-from jaxbound.cli.progress import progress_display
+from jaxbound.views import text
+from jaxbound.views.plots import DATA_COLOUR, MODEL_COLOUR, check_plot, draw_intervals, figure_file
+from jaxbound.views.progress import progress_display
 
 
 def main() -> None:

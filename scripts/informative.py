@@ -5,8 +5,8 @@ import argparse
 import numpy as np
 
 import jaxbound as jb
-from jaxbound import text
 from jaxbound.cli.main import prepare_process
+from jaxbound.views import text
 
 
 def table_row(dimension: int, n: int, generator: np.random.Generator) -> list[str]:

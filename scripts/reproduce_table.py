@@ -23,11 +23,12 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from jaxbound import text
-    from jaxbound.atomic import atomic_path, check_writable
-    from jaxbound.checks import check_count
-    from jaxbound.cli.plots import check_plot
-    from jaxbound.cli.progress import progress_display
+    from jaxbound.runtime.atomic import atomic_path, check_writable
+    from jaxbound.runtime.checks import check_count
+    from jaxbound.views import text
+    from jaxbound.views.plots import check_plot
+    from jaxbound.views.progress import progress_display
+    from jaxbound.views.records import jsonable
 
     seed = check_count("--seed", arguments.seed, 2**32 - 1, minimum=0)
     n = check_count("-n", arguments.n, 10**7)
@@ -82,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         record = {"seed": seed, "rows": rows, "certificate": certificate, "expected_norms": norms}
         with atomic_path(arguments.json) as temporary:
-            temporary.write_text(json.dumps(text.jsonable(record | others), indent=1))
+            temporary.write_text(json.dumps(jsonable(record | others), indent=1))
     if arguments.figures:
         samples = np.asarray(jb.sample(seed, model, schedule, 2000))
         draw_figures(arguments.figures, data[:2000], samples, bound, {"posterior": bound} | others)
@@ -91,7 +92,7 @@ def run(arguments: argparse.Namespace) -> None:
 def draw_figures(
     folder: Path, data: np.ndarray, samples: np.ndarray, bound: jb.Bound, sources: dict[str, Any]
 ) -> None:
-    from jaxbound.cli.plots import DATA_COLOUR, MODEL_COLOUR, figure_file
+    from jaxbound.views.plots import DATA_COLOUR, MODEL_COLOUR, figure_file
 
     for name, points, colour, origin in (
         ("figure_2_data", data, DATA_COLOUR, "the data-generating distribution"),

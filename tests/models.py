@@ -11,7 +11,7 @@ import ot
 from scipy.spatial.distance import cdist
 
 import jaxbound as jb
-from jaxbound.streams import keys_at, normal_at, stream
+from jaxbound.runtime.streams import keys_at, normal_at, stream
 
 ROOT = Path(__file__).parent.parent
 SQUARE = jb.Box(-1.0, 1.0, shape=(2,))

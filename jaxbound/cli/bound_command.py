@@ -2,9 +2,9 @@
 
 import argparse
 
-from jaxbound.batching import Progress
 from jaxbound.cli.outcome import Outcome, outcome
 from jaxbound.cli.sources import open_data, open_model
+from jaxbound.runtime.progress import Progress
 from jaxbound.theorem.evaluation import theorem_3_1
 
 _SETTINGS = ("lipschitz", "expectations", "num_chains", "precision", "block_size")

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxbound.domain import Box
-from jaxbound.rows import Columns, Table, column_positions
+from jaxbound.data.domain import Box
+from jaxbound.data.names import Columns, column_positions
+from jaxbound.data.rows import Table
 
 _EXAMPLE = "write --bounds=-1:1, or by column --bounds lon=-180:180,lat=-90:90"
 # A name may hold commas and equals signs: it runs up to the "=" that a range follows.

@@ -5,11 +5,11 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from jaxbound import text
-from jaxbound.batching import Execution, Progress
+from jaxbound.assess.models import compare, samples_to_certify, shared_domain
+from jaxbound.certificates.projections import certify_columns, certify_sliced
+from jaxbound.certificates.result import Certificate, Interval
 from jaxbound.cli.bounds import natural_bounds, parse_bounds
 from jaxbound.cli.outcome import Outcome, outcome, refuse_overwriting
-from jaxbound.cli.plots import check_plot, draw_certificates
 from jaxbound.cli.sources import (
     DataSource,
     ModelSource,
@@ -18,13 +18,15 @@ from jaxbound.cli.sources import (
     open_samples_or_model,
     refuse_options,
 )
+from jaxbound.data.names import Columns
+from jaxbound.data.pairing import Frame
+from jaxbound.data.reference import Reference
+from jaxbound.data.rows import Table, as_rows
 from jaxbound.diffusion.model import Model
-from jaxbound.model_certificate import compare, samples_to_certify, shared_domain
-from jaxbound.rows import Columns, Table, as_rows
-from jaxbound.transport.certificate import Certificate, Interval
-from jaxbound.transport.inputs import Frame
-from jaxbound.transport.projections import certify_columns, certify_sliced
-from jaxbound.transport.reference import Reference
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.progress import Progress
+from jaxbound.views import text
+from jaxbound.views.plots import check_plot, draw_certificates
 
 # In order of precedence when there are several models.
 _GATES = {"failed": 1, "undecided": 3, "passed": 0}

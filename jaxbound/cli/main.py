@@ -39,8 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     prepare_process()
     _cache_compilations()
     try:
-        from jaxbound.checks import CertificateWarning
-        from jaxbound.cli.progress import progress_display
+        from jaxbound.runtime.checks import CertificateWarning
+        from jaxbound.views.progress import progress_display
 
         command = importlib.import_module(f"jaxbound.cli.{arguments.command}_command")
         # Standard output holds the result alone, whatever a user's network prints.
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(json.dumps(outcome.record, allow_nan=False) if arguments.json else outcome.text)
         return int(outcome.exit_code)
     except (ValueError, OSError, ImportError, MemoryError) as error:
-        from jaxbound.text import plain
+        from jaxbound.views.text import plain
 
         message = " ".join(str(error).split("\n")) or type(error).__name__
         print(f"jaxbound: error: {plain(message)}", file=sys.stderr)

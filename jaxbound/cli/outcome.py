@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from jaxbound import __version__
 from jaxbound.cli.sources import Source
 from jaxbound.io.data_files import content_hash
-from jaxbound.text import jsonable
+from jaxbound.views.records import jsonable
 
 _PACKAGES = ("jax", "jaxlib", "flax", "numpy", "scipy", "POT")
 

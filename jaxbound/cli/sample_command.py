@@ -2,17 +2,18 @@
 
 import argparse
 
-from jaxbound.batching import Execution, Progress
 from jaxbound.cli.outcome import Outcome, outcome, refuse_overwriting
-from jaxbound.cli.progress import note
 from jaxbound.cli.sources import open_model
+from jaxbound.data.rows import Table
 from jaxbound.diffusion.chain import make_chain, record_of
 from jaxbound.diffusion.resume import discard_parts, has_parts
 from jaxbound.diffusion.sampling import draw
 from jaxbound.io.data_files import check_destination, write_data
-from jaxbound.rows import Table
-from jaxbound.streams import stream
-from jaxbound.text import plain
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import stream
+from jaxbound.views.progress import note
+from jaxbound.views.text import plain
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:

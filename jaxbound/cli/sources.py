@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxbound.cli.bounds import parse_range
-from jaxbound.cli.progress import note
+from jaxbound.data.rows import Table
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
 from jaxbound.diffusion.model import Model, as_model
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.io.checkpoint import load
 from jaxbound.io.data_files import DATA_SUFFIXES, read_data
 from jaxbound.io.pipelines import load_pipeline, pipeline_folder
-from jaxbound.rows import Table
+from jaxbound.views.progress import note
 
 _FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

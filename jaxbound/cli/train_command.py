@@ -4,21 +4,21 @@ import argparse
 
 import numpy as np
 
-from jaxbound.atomic import check_writable
-from jaxbound.batching import Progress
 from jaxbound.cli.bounds import natural_bounds, parse_bounds
 from jaxbound.cli.outcome import Outcome, outcome, refuse_overwriting
-from jaxbound.cli.progress import note
 from jaxbound.cli.sources import open_data
+from jaxbound.data.pairing import Frame
+from jaxbound.data.reference import Reference
+from jaxbound.data.rows import Table, as_rows, rows_digest, rows_in_domain
 from jaxbound.diffusion.schedule import cosine_schedule, linear_schedule
 from jaxbound.diffusion.training import train
 from jaxbound.io.checkpoint import save
 from jaxbound.io.data_files import check_destination, write_data
-from jaxbound.rows import Table, as_rows, rows_digest, rows_in_domain
-from jaxbound.streams import host_generator
-from jaxbound.text import plain
-from jaxbound.transport.inputs import Frame
-from jaxbound.transport.reference import Reference
+from jaxbound.runtime.atomic import check_writable
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import host_generator
+from jaxbound.views.progress import note
+from jaxbound.views.text import plain
 
 _DEFAULT_HOLDOUT = 0.2
 _MAX_SIGNAL_AT_T = 0.01

@@ -10,15 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxbound.batching import Execution, Job, Kernel, devices_of, under_trace
-from jaxbound.checks import check_choice, is_tracer
 from jaxbound.diffusion.fingerprint import network_fingerprint
 from jaxbound.diffusion.mlp import BFLOAT16, MLPApply
 from jaxbound.diffusion.model import Model, as_model, without_records
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.diffusion.step import step_mean
 from jaxbound.diffusion.torch_network import TorchNetwork
-from jaxbound.streams import normal_at
+from jaxbound.runtime.batching import Job, Kernel
+from jaxbound.runtime.checks import check_choice, is_tracer
+from jaxbound.runtime.execution import Execution, devices_of
+from jaxbound.runtime.streams import normal_at
+from jaxbound.runtime.tracing import under_trace
 
 PRECISIONS = {"highest": "highest", "tf32": "tensorfloat32", "bfloat16": BFLOAT16}
 Observer = Callable[[jax.Array, Schedule, jax.Array], Any]

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxbound.checks import check_choice, check_count, real_number
 from jaxbound.diffusion.schedule import (
     NoiseLevels,
     SamplerSettings,
@@ -21,7 +20,8 @@ from jaxbound.diffusion.schedule import (
     ddim_table,
     ddpm_table,
 )
-from jaxbound.limits import MAX_STEPS
+from jaxbound.runtime.checks import check_choice, check_count, real_number
+from jaxbound.runtime.limits import MAX_STEPS
 
 _USE_SAMPLES = "draw the samples with diffusers and pass them to certify_samples"
 _PREDICTIONS = {"epsilon": "epsilon", "sample": "sample", "v_prediction": "v"}

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxbound.checks import is_tracer
 from jaxbound.diffusion.model import Model
+from jaxbound.runtime.checks import is_tracer
 
 
 def array_bytes(array: Any) -> bytes:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxbound.diffusion.schedule import Schedule, step_at
-from jaxbound.streams import as_key
+from jaxbound.runtime.streams import as_key
 
 
 def by_row(coefficient: jax.Array, rows: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbound.checks import check_count
+from jaxbound.runtime.checks import check_count
 
 SILU_MAX_SLOPE = 1.09984
 BFLOAT16 = "BF16_BF16_F32"  # JAX's name for bfloat16 products that are summed in float32

@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbound.checks import check_choice, check_each
+from jaxbound.data.domain import Box, Domain, check_domain, compact, event_array
+from jaxbound.data.names import Columns
+from jaxbound.data.rows import rows_digest, rows_in_domain
 from jaxbound.diffusion.mlp import architecture_of, as_mlp_apply
 from jaxbound.diffusion.torch_network import TorchNetwork, is_torch_module
-from jaxbound.domain import Box, Domain, check_domain, compact, event_array
-from jaxbound.rows import Columns, rows_digest, rows_in_domain
+from jaxbound.runtime.checks import check_choice, check_each
 
 PREDICTIONS = ("epsilon", "sample", "v")
 _FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a share of the diameter

@@ -10,12 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbound.atomic import PathLike, atomic_path
-from jaxbound.batching import Execution, Job, blocks, layout_of, under_trace
 from jaxbound.diffusion.chain import Chain, record_of, require_finite
 from jaxbound.diffusion.fingerprint import array_bytes
 from jaxbound.diffusion.torch_network import TorchNetwork
-from jaxbound.streams import keys_at
+from jaxbound.runtime.atomic import PathLike, atomic_path
+from jaxbound.runtime.batching import Job, blocks, layout_of
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.streams import keys_at
+from jaxbound.runtime.tracing import under_trace
 
 _MANIFEST = "run.json"
 _SECONDS_BETWEEN_SAVES = 2.0

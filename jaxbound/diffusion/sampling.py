@@ -7,17 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxbound.atomic import PathLike
-from jaxbound.batching import Execution, Progress, collect
-from jaxbound.checks import check_count, is_tracer
+from jaxbound.data.rows import as_rows, fit_shape
 from jaxbound.diffusion.chain import Chain, chain_job, make_chain, require_finite
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.model import decode
 from jaxbound.diffusion.resume import collect_resumably
 from jaxbound.diffusion.schedule import Schedule, step_at
-from jaxbound.limits import MAX_ROWS, check_size
-from jaxbound.rows import as_rows, fit_shape
-from jaxbound.streams import Stream, keys_at, stream
+from jaxbound.runtime.atomic import PathLike
+from jaxbound.runtime.batching import collect
+from jaxbound.runtime.checks import check_count, is_tracer
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.limits import MAX_ROWS, check_size
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import Stream, keys_at, stream
 
 
 def sample(

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxbound.checks import check_choice, check_count, check_each, is_tracer, real_array
-from jaxbound.limits import MAX_STEPS
+from jaxbound.runtime.checks import check_choice, check_count, check_each, is_tracer, real_array
+from jaxbound.runtime.limits import MAX_STEPS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,16 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxbound.batching import Progress, top_level_jit
-from jaxbound.checks import check_count, real_number
+from jaxbound.data.domain import Domain, check_domain
+from jaxbound.data.names import column_names
+from jaxbound.data.rows import rows_digest, rows_in_domain
 from jaxbound.diffusion.chain import check_prediction
 from jaxbound.diffusion.mlp import MLP, MLPApply
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.domain import Domain, check_domain
-from jaxbound.limits import MAX_DRAWS, check_size
-from jaxbound.rows import column_names, rows_digest, rows_in_domain
-from jaxbound.streams import Stream, host_generator, keys_at, stream
+from jaxbound.runtime.batching import top_level_jit
+from jaxbound.runtime.checks import check_count, real_number
+from jaxbound.runtime.limits import MAX_DRAWS, check_size
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import Stream, host_generator, keys_at, stream
 
 _STEPS_A_CALL, _VALUES_A_CALL = 100, 2**22
 

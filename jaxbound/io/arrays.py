@@ -10,10 +10,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from jaxbound.checks import optional_module
+from jaxbound.data.rows import Table
 from jaxbound.io.columns import SELECT_HINT, select
-from jaxbound.limits import check_size
-from jaxbound.rows import Table
+from jaxbound.runtime.checks import optional_module
+from jaxbound.runtime.limits import check_size
 
 _MAX_DEFLATE_RATIO = 1032
 

@@ -13,12 +13,12 @@ import safetensors
 import safetensors.numpy
 from flax import traverse_util
 
-from jaxbound.atomic import PathLike, atomic_path
+from jaxbound.data.domain import Ball, Box
 from jaxbound.diffusion.chain import check_prediction
 from jaxbound.diffusion.mlp import MLP, MLPApply
 from jaxbound.diffusion.model import Model, as_model
 from jaxbound.diffusion.schedule import SamplerSettings, Schedule, check_schedule
-from jaxbound.domain import Ball, Box
+from jaxbound.runtime.atomic import PathLike, atomic_path
 
 FORMAT_VERSION = 1
 _FORMAT = "jaxbound"

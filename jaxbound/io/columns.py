@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxbound.rows import Columns, column_positions
-from jaxbound.text import name_key
+from jaxbound.data.names import Columns, column_positions, name_key
 
 SELECT_HINT = "choose the numeric columns with --columns (columns= in Python)"
 

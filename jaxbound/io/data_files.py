@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxbound.atomic import PathLike, atomic_path, check_writable
-from jaxbound.checks import check_choice, check_count, optional_module
+from jaxbound.data.rows import Table, as_rows
 from jaxbound.io.arrays import read_npy, read_npz, read_parquet, write_parquet
 from jaxbound.io.delimited import read_delimited, write_delimited
 from jaxbound.io.images import files_under, read_images
-from jaxbound.limits import MAX_ROWS
-from jaxbound.rows import Table, as_rows
+from jaxbound.runtime.atomic import PathLike, atomic_path, check_writable
+from jaxbound.runtime.checks import check_choice, check_count, optional_module
+from jaxbound.runtime.limits import MAX_ROWS
 
 DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".parquet")
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

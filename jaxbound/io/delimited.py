@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxbound.data.names import Columns
+from jaxbound.data.rows import Table
 from jaxbound.io.columns import SELECT_HINT, select
-from jaxbound.limits import check_size
-from jaxbound.rows import Columns, Table
+from jaxbound.runtime.limits import check_size
 
 Record = tuple[int, list[str]]  # a line number and its cells
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxbound.checks import optional_module
-from jaxbound.limits import check_size
-from jaxbound.rows import Table
+from jaxbound.data.rows import Table
+from jaxbound.runtime.checks import optional_module
+from jaxbound.runtime.limits import check_size
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from jaxbound.atomic import PathLike
-from jaxbound.checks import check_choice, optional_module
+from jaxbound.data.domain import Box
 from jaxbound.diffusion.diffusers_schedule import read_config, schedule_from_diffusers
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import Schedule
-from jaxbound.domain import Box
+from jaxbound.runtime.atomic import PathLike
+from jaxbound.runtime.checks import check_choice, optional_module
 
 _DEFAULT_STEPS = {"DDPMPipeline": 1000, "DDIMPipeline": 50}  # what calling the pipeline uses
 _FILES = ["*.json", "*diffusion_pytorch_model.safetensors"]

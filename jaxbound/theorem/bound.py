@@ -7,11 +7,12 @@ import jax
 import numpy as np
 from flax import struct
 
-from jaxbound import text
-from jaxbound.checks import is_tracer
 from jaxbound.diffusion.chain import SamplerRecord
+from jaxbound.runtime.checks import is_tracer
 from jaxbound.theorem.expectations import Expectation
 from jaxbound.theorem.terms import Terms
+from jaxbound.views import text
+from jaxbound.views.records import fields_dict
 
 _LIPSCHITZ_NOTES = {
     "posterior": "posterior, the paper's K′_t: no property of the network, and K′_1 = 0 erases "
@@ -63,7 +64,7 @@ class Bound:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON values: a figure that overflows is ``None``, beside its logarithm."""
-        return {k: v for k, v in text.fields_dict(self).items() if k != "lipschitz"}
+        return {k: v for k, v in fields_dict(self).items() if k != "lipschitz"}
 
     def __repr__(self) -> str:
         if is_tracer(self) or not hasattr(self.value, "shape"):

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxbound.batching import Execution, Progress
-from jaxbound.checks import check_choice, check_count, is_tracer
 from jaxbound.diffusion.chain import make_chain, record_of
 from jaxbound.diffusion.forward import forward_marginal
 from jaxbound.diffusion.model import Model, as_model, held_out_rows
 from jaxbound.diffusion.schedule import Schedule
-from jaxbound.limits import MAX_DRAWS
+from jaxbound.runtime.checks import check_choice, check_count, is_tracer
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.limits import MAX_DRAWS
+from jaxbound.runtime.progress import Progress
 from jaxbound.theorem.bound import Bound
 from jaxbound.theorem.expectations import (
     METHODS,

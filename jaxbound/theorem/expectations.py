@@ -9,11 +9,12 @@ import numpy as np
 from flax import struct
 from jax.sharding import Mesh
 
-from jaxbound.batching import Execution, Job, total
-from jaxbound.checks import check_choice, check_count, check_each, is_tracer, real_array
-from jaxbound.limits import MAX_DIMENSION, MAX_DRAWS
-from jaxbound.rows import as_rows
-from jaxbound.streams import Stream, keys_at, stream
+from jaxbound.data.rows import as_rows
+from jaxbound.runtime.batching import Job, total
+from jaxbound.runtime.checks import check_choice, check_count, check_each, is_tracer, real_array
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.limits import MAX_DIMENSION, MAX_DRAWS
+from jaxbound.runtime.streams import Stream, keys_at, stream
 from jaxbound.theorem.gaussian import event_size, expected_norm, squared_norms
 
 METHODS = ("exact", "monte_carlo", "jensen")

@@ -9,8 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxbound.batching import Execution, Progress, maximum
-from jaxbound.checks import check_count, is_tracer
 from jaxbound.diffusion.chain import Chain, chain_job, make_chain, require_finite
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.mlp import SILU_MAX_SLOPE, MLPApply
@@ -18,8 +16,12 @@ from jaxbound.diffusion.model import event_constant
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.diffusion.step import clips, conversions, step_mean, unclipped_part
 from jaxbound.diffusion.torch_network import TorchNetwork
-from jaxbound.limits import MAX_DRAWS
-from jaxbound.streams import Stream, keys_at, normal_at, stream
+from jaxbound.runtime.batching import maximum
+from jaxbound.runtime.checks import check_count, is_tracer
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.limits import MAX_DRAWS
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import Stream, keys_at, normal_at, stream
 
 LinearMap = Callable[[jax.Array], jax.Array]
 

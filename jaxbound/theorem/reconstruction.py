@@ -7,16 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxbound.batching import Execution, Progress, collect, total
-from jaxbound.checks import check_count, is_tracer
+from jaxbound.data.rows import fit_shape, rows_in_domain
 from jaxbound.diffusion.chain import Chain, chain_job, make_chain, require_finite
 from jaxbound.diffusion.forward import by_row, forward_marginal
 from jaxbound.diffusion.model import Model, as_model, decode, event_constant
 from jaxbound.diffusion.sampling import as_batch
 from jaxbound.diffusion.schedule import Schedule
-from jaxbound.limits import MAX_DRAWS, check_size
-from jaxbound.rows import fit_shape, rows_in_domain
-from jaxbound.streams import Stream, keys_at, stream
+from jaxbound.runtime.batching import collect, total
+from jaxbound.runtime.checks import check_count, is_tracer
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.limits import MAX_DRAWS, check_size
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import Stream, keys_at, stream
 from jaxbound.theorem.gaussian import squared_norms
 
 

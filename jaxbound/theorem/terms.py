@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from jaxbound.checks import check_each, is_tracer, real_array
+from jaxbound.runtime.checks import check_each, is_tracer, real_array
 from jaxbound.theorem.expectations import expected_initial_distance, expected_noise_distance
 from jaxbound.theorem.gaussian import event_size, prior_kl
 

@@ -7,9 +7,10 @@ from typing import TypeVar
 import numpy as np
 from scipy.spatial import KDTree
 
-from jaxbound.batching import core_count, thread_map
+from jaxbound.runtime.chunks import lengths
+from jaxbound.runtime.threads import core_count, thread_map
 from jaxbound.transport.exact import Cloud, solve, solve_on_edges
-from jaxbound.transport.plan import Plan, join, lengths
+from jaxbound.transport.plan import Plan, join
 
 Task = TypeVar("Task")
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.spatial.distance import cdist
 
-from jaxbound.transport.plan import Plan, lengths
+from jaxbound.runtime.chunks import lengths
+from jaxbound.transport.plan import Plan
 
 _OPTIMAL = 1
 _DIFFERENCES_UP_TO = 32  # dimensions; above, a matrix product is the faster way to distances

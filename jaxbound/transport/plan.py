@@ -1,11 +1,11 @@
 """Sparse transport plans, and the one checker that turns any plan into a valid cost."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-_VALUES_A_CHUNK = 2**20
+from jaxbound.runtime.chunks import chunks, lengths
 
 
 class Plan(NamedTuple):
@@ -21,16 +21,6 @@ class Plan(NamedTuple):
 
 def join(plans: Iterable[Plan]) -> Plan:
     return Plan(*map(np.concatenate, zip(*plans, strict=True)))
-
-
-def chunks(rows: int, values_a_row: int) -> Iterator[slice]:
-    """Slices of rows that are small enough for temporary arrays not to matter."""
-    step = max(1, _VALUES_A_CHUNK // values_a_row)
-    return (slice(start, start + step) for start in range(0, rows, step))
-
-
-def lengths(differences: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", differences, differences))
 
 
 def checked_cost(

@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
-from jaxbound.batching import Progress
-from jaxbound.checks import check_count
+from jaxbound.data.duplicates import DistinctRows, distinct_rows
+from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.progress import Progress
 from jaxbound.transport.blocks import first_plan, polish, random_axes, refine
-from jaxbound.transport.duplicates import DistinctRows, distinct_rows
 from jaxbound.transport.exact import UNLIMITED, Cloud, solve
 from jaxbound.transport.plan import Plan, checked_cost, join, monotone_plan
 

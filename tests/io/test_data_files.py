@@ -5,7 +5,7 @@ from numpy.lib import format as npy
 from PIL import Image
 
 import jaxbound as jb
-from jaxbound.atomic import atomic_path
+from jaxbound.runtime.atomic import atomic_path
 from tests.models import uniform
 
 ROWS = uniform(0, 6)

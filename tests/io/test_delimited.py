@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
+from jaxbound.data.rows import Table
 from jaxbound.io.data_files import write_data
-from jaxbound.rows import Table
 
 ROWS = [[1.5, -2.0], [3.25, 4.0], [5.0, 6.5]]
 CLEAN = "lon,lat\n1.5,-2\n3.25,4\n5,6.5\n"

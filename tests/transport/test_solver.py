@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxbound as jb
-from jaxbound.transport import duplicates
+from jaxbound.data import duplicates
 from jaxbound.transport.plan import Plan, checked_cost
 from jaxbound.transport.solver import transport_cost
 from tests.models import SQUARE, exact_cost, uniform

@@ -1,0 +1,1 @@
+"""The questions that users ask, and how δ is divided among the answers."""

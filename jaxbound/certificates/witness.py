@@ -1,0 +1,41 @@
+"""The proof that every lower end shares: fit a function on some rows, and score it on the rest.
+
+Once fitted, the function is fixed, so its two means obey the deviation bound. If it belongs to the
+family that defines a distance, the gap between its true means is at most that distance.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbound.stats.deviation import deviation, variances
+
+
+class Score(NamedTuple):
+    """A witness on rows that did not fit it."""
+
+    gap: float  # its mean on the data, less its mean on the samples
+    spread: float  # a bound on its range
+    sizes: tuple[int, int]
+    variances: tuple[float, float]
+    delta: float
+
+    @property
+    def lower(self) -> float:
+        """At most the true gap, with probability 1 − δ. It may be negative."""
+        return self.gap - deviation(*self.sizes, self.spread, *self.variances, self.delta)
+
+
+def score(on_data: np.ndarray, on_samples: np.ndarray, spread: float, delta: float) -> Score:
+    """Score a witness by its values, which span at most ``spread``, on rows that did not fit it."""
+    x, y = np.asarray(on_data, np.float64), np.asarray(on_samples, np.float64)
+    spreads = float(variances(x)), float(variances(y))
+    return Score(float(x.mean() - y.mean()), spread, (len(x), len(y)), spreads, delta)
+
+
+def fit_and_test(
+    count: int, fitting: int, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that fit a witness, and those that score it. Shuffled, because files come sorted."""
+    order = generator.permutation(count)
+    return order[:fitting], order[fitting:]

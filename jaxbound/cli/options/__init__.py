@@ -1,0 +1,1 @@
+"""Each command's arguments. Nothing here imports anything heavy, so that --help is instant."""

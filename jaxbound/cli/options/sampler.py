@@ -1,0 +1,17 @@
+"""Options for running a model."""
+
+import argparse
+from typing import Any
+
+
+def add_sampler(parser: argparse.ArgumentParser) -> Any:
+    add = parser.add_argument_group("running a model").add_argument
+    add("--precision", choices=["highest", "tf32", "bfloat16"], default="highest")
+    add("--block-size", type=int, metavar="N", help="chains that a core or device runs at once")
+    add("--scheduler-config", metavar="FILE", help="sample with this diffusers scheduler")
+    add("--steps", type=int, metavar="N", help="diffusers: the number of inference steps")
+    add("--eta", type=float, default=0.0, help="diffusers: DDIM's eta (default: 0)")
+    add("--sampler", choices=["ddpm", "ddim"], help="pipelines: in place of their own scheduler")
+    add("--pixel-range", metavar="LOW:HIGH", help="pipelines: the data's units (default: 0:255)")
+    add("--channels-first", action="store_true", help="pipelines: rows are (channels, h, w)")
+    return add

@@ -1,0 +1,1 @@
+"""Tables, domains, references and features: parsed and checked once."""

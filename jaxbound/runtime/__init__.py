@@ -1,0 +1,1 @@
+"""Blocks, cores, devices, random streams, limits and progress."""

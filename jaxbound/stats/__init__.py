@@ -1,0 +1,1 @@
+"""Deviation bounds and budgets of δ."""

@@ -1,0 +1,1 @@
+"""Text, JSON, plots and the HTML page, made from results alone."""

@@ -1,0 +1,60 @@
+"""Progress on standard error: bars on a terminal, and occasional lines in a log."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from rich import progress as bars
+from rich.console import Console
+
+from jaxbound.views.text import plain
+
+Report = Callable[[str, int, int], None]
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+def note(message: str) -> None:
+    print(plain(message), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def progress_display(quiet: bool = False) -> Iterator[Report | None]:
+    console = Console(stderr=True)
+    if quiet or not console.is_terminal:
+        yield None if quiet else _log_lines()
+        return
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with bars.Progress(*columns, console=console, redirect_stdout=False) as display:
+        running: dict[str, bars.TaskID] = {}
+
+        def report(label: str, done: int, total: int) -> None:
+            if label not in running or (done < total and display.tasks[running[label]].finished):
+                running[label] = display.add_task(label, total=total)
+            display.update(running[label], completed=done)
+
+        yield report
+
+
+def _log_lines() -> Report:
+    current, started, shown, previous = "", 0.0, 0.0, 0
+
+    def report(label: str, done: int, total: int) -> None:
+        nonlocal current, started, shown, previous
+        now = time.monotonic()
+        if label != current or done < previous:
+            current, started, shown, previous = label, now, now, -1
+        if done == total and previous != total:
+            note(f"{label}: done in {now - started:.1f} s")
+        elif 0 < done < total and now - shown >= _SECONDS_BETWEEN_LINES:
+            remaining = (now - started) * (total - done) / done
+            note(f"{label}: {done / total:.0%}, {remaining:.0f} s remaining")
+            shown = now
+        previous = done
+
+    return report

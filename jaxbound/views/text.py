@@ -1,0 +1,65 @@
+"""Numbers and tables as plain text, for results to print themselves with."""
+
+import decimal
+import math
+from collections.abc import Sequence
+
+_DIGITS = 4
+
+
+def _rounded(value: float, rounding: str) -> str:
+    if not math.isfinite(value):
+        return str(float(value))
+    digits = decimal.Context(prec=_DIGITS, rounding=rounding).create_decimal(repr(float(value)))
+    return f"{float(digits):.6g}"
+
+
+def round_up(value: float) -> str:
+    """Four digits, never below the value.
+
+    >>> round_up(0.12341), round_down(0.12349)
+    ('0.1235', '0.1234')
+    """
+    return _rounded(value, decimal.ROUND_CEILING)
+
+
+def round_down(value: float) -> str:
+    """Four digits, never above the value."""
+    return _rounded(value, decimal.ROUND_FLOOR)
+
+
+def nearest(value: float) -> str:
+    return _rounded(value, decimal.ROUND_HALF_EVEN)
+
+
+def from_log(log_value: float) -> str:
+    """``exp(log_value)``, even where that overflows.
+
+    >>> from_log(2000.0)
+    '3.9e+868'
+    """
+    if log_value < 80 or not math.isfinite(log_value):
+        return nearest(math.exp(log_value))
+    return f"{decimal.Context(Emax=decimal.MAX_EMAX).exp(decimal.Decimal(log_value)):.1e}"
+
+
+def interval(lower: float, upper: float) -> str:
+    return f"[{round_down(lower)}, {round_up(upper)}]"
+
+
+def confidence(delta: float) -> str:
+    """1 − δ as a percentage that is never rounded up to 100."""
+    with decimal.localcontext(prec=400):
+        return f"{((1 - decimal.Decimal(repr(float(delta)))) * 100).normalize():f}%"
+
+
+def plain(text: str) -> str:
+    """Users' text with control characters spelled out, so that a terminal shows and obeys none."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Indented, left-aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)) for row in rows)
+    return "\n".join(f"  {line}".rstrip() for line in lines)

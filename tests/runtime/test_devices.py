@@ -1,0 +1,101 @@
+"""Many devices, many hosts and accelerators, as far as a CPU can check them."""
+
+import json
+import re
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import pytest
+
+import jaxbound as jb
+from tests.models import exact_cost, run_python, uniform
+from tests.runtime.spread_results import results
+
+
+@pytest.fixture(scope="module")
+def on_one_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        return results()
+
+
+def spread_runs(*arguments, devices):
+    settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    if arguments:  # only the first host writes the cache, and the hosts must stay in step
+        settings["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    output = run_python("-m", "tests.runtime.spread_results", *arguments, **settings)
+    return json.loads(output.splitlines()[-1])
+
+
+def test_two_and_four_devices_agree_with_one(on_one_cpu):
+    np.testing.assert_allclose(spread_runs(devices=4), [on_one_cpu] * 3, rtol=1e-5, atol=1e-5)
+
+
+def test_two_processes_agree_with_one(on_one_cpu):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    with ThreadPoolExecutor(2) as pool:
+        runs = list(pool.map(lambda host: spread_runs(port, host, devices=1)[0], range(2)))
+    np.testing.assert_allclose(runs, [on_one_cpu] * 2, rtol=1e-5, atol=1e-5)
+
+
+def lowered(function, platform, *arguments):
+    module = jax.export.export(jax.jit(function), platforms=[platform])(*arguments).mlir_module()
+    assert not re.search("callback|stablehlo.(infeed|outfeed|send|recv)", module)
+    return module
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize(
+    ("precision", "request_text"),
+    [
+        ("highest", "precision = [HIGHEST, HIGHEST]"),
+        ("tf32", "precision = [HIGH, HIGH]"),
+        (
+            "bfloat16",
+            "lhs_precision_type = bf16, rhs_precision_type = bf16, accumulation_type = f32",
+        ),
+    ],
+)
+def test_the_chain_lowers_at_the_stated_precision(
+    model, schedule, data, platform, precision, request_text
+):
+    def work(weights, data):
+        changed, options = model.replace(weights=weights), {"precision": precision}
+        bound = jb.theorem_3_1(changed, schedule, data, None, 0.05, **options)
+        return jb.sample(0, changed, schedule, 1000, **options), bound.guarantee
+
+    with jax.default_matmul_precision("bfloat16"):  # the caller's setting must not leak in
+        module = lowered(work, platform, model.weights, data.astype(np.float32))
+    products = [
+        line for line in module.splitlines() if "dot_general" in line and "stablehlo" in line
+    ]
+    assert products
+    assert all(request_text in line for line in products)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("dimension", [2, 3072])
+def test_the_estimates_lower_to_one_loop_on_the_device(platform, dimension):
+    def work(x):
+        initial = jb.expected_initial_distance(x, 0.5, 0.75, "monte_carlo")
+        return initial.value, jb.expected_noise_distance(dimension, "monte_carlo").value
+
+    module = lowered(work, platform, np.zeros((3, dimension), np.float32))
+    assert "stablehlo.while" in module
+    assert "dot_general" not in module
+
+
+@pytest.mark.gpu
+def test_a_gpu_agrees_with_a_cpu(on_one_cpu):
+    np.testing.assert_allclose(results(), on_one_cpu, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+def test_reduced_precision_moves_gpu_samples_a_little(model, schedule, precision):
+    exact, reduced = (
+        jb.sample(0, model, schedule, 2000, precision=p) for p in ("highest", precision)
+    )
+    assert 0 < np.abs(exact - reduced).mean() < exact_cost(exact, uniform(0, 2000))
