@@ -1,0 +1,159 @@
+"""What a model remembers of its training rows, so that they cannot be used to certify it.
+
+Honest held-out rows of discrete data equal training rows too, so a match alone proves nothing.
+Pool the two sets: for honest rows, every split of the pool is equally likely, whatever the law.
+Rows are refused where their matches would be too unlikely under such a split.
+"""
+
+import dataclasses
+import hashlib
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxbound.data.rows import rows_digest
+from jaxbound.runtime.chunks import chunks
+
+FALSE_ALARM = 1e-3  # the most that the two tests together refuse honest rows
+HASH_TYPE = np.dtype("<u4")
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class TrainingRecord:
+    """Four bytes for each training row, and the rows' scales. Bytes keep it hashable."""
+
+    hash_bytes: bytes
+    scale_bytes: bytes | None
+    shape: tuple[int, ...]
+    bounds_from_rows: bool  # held-out rows may then fall outside the domain, and need clipping
+
+    @classmethod
+    def of(
+        cls, rows: np.ndarray, scales: np.ndarray | None = None, bounds_from_rows: bool = False
+    ) -> "TrainingRecord":
+        return cls.of_hashes(np.sort(row_hashes(rows)), scales, bounds_from_rows)
+
+    @classmethod
+    def of_hashes(
+        cls, hashes: np.ndarray, scales: np.ndarray | None, bounds_from_rows: bool
+    ) -> "TrainingRecord":
+        scale_bytes = None if scales is None else np.asarray(scales, np.float64).tobytes()
+        shape = () if scales is None else np.shape(scales)
+        return cls(hashes.astype(HASH_TYPE).tobytes(), scale_bytes, shape, bounds_from_rows)
+
+    @property
+    def hashes(self) -> np.ndarray:
+        return np.frombuffer(self.hash_bytes, HASH_TYPE)
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.hashes)
+
+    @property
+    def scales(self) -> np.ndarray | None:
+        """Each column's standard deviation, or 1 if it is constant. ``None`` for a typed table."""
+        if self.scale_bytes is None:
+            return None
+        return np.frombuffer(self.scale_bytes).reshape(self.shape)
+
+    def recognised(self, rows: np.ndarray) -> int:
+        """How many of the rows are training rows, or 0 if chance can explain the matches."""
+        own, theirs = self.hashes, row_hashes(rows)
+        matches = int(np.isin(theirs, own).sum())
+        if not matches:
+            return 0
+        if matches == len(theirs):
+            no_repeats = bool(np.all(own[1:] != own[:-1]))
+            if no_repeats or chance_of_no_new_row(own, theirs) <= FALSE_ALARM / 2:
+                return matches
+        return matches if chance_of_split_pairs(own, theirs) <= FALSE_ALARM / 2 else 0
+
+    def __repr__(self) -> str:
+        return f"TrainingRecord({self.num_rows:,} rows, bounds_from_rows={self.bounds_from_rows})"
+
+
+def row_hashes(rows: np.ndarray) -> np.ndarray:
+    """A multilinear hash of each row in float32. Saved models depend on its form.
+
+    A collision is one more value that repeats by nature, and the tests allow for those.
+    """
+    flat = rows.reshape(len(rows), -1)
+    words = hashlib.shake_128(b"jaxbound training rows").digest(8 * flat.shape[1])
+    weights, hashes = np.frombuffer(words, "<u8"), np.empty(len(flat), HASH_TYPE)
+    for part in chunks(*flat.shape):
+        with np.errstate(over="ignore"):
+            values = flat[part].astype(np.float32) + np.float32(0)  # turns −0.0 into 0.0
+        values[np.isnan(values)] = np.nan  # missing values, in one bit pattern
+        hashes[part] = (values.view(np.uint32).astype(np.uint64) @ weights) >> np.uint64(32)
+    return hashes
+
+
+def column_scales(rows: np.ndarray) -> np.ndarray:
+    """The standard deviations that ``Reference`` gives, with no float64 copy of all the rows."""
+    mean = rows.mean(axis=0, dtype=np.float64)
+    parts = chunks(len(rows), mean.size)
+    variance = sum(((rows[part] - mean) ** 2).sum(axis=0) for part in parts) / len(rows)
+    return np.where(rows.max(axis=0) > rows.min(axis=0), np.sqrt(variance), 1.0)
+
+
+def _pooled_counts(own: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each distinct value, how often it occurs in the pool, and how often in ``theirs``."""
+    _, index, counts = np.unique(np.append(theirs, own), return_inverse=True, return_counts=True)
+    return counts, np.bincount(index[: len(theirs)], minlength=len(counts))
+
+
+def chance_of_no_new_row(own: np.ndarray, theirs: np.ndarray) -> float:
+    """The chance that a random split puts every value that occurs once on the training side."""
+    if len(theirs) > len(own):  # a large resample repeats every row, and leaves none single
+        theirs = np.random.default_rng(0).choice(theirs, len(own), replace=False)
+    single = np.arange(np.sum(_pooled_counts(own, theirs)[0] == 1))
+    return float(np.prod((len(own) - single) / (len(own) + len(theirs) - single)))
+
+
+def chance_of_split_pairs(own: np.ndarray, theirs: np.ndarray) -> float:
+    """A bound on the chance that a random split parts so many of the values that occur twice.
+
+    If r given pairs are all parted with probability q_r, then k or more of d pairs are with
+    probability at most q_r·C(d, r)/C(k, r), by Markov's inequality, for every r ≤ k.
+    """
+    counts, in_theirs = _pooled_counts(own, theirs)
+    pairs, parted = np.sum(counts == 2), np.sum((counts == 2) & (in_theirs == 1))
+    before = np.arange(parted, dtype=np.float64)
+    left, right = len(own) - before, len(theirs) - before
+    next_is_parted = 2 * left * right / ((left + right) * (left + right - 1))
+    logs = np.log(next_is_parted * (pairs - before) / (parted - before))
+    return float(np.exp(np.cumsum(logs).min(initial=0.0)))
+
+
+class Trained(Protocol):
+    """The part of a model that is read here."""
+
+    @property
+    def training(self) -> Any: ...
+
+    @property
+    def encoding(self) -> Any: ...
+
+    @property
+    def training_digests(self) -> tuple[str, ...]: ...
+
+
+def refuse_training_data(model: Trained, rows: Any) -> None:
+    """Refuse rows that the model was trained on, alone or among others.
+
+    ``rows`` are in the model's order of columns, and neither clipped nor scaled. For a model of
+    a typed table they are the table itself.
+    """
+    if model.training is None and not model.training_digests:
+        return
+    rows = np.asarray(rows) if model.encoding is None else model.encoding.identify(rows)
+    if model.training is not None and (count := model.training.recognised(rows)):
+        found = f"{count:,} of the data's {len(rows):,} rows equal rows"
+    elif model.training_digests and rows_digest(rows) in model.training_digests:
+        found = "data holds the rows"
+    else:
+        return
+    raise ValueError(
+        f"{found} that this model was trained on, and no guarantee holds for training data; "
+        "pass held-out rows"
+    )
