@@ -1,13 +1,23 @@
-"""Identical rows: merged before transport, and counted for the warning about copies."""
+"""Identical rows: merged before transport, and counted for the warning about copies.
+
+docs/proofs/duplicates.md proves how rarely independent samples raise that warning.
+"""
 
 import math
 from typing import NamedTuple
 
+import chex
 import numpy as np
+from scipy.special import gammaln, xlogy
 
+from jaxbound.data.hashing import host_view, row_hashes
 from jaxbound.runtime.chunks import chunks
 
+# The false alarms allowed to each of three tests. They add up to 1%.
+_SAME_LEVEL, _SPREAD_LEVEL, _REPLAY_LEVEL = 0.0011, 0.0085, 0.0004
 _NOTABLE_SHARE = 0.01
+_FEWEST_REPLAYED = 5  # a few lone rows may just be rare atoms, such as the corners of a box
+_TILTS = np.geomspace(1e-3, 40, 64)[:, None]
 
 
 class DistinctRows(NamedTuple):
@@ -17,6 +27,7 @@ class DistinctRows(NamedTuple):
     y_count: np.ndarray
     x_index: np.ndarray
     y_index: np.ndarray
+    same_order: bool  # whether the samples are equal row by row
 
     @property
     def shared(self) -> int:
@@ -29,45 +40,104 @@ class DistinctRows(NamedTuple):
 
     @property
     def notably_shared(self) -> bool:
-        """Whether y repeats more of x than an independent sample of the same law would.
+        """Whether y repeats more of x than an independent sample would.
 
-        Discrete data repeat by nature: a fresh row equals some row of x about as often as a row
-        of x equals another (Good and Turing).
+        For independent samples of any one law, and of any sizes, the chance is at most 1%: given
+        the pooled rows, every way to deal them between x and y is equally likely.
         """
-        n, m = self.x_count.sum(), self.y_count.sum()
-        expected = m * self.x_count[self.x_count > 1].sum() / n
-        margin = max(_NOTABLE_SHARE * min(n, m), 4 * math.sqrt(expected * (1 + m / n)), 1)
-        return self.same_rows or bool(self.shared - expected >= margin)
+        if self.same_rows and _chance_of_same(self.x_count, self.same_order) <= _SAME_LEVEL:
+            return True
+        n, m = int(self.x_count.sum()), int(self.y_count.sum())
+        if self.shared < _NOTABLE_SHARE * min(n, m):
+            return False
+        return self._too_many_in_both(n, m) or self._lone_rows_replayed(n, m)
+
+    @property
+    def x_holds_y(self) -> bool:
+        """Whether y seems to be taken from x. Tiny samples get no benefit of the doubt."""
+        inside = self.x_count.max() == 1 and self.shared == self.y_count.sum()
+        return bool(inside) or self.same_rows or self.notably_shared
+
+    def _too_many_in_both(self, n: int, m: int) -> bool:
+        """Chance repeats rows within each sample too; copying repeats them only across the two."""
+        share, sizes = n / (n + m), self._repeated_sizes()
+        chances = 1 - share**sizes - (1 - share) ** sizes
+        hits = np.count_nonzero((self.x_count > 0) & (self.y_count > 0))
+        return _chance_of_hits(int(hits), chances, int(sizes.sum()), n, m) <= _SPREAD_LEVEL
+
+    def _lone_rows_replayed(self, n: int, m: int) -> bool:
+        """A few rows of continuous data, each copied many times."""
+        hits = np.count_nonzero((self.x_count == 1) & (self.y_count > 0))
+        if hits < _FEWEST_REPLAYED or self.x_count[self.x_count > 1].sum() > _NOTABLE_SHARE * n:
+            return False
+        share, sizes = n / (n + m), self._repeated_sizes()
+        chances = sizes * share * (1 - share) ** (sizes - 1)
+        return _chance_of_hits(int(hits), chances, int(sizes.sum()), n, m) <= _REPLAY_LEVEL
+
+    def _repeated_sizes(self) -> np.ndarray:
+        pooled = self.x_count + self.y_count
+        return pooled[pooled > 1]
 
 
-def _hashes(rows: np.ndarray) -> np.ndarray:
-    odd = np.random.default_rng(0).integers(2**64, size=(2, rows.shape[1]), dtype=np.uint64) | 1
-    parts = []
-    for part in chunks(*rows.shape):
-        bits = (rows[part] + 0.0).view(np.uint64)  # + 0.0 turns −0.0 into 0.0
-        bits = (bits ^ (bits >> 32)) * odd[0]
-        parts.append((bits ^ (bits >> 32)) @ odd[1])
-    return np.concatenate(parts)
+def _chance_of_same(counts: np.ndarray, same_order: bool) -> float:
+    """That twice these counts, dealt in two halves, give equal samples or equal sequences."""
+
+    def log_orders(counts: np.ndarray) -> float:
+        return gammaln(counts.sum() + 1) - gammaln(counts + 1).sum()
+
+    return math.exp((1 if same_order else 2) * log_orders(counts) - log_orders(2 * counts))
 
 
-def distinct_rows(x: np.ndarray, y: np.ndarray) -> DistinctRows:
-    """Group the rows of two float64 samples, in their order of first appearance."""
-    n, positions = len(x), np.arange(len(x) + len(y))
-    hashes = np.concatenate([_hashes(x), _hashes(y)])
+def _chance_of_hits(hits: int, chances: np.ndarray, rows: int, n: int, m: int) -> float:
+    """A bound on the chance of this many hits, among groups that hold ``rows`` rows in all.
+
+    ``chances`` are those of the groups if each row went to x by the toss of a coin. Chernoff's
+    bound holds for tosses, and dealing exactly n rows raises a chance by a known factor at most.
+    """
+    values, groups = np.unique(chances, return_counts=True)
+    log_tails = np.log1p(values * np.expm1(_TILTS)) @ groups - hits * _TILTS[:, 0]
+    share = n / (n + m)
+
+    def log_mode(tosses: int) -> float:
+        heads = min(tosses, (tosses + 1) * n // (n + m))
+        ways = gammaln(tosses + 1) - gammaln(heads + 1) - gammaln(tosses - heads + 1)
+        return ways + xlogy(heads, share) + xlogy(tosses - heads, 1 - share)
+
+    return math.exp(min(0.0, log_tails.min() + log_mode(n + m - rows) - log_mode(n + m)))
+
+
+def _leaders(x: chex.Array, y: chex.Array) -> np.ndarray:
+    """For each pooled row, the first one that equals it."""
+    hashes = np.concatenate([row_hashes(x), row_hashes(y)])
     _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    leader = first[inverse]
+    leader, n = first[inverse], len(x)
+    dtype = x.dtype if x.dtype == y.dtype else np.float64
 
     def rows_at(index: np.ndarray) -> np.ndarray:
-        return np.where((index < n)[:, None], x[index.clip(max=n - 1)], y[(index - n).clip(min=0)])
+        rows, in_x = np.empty((len(index), x.shape[1]), dtype), index < n
+        rows[in_x], rows[~in_x] = x[index[in_x]], y[index[~in_x] - n]
+        return rows
 
-    followers = np.flatnonzero(leader != positions)
+    followers = np.flatnonzero(leader != np.arange(len(leader)))
     for part in chunks(len(followers), x.shape[1]):  # a collision must never merge unequal rows
         index = followers[part]
         collided = index[(rows_at(index) != rows_at(leader[index])).any(axis=1)]
         leader[collided] = collided
-    leads = leader == positions
+    return leader
+
+
+def distinct_rows(x: chex.Array, y: chex.Array) -> DistinctRows:
+    """Group the flat rows of two samples by value, in their order of first appearance.
+
+    >>> found = distinct_rows(np.uint8([[1], [2], [2]]), np.float32([[2], [2.5]]))
+    >>> found.x_count.tolist(), found.y_count.tolist(), found.shared
+    ([1, 2, 0], [0, 1, 1], 1)
+    """
+    leader, n = _leaders(host_view(x), host_view(y)), len(x)
+    leads = leader == np.arange(len(leader))
     group, size = (np.cumsum(leads) - 1)[leader], int(leads.sum())
     y_index = np.full(size, len(y))
-    np.minimum.at(y_index, group[n:], positions[: len(y)])
-    counts = (np.bincount(part, minlength=size) for part in (group[:n], group[n:]))
-    return DistinctRows(*counts, positions[leads], y_index)  # type: ignore[call-arg]
+    np.minimum.at(y_index, group[n:], np.arange(len(y)))
+    x_count, y_count = (np.bincount(part, minlength=size) for part in (group[:n], group[n:]))
+    same_order = np.array_equal(group[:n], group[n:])
+    return DistinctRows(x_count, y_count, np.flatnonzero(leads), y_index, same_order)

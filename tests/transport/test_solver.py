@@ -83,6 +83,6 @@ def test_large_samples_hold_no_dense_matrix():
 
 
 def test_colliding_hashes_never_merge_unequal_rows(monkeypatch):
-    monkeypatch.setattr(duplicates, "_hashes", lambda rows: np.zeros(len(rows), np.uint64))
+    monkeypatch.setattr(duplicates, "row_hashes", lambda rows: np.zeros(len(rows), np.uint64))
     x, y = uniform(0, 40).round(), uniform(1, 30).round()
     assert cost(x, y) == pytest.approx(exact_cost(x, y))
