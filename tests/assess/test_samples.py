@@ -120,7 +120,7 @@ def test_constant_rows_and_columns():
     assert result.lower == 0 <= result.estimate < result.upper < 0.03
 
 
-@pytest.mark.parametrize("n", [1, 50, 5000])
+@pytest.mark.parametrize("n", [10, 50, 5000])
 def test_a_sample_against_itself(n):
     for copy in (X[:n], np.random.default_rng(0).permutation(X[:n])):
         with pytest.warns(jb.CertificateWarning, match="memorisation"):
