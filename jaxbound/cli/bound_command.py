@@ -3,16 +3,18 @@
 import argparse
 
 from jaxbound.cli.outcome import Outcome, outcome
-from jaxbound.cli.sources import open_data, open_model
+from jaxbound.cli.sources import open_data, open_model, sampler_options
 from jaxbound.runtime.progress import Progress
 from jaxbound.theorem.evaluation import theorem_3_1
 
-_SETTINGS = ("lipschitz", "expectations", "num_chains", "precision", "block_size")
+_SETTINGS = ("lipschitz", "expectations", "num_chains")
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     source, data = open_model(arguments.model, arguments), open_data(arguments.data, arguments)
-    lam = arguments.lam
+    lam, options = arguments.lam, sampler_options(arguments)
+    if options.pop("guidance") is not None:
+        raise ValueError("--guidance needs a conditional model, which the theorem does not cover")
     bound = theorem_3_1(
         source.model,
         source.schedule,
@@ -21,6 +23,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         arguments.delta,
         key=arguments.seed,
         progress=progress,
+        **options,
         **{name: getattr(arguments, name) for name in _SETTINGS},
     )
     record = bound.to_dict() | {"domain": source.model.domain}

@@ -132,7 +132,7 @@ def _samples(
         rows,
         key=arguments.seed,
         num_samples=arguments.num_samples,
-        precision=arguments.precision,
+        precision=arguments.precision or "highest",
         execution=Execution(arguments.block_size, None, progress),
         resume=Path(arguments.resume, f"model-{position}") if arguments.resume else None,
     )

@@ -20,7 +20,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     refuse_overwriting([arguments.out], [arguments.model])
     source = open_model(arguments.model, arguments)
     check_destination(arguments.out, source.model.domain.shape)
-    chain = make_chain(source.model, source.schedule, arguments.precision)
+    chain = make_chain(source.model, source.schedule, arguments.precision or "highest")
     execution = Execution(arguments.block_size, None, progress)
     parts, count = arguments.resume or f"{arguments.out}.parts", arguments.num_samples
     try:

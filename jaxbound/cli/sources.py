@@ -19,6 +19,10 @@ from jaxbound.views.progress import note
 
 _FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_MODEL_OPTIONS = (
+    *("precision", "block_size", "guidance", "scheduler_config", "steps", "eta", "sampler"),
+    *("pixel_range", "channels_first", "num_samples", "resume"),
+)
 
 
 class DataSource(NamedTuple):
@@ -81,12 +85,28 @@ def refuse_options(arguments: argparse.Namespace, needed: str, *names: str) -> N
     """An option that would change nothing is an error: the result would not be what was asked."""
     for name in names:
         value = getattr(arguments, name)
-        if value is not None and (value or type(value) is int):
+        if value is not None and value is not False:
             raise ValueError(f"--{name.replace('_', '-')} applies only with {needed}")
 
 
+def refuse_model_options(arguments: argparse.Namespace) -> None:
+    """For a command that names no model."""
+    refuse_options(arguments, "a model", *(name for name in _MODEL_OPTIONS if name in arguments))
+
+
+def sampler_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords that every call which draws samples takes."""
+    return {
+        "precision": arguments.precision or "highest",
+        "block_size": arguments.block_size,
+        "guidance": arguments.guidance,
+    }
+
+
 def _configured(arguments: argparse.Namespace) -> Schedule:
-    return schedule_from_diffusers(arguments.scheduler_config, arguments.steps, arguments.eta)
+    return schedule_from_diffusers(
+        arguments.scheduler_config, arguments.steps, arguments.eta or 0.0
+    )
 
 
 def _open_pipeline(name: str, arguments: argparse.Namespace) -> ModelSource:
@@ -96,7 +116,7 @@ def _open_pipeline(name: str, arguments: argparse.Namespace) -> ModelSource:
     model, schedule = load_pipeline(
         folder,
         arguments.steps,
-        arguments.eta if own else 0.0,
+        (arguments.eta or 0.0) if own else 0.0,
         sampler=arguments.sampler,
         pixel_range=parse_range("--pixel-range", arguments.pixel_range or "0:255"),
         channels_last=not arguments.channels_first,

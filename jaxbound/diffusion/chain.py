@@ -33,6 +33,8 @@ class Chain:
     model: Model
     schedule: Schedule
     precision: str = struct.field(pytree_node=False)
+    guidance: Any = None
+    condition: Any = None
     fingerprint: Hashable = struct.field(pytree_node=False, default=None)  # part of jit's key
     on_step: Callable[[int], None] | None = struct.field(pytree_node=False, default=None)
 
@@ -47,13 +49,20 @@ class Chain:
             steps = np.broadcast_to(timestep, len(x))
             return _checked(apply_fn(weights, x, steps, self.precision), x)
 
-        def one_row(row: jax.Array, step: jax.Array) -> jax.Array:
-            return _checked(apply_fn(weights, row[None], step[None]), row[None])[0]
+        def one_row(row: jax.Array, step: jax.Array, c: Any) -> jax.Array:
+            given = () if c is None else (c[None],)
+            return _checked(apply_fn(weights, row[None], step[None], *given), row[None])[0]
 
         # Mapping over rows keeps the chains independent whatever the network does with its batch,
         # and computes what depends on the step alone only once.
         with jax.default_matmul_precision(PRECISIONS[self.precision]):
-            return jax.vmap(one_row, (0, 0 if timestep.ndim else None))(x, timestep)
+            axis = 0 if timestep.ndim else None
+            output = jax.vmap(one_row, (0, axis, 0))(x, timestep, self.condition)
+            if self.guidance is None:
+                return output
+            null = jnp.asarray(self.model.condition.null_code)
+            free = jax.vmap(one_row, (0, axis, None))(x, timestep, null)
+            return free + self.guidance * (output - free)
 
     def mean(self, step: Schedule, x: jax.Array) -> jax.Array:
         """The mean of the next state, at unit scale and before any projection."""

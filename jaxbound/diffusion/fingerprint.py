@@ -39,8 +39,10 @@ def network_fingerprint(model: Model) -> Hashable:
     """Equal for two calls only if ``apply_fn`` traces to the same program and constants."""
     x = jax.ShapeDtypeStruct((1, *model.domain.shape), jnp.float32)
     t = jax.ShapeDtypeStruct((1,), jnp.int32)
+    given = model.condition
+    c = [jax.ShapeDtypeStruct((1, *given.shape), given.dtype)] if given else []
     # A new lambda, since tracing is cached by identity too.
-    program = jax.make_jaxpr(lambda *inputs: model.apply_fn(*inputs))(model.weights, x, t)
+    program = jax.make_jaxpr(lambda *inputs: model.apply_fn(*inputs))(model.weights, x, t, *c)
     constants = list(_constants(program))
     if is_tracer(constants):
         return object()

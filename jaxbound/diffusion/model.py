@@ -1,13 +1,14 @@
 """A denoiser together with what makes it a distribution on the data's domain."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbound.data.conditions import Condition, as_condition
 from jaxbound.data.domain import Box, Domain, check_domain, compact, event_array
 from jaxbound.data.names import Columns
 from jaxbound.data.rows import rows_digest, rows_in_domain
@@ -30,6 +31,9 @@ class _Static:
     shift: bytes = dataclasses.field(repr=False)
     columns: Columns
     training_digests: tuple[str, ...]
+    condition: Condition | None
+    training: Hashable
+    encoding: Hashable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,6 +61,13 @@ class Model:
         scale, shift: the chain runs at unit scale, and ``data = shift + scale·x``.
         columns: names by which the columns of a table are matched.
         training_digests: digests of data that must never be used to certify this model.
+        condition: makes the network ``apply_fn(weights, x, t, c)``. For labels, their number or a
+            list of them: ``c`` holds each label's position, in int32. For vectors, the Box or
+            Ball they lie in, or a ``jax.ShapeDtypeStruct`` if they have no bounds.
+        null_condition: what the network takes for "no condition", which guidance needs: a label,
+            a vector, or True for the code after the last label's, or for the zero vector.
+        training, encoding: set by :func:`train`: its record of the training rows, and the map
+            between typed rows and the model's numbers.
 
     >>> model = Model(lambda w, x, t: w * x, 0.5, Box(0, 255, shape=(3,)), scale=127.5, shift=127.5)
     >>> jax.tree.leaves(model)
@@ -76,6 +87,10 @@ class Model:
         shift: Any = 0.0,
         columns: Sequence[str] | None = None,
         training_digests: Sequence[str] = (),
+        condition: Any = None,
+        null_condition: Any = None,
+        training: Hashable = None,
+        encoding: Hashable = None,
     ) -> None:
         _check_resolution(check_domain(domain))
         check_choice("prediction", prediction, PREDICTIONS)
@@ -92,6 +107,9 @@ class Model:
             event_array("shift", shift, domain.shape).tobytes(),
             None if columns is None else tuple(map(str, columns)),
             tuple(training_digests),
+            as_condition(condition, null_condition),
+            training,
+            encoding,
         )
 
     @property
@@ -126,6 +144,18 @@ class Model:
     def training_digests(self) -> tuple[str, ...]:
         return self._static.training_digests
 
+    @property
+    def condition(self) -> Condition | None:
+        return self._static.condition
+
+    @property
+    def training(self) -> Any:
+        return self._static.training
+
+    @property
+    def encoding(self) -> Any:
+        return self._static.encoding
+
     def replace(self, **changes: Any) -> "Model":
         """A copy with some of the constructor's arguments changed."""
         names = ["weights", *(field.name for field in dataclasses.fields(_Static))]
@@ -142,7 +172,8 @@ class Model:
 
     def __repr__(self) -> str:
         name = getattr(self.apply_fn, "__name__", self.apply_fn)
-        return f"Model({name}, {self.domain}, prediction={self.prediction!r})"
+        given = f", condition={self.condition}" if self.condition else ""
+        return f"Model({name}, {self.domain}, prediction={self.prediction!r}{given})"
 
 
 def _static_function(apply_fn: Any) -> Callable[..., Any]:
@@ -182,7 +213,9 @@ def as_model(params: Any) -> Model:
 
 def without_records(model: Model) -> Model:
     """The model less what sampling ignores, so that retraining it costs no compilation."""
-    static = dataclasses.replace(model._static, columns=None, training_digests=())
+    static = dataclasses.replace(
+        model._static, columns=None, training_digests=(), training=None, encoding=None
+    )
     return Model.tree_unflatten(static, [model.weights])
 
 

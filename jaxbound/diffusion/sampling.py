@@ -12,6 +12,7 @@ from jaxbound.diffusion.chain import Chain, chain_job, make_chain, require_finit
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.model import decode
 from jaxbound.diffusion.resume import collect_resumably
+from jaxbound.diffusion.sampler import Sampler
 from jaxbound.diffusion.schedule import Schedule, step_at
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.batching import collect
@@ -28,6 +29,8 @@ def sample(
     schedule: Schedule,
     num_samples: int,
     *,
+    condition: Any = None,
+    guidance: float | None = None,
     precision: str = "highest",
     block_size: int | None = None,
     mesh: Mesh | None = None,
@@ -51,9 +54,10 @@ def sample(
     >>> sample(jax.random.key(0), model, jb.linear_schedule(10), 3).shape
     (3, 2)
     """
-    chain = make_chain(params, schedule, precision)
-    execution = Execution(block_size, mesh, progress)
-    return jnp.asarray(draw(stream(key, "sample"), chain, num_samples, execution, resume))
+    sampler = Sampler(params, schedule, precision, Execution(block_size, mesh, progress), guidance)
+    rows = sampler.draw(stream(key, "sample"), num_samples, condition=condition, resume=resume)
+    encoding = sampler.model.encoding
+    return jnp.asarray(rows) if encoding is None else encoding.decode(np.asarray(rows))
 
 
 def draw(

@@ -1,0 +1,255 @@
+"""What a conditional model is given: one of a fixed set of labels, or a vector."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxbound.data.domain import Ball, Box, Domain
+from jaxbound.data.rows import as_table
+from jaxbound.runtime.checks import check_count, is_tracer, real_array
+
+MAX_LABELS = 10**6
+UNKNOWN = -1  # the code of a traced label that the model lacks: its sample is NaN
+
+Label = int | str
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Labels:
+    """The labels that a model knows. Its network receives a label's position among them.
+
+    ``null`` is the code that stands for no label, which classifier-free guidance needs.
+
+    >>> Labels(("cat", "dog")).encode(["dog", "cat", "dog"], 3).tolist()
+    [1, 0, 1]
+    """
+
+    values: tuple[Label, ...]
+    null: int | None = None
+    shape: ClassVar[tuple[int, ...]] = ()
+    dtype: ClassVar[type] = np.int32
+
+    def __post_init__(self) -> None:
+        values = _label_array("condition", self.values)
+        if values.ndim != 1 or len(np.unique(values)) != len(values):
+            raise ValueError(f"condition must list each label once, got {_few(values)}")
+        check_count("the number of labels in condition", len(values), MAX_LABELS)
+        if self.null is not None:
+            check_count("the null label's code", self.null, len(values), minimum=0)
+        object.__setattr__(self, "values", tuple(values.tolist()))
+
+    @property
+    def num_codes(self) -> int:
+        """How many rows an embedding of the codes needs."""
+        return len(self.values) + (self.null == len(self.values))
+
+    @property
+    def null_code(self) -> np.ndarray | None:
+        return None if self.null is None else np.asarray(self.null, np.int32)
+
+    def encode(self, value: Any, count: int, name: str = "condition") -> chex.Array:
+        """``count`` codes, from one label for all or one label each."""
+        codes = self._traced_codes(name, value) if is_tracer(value) else self._codes(name, value)
+        if codes.ndim == 2 and codes.shape[1] == 1:  # a table of one column
+            codes = codes[:, 0]
+        return _for_each(name, codes, count, (), "label")
+
+    def _codes(self, name: str, value: Any) -> np.ndarray:
+        given, known = _label_array(name, value), np.array(self.values)
+        if given.size and given.dtype.kind != known.dtype.kind:
+            kinds = {"i": "integers", "U": "strings"}
+            raise ValueError(
+                f"{name} holds {kinds[given.dtype.kind]}, such as {given.item(0)!r}, but the "
+                f"model's labels are {kinds[known.dtype.kind]}: {_few(known)}"
+            )
+        order = np.argsort(known)
+        codes = order[np.searchsorted(known, given, sorter=order).clip(max=len(known) - 1)]
+        if (unseen := np.unique(given[known[codes] != given])).size:
+            raise ValueError(
+                f"{name} holds labels that the model never saw: {_few(unseen)}; its labels are "
+                f"{_few(known)}"
+            )
+        return np.asarray(codes, np.int32)
+
+    def _traced_codes(self, name: str, value: Any) -> jax.Array:
+        given = jnp.asarray(value)
+        if isinstance(self.values[0], str) or not jnp.issubdtype(given.dtype, jnp.integer):
+            raise ValueError(
+                f"{name} is traced as {given.dtype}, but the model's labels are "
+                f"{_few(self.values)}; trace integer labels only, and close over any others"
+            )
+        known, order = jnp.array(self.values), jnp.array(np.argsort(self.values))
+        codes = order[jnp.searchsorted(known[order], given).clip(max=len(known) - 1)]
+        return jnp.where(known[codes] == given, codes, UNKNOWN).astype(jnp.int32)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": "labels", "values": list(self.values), "null": self.null}
+
+    def __repr__(self) -> str:
+        return f"Labels({_few(self.values)})"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Vectors:
+    """Real conditions of one shape, which the network receives in float32.
+
+    A joint certificate needs their ``domain``. ``null`` holds the values of the vector that stands
+    for no condition, which classifier-free guidance needs; it may lie outside the domain.
+
+    >>> Vectors((2,)).encode([0.5, 1.0], 2).tolist()
+    [[0.5, 1.0], [0.5, 1.0]]
+    """
+
+    shape: tuple[int, ...]
+    domain: Domain | None = None
+    null: tuple[float, ...] | None = None
+    dtype: ClassVar[type] = np.float32
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(map(int, self.shape)))
+        if self.domain is not None and self.domain.shape != self.shape:
+            raise ValueError(f"conditions of shape {self.shape} do not fit {self.domain}")
+        if self.null is not None:
+            null = real_array("null_condition", self.null).astype(np.float64)
+            if null.size != math.prod(self.shape) or not np.isfinite(null).all():
+                raise ValueError(
+                    f"null_condition must be one finite vector of shape {self.shape}, got "
+                    f"{_few(null)} of shape {null.shape}"
+                )
+            object.__setattr__(self, "null", tuple(null.ravel().tolist()))
+
+    @property
+    def null_code(self) -> np.ndarray | None:
+        return None if self.null is None else np.array(self.null, np.float32).reshape(self.shape)
+
+    def encode(self, value: Any, count: int, name: str = "condition") -> chex.Array:
+        """``count`` vectors, from one for all or one each."""
+        traced = is_tracer(value)
+        given = jnp.asarray(value) if traced else real_array(name, value)
+        if self.shape in ((), (1,)) and given.shape in ((), (1,), (count,), (count, 1)):
+            given = given.reshape(self.shape if given.size == 1 else (count, *self.shape))
+        each = _for_each(name, given, count, self.shape, f"vector of shape {self.shape}")
+        if not traced:
+            table = as_table(name, given.reshape(-1, *self.shape))
+            if self.domain is not None:
+                table.inside(self.domain, "the model takes conditions from that domain only")
+            return np.broadcast_to(given.astype(np.float32), each.shape)
+        if self.domain is not None:
+            inside = self.domain.contains(each).reshape(count, *(1,) * len(self.shape))
+            each = jnp.where(inside, each, jnp.nan)
+        return each.astype(jnp.float32)
+
+    def to_dict(self) -> dict[str, Any]:
+        domain = None if self.domain is None else self.domain.to_dict()
+        null = None if self.null is None else list(self.null)
+        return {"kind": "vectors", "shape": list(self.shape), "domain": domain, "null": null}
+
+    def __repr__(self) -> str:
+        return f"Vectors({self.domain or self.shape})"
+
+
+Condition = Labels | Vectors
+
+
+def as_condition(spelling: Any, null: Any = None) -> Condition | None:
+    """A model's ``condition`` and ``null_condition`` arguments as one value."""
+    condition = _spelled(spelling)
+    if null is None or null is False:
+        return condition
+    if condition is None:
+        raise ValueError("null_condition applies only to a model with a condition")
+    if isinstance(condition, Vectors):
+        return dataclasses.replace(
+            condition, null=np.zeros(condition.shape) if null is True else null
+        )
+    code = len(condition.values) if null is True else condition.encode(null, 1, "null_condition")[0]
+    return dataclasses.replace(condition, null=int(code))
+
+
+def _spelled(spelling: Any) -> Condition | None:
+    if spelling is None or isinstance(spelling, Labels | Vectors):
+        return spelling
+    if isinstance(spelling, Domain):
+        return Vectors(spelling.shape, spelling)
+    if isinstance(spelling, jax.ShapeDtypeStruct):
+        return Vectors(spelling.shape)
+    if isinstance(spelling, numbers.Integral):
+        return Labels(tuple(range(check_count("condition", spelling, MAX_LABELS))))
+    if np.ndim(spelling) == 1:
+        return Labels(spelling)
+    raise ValueError(
+        f"condition must be a number of labels, a list of labels, or for vectors a Box, a Ball or "
+        f"a jax.ShapeDtypeStruct, got {type(spelling).__name__}"
+    )
+
+
+def labels_in(values: ArrayLike, name: str = "condition") -> Labels:
+    """The distinct labels among ``values``, sorted."""
+    return Labels(tuple(np.unique(_label_array(name, values)).tolist()))
+
+
+def condition_from_dict(record: Mapping[str, Any]) -> Condition:
+    """The inverse of ``to_dict``."""
+    if record["kind"] == "labels":
+        return Labels(record["values"], record["null"])
+    domain = record["domain"] and domain_from_dict(record["domain"])
+    return Vectors(record["shape"], domain, record["null"])
+
+
+def domain_from_dict(record: Mapping[str, Any]) -> Domain:
+    fields = dict(record)
+    return {"box": Box, "ball": Ball}[fields.pop("kind")](**fields)
+
+
+def _label_array(name: str, value: Any) -> np.ndarray:
+    """Labels as int64 or as strings. Whole floats count as integers, as files often hold them."""
+    if hasattr(value, "detach"):
+        value = real_array(name, value)
+    # As objects, since NumPy would turn the list [1, "a"] into strings.
+    array = np.asarray(value, object if isinstance(value, list | tuple) else None)
+    if array.dtype.kind in "OT":
+        items = array.ravel().tolist()
+        texts = [isinstance(item, str) for item in items]
+        if any(texts) and not all(texts):
+            raise ValueError(
+                f"{name} mixes strings with other values, such as {items[texts.index(False)]!r}; "
+                "labels are all integers or all strings, and none may be missing"
+            )
+        array = np.array(array.tolist())
+    if array.dtype.kind == "U":
+        return array
+    whole = np.zeros(array.shape, bool)
+    if array.dtype.kind in "biuf":
+        whole = (np.abs(array * 1.0) < 2.0**63) & (array == np.round(array * 1.0))
+        whole |= array.dtype.kind == "i"
+    if not whole.all():
+        raise ValueError(
+            f"{name} must hold labels, which are integers or strings, got "
+            f"{array.item(int(np.argmin(whole)))!r}"
+        )
+    return array.astype(np.int64)
+
+
+def _for_each(
+    name: str, given: chex.Array, count: int, shape: tuple[int, ...], kind: str
+) -> chex.Array:
+    if given.shape not in (shape, (count, *shape)):
+        raise ValueError(
+            f"{name} has shape {given.shape}; pass one {kind} for all, or {count:,} of them, one "
+            f"for each, as an array of shape {(count, *shape)}"
+        )
+    return (jnp if is_tracer(given) else np).broadcast_to(given, (count, *shape))
+
+
+def _few(values: ArrayLike) -> str:
+    items = np.ravel(values).tolist()
+    shown = ", ".join(map(repr, items[:12]))
+    return shown if len(items) <= 12 else f"{shown}, ... ({len(items):,} in all)"
