@@ -2,22 +2,27 @@
 
 import abc
 import math
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbound.runtime.checks import check_count, check_each, real_array, real_number
 from jaxbound.runtime.limits import MAX_DIMENSION, check_size
+
+Rows = TypeVar("Rows", np.ndarray, jax.Array)
+Shape = int | Iterable[int] | None
 
 _EPS32 = float(np.finfo(np.float32).eps)
 _SMALLEST, _LARGEST = 1e-18, 1e18  # their squares still fit in float32
 _MAX_SLACK = 1e-4  # membership forgives float32 rounding up to this share of a column's width
 
 
-def event_array(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+def event_array(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     """A read-only float64 array with one finite number for each coordinate of an event."""
     array = real_array(name, value).astype(np.float64)
     check_each(name, array, np.abs(array) <= _LARGEST, f"finite and at most {_LARGEST:g} in size")
@@ -32,12 +37,12 @@ def compact(array: np.ndarray) -> np.ndarray:
     return np.asarray(array.flat[0]) if np.all(array == array.flat[0]) else array
 
 
-def _event_shape(shape: Any, *values: Any) -> tuple[int, ...]:
+def _event_shape(shape: Shape, *values: ArrayLike) -> tuple[int, ...]:
     if shape is None:
         shape = max((real_array("a bound", value).shape for value in values), key=len)
         if not shape:
             raise ValueError("shape is needed when only single numbers are given: shape=(2,)")
-    sizes = tuple(shape) if np.iterable(shape) else (shape,)
+    sizes = tuple(shape) if isinstance(shape, Iterable) and np.iterable(shape) else (shape,)
     sizes = tuple(check_count("each size in shape", size, MAX_DIMENSION) for size in sizes)
     check_size("the domain", (1, *sizes))
     return sizes
@@ -64,7 +69,7 @@ class Domain(abc.ABC):
         return float(np.linalg.norm(np.ravel(spacing).astype(np.float64)))
 
     @abc.abstractmethod
-    def contains(self, rows: Any) -> Any:
+    def contains(self, rows: Rows) -> Rows:
         """Which rows (NumPy or JAX) lie inside, allowing for float32 rounding of the boundary."""
 
     @abc.abstractmethod
@@ -103,7 +108,7 @@ class Box(Domain):
     (2,)
     """
 
-    def __init__(self, low: Any, high: Any, shape: Any = None) -> None:
+    def __init__(self, low: ArrayLike, high: ArrayLike, shape: Shape = None) -> None:
         self.shape = _event_shape(shape, low, high)
         self.low = event_array("low", low, self.shape)
         self.high = event_array("high", high, self.shape)
@@ -118,7 +123,7 @@ class Box(Domain):
         self.half_widths = (self.high - self.low) / 2
         self._identity = ("box", self.shape, self.low.tobytes(), self.high.tobytes())
 
-    def contains(self, rows: Any) -> Any:
+    def contains(self, rows: Rows) -> Rows:
         widths = self.high - self.low
         slack = _MAX_SLACK * np.where(widths > 0, widths, widths[widths > 0].min())
         low = np.clip(self.low.astype(np.float32), self.low - slack, self.low)
@@ -165,7 +170,7 @@ class Ball(Domain):
     4.0
     """
 
-    def __init__(self, center: Any, radius: float, shape: Any = None) -> None:
+    def __init__(self, center: ArrayLike, radius: float, shape: Shape = None) -> None:
         self.shape = _event_shape(shape, center)
         self.center = event_array("center", center, self.shape)
         self.radius = real_number("radius", radius)
@@ -178,10 +183,11 @@ class Ball(Domain):
         self._identity = ("ball", self.shape, self.center.tobytes(), self.radius)
         self._center_rounding = _EPS32 * float(np.linalg.norm(np.ravel(self.center)))
 
-    def _distances(self, rows: Any) -> Any:
-        return ((rows - self.center[None]).reshape(len(rows), -1) ** 2).sum(axis=1) ** 0.5
+    def _distances(self, rows: Rows) -> Rows:
+        with np.errstate(over="ignore"):  # a distance too large to square is outside all the same
+            return ((rows - self.center[None]).reshape(len(rows), -1) ** 2).sum(axis=1) ** 0.5
 
-    def contains(self, rows: Any) -> Any:
+    def contains(self, rows: Rows) -> Rows:
         slack = min(32 * _EPS32 * self.radius + self._center_rounding, _MAX_SLACK * self.radius)
         return self._distances(rows) <= self.radius + slack
 
@@ -198,8 +204,13 @@ class Ball(Domain):
         return jnp.where(outside, on_sphere, flat).reshape(rows.shape)
 
     def clip(self, rows: np.ndarray) -> np.ndarray:
-        excess = (self._distances(rows) / self.radius).reshape(-1, *(1,) * len(self.shape))
-        return np.where(excess > 1, self.center + (rows - self.center) / excess.clip(1), rows)
+        flat, center = rows.reshape(len(rows), -1), self.center.reshape(1, -1)
+        largest = np.maximum(np.abs(flat - center).max(axis=1, keepdims=True), self.radius)
+        offset = (flat - center) / largest  # as in `project`, so that no norm overflows
+        length = np.linalg.norm(offset, axis=1, keepdims=True)
+        outside = length > self.radius / largest
+        on_sphere = center + self.radius * offset / np.where(outside, length, 1.0)
+        return np.where(outside, on_sphere, flat).reshape(rows.shape)
 
     def widths(self, directions: np.ndarray) -> np.ndarray:
         return np.full(len(directions), self.diameter)
@@ -217,7 +228,7 @@ class Ball(Domain):
         return f"Ball({_show(self.center)}, {self.radius:g}, shape={self.shape})"
 
 
-def check_domain(domain: Any) -> Domain:
+def check_domain(domain: object) -> Domain:
     if not isinstance(domain, Domain):
         raise ValueError(
             f"domain must be a Box or a Ball, got {type(domain).__name__}; for example "

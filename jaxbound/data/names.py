@@ -13,12 +13,20 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
+def default_labels(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
 def column_names(table: Any) -> Columns:
     """The names of a table's columns, if it has any. pandas' default 0, 1, ... are not names."""
-    labels = getattr(table, "columns", None)
-    if labels is None or list(labels) == list(range(len(labels))):
-        return None
-    return tuple(str(label).strip() for label in labels)
+    # Arrow's `columns` are the data, and a pandas frame could have a column called column_names.
+    attribute = "column_names" if hasattr(type(table), "column_names") else "columns"
+    labels = getattr(table, attribute, None)
+    if labels is None:
+        labels = getattr(getattr(table, "dtype", None), "names", None) or ()
+    names = tuple(str(label).strip() for label in labels)
+    unnamed = names == default_labels(len(names)) or getattr(table, "named", True) is False
+    return None if unnamed else names
 
 
 def column_positions(name: str, present: Sequence[str], wanted: Sequence[str]) -> list[int]:

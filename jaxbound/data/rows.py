@@ -4,13 +4,18 @@ import copy
 import dataclasses
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
+import chex
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
-from jaxbound.data.domain import Domain
-from jaxbound.data.names import Columns, column_names, column_positions
+from jaxbound.data.domain import Domain, Rows
+from jaxbound.data.names import Columns, column_names, column_positions, default_labels
+from jaxbound.data.numerals import LARGEST_EXACT
+from jaxbound.data.numeric_cells import USE_REPORT, numeric_cells, refuse_rounding
+from jaxbound.data.raw_table import is_frame, raw_table_of
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.limits import check_size
 
@@ -30,6 +35,8 @@ class Table:
     warnings: tuple[str, ...] = ()  # what puts a guarantee in doubt, and so holds the gate
     name: str = "the table"
     row_names: Sequence[str] | None = None  # such as the files that images came from
+    mode: str | None = None  # the colour mode of images, as Pillow names it
+    numbered: bool = False  # the columns bear pandas' default labels 0, 1, ...
 
     def __post_init__(self) -> None:
         rows = self.values
@@ -37,9 +44,19 @@ class Table:
             raise ValueError(
                 f"{self.name} is empty: it has no rows (shape {rows.shape}); pass at least one"
             )
+        if isinstance(rows, np.ndarray):
+            refuse_rounding(self.name, rows)
         if rows.dtype.kind == "f":
-            finite = (abs(rows) < np.inf).reshape(len(rows), -1).all(axis=1)
-            self._refuse(finite, "NaN or infinite (non-finite)", "remove or repair them")
+            finite = rows.__array_namespace__().isfinite(rows)
+            if not finite.all():
+                fix = "remove or repair them" + f", or {USE_REPORT}" * (rows.ndim <= 2)
+                good = finite.reshape(len(rows), -1).all(axis=1)
+                self._refuse(good, "NaN or infinite (non-finite)", fix)
+
+    @property
+    def labels(self) -> Columns:
+        """The names of the columns, or else pandas' default labels if they bear those."""
+        return self.columns or (default_labels(self.shape[1]) if self.numbered else None)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -48,10 +65,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.values, dtype, copy=copy)
 
-    def derived(self, **changes: Any) -> "Table":
+    def derived(self, **changes: Any) -> Self:
         """A copy with changes that cannot spoil the rows, and so need no new check."""
         table = copy.copy(self)
         vars(table).update(changes)
@@ -63,15 +80,29 @@ class Table:
 
     def arranged(self, columns: Columns) -> "Table":
         """With its columns in this order. Columns without names stay where they are."""
-        if not (self.columns and columns) or self.columns == columns:
+        own = self.labels if _all_integers(columns) else self.columns
+        if not (own and columns) or own == columns:
             return self
-        order = column_positions(self.name, self.columns, columns)
-        if extra := sorted(set(range(len(self.columns))) - set(order)):
+        order = column_positions(self.name, own, columns)
+        if extra := sorted(set(range(len(own))) - set(order)):
             raise ValueError(
-                f"{self.name} has the extra columns {[self.columns[i] for i in extra]}; select "
+                f"{self.name} has the extra columns {[own[i] for i in extra]}; select "
                 f"{list(columns)} (--columns on the command line)"
             )
-        return self.derived(values=self.values[:, order], columns=columns)
+        names = None if columns == default_labels(len(columns)) else columns
+        return self.derived(values=self.values[:, order], columns=names, numbered=not names)
+
+    def matched(self, other: "Table") -> "Table":
+        """With the other's order of columns and axes, unless their colour modes differ."""
+        if self.mode and other.mode and self.mode != other.mode:
+            raise ValueError(
+                f"{other.name} holds {other.mode} images and {self.name} holds {self.mode} images, "
+                "whose channels mean different things; convert them to one colour mode first"
+            )
+        by_label = _all_integers(self.columns) and other.numbered
+        table = self.arranged(other.labels if by_label else other.columns)
+        alike = _without_last_one(table.shape[1:]) == _without_last_one(other.shape[1:])
+        return table.shaped(other.shape[1:]) if alike else table
 
     def shaped(self, shape: tuple[int, ...]) -> "Table":
         return self.derived(values=fit_shape(self.name, self.values, shape))
@@ -82,7 +113,7 @@ class Table:
         table._refuse(domain.contains(table.values), f"outside the domain {domain}", fix)
         return table
 
-    def _refuse(self, good: Any, fault: str, fix: str) -> None:
+    def _refuse(self, good: chex.Array, fault: str, fix: str) -> None:
         if not good.all():
             first = int(np.argmin(good))
             shown = np.array2string(np.ravel(self.values[first]), threshold=8, separator=", ")
@@ -92,14 +123,40 @@ class Table:
             )
 
 
+def _all_integers(columns: Columns) -> bool:
+    return columns is not None and all(name.isdecimal() for name in columns)
+
+
+def _without_last_one(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[:-1] if shape[-1:] == (1,) else shape
+
+
 def as_table(name: str, value: Any) -> Table:
     """Any array or numeric data frame as checked rows, called ``name`` in messages."""
     if isinstance(value, Table):
         return value.derived(name=name)
+    if is_frame(value):
+        return _from_frame(name, value)
+    if callable(getattr(type(value), "table", None)):  # a folder of images, not yet read
+        return value.table().derived(name=name)
     if getattr(value, "shape", ()):
         check_size(name, value.shape)
-    on_device = isinstance(value, jax.Array) and value.dtype.kind in "biuf"
-    return Table(value if on_device else real_array(name, value), column_names(value), name=name)
+    if isinstance(value, jax.Array) and value.dtype.kind in "biuf":
+        return Table(value, name=name)
+    if str(getattr(value, "dtype", "")).lower().startswith(("categor", "enum")):
+        raise ValueError(f"{name} holds categories, not real numbers; {USE_REPORT}")
+    rows = real_array(name, value)
+    converted = isinstance(value, list | tuple) or str(getattr(value, "dtype", "")) == "object"
+    if converted and rows.dtype == np.float64 and (large := np.abs(rows) >= LARGEST_EXACT).any():
+        refuse_rounding(name, np.asarray(value, object)[large])
+    return Table(rows, column_names(value), name=name)
+
+
+def _from_frame(name: str, frame: Any) -> Table:
+    raw = raw_table_of(name, frame)
+    names = raw.columns if raw.named else None
+    numbered = not raw.named and not raw.from_text
+    return Table(numeric_cells(raw), names, raw.notes, raw.warnings, name, numbered=numbered)
 
 
 def as_rows(name: str, value: Any, columns: Columns = None) -> np.ndarray:
@@ -107,9 +164,9 @@ def as_rows(name: str, value: Any, columns: Columns = None) -> np.ndarray:
     return np.asarray(as_table(name, value).arranged(columns))
 
 
-def fit_shape(name: str, rows: Any, shape: tuple[int, ...]) -> Any:
-    """Rows of the event's shape. Only single numbers may come as either (n,) or (n, 1)."""
-    if {rows.shape[1:], shape} <= {(), (1,)}:
+def fit_shape(name: str, rows: Rows, shape: tuple[int, ...]) -> Rows:
+    """Rows of the event's shape. A last axis of length 1, as of grey images, is optional."""
+    if rows.shape[1:] != shape and _without_last_one(rows.shape[1:]) == _without_last_one(shape):
         return rows.reshape(len(rows), *shape)
     if rows.shape[1:] != shape:
         hint = "; transpose the axes" if sorted(rows.shape[1:]) == sorted(shape) else ""

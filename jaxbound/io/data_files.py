@@ -9,7 +9,7 @@ import numpy as np
 from jaxbound.data.rows import Table, as_rows
 from jaxbound.io.arrays import read_npy, read_npz, read_parquet, write_parquet
 from jaxbound.io.delimited import read_delimited, write_delimited
-from jaxbound.io.images import files_under, read_images
+from jaxbound.io.images import files_under, image_folder
 from jaxbound.runtime.atomic import PathLike, atomic_path, check_writable
 from jaxbound.runtime.checks import check_choice, check_count, optional_module
 from jaxbound.runtime.limits import MAX_ROWS
@@ -48,7 +48,7 @@ def read_data(
         if path.is_dir():
             if columns is not None:
                 raise ValueError("--columns needs a table, and this is a folder of images")
-            table = read_images(path)
+            table = image_folder(path).table()
         elif not path.is_file():
             raise ValueError("no such file or folder")
         elif suffix in _SEPARATORS:

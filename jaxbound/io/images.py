@@ -1,17 +1,35 @@
-"""A folder of images as one array of shape (n, height, width, channels), never resized."""
+"""A folder or zip of images, read one at a time. No image is resized or changes its depth."""
 
+import dataclasses
+import io
 import os
-from pathlib import Path
+import struct
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
 from jaxbound.data.rows import Table
+from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import optional_module
 from jaxbound.runtime.limits import check_size
 
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+if TYPE_CHECKING:
+    from PIL.Image import Image
+    from PIL.ImageFile import ImageFile
+
+IMAGE_SUFFIXES = frozenset(
+    {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+)
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _SKIPPED_SHOWN = 5
+_ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
+_MAX_IMAGE_BYTES = 2**31
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -31,44 +49,177 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(files)
 
 
-def read_images(folder: Path) -> Table:
-    paths, skipped = [], []
-    for path in files_under(folder):
-        name = path.relative_to(folder)
-        hidden = any(part.startswith(".") for part in name.parts)
-        if path.suffix.lower() in _SUFFIXES and not hidden:
-            paths.append(path)
-        else:
-            skipped.append(str(name))
-    if not paths:
-        raise ValueError(f"the folder holds no images ({', '.join(sorted(_SUFFIXES))})")
-    first = _pixels(paths[0], len(paths))
-    values = np.empty((len(paths), *first.shape), first.dtype)
-    for index, path in enumerate(paths):
-        pixels = _pixels(path, len(paths))
-        if (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
-            raise ValueError(
-                f"{path} has shape {pixels.shape} ({pixels.dtype}), but {paths[0]} has "
-                f"{first.shape} ({first.dtype}); images are never resized or converted, so give "
-                "them one size and colour mode first"
-            )
-        values[index] = pixels
+def is_hidden(name: str) -> bool:
+    return any(part.startswith(".") or part == "__MACOSX" for part in PurePosixPath(name).parts)
+
+
+def is_image_name(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in IMAGE_SUFFIXES and not is_hidden(name)
+
+
+def skipped_note(skipped: Sequence[str], kind: str) -> tuple[str, ...]:
     shown = ", ".join(skipped[:_SKIPPED_SHOWN]) + (", ..." if skipped[_SKIPPED_SHOWN:] else "")
-    note = f"skipped {len(skipped)} files that are hidden or not images: {shown}"
-    return Table(values, None, (note,) if skipped else ())
+    note = f"skipped {len(skipped)} files that are hidden or not {kind}: {shown}"
+    return (note,) if skipped else ()
 
 
-def _pixels(path: Path, count: int) -> np.ndarray:
-    pil, operations = (optional_module(name, "images") for name in ("PIL.Image", "PIL.ImageOps"))
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ImageFolder(Sequence["Image"]):
+    """Upright PIL images, of any sizes and modes. Each is decoded when it is asked for."""
+
+    name: str
+    row_names: tuple[str, ...]  # paths within the folder
+    notes: tuple[str, ...]
+    _read: Callable[[str], bytes]
+
+    def __len__(self) -> int:
+        return len(self.row_names)
+
+    def __repr__(self) -> str:
+        return f"ImageFolder({self.name!r}, {len(self):,} images)"
+
+    @overload
+    def __getitem__(self, index: int) -> "Image": ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "ImageFolder": ...
+
+    def __getitem__(self, index: int | slice) -> "Image | ImageFolder":
+        if isinstance(index, slice):
+            return dataclasses.replace(self, row_names=self.row_names[index])
+        return _decode(self._path(index), self.content(index))
+
+    def take(self, index: Iterable[int]) -> "ImageFolder":
+        return dataclasses.replace(self, row_names=tuple(self.row_names[i] for i in index))
+
+    def _path(self, index: int) -> str:
+        return os.path.join(self.name, self.row_names[index])
+
+    def content(self, index: int) -> bytes:
+        """An image's file, undecoded: cheap to hash."""
+        try:
+            return self._read(self.row_names[index])
+        except (OSError, *ZIP_ERRORS) as error:
+            raise ValueError(f"{self._path(index)} is not a readable image ({error})") from None
+
+    def table(self) -> Table:
+        """All the pixels as (n, height, width, channels), if the images are of one kind."""
+        first = self[0]
+        pixels = _pixels(first)
+        check_size("the images", (len(self), *pixels.shape))
+        values = np.empty((len(self), *pixels.shape), pixels.dtype)
+        for index in range(len(self)):
+            image = self[index]
+            if (image.size, _mode(image)) != (first.size, _mode(first)):
+                raise ValueError(
+                    f"{self._path(index)} has shape {_pixels(image).shape} ({image.mode}), but "
+                    f"{self._path(0)} has {pixels.shape} ({first.mode}); images are never resized "
+                    "or converted, so give them one size and colour mode first, or use --features"
+                )
+            values[index] = _pixels(image)
+        return Table(values, None, self.notes, (), self.name, self.row_names, _mode(first))
+
+
+def image_folder(path: PathLike) -> ImageFolder:
+    """The images below a folder, or in a zip file, as a lazy sequence in order of name.
+
+    They may differ in size and mode, and are never all in memory. ``row_names`` holds their paths,
+    and ``notes`` the files that were passed over.
+    """
+    if os.path.isdir(path):
+        folder = Path(path).absolute()
+        names = [file.relative_to(folder).as_posix() for file in files_under(folder)]
+        return _listed(str(path), names, lambda name: (folder / name).read_bytes())
+    if not os.path.exists(path):
+        raise ValueError(f"{path}: no such file or folder")
     try:
-        with pil.open(path, formats=_FORMATS) as image:
-            check_size("the images", (count, image.height, image.width, len(image.getbands())))
-            if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
-                raise ValueError(f"{path} has {image.n_frames} frames; save each as a file")
-            upright = operations.exif_transpose(image)
-            if upright.mode in ("P", "PA", "1"):  # stored values that are not intensities
-                colours = "RGBA" if upright.has_transparency_data else "RGB"
-                upright = upright.convert("L" if upright.mode == "1" else colours)
-            return np.atleast_3d(np.asarray(upright))
-    except (OSError, SyntaxError, pil.DecompressionBombError) as error:
-        raise ValueError(f"{path} is not a readable image ({error})") from None
+        return zipped_images(str(path), zipfile.ZipFile(path))
+    except ZIP_ERRORS as error:
+        raise ValueError(f"{path}: it is truncated, or is not a zip of images ({error})") from None
+
+
+def zip_members(archive: zipfile.ZipFile) -> list[str]:
+    """Its files, in the order that they would have in a folder."""
+    names = [item.filename for item in archive.infolist() if not item.is_dir()]
+    if len(set(names)) < len(names):
+        raise zipfile.BadZipFile("two of its files have one name")
+    return sorted(names, key=PurePosixPath)
+
+
+def zipped_images(name: str, archive: zipfile.ZipFile) -> ImageFolder:
+    def read(member: str) -> bytes:
+        if archive.getinfo(member).file_size > _MAX_IMAGE_BYTES:
+            raise OSError(f"it unpacks to more than the limit of {_MAX_IMAGE_BYTES:,} bytes")
+        return archive.read(member)
+
+    return _listed(name, zip_members(archive), read)
+
+
+def _listed(name: str, files: Sequence[str], read: Callable[[str], bytes]) -> ImageFolder:
+    images = tuple(filter(is_image_name, files))
+    if not images:
+        raise ValueError(f"{name}: it holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
+    skipped = [file for file in files if not is_image_name(file)]
+    return ImageFolder(name, images, skipped_note(skipped, "images"), read)
+
+
+def _pixels(image: "Image") -> np.ndarray:
+    return np.atleast_3d(np.asarray(image))
+
+
+def _mode(image: "Image") -> str:
+    """The mode, whatever the order of a pixel's bytes."""
+    return "I;16" if image.mode.startswith("I;16") else image.mode
+
+
+def _decode(name: str, content: bytes) -> "Image":
+    pil = optional_module("PIL.Image", "images")
+    try:
+        image = pil.open(io.BytesIO(content), formats=_FORMATS)
+        frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        cut = _loses_depth(image)
+        image.load()
+    except pil.UnidentifiedImageError:
+        raise ValueError(f"{name} is not a readable image: truncated, or of another kind") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise ValueError(f"{name} is not a readable image ({error})") from None
+    if frames > 1:
+        raise ValueError(f"{name} has {frames} frames; save each as a file")
+    if cut:
+        raise ValueError(
+            f"{name} has more than 8 bits in each of several channels, and Pillow would cut them "
+            "to 8; save the pixels as an .npy array of shape (n, height, width, channels)"
+        )
+    image = _upright(name, image)
+    if image.mode in ("P", "PA", "1"):  # stored values that are not intensities
+        colours = "RGBA" if image.has_transparency_data else "RGB"
+        return image.convert("L" if image.mode == "1" else colours)
+    return image
+
+
+def _loses_depth(image: "ImageFile") -> bool:
+    if len(image.getbands()) == 1:
+        return False
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif().get(_BITS_PER_SAMPLE, 8)) > 8)
+    layout = image.tile[0].args if image.tile else None
+    if image.format == "PPM":  # the decoder is told the largest value, unless that is 255
+        return isinstance(layout, tuple) and layout[-1] > 255
+    return image.format == "PNG" and ";16" in str(layout)
+
+
+def _upright(name: str, image: "Image") -> "Image":
+    """Turned as its EXIF orientation says. Its other tags do not matter, and may be malformed."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            orientation = image.getexif().get(_ORIENTATION, 1)
+    except (SyntaxError, ValueError, TypeError, OSError, struct.error) as error:
+        raise ValueError(
+            f"{name} has malformed EXIF data, so which way is up is unknown ({error}); remove them"
+        ) from None
+    if orientation not in range(2, 9):
+        return image
+    bare = image.copy()
+    bare.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    bare.getexif()[_ORIENTATION] = orientation
+    return optional_module("PIL.ImageOps", "images").exif_transpose(bare)
