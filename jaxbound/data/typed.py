@@ -97,7 +97,7 @@ def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[TypedTable]:
         made = _ordered(decided, parts) if decided.ordered else _coded(decided, parts)
         for position, (cells, column) in enumerate(zip(parts, made, strict=True)):
             columns[position][decided.name] = column
-            notes[position].extend(_notes(decided, cells, column))
+            notes[position].extend(reading_notes(decided, cells, column.labels))
     return [
         TypedTable(table.name, typed, tuple(noted))
         for table, typed, noted in zip(tables, columns, notes, strict=True)
@@ -136,7 +136,7 @@ def _coded(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
     ]
 
 
-def _notes(decided: ColumnType, cells: Cells, column: Column) -> list[str]:
+def reading_notes(decided: ColumnType, cells: Cells, labels: Sequence[str]) -> list[str]:
     """What was read in a way that the user might not expect."""
     where = f"{cells.table.name}, column {decided.name!r}"
     if decided.holds != "text":
@@ -147,7 +147,7 @@ def _notes(decided: ColumnType, cells: Cells, column: Column) -> list[str]:
         return [f"{where}: {spelled} is read as missing ({cells.count(marks):,} of the cells)"]
     spellings: dict[str, str] = {}
     present = set(cells.text)
-    for label in column.labels:
+    for label in labels:
         first = spellings.setdefault(_likeness(label), label)
         if first != label and label in present:
             return [f"{where}: {label!r} and {first!r} look alike, and are different categories"]

@@ -1,0 +1,186 @@
+"""The two ways in which a column becomes coordinates of about unit size, and comes back."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+LIMIT = 5.0  # no coordinate is larger
+_MAX_KNOTS, _MAX_DISCRETE, _MAX_DECIMALS = 1000, 4096, 9
+_MAX_ONE_HOT, _SORTED_BITS = 16, 8
+_SPREAD = 1.0
+
+
+def whole_numbers(values: Sequence[int]) -> np.ndarray:
+    """int64 where even their differences fit it, and Python's own integers otherwise."""
+    fits = max(map(abs, values), default=0) < 2**62
+    return np.array(values, np.int64 if fits else object)
+
+
+@dataclasses.dataclass(frozen=True)
+class Quantiles:
+    """Numbers as normal scores, with a second coordinate of ±1 if some are missing.
+
+    Knot j owns the shares from ``starts[j]`` to ``ends[j]``, so a value that repeats comes back
+    exactly. Between two knots the map is linear, rounded as the column's own values are.
+    """
+
+    knots: tuple[float, ...]
+    starts: tuple[float, ...]
+    ends: tuple[float, ...]
+    step: int | None  # whole numbers differ by its multiples
+    decimals: int | None
+    flagged: bool
+
+    def __post_init__(self) -> None:
+        edges = np.column_stack([self.starts, self.ends]).ravel()
+        rising = all(low < high for low, high in itertools.pairwise(self.knots))
+        shares = np.all(np.diff(edges, prepend=0, append=1) >= 0)
+        if not (rising and shares and 0 < len(self.knots) == len(self.starts) and self.step != 0):
+            raise ValueError("its knots and their shares must rise together")
+
+    @classmethod
+    def fit(cls, values: np.ndarray, flagged: bool) -> "Quantiles":
+        """From the values that are present: floats, or whole numbers."""
+        distinct, counts = np.unique(values, return_counts=True)
+        ends = np.cumsum(counts) / len(values)
+        starts = np.append(0.0, ends[:-1])
+        # By Good and Turing, the share of values seen once is the chance of a new one.
+        discrete = len(distinct) <= _MAX_DISCRETE and np.sum(counts == 1) <= len(values) / 20
+        kept = np.arange(len(distinct))
+        if not discrete:
+            kept = np.unique(np.searchsorted(ends, _levels(len(values))))
+            middles = (starts + ends) / 2
+            starts, ends = (np.where(counts == 1, middles, edge) for edge in (starts, ends))
+        whole = distinct.dtype.kind != "f"
+        step = (math.gcd(*np.diff(distinct).tolist()) or 1) if whole else None
+        knots, starts, ends = (tuple(part[kept].tolist()) for part in (distinct, starts, ends))
+        return cls(knots, starts, ends, step, None if whole else _decimals(distinct), flagged)
+
+    @property
+    def width(self) -> int:
+        return 1 + self.flagged
+
+    @property
+    def grid(self) -> int:
+        """A number that divides every value of a column of whole numbers."""
+        return math.gcd(int(self.knots[0]), (self.step or 1) if len(self.knots) > 1 else 0)
+
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Knots, starts, ends, and the distance from each knot to the next."""
+        exact: Any = self.knots
+        knots = whole_numbers(exact) if self.step else np.array(exact, float)
+        gaps = np.append(np.diff(knots), 0).astype(float)
+        return knots, np.array(self.starts), np.array(self.ends), gaps
+
+    def encode(
+        self, values: np.ndarray, missing: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        knots, starts, ends, gaps = self._arrays()
+        below = np.maximum(np.searchsorted(knots, values, side="right") - 1, 0)
+        beyond = (values - knots[below]).astype(float)
+        fraction = np.clip(beyond / np.where(gaps > 0, gaps, np.inf)[below], 0, 1)
+        between = ends[below] + fraction * (np.append(starts[1:], 1) - ends)[below]
+        chance = 0.5 + _SPREAD * (rng.random(len(values)) - 0.5)
+        within = starts[below] + chance * (ends - starts)[below]
+        scores = ndtri(np.where(beyond > 0, between, within))
+        scores[missing] = rng.standard_normal(np.count_nonzero(missing))
+        coordinates = [np.clip(scores, -LIMIT, LIMIT), np.where(missing, 1.0, -1.0)]
+        return np.column_stack(coordinates[: self.width])
+
+    def decode(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and which of them are missing."""
+        knots, starts, ends, gaps = self._arrays()
+        shares = ndtr(coordinates[:, 0])
+        below = np.maximum(np.searchsorted(starts, shares, side="right") - 1, 0)
+        room = np.append(starts[1:], 1) - ends
+        fraction = np.maximum(shares - ends[below], 0) / np.where(room > 0, room, np.inf)[below]
+        beyond, missing = fraction * gaps[below], (coordinates[:, -1] > 0) & self.flagged
+        if self.step:
+            steps = np.round(beyond / self.step)
+            whole = steps.astype(np.int64) if knots.dtype != object else _python_integers(steps)
+            return np.minimum(knots[below] + whole * self.step, knots[-1]), missing
+        values = knots[below] + beyond
+        return (values if self.decimals is None else values.round(self.decimals)), missing
+
+
+def _python_integers(values: np.ndarray) -> np.ndarray:
+    return np.array(list(map(int, values)), object)
+
+
+def _levels(count: int) -> np.ndarray:
+    """Evenly spaced shares, and more in the tails, where values lie far apart."""
+    size = int(np.clip(count // 4, 2, _MAX_KNOTS))
+    return np.append(np.linspace(0, 1, size), ndtr(np.linspace(-LIMIT, LIMIT, size // 5)))
+
+
+def _decimals(values: np.ndarray) -> int | None:
+    with np.errstate(over="ignore"):
+        fitting = (n for n in range(_MAX_DECIMALS + 1) if np.array_equal(values.round(n), values))
+        return next(fitting, None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Categories:
+    """A few categories as one-hot vectors of ±1; two, or many, as the bits of their position.
+
+    Bits keep the rows narrow enough for a small network (Chen, Zhang and Hinton's analog bits).
+    """
+
+    labels: tuple[str, ...]  # "" is the missing value
+    cells: tuple[Any, ...]  # what each is written as
+
+    def __post_init__(self) -> None:
+        if not 0 < len(set(self.labels)) == len(self.cells):
+            raise ValueError("it needs one value for each of its categories")
+
+    @property
+    def one_hot(self) -> bool:
+        return len(self.labels) != 2 and len(self.labels) <= _MAX_ONE_HOT
+
+    @property
+    def width(self) -> int:
+        return len(self.labels) if self.one_hot else (len(self.labels) - 1).bit_length()
+
+    def _words(self) -> np.ndarray:
+        """Spread evenly, so that each word in use, or its twin in the last bit, has an owner."""
+        return (np.arange(len(self.labels)) << self.width) // len(self.labels)
+
+    def arranged(self, positions: np.ndarray, scores: np.ndarray) -> "Categories":
+        """With like categories side by side, so that a wrong last bit gives a like category.
+
+        Each bit halves a group along the score in which its categories' means differ most.
+        """
+        if self.one_hot or not scores.size:
+            return self
+        counts = np.bincount(positions)
+        means = np.column_stack([np.bincount(positions, score) / counts for score in scores.T])
+        order = np.arange(len(counts))
+        for bit in range(min(self.width, _SORTED_BITS)):
+            bounds = np.flatnonzero(np.diff(self._words() >> (self.width - bit))) + 1
+            groups = np.split(order, bounds)
+            order = np.concatenate([g[_widest_order(means[g], counts[g])] for g in groups])
+        return Categories(*(tuple(part[i] for i in order) for part in (self.labels, self.cells)))
+
+    def encode(self, positions: np.ndarray) -> np.ndarray:
+        places = np.arange(self.width)
+        if self.one_hot:
+            return np.where(positions[:, None] == places, np.float32(1), np.float32(-1))
+        return (2 * (self._words()[positions, None] >> places & 1) - 1).astype(np.float32)
+
+    def decode(self, coordinates: np.ndarray) -> np.ndarray:
+        if self.one_hot:
+            return coordinates.argmax(axis=1)
+        owners = np.empty(2**self.width, np.intp)
+        owners[self._words() ^ 1] = np.arange(len(self.labels))
+        owners[self._words()] = np.arange(len(self.labels))
+        return owners[(coordinates > 0) @ (1 << np.arange(self.width))]
+
+
+def _widest_order(means: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    spread = counts @ (means - np.average(means, axis=0, weights=counts)) ** 2
+    return np.argsort(means[:, spread.argmax()], kind="stable")
