@@ -2,20 +2,23 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.limits import MAX_ROWS
 
 SILU_MAX_SLOPE = 1.09984
 BFLOAT16 = "BF16_BF16_F32"  # JAX's name for bfloat16 products that are summed in float32
 _TIME_FREQUENCIES = 16
 MAX_HIDDEN, MAX_DEPTH = 2**14, 64
+CONDITION_UNITS = "condition_units"  # fixed variables that bring vectors to unit scale
 
 
 def time_features(t: jax.Array) -> jax.Array:
@@ -41,7 +44,8 @@ def _product(x: jax.Array, kernel: jax.Array, axes: Any, **options: Any) -> jax.
 class MLP(nn.Module):
     """``depth`` SiLU layers of ``hidden`` units. Events of any shape are flattened and restored.
 
-    The step enters as a bias of each hidden layer, so it changes no Lipschitz constant.
+    The step enters as a bias of each hidden layer, so it changes no Lipschitz constant. So does a
+    condition ``c``: a code below ``num_labels``, or a vector where ``num_labels`` is 0.
 
     >>> x, t = jnp.zeros((5, 2)), jnp.zeros(5, jnp.int32)
     >>> MLP().apply(MLP().init(jax.random.key(0), x, t), x, t).shape
@@ -50,55 +54,83 @@ class MLP(nn.Module):
 
     hidden: int = 128
     depth: int = 3
+    num_labels: int = dataclasses.field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         check_count("hidden", self.hidden, MAX_HIDDEN)
         check_count("depth", self.depth, MAX_DEPTH)
+        check_count("num_labels", self.num_labels, MAX_ROWS, minimum=0)
         super().__post_init__()
 
+    def __call__(self, x: jax.Array, t: jax.Array, c: jax.Array | None = None) -> jax.Array:
+        return self.layers(x, time_features(t), c)
+
     @nn.compact
-    def __call__(self, x: jax.Array, t: jax.Array) -> jax.Array:
-        time = time_features(t)
+    def layers(self, x: jax.Array, time: jax.Array, c: jax.Array | None = None) -> jax.Array:
         h = x.reshape(len(x), -1)
         for layer in range(self.depth):
             bias = nn.Dense(self.hidden, name=f"time_{layer}")(time)
+            if c is not None:
+                bias += self._condition_bias(c, f"condition_{layer}")
             dense = nn.Dense(self.hidden, False, dot_general=_product, name=f"hidden_{layer}")
             h = silu(dense(h) + bias)
         return nn.Dense(math.prod(x.shape[1:]), name="output")(h).reshape(x.shape)
 
+    def _condition_bias(self, c: jax.Array, name: str) -> jax.Array:
+        if self.num_labels:
+            return nn.Embed(self.num_labels, self.hidden, name=name)(c)
+        c = c.reshape(len(c), -1)
+        if self.has_variable(CONDITION_UNITS, "scale"):
+            units = self.variables[CONDITION_UNITS]
+            c = (c - units["shift"][None]) / units["scale"][None]
+        return nn.Dense(self.hidden, False, name=name)(c)
+
 
 @dataclasses.dataclass(frozen=True)
 class MLPApply:
-    """``MLP(hidden, depth).apply`` as a value, so that equal networks share compilations."""
+    """``MLP(...).apply`` as a value, so that equal networks share compilations."""
 
     hidden: int
     depth: int
+    num_labels: int = 0
 
-    def __call__(self, variables: Any, x: jax.Array, t: jax.Array) -> Any:
-        return MLP(self.hidden, self.depth).apply(variables, x, t)
+    @property
+    def module(self) -> MLP:
+        return MLP(self.hidden, self.depth, num_labels=self.num_labels)
+
+    def __call__(self, variables: chex.ArrayTree, *inputs: jax.Array) -> Any:
+        return self.module.apply(variables, *inputs)
 
     def kernels(self, variables: Any) -> list[jax.Array]:
         """The matrices that the input passes through."""
         names = [*(f"hidden_{layer}" for layer in range(self.depth)), "output"]
         return [variables["params"][name]["kernel"] for name in names]
 
-    def init(self, key: jax.Array, shape: tuple[int, ...]) -> Any:
-        x, t = jnp.zeros((1, *shape), jnp.float32), jnp.zeros(1, jnp.int32)
-        return MLP(self.hidden, self.depth).init(key, x, t)
+    def init(self, key: chex.PRNGKey, *inputs: jax.Array) -> dict[str, Any]:
+        return dict(self.module.init(key, *inputs))
+
+    def in_training(self, timesteps: jax.Array) -> Callable[..., Any]:
+        """See ``Network``. Looking the time features up spares each step their sines."""
+        features = time_features(timesteps)
+        return lambda variables, key, x, index, *c: self.module.apply(
+            variables, x, features[index], *c, method="layers"
+        )
 
 
 def as_mlp_apply(apply_fn: Any) -> MLPApply | None:
     """Recognise ``MLP(...).apply``."""
     module = getattr(apply_fn, "__self__", None)
     if type(module) is MLP and apply_fn.__name__ == "apply":
-        return MLPApply(module.hidden, module.depth)
+        return MLPApply(module.hidden, module.depth, module.num_labels)
     return None
 
 
 def architecture_of(variables: Any) -> tuple[MLPApply, int] | None:
-    """The network that plain Flax variables belong to, and its dimension D."""
+    """The network that plain, unconditional Flax variables belong to, and its dimension D."""
     layers = variables.get("params") if isinstance(variables, Mapping) else None
     if not isinstance(layers, Mapping) or not {"hidden_0", "time_0", "output"} <= set(layers):
+        return None
+    if "condition_0" in layers:
         return None
     dimension, hidden = layers["hidden_0"]["kernel"].shape[-2:]
     return MLPApply(hidden, sum(name.startswith("hidden_") for name in layers)), dimension

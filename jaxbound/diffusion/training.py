@@ -1,133 +1,223 @@
-"""Training the built-in MLP with the simple objective of Ho et al. (2020)."""
+"""Training a denoiser with the simple objective of Ho et al. (2020)."""
 
-from functools import partial
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
+from numpy.typing import ArrayLike
 
-from jaxbound.data.domain import Domain, check_domain
-from jaxbound.data.names import column_names
-from jaxbound.data.rows import rows_digest, rows_in_domain
+from jaxbound.data.conditions import Labels
+from jaxbound.data.domain import Domain
+from jaxbound.data.reference import Reference
+from jaxbound.diffusion import training_data
 from jaxbound.diffusion.chain import check_prediction
-from jaxbound.diffusion.mlp import MLP, MLPApply
+from jaxbound.diffusion.flax_network import (
+    Network,
+    as_network,
+    check_room,
+    example_inputs,
+    variable_shapes,
+)
+from jaxbound.diffusion.mlp import CONDITION_UNITS, MLP, MLPApply
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.runtime.batching import top_level_jit
+from jaxbound.diffusion.training_defaults import CONDITION_DROPOUT, PYTHON, TABLE, Defaults
+from jaxbound.diffusion.training_loop import Checks, Monitor, Run, Snapshot
+from jaxbound.diffusion.training_step import Recipe, State, init
+from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import check_count, real_number
 from jaxbound.runtime.limits import MAX_DRAWS, check_size
-from jaxbound.runtime.progress import Progress
-from jaxbound.runtime.streams import Stream, host_generator, keys_at, stream
+from jaxbound.runtime.progress import Progress, silent
+from jaxbound.runtime.streams import Seed, host_generator, stream
 
-_STEPS_A_CALL, _VALUES_A_CALL = 100, 2**22
+_MAX_SIGNAL_AT_T = 0.01
+
+
+class TrainingNote(UserWarning):
+    """Something to know about a run that is starting. No guarantee is in doubt."""
 
 
 def train(
-    key: Any,
+    key: Seed,
     schedule: Schedule,
     train_data: Any,
     *,
-    domain: Domain,
-    num_steps: int = 8000,
-    batch_size: int = 512,
-    learning_rate: float = 3e-3,
-    hidden: int = 128,
-    depth: int = 3,
-    prediction: str = "epsilon",
+    domain: Domain | Reference | None = None,
+    types: Mapping[str, str] | None = None,
+    exclude: Sequence[str] = (),
+    condition: ArrayLike | None = None,
+    condition_dropout: float | None = None,
+    network: Any = None,
+    hidden: int | None = None,
+    depth: int | None = None,
+    prediction: str | None = None,
+    num_steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    ema: float | None = None,
+    callback: Callable[[Snapshot], Any] | None = None,
+    monitor: Monitor | None = None,
+    patience: int | None = None,
+    check_every: int | None = None,
+    resume: PathLike | None = None,
     progress: Progress | None = None,
 ) -> Model:
-    """Fit an :class:`MLP` by Adam with cosine decay, and return it as a :class:`Model`.
+    """Fit a denoiser by the simple objective of Ho et al. (2020), and return its :class:`Model`.
 
     The data are in their own units; the model maps the domain to [−1, 1] along each axis. It
-    keeps a table's column names, and a digest of these rows so that they cannot certify it.
+    keeps a table's column names, and a record of these rows so that they cannot certify it.
+    docs/training.md has the defaults, which differ for typed tables.
+
+    Args:
+        domain: a ``Box``, a ``Ball``, or ``Reference(rows)`` for the range of some rows. Without
+            one, ``train_data`` is a data frame of any types, and samples are such frames too.
+        types, exclude: for such a frame, the kinds of some columns, and columns to leave out.
+        condition: for each row, a label (an integer or a string) or a vector of floats.
+        condition_dropout: the share of rows trained without their condition, which
+            classifier-free guidance needs (Ho and Salimans, 2022). 0.1 for the built-in MLP, and
+            0 for another network, which needs room for one more label.
+        network: a Flax module, called as ``network(x, t)`` or ``network(x, t, c)``, in place of
+            the :class:`MLP` of ``depth`` layers of ``hidden`` units.
+        optimizer: any optax optimiser, in place of Adam from ``learning_rate`` with cosine decay.
+        ema: the decay of a moving average of the weights, such as 0.999. The model then has the
+            averaged weights.
+        callback: called at each check with a snapshot, which has ``step``, ``loss``, ``model``
+            and ``certificate``. Returning ``True`` stops training.
+        monitor: a :class:`Monitor`, updated at each check. The best checkpoint is returned.
+        patience: stop after this many checks without a new best.
+        check_every: the steps between checks.
+        resume: a file that is written at each check. After an interruption, the same call goes
+            on from there and returns the same weights.
 
     >>> import jaxbound as jb
     >>> rows, domain = [[10], [20], [30]], jb.Box(0, 40, shape=(1,))
-    >>> model = train(0, jb.linear_schedule(10), rows, domain=domain, num_steps=2, hidden=4)
+    >>> model = train(0, jb.cosine_schedule(10), rows, domain=domain, num_steps=2, hidden=4)
     >>> model.shift.item(), model.scale.item()
     (20.0, 20.0)
     """
-    rows = rows_in_domain("train_data", train_data, check_domain(domain))
-    check_count("num_steps", num_steps, MAX_DRAWS)
-    check_size("a batch", (check_count("batch_size", batch_size, 2**20), *domain.shape))
-    if not 0 < real_number("learning_rate", learning_rate) < np.inf:
-        raise ValueError(f"learning_rate must be positive and finite, got {learning_rate}")
-    widths = domain.half_widths
-    model = Model(
-        MLP(hidden, depth).apply,
-        None,
-        domain,
+    checks = Checks(check_every, callback, monitor, patience, resume)
+    _refuse_unused(network is None, "the built-in network", hidden=hidden, depth=depth)
+    _refuse_unused(optimizer is None, "the default optimizer", learning_rate=learning_rate)
+    _refuse_unused(condition is not None, "condition=", condition_dropout=condition_dropout)
+    _refuse_unused(domain is None, "a table and no domain", types=types, exclude=exclude or None)
+    settings = _settings(
+        TABLE if domain is None else PYTHON,
+        num_steps=num_steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        hidden=hidden,
+        depth=depth,
         prediction=prediction,
-        # A constant column takes the smallest scale, which leaves K_1 alone.
-        scale=np.where(widths > 0, widths, widths[widths > 0].min()),
-        shift=domain.center,
-        columns=column_names(train_data) if domain.shape else None,
-        training_digests=[rows_digest(rows)],
+        ema=ema,
     )
-    check_prediction(prediction, check_schedule(schedule))
-    check_size("the MLP's weights", (hidden, 2 * domain.size + depth * hidden))
+    denoiser = as_network(MLP(settings.hidden, settings.depth) if network is None else network)
+    if condition_dropout is None:
+        condition_dropout = CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0
+    dropout = _share("condition_dropout", condition_dropout)
 
-    network, source = MLPApply(hidden, depth), stream(key, "training noise")
-    state = _initial_state(network, domain.shape, stream(key, "initial weights"))
-    unit_rows = ((rows - model.shift) / model.scale).astype(np.float32)
-    picker = host_generator(key, "training batches")
-    stride = max(1, min(_STEPS_A_CALL, _VALUES_A_CALL // (batch_size * domain.size)))
-    update = top_level_jit(_updates, static_argnums=(0, 1))
-    for first in range(0, num_steps, stride):
-        steps = np.arange(first, min(first + stride, num_steps), dtype=np.int32)
-        batches = unit_rows[picker.integers(len(rows), size=(len(steps), batch_size))]
-        rates = (learning_rate * (1 + np.cos(np.pi * steps / num_steps)) / 2).astype(np.float32)
-        state, finite = update(network, prediction, state, schedule, source, steps, batches, rates)
-        if not finite:
-            raise ValueError(
-                f"training became NaN or infinite by step {steps[-1] + 1}; lower "
-                f"learning_rate={learning_rate}"
-            )
-        if progress is not None:
-            progress("Training", int(steps[-1]) + 1, num_steps)
-    return model.replace(weights=state[0])
+    if domain is None:
+        examples = training_data.table_examples(key, train_data, types, exclude)
+    else:
+        examples = training_data.numeric_examples(train_data, domain)
+    if condition is not None:
+        examples = training_data.with_condition(examples, condition, needs_null=dropout > 0)
+    model = _untrained(denoiser, settings, examples.fields)
+    recipe = _recipe(key, model, schedule, settings, optimizer, dropout)
+    state = _initial_state(key, recipe, model)
+    for message in _notes(model, schedule):
+        warnings.warn(message, TrainingNote, stacklevel=2)
+    run = Run(recipe, state, examples, host_generator(key, "training batches"), settings.batch_size)
+    return run.finish(model, checks, progress or silent)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _initial_state(network: MLPApply, shape: tuple[int, ...], source: Stream) -> tuple[Any, Any]:
-    weights = network.init(keys_at(source, jnp.arange(1))[0], shape)
-    return weights, optax.scale_by_adam().init(weights)
+def _refuse_unused(applies: bool, needed: str, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None and not applies:
+            raise ValueError(f"{name} applies only with {needed}")
 
 
-def _loss(
-    weights: Any, network: MLPApply, prediction: str, step: Schedule, x_0: Any, noise: jax.Array
-) -> jax.Array:
-    signal, spread = (jnp.sqrt(v)[:, None] for v in (step.alpha_bar, step.one_minus_alpha_bar))
-    target = {"epsilon": noise, "sample": x_0, "v": signal * noise - spread * x_0}[prediction]
-    return jnp.mean((network(weights, signal * x_0 + spread * noise, step.timesteps) - target) ** 2)
+def _share(name: str, value: float) -> float:
+    if not 0 <= (share := real_number(name, value)) < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, got {value}")
+    return share
 
 
-def _updates(
-    network: MLPApply,
-    prediction: str,
-    state: tuple[Any, Any],
+def _settings(defaults: Defaults, **given: Any) -> Defaults:
+    chosen = defaults._replace(**{name: v for name, v in given.items() if v is not None})
+    if not 0 < (rate := real_number("learning_rate", chosen.learning_rate)) < np.inf:
+        raise ValueError(f"learning_rate must be positive and finite, got {rate}")
+    return chosen._replace(
+        num_steps=check_count("num_steps", chosen.num_steps, MAX_DRAWS),
+        batch_size=check_count("batch_size", chosen.batch_size, 2**20),
+        learning_rate=rate,
+        ema=_share("ema", chosen.ema),
+    )
+
+
+def _untrained(network: Network, settings: Defaults, fields: dict[str, Any]) -> Model:
+    domain, condition = fields["domain"], fields.get("condition")
+    check_size("a batch", (settings.batch_size, *domain.shape))
+    if isinstance(network, MLPApply):
+        codes = condition.num_codes if isinstance(condition, Labels) else 0
+        hidden, depth = network.hidden, network.depth
+        check_size("the MLP's weights", (hidden, 2 * domain.size + depth * (hidden + codes)))
+        network = dataclasses.replace(network, num_labels=codes)
+    return Model(network, None, prediction=settings.prediction, **fields)
+
+
+def _recipe(
+    key: Seed,
+    model: Model,
     schedule: Schedule,
-    source: Stream,
-    steps: jax.Array,
-    batches: jax.Array,
-    rates: jax.Array,
-) -> tuple[tuple[Any, Any], jax.Array]:
-    batches = batches.reshape(*batches.shape[:2], -1)
+    settings: Defaults,
+    optimizer: optax.GradientTransformation | None,
+    condition_dropout: float,
+) -> Recipe:
+    check_prediction(model.prediction, check_schedule(schedule))
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(
+            f"optimizer must be an optax optimiser, such as optax.adamw(1e-3), got {optimizer!r}"
+        )
+    network: Any = model.apply_fn
+    return Recipe(
+        network=network,
+        prediction=model.prediction,
+        own_optimizer=optimizer,
+        schedule=schedule,
+        num_steps=settings.num_steps,
+        learning_rate=settings.learning_rate,
+        averaging_rate=1 - settings.ema if settings.ema else None,
+        condition_dropout=condition_dropout,
+        null_code=None if model.condition is None else model.condition.null_code,
+        noise=stream(key, "training noise"),
+        dropout=stream(key, "training dropout"),
+    )
 
-    def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        step_key, noise_key = jax.random.split(key)
-        index = jax.random.randint(step_key, batches.shape[1:2], 0, schedule.num_steps)
-        return index, jax.random.normal(noise_key, batches.shape[1:], jnp.float32)
 
-    def update(state: tuple[Any, Any], inputs: Any) -> tuple[tuple[Any, Any], None]:
-        (weights, moments), (x_0, (index, noise), rate) = state, inputs
-        gradient = jax.grad(_loss)(weights, network, prediction, schedule.at(index), x_0, noise)
-        direction, moments = optax.scale_by_adam().update(gradient, moments)
-        return (jax.tree.map(lambda w, d: w - rate * d, weights, direction), moments), None
+def _initial_state(key: Seed, recipe: Recipe, model: Model) -> State:
+    inputs = example_inputs(model.domain.shape, model.condition)
+    built_in = isinstance(recipe.network, MLPApply)
+    if not built_in:
+        variable_shapes(recipe.network, inputs)
+    state = init(recipe, stream(key, "initial weights"), inputs)
+    if not built_in and isinstance(model.condition, Labels):
+        check_room(recipe.network, state.weights, model.domain.shape, model.condition)
+    if built_in and (span := model.training.condition_range) is not None:
+        units = {"shift": span.center, "scale": training_data.positive_widths(span)}
+        units = {name: np.ravel(values).astype(np.float32) for name, values in units.items()}
+        state = dataclasses.replace(state, fixed={CONDITION_UNITS: units})
+    return state
 
-    with jax.default_matmul_precision("highest"):
-        draws = jax.vmap(draw)(keys_at(source, steps))
-        state, _ = jax.lax.scan(update, state, (batches, draws, rates))
-    return state, jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(state)]).all()
+
+def _notes(model: Model, schedule: Schedule) -> list[str]:
+    notes = [] if model.encoding is None else list(model.encoding.notes)
+    if np.asarray(schedule.alpha_bar)[-1] > _MAX_SIGNAL_AT_T:
+        notes.append(
+            f"These {schedule.num_steps} diffusion steps do not end in pure noise, where sampling "
+            "starts; more steps or the cosine schedule would."
+        )
+    return notes

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from jaxbound.data.domain import Domain
 from jaxbound.data.rows import rows_digest
 from jaxbound.runtime.chunks import chunks
 
@@ -26,20 +27,23 @@ class TrainingRecord:
     scale_bytes: bytes | None
     shape: tuple[int, ...]
     bounds_from_rows: bool  # held-out rows may then fall outside the domain, and need clipping
+    condition_range: Domain | None  # of the vectors that the model was trained at
 
     @classmethod
     def of(
-        cls, rows: np.ndarray, scales: np.ndarray | None = None, bounds_from_rows: bool = False
+        cls,
+        hashes: np.ndarray,
+        scales: np.ndarray | None = None,
+        bounds_from_rows: bool = False,
+        condition_range: Domain | None = None,
     ) -> "TrainingRecord":
-        return cls.of_hashes(np.sort(row_hashes(rows)), scales, bounds_from_rows)
-
-    @classmethod
-    def of_hashes(
-        cls, hashes: np.ndarray, scales: np.ndarray | None, bounds_from_rows: bool
-    ) -> "TrainingRecord":
-        scale_bytes = None if scales is None else np.asarray(scales, np.float64).tobytes()
-        shape = () if scales is None else np.shape(scales)
-        return cls(hashes.astype(HASH_TYPE).tobytes(), scale_bytes, shape, bounds_from_rows)
+        return cls(
+            np.sort(hashes.astype(HASH_TYPE)).tobytes(),
+            None if scales is None else np.asarray(scales, np.float64).tobytes(),
+            () if scales is None else np.shape(scales),
+            bounds_from_rows,
+            condition_range,
+        )
 
     @property
     def hashes(self) -> np.ndarray:
@@ -58,7 +62,7 @@ class TrainingRecord:
 
     def recognised(self, rows: np.ndarray) -> int:
         """How many of the rows are training rows, or 0 if chance can explain the matches."""
-        own, theirs = self.hashes, row_hashes(rows)
+        own, theirs = self.hashes, stored_hashes(rows)
         matches = int(np.isin(theirs, own).sum())
         if not matches:
             return 0
@@ -72,7 +76,7 @@ class TrainingRecord:
         return f"TrainingRecord({self.num_rows:,} rows, bounds_from_rows={self.bounds_from_rows})"
 
 
-def row_hashes(rows: np.ndarray) -> np.ndarray:
+def stored_hashes(rows: np.ndarray) -> np.ndarray:
     """A multilinear hash of each row in float32. Saved models depend on its form.
 
     A collision is one more value that repeats by nature, and the tests allow for those.

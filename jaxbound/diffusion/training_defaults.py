@@ -1,0 +1,27 @@
+"""Every default of training. This imports nothing heavy, since --help shows them."""
+
+from typing import NamedTuple
+
+
+class Defaults(NamedTuple):
+    num_steps: int
+    batch_size: int
+    learning_rate: float
+    hidden: int
+    depth: int
+    prediction: str
+    ema: float  # 0 keeps the last weights
+    schedule: str  # this and the next are for the command line; Python is given a schedule
+    timesteps: int
+
+
+# Numbers in a domain. The command line trains for longer: its users bring real data, which need
+# more than the paper's square.
+PYTHON = Defaults(8_000, 512, 3e-3, 128, 3, "epsilon", 0.0, "linear", 1000)
+COMMAND_LINE = PYTHON._replace(num_steps=24_000)
+
+# A typed table with no domain, in both.
+TABLE = Defaults(12_000, 256, 3e-3, 256, 3, "v", 0.0, "cosine", 200)
+
+CONDITION_DROPOUT = 0.1  # for the built-in MLP: another network may have no code for "no label"
+CHECKS, MOST_STEPS_BETWEEN_CHECKS = 10, 1000
