@@ -86,10 +86,6 @@ class KernelDistance(Distance):
         own = self._summer.own(samples, halves, known, "Pairs of samples")
         return _Sums(own, self._summer.cross(data, (samples, halves), known_cross))
 
-    def estimate(self, samples: chex.Array) -> float:
-        """The distance between the two empirical laws, with no interval."""
-        return self._size * _norm(*_means(self._own, *self._sums(samples, None)))
-
     def measure(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
@@ -235,6 +231,13 @@ def median_bandwidth(rows: chex.Array) -> float:
             "bandwidth= (--bandwidth on the command line), or separate training rows to fit it on"
         )
     return unit * float(np.median(distances[distances > 0])) / 2
+
+
+def empirical_distance(summer: Summer, x: chex.Array, y: chex.Array) -> float:
+    """The estimate alone, in the units of the pass."""
+    sides = [(rows, np.full(len(rows), FIT)) for rows in (x, y)]
+    own_x, own_y = (summer.own(*side, OwnSums.empty(), "Pairs") for side in sides)
+    return _norm(*_means(own_x, own_y, summer.cross(*sides)))
 
 
 def _means(x: OwnSums, y: OwnSums, cross: CrossSums) -> tuple[float, float, float]:
