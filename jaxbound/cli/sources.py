@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxbound.cli.bounds import parse_range
-from jaxbound.data.rows import Table
+from jaxbound.cli.reading import DataSource, open_data
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
 from jaxbound.diffusion.model import Model, as_model
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.io.checkpoint import load
-from jaxbound.io.data_files import DATA_SUFFIXES, read_data
+from jaxbound.io.data_files import is_data
 from jaxbound.io.pipelines import load_pipeline, pipeline_folder
-from jaxbound.views.progress import note
 
 _FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -23,13 +22,6 @@ _MODEL_OPTIONS = (
     *("precision", "block_size", "guidance", "scheduler_config", "steps", "eta", "sampler"),
     *("pixel_range", "channels_first", "num_samples", "resume"),
 )
-
-
-class DataSource(NamedTuple):
-    name: str
-    path: Path
-    notes: tuple[str, ...]
-    table: Table
 
 
 class ModelSource(NamedTuple):
@@ -43,25 +35,13 @@ class ModelSource(NamedTuple):
 Source = DataSource | ModelSource
 
 
-def open_data(name: str, arguments: argparse.Namespace) -> DataSource:
-    options = {key: getattr(arguments, key) for key in ("columns", "skip_rows", "decimal", "array")}
-    header = None if arguments.header is None else arguments.header == "yes"
-    table = read_data(name, header=header, **options)
-    for message in table.notes:
-        note(f"{name}: {message}")
-    return DataSource(name, Path(name), table.notes, table)
-
-
 def open_samples_or_model(name: str, arguments: argparse.Namespace) -> Source:
-    path = Path(name)
-    if path.is_dir() and not (path / "model_index.json").exists():
-        return open_data(name, arguments)
-    return (open_data if path.suffix.lower() in DATA_SUFFIXES else open_model)(name, arguments)
+    return open_data(name, arguments) if is_data(name) else open_model(name, arguments)
 
 
 def open_model(name: str, arguments: argparse.Namespace) -> ModelSource:
     path, function = Path(name), _FUNCTION.fullmatch(name)
-    if path.suffix.lower() in DATA_SUFFIXES:
+    if is_data(name) and not path.is_dir():
         raise ValueError(f"{name} is a data file, and a model is needed here")
     remote = (
         _HUB_NAME.fullmatch(name) and not path.parent.exists() and path.suffix != ".safetensors"

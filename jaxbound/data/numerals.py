@@ -49,9 +49,9 @@ def _tidy(cell: str) -> str:
     return (cell if cell.isascii() else cell.translate(_SPELLINGS)).strip().lower()
 
 
-def is_number(cell: str) -> bool:
-    """Whether a cell is a number under either decimal mark."""
-    return bool(_ANY_NUMBER.fullmatch(_tidy(cell)))
+def is_number(cell: str, decimal: str | None = None) -> bool:
+    """Whether a cell is a number under this decimal mark, or under either."""
+    return bool(re.fullmatch(_NUMBER[decimal] if decimal else _ANY_NUMBER, _tidy(cell)))
 
 
 def is_missing_mark(cell: str) -> bool:
@@ -122,11 +122,10 @@ def decimal_marks(
 
 def both_readings(cell: str) -> str:
     mark, digits = cell[-4], re.sub("[.,]", "", cell)
-    as_decimal = "--decimal ," if mark == "," else "--thousands none"
     return (
         f"{cell!r} could be {digits} (say --thousands {mark}) or {cell.replace(',', '.')} (say "
-        f"{as_decimal}{', or --thousands none' * (mark == ',')}); in Python, pass the same to "
-        "read_data or read_table"
+        f"{'--decimal , or ' * (mark == ',')}--thousands none); in Python, read_data and "
+        "read_table take the same options"
     )
 
 

@@ -1,47 +1,63 @@
-"""Binary arrays and tables: .npy, .npz and Parquet. Sizes are checked from the header first."""
+"""NumPy's .npy and .npz. Sizes are checked from the header first, and pickles are never loaded."""
 
 import math
 import zipfile
-import zlib
-from collections.abc import Sequence
-from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.lib import format as npy
 
-from jaxbound.data.rows import Table
-from jaxbound.io.columns import SELECT_HINT, select
-from jaxbound.runtime.checks import optional_module
+from jaxbound.data.names import column_names
+from jaxbound.data.raw_table import RawTable, raw_table_of
+from jaxbound.io.images import ZIP_ERRORS
+from jaxbound.io.input_files import InputFile
+from jaxbound.io.reading import Reading
 from jaxbound.runtime.limits import check_size
 
 _MAX_DEFLATE_RATIO = 1032
+_MAX_HEADER_BYTES = 2**20  # NumPy's own limit stops at some 500 named columns
 
 
-def read_npy(path: Path, columns: Sequence[str] | None) -> Table:
-    with path.open("rb") as file:
-        return _read_array(file, path.stat().st_size, columns)
+class Array(NamedTuple):
+    """Numbers of any shape, which may still hold NaN."""
+
+    values: np.ndarray
+    notes: tuple[str, ...]
 
 
-def read_npz(path: Path, columns: Sequence[str] | None, array: str | None) -> Table:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
-            if len(members) != 1 and array not in members:
-                raise ValueError(f"it holds the arrays {list(members)}; choose one with --array")
-            member = members.get(array or "") or next(iter(members.values()))
-            size = min(member.file_size, _MAX_DEFLATE_RATIO * path.stat().st_size)
-            with archive.open(member) as file:
-                return _read_array(file, size, columns)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise ValueError(f"it is truncated, or is not an .npz file ({error})") from None
+def read_array(file: InputFile, reading: Reading) -> Array | RawTable:
+    with file.open() as stream:
+        if file.suffix == ".npy":
+            return _chosen(_load(stream, file.size), reading)
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                member = _member(archive, reading)
+                with archive.open(member) as packed:
+                    size = min(member.file_size, _MAX_DEFLATE_RATIO * file.size)
+                    return _chosen(_load(packed, size), reading)
+        except ZIP_ERRORS as error:
+            raise ValueError(f"it is truncated, or is not an .npz file ({error})") from None
 
 
-def _read_array(file: IO[bytes], size: int, columns: Sequence[str] | None) -> Table:
+def _member(archive: zipfile.ZipFile, reading: Reading) -> zipfile.ZipInfo:
+    members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
+    if reading.array in members:
+        reading.fitted.add("array")
+        return members[reading.array]
+    # np.savez calls an array that was given no name arr_0: the option is then for another file.
+    if len(members) == 1 and (reading.array is None or "arr_0" in members):
+        return next(iter(members.values()))
+    absent = f"no array {reading.array!r}, but " if reading.array else ""
+    raise ValueError(f"it holds {absent}the arrays {list(members)}; choose one with --array")
+
+
+def _load(file: IO[bytes], size: int) -> np.ndarray:
     try:
         first_version = npy.read_magic(file) == (1, 0)
+        # Version 3 differs from 2 only in how names are spelled, which does not change a size.
         read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-        shape, _, dtype = read_header(file)
+        shape, _, dtype = read_header(file, max_header_size=_MAX_HEADER_BYTES)
     except Exception as error:  # NumPy's header parser raises many kinds
         raise ValueError(f"it is truncated, or is not a NumPy array ({error})") from None
     if dtype.hasobject:
@@ -56,48 +72,24 @@ def _read_array(file: IO[bytes], size: int, columns: Sequence[str] | None) -> Ta
         raise ValueError("it holds one number, not rows")
     check_size("the array", shape)
     file.seek(0)
-    values = npy.read_array(file, allow_pickle=False)
-    if dtype.names:
-        names = [dtype.names[p] for p in select(dtype.names, len(dtype.names), columns)]
-        return _from_columns(names, [values[name] for name in names])
-    if columns is not None and values.ndim == 2:
-        values = values[:, select(None, values.shape[1], columns)]
-    elif columns is not None and (values.ndim > 2 or len(columns) > 1):
-        raise ValueError(f"--columns needs a table, and this array has shape {shape}")
-    return Table(values)
+    return npy.read_array(file, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
 
 
-def _from_columns(names: Sequence[str], columns: Sequence[np.ndarray]) -> Table:
-    for name, column in zip(names, columns, strict=True):
-        if column.dtype.kind not in "biuf" or column.ndim != 1:
-            raise ValueError(f"column {name!r} does not hold single numbers; {SELECT_HINT}")
-    default = list(names) == [str(index) for index in range(len(names))]
-    return Table(np.stack(columns, axis=1), None if default else tuple(names))
-
-
-def read_parquet(path: Path, columns: Sequence[str] | None) -> Table:
-    arrow = optional_module("pyarrow", "parquet")
-    try:
-        with optional_module("pyarrow.parquet", "parquet").ParquetFile(path) as file:
-            schema = file.schema_arrow
-            index = (schema.pandas_metadata or {}).get("index_columns", [])
-            unnamed = [name for name in schema.names if name in index and name.startswith("__")]
-            present = tuple(name for name in schema.names if name not in unnamed)
-            names = [present[p] for p in select(present, len(present), columns)]
-            if not names or len(set(names)) < len(names):
-                raise ValueError(f"its columns {names} must be distinct, and at least one")
-            check_size("the table", (file.metadata.num_rows, len(names)))
-            table = file.read(names)
-        parts = [table[name] for name in names]
-        parts = [p.cast("double") if arrow.types.is_decimal(p.type) else p for p in parts]
-    except (arrow.ArrowException, OSError) as error:
-        raise ValueError(f"it is truncated, or is not a Parquet file ({error})") from None
-    result = _from_columns(names, [part.to_numpy() for part in parts])
-    notes = ("pandas' unnamed row index is not data, and was left out",) if unnamed else ()
-    return Table(result.values, result.columns, notes)
-
-
-def write_parquet(path: Path, table: Table) -> None:
-    names = table.columns or [str(index) for index in range(table.shape[1])]
-    columns = optional_module("pyarrow", "parquet").table(list(table.values.T), names=list(names))
-    optional_module("pyarrow.parquet", "parquet").write_table(columns, path)
+def _chosen(values: np.ndarray, reading: Reading) -> Array | RawTable:
+    notes: tuple[str, ...] = ()
+    if fields := values.dtype.names:
+        names = [fields[p] for p in reading.select(column_names(values), len(fields))]
+        return raw_table_of("the array", values[names])
+    if values.dtype == "V2":  # NumPy has no name for bfloat16, the only such type that JAX has
+        values = values.view(jnp.bfloat16).astype(np.float32)
+        notes += ("its untyped 2-byte values were read as bfloat16, which NumPy saves so",)
+    if reading.columns is not None:
+        if values.ndim > 2 or (values.ndim == 1 and len(reading.columns) > 1):
+            raise ValueError(f"--columns needs a table, and this array has shape {values.shape}")
+        positions = reading.select(None, math.prod(values.shape[1:]))
+        values = values[:, positions] if values.ndim == 2 else values
+    if values.dtype.kind in "UM" and values.ndim <= 2:
+        return raw_table_of("the array", values)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"it must hold real numbers, got {values.dtype}; convert it first")
+    return Array(values, notes)

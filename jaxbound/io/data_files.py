@@ -1,105 +1,111 @@
-"""Reading and writing data, by the file's ending."""
+"""Reading rows of numbers, and writing any table, by the file's ending."""
 
-import hashlib
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.data.rows import Table, as_rows
-from jaxbound.io.arrays import read_npy, read_npz, read_parquet, write_parquet
-from jaxbound.io.delimited import read_delimited, write_delimited
-from jaxbound.io.images import files_under, image_folder
+from jaxbound.data.raw_table import RawTable, raw_table_of
+from jaxbound.data.rows import Table, as_table
+from jaxbound.io.formats import load_numbers, tell_caller
+from jaxbound.io.images import files_under, is_image_name
+from jaxbound.io.input_files import content_hash as content_hash
+from jaxbound.io.input_files import has_data_suffix, is_stream, open_input
+from jaxbound.io.reading import Reading, column_list
+from jaxbound.io.writers import write_delimited, write_parquet, write_sheet
 from jaxbound.runtime.atomic import PathLike, atomic_path, check_writable
-from jaxbound.runtime.checks import check_choice, check_count, optional_module
-from jaxbound.runtime.limits import MAX_ROWS
+from jaxbound.runtime.checks import optional_module
 
-DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".parquet")
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
+ARRAY_SUFFIXES = (".npy", ".npz")
+DATA_SUFFIXES = ARRAY_SUFFIXES + TABLE_SUFFIXES
+_EXTRAS = {".parquet": ("pyarrow", "parquet"), ".xlsx": ("openpyxl", "excel")}
 
 
 def read_data(
     path: PathLike,
     *,
-    columns: Sequence[str] | None = None,
+    columns: Iterable[str | int] | None = None,
     skip_rows: int = 0,
-    decimal: str = ".",
+    decimal: str | None = None,
+    thousands: str | None = None,
     header: bool | None = None,
     array: str | None = None,
+    sheet: str | None = None,
+    allow_empty_rows: bool = False,
 ) -> Table:
-    """Read .npy, .npz, .csv, .tsv, .parquet or a folder of images.
+    """Read numbers from .csv, .tsv, .txt, .xlsx, .parquet, .npy or .npz, or a folder of images.
 
-    The result has ``values``, ``columns`` and ``notes`` on anything passed over, and every call
-    that takes data accepts it.
+    A file may be compressed, a folder may be zipped or hold Parquet parts, and ``"-"`` is standard
+    input. The result has ``values``, ``columns``, and ``notes`` on anything passed over. Every
+    call that takes data accepts it.
 
     Args:
         columns: the ones to keep, by name or by number from 1.
-        skip_rows: lines of title above a CSV or TSV table.
-        decimal: ``","`` for decimal commas.
-        header: whether the first line holds names. By default it does if it is all words.
+        skip_rows: lines above the table, if they are not evidently a title.
+        decimal: ``","`` or ``"."``, for numbers like 7,399 that could be read either way.
+        thousands: ``","``, ``"."`` or ``"none"``, for the same.
+        header: whether the first line holds names. By default it does if it looks like it.
         array: which array of an .npz file that holds several.
+        sheet: which sheet of an .xlsx file that holds several.
+        allow_empty_rows: skip rows whose cells are all empty without a CertificateWarning.
     """
-    path, suffix = Path(path), Path(path).suffix.lower()
-    check_count("skip_rows", skip_rows, MAX_ROWS, minimum=0)
-    check_choice("decimal", decimal, (".", ","))
-    if columns is not None:
-        columns = [columns] if isinstance(columns, str) else [str(column) for column in columns]
-    try:
-        if path.is_dir():
-            if columns is not None:
-                raise ValueError("--columns needs a table, and this is a folder of images")
-            table = image_folder(path).table()
-        elif not path.is_file():
-            raise ValueError("no such file or folder")
-        elif suffix in _SEPARATORS:
-            table = read_delimited(path, columns, skip_rows, decimal, header)
-        elif suffix == ".npy":
-            table = read_npy(path, columns)
-        elif suffix == ".npz":
-            table = read_npz(path, columns, array)
-        elif suffix == ".parquet":
-            table = read_parquet(path, columns)
-        else:
-            raise ValueError(f"data must be a folder of images, or {', '.join(DATA_SUFFIXES)}")
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-    as_rows(str(path), table)
-    return table
+    reading = Reading(
+        column_list(columns), skip_rows, decimal, thousands, header, array, sheet, allow_empty_rows
+    )
+    table = load_numbers(path, reading)
+    return table.derived(notes=table.notes + tell_caller(table.warnings, reading))
 
 
-def check_destination(path: PathLike, event_shape: tuple[int, ...]) -> None:
-    """Refuse now what :func:`write_data` could not write."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in DATA_SUFFIXES:
-        raise ValueError(f"cannot write {path}: it must end in {', '.join(DATA_SUFFIXES)}")
-    if len(event_shape) > 1 and suffix not in (".npy", ".npz"):
+def is_data(name: PathLike) -> bool:
+    """Whether a name stands for rows, and not for a model."""
+    path = Path(name)
+    if path.is_dir():
+        return not (path / "model_index.json").exists()
+    return has_data_suffix(path) or is_stream(path)
+
+
+def is_images(name: PathLike) -> bool:
+    """Whether a name stands for a folder or a zip of images."""
+    path = Path(name)
+    if path.is_dir():
+        files = (file.relative_to(path).as_posix() for file in files_under(path))
+        return is_data(path) and any(map(is_image_name, files))
+    if path.suffix.lower() == ".zip" or is_stream(path):
+        with contextlib.suppress(ValueError):  # reading it will say what is wrong
+            return open_input(path).suffix == ".zip"
+    return False
+
+
+def check_destination(path: PathLike, event_shape: tuple[int, ...], mixed: bool = False) -> None:
+    """Refuse now what :func:`write_data` could not write. ``mixed`` rows are not all numbers."""
+    suffix, allowed = Path(path).suffix.lower(), TABLE_SUFFIXES if mixed else DATA_SUFFIXES
+    if suffix not in allowed:
+        raise ValueError(f"cannot write {path}: it must end in {', '.join(allowed)}")
+    if len(event_shape) > 1 and suffix in TABLE_SUFFIXES:
         raise ValueError(f"cannot write rows of shape {event_shape} as a table; use .npy")
-    if suffix == ".parquet":
-        optional_module("pyarrow", "parquet")
+    if suffix in _EXTRAS:
+        optional_module(*_EXTRAS[suffix])
     check_writable(path)
 
 
-def write_data(path: PathLike, table: Table) -> None:
+def write_data(path: PathLike, table: "Table | RawTable | pd.DataFrame") -> None:
+    """Write the whole file or none of it. Only a table's formats can hold text and gaps."""
     check_destination(path, table.shape[1:])
-    suffix, flat = (
-        Path(path).suffix.lower(),
-        Table(table.values.reshape(len(table), -1), table.columns),
-    )
+    suffix = Path(path).suffix.lower()
     with atomic_path(path) as temporary:
-        if suffix in _SEPARATORS:
-            write_delimited(temporary, flat, _SEPARATORS[suffix])
-        elif suffix == ".parquet":
-            write_parquet(temporary, flat)
-        else:
+        if suffix in ARRAY_SUFFIXES:
+            rows = np.asarray(as_table(f"the rows for {path}", table))
             with temporary.open("wb") as file:
-                (np.save if suffix == ".npy" else np.savez)(file, table.values)
-
-
-def content_hash(path: Path) -> str:
-    """The SHA-256 of a file, or of the names and hashes of all files in a folder."""
-    if path.is_dir():
-        files = (file for file in files_under(path) if file.is_file())
-        listing = [(file.relative_to(path).as_posix(), content_hash(file)) for file in files]
-        return hashlib.sha256(ascii(listing).encode()).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+                (np.save if suffix == ".npy" else np.savez)(file, rows)
+            return
+        cells = raw_table_of(f"the rows for {path}", table)
+        if suffix in (".csv", ".tsv"):
+            write_delimited(temporary, cells, "," if suffix == ".csv" else "\t")
+        else:
+            (write_parquet if suffix == ".parquet" else write_sheet)(temporary, cells)

@@ -1,13 +1,21 @@
+import codecs
+import warnings
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.data.rows import Table
-from jaxbound.io.data_files import write_data
+from jaxbound.io.delimited import read_plain_numbers
+from jaxbound.io.input_files import InputFile
+from jaxbound.io.reading import Reading
 
 ROWS = [[1.5, -2.0], [3.25, 4.0], [5.0, 6.5]]
 CLEAN = "lon,lat\n1.5,-2\n3.25,4\n5,6.5\n"
+BARE = CLEAN.partition("\n")[2]
 COMMAS = CLEAN.replace(",", ";").replace(".", ",")
+MIXED = "city,code,price\nZürich,007,1.5\nNA,010,\nSão Paulo,7,2.25\n"
+CELLS = [["Zürich", "007", "1.5"], ["NA", "010", ""], ["São Paulo", "7", "2.25"]]
 
 
 def quote_all(text):
@@ -16,64 +24,140 @@ def quote_all(text):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="table.csv", **options):
+    def read(content, name="table.csv", reader=jb.read_data, **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return jb.read_data(tmp_path / name, **options)
+        return reader(tmp_path / name, **options)
 
     return read
 
 
-@pytest.mark.parametrize(
-    "habit",
-    [
-        lambda s: s,
-        lambda s: "\ufeff" + s,
-        lambda s: s.replace("\n", "\r\n"),
-        lambda s: s.replace("\n", "\r"),
-        lambda s: s.replace(",", ";"),
-        lambda s: s.replace(",", "\t"),
-        lambda s: s.replace(",", " , "),
-        lambda s: "\n" + s.replace("\n", "\n\n  \n"),
-        lambda s: s.replace("\n", ",\n") + ",,\n",
-        lambda s: s.replace("\n", ",\r\n").replace(",", ";"),
-        lambda s: s.rstrip(),
-        quote_all,
-        lambda s: quote_all(s).replace(",", ";"),
-        lambda s: quote_all(s).replace(",", "\t"),
-    ],
-)
+HABITS = {
+    "clean": lambda s: s,
+    "mark of byte order": lambda s: "\ufeff" + s,
+    "CRLF": lambda s: s.replace("\n", "\r\n"),
+    "CR": lambda s: s.replace("\n", "\r"),
+    "CRCRLF": lambda s: s.replace("\n", "\r\r\n"),
+    "semicolons": lambda s: s.replace(",", ";"),
+    "tabs": lambda s: s.replace(",", "\t"),
+    "bars": lambda s: s.replace(",", "|"),
+    "spaces after": lambda s: s.replace(",", ", "),
+    "blank lines": lambda s: "\n" + s.replace("\n", "\n\n  \n"),
+    "trailing comma": lambda s: s.replace("\n", ",\n"),
+    "trailing semicolon": lambda s: s.replace("\n", ",\r\n").replace(",", ";"),
+    "no last newline": lambda s: s.rstrip(),
+    "quoted": quote_all,
+    "quoted semicolons": lambda s: quote_all(s).replace(",", ";"),
+    "quoted tabs": lambda s: quote_all(s).replace(",", "\t"),
+    "title": lambda s: "Cities of the world\n" + s,
+    "comments": lambda s: "# Exported: 2024-01-31\n# Source: us\n" + s,
+    "sep=": lambda s: "sep=;\n" + s.replace(",", ";"),
+    "UTF-16": lambda s: s.replace(",", "\t").encode("utf-16"),
+    "UTF-16, big end": lambda s: codecs.BOM_UTF16_BE + s.encode("utf-16-be"),
+    "Windows-1252": lambda s: s.encode("cp1252"),
+}
+
+
+@pytest.mark.parametrize("habit", HABITS.values(), ids=HABITS)
 def test_habits_of_saving_change_nothing(read, habit):
-    named, bare = read(habit(CLEAN)), read(habit(CLEAN.partition("\n")[2]), name="TABLE.TSV")
+    named, bare = read(habit(CLEAN)), read(habit(BARE), name="TABLE.TSV")
     assert named.values.tolist() == bare.values.tolist() == ROWS
     assert (named.columns, bare.columns) == (("lon", "lat"), None)
+    mixed = read(habit(MIXED), reader=jb.read_table)
+    assert (mixed.columns, mixed.cells.values.tolist()) == (("city", "code", "price"), CELLS)
 
 
 @pytest.mark.parametrize(
-    ("content", "message", "options"),
+    "content",
     [
-        ("Cities of the world\n" + CLEAN, "line 2.*--skip-rows", {"skip_rows": 1}),
-        ("Cities,\n\n" + CLEAN, "line 3.*--skip-rows", {"skip_rows": 1}),
-        ("Cities, exported\n" + CLEAN, "line 2.*--skip-rows", {"skip_rows": 1}),
-        (COMMAS, "line 2, column 'lon'.*--decimal", {"decimal": ","}),
-        ('lon,lat\n"1,5",-2\n"3,25",4\n5,"6,5"', "line 2.*--decimal", {"decimal": ","}),
-        (
-            'name,LAT,lon\nOslo,-2,1.5\nRome,4,3.25\n"Paris, TX",6.5,5',
-            "line 2, column 'name'.*--columns",
-            {"columns": ["lon", " lat"]},
-        ),
-        (",lon,lat\n0,1.5,-2\n1,3.25,4\n2,5,6.5", "no name.*--columns", {"columns": [2, 3]}),
-        ("0,1\n1.5,-2.0\n3.25,4\n5,6.5", "--header yes", {"header": True}),
+        COMMAS,
+        COMMAS.partition("\n")[2],
+        'lon,lat\n"1,5",-2\n"3,25",4\n5,"6,5"',
+        CLEAN.replace("-", "−"),
+        CLEAN.replace(",", " , "),
+        "# " + CLEAN.replace(",", " "),
+        "Cities,\n,\n" + CLEAN,
+        "Cities, exported\n\n" + CLEAN,
+        ",lon,lat\n0,1.5,-2\n1,3.25,4\n2,5,6.5",
+        ",0,1\n0,1.5,-2\n1,3.25,4\n2,5,6.5",
+        "Na,1stFloor\n" + BARE,
     ],
 )
-def test_the_message_names_the_option_that_reads_the_file(read, content, message, options):
+def test_forms_with_one_meaning_need_no_option(read, content):
+    assert read(content).values.tolist() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "rows"),
+    [
+        ('x\n"1,234.5"\n"7,399"', [[1234.5], [7399]]),
+        ("x;y\n1.234,5;7.399\n2;1.000", [[1234.5, 7399], [2, 1000]]),
+        ("x;y\n1\u202f234,5;1'000\n2;3", [[1234.5, 1000], [2, 3]]),
+        ("x\n7.399\n5.579", [[7.399], [5.579]]),
+        ("x\n1,5\n3\n2,25", [[1.5], [3], [2.25]]),
+        ("x\n1,5\n2,05", [[1.5], [2.05]]),
+        ("7,399\n5,579", [[7, 399], [5, 579]]),
+    ],
+)
+def test_a_column_shows_what_its_marks_mean(read, content, rows):
+    assert read(content).values.tolist() == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "readings"),
+    [
+        (
+            'x\n"7,399"\n12',
+            "line 2, column 'x'.*7399.*--thousands ,.*7.399.*--decimal ,",
+            [({"thousands": ","}, [[7399], [12]]), ({"decimal": ","}, [[7.399], [12]])],
+        ),
+        (
+            'x,y\n7.399,"1,5"',
+            "7399.*--thousands ..*7.399.*--thousands none",
+            [({"thousands": "."}, [[7399, 1.5]]), ({"thousands": "none"}, [[7.399, 1.5]])],
+        ),
+        (
+            "x\n1,5\n2,25",
+            "--decimal ,.*--skip-rows 1",
+            [({"decimal": ","}, [[1.5], [2.25]]), ({"skip_rows": 1}, [[1, 5], [2, 25]])],
+        ),
+        (
+            "0,1\n5,7",
+            "--header yes.*--header no",
+            [({"header": True}, [[5, 7]]), ({"header": False}, [[0, 1], [5, 7]])],
+        ),
+        ("0\n5.5", "--header yes", [({"header": True}, [[5.5]])]),
+        ("1,0\n5.5,7.5", "--header yes", [({"header": True}, [[5.5, 7.5]])]),
+        ("2023,2024\n5,7", "--header yes", [({"header": True}, [[5, 7]])]),
+        ("Cities, exported\n" + CLEAN, "line 2.*--skip-rows", [({"skip_rows": 1}, ROWS)]),
+        (
+            'name,LAT,lon\nOslo,-2,1.5\nRome,4,3.25\n"Paris, TX",6.5,5',
+            "line 2, column 'name'.*--columns.*report",
+            [({"columns": ["lon", " lat"]}, ROWS), ({"columns": [3, 2]}, ROWS)],
+        ),
+    ],
+)
+def test_the_message_names_the_option_for_each_reading(read, content, message, readings):
     with pytest.raises(ValueError, match=message):
         read(content)
-    assert read(content, **options).values.tolist() == ROWS
+    for options, rows in readings:
+        assert read(content, **options).values.tolist() == rows
+
+
+def test_a_point_groups_thousands_once_the_comma_is_said_to_be_decimal(read):
+    table = read("preis\n7.399\n580\n", decimal=",")
+    assert table.values.tolist() == [[7399], [580]]
+    assert "7.399 was read as 7399" in table.notes[0]
+    late = read("preis\n" + "580\n" * 2000 + "7.399\n", decimal=",")
+    assert late.values[-1] == 7399
+    with pytest.raises(ValueError, match="could be 7399"):  # commas separate this one's cells
+        read("a,b\n7.399,2\n", decimal=",")
 
 
 def test_options_meant_for_one_file_leave_a_clean_one_whole(read):
-    for content in (CLEAN, CLEAN.partition("\n")[2]):
-        assert read(content, skip_rows=1, decimal=",").values.tolist() == ROWS
+    for content in (CLEAN, BARE, "Title\n" + CLEAN):
+        assert read(content, skip_rows=2, decimal=",").values.tolist() == ROWS
+    assert read(MIXED, reader=jb.read_table, skip_rows=1).cells.values.tolist() == CELLS
+    assert "skip_rows= changed nothing" in read(CLEAN, skip_rows=1).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -82,15 +166,20 @@ def test_options_meant_for_one_file_leave_a_clean_one_whole(read):
         ("", "empty"),
         ("lon,lat\n", "no rows"),
         (CLEAN + "7,#DIV/0!\n", "line 5, column 'lat'"),
-        (CLEAN + "7,\n", "line 5, column 'lat'.*missing"),
+        (CLEAN + "7,\n", "line 5, column 'lat'.*missing.*report"),
         (CLEAN + "7,(8.5)\n", "line 5, column 'lat'.*plain number"),
-        (CLEAN + '7,"1,234.5"\n', "line 5, column 'lat'.*plain number"),
+        (CLEAN + '7,"8,5"\n', "line 5, column 'lat'.*another decimal mark"),
         (CLEAN + "7,8,9\n", "line 5 has 3 fields"),
+        (CLEAN + "7\n", "line 5 has 1 fields"),
         (CLEAN + "Total,8.5\n", "line 5, column 'lon'"),
         ("NaN,NaN\n1,2\n", "line 1, column 1.*missing"),
         ("1,oops\n1,2\n", "line 1, column 2"),
         ("1,2\n1e999,2\n", "line 2"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("x\nTrue\nFalse\n", "line 2"),
+        ("x\n1\n100000000000000001\n", "line 3.*2\\^53"),
+        ("lon,lat\n1,5,2,5\n", "line 2 has 4 fields"),
+        ("lon,,lat\n1,2,3\n", "column 2 has no name"),
+        ("\n\nlon,lat\n\n1,2\n\n3,x\n5,6\n", "line 7, column 'lat'"),
     ],
 )
 def test_no_row_is_ever_dropped(read, content, message):
@@ -98,12 +187,134 @@ def test_no_row_is_ever_dropped(read, content, message):
         read(content)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
-def test_written_tables_read_back_exactly(tmp_path, suffix):
-    names = ("=1+1", 'a,"b";c', "2024", "nan", "größe")
-    values = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
-    write_data(tmp_path / f"out{suffix}", Table(values, names))
-    table = jb.read_data(tmp_path / f"out{suffix}")
-    assert table.columns == names
-    np.testing.assert_array_equal(table.values, values)
-    assert not (tmp_path / f"out{suffix}").read_bytes().startswith(b"=")
+@pytest.mark.parametrize("before", [1, 500])
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ('1,2,"about\n3,4,x\n', "never closed"),
+        ('1,2,"about\n3,4,x\n5,6,"roughly\n', "swallows"),
+        ('1,2,"\n3,4,x\n5,6,"\n', "swallows"),
+        ("1,2,x,y\n", "4 fields"),
+        ("1,2,x,,y\n", "5 fields"),
+        ("1,,x\n", "missing"),
+    ],
+)
+def test_a_fault_is_named_wherever_it_is(read, before, rest, message):
+    with pytest.raises(ValueError, match=f"line {before + 2}.*{message}"):
+        read("a,b,remark\n" + "1,2,fine\n" * before + rest, columns=["a", "b"])
+
+
+def test_a_row_of_totals_is_not_data(read):
+    rows = "item,cost\n" + "nail,1.5\n" * 200
+    with pytest.raises(ValueError, match="line 202.*totals"):
+        read(rows + "Total,300\n", columns=["cost"])
+    assert len(read(rows + "Total,2\n", reader=jb.read_table)) == 201  # an item of that name
+
+
+def test_lines_are_counted_through_cells_that_span_them(read):
+    table = read('a,b\n1,"two\r\nlines, here"\n\n2,x\n', reader=jb.read_table)
+    assert table.cells["b"].tolist() == ["two\r\nlines, here", "x"]
+    assert table.take(np.array([1])).place(0, "b") == "line 5, column 'b'"
+
+
+@pytest.mark.parametrize("reader", [jb.read_data, jb.read_table])
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("width", [1, 2])
+def test_empty_rows_are_counted_in_a_warning_until_accepted(read, reader, header, width):
+    values = np.tile([np.nan, *[0.25] * 300, np.nan, 0.5, np.nan], (width, 1)).T
+    content = pd.DataFrame(values, columns=["a", "b"][:width]).to_csv(index=False, header=header)
+    with pytest.warns(jb.CertificateWarning, match="3 of its 304 rows are empty"):
+        table = read(content, reader=reader)
+    assert len(table) == 301
+    assert "--allow-empty-rows" in table.warnings[0]
+    accepted = read(content, reader=reader, allow_empty_rows=True)
+    assert not accepted.warnings
+    assert "3 of its 304" in accepted.notes[0]
+
+
+def test_in_one_column_a_blank_line_is_an_empty_row(read):
+    with pytest.warns(jb.CertificateWarning, match="1 of its 3 rows"):
+        read("x\n1\n\n2\n")
+    assert len(read("x\n1\n2\n\n")) == 2
+
+
+def test_every_float_is_read_exactly_on_both_paths(read):
+    bits = np.random.default_rng(0).integers(0, 2**62, (2000, 2), dtype=np.uint64)
+    values = bits.view(np.float64)  # from the subnormals up to 2
+    content = "a,b\n" + "".join(f"{a!r},{b:.18e}\n" for a, b in values.tolist())
+    for text in (content, content.replace(",", ";").replace(".", ",")):
+        quick = read_plain_numbers(InputFile(".csv", text.encode()), Reading())
+        np.testing.assert_array_equal(quick.values, values)
+        cells = read(text, reader=jb.read_table)
+        np.testing.assert_array_equal(cells.numbers("a").values, values[:, 0])
+
+
+def test_an_accent_far_down_a_windows_file(read):
+    content = ("city,n\n" + "Oslo,1\n" * 500 + "Köln,2\n").encode("cp1252")
+    assert read(content, columns=["n"]).values[-1] == 2
+    assert read(content, reader=jb.read_table).cells["city"].iloc[-1] == "Köln"
+
+
+AWKWARD = [
+    *("NA", "None", "007", "", "x", "Zürich", "€5", "a b", "a,b", "a;b", "a\tb", "a|b", "1,5"),
+    *('say "hi"', '"', '12"', "two\nlines", "1,2\n3,4", "\r\n", "# no", "sep=;", "Total", "it's"),
+]
+
+
+def random_file(rng):
+    """A table, and its bytes in a random dialect, written without the code under test."""
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    count, separator, decimal = pick(1, 2, 5, 20, 150), pick(*",,;\t|"), pick(".", ".", ",")
+    kinds = [pick("float", "round", "integer"), *(pick("float", "text", "text") for _ in "abc")]
+    kinds = rng.permutation(kinds[: pick(1, 2, 3, 4)]).tolist()
+    makers = {
+        "float": lambda: float(rng.normal() * 10.0 ** rng.integers(-3, 6)),
+        "round": lambda: round(rng.uniform(1, 999), pick(1, 3)),
+        "integer": lambda: int(rng.integers(-5000, 5000)),
+        "text": lambda: pick(*AWKWARD),
+    }
+    rows = [[makers[kind]() for kind in kinds] for _ in range(count)]
+    names = rng.permutation(["größe", "price, net", "x 1", "Cost (€)"])[: len(kinds)].tolist()
+    always, minus, end = pick(True, False), pick("-", "-", "−"), pick("\n", "\r\n", "\r")
+
+    def spell(cell):
+        if not isinstance(cell, str):
+            cell = repr(cell).replace(".", decimal).replace("-", minus)
+        # Unquoted, one column with commas in it would be the very bytes of two columns.
+        special = separator + '"\r\n' + "," * (len(kinds) == 1)
+        needed = always or any(char in cell for char in special)
+        return '"' + cell.replace('"', '""') + '"' if needed else cell
+
+    trailing = pick("", "", separator)
+    lines = [separator.join(map(spell, row)) + trailing for row in [names, *rows]]
+    above = pick([], [], ["A title"], ["A title", ""], [f"sep={separator}"], ["# one", "# two"])
+    text = end.join(above + lines) + pick(end, "")
+    encoding = pick("utf-8", "utf-8-sig", "utf-16", "cp1252" if minus == "-" else "utf-8")
+    return names, kinds, rows, text.encode(encoding)
+
+
+def check_random_file(seed, read):
+    """Whether the file was read. If it was, to nothing but its own rows."""
+    names, kinds, rows, content = random_file(np.random.default_rng(seed))
+    numeric = [p for p, kind in enumerate(kinds) if kind != "text"]
+    expected = [[row[p] for p in numeric] for row in rows]
+    try:
+        chosen = [names[p] for p in numeric] if "text" in kinds else None
+        assert read(content, columns=chosen).values.tolist() == expected, (seed, content)
+        table = read(content, reader=jb.read_table)
+    except ValueError:
+        return False
+    assert table.columns == tuple(names), (seed, content)
+    for p, kind in enumerate(kinds):
+        found = table.cells.iloc[:, p] if kind == "text" else table.numbers(p).values
+        assert found.tolist() == [row[p] for row in rows], (seed, content)
+    return True
+
+
+def test_random_tables_in_random_dialects_give_their_rows_or_an_error(read):
+    with warnings.catch_warnings(action="error"):
+        outcomes = [check_random_file(seed, read) for seed in range(150)]
+    assert np.mean(outcomes) > 0.9

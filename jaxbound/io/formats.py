@@ -1,0 +1,109 @@
+"""One reader for each format, chosen by a file's ending. Both kinds of table come through here."""
+
+import contextlib
+import dataclasses
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from jaxbound.data.raw_table import RawTable, as_raw_table
+from jaxbound.data.rows import Table, as_table
+from jaxbound.io.arrays import Array, read_array
+from jaxbound.io.delimited import first_line, read_delimited, read_plain_numbers
+from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
+from jaxbound.io.input_files import InputFile, open_input
+from jaxbound.io.layout import Layout
+from jaxbound.io.parquet import is_part, read_parquet, read_parts
+from jaxbound.io.reading import OPTIONS, Reading
+from jaxbound.io.sheets import read_sheet, sheet_layout
+from jaxbound.runtime.atomic import PathLike
+from jaxbound.runtime.checks import CertificateWarning
+
+Contents = Table | RawTable | Array | ImageFolder
+
+
+def source_name(path: PathLike) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+@contextlib.contextmanager
+def _naming(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{source_name(path)}: {error}") from None
+
+
+def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
+    folder = Path(path)
+    with _naming(path):
+        if not folder.is_dir():
+            return _read_file(source_name(path), open_input(folder), reading, numeric)
+        files = [file.relative_to(folder).as_posix() for file in files_under(folder)]
+        if any(map(is_part, files)) and not any(map(is_image_name, files)):
+            return read_parts(folder, files, reading)
+    return image_folder(path)
+
+
+def _read_file(name: str, file: InputFile, reading: Reading, numeric: bool) -> Contents:
+    match file.suffix:
+        case ".csv":
+            plain = read_plain_numbers(file, reading) if numeric else None
+            return read_delimited(file, reading) if plain is None else plain
+        case ".xlsx":
+            return read_sheet(file, reading)
+        case ".parquet":
+            return read_parquet(file, reading)
+        case ".zip":
+            source = file.content if isinstance(file.content, Path) else file.open()
+            return zipped_images(name, zipfile.ZipFile(source))
+    return read_array(file, reading)
+
+
+def _refuse_columns(images: ImageFolder, reading: Reading) -> None:
+    if reading.columns is not None:
+        raise ValueError(f"{images.name}: --columns needs a table, and this is a folder of images")
+
+
+def load_numbers(path: PathLike, reading: Reading) -> Table:
+    name, contents = source_name(path), _read(path, reading, numeric=True)
+    if isinstance(contents, ImageFolder):
+        _refuse_columns(contents, reading)
+    if isinstance(contents, Array):
+        contents = Table(contents.values, notes=contents.notes, name=name)
+    table = as_table(name, contents)
+    return table.derived(warnings=tuple(f"{name}: {warning}" for warning in table.warnings))
+
+
+def load_cells(path: PathLike, reading: Reading) -> RawTable:
+    name, contents = source_name(path), _read(path, reading, numeric=False)
+    if isinstance(contents, ImageFolder):
+        raise ValueError(f"{name} holds images, not a table; open it with image_folder")
+    table = as_raw_table(name, contents.values if isinstance(contents, Array) else contents)
+    named = tuple(f"{name}: {warning}" for warning in table.warnings)
+    return dataclasses.replace(table, notes=contents.notes, warnings=named)
+
+
+def load_images(path: PathLike, reading: Reading) -> ImageFolder:
+    contents = _read(path, reading, numeric=False)
+    if not isinstance(contents, ImageFolder):
+        raise ValueError(f"{source_name(path)} is not a folder or zip of images")
+    _refuse_columns(contents, reading)
+    return contents
+
+
+def opening(path: PathLike, reading: Reading) -> Layout | None:
+    """How a text file or a sheet starts. None for other formats, and for what cannot be read."""
+    with contextlib.suppress(ValueError, OSError):
+        file = open_input(Path(path))
+        if file.suffix in (".csv", ".xlsx"):
+            return (first_line if file.suffix == ".csv" else sheet_layout)(file, reading)
+    return None
+
+
+def tell_caller(table_warnings: Sequence[str], reading: Reading) -> tuple[str, ...]:
+    """Issue the warnings. Returns a note for each option that this file had no use for."""
+    for message in table_warnings:
+        warnings.warn(message, CertificateWarning, stacklevel=3)
+    return tuple(f"{name}= changed nothing: it needs {OPTIONS[name]}" for name in reading.unused())

@@ -1,0 +1,255 @@
+"""Where the table is in a text file or a sheet: its title, its names and its first row.
+
+Only lines above the table are ever passed over, and a note says which.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from jaxbound.data.names import Columns, default_labels
+from jaxbound.data.numerals import is_missing_mark, is_number
+from jaxbound.io.reading import Reading
+
+RECORDS_TO_INSPECT = 64
+TITLE_HINT = "if the table starts below a title, skip its lines with --skip-rows"
+_ROWS_TO_COMPARE = 12
+_YEARS = range(1900, 2101)
+
+
+class Record(NamedTuple):
+    line: int  # counted from 1
+    cells: list[str]
+    last_line: int
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+    @property
+    def extent(self) -> int:
+        """How many cells it has, up to the last that holds anything."""
+        return max((p + 1 for p, cell in enumerate(self.cells) if cell.strip()), default=0)
+
+
+class Layout(NamedTuple):
+    first: Record  # the header, or the first row if there is none
+    rows_after: int  # the last line that is not part of the rows
+    width: int
+    labels: Columns  # as written; "" for a column without a name
+    numeric: list[int]  # the columns that open with numbers
+    notes: tuple[str, ...]
+    evidence: str  # of a header: "names", "likely", "unsure", "odd" (a row, if unusual) or "none"
+
+
+def top_records(records: Iterable[Record]) -> list[Record]:
+    return list(itertools.islice((r for r in records if r.filled), RECORDS_TO_INSPECT))
+
+
+def is_name(cell: str) -> bool:
+    """Whether a cell is a word, and not a number in any notation or a mark for a missing one."""
+    start = next((char for char in cell if char.isalnum()), "a")
+    plain = start.isalpha() and not is_missing_mark(cell) and not is_number(cell)
+    return plain or cell.lstrip().startswith("'")
+
+
+def _is_word(cell: str) -> bool:
+    return not is_number(cell) and not is_missing_mark(cell)
+
+
+def _is_lettered(cell: str) -> bool:
+    return _is_word(cell) and any(map(str.isalpha, cell))
+
+
+def _column(rows: Sequence[Record], position: int) -> list[str]:
+    return [row.cells[position].strip() for row in rows if position < len(row.cells)]
+
+
+def _numeric_columns(rows: Sequence[Record]) -> list[int]:
+    rows = rows[:_ROWS_TO_COMPARE]
+    columns = (_column(rows, p) for p in range(max((row.extent for row in rows), default=0)))
+    return [
+        position
+        for position, cells in enumerate(columns)
+        if sum(map(is_number, cells)) >= max(1, sum(map(_is_word, cells)))
+    ]
+
+
+def _evidence(first: Record, below: Sequence[Record]) -> str:
+    """How far a line looks like the names of the columns below it."""
+    cells, numeric = [cell.strip() for cell in first.cells], _numeric_columns(below)
+    shared = [position for position in numeric if position < len(cells)]
+    over_numbers = [cells[position] for position in shared]
+    words = sum(is_name(cell) or _is_lettered(cell) for cell in over_numbers)
+    numbers = sum(map(is_number, first.filled))
+    if words and (not numbers or words > max(1, numbers)):
+        return "names"
+    if all(map(is_name, first.filled)):
+        recurs = any(cell and cell in _column(below, p) for p, cell in enumerate(cells))
+        return "unsure" if recurs else "likely"
+    if not cells[0] and first.filled == list(default_labels(len(cells) - 1)) and len(cells) > 2:
+        return "names"  # pandas' defaults, beside its index
+    if not numbers:
+        return "likely" if 2 * sum(map(is_name, first.filled)) > len(cells) > 2 else "none"
+    if _counts_columns(first, below):
+        return "unsure"
+    return (
+        "odd" if words or all(_stands_out(cells[p], _column(below, p)) for p in shared) else "none"
+    )
+
+
+def _stands_out(cell: str, column: Sequence[str]) -> bool:
+    """Whether a number is written unlike those below it: with a mark or without, or in length."""
+    forms = [re.sub("[0-9]", "0", text.lstrip("+-")) for text in (cell, *column)]
+    return forms[0] not in forms[1:]
+
+
+def _counts_columns(first: Record, below: Sequence[Record]) -> bool:
+    """Whether a line's numbers run 0, 1, ... or through years, as the names of columns may."""
+    places = {p: cell.strip() for p, cell in enumerate(first.cells) if is_number(cell)}
+    if not below or not all(re.fullmatch("[0-9]{1,9}", cell) for cell in places.values()):
+        return False
+    labels = [int(cell) for cell in places.values()]
+    if labels == list(range(first.extent)):
+        return True
+    run = sorted(labels) == list(range(min(labels), min(labels) + len(labels)))
+    if not run or len(labels) < 2:
+        return False
+    fractions = all(re.search("[.,]", "".join(_column(below, p))) for p in places)
+    years = min(labels) in _YEARS and not any(
+        cell.isdecimal() and int(cell[:9]) in _YEARS for p in places for cell in _column(below, p)
+    )
+    return years or (fractions and (min(labels) == 0 or len(labels) > 2))
+
+
+def _title_length(rows: Sequence[Record]) -> int:
+    """How many of these non-empty lines stand above the table."""
+    width = max(row.extent for row in rows[len(rows) // 2 :])
+    for index, row in enumerate(rows[:-1]):
+        below = rows[index + 1 :]
+        gap = below[0].line > row.last_line + 1
+        if not _could_be_title(row, width, gap) or is_number(row.filled[0]):
+            break
+    else:
+        return 0
+    for start in range(index, 0, -1):
+        if _opens_table(rows[:start], rows[start], rows[start + 1 :], width):
+            return start
+    return 0
+
+
+def _could_be_title(row: Record, width: int, gap: bool) -> bool:
+    count, wordy = len(row.filled), not any(map(is_number, row.filled))
+    narrow = 2 * count <= width or (count < width and wordy)
+    return narrow or (gap and wordy) or _is_comment(row)
+
+
+def _is_comment(row: Record) -> bool:
+    return row.cells[0].startswith("#") and not is_missing_mark(row.cells[0])
+
+
+def _opens_table(
+    title: Sequence[Record], first: Record, below: Sequence[Record], width: int
+) -> bool:
+    evidence = _evidence(first, below)
+    if evidence == "names":
+        return 2 * len(first.filled) >= width
+    if any(len(row.filled) > 1 or not row.cells[0].strip() for row in title) or width == 1:
+        return False
+    if evidence == "likely":  # nothing but text, where a short line could be a row as well
+        apart = first.line > title[-1].last_line + 1 or _is_comment(title[-1])
+        return len(first.filled) == width and (apart or len(title[-1].cells) >= width > 2)
+    return all(len(row.cells) == 1 for row in title) and bool(_numeric_columns(below))
+
+
+def _name(cell: str) -> str:
+    # An apostrophe marks text, as in spreadsheets; numpy.savetxt starts its header with "# ".
+    return cell.strip().removeprefix("# ").removeprefix("'")
+
+
+def _layout(rows: Sequence[Record], skipped: int, header: bool | None) -> Layout:
+    if not rows:
+        raise ValueError("it is empty: it has no rows" + f" below line {skipped}" * bool(skipped))
+    start = _title_length(rows)
+    first, below = rows[start], rows[start + 1 :]
+    above = rows[start - 1].last_line if start else skipped
+    evidence = _evidence(first, below)
+    if header is None and evidence == "unsure":
+        raise ValueError(
+            f"line {first.line} ({', '.join(first.filled[:4])[:60]}) could be the names of the "
+            "columns (say --header yes) or a row of data (say --header no)"
+        )
+    shown = f": {' '.join(rows[0].filled)[:40]!r}" if start else ""
+    notes = (f"its table starts below line {above}, and the title was skipped{shown}",)
+    notes = notes if above else notes[:0]
+    if evidence in ("names", "likely") if header is None else header:
+        labels = tuple(map(_name, first.cells[: first.extent]))
+        numeric = _numeric_columns(below)
+        return Layout(first, first.last_line, len(labels), labels, numeric, notes, evidence)
+    width = min(len(first.cells), max(row.extent for row in rows[start:]))
+    return Layout(first, above, width, None, _numeric_columns(rows[start:]), notes, evidence)
+
+
+def _opens_cleanly(layout: Layout, rows: Sequence[Record], lines: int) -> bool:
+    body = [row for row in rows if row.line > layout.rows_after][: lines + 1]
+    return bool(body) and all(
+        row.extent <= layout.width <= len(row.cells)
+        and not any(_is_word(row.cells[p]) for p in layout.numeric if p < len(row.cells))
+        for row in body
+    )
+
+
+def find_layout(top: Callable[[int], list[Record]], reading: Reading) -> Layout:
+    """``top(n)`` gives the first non-empty records below line n.
+
+    ``skip_rows`` applies only to a file that cannot be read from its first line: one command serves
+    several files, and a clean one must not lose rows to another's title.
+    """
+    reading.fitted |= {"header", "decimal", "thousands", "allow_empty_rows"}
+    try:
+        rows = top(0)
+        layout = _layout(rows, 0, reading.header)
+        if not reading.skip_rows or _opens_cleanly(layout, rows, reading.skip_rows):
+            reading.fitted |= {"skip_rows"} if layout.notes else set()
+            return layout
+    except ValueError:
+        if not reading.skip_rows:
+            raise
+    reading.fitted.add("skip_rows")
+    return _layout(top(reading.skip_rows), reading.skip_rows, reading.header)
+
+
+def files_with_header(layouts: Mapping[str, Layout], said: bool) -> set[str]:
+    """Which files of one command have names, given --header. It may be meant for just one.
+
+    "No" leaves a file its evident names. "Yes" leaves a file its first row, if that looks like the
+    rows below it and another file explains the option.
+    """
+    evident = {name for name, layout in layouts.items() if layout.evidence == "names"}
+    if not said:
+        return evident if len(evident) < len(layouts) else set()
+    firsts = {name: sorted(layout.first.filled) for name, layout in layouts.items()}
+    in_need = {
+        name
+        for name, layout in layouts.items()
+        if layout.evidence in ("unsure", "odd") or list(firsts.values()).count(firsts[name]) > 1
+    } - evident
+    likely = {name for name, layout in layouts.items() if layout.evidence == "likely"}
+    return evident | likely | in_need if in_need else set(layouts)
+
+
+def check_fields(record: Record, layout: Layout, needed: int, unit: str = "line") -> None:
+    """Refuse a row with cells past the table's last column, or without the first ``needed``."""
+    count = len(record.cells)
+    if count > layout.width and record.extent > layout.width:
+        count = record.extent
+        fix = f"{TITLE_HINT}; a cell that holds the separator, or a decimal comma, needs quotes"
+    elif count < needed:
+        fix = "it is cut off, or is no row of the table; complete or remove it"
+    else:
+        return
+    raise ValueError(
+        f"{unit} {record.line} has {count} fields, but {unit} {layout.first.line} has "
+        f"{layout.width}; {fix}"
+    )
