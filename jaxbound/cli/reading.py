@@ -8,23 +8,25 @@ from typing import Generic, NamedTuple, TypeVar
 
 from jaxbound.data.raw_table import RawTable
 from jaxbound.data.rows import Table
+from jaxbound.io.arrays import Array
 from jaxbound.io.data_files import is_data
-from jaxbound.io.formats import load_cells, load_images, load_numbers, opening
+from jaxbound.io.formats import load_cells, load_images, load_numbers, load_rows, opening
 from jaxbound.io.images import ImageFolder
 from jaxbound.io.layout import files_with_header
 from jaxbound.io.reading import OPTIONS, Reading
 from jaxbound.views.progress import note
 
-Contents = TypeVar("Contents", Table, RawTable, ImageFolder)
+Held = TypeVar("Held")
+Contents = TypeVar("Contents", bound=Table | RawTable | Array | ImageFolder)
 
 _FILE_ARGUMENTS = ("data", "models", "training", "bounds_from", "validation")
 
 
-class DataSource(NamedTuple, Generic[Contents]):
+class DataSource(NamedTuple, Generic[Held]):
     name: str
     path: Path
     notes: tuple[str, ...]
-    table: Contents
+    table: Held
     reading: Reading
 
 
@@ -38,6 +40,12 @@ def open_table(name: str, arguments: argparse.Namespace) -> DataSource[RawTable]
 
 def open_images(name: str, arguments: argparse.Namespace) -> DataSource[ImageFolder]:
     return _open(load_images, name, arguments)
+
+
+def open_rows(name: str, arguments: argparse.Namespace) -> DataSource:
+    """Whatever the file holds: a RawTable, a bare array with its NaN, or an ImageFolder."""
+    source = _open(load_rows, name, arguments)
+    return source._replace(table=source.table.values) if isinstance(source.table, Array) else source
 
 
 def _open(

@@ -60,17 +60,21 @@ def check_quotes(record: Record, lines: Sequence[str], separator: str, layout: L
     except csv.Error:
         swallows = True
     else:
-        like_rows = sum(_is_like_row(line.split(separator), layout) for line in spanned)
+        split = (line.split(separator) for line in spanned)
+        like_rows = sum(
+            len(row) == len(record.cells) and _has_numbers(row, layout) for row in split
+        )
         swallows = 2 * like_rows > len(spanned)
     if swallows:
         raise ValueError(f"{opens} swallows the rows down to line {record.last_line}; {fix}")
 
 
-def _is_like_row(cells: list[str], layout: Layout) -> bool:
-    numeric = [position for position in layout.numeric if position < layout.width]
-    if len(cells) < layout.width or not numeric:
-        return False
-    return all(is_number(cells[position].strip('"\r\n ')) for position in numeric)
+def _has_numbers(cells: list[str], layout: Layout) -> bool:
+    """Whether a line has numbers where the table's rows have them."""
+    found = [
+        cells[position].strip('"\r\n ') for position in layout.numeric if position < len(cells)
+    ]
+    return any(map(is_number, found)) and all(is_number(c) or is_missing_mark(c) for c in found)
 
 
 def _fit(rows: Sequence[Record]) -> tuple[bool, float] | None:

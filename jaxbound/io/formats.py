@@ -76,20 +76,30 @@ def load_numbers(path: PathLike, reading: Reading) -> Table:
     return table.derived(warnings=tuple(f"{name}: {warning}" for warning in table.warnings))
 
 
-def load_cells(path: PathLike, reading: Reading) -> RawTable:
+def load_rows(path: PathLike, reading: Reading) -> RawTable | Array | ImageFolder:
+    """A file as it is, whichever kind of rows it holds."""
     name, contents = source_name(path), _read(path, reading, numeric=False)
     if isinstance(contents, ImageFolder):
+        _refuse_columns(contents, reading)
+    if isinstance(contents, ImageFolder | Array):
+        return contents
+    named = tuple(f"{name}: {warning}" for warning in contents.warnings)
+    return dataclasses.replace(as_raw_table(name, contents), warnings=named)
+
+
+def load_cells(path: PathLike, reading: Reading) -> RawTable:
+    name, contents = source_name(path), load_rows(path, reading)
+    if isinstance(contents, ImageFolder):
         raise ValueError(f"{name} holds images, not a table; open it with image_folder")
-    table = as_raw_table(name, contents.values if isinstance(contents, Array) else contents)
-    named = tuple(f"{name}: {warning}" for warning in table.warnings)
-    return dataclasses.replace(table, notes=contents.notes, warnings=named)
+    if isinstance(contents, Array):
+        return dataclasses.replace(as_raw_table(name, contents.values), notes=contents.notes)
+    return contents
 
 
 def load_images(path: PathLike, reading: Reading) -> ImageFolder:
-    contents = _read(path, reading, numeric=False)
+    contents = load_rows(path, reading)
     if not isinstance(contents, ImageFolder):
         raise ValueError(f"{source_name(path)} is not a folder or zip of images")
-    _refuse_columns(contents, reading)
     return contents
 
 
