@@ -1,4 +1,7 @@
+from .assess.certificate import Certificate as Certificate
 from .assess.comparison import Comparison as Comparison
+from .assess.marginals import certify_columns as certify_columns
+from .assess.marginals import certify_sliced as certify_sliced
 from .assess.models import certify as certify
 from .assess.models import compare as compare
 from .assess.monitor import Monitor as Monitor
@@ -9,9 +12,6 @@ from .assess.samples import certify_samples as certify_samples
 from .certificates.kernel_estimate import kernel_distance as kernel_distance
 from .certificates.projections import ColumnCertificates as ColumnCertificates
 from .certificates.projections import SlicedCertificate as SlicedCertificate
-from .certificates.projections import certify_columns as certify_columns
-from .certificates.projections import certify_sliced as certify_sliced
-from .certificates.result import Certificate as Certificate
 from .data.domain import Ball as Ball
 from .data.domain import Box as Box
 from .data.reference import Reference as Reference

@@ -1,64 +1,73 @@
 """Several models against one data set, as a result."""
 
 import itertools
+from collections.abc import Hashable
 from typing import Any
 
 from flax import struct
 
-from jaxbound.certificates.result import Certificate
-from jaxbound.views import text
+from jaxbound.assess.certificate import Certificate
+from jaxbound.assess.forecast import Forecast, forecast_order
+from jaxbound.assess.gate import Decision, worst
+from jaxbound.certificates.result import static
+from jaxbound.runtime.atomic import PathLike
+from jaxbound.runtime.shown import show
 
 
 @struct.dataclass
 class Comparison:
-    """One certificate for each of k models, each at δ/k, so that all relations hold at once."""
+    """One certificate for each of k models, each at δ/k.
+
+    By the union bound, all the intervals and relations hold at once with probability 1 − δ.
+    """
 
     certificates: tuple[Certificate, ...]
-    names: tuple[Any, ...] = struct.field(pytree_node=False)
-    delta: float = struct.field(pytree_node=False)
+    names: tuple[Hashable, ...] = static()
+    delta: float = static()
 
-    def __getitem__(self, name: Any) -> Certificate:
+    def __getitem__(self, name: Hashable) -> Certificate:
         return dict(zip(self.names, self.certificates, strict=True))[name]
 
-    def relation(self, first: Any, second: Any) -> str:
+    @property
+    def distance(self) -> str:
+        return self.certificates[0].distance
+
+    def relation(self, first: Hashable, second: Hashable) -> str:
         """``"closer"`` or ``"farther"`` for ``first`` against ``second``, or ``"undecided"``."""
         if self[first].upper < self[second].lower:
             return "closer"
         return "farther" if self[second].upper < self[first].lower else "undecided"
 
     @property
-    def relations(self) -> list[tuple[Any, str, Any]]:
+    def relations(self) -> list[tuple[Hashable, str, Hashable]]:
         return [(a, self.relation(a, b), b) for a, b in itertools.combinations(self.names, 2)]
 
+    @property
+    def ranking(self) -> list[Hashable]:
+        """The names, best first. Only :meth:`relation` says which parts of the order are proved."""
+        # The lower end leads: in high dimension W1's estimate and upper end reward blur.
+        return sorted(self.names, key=lambda name: (self[name].lower, self[name].upper))
+
+    @property
+    def decision(self) -> Decision | None:
+        """The worst of the models' decisions against ``max_distance``."""
+        decisions = [result.decision for result in self.certificates if result.decision]
+        return worst(decisions) if decisions else None
+
+    def forecast(self, first: Hashable, second: Hashable) -> Forecast | None:
+        """About what would settle the order of two models, if it is open."""
+        one, other = self[first].outlook, self[second].outlook
+        if self.relation(first, second) != "undecided" or one is None or other is None:
+            return None
+        return forecast_order(one, other)
+
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "delta": self.delta,
-            "models": [{"name": str(name), **self[name].to_dict()} for name in self.names],
-            "relations": [
-                {"first": str(a), "relation": relation, "second": str(b)}
-                for a, relation, b in self.relations
-            ],
-        }
+        return show("certificate_records:comparison_record", self)
+
+    def plot(self, path: PathLike) -> None:
+        """Draw the models on shared axes, best first: .png, .pdf or .svg."""
+        ranked = {name: self[name] for name in self.ranking}
+        show("certificate_plots:draw_certificates", path, ranked)
 
     def __repr__(self) -> str:
-        label = {name: text.plain(str(name)) for name in self.names}
-        rows, notes = [["model", "lower", "upper", "estimate", "samples", "verdict"]], []
-        for name, result in zip(self.names, self.certificates, strict=True):
-            ends = [text.round_down(result.lower), text.round_up(result.upper)]
-            rest = [text.nearest(result.estimate), f"{result.num_samples:,}"]
-            rows.append([label[name], *ends, *rest, result.verdict.partition(":")[0].lower()])
-            notes += [f"{label[name]}: {note}" for note in result.notes()]
-        words = {"closer": "is closer than", "farther": "is farther than"}
-        relations = [
-            f"{label[a]} {words[relation]} {label[b]}."
-            if relation in words
-            else f"{label[a]} against {label[b]}: undecided."
-            for a, relation, b in self.relations
-        ]
-        first = self.certificates[0]
-        heading = (
-            f"W1 to the data (n = {first.num_data:,}); all intervals hold at once with "
-            f"probability {text.confidence(self.delta)}"
-        )
-        scale = f"The best constant output scores {text.nearest(first.baselines.best_constant)}"
-        return "\n".join([heading, text.table(rows), *relations, f"{scale} (estimate).", *notes])
+        return show("comparison_text:comparison_text", self)

@@ -1,59 +1,42 @@
-"""Certificates for models: their samples are drawn here and handed to ``transport``."""
+"""Certifying and comparing models, whose samples are drawn here."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
+import chex
 from jax.sharding import Mesh
 
+from jaxbound.assess.certificate import Certificate
 from jaxbound.assess.comparison import Comparison
-from jaxbound.assess.samples import certify_pair
-from jaxbound.certificates.result import Certificate
-from jaxbound.data.names import column_names
-from jaxbound.data.pairing import Frame, pair_of
-from jaxbound.data.rows import Table, as_rows, fit_shape
-from jaxbound.diffusion.chain import SamplerRecord, make_chain, record_of
-from jaxbound.diffusion.model import Model, as_model, refuse_training_data
-from jaxbound.diffusion.sampling import draw
+from jaxbound.assess.gate import check_limit
+from jaxbound.assess.held_out import Bounds, HeldOut
+from jaxbound.assess.method import method_of
+from jaxbound.assess.source import Drawing, ModelSource, as_source
+from jaxbound.assess.stopping import certify_all
+from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime.atomic import PathLike
-from jaxbound.runtime.checks import check_delta
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import Progress
-from jaxbound.runtime.streams import stream
+from jaxbound.runtime.streams import Seed
+from jaxbound.stats.budget import Budget
 from jaxbound.transport.solver import Solver
 
 
-def samples_to_certify(
-    model: Model,
-    schedule: Schedule,
-    data: Any,
-    *,
-    key: Any,
-    num_samples: int | None,
-    precision: str,
-    execution: Execution,
-    resume: PathLike | None = None,
-) -> tuple[Table, SamplerRecord]:
-    """Fresh samples under the model's column names, unless the data are its training data."""
-    chain = make_chain(model, schedule, precision)
-    rows = fit_shape("data", as_rows("data", data, model.columns), model.domain.shape)
-    refuse_training_data(model, rows)
-    count = len(rows) if num_samples is None else num_samples
-    # A stream of its own: data that were made by ``sample`` with this key stay independent.
-    samples = draw(stream(key, "certificate samples"), chain, count, execution, resume)
-    return Table(np.asarray(samples), model.columns), record_of(chain, execution)
-
-
 def certify(
-    params: Any,
+    params: Model | chex.ArrayTree,
     schedule: Schedule,
     data: Any,
     delta: float,
     *,
-    key: Any = None,
+    distance: str = "w1",
+    features: Callable[..., Any] | None = None,
+    domain: Bounds = None,
+    max_distance: float | None = None,
+    stop_early: bool = True,
+    key: Seed = None,
     num_samples: int | None = None,
+    guidance: float | None = None,
     clip: bool = False,
     solver: Solver | None = None,
     precision: str = "highest",
@@ -61,98 +44,101 @@ def certify(
     mesh: Mesh | None = None,
     progress: Progress | None = None,
     resume: PathLike | None = None,
+    **options: Any,
 ) -> Certificate:
-    """An interval that holds W1(data's law, model's law) with probability 1 − δ.
+    """An interval that holds the distance from the data's law to the model's, at confidence 1 − δ.
 
-    It draws ``num_samples`` samples, as many as the data have rows by default, and certifies them
-    on the model's domain. The data must be held out from training. The other options are those of
-    :func:`certify_samples` and :func:`sample`.
+    The data must be held out from training. The options that are not described here are those of
+    :func:`certify_samples`, ``condition`` among them, and of :func:`sample`.
+
+    Args:
+        domain: in place of the model's own; with ``features``, theirs.
+        num_samples: the most to draw; by default as many as the data have rows.
+        max_distance: draw in doubling looks, and stop at the first whose interval lies on one
+            side of this. ``stop_early=False`` draws all the samples, for a narrower interval.
 
     >>> import jaxbound as jb
     >>> collapsed = jb.Model(lambda w, x, t: 0 * x, None, jb.Box(-1, 1, shape=(1,)),
     ...                      prediction="sample")
-    >>> certificate = certify(collapsed, jb.linear_schedule(10), [[-1], [1]] * 500, 0.05)
-    >>> certificate.estimate, certificate.lower > 0.8
-    (1.0, True)
+    >>> result = certify(collapsed, jb.linear_schedule(10), [[-1], [1]] * 500, 0.05,
+    ...                  max_distance=0.5, num_samples=64_000)
+    >>> result.estimate, result.decision, result.num_samples
+    (1.0, 'fail', 500)
     """
-    model, delta = as_model(params), check_delta(delta)
-    frame = Frame(model.domain, clip, model.columns or column_names(data))
-    side = frame.side("data", data, is_data=True)
-    samples, sampler = samples_to_certify(
-        model,
-        schedule,
-        data,
-        key=key,
-        num_samples=num_samples,
-        precision=precision,
-        execution=Execution(block_size, mesh, progress),
-        resume=resume,
-    )
-    certificate = certify_pair(pair_of(frame, side, samples), delta, key, solver, progress)
-    return dataclasses.replace(certificate, sampler=sampler)
-
-
-def _is_model(entry: Any) -> bool:
-    return isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], Schedule)
+    budget, limit = Budget(delta), check_limit("max_distance", max_distance)
+    method = method_of(distance=distance, features=features, clip=clip, solver=solver, **options)
+    execution = Execution(block_size, mesh, progress)
+    drawing = Drawing(key, num_samples, precision, guidance, execution, resume)
+    sources = [ModelSource("samples", params, schedule, drawing)]
+    held_out = HeldOut(data, domain, method, key, execution, sources)
+    until_decided = stop_early and limit is not None
+    return certify_all(held_out, sources, budget, limit, until_decided=until_decided)[0]
 
 
 def compare(
     data: Any,
-    models: Mapping[Any, Any] | Sequence[Any],
-    domain: Any = None,
+    models: Mapping[Hashable, Any] | Sequence[Any],
+    domain: Bounds = None,
     delta: float = 0.05,
     *,
-    key: Any = None,
+    distance: str = "w1",
+    features: Callable[..., Any] | None = None,
+    max_distance: float | None = None,
+    stop_early: bool | None = None,
+    key: Seed = None,
     num_samples: int | None = None,
+    guidance: float | None = None,
     clip: bool = False,
     solver: Solver | None = None,
     precision: str = "highest",
+    block_size: int | None = None,
+    mesh: Mesh | None = None,
     progress: Progress | None = None,
+    resume: PathLike | None = None,
+    **options: Any,
 ) -> Comparison:
     """Certify k models at δ/k each, and say which are closer to the data than which.
 
-    Args:
-        models: a mapping from names, or a list. Each entry is an array of samples or a pair
-            ``(params, schedule)``.
-        domain: may be left out if there are models, and they share one.
+    The options that are not described here are those of :func:`certify`.
 
-    >>> import jaxbound as jb
+    Args:
+        models: a mapping from names, or a list. Each entry is samples that are already drawn,
+            which are all used, or a pair ``(params, schedule)``.
+        domain: may be left out if there are models, and they share one.
+        max_distance: decide each model against this, and stop drawing from it once decided.
+        stop_early: ``True`` goes on until a model's rank is settled, and then stops. ``False``
+            draws all the samples, even with ``max_distance``.
+
+    >>> import numpy as np, jaxbound as jb
     >>> x, y = np.random.default_rng(0).uniform(size=(2, 2000, 1))
     >>> result = compare(x, {"good": y, "narrow": y / 2}, jb.Box(0, 1, shape=(1,)), 0.05)
     >>> result.relation("good", "narrow")
     'closer'
     """
-    delta = check_delta(delta)
+    budget, limit = Budget(delta), check_limit("max_distance", max_distance)
     if not isinstance(models, Mapping | list | tuple) or not models:
         raise ValueError("models must be a non-empty mapping or list of samples or of models")
     entries = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
-    networks = {name: as_model(entry[0]) for name, entry in entries.items() if _is_model(entry)}
-    columns = column_names(data)
-    if domain is None:
-        domain, columns = shared_domain(list(networks.values()), columns)
-    frame = Frame(
-        domain, clip, columns or next(filter(None, map(column_names, entries.values())), None)
+    if stop_early and len(entries) == 1:
+        raise ValueError("stopping early by rank needs two models; for one, give a max_distance")
+    method = method_of(distance=distance, features=features, clip=clip, solver=solver, **options)
+    execution = Execution(block_size, mesh, progress)
+    drawing = Drawing(key, num_samples, precision, guidance, execution, resume)
+    sources = [
+        as_source("samples", entry, drawing.within(f"model-{position}"), str(name))
+        for position, (name, entry) in enumerate(entries.items())
+    ]
+    if all(source.model is None for source in sources):
+        asked = {"stop_early": stop_early or None, "resume": resume, "guidance": guidance}
+        for name in (name for name, value in asked.items() if value is not None):
+            raise ValueError(f"{name} applies only with a model; these samples are already drawn")
+    held_out = HeldOut(data, domain, method, key, execution, sources)
+    certificates = certify_all(
+        held_out,
+        sources,
+        budget,
+        limit,
+        until_decided=limit is not None and stop_early is not False,
+        until_ranked=bool(stop_early),
     )
-    side, certificates = frame.side("data", data, is_data=True), list[Certificate]()
-    for name, samples in entries.items():
-        sampler, execution = None, Execution(progress=progress)
-        try:
-            if name in networks:
-                options = {"key": key, "num_samples": num_samples, "precision": precision}
-                samples, sampler = samples_to_certify(
-                    networks[name], samples[1], data, execution=execution, **options
-                )
-            pair = pair_of(frame, side, samples)
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
-        baselines = certificates[0].baselines if certificates else None
-        certificate = certify_pair(pair, delta / len(entries), key, solver, progress, baselines)
-        certificates.append(dataclasses.replace(certificate, sampler=sampler))
-    return Comparison(tuple(certificates), tuple(entries), delta)
-
-
-def shared_domain(models: Sequence[Model], columns: Any) -> tuple[Any, Any]:
-    """The domain that all the models have, and the column order that it follows."""
-    if len({model.domain for model in models}) != 1:
-        raise ValueError("a domain is needed, unless there are models and they all share one")
-    return models[0].domain, models[0].columns or columns
+    return Comparison(certificates, tuple(entries), budget.delta)

@@ -1,14 +1,19 @@
-"""The two-sided certificate on W1 itself."""
+"""Certifying samples that are already drawn, from any generator."""
 
+from collections.abc import Callable
 from typing import Any
 
-from jaxbound.certificates.distance import Baselines
-from jaxbound.certificates.result import Certificate
-from jaxbound.certificates.wasserstein import Wasserstein
-from jaxbound.data.pairing import Pair, ordered, prepare
-from jaxbound.runtime.checks import check_delta
+from jax.sharding import Mesh
+
+from jaxbound.assess.certificate import Certificate
+from jaxbound.assess.gate import check_limit
+from jaxbound.assess.held_out import Bounds, HeldOut
+from jaxbound.assess.method import method_of
+from jaxbound.assess.source import RowSource
+from jaxbound.assess.stopping import certify_all
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import Seed
 from jaxbound.stats.budget import Budget
 from jaxbound.transport.solver import Solver
 
@@ -16,26 +21,50 @@ from jaxbound.transport.solver import Solver
 def certify_samples(
     data: Any,
     samples: Any,
-    domain: Any,
+    domain: Bounds,
     delta: float,
     *,
-    key: Any = None,
+    distance: str = "w1",
+    features: Callable[..., Any] | None = None,
+    max_distance: float | None = None,
+    key: Seed = None,
     clip: bool = False,
     solver: Solver | None = None,
+    mesh: Mesh | None = None,
     progress: Progress | None = None,
+    **options: Any,
 ) -> Certificate:
-    """An interval that holds W1(data's law, samples' law) with probability 1 − δ.
+    """An interval that holds the distance between the two laws with probability 1 − δ.
 
     Each sample must be i.i.d. and independent of the other. The domain, the generator, the sizes,
-    δ and the key must be fixed before the data are seen.
+    δ, the key and every option must be fixed before the data are seen.
 
     Args:
         data, samples: rows of the domain's shape, in any numbers. Tables are matched by column
             name, and the domain follows the order of the data's columns.
-        domain: a :class:`Box`, a :class:`Ball` or a :class:`Reference`.
+        domain: a :class:`Box`, a :class:`Ball` or a :class:`Reference`; with ``features``, theirs.
+            It may be ``None`` for ``"gaussian"``, and for an :func:`image_features` encoder.
+        distance: ``"w1"``; or ``"energy"`` or ``"gaussian"``, which stay informative in any
+            dimension and do not bound W1.
+        features: a function from a batch of rows to a batch of vectors, which is applied first.
+        max_distance: the limit that the result's ``decision`` is about.
         key: shuffles the rows; ``jax.random.key(0)`` by default.
         clip: project rows that lie outside on the domain, instead of refusing them. The result
             is then about the clipped distributions, and says so.
+        solver: how hard W1 looks for a transport plan.
+
+    Other options:
+        bandwidth: of ``"gaussian"``. By default it is fitted on ``training``, or else on up to
+            256 held-out rows, which are then not certified.
+        scale: divide each column by its ``"range"`` in the domain, or by its ``"std"`` in
+            ``training`` or in the rows that a model was trained on.
+        training: rows that are not being certified, for the bandwidth or the scales.
+        condition: each data row's label or vector, to certify the joint law of condition and row.
+            Sample ``i`` must have been drawn at condition ``i``. Half of each side is used.
+        condition_domain: the Box or Ball of vector conditions, if no model gives it.
+        condition_diameter: how far apart two labels are; by default the domain's diameter.
+        per_column, sliced: also give :func:`certify_columns`, or :func:`certify_sliced` with this
+            many directions, on the same rows. Each spends a δ of its own.
 
     >>> import numpy as np, jaxbound as jb
     >>> x, y = np.random.default_rng(0).uniform(size=(2, 2000, 1))
@@ -43,36 +72,8 @@ def certify_samples(
     >>> 0.9 < certificate.lower < 1 < certificate.upper < 1.1
     True
     """
-    delta = check_delta(delta)
-    return certify_pair(prepare(data, samples, domain, clip), delta, key, solver, progress)
-
-
-def certify_pair(
-    pair: Pair,
-    delta: float,
-    key: Any,
-    solver: Solver | None,
-    progress: Progress | None,
-    baselines: Baselines | None = None,
-) -> Certificate:
-    """Each end gets δ/2. Baselines depend on the data alone, so several pairs can share them."""
-    distance = Wasserstein(pair.x, pair.frame.domain, key, Execution(progress=progress), solver)
-    found = distance.measure(pair.y, Budget(delta))
-    cost, upper, method, diameter = found.estimate, found.upper, found.method, distance.largest
-    lower, crossed = ordered(found.lower, upper)
-    width, gap = upper - float(lower), found.score.gap if found.score and found.lower else 0.0
-    transport_gap = min(max(min(cost, upper) - gap, 0.0), width)
-    baselines = baselines or distance.baselines()
-    return Certificate(
-        lower=float(lower),
-        upper=upper,
-        estimate=cost,
-        **pair.facts(delta, crossed),
-        sampling_error=width - transport_gap,
-        transport_gap=transport_gap,
-        diameter=diameter,
-        baselines=baselines,
-        witness=found.witness if found.lower else None,
-        transport=method,
-        shared_rows=pair.distinct.shared,
-    )
+    budget, limit = Budget(delta), check_limit("max_distance", max_distance)
+    method = method_of(distance=distance, features=features, clip=clip, solver=solver, **options)
+    sources = [RowSource("samples", samples)]
+    held_out = HeldOut(data, domain, method, key, Execution(None, mesh, progress), sources)
+    return certify_all(held_out, sources, budget, limit)[0]

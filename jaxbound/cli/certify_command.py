@@ -2,100 +2,108 @@
 
 import argparse
 import dataclasses
-from pathlib import Path
 from typing import Any
 
-from jaxbound.assess.models import compare, samples_to_certify, shared_domain
-from jaxbound.certificates.projections import certify_columns, certify_sliced
-from jaxbound.certificates.result import Certificate, Interval
+from jaxbound.assess.certificate import Certificate
+from jaxbound.assess.comparison import Comparison
+from jaxbound.assess.models import compare
+from jaxbound.certificates.registry import distance_named
 from jaxbound.cli.bounds import natural_bounds, parse_bounds
-from jaxbound.cli.outcome import Outcome, outcome, refuse_overwriting
+from jaxbound.cli.conditions import open_condition
+from jaxbound.cli.outcome import EXIT_CODES, Outcome, outcome, refuse_overwriting
+from jaxbound.cli.reading import DataSource, check_reading, open_data, open_images
 from jaxbound.cli.sources import (
-    DataSource,
     ModelSource,
     Source,
-    open_data,
-    open_samples_or_model,
+    open_model,
+    refuse_model_options,
     refuse_options,
+    sampler_options,
 )
 from jaxbound.data.names import Columns
-from jaxbound.data.pairing import Frame
 from jaxbound.data.reference import Reference
-from jaxbound.data.rows import Table, as_rows
-from jaxbound.diffusion.model import Model
-from jaxbound.runtime.execution import Execution
+from jaxbound.io.data_files import is_data, is_images
+from jaxbound.io.encoders import image_features
 from jaxbound.runtime.progress import Progress
-from jaxbound.views import text
-from jaxbound.views.plots import check_plot, draw_certificates
+from jaxbound.views.plots import check_plot
 
-# In order of precedence when there are several models.
-_GATES = {"failed": 1, "undecided": 3, "passed": 0}
-_MODEL_OPTIONS = ("num_samples", "resume", "steps", "eta", "sampler", "scheduler_config")
+_DEFAULT_DIRECTIONS = 128
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
+    _check_options(arguments)
+    data = _open_rows(arguments.data, arguments)
+    sources: list[Source] = [
+        (_open_rows if is_data(name) else open_model)(name, arguments) for name in arguments.models
+    ]
+    if not any(isinstance(source, ModelSource) for source in sources):
+        refuse_model_options(arguments)
+        refuse_options(arguments, "a model", "stop_early")
+    reference = arguments.bounds_from and open_data(arguments.bounds_from, arguments)
+    training = arguments.training and _open_rows(arguments.training, arguments)
+    condition = arguments.condition and open_condition(arguments.condition)
+    files = [data, *sources, *filter(None, (reference, training, condition))]
+    check_reading(arguments, files)
+    domain, columns = _domain(arguments, data, sources, reference)
+    rows = data.table
+    if columns and not rows.columns:  # named by --bounds, or by another file
+        rows = rows.derived(columns=columns)
+
+    # A plot shows the columns too, wherever they can be certified.
+    bounded = domain is not None or any(isinstance(source, ModelSource) for source in sources)
+    drawn_by_column = bool(arguments.plot) and bounded and not arguments.features
+    comparison = compare(
+        rows,
+        {s.name: (s.model, s.schedule) if isinstance(s, ModelSource) else s.table for s in sources},
+        domain,
+        arguments.delta,
+        distance=arguments.distance,
+        bandwidth=arguments.bandwidth,
+        features=arguments.features and image_features(arguments.features, arguments.image_size),
+        training=training and training.table,
+        condition=condition and condition.table,
+        scale=None if reference else arguments.scale,
+        clip=arguments.clip,
+        per_column=arguments.per_column or drawn_by_column,
+        sliced=arguments.directions if arguments.sliced else None,
+        key=arguments.seed,
+        num_samples=arguments.num_samples,
+        resume=arguments.resume,
+        progress=progress,
+        **_gate_options(arguments),
+        **sampler_options(arguments),
+    )
+    if arguments.plot:
+        comparison.plot(arguments.plot)
+    result = _as_asked(comparison, arguments.per_column)
+    return outcome(arguments, files, str(result), result.to_dict(), EXIT_CODES[result.decision])
+
+
+def _check_options(arguments: argparse.Namespace) -> None:
     if len(set(arguments.models)) < len(arguments.models):
         raise ValueError("a model is named twice; name each once")
+    title = distance_named(arguments.distance).title
+    if arguments.max_w1 is not None and arguments.distance != "w1":
+        raise ValueError(f"--max-w1 is a limit on W1, and {title} is not W1; use --max-distance")
+    if not arguments.sliced:
+        refuse_options(arguments, "--sliced", "directions")
+    arguments.directions = (
+        _DEFAULT_DIRECTIONS if arguments.directions is None else arguments.directions
+    )
+    if arguments.features:
+        needed = "pixels or columns; an encoder's features have unit length"
+        refuse_options(arguments, needed, "bounds", "bounds_from", "scale", "clip")
+    else:
+        refuse_options(arguments, "--features", "image_size")
     if arguments.plot:
-        refuse_overwriting([arguments.plot], [arguments.data, *arguments.models])
+        others = (arguments.bounds_from, arguments.training, arguments.condition)
+        refuse_overwriting([arguments.plot], [arguments.data, *arguments.models, *others])
         check_plot(arguments.plot)
-    data = open_data(arguments.data, arguments)
-    sources = [open_samples_or_model(name, arguments) for name in arguments.models]
-    if not any(isinstance(source, ModelSource) for source in sources):
-        refuse_options(arguments, "a model", *_MODEL_OPTIONS)
-    reference = open_data(arguments.bounds_from, arguments) if arguments.bounds_from else None
-    domain, columns = _domain(arguments, data, sources, reference)
-    frame = Frame(domain, arguments.clip, columns)
-    frame.side(data.name, data.table, is_data=True)  # bad data are refused before any sampling
-    for source in sources:
-        frame.check_order(source.name, _contents(source))
-    rows = Table(as_rows(data.name, data.table, columns), columns)
-
-    drawn = {s.name: _samples(s, i, rows, arguments, progress) for i, s in enumerate(sources)}
-    samples = {name: table for name, (table, _) in drawn.items()}
-    options = {"key": arguments.seed, "clip": arguments.clip}
-    comparison = compare(rows, samples, domain, arguments.delta, progress=progress, **options)
-    certificates = [dataclasses.replace(comparison[n], sampler=drawn[n][1]) for n in samples]
-    comparison = dataclasses.replace(comparison, certificates=tuple(certificates))
-
-    extras: dict[str, dict[str, Any]] = {name: {} for name in samples}
-    for name, table in samples.items():
-        inputs = (rows, table, domain, comparison[name].delta)
-        if arguments.sliced:
-            count = arguments.directions
-            extras[name]["sliced"] = certify_sliced(*inputs, num_directions=count, **options)
-        if arguments.per_column or arguments.plot:
-            extras[name]["per_column"] = certify_columns(*inputs, clip=arguments.clip)
-    if arguments.plot:
-        by_column = {name: extra["per_column"] for name, extra in extras.items()}
-        draw_certificates(arguments.plot, rows, samples, comparison, by_column, arguments.max_w1)
-    if not arguments.per_column:
-        for extra in extras.values():
-            extra.pop("per_column", None)
-
-    result = certificates[0] if len(certificates) == 1 else comparison
-    record: dict[str, Any] = result.to_dict() | {"columns": columns}
-    paragraphs = [str(result)]
-    for name, entry in zip(samples, record.get("models", [record]), strict=True):
-        label = f"{text.plain(name)}: " if len(samples) > 1 else ""
-        entry |= extras[name]
-        paragraphs += [label + _without_notes(extra) for extra in extras[name].values()]
-        if arguments.max_w1 is not None:
-            entry["gate"], sentence = _gate(comparison[name], arguments.max_w1)
-            paragraphs.append(label + sentence)
-    if any(extras.values()):
-        paragraphs.insert(1, "Each kind of certificate spends a δ of its own.")
-    exit_code = 0
-    if arguments.max_w1 is not None:
-        gates = [entry["gate"] for entry in record.get("models", [record])]
-        record["gate"] = next(gate for gate in _GATES if gate in gates)
-        exit_code = _GATES[record["gate"]]
-    files = [data, *sources, *([reference] if reference else [])]
-    return outcome(arguments, files, "\n\n".join(paragraphs), record, exit_code)
 
 
-def _contents(source: Source) -> Model | Table:
-    return source.model if isinstance(source, ModelSource) else source.table
+def _open_rows(name: str, arguments: argparse.Namespace) -> DataSource:
+    """An encoder takes images of any size, so a folder is streamed to it."""
+    return (open_images if arguments.features and is_images(name) else open_data)(name, arguments)
 
 
 def _domain(
@@ -104,52 +112,32 @@ def _domain(
     sources: list[Source],
     reference: DataSource | None,
 ) -> tuple[Any, Columns]:
-    named = map(_contents, (data, *sources))
-    columns = next((item.columns for item in named if item.columns), None)
-    if reference is not None:
-        domain = Reference(reference.table, arguments.scale or "std")
-        return domain, domain.columns or columns
-    refuse_options(arguments, "--bounds-from", "scale")
+    """The domain, unless the library is to find it, and the order of columns that it follows."""
+    if reference:
+        return Reference(reference.table, arguments.scale or "std"), None
     if arguments.bounds is not None:
+        contents = (s.model if isinstance(s, ModelSource) else s.table for s in (data, *sources))
+        columns = next((item.columns for item in contents if item.columns), None)
         return parse_bounds(arguments.bounds, data.table.shape[1:], columns)
-    if models := [source.model for source in sources if isinstance(source, ModelSource)]:
-        return shared_domain(models, columns)
-    return natural_bounds(data.path, data.table), columns
+    if arguments.features or any(isinstance(source, ModelSource) for source in sources):
+        return None, None
+    if is_images(data.name) or distance_named(arguments.distance).needs_domain:
+        return natural_bounds(data.path, data.table), None
+    return None, None
 
 
-def _samples(
-    source: Source,
-    position: int,
-    rows: Table,
-    arguments: argparse.Namespace,
-    progress: Progress | None,
-) -> tuple[Table, Any]:
-    if isinstance(source, DataSource):
-        return source.table, None
-    return samples_to_certify(
-        source.model,
-        source.schedule,
-        rows,
-        key=arguments.seed,
-        num_samples=arguments.num_samples,
-        precision=arguments.precision or "highest",
-        execution=Execution(arguments.block_size, None, progress),
-        resume=Path(arguments.resume, f"model-{position}") if arguments.resume else None,
-    )
+def _gate_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """--max-w1 judges all the samples at once, and --max-distance draws them in looks."""
+    if arguments.max_w1 is not None:
+        refuse_options(arguments, "--max-distance, or no limit", "stop_early")
+        return {"max_distance": arguments.max_w1, "stop_early": False}
+    by_rank = arguments.stop_early and (arguments.max_distance is None or arguments.models[1:])
+    return {"max_distance": arguments.max_distance, "stop_early": True if by_rank else None}
 
 
-def _without_notes(result: Interval) -> str:
-    """The main certificate has already said them."""
-    return "\n".join(line for line in str(result).split("\n") if line not in result.notes())
-
-
-def _gate(certificate: Certificate, limit: float) -> tuple[str, str]:
-    treated = certificate.treatment.adjectives
-    subject = f"W1 between the {treated} distributions" if treated else "W1"
-    if certificate.lower > limit:
-        return "failed", f"Failed: {subject} is above {limit}."
-    if certificate.upper > limit:
-        return "undecided", f"Undecided: {limit} is inside the interval. More rows would narrow it."
-    if certificate.warnings:
-        return "undecided", "Undecided: the warning above puts the guarantee in doubt."
-    return "passed", f"Passed: {subject} is at most {limit}."
+def _as_asked(comparison: Comparison, per_column: bool) -> Certificate | Comparison:
+    """Without what only the plot needed, and for one model its certificate alone."""
+    kept = comparison.certificates
+    if not per_column:
+        kept = tuple(dataclasses.replace(result, per_column=None) for result in kept)
+    return kept[0] if len(kept) == 1 else dataclasses.replace(comparison, certificates=kept)

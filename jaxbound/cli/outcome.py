@@ -2,6 +2,7 @@
 
 import argparse
 import platform
+import re
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -11,9 +12,11 @@ from typing import Any, NamedTuple
 from jaxbound import __version__
 from jaxbound.cli.sources import Source
 from jaxbound.io.data_files import content_hash
+from jaxbound.io.images import files_under
 from jaxbound.views.records import jsonable
 
 _PACKAGES = ("jax", "jaxlib", "flax", "numpy", "scipy", "POT")
+EXIT_CODES = {None: 0, "pass": 0, "fail": 1, "undecided": 3}  # by the gate's decision
 
 
 class Outcome(NamedTuple):
@@ -31,7 +34,10 @@ def outcome(
 ) -> Outcome:
     if not arguments.json:
         return Outcome(text, {}, exit_code)
-    packages = [*_PACKAGES, *(name for name in ("torch", "diffusers") if name in sys.modules)]
+    packages = [
+        *_PACKAGES,
+        *(name for name in ("torch", "diffusers", "transformers") if name in sys.modules),
+    ]
     versions = {"jaxbound": __version__, "python": platform.python_version()}
     record = result | {
         "seed": arguments.seed,
@@ -46,8 +52,20 @@ def outcome(
 
 
 def refuse_overwriting(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:
-    taken = [Path(name).resolve() for name in inputs if name]
+    """No output may replace an input or another output, or land in a folder that is read."""
+    taken = [Path(re.sub(r"(?<=\.py):\w+$", "", name)).resolve() for name in inputs if name]
     for name in filter(None, outputs):
-        if Path(name).resolve() in taken:
-            raise ValueError(f"writing {name} would overwrite another file of this command")
-        taken.append(Path(name).resolve())
+        target = Path(name).resolve()
+        for path in taken:
+            if target == path or (target.exists() and path.exists() and target.samefile(path)):
+                raise ValueError(f"writing {name} would overwrite another file of this command")
+            # A folder may link to files elsewhere.
+            linked = (
+                path.is_dir() and target.exists() and target in map(Path.resolve, files_under(path))
+            )
+            if linked or path in target.parents:
+                raise ValueError(
+                    f"writing {name} would overwrite or add to the files of {path}, which this "
+                    "command reads; write outside that folder"
+                )
+        taken.append(target)

@@ -1,19 +1,30 @@
-"""Data and samples as every certificate needs them: checked, matched, flat and in float64."""
+"""Where data and samples meet: one domain, one order of columns and one treatment."""
 
 import dataclasses
-import warnings
 from typing import Any, NamedTuple
 
+import chex
 import numpy as np
 
 from jaxbound.data.domain import Box, Domain, check_domain, compact
-from jaxbound.data.duplicates import DistinctRows, distinct_rows
-from jaxbound.data.names import Columns, column_names, name_key
-from jaxbound.data.reference import Reference
-from jaxbound.data.rows import as_rows, fit_shape, rows_in_domain
-from jaxbound.runtime.checks import CertificateWarning
+from jaxbound.data.duplicates import distinct_rows
+from jaxbound.data.names import Columns, name_key
+from jaxbound.data.reference import Reference, Scales
+from jaxbound.data.rows import Table
+from jaxbound.runtime.shown import show
 from jaxbound.runtime.tracing import under_trace
-from jaxbound.views import text
+
+_OUTSIDE = (
+    "check the units; or clip both sides to the domain with --clip (clip=True), which the result "
+    "reports; or fix a wider domain without looking at these rows"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Diameter:
+    """Stands for a domain, where rows are built so that no two are farther apart than this."""
+
+    diameter: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,144 +35,127 @@ class Treatment:
     clipped_samples: float | None = None
     scaled_by: str | None = None
     scales: tuple[float, ...] | None = None
+    scales_from: str | None = None
 
     @property
     def adjectives(self) -> str:
-        done = {"clipped": self.clipped_data, "scaled": self.scaled_by}
-        return ", ".join(word for word, fact in done.items() if fact is not None)
+        return show("notes:adjectives", self)
 
     def notes(self) -> list[str]:
-        details = []
-        if self.clipped_data is not None and self.clipped_samples is not None:
-            details.append(
-                f"{text.nearest(100 * self.clipped_data)}% of the data's rows and "
-                f"{text.nearest(100 * self.clipped_samples)}% of the samples were clipped"
-            )
-        if self.scaled_by is not None:
-            details.append(f"each column is divided by its {self.scaled_by} in the reference")
-        if not details:
-            return []
-        return [f"This concerns the {self.adjectives} distributions: {'; '.join(details)}."]
+        return show("notes:treatment_notes", self)
 
 
-class Side(NamedTuple):
-    rows: np.ndarray  # flat, float64, and after any treatment
-    clipped: float | None
+class Placed(NamedTuple):
+    """Flat rows after any treatment, and how many of them were clipped."""
+
+    rows: chex.Array
+    clipped: int
 
 
-class Frame:
-    """The domain, the columns and the treatment that the two sides share."""
+class Space:
+    """The set that both sides must lie in, and what is done to rows on their way into it."""
 
-    def __init__(self, domain: Any, clip: bool, columns: Columns) -> None:
+    def __init__(
+        self,
+        domain: Domain | Reference | Diameter | None,
+        clip: bool,
+        columns: Columns,
+        scales: Scales | None = None,
+    ) -> None:
         if under_trace():
             raise ValueError("certificates run on the host, not under jit, vmap or grad")
         self.reference = domain if isinstance(domain, Reference) else None
-        self.given: Domain = self.reference.domain if self.reference else check_domain(domain)
-        self.columns = (self.reference and self.reference.columns) or columns
-        self.clip = clip
+        if isinstance(domain, Reference):
+            if scales is not None:
+                raise ValueError("a Reference brings its own scales; use Reference(rows, scale=)")
+            domain, columns, scales = domain.domain, domain.columns or columns, domain.scaling
+        bounded = domain is not None and not isinstance(domain, Diameter)
+        self.given = check_domain(domain) if bounded else None
+        if clip and self.given is None:
+            raise ValueError("clip needs a domain to clip to; give one, or leave clip out")
+        self.columns, self.clip, self.scales = columns, clip, scales
+        self.domain = domain if scales is None else _scaled(domain, scales)
+        self.shape = None if self.given is None else self.given.shape
         self._data_reordered = False
-        self.domain, self.scales = self.given, None
-        if self.reference and self.reference.scale != "none":
-            box, self.scales = self.reference.domain, self.reference.scales
-            self.domain = Box(box.low / self.scales, box.high / self.scales, box.shape)
 
-    def check_order(self, name: str, value: Any) -> None:
+    def admit_data(self, data: Table) -> Table:
+        """The data in this space's shape and order. Without a domain, their shape is the shape."""
+        if self.shape is None:
+            self.shape = data.shape[1:]
+        if self.columns and data.columns:
+            self._data_reordered = [*map(name_key, data.columns)] != [*map(name_key, self.columns)]
+        self._data = data
+        data = self._fitted(data)
+        if self.reference is not None:
+            refuse_fitted_rows(self.reference.rows, data, "the reference")
+        return data
+
+    def _fitted(self, table: Table) -> Table:
+        """Rows in this space's shape and order, and otherwise as they were given."""
+        assert self.shape is not None
+        return table.arranged(self.columns).shaped(self.shape)
+
+    def admit_samples(self, samples: Table) -> Table:
+        self.check_order(samples.name, samples.columns)
+        samples = self._fitted(samples.matched(self._data))
+        if self.reference is not None:
+            # A model may have memorised some training rows, so only the whole reference is refused.
+            refuse_fitted_rows(self.reference.rows, samples, "the reference", only_whole=True)
+        return samples
+
+    def check_order(self, name: str, columns: Columns) -> None:
         """Columns without names cannot be placed once two orders are in play."""
-        if self._data_reordered and column_names(value) is None:
+        if self._data_reordered and columns is None:
             raise ValueError(
                 f"{name} has no column names, and the data's columns are in another order than "
                 f"{list(self.columns or ())}; name its columns, or put the data in that order"
             )
 
-    def side(self, name: str, value: Any, is_data: bool) -> Side:
-        if is_data and self.columns and (names := column_names(value)):
-            self._data_reordered = [*map(name_key, names)] != [*map(name_key, self.columns)]
-        self.check_order(name, value)
-        if self.clip or self.reference:
-            rows = fit_shape(name, as_rows(name, value, self.columns), self.given.shape)
-            self._refuse_reference(name, rows, is_data)
-            value = rows
-        clipped = None
-        if self.clip:
-            clipped = float(1 - self.given.contains(rows).mean())
-            rows = self.given.clip(rows)
-        else:
-            rows = rows_in_domain(name, value, self.given, self.columns)
-        return Side(_flat(rows if self.scales is None else rows / self.scales), clipped)
+    def place(self, table: Table) -> Placed:
+        """Admitted rows, clipped and scaled where that was asked for."""
+        rows, clipped = table.values, 0
+        if self.given is not None and self.clip:
+            clipped = int(np.count_nonzero(~self.given.contains(rows)))
+            rows = self.given.clip(np.asarray(rows)) if clipped else rows
+        elif self.given is not None:
+            table.inside(self.given, _OUTSIDE)
+        return Placed(flat(self.scale(rows)), clipped)
 
-    def _refuse_reference(self, name: str, rows: np.ndarray, is_data: bool) -> None:
-        if self.reference is None:
-            return
-        # In float32, so that a copy in another format still counts. A model may have memorised
-        # some of its training rows, so samples are refused only if they are the reference itself.
-        overlap = distinct_rows(*(_flat(r.astype(np.float32)) for r in (self.reference.rows, rows)))
-        if overlap.notably_shared if is_data else overlap.same_rows:
-            raise ValueError(
-                f"{overlap.shared} of the {len(rows)} rows of {name} are in the reference, and "
-                "bounds taken from the rows being certified void the guarantee; use separate "
-                "rows, such as the training rows"
-            )
+    def scale(self, rows: chex.Array) -> chex.Array:
+        return rows if self.scales is None else np.asarray(rows) / self.scales.values
 
-    def treatment(self, data: Side, samples: Side) -> Treatment:
-        if self.reference is None or self.scales is None:
-            return Treatment(data.clipped, samples.clipped)
-        scales = tuple(np.ravel(compact(self.scales)).tolist())
-        return Treatment(data.clipped, samples.clipped, self.reference.scale, scales)
+    def treatment(self, clipped_data: float, clipped_samples: float) -> Treatment:
+        shares = (clipped_data, clipped_samples) if self.clip else (None, None)
+        if self.scales is None:
+            return Treatment(*shares)
+        values = tuple(np.ravel(compact(self.scales.values)).tolist())
+        return Treatment(*shares, self.scales.kind, values, self.scales.origin)
 
 
-class Pair(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    frame: Frame
-    treatment: Treatment
-    distinct: DistinctRows
-    warnings: tuple[str, ...]
-
-    def facts(self, delta: float, more_warnings: tuple[str, ...]) -> dict[str, Any]:
-        """The fields that every certificate records."""
-        return {
-            "delta": delta,
-            "num_data": len(self.x),
-            "num_samples": len(self.y),
-            "domain": self.frame.domain,
-            "treatment": self.treatment,
-            "warnings": self.warnings + more_warnings,
-        }
+def flat(rows: Any) -> Any:
+    return rows.reshape(len(rows), -1)
 
 
-def _flat(rows: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(rows.reshape(len(rows), -1), np.float64)
-
-
-def warn(message: str) -> str:
-    warnings.warn(message, CertificateWarning, stacklevel=2)
-    return message
-
-
-def pair_of(frame: Frame, data: Side, samples: Any) -> Pair:
-    other = frame.side("samples", samples, is_data=False)
-    distinct, messages = distinct_rows(data.rows, other.rows), []
-    if distinct.notably_shared:
-        messages.append(
-            f"{distinct.shared:,} of the {len(other.rows):,} samples are identical to rows of the "
-            "data. That suggests memorisation or the same file twice, and the guarantee needs "
-            "samples that are independent of the data."
+def refuse_fitted_rows(
+    fitted: chex.Array, table: Table, origin: str, only_whole: bool = False
+) -> None:
+    """Refuse to certify rows that a bound, a scale or a bandwidth was taken from."""
+    # In float32, so that a copy in another format still counts.
+    with np.errstate(over="ignore"):
+        overlap = distinct_rows(*(flat(r).astype(np.float32) for r in (fitted, table.values)))
+    if overlap.same_rows if only_whole else overlap.x_holds_y:
+        raise ValueError(
+            f"{overlap.shared} of the {len(table)} rows of {table.name} are in {origin}, and "
+            "bounds or scales taken from the rows being certified void the guarantee; use "
+            "separate rows, such as the training rows"
         )
-    treatment = frame.treatment(data, other)
-    return Pair(data.rows, other.rows, frame, treatment, distinct, tuple(map(warn, messages)))
 
 
-def prepare(data: Any, samples: Any, domain: Any, clip: bool) -> Pair:
-    frame = Frame(domain, clip, column_names(data) or column_names(samples))
-    return pair_of(frame, frame.side("data", data, is_data=True), samples)
-
-
-def ordered(lower: Any, upper: Any) -> tuple[Any, tuple[str, ...]]:
-    """The lower end, cut down to the upper one with a warning if they cross."""
-    if np.all(lower <= upper):
-        return lower, ()
-    message = (
-        "The lower end came out above the upper end and was lowered to it. With independent rows "
-        "that has probability at most δ, so check how the samples were drawn."
-    )
-    return np.minimum(lower, upper), (warn(message),)
+def _scaled(domain: Domain | Diameter | None, scales: Scales) -> Box | None:
+    if domain is None:
+        return None
+    if not isinstance(domain, Box):
+        raise ValueError(f"columns can be scaled only in a Box, and the domain is {domain}")
+    if scales.values.shape != domain.shape:
+        raise ValueError(f"{scales.origin} have shape {scales.values.shape}, unlike {domain}")
+    return Box(domain.low / scales.values, domain.high / scales.values, domain.shape)

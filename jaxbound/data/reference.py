@@ -1,13 +1,32 @@
 """Bounds and scales for tables that have no natural ones."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxbound.data.domain import Box
-from jaxbound.data.names import column_names
-from jaxbound.data.rows import as_rows
+from jaxbound.data.rows import as_table
 from jaxbound.runtime.checks import check_choice
+
+SCALES = ("std", "range", "none")
+
+
+class Scales(NamedTuple):
+    """What each column is divided by."""
+
+    kind: str  # "std" or "range"
+    values: np.ndarray
+    origin: str
+
+
+def scales_of(kind: str, spreads: np.ndarray, origin: str) -> Scales:
+    """A constant column keeps its units."""
+    return Scales(kind, np.where(spreads > 0, spreads, 1.0), origin)
+
+
+def deviations(rows: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation: exactly 0 for a constant one, whatever the rounding."""
+    return rows.std(axis=0, dtype=np.float64) * (rows.max(axis=0) > rows.min(axis=0))
 
 
 class Reference:
@@ -26,13 +45,14 @@ class Reference:
     """
 
     def __init__(self, rows: Any, scale: str = "std") -> None:
-        check_choice("scale", scale, ("std", "range", "none"))
-        self.columns = column_names(rows)
-        self.rows = as_rows("the reference", rows).astype(np.float64)
+        check_choice("scale", scale, SCALES)
+        table = as_table("the reference", rows)
+        self.columns, self.rows = table.columns, np.array(table, np.float64)
         low, high = self.rows.min(axis=0), self.rows.max(axis=0)
         if np.all(low == high):
             raise ValueError("the reference's rows are all equal, so they give no bounds")
         self.domain = Box(low, high, shape=self.rows.shape[1:])
         self.scale = scale
-        spread = self.rows.std(axis=0) if scale == "std" else high - low
-        self.scales = np.where((high > low) & (scale != "none"), spread, 1.0)
+        spreads = deviations(self.rows) if scale == "std" else high - low
+        self.scaling = None if scale == "none" else scales_of(scale, spreads, "the reference")
+        self.scales = np.ones_like(low) if self.scaling is None else self.scaling.values

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -22,5 +23,6 @@ def jsonable(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def fields_dict(result: Any) -> dict[str, Any]:
-    return {f.name: jsonable(getattr(result, f.name)) for f in dataclasses.fields(result)}
+def fields_dict(result: Any, without: Collection[str] = ()) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(result) if field.name not in without)
+    return {name: jsonable(getattr(result, name)) for name in names}

@@ -1,4 +1,4 @@
-"""Numbers and tables as plain text, for results to print themselves with."""
+"""Numbers and tables as plain text."""
 
 import decimal
 import math
@@ -48,9 +48,35 @@ def interval(lower: float, upper: float) -> str:
 
 
 def confidence(delta: float) -> str:
-    """1 − δ as a percentage that is never rounded up to 100."""
+    """1 − δ as a percentage, never rounded up.
+
+    >>> confidence(0.05), confidence(0.05 / 4), confidence(0.05 / 3)
+    ('95%', '98.75%', '98.33%')
+    """
+    rounded_up = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING)
     with decimal.localcontext(prec=400):
-        return f"{((1 - decimal.Decimal(repr(float(delta)))) * 100).normalize():f}%"
+        return f"{((1 - rounded_up.create_decimal(f'{delta:.15g}')) * 100).normalize():f}%"
+
+
+def percent(share: float) -> str:
+    """Three digits, and 100% only for the whole.
+
+    >>> percent(0.53), percent(0.00025), percent(0.99999)
+    ('53%', '0.025%', '99.9%')
+    """
+    return f"{100 * (share if share >= 1 else min(share, 0.999)):.3g}%"
+
+
+def listing(items: Sequence[str], most: int = 4) -> str:
+    """>>> listing("abc"), listing("abcdef", most=2)
+    ('a, b and c', 'a, b and 4 more')
+    """
+    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else [*items]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def capital(words: str) -> str:
+    return words[:1].upper() + words[1:]
 
 
 def plain(text: str) -> str:

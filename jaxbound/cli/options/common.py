@@ -25,6 +25,7 @@ def number(accepts: Any, requirement: str) -> Any:
 
 
 positive = number(lambda v: 0 < v < math.inf, "a positive number")
+limit = number(lambda v: 0 <= v < math.inf, "a number of at least 0")
 
 
 def names(value: str) -> list[str]:

@@ -1,0 +1,149 @@
+"""Certificates as one figure: all intervals on one axis, then a panel for each model."""
+
+import textwrap
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxbound.assess.certificate import Certificate
+from jaxbound.certificates.projections import ColumnCertificates
+from jaxbound.data.thumbnails import channels_last, is_image
+from jaxbound.runtime.atomic import PathLike
+from jaxbound.views import text
+from jaxbound.views.certificate_words import cautions, subject
+from jaxbound.views.notes import adjectives
+from jaxbound.views.plots import DATA_COLOUR, MODEL_COLOUR, draw_intervals, figure_file, label
+from jaxbound.views.worst_pair import worst_pair
+
+_WIDTH, _PANELS_A_ROW, _CAPTION_WIDTH = 11, 3, 135
+_ROLES = {"data": "data", "samples": "samples", "lacking": "data most lacking"}
+_ROLES |= {"unlikely": "least like the data"}
+
+
+def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -> None:
+    named = {label(str(name)): result for name, result in results.items()}
+    if len(named) < len(results):  # names that differ only where a label is cut short
+        named = {label(f"{name} ({n})"): r for n, (name, r) in enumerate(results.items(), 1)}
+    previews = [result.preview for result in named.values()]
+    images = all(preview is not None and preview.images for preview in previews)
+    points = all(preview is not None and preview.points for preview in previews)
+    captions = _captions(list(named.values()))
+    heights = [1.3 + 0.32 * len(named)]
+    if images:
+        heights.append(2.9 * len(named))
+    elif points:
+        grid_rows = -(-len(named) // _PANELS_A_ROW)
+        by_column = any(result.per_column is not None for result in named.values())
+        heights += [3.7 * grid_rows] + [2.8 * grid_rows] * by_column
+    with figure_file(path, _WIDTH, sum(heights) + 0.2 * len(captions)) as figure:
+        top, *below = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
+        _draw_summary(top.subplots(), named)
+        if images:
+            _draw_image_rows(below[0], named)
+        elif points:
+            _draw_points(below[0], named)
+            if below[1:]:
+                for axes, result in zip(_grid(below[1], len(named)), named.values(), strict=True):
+                    _draw_columns(axes, result.per_column)
+        if captions:
+            figure.supxlabel("\n".join(captions).replace("$", r"\$"), fontsize="small")
+
+
+def _captions(results: list[Certificate]) -> list[str]:
+    lines = [line for result in results for line in (*cautions(result), *result.warnings)]
+    lines = [f"Warning: {text.plain(line)}" for line in dict.fromkeys(lines)]
+    if treated := adjectives(results[0].treatment):
+        lines.append(f"The intervals concern the {treated} rows, which are drawn as given.")
+    return [part for line in lines for part in textwrap.wrap(line, _CAPTION_WIDTH)]
+
+
+def _draw_summary(axes: Any, results: Mapping[str, Certificate]) -> None:
+    first = next(iter(results.values()))
+    draw_intervals(axes, [(name, r.lower, r.upper, r.estimate) for name, r in results.items()])
+    axes.plot([], [], color=MODEL_COLOUR, linewidth=7, label="guarantee")
+    axes.plot([], [], "o", color="black", markersize=4, label="estimate")
+    marks = [
+        (first.baselines.real_vs_real, "real against real (estimate)", DATA_COLOUR, ":"),
+        (first.baselines.best_constant, "best constant (estimate)", "black", "-."),
+        (first.max_distance, "limit", "grey", "--"),
+    ]
+    for value, name, colour, style in marks:
+        if value is not None:
+            axes.axvline(value, color=colour, linestyle=style, linewidth=1.2, label=name)
+    reach = [value or 0 for value, *_ in marks] + [result.upper for result in results.values()]
+    chance = text.confidence(first.delta if len(results) == 1 else (first.family or first).delta)
+    axes.set(xlim=(0, 1.05 * max(reach)), xlabel=subject(first))
+    axes.set_title(f"{text.capital(subject(first))}, with probability {chance}")
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
+
+
+def _grid(figure: Any, count: int, share_y: bool = False) -> list[Any]:
+    columns = min(count, _PANELS_A_ROW)
+    shape = (-(-count // columns), columns)
+    panels = list(figure.subplots(*shape, sharex=True, sharey=share_y, squeeze=False).flat)
+    for unused in panels[count:]:
+        unused.remove()
+    return panels[:count]
+
+
+def _draw_points(figure: Any, results: Mapping[str, Certificate]) -> None:
+    first = next(iter(results.values()))
+    pairs = [r.preview.points for r in results.values() if r.preview and r.preview.points]
+    data, samples = pairs[0][0], [pair[1] for pair in pairs]
+    shown = [0] if data.shape[1] == 1 else list(worst_pair(data, samples))
+    kind = "column" if first.features is None else "feature"
+    names = [label(first.columns[i]) if first.columns else f"{kind} {i + 1}" for i in shown]
+    span = (min(map(np.min, [data, *samples])), max(map(np.max, [data, *samples])))
+    for axes, name, own in zip(_grid(figure, len(results), True), results, samples, strict=True):
+        for rows, role, colour, marker in (
+            (data, "data", DATA_COLOUR, "o"),
+            (own, "samples", MODEL_COLOUR, "^"),
+        ):
+            style = {"label": role, "color": colour, "alpha": 0.5}
+            if len(shown) == 1:
+                axes.hist(rows[:, 0], 60, range=span, density=True, **style)
+            else:
+                axes.scatter(*rows[:, shown].T, s=6, linewidths=0, marker=marker, **style)
+        axes.set(title=name, xlabel=names[0], ylabel=names[1] if names[1:] else "density")
+        axes.legend(markerscale=2.5, loc="upper left", fontsize="small")
+    if data.shape[1] > 2:
+        figure.suptitle(f"The pair of {kind}s that differs most")
+
+
+def _draw_image_rows(figure: Any, results: Mapping[str, Certificate]) -> None:
+    by_pixel = [result.per_column for result in results.values() if result.per_column is not None]
+    by_pixel = [columns for columns in by_pixel if is_image(np.shape(columns.lower))]
+    ratios = [5, 2] if by_pixel else [1]
+    panels = figure.subplots(len(results), len(ratios), squeeze=False, width_ratios=ratios)
+    for row, (name, result) in zip(panels, results.items(), strict=True):
+        assert result.preview is not None and result.preview.images is not None
+        _draw_sheet(row[0], result.preview.images)
+        row[0].set_title(name)
+    hottest = max((float(np.max(columns.lower)) for columns in by_pixel), default=0.0)
+    for row, columns in zip(panels, by_pixel, strict=False):
+        heat = channels_last(np.asarray(columns.lower)).max(axis=-1)
+        picture = row[1].imshow(heat, cmap="magma", vmin=0, vmax=hottest or 1)
+        row[1].set(xticks=[], yticks=[])
+        row[1].set_title("Each pixel's W1 is at least", fontsize="medium")
+        figure.colorbar(picture, ax=row[1], shrink=0.8)
+
+
+def _draw_sheet(axes: Any, images: Mapping[str, list[np.ndarray]]) -> None:
+    roles = [role for role in _ROLES if role in images]
+    for line, role in enumerate(roles):
+        for place, image in enumerate(images[role]):
+            box = (place + 0.03, place + 0.97, line + 0.47, line - 0.47)
+            axes.imshow(image, "gray", vmin=0, vmax=255, extent=box, interpolation="nearest")
+    axes.set(xlim=(0, max(map(len, images.values()))), ylim=(len(roles) - 0.5, -0.5), xticks=[])
+    axes.set_yticks(range(len(roles)), [_ROLES[role] for role in roles])
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
+def _draw_columns(axes: Any, columns: ColumnCertificates | None) -> None:
+    if columns is not None:
+        worst = columns.worst()
+        draw_intervals(axes, [(label(row[0]), *row[1:]) for row in worst])
+        axes.set_xlim(0, max(axes.get_xlim()[1], 1.05 * max(row[2] for row in worst)))
+        axes.set(xlabel="W1 in that column alone", title="The worst columns")
