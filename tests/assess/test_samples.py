@@ -34,7 +34,7 @@ def test_a_perfect_sampler():
     assert result.estimate < result.baselines.real_vs_real < 2 * result.estimate
     assert result.baselines.best_constant == pytest.approx(0.7651957, abs=4 * 0.29 / 5000**0.5)
     assert result.transport_gap == result.estimate
-    assert result.sampling_error + result.transport_gap == pytest.approx(result.upper)
+    assert result.sampling_error == pytest.approx(0.0504519, abs=5e-4)  # at variances of 2/3
 
 
 @pytest.mark.parametrize(

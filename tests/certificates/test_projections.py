@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import wasserstein_distance
+from scipy.stats import binom, wasserstein_distance
 
 import jaxbound as jb
+from jaxbound.certificates import projections
 from jaxbound.runtime.streams import host_generator
+from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation
 from tests.models import SQUARE, uniform
 
@@ -16,6 +18,43 @@ def by_formula(x, y, spread, width, delta):
     variances = (rows.var(axis=0, ddof=1).mean() for rows in (x, y))
     slack = (1 / n + 1 / m) ** 0.5 * (width / 2 + spread * (np.log(2 / delta) / 2) ** 0.5)
     return estimate - slack, estimate + deviation(n, m, spread, *variances, delta / 2), estimate
+
+
+def coin_misses(columns, n=100, delta=0.1):
+    """For each end, the exact chance that it is wrong in any column, if each is a fair coin.
+
+    The samples are constant for the upper end, where W1 is ½, and half heads for the lower end,
+    where it is 0. They are so many that their own noise does not count.
+    """
+    heads, box = np.arange(n + 1), jb.Box(0, 1, shape=(columns,))
+    chances, misses = binom.pmf(heads, n, 0.5), []
+    for share, end in ((0.5, "lower"), (0.0, "upper")):
+        y = np.tile(np.arange(10 * n)[:, None] < share * 10 * n, columns)
+        wrong = np.ones(n + 1, bool)  # counts that are not tried are held against us
+        for tried in heads[25:76].reshape(1, -1) if columns > 1 else heads[25:76, None]:
+            x = np.arange(n)[:, None] < np.resize(tried, columns)
+            result = jb.certify_columns(x, y, box, delta)
+            found = getattr(result, end)[: len(tried)]
+            wrong[tried] = found > 0 if end == "lower" else found < 0.5
+        misses.append(1 - (1 - chances[wrong].sum()) ** columns)
+    return np.array(misses)
+
+
+@pytest.mark.filterwarnings("ignore::jaxbound.CertificateWarning")
+def test_coins_by_enumeration_and_planted_faults(monkeypatch):
+    assert (coin_misses(1) <= 0.05).all()
+    assert (coin_misses(300) <= 0.05).all()
+    with monkeypatch.context() as patch:
+        patch.setattr(Budget, "spend", lambda self, count=1: self.delta)  # not divided by D
+        assert (coin_misses(300) > 0.05).all()
+    true_ends = projections._ends
+
+    def half_as_wide(n, m, statistics, *rest):
+        return (true_ends(n, m, statistics, *rest) + statistics[0]) / 2
+
+    monkeypatch.setattr(projections, "_ends", half_as_wide)
+    assert coin_misses(1)[1] > 0.05
+    assert coin_misses(300)[0] > 0.05
 
 
 def test_sliced_against_scipy():
@@ -42,7 +81,7 @@ def test_columns_name_the_one_that_is_off_among_many():
     assert name in str(result)
 
 
-@pytest.mark.parametrize("n", [1, 2, 30, 500])
+@pytest.mark.parametrize("n", [30, 500])
 @pytest.mark.parametrize("shift", [0, 0.5])
 def test_coverage_of_translations(n, shift):
     generator, misses, move = np.random.default_rng(0), np.zeros(2), np.array([shift, 0])
@@ -55,6 +94,12 @@ def test_coverage_of_translations(n, shift):
         misses[0] += not sliced.lower <= sliced_truth <= sliced.upper
         misses[1] += not np.all((columns.lower <= move) & (move <= columns.upper))
     assert misses.max() <= 5
+
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_too_few_rows_give_the_whole_range(n):
+    result = jb.certify_columns(np.ones((n, 2)), np.zeros((n, 2)), SQUARE, 0.1)
+    assert (result.lower.tolist(), result.upper.tolist()) == ([0, 0], [2, 2])
 
 
 def test_a_constant_column_and_an_image_shape():
