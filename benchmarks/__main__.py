@@ -29,7 +29,7 @@ SECTIONS = {
     "growth": "scale",
     "largest": "scale",
 }
-PACKAGES = ("jaxbound", "jax", "numpy", "POT", "torch", "diffusers", "ott-jax")
+PACKAGES = ("jaxbound", "jax", "numpy", "POT", "torch", "diffusers", "ott-jax", "sdmetrics")
 
 
 def machine() -> dict[str, Any]:
