@@ -7,7 +7,7 @@ is which. Only those like 7,399 throughout do not, and they are never guessed at
 import decimal as exact
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LARGEST_EXACT = 2**53  # float64 holds every integer up to here
-_CELLS_TO_INSPECT = 1000
+_CELLS_TO_INSPECT = 32
 _OTHER = {".": ",", ",": "."}
 _SPELLINGS = str.maketrans("−–－＋．\u00a0\u202f\u2009’０１２３４５６７８９", "---+.   '0123456789")
-_MISSING = r"|[-+]?nan|n/?a|<na>|nat|null|none|nil|\\n|#n/a|#div/0!|#[a-z]+[!?]"
-_EITHER_WAY = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_MISSING = re.compile(r"|[-+]?nan|n/?a|<na>|nat|null|none|nil|\\n|#n/a|#div/0!|#[a-z]+[!?]")
+_EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def _grammar(decimal: str) -> str:
@@ -31,8 +31,8 @@ def _grammar(decimal: str) -> str:
     return f"[-+]?(?:{plain}|(?:{grouped}{lakhs})(?:{point}[0-9]*)?|inf|infinity)"
 
 
-_NUMBER = {mark: _grammar(mark) for mark in _OTHER}
-_ANY_NUMBER = re.compile("|".join(_NUMBER.values()))
+_NUMBER = {mark: re.compile(_grammar(mark)) for mark in _OTHER}
+_ANY_NUMBER = re.compile("|".join(map(_grammar, _OTHER)))
 
 
 class Numbers(NamedTuple):
@@ -51,20 +51,21 @@ def _tidy(cell: str) -> str:
 
 def is_number(cell: str, decimal: str | None = None) -> bool:
     """Whether a cell is a number under this decimal mark, or under either."""
-    return bool(re.fullmatch(_NUMBER[decimal] if decimal else _ANY_NUMBER, _tidy(cell)))
+    return bool((_NUMBER[decimal] if decimal else _ANY_NUMBER).fullmatch(_tidy(cell)))
 
 
 def is_missing_mark(cell: str) -> bool:
     """Whether a cell is blank, NA in some spelling, or a spreadsheet's error."""
-    return bool(re.fullmatch(_MISSING, _tidy(cell)))
+    return bool(_MISSING.fullmatch(_tidy(cell)))
 
 
 def _texts(cells: "pd.Series") -> list[str]:
-    return list(map(_tidy, dict.fromkeys(c for c in cells.tolist() if isinstance(c, str))))
+    fewer = cells if cells.dtype == object else cells.unique()  # objects may not be hashable
+    return list(map(_tidy, dict.fromkeys(c for c in fewer.tolist() if isinstance(c, str))))
 
 
-def _matches(pattern: str, texts: Sequence[str]) -> np.ndarray:
-    return np.fromiter(map(bool, map(re.compile(pattern).fullmatch, texts)), bool, len(texts))
+def _matches(pattern: re.Pattern[str], texts: Sequence[str]) -> np.ndarray:
+    return np.fromiter(map(bool, map(pattern.fullmatch, texts)), bool, len(texts))
 
 
 def _evidence(texts: Sequence[str]) -> tuple[str | None, str | None]:
@@ -72,7 +73,7 @@ def _evidence(texts: Sequence[str]) -> tuple[str | None, str | None]:
     point, comma = (_matches(_NUMBER[mark], texts) for mark in ".,")
     points, commas = np.sum(point & ~comma), np.sum(comma & ~point)
     proved = None if not points + commas else "." if points >= commas else ","
-    either = [text for text in texts if re.fullmatch(_EITHER_WAY, text)]
+    either = [text for text in texts if _EITHER_WAY.fullmatch(text)]
     return proved, max(either, key=lambda text: "," in text, default=None)
 
 
@@ -141,7 +142,7 @@ def parse_numbers(cells: "pd.Series", decimal: str | None) -> Numbers:
     try:
         codes, distinct = cells.factorize()
     except TypeError:  # lists and the like, which are no numbers
-        codes, distinct = cells.map(repr, na_action="ignore").factorize()
+        codes, distinct = cells.map(lambda c: c if isinstance(c, Hashable) else "?").factorize()
     # The added cell is the one that the code −1, for a missing value, picks.
     texts = [_as_text(cell, decimal or ".") for cell in distinct.tolist()] + [""]
     *parts, doubt = _parse_texts(texts, decimal)

@@ -1,6 +1,7 @@
 """A text file's lines and separator, and its records with the lines that they stand on."""
 
 import csv
+import itertools
 import math
 import re
 from collections import Counter
@@ -8,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxbound.data.numerals import is_missing_mark, is_number
+from jaxbound.io.input_files import InputFile
 from jaxbound.io.layout import RECORDS_TO_INSPECT, Layout, Record, find_layout, top_records
 from jaxbound.io.reading import Reading
 
@@ -20,15 +22,19 @@ _DECODING: dict[str, Any] = {
     "threshold": math.inf,
 }
 _SEPARATORS = "\t;|,"  # in order of preference: commas also occur inside numbers
+_NO_CONTENT = f'{_SEPARATORS} "\r\n'
 _LINE = re.compile(r"[^\r\n]*(?:\r{0,2}\n|\r)|[^\r\n]+")
 _ANNOUNCED = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _SIGNS_OF_SEPARATOR = re.compile(f'[{_SEPARATORS}"]')
 
 
-def decode(content: bytes) -> tuple[list[str], str]:
+def read_lines(file: InputFile, reading: Reading, only_top: bool = False) -> tuple[list[str], str]:
     """The lines, each with its ending, and the encoding that they were in."""
     import charset_normalizer
 
+    count = reading.skip_rows + 2 * RECORDS_TO_INSPECT
+    with file.open() as stream:
+        content = b"".join(itertools.islice(stream, count)) if only_top else stream.read()
     best = charset_normalizer.from_bytes(content, **_DECODING).best()
     if best is None or "\0" in str(best)[:4]:
         raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
@@ -90,11 +96,11 @@ def _fit(rows: Sequence[Record]) -> tuple[bool, float] | None:
 
 
 def _separator(lines: Sequence[str], skipped: int, reading: Reading) -> str:
-    filled = (n for n in range(skipped, len(lines)) if lines[n].strip(' \t\r\n,;|"'))
-    opening = [lines[n] for n, _ in zip(filled, range(RECORDS_TO_INSPECT), strict=False)]
+    filled = (line for line in itertools.islice(lines, skipped, None) if line.strip(_NO_CONTENT))
+    opening = list(itertools.islice(filled, RECORDS_TO_INSPECT))
     fits = {}
     for separator in _SEPARATORS:
-        if any(separator in line.strip() or separator in line[-3:] for line in opening):
+        if any(separator in line for line in opening):
             try:
                 fit = _fit(top_records(records(lines, separator, skipped)))
             except ValueError:  # under this separator, a quote runs on

@@ -10,11 +10,12 @@ from pathlib import Path
 from jaxbound.data.raw_table import RawTable, as_raw_table
 from jaxbound.data.rows import Table, as_table
 from jaxbound.io.arrays import Array, read_array
-from jaxbound.io.delimited import first_line, read_delimited, read_plain_numbers
+from jaxbound.io.delimited import first_line, read_delimited
 from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
 from jaxbound.io.input_files import InputFile, open_input
 from jaxbound.io.layout import Layout
 from jaxbound.io.parquet import is_part, read_parquet, read_parts
+from jaxbound.io.plain_numbers import read_plain_numbers
 from jaxbound.io.reading import OPTIONS, Reading
 from jaxbound.io.sheets import read_sheet, sheet_layout
 from jaxbound.runtime.atomic import PathLike

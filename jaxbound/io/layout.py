@@ -30,7 +30,7 @@ class Record(NamedTuple):
     @property
     def extent(self) -> int:
         """How many cells it has, up to the last that holds anything."""
-        return max((p + 1 for p, cell in enumerate(self.cells) if cell.strip()), default=0)
+        return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1].strip()), 0)
 
 
 class Layout(NamedTuple):
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
 
 
 def top_records(records: Iterable[Record]) -> list[Record]:
-    return list(itertools.islice((r for r in records if r.filled), RECORDS_TO_INSPECT))
+    return list(itertools.islice((r for r in records if r.extent), RECORDS_TO_INSPECT))
 
 
 def is_name(cell: str) -> bool:
@@ -69,11 +69,12 @@ def _column(rows: Sequence[Record], position: int) -> list[str]:
 def _numeric_columns(rows: Sequence[Record]) -> list[int]:
     rows = rows[:_ROWS_TO_COMPARE]
     columns = (_column(rows, p) for p in range(max((row.extent for row in rows), default=0)))
-    return [
-        position
-        for position, cells in enumerate(columns)
-        if sum(map(is_number, cells)) >= max(1, sum(map(_is_word, cells)))
-    ]
+    return [position for position, cells in enumerate(columns) if _mostly_numbers(cells)]
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    others = [cell for cell in cells if not is_number(cell)]
+    return len(cells) - len(others) >= max(1, sum(map(_is_word, others)))
 
 
 def _evidence(first: Record, below: Sequence[Record]) -> str:

@@ -70,3 +70,10 @@ def test_membership_forgives_rounding_and_no_more():
 def test_bad_domains(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("size", [2.0, 1e200, 1.7e308])
+def test_a_far_point_is_clipped_to_the_nearest_edge_of_a_ball(size):
+    ball, rows = jb.Ball([0.0, 0.0], 1), np.array([[-size, size], [0.1, 1e-200]])
+    assert ball.contains(rows).tolist() == [False, True]
+    np.testing.assert_allclose(ball.clip(rows), [[-(0.5**0.5), 0.5**0.5], [0.1, 1e-200]])

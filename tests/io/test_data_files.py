@@ -1,15 +1,20 @@
+import io
+import os
+from pathlib import Path
+
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.lib import format as npy
-from PIL import Image
 
 import jaxbound as jb
+from jaxbound.io.data_files import content_hash, is_data, is_images
 from jaxbound.runtime.atomic import atomic_path
 from tests.models import uniform
 
 ROWS = uniform(0, 6)
-PIXELS = np.random.default_rng(0).integers(256, size=(3, 4, 5, 3), dtype=np.uint8)
+FRAME = pd.DataFrame(ROWS, columns=["a", "b"])
 
 
 @pytest.fixture(autouse=True)
@@ -53,9 +58,12 @@ def test_truncated_files(tmp_path, kept):
     np.save("a.npy", ROWS)
     np.savez("a.npz", ROWS)
     pd.DataFrame(ROWS).to_parquet("a.parquet")
+    FRAME.to_excel("a.xlsx")
+    FRAME.to_csv("a.csv.gz")
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
-        with pytest.raises(ValueError, match="truncated"):
+        nothing_packed = not kept and path.suffix == ".gz"
+        with pytest.raises(ValueError, match="empty" if nothing_packed else "truncated"):
             jb.read_data(path)
 
 
@@ -71,27 +79,103 @@ def test_parquet_from_pandas():
     np.testing.assert_array_equal(jb.read_data("mixed.parquet", columns=["B", "a"]), ROWS[:, ::-1])
 
 
-def test_an_image_folder(tmp_path):
-    (tmp_path / "sub").mkdir()
-    for name, pixels in zip(("a.png", "b.PNG", "sub/c.Bmp"), PIXELS, strict=True):
-        Image.fromarray(pixels).save(name)
-    for name in ("notes.txt", "._a.png"):
-        (tmp_path / name).write_text("not an image")
-    table = jb.read_data(tmp_path)
-    np.testing.assert_array_equal(table.values, PIXELS)
-    assert "skipped 2 files" in table.notes[0]
-    Image.fromarray(PIXELS[0, :2]).save("d.png")
-    with pytest.raises(ValueError, match=r"d.png has shape \(2, 5, 3\).*never resized"):
-        jb.read_data(tmp_path)
-    (tmp_path / "d.png").write_bytes((tmp_path / "a.png").read_bytes()[:60])
-    with pytest.raises(ValueError, match="d.png is not a readable image"):
-        jb.read_data(tmp_path)
+def test_an_array_that_is_absent_is_refused():
+    np.savez("only.npz", train=ROWS)
+    with pytest.raises(ValueError, match="no array 'test'.*train"):
+        jb.read_data("only.npz", array="test")
 
 
-def test_a_palette_image_gives_its_colours(tmp_path):
-    image = Image.fromarray(PIXELS[0]).quantize(256)
-    image.save("a.png")
-    np.testing.assert_array_equal(jb.read_data(tmp_path).values, PIXELS[:1])
+def test_unusual_npy_files():
+    np.save("short.npy", np.asarray(jnp.asarray([[1.5, -0.25]], jnp.bfloat16)))
+    assert jb.read_data("short.npy").values.tolist() == [[1.5, -0.25]]
+    names = [f"{'größe' if n else '長さ'} {n}" for n in range(600)]
+    wide = np.arange(1200.0).reshape(600, 2)
+    with pytest.warns(UserWarning, match="format 3.0"):
+        np.save("wide.npy", np.rec.fromarrays(wide, names=names))
+    table = jb.read_data("wide.npy")
+    assert table.columns == tuple(names)
+    np.testing.assert_array_equal(table.values, wide.T)
+    np.save("large.npy", np.array([10**17 + 1]))
+    with pytest.raises(ValueError, match=r"large.npy.*2\^53"):
+        jb.read_data("large.npy")
+
+
+def test_a_named_index_is_left_out_unless_asked_for():
+    FRAME.set_axis(pd.Index([9, 4, 7, 1, 2, 3], name="id")).to_parquet("a.parquet")
+    table = jb.read_data("a.parquet")
+    assert table.columns == ("a", "b")
+    assert "index 'id'" in table.notes[0]
+    assert jb.read_data("a.parquet", columns=["id"]).values[0] == 9
+
+
+def save_parts(frame, path):
+    os.mkdir(path)
+    frame[:4].to_parquet(f"{path}/part-0.parquet")
+    frame[4:].iloc[:, ::-1].to_parquet(f"{path}/part-1.parquet")
+    Path(path, "_SUCCESS").touch()
+
+
+def save_below_title(frame, path):
+    with pd.ExcelWriter(path) as book:
+        frame.to_excel(book, index=False, startrow=2, startcol=1)
+        book.sheets["Sheet1"]["B1"] = "A title"
+        book.book.create_sheet("unused")
+
+
+SAVERS = {
+    **dict.fromkeys(
+        ("a.csv", "a.txt", "a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.csv.zip", "a.gz"),
+        pd.DataFrame.to_csv,
+    ),
+    "a.xlsx": pd.DataFrame.to_excel,
+    "title.xlsx": save_below_title,
+    "a.parquet": pd.DataFrame.to_parquet,
+    "parts": save_parts,
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_every_container_gives_the_same_rows(name):
+    numbers = FRAME.astype(float).round(4)
+    SAVERS[name](numbers.assign(city=["NA", "007", "Köln"] * 2), name)
+    np.testing.assert_array_equal(jb.read_data(name, columns=["a", "b"]), numbers)
+    table = jb.read_table(name)
+    assert table.columns == ("a", "b", "city")
+    assert table.cells["city"].tolist() == ["NA", "007", "Köln"] * 2
+    assert is_data(name)
+    assert not is_images(name)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet", "a.xlsx"])
+def test_standard_input(monkeypatch, name):
+    SAVERS[name](FRAME.astype(float).round(4), name)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path(name).read_bytes())))
+    np.testing.assert_array_equal(jb.read_data("-"), FRAME.astype(float).round(4))
+    assert content_hash(Path("-")) == content_hash(Path(name))
+
+
+def test_folders_of_parquet():
+    FRAME.assign(year=[2023] * 3 + [2024] * 3).to_parquet("hive", partition_cols=["year"])
+    assert jb.read_data("hive").values[:, 2].tolist() == [2023] * 3 + [2024] * 3
+    save_parts(FRAME, "parts")
+    FRAME.assign(c=1).to_parquet("parts/part-2.parquet")
+    with pytest.raises(ValueError, match="part-2.parquet has the columns"):
+        jb.read_data("parts")
+
+
+def test_sheets():
+    with pd.ExcelWriter("two.xlsx") as book:
+        pd.DataFrame({"a": [1, None, 3], "b": [7.399, None, "1,5"]}).to_excel(
+            book, sheet_name="gaps", index=False
+        )
+        pd.DataFrame({"a": [1, "#DIV/0!"]}).to_excel(book, sheet_name="errors", index=False)
+    for sheet in (None, "absent"):
+        with pytest.raises(ValueError, match="gaps.*errors.*--sheet"):
+            jb.read_data("two.xlsx", sheet=sheet)
+    with pytest.warns(jb.CertificateWarning, match="1 of its 3 rows.*row 3"):
+        assert jb.read_data("two.xlsx", sheet="gaps").values.tolist() == [[1, 7.399], [3, 1.5]]
+    with pytest.raises(ValueError, match="row 3, column 'a'.*#DIV/0!"):
+        jb.read_data("two.xlsx", sheet="errors")
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):

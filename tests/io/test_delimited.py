@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.io.delimited import read_plain_numbers
 from jaxbound.io.input_files import InputFile
+from jaxbound.io.plain_numbers import read_plain_numbers
 from jaxbound.io.reading import Reading
 
 ROWS = [[1.5, -2.0], [3.25, 4.0], [5.0, 6.5]]

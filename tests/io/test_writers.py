@@ -1,0 +1,72 @@
+import csv
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import jaxbound as jb
+from jaxbound.data.rows import Table
+from jaxbound.io.data_files import TABLE_SUFFIXES, write_data
+
+TEXTS = ["=1+1", "'=1", "@me", "-", "+a", "'tis", "NA", "007", " lead", 'a,"b";c', "x\ny", "#N/A"]
+
+
+@pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
+@pytest.mark.parametrize("names", [("=1+1", 'a,"b";c', "2024", "nan", "größe"), None])
+def test_written_numbers_read_back_exactly(tmp_path, suffix, names):
+    values = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
+    write_data(tmp_path / f"out{suffix}", Table(values, names))
+    table = jb.read_data(tmp_path / f"out{suffix}")
+    assert table.columns == names
+    np.testing.assert_array_equal(table.values, values)
+    assert not (tmp_path / f"out{suffix}").read_bytes().lstrip(b'"').startswith(b"=")
+
+
+@pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
+def test_a_mixed_table_reads_back_and_its_text_stays_text(tmp_path, suffix):
+    frame = pd.DataFrame(
+        {
+            "text": pd.Categorical(TEXTS),
+            "count": pd.array([None, -(2**60) - 1, *range(10)], "Int64"),
+            "share": [np.nan, *np.random.default_rng(0).normal(size=11)],
+            "day": pd.date_range("2024-01-30", periods=12),
+        }
+    )
+    path = tmp_path / f"out{suffix}"
+    write_data(path, frame)
+    table = jb.read_table(path)
+    assert table.cells["text"].tolist() == TEXTS
+    assert [int(cell) for cell in table.cells["count"][1:]] == frame["count"][1:].tolist()
+    assert table.numbers("count").missing[0]
+    np.testing.assert_array_equal(table.numbers("share").values, frame["share"])
+    assert pd.to_datetime(table.cells["day"]).tolist() == frame["day"].tolist()
+    if suffix == ".xlsx":
+        assert {cell.data_type for cell in openpyxl.load_workbook(path).active["A"]} == {"s"}
+    elif suffix == ".csv":
+        with path.open(newline="") as file:
+            assert not any(row[0][0] in "=+-@" for row in csv.reader(file))
+
+
+@pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
+def test_a_text_file_keeps_its_meaning_in_another_format(tmp_path, suffix):
+    (tmp_path / "in.csv").write_text("code;price;count\n007;-1,5;7.399\n010;;12\n")
+    write_data(tmp_path / f"out{suffix}", jb.read_table(tmp_path / "in.csv"))
+    table = jb.read_table(tmp_path / f"out{suffix}")
+    assert table.cells["code"].tolist() == ["007", "010"]
+    np.testing.assert_array_equal(table.numbers("price").values, [-1.5, np.nan])
+    assert table.numbers("count").values.tolist() == [7399, 12]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "message"),
+    [
+        ("out.npy", ["a", "b"], "not a number"),
+        ("out.xlsx", ["a\x01"], "cannot hold"),
+        ("out.parquet", ["a", 1], "not of one type"),
+    ],
+)
+def test_what_a_format_cannot_hold_is_refused_and_nothing_is_left(tmp_path, name, cells, message):
+    with pytest.raises(ValueError, match=message):
+        write_data(tmp_path / name, pd.DataFrame({"x": cells}))
+    assert not list(tmp_path.iterdir())
