@@ -39,7 +39,7 @@ class EncodedColumn:
             labels = cells.checked_labels(self.type)
             positions = np.array([position_of.get(label, -1) for label in labels])
             cells.refuse(positions < 0, *unknown)
-            return self.code.encode(positions[cells.index])
+            return self.code.encode(positions[cells.index], rng)
         values, missing = _ordered_values(cells, self.type)
         cells.refuse(missing & (not self.code.flagged), *unknown)
         return self.code.encode(values[cells.index], missing[cells.index], rng)
@@ -239,8 +239,9 @@ def _fit_column(decided: ColumnType, cells: Cells, scores: np.ndarray) -> Encode
     if decided.kind == "boolean" and dtype.name is None:
         written = [{"true": True, "false": False}.get(label, label) for label in labels]
     written = [cell if label else None for label, cell in zip(labels, written, strict=True)]
-    code = Categories(tuple(labels), tuple(written)).arranged(positions[cells.index], scores)
-    return EncodedColumn(unlabelled, dtype, code)
+    rows = positions[cells.index]
+    code = Categories(tuple(labels), tuple(written), tuple(np.bincount(rows).tolist()))
+    return EncodedColumn(unlabelled, dtype, code.arranged(rows, scores))
 
 
 def _ordered_values(cells: Cells, decided: ColumnType) -> tuple[np.ndarray, np.ndarray]:

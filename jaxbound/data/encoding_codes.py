@@ -11,8 +11,8 @@ from scipy.special import ndtr, ndtri
 
 LIMIT = 5.0  # no coordinate is larger
 _MAX_KNOTS, _MAX_DISCRETE, _MAX_DECIMALS = 1000, 4096, 9
-_MAX_ONE_HOT, _SORTED_BITS = 16, 8
-_SPREAD = 1.0
+_MAX_BITS = 4
+_SPREAD = 0.6  # the part of a tie's share of rows that its scores are spread over
 
 
 def whole_numbers(values: Sequence[int]) -> np.ndarray:
@@ -85,8 +85,7 @@ class Quantiles:
         beyond = (values - knots[below]).astype(float)
         fraction = np.clip(beyond / np.where(gaps > 0, gaps, np.inf)[below], 0, 1)
         between = ends[below] + fraction * (np.append(starts[1:], 1) - ends)[below]
-        chance = 0.5 + _SPREAD * (rng.random(len(values)) - 0.5)
-        within = starts[below] + chance * (ends - starts)[below]
+        within = _spread(starts[below], (ends - starts)[below], rng)
         scores = ndtri(np.where(beyond > 0, between, within))
         scores[missing] = rng.standard_normal(np.count_nonzero(missing))
         coordinates = [np.clip(scores, -LIMIT, LIMIT), np.where(missing, 1.0, -1.0)]
@@ -126,59 +125,68 @@ def _decimals(values: np.ndarray) -> int | None:
 
 @dataclasses.dataclass(frozen=True)
 class Categories:
-    """A few categories as one-hot vectors of ±1; two, or many, as the bits of their position.
+    """A few categories as the bits of their position, each ±1; many as one normal score.
 
-    Bits keep the rows narrow enough for a small network (Chen, Zhang and Hinton's analog bits).
+    One-hot vectors would swamp a small network, and many bits blur the rare categories' shares.
+    The bits are those of Chen, Zhang and Hinton (2023), "Analog bits".
     """
 
     labels: tuple[str, ...]  # "" is the missing value
     cells: tuple[Any, ...]  # what each is written as
+    counts: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        if not 0 < len(set(self.labels)) == len(self.cells):
-            raise ValueError("it needs one value for each of its categories")
+        if not 0 < len(set(self.labels)) == len(self.cells) == len(self.counts):
+            raise ValueError("it needs one value and one count for each of its categories")
 
     @property
-    def one_hot(self) -> bool:
-        return len(self.labels) != 2 and len(self.labels) <= _MAX_ONE_HOT
+    def in_bits(self) -> bool:
+        return 1 < len(self.labels) <= 2**_MAX_BITS
 
     @property
     def width(self) -> int:
-        return len(self.labels) if self.one_hot else (len(self.labels) - 1).bit_length()
+        return (len(self.labels) - 1).bit_length() if self.in_bits else 1
 
     def _words(self) -> np.ndarray:
-        """Spread evenly, so that each word in use, or its twin in the last bit, has an owner."""
+        """Spread evenly, so that each word, or else its twin in the last bit, has an owner."""
         return (np.arange(len(self.labels)) << self.width) // len(self.labels)
 
     def arranged(self, positions: np.ndarray, scores: np.ndarray) -> "Categories":
-        """With like categories side by side, so that a wrong last bit gives a like category.
+        """With like categories side by side, so that a near miss gives a like category.
 
-        Each bit halves a group along the score in which its categories' means differ most.
+        Each coordinate divides a group along the score in which its categories' means differ most.
         """
-        if self.one_hot or not scores.size:
+        if not scores.size:
             return self
-        counts = np.bincount(positions)
+        counts, order = np.array(self.counts), np.arange(len(self.counts))
         means = np.column_stack([np.bincount(positions, score) / counts for score in scores.T])
-        order = np.arange(len(counts))
-        for bit in range(min(self.width, _SORTED_BITS)):
-            bounds = np.flatnonzero(np.diff(self._words() >> (self.width - bit))) + 1
-            groups = np.split(order, bounds)
+        for left in range(self.width, 0, -1):
+            groups = np.split(order, np.flatnonzero(np.diff(self._words() >> left)) + 1)
             order = np.concatenate([g[_widest_order(means[g], counts[g])] for g in groups])
-        return Categories(*(tuple(part[i] for i in order) for part in (self.labels, self.cells)))
+        parts = self.labels, self.cells, self.counts
+        return Categories(*(tuple(part[i] for i in order) for part in parts))
 
-    def encode(self, positions: np.ndarray) -> np.ndarray:
-        places = np.arange(self.width)
-        if self.one_hot:
-            return np.where(positions[:, None] == places, np.float32(1), np.float32(-1))
-        return (2 * (self._words()[positions, None] >> places & 1) - 1).astype(np.float32)
+    def encode(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.in_bits:
+            return 2 * (self._words()[positions, None] >> np.arange(self.width) & 1) - 1
+        sizes = np.array(self.counts) / sum(self.counts)
+        shares = _spread((np.cumsum(sizes) - sizes)[positions], sizes[positions], rng)
+        return np.clip(ndtri(shares), -LIMIT, LIMIT)[:, None]
 
     def decode(self, coordinates: np.ndarray) -> np.ndarray:
-        if self.one_hot:
-            return coordinates.argmax(axis=1)
+        """Positions among the labels."""
+        if not self.in_bits:
+            ends = np.cumsum(self.counts)
+            return np.searchsorted(ends[:-1], ndtr(coordinates[:, 0]) * ends[-1], side="right")
         owners = np.empty(2**self.width, np.intp)
         owners[self._words() ^ 1] = np.arange(len(self.labels))
         owners[self._words()] = np.arange(len(self.labels))
         return owners[(coordinates > 0) @ (1 << np.arange(self.width))]
+
+
+def _spread(starts: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random point of each interval, clear of its ends so that small errors stay inside."""
+    return starts + sizes * (0.5 + _SPREAD * (rng.random(len(starts)) - 0.5))
 
 
 def _widest_order(means: np.ndarray, counts: np.ndarray) -> np.ndarray:

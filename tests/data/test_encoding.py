@@ -112,13 +112,22 @@ def test_scores_are_normal_and_normal_scores_give_each_columns_law():
     assert fresh.free.isin(frame.free).mean() < 0.002
 
 
-def test_like_categories_share_their_first_bit():
+@pytest.mark.parametrize(("towns", "width"), [(16, 4), (64, 1)])
+def test_like_categories_lie_side_by_side(towns, width):
     rng = np.random.default_rng(0)
-    town = rng.integers(64, size=2000)
-    frame = pd.DataFrame({"town": [f"t{i}" for i in town], "height": rng.permutation(64)[town]})
+    town = rng.integers(towns, size=2000)
+    frame = pd.DataFrame({"town": [f"t{i}" for i in town], "height": rng.permutation(towns)[town]})
     rows = fit_encoding(frame).encode(frame, rng)
-    assert rows.shape == (2000, 7)
-    np.testing.assert_array_equal(rows[:, 5] > 0, frame.height >= 32)
+    assert rows.shape == (2000, width + 1)
+    position = rows[:, :width] @ 2.0 ** np.arange(width)
+    assert frame.height.iloc[np.argsort(position)].is_monotonic_increasing
+
+
+def test_normal_scores_give_each_of_many_categories_its_share():
+    frame = pd.DataFrame({"town": np.repeat([f"t{i}" for i in range(30)], np.arange(1, 31))})
+    encoding = fit_encoding(frame)
+    scores = stats.norm.ppf((np.arange(len(frame)) + 0.5) / len(frame))
+    assert sorted(encoding.decode(scores[:, None]).town) == sorted(frame.town)
 
 
 def test_it_survives_json_and_keeps_no_rows(frame, encoding):
