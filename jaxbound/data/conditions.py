@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from jaxbound.data.domain import Ball, Box, Domain
 from jaxbound.data.rows import as_table
 from jaxbound.runtime.checks import check_count, is_tracer, real_array
+from jaxbound.runtime.devices import replicated
 
 MAX_LABELS = 10**6
 UNKNOWN = -1  # the code of a traced label that the model lacks: its sample is NaN
@@ -80,7 +81,7 @@ class Labels:
         return np.asarray(codes, np.int32)
 
     def _traced_codes(self, name: str, value: Any) -> jax.Array:
-        given = jnp.asarray(value)
+        given = jnp.asarray(replicated(value))
         if isinstance(self.values[0], str) or not jnp.issubdtype(given.dtype, jnp.integer):
             raise ValueError(
                 f"{name} is traced as {given.dtype}, but the model's labels are "
@@ -89,6 +90,10 @@ class Labels:
         known, order = jnp.array(self.values), jnp.array(np.argsort(self.values))
         codes = order[jnp.searchsorted(known[order], given).clip(max=len(known) - 1)]
         return jnp.where(known[codes] == given, codes, UNKNOWN).astype(jnp.int32)
+
+    def examples(self, count: int) -> np.ndarray:
+        """Codes to try a network on."""
+        return np.arange(count, dtype=np.int32) % len(self.values)
 
     def to_dict(self) -> dict[str, Any]:
         return {"kind": "labels", "values": list(self.values), "null": self.null}
@@ -133,7 +138,7 @@ class Vectors:
     def encode(self, value: Any, count: int, name: str = "condition") -> chex.Array:
         """``count`` vectors, from one for all or one each."""
         traced = is_tracer(value)
-        given = jnp.asarray(value) if traced else real_array(name, value)
+        given = jnp.asarray(replicated(value)) if traced else real_array(name, value)
         if self.shape in ((), (1,)) and given.shape in ((), (1,), (count,), (count, 1)):
             given = given.reshape(self.shape if given.size == 1 else (count, *self.shape))
         each = _for_each(name, given, count, self.shape, f"vector of shape {self.shape}")
@@ -147,6 +152,11 @@ class Vectors:
             each = jnp.where(inside, each, jnp.nan)
         return each.astype(jnp.float32)
 
+    def examples(self, count: int) -> np.ndarray:
+        """Vectors to try a network on."""
+        values = np.random.default_rng(0).standard_normal((count, *self.shape))
+        return (values if self.domain is None else self.domain.clip(values)).astype(np.float32)
+
     def to_dict(self) -> dict[str, Any]:
         domain = None if self.domain is None else self.domain.to_dict()
         null = None if self.null is None else list(self.null)
@@ -157,9 +167,17 @@ class Vectors:
 
 
 Condition = Labels | Vectors
+ConditionSpelling = Condition | Domain | jax.ShapeDtypeStruct | ArrayLike | None
 
 
-def as_condition(spelling: Any, null: Any = None) -> Condition | None:
+def usable_codes(codes: chex.Array) -> jax.Array:
+    """For each row, whether it came from a condition that the model takes."""
+    if codes.dtype == np.int32:
+        return jnp.not_equal(codes, UNKNOWN)
+    return jnp.isfinite(codes).reshape(len(codes), -1).all(axis=1)
+
+
+def as_condition(spelling: ConditionSpelling, null: ArrayLike | None = None) -> Condition | None:
     """A model's ``condition`` and ``null_condition`` arguments as one value."""
     condition = _spelled(spelling)
     if null is None or null is False:
@@ -211,7 +229,7 @@ def domain_from_dict(record: Mapping[str, Any]) -> Domain:
 
 def _label_array(name: str, value: Any) -> np.ndarray:
     """Labels as int64 or as strings. Whole floats count as integers, as files often hold them."""
-    if hasattr(value, "detach"):
+    if hasattr(value, "detach") or isinstance(value, jax.Array):
         value = real_array(name, value)
     # As objects, since NumPy would turn the list [1, "a"] into strings.
     array = np.asarray(value, object if isinstance(value, list | tuple) else None)

@@ -11,16 +11,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import Literal
 
 from jaxbound.diffusion.model import Model
 from jaxbound.runtime.checks import is_tracer
-
-
-def array_bytes(array: Any) -> bytes:
-    is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(array) if is_key else array).tobytes()
+from jaxbound.runtime.devices import on_host
 
 
 def _constants(program: Any) -> Iterator[Any]:
@@ -49,5 +44,5 @@ def network_fingerprint(model: Model) -> Hashable:
     digest = hashlib.sha256(re.sub(r" at 0x\w+", "", str(program)).encode())
     with jax.core.eval_context():
         for constant in constants:
-            digest.update(array_bytes(constant))
+            digest.update(on_host(constant).tobytes())
     return digest.hexdigest()

@@ -3,13 +3,12 @@
 ``t`` counts from 1 to T, as in the paper. It is one step, or one for each row.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+from numpy.typing import ArrayLike
 
 from jaxbound.diffusion.schedule import Schedule, step_at
-from jaxbound.runtime.streams import as_key
+from jaxbound.runtime.streams import Seed, as_key
 
 
 def by_row(coefficient: jax.Array, rows: jax.Array) -> jax.Array:
@@ -17,7 +16,7 @@ def by_row(coefficient: jax.Array, rows: jax.Array) -> jax.Array:
     return coefficient.reshape(coefficient.shape + (1,) * (rows.ndim - coefficient.ndim))
 
 
-def forward_marginal(schedule: Schedule, t: Any = None) -> tuple[jax.Array, jax.Array]:
+def forward_marginal(schedule: Schedule, t: ArrayLike | None = None) -> tuple[jax.Array, jax.Array]:
     """The mean scale √ᾱ_t and the variance 1 − ᾱ_t of ``q(x_t | x_0)``; by default for t = T.
 
     The paper's §3.3 prints ᾱ_T for the mean scale, where its square root is meant.
@@ -30,7 +29,7 @@ def forward_marginal(schedule: Schedule, t: Any = None) -> tuple[jax.Array, jax.
     return jnp.sqrt(step.alpha_bar), step.one_minus_alpha_bar
 
 
-def forward_sample(key: Any, schedule: Schedule, x_0: Any, t: Any) -> jax.Array:
+def forward_sample(key: Seed, schedule: Schedule, x_0: ArrayLike, t: ArrayLike) -> jax.Array:
     """A draw from ``q(x_t | x_0) = N(√ᾱ_t·x_0, (1 − ᾱ_t)·I)``."""
     x_0 = jnp.asarray(x_0, jnp.float32)
     mean_scale, variance = (by_row(value, x_0) for value in forward_marginal(schedule, t))
@@ -39,7 +38,7 @@ def forward_sample(key: Any, schedule: Schedule, x_0: Any, t: Any) -> jax.Array:
 
 
 def forward_posterior(
-    schedule: Schedule, x_t: Any, x_0: Any, t: Any
+    schedule: Schedule, x_t: ArrayLike, x_0: ArrayLike, t: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
     """The mean (equation 11) and the variance of ``q(x_{t−1} | x_t, x_0)``."""
     step = step_at(schedule, t)

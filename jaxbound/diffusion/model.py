@@ -1,20 +1,22 @@
 """A denoiser together with what makes it a distribution on the data's domain."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxbound.data.conditions import Condition, as_condition
+from jaxbound.data.conditions import Condition, ConditionSpelling, as_condition
 from jaxbound.data.domain import Box, Domain, check_domain, compact, event_array
 from jaxbound.data.names import Columns
-from jaxbound.data.rows import rows_digest, rows_in_domain
 from jaxbound.diffusion.mlp import architecture_of, as_mlp_apply
 from jaxbound.diffusion.torch_network import TorchNetwork, is_torch_module
 from jaxbound.runtime.checks import check_choice, check_each
+from jaxbound.runtime.devices import leave_room_for_torch
 
 PREDICTIONS = ("epsilon", "sample", "v")
 _FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a share of the diameter
@@ -79,16 +81,16 @@ class Model:
     def __init__(
         self,
         apply_fn: Callable[..., Any],
-        weights: Any,
+        weights: chex.ArrayTree | None,
         domain: Domain,
         *,
         prediction: str = "epsilon",
-        scale: Any = 1.0,
-        shift: Any = 0.0,
+        scale: ArrayLike = 1.0,
+        shift: ArrayLike = 0.0,
         columns: Sequence[str] | None = None,
         training_digests: Sequence[str] = (),
-        condition: Any = None,
-        null_condition: Any = None,
+        condition: ConditionSpelling = None,
+        null_condition: ArrayLike | None = None,
         training: Hashable = None,
         encoding: Hashable = None,
     ) -> None:
@@ -176,8 +178,12 @@ class Model:
         return f"Model({name}, {self.domain}, prediction={self.prediction!r}{given})"
 
 
+Params = Model | Mapping[str, chex.ArrayTree]  # a model, or the Flax variables of the built-in MLP
+
+
 def _static_function(apply_fn: Any) -> Callable[..., Any]:
     if is_torch_module(apply_fn):
+        leave_room_for_torch()
         return TorchNetwork(apply_fn)
     if not callable(apply_fn):
         raise ValueError(f"apply_fn must be callable as apply_fn(weights, x, t), got {apply_fn!r}")
@@ -197,7 +203,7 @@ def _check_resolution(domain: Domain) -> None:
         )
 
 
-def as_model(params: Any) -> Model:
+def as_model(params: Params) -> Model:
     """A model, or plain variables of :class:`MLP` read as ε-prediction on [−1, 1]^D."""
     if isinstance(params, Model):
         return params
@@ -229,18 +235,3 @@ def decode(model: Model, x: jax.Array) -> jax.Array:
     rows = event_constant(model.shift) + event_constant(model.scale) * x
     finite = jnp.isfinite(rows).all(axis=tuple(range(1, rows.ndim)), keepdims=True)
     return jnp.where(finite, model.domain.project(rows), jnp.nan)
-
-
-def held_out_rows(model: Model, data: Any) -> np.ndarray:
-    """The data as checked rows of the model's domain, unless they are its training data."""
-    rows = rows_in_domain("data", data, model.domain, model.columns)
-    refuse_training_data(model, rows)
-    return rows
-
-
-def refuse_training_data(model: Model, rows: np.ndarray) -> None:
-    if model.training_digests and rows_digest(rows) in model.training_digests:
-        raise ValueError(
-            "data holds the rows that this model was trained on, and no guarantee holds for "
-            "training data; pass held-out rows"
-        )

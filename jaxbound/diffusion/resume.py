@@ -1,4 +1,8 @@
-"""Sampling that survives an interruption: finished blocks are kept in a folder."""
+"""Sampling that survives an interruption: finished blocks are kept in a folder.
+
+``run.json`` names the run that owns the folder. Each part is ``part-FIRST-CHECKSUM.npy``. A draw
+that starts at a later sample, as each further look of a certificate does, has ``from-FIRST/``.
+"""
 
 import dataclasses
 import hashlib
@@ -6,118 +10,129 @@ import json
 import time
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxbound.diffusion.chain import Chain, record_of, require_finite
-from jaxbound.diffusion.fingerprint import array_bytes
-from jaxbound.diffusion.torch_network import TorchNetwork
+from jaxbound.diffusion.jobs import reporting_steps, require_finite
 from jaxbound.runtime.atomic import PathLike, atomic_path
-from jaxbound.runtime.batching import Job, blocks, layout_of
+from jaxbound.runtime.batching import blocks
+from jaxbound.runtime.devices import local
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.streams import keys_at
+from jaxbound.runtime.job import Job
+from jaxbound.runtime.layout import layout_of
 from jaxbound.runtime.tracing import under_trace
 
 _MANIFEST = "run.json"
+_NUMBER = "[0-9]" * 10
+_PARTS, _LATER_DRAWS = f"part-{_NUMBER}*.npy", f"from-{_NUMBER}"
 _SECONDS_BETWEEN_SAVES = 2.0
 
 
-def collect_resumably(job: Job, execution: Execution, folder: PathLike) -> np.ndarray:
-    """Run a sampling job from where the folder's parts end, adding parts along the way."""
-    if under_trace() or (execution.mesh is not None and execution.mesh.is_multi_process):
+def check_resumable(job: Job, execution: Execution) -> None:
+    if under_trace() or local(devices := layout_of(job, execution).devices) != devices:
         raise ValueError("resume works in an eager call on one host; leave it out here")
-    folder = Path(folder)
+
+
+def collect_resumably(job: Job, execution: Execution, folder: PathLike, run: str) -> np.ndarray:
+    """Run a sampling job from where the folder's parts end, adding parts along the way."""
+    folder = Path(folder, f"from-{job.first:010d}" if job.first else "")
     # The block size can move a sample by rounding, so a resumed run keeps the one it began with.
-    block_size = _claim(folder, _fingerprint(job, execution), layout_of(job, execution).block_size)
-    samples = np.empty((job.count, *job.shared[0].model.domain.shape), np.float32)
-    done = saved = _read_parts(folder, samples)
-    if done == job.count:
-        return samples
-    rest = dataclasses.replace(job, first=done, count=job.count - done)
-    last_save = time.monotonic()
-
-    def save() -> None:
-        nonlocal saved, last_save
-        if done > saved:
-            with atomic_path(_part(folder, saved)) as temporary:
-                np.save(temporary, samples[saved:done])
-        saved, last_save = done, time.monotonic()
-
+    block_size = _claim(folder, run, layout_of(job, execution).block_size)
+    chain, source = job.shared
+    parts = _Parts(folder, run, np.empty((job.count, *chain.model.domain.shape), np.float32))
+    parts.read()
+    if parts.done == job.count:
+        return parts.samples
+    chain = reporting_steps(chain, job.label, job.count - parts.done, execution)
+    rest = dataclasses.replace(job.after(parts.done), shared=(chain, source))
     try:
         for block in blocks(rest, dataclasses.replace(execution, block_size=block_size)):
             require_finite(block)
-            samples[done : done + len(block)] = block
-            done += len(block)
-            if time.monotonic() - last_save >= _SECONDS_BETWEEN_SAVES:
-                save()
+            parts.add(block)
     finally:
-        save()
-        if not saved:  # an empty claim would only stand in the way of a corrected run
-            discard_parts(folder)
-    return samples
+        parts.save()
+        if not parts.saved:  # an empty claim would only stand in the way of a corrected run
+            _discard(folder)
+    return parts.samples
+
+
+@dataclasses.dataclass
+class _Parts:
+    """A run's samples, of which ``done`` are drawn and ``saved`` are in the folder."""
+
+    folder: Path
+    run: str
+    samples: np.ndarray
+    done: int = 0
+    saved: int = 0
+    last_save: float = dataclasses.field(default_factory=time.monotonic)
+
+    def read(self) -> None:
+        while self.done < len(self.samples) and (path := self._next_part()):
+            try:
+                part = np.load(path, mmap_mode="r")
+                if part.dtype != np.float32 or path != self._path(self.done, part):
+                    raise ValueError("its values are not those that this run saved")
+            except (ValueError, EOFError) as error:
+                raise ValueError(f"resume: {path} is damaged ({error}); delete it") from None
+            self.samples[self.done : self.done + len(part)] = part
+            self.done = self.saved = self.done + len(part)
+
+    def add(self, block: np.ndarray) -> None:
+        self.samples[self.done : self.done + len(block)] = block
+        self.done += len(block)
+        if time.monotonic() - self.last_save >= _SECONDS_BETWEEN_SAVES:
+            self.save()
+
+    def save(self) -> None:
+        if len(part := self.samples[self.saved : self.done]):
+            with atomic_path(self._path(self.saved, part)) as temporary:
+                np.save(temporary, part)
+        self.saved, self.last_save = self.done, time.monotonic()
+
+    def _next_part(self) -> Path | None:
+        return min(self.folder.glob(f"part-{self.done:010d}*.npy"), default=None)
+
+    def _path(self, first: int, part: np.ndarray) -> Path:
+        checksum = hashlib.sha256(repr((self.run, first, part.shape)).encode())
+        checksum.update(np.ascontiguousarray(part).data)
+        return self.folder / f"part-{first:010d}-{checksum.hexdigest()[:16]}.npy"
 
 
 def has_parts(folder: PathLike) -> bool:
-    return _part(Path(folder), 0).exists()
+    return any(Path(folder).glob(_PARTS))
 
 
 def discard_parts(folder: PathLike) -> None:
     """Remove what a run kept, and the folder if nothing else is in it."""
-    folder = Path(folder)
-    for path in (*folder.glob("part-*.npy"), folder / _MANIFEST):
+    for draw in (*Path(folder).glob(_LATER_DRAWS), Path(folder)):
+        _discard(draw)
+
+
+def _discard(folder: Path) -> None:
+    for path in (*folder.glob(_PARTS), folder / _MANIFEST):
         path.unlink(missing_ok=True)
     if folder.is_dir() and not any(folder.iterdir()):
         folder.rmdir()
 
 
-def _part(folder: Path, first: int) -> Path:
-    return folder / f"part-{first:010d}.npy"
-
-
-def _claim(folder: Path, fingerprint: str, block_size: int) -> int:
+def _claim(folder: Path, run: str, block_size: int) -> int:
     """Make the folder this run's, or check that it is. Returns the run's block size."""
     manifest = folder / _MANIFEST
-    folder.mkdir(parents=True, exist_ok=True)
-    if not any(folder.glob("[!.]*")):
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        raise ValueError(f"resume: {folder} is a file, or lies in one; name a folder") from None
+    if all(path.match(_LATER_DRAWS) for path in folder.glob("[!.]*")):
         with atomic_path(manifest) as temporary:
-            temporary.write_text(json.dumps({"run": fingerprint, "block_size": block_size}))
+            temporary.write_text(json.dumps({"run": run, "block_size": block_size}))
     try:
         stored = json.loads(manifest.read_text())
         stored_run, block_size = stored["run"], stored["block_size"]
     except (OSError, ValueError, KeyError, TypeError):
         raise ValueError(f"resume: {folder} holds other files; name a new folder") from None
-    if stored_run != fingerprint:
+    if stored_run != run:
         raise ValueError(
             f"resume: {folder} belongs to a run with another model, schedule, seed, size, "
-            "precision or JAX version; repeat that run, or delete the folder"
+            "condition, guidance, precision or version; repeat that run, or delete the folder"
         )
     return block_size
-
-
-def _read_parts(folder: Path, samples: np.ndarray) -> int:
-    done = 0
-    while done < len(samples) and (path := _part(folder, done)).exists():
-        try:
-            part = np.load(path, mmap_mode="r")
-            samples[done : done + len(part)] = part
-        except (ValueError, EOFError) as error:
-            raise ValueError(f"resume: {path} is damaged ({error}); delete it") from None
-        done += len(part)
-    return done
-
-
-def _fingerprint(job: Job, execution: Execution) -> str:
-    chain: Chain = job.shared[0]
-    model, source = chain.model, job.shared[1]
-    facts = (job.count, jax.__version__, record_of(chain, execution), model.domain.to_dict())
-    digest = hashlib.sha256(repr(facts).encode())
-    # A function has no digest, so its answers to a fixed question stand in for one.
-    probe = chain.start(keys_at(source, jnp.arange(2)))
-    answers = chain.denoise(probe, jnp.asarray(chain.schedule.timesteps)[np.array([0, -1])])
-    for array in jax.tree.leaves((job.shared, model.scale, model.shift, answers)):
-        digest.update(array_bytes(array))
-    if isinstance(model.apply_fn, TorchNetwork):
-        for array in model.apply_fn.arrays():
-            digest.update(array.tobytes())
-    return digest.hexdigest()

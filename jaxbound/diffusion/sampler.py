@@ -1,30 +1,44 @@
 """A model that is ready to draw: what every caller that needs samples holds."""
 
 import dataclasses
+import hashlib
 from typing import Any
 
 import chex
 import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
 
-from jaxbound.diffusion.chain import (
-    Chain,
-    SamplerRecord,
-    chain_job,
-    make_chain,
-    record_of,
-    require_finite,
-)
-from jaxbound.diffusion.model import as_model, decode
-from jaxbound.diffusion.resume import collect_resumably
+from jaxbound.diffusion.chain import Chain, make_chain
+from jaxbound.diffusion.guidance import condition_codes
+from jaxbound.diffusion.jobs import chain_job, require_finite
+from jaxbound.diffusion.model import Params, as_model, decode
+from jaxbound.diffusion.resume import check_resumable, collect_resumably
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.batching import collect
 from jaxbound.runtime.checks import check_count
-from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.devices import on_host
+from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.limits import MAX_DRAWS, MAX_ROWS, check_size
+from jaxbound.runtime.shown import show
 from jaxbound.runtime.streams import Stream, keys_at
 
-__all__ = ["Sampler", "SamplerRecord", "sampler_record"]
+_ANYWHERE = Execution()
+
+
+@dataclasses.dataclass(frozen=True)
+class SamplerRecord:
+    """The sampler as it ran, which is what a result is about."""
+
+    settings: tuple[tuple[str, Any], ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self.settings)
+
+    def __str__(self) -> str:
+        return show("bound_text:sampler_text", self)
 
 
 class Sampler:
@@ -32,19 +46,24 @@ class Sampler:
 
     def __init__(
         self,
-        params: Any,
+        params: Params,
         schedule: Schedule,
         precision: str = "highest",
-        execution: Execution = Execution(),  # noqa: B008
-        guidance: float | None = None,
+        execution: Execution = _ANYWHERE,
+        guidance: chex.Numeric | None = None,
     ) -> None:
         self.model, self.execution = as_model(params), execution
-        chain = make_chain(self.model, schedule, precision)
-        self.chain = dataclasses.replace(chain, guidance=guidance)
+        self.chain = make_chain(self.model, schedule, precision, guidance)
 
     @property
     def record(self) -> SamplerRecord:
-        return record_of(self.chain, self.execution)
+        chain, denoiser = self.chain, self.chain.denoiser
+        facts = chain.schedule.describe() | {"prediction": self.model.prediction}
+        if chain.guidance is not None:
+            facts["guidance"] = chain.guidance
+        backend = denoiser.backend(devices_of(self.execution)[0].platform)
+        facts |= {"precision": denoiser.precision, "on": backend}
+        return SamplerRecord(tuple(facts.items()))
 
     def draw(
         self,
@@ -52,33 +71,54 @@ class Sampler:
         count: int,
         *,
         first: int = 0,
-        condition: Any = None,
+        condition: ArrayLike | None = None,
         resume: PathLike | None = None,
     ) -> chex.Array:
-        """Samples number ``first`` to ``first + count`` of a stream."""
+        """Samples ``first`` to ``first + count`` of a stream, as the model's own numbers.
+
+        They are in NumPy, unless an accelerator holds them or the call is traced. ``condition``
+        is one for all of these samples, or one for each.
+        """
         count = check_count("num_samples", count, MAX_ROWS)
         check_count("first", first, MAX_DRAWS - count, minimum=0)
         check_size("the sample", (count, *self.model.domain.shape))
-        if (condition is None) != (self.model.condition is None):
-            raise ValueError("pass condition= for a conditional model, and for no other")
-        codes = self.model.condition and self.model.condition.encode(condition, count)
-        options = {"first": first, "rows": codes}
-        job = chain_job("Sampling", _block, self.chain, stream, count, self.execution, **options)
-        if resume is None:
-            samples = collect(job, self.execution)
-        else:
-            samples = collect_resumably(job, self.execution, resume)
+        codes, execution = condition_codes(self.model, condition, count), self.execution
+        job = chain_job(
+            "Sampling", _sample_block, self.chain, stream, count, execution, rows=codes, first=first
+        )
+        if resume is not None:
+            check_resumable(job, execution)
+            run = self._run_digest(stream, (first, count), codes)
+            return collect_resumably(job, execution, resume, run)
+        samples = collect(job, execution)
         require_finite(samples)
         return samples
 
+    def _run_digest(self, stream: Stream, span: tuple[int, int], codes: chex.Array | None) -> str:
+        """Equal for two draws only if they give the same samples."""
+        model, chain = self.model, self.chain
+        facts = (span, jax.__version__, self.record.settings, model.domain.to_dict())
+        digest = hashlib.sha256(repr(facts).encode())
+        # Code has no digest, so its answers to a fixed question stand in for one.
+        probed = chain.given(model.condition and model.condition.examples(2))
+        ends = np.asarray(chain.schedule.timesteps)[[0, -1]]
+        answers = probed.denoise(chain.start(keys_at(stream, jnp.arange(2))), ends)
+        for array in jax.tree.leaves((chain, stream, codes, model.scale, model.shift, answers)):
+            digest.update(on_host(array).tobytes())
+        for part in chain.denoiser.identity():
+            digest.update(part)
+        return digest.hexdigest()
+
 
 def sampler_record(
-    params: Any, schedule: Schedule, precision: str = "highest", guidance: float | None = None
+    params: Params, schedule: Schedule, precision: str = "highest", guidance: float | None = None
 ) -> SamplerRecord:
+    """How :func:`sample` runs with these options."""
     return Sampler(params, schedule, precision, guidance=guidance).record
 
 
-def _block(shared: tuple[Chain, Stream], index: jax.Array, codes: jax.Array | None) -> jax.Array:
-    chain, source = dataclasses.replace(shared[0], condition=codes), shared[1]
-    keys = keys_at(source, index)
+def _sample_block(
+    shared: tuple[Chain, Stream], index: jax.Array, codes: jax.Array | None
+) -> jax.Array:
+    chain, keys = shared[0].given(codes), keys_at(shared[1], index)
     return decode(chain.model, chain.run(keys, chain.start(keys))[0])

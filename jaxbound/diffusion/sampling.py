@@ -2,49 +2,58 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import as_rows, fit_shape
-from jaxbound.diffusion.chain import Chain, chain_job, make_chain, require_finite
+from jaxbound.diffusion.chain import make_chain
 from jaxbound.diffusion.forward import by_row
-from jaxbound.diffusion.model import decode
-from jaxbound.diffusion.resume import collect_resumably
+from jaxbound.diffusion.guidance import condition_codes
+from jaxbound.diffusion.jobs import require_finite
+from jaxbound.diffusion.model import Params, decode
 from jaxbound.diffusion.sampler import Sampler
 from jaxbound.diffusion.schedule import Schedule, step_at
 from jaxbound.runtime.atomic import PathLike
-from jaxbound.runtime.batching import collect
-from jaxbound.runtime.checks import check_count, is_tracer
+from jaxbound.runtime.checks import is_tracer
+from jaxbound.runtime.devices import on_host, replicated
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.limits import MAX_ROWS, check_size
 from jaxbound.runtime.progress import Progress
-from jaxbound.runtime.streams import Stream, keys_at, stream
+from jaxbound.runtime.streams import Seed, stream
+from jaxbound.runtime.tracing import under_trace
 
 
 def sample(
-    key: Any,
-    params: Any,
+    key: Seed,
+    params: Params,
     schedule: Schedule,
     num_samples: int,
     *,
-    condition: Any = None,
-    guidance: float | None = None,
+    condition: ArrayLike | None = None,
+    guidance: chex.Numeric | None = None,
     precision: str = "highest",
     block_size: int | None = None,
     mesh: Mesh | None = None,
     progress: Progress | None = None,
     resume: PathLike | None = None,
-) -> jax.Array:
-    """Independent draws from the model, of shape ``(num_samples, *domain.shape)``.
+) -> Any:
+    """Independent draws from the model: a JAX array of shape ``(num_samples, *domain.shape)``.
 
-    Sample ``i`` gets the same noise whatever ``num_samples``, the block size or the devices.
+    A model that was trained on a typed table gives a pandas DataFrame, in eager calls only.
+    Sample ``i`` gets the same noise whatever ``num_samples``, the block size or the devices. The
+    chain is that of Ho et al. (2020), or of Song et al. (2021) for a DDIM schedule.
 
     Args:
-        precision: of the network's matrix products: ``"highest"``, ``"tf32"`` or ``"bfloat16"``.
+        condition: for a conditional model, one label or vector for all samples, or one for each.
+        guidance: the g of classifier-free guidance (Ho and Salimans, 2022), as in diffusers: the
+            network's output becomes ``null + g·(conditional − null)``, so 1 is no guidance.
+        precision: of the network's products: ``"highest"``, ``"tf32"`` or ``"bfloat16"``.
         block_size: how many chains a core or device runs at once.
-        mesh: the devices to use. An eager call uses all local ones by default.
+        mesh: the devices to use. By default, those of ``jax.set_mesh``, or in an eager call all
+            local ones.
         progress: called as ``progress(label, done, total)`` during an eager call.
         resume: a folder that keeps finished work. After an interruption, the same call goes on
             from there and returns the same samples.
@@ -55,49 +64,41 @@ def sample(
     (3, 2)
     """
     sampler = Sampler(params, schedule, precision, Execution(block_size, mesh, progress), guidance)
-    rows = sampler.draw(stream(key, "sample"), num_samples, condition=condition, resume=resume)
     encoding = sampler.model.encoding
-    return jnp.asarray(rows) if encoding is None else encoding.decode(np.asarray(rows))
+    if encoding is not None and under_trace():
+        raise ValueError(
+            "this model's samples are a DataFrame, which jit, vmap and grad cannot return; call "
+            "sample directly, or draw its numbers with params.replace(encoding=None)"
+        )
+    rows = sampler.draw(stream(key, "sample"), num_samples, condition=condition, resume=resume)
+    return jnp.asarray(rows) if encoding is None else encoding.decode(on_host(rows))
 
 
-def draw(
-    source: Stream, chain: Chain, count: int, execution: Execution, resume: PathLike | None
-) -> Any:
-    """Samples as a NumPy array, or as a tracer under a transformation."""
-    count = check_count("num_samples", count, MAX_ROWS)
-    check_size("the sample", (count, *chain.model.domain.shape))
-    job = chain_job("Sampling", _sample_block, chain, source, count, execution)
-    if resume is None:
-        samples = collect(job, execution)
-    else:
-        samples = collect_resumably(job, execution, resume)
-    require_finite(samples)
-    return samples
-
-
-def _sample_block(shared: tuple[Chain, Stream], index: jax.Array, _: None) -> jax.Array:
-    chain, source = shared
-    keys = keys_at(source, index)
-    return decode(chain.model, chain.run(keys, chain.start(keys))[0])
-
-
-def as_batch(name: str, x: Any, shape: tuple[int, ...]) -> tuple[Any, bool]:
+def as_batch(name: str, x: ArrayLike, shape: tuple[int, ...]) -> tuple[chex.Array, bool]:
     """One event or a batch as a batch, and whether it was one event."""
-    x = jnp.asarray(x) if is_tracer(x) else x
     single = np.shape(x) == shape
-    if single:
-        x = x[None] if is_tracer(x) else np.asarray(x)[None]
-    return fit_shape(name, x if is_tracer(x) else as_rows(name, x), shape), single
+    if is_tracer(x):
+        rows = jnp.asarray(replicated(x))
+        return fit_shape(name, rows[None] if single else rows, shape), single
+    return fit_shape(name, as_rows(name, on_host(x)[None] if single else x), shape), single
 
 
 def backward_mean(
-    params: Any, schedule: Schedule, x: Any, t: Any, *, precision: str = "highest"
+    params: Params,
+    schedule: Schedule,
+    x: ArrayLike,
+    t: ArrayLike,
+    *,
+    condition: ArrayLike | None = None,
+    guidance: chex.Numeric | None = None,
+    precision: str = "highest",
 ) -> jax.Array:
     """The paper's g_θ^t(x): the mean of ``p_θ(x_{t−1} | x_t = x)``.
 
     ``x`` is one event or a batch, at unit scale. ``t`` counts from 1 to T as in the paper, so the
     network receives ``t − 1``; it is one step, or one for each row. The decoder g¹ ends in the
-    domain and in the data's units, and every other step stays at unit scale.
+    domain and in the data's units, and every other step stays at unit scale. The options are
+    those of :func:`sample`.
 
     >>> import jaxbound as jb
     >>> model = jb.Model(lambda w, x, t: 0 * x, None, jb.Box(-1.0, 1.0, shape=(1,)))
@@ -105,8 +106,10 @@ def backward_mean(
     >>> [round(backward_mean(model, schedule, [2.0], t).item(), 4) for t in (2, 1)]
     [4.0, 1.0]
     """
-    chain = make_chain(params, schedule, precision)
+    chain = make_chain(params, schedule, precision, guidance)
     batch, single = as_batch("x", x, chain.model.domain.shape)
+    chain = chain.given(condition_codes(chain.model, condition, len(batch)))
+    t = replicated(t)
     step = step_at(schedule, t)
     if step.timesteps.shape not in ((), (len(batch),)):
         raise ValueError(f"t has shape {np.shape(t)}; pass one step, or one for each row of x")

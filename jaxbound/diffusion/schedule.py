@@ -4,12 +4,15 @@ import dataclasses
 from types import ModuleType
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from numpy.typing import ArrayLike
 
 from jaxbound.runtime.checks import check_choice, check_count, check_each, is_tracer, real_array
+from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.limits import MAX_STEPS
 
 
@@ -50,7 +53,7 @@ class Schedule:
     def num_steps(self) -> int:
         return self.timesteps.shape[-1]
 
-    def at(self, index: Any) -> "Schedule":
+    def at(self, index: chex.Numeric) -> "Schedule":
         """The entries at ``index``, counted from 0 and not checked."""
         return jax.tree.map(lambda column: jnp.asarray(column)[index], self)
 
@@ -67,18 +70,18 @@ class Schedule:
 class NoiseLevels:
     """ᾱ and 1 − ᾱ where each step starts and where it lands, and the β between the two."""
 
-    alpha_bar: Any
-    one_minus_alpha_bar: Any
-    next_alpha_bar: Any
-    next_one_minus_alpha_bar: Any
-    betas: Any
+    alpha_bar: chex.Array
+    one_minus_alpha_bar: chex.Array
+    next_alpha_bar: chex.Array
+    next_one_minus_alpha_bar: chex.Array
+    betas: chex.Array
 
     @property
-    def posterior_variance(self) -> Any:
+    def posterior_variance(self) -> chex.Array:
         return self.betas * self.next_one_minus_alpha_bar / self.one_minus_alpha_bar
 
 
-def ddpm_table(levels: NoiseLevels, timesteps: Any, settings: SamplerSettings) -> Schedule:
+def ddpm_table(levels: NoiseLevels, timesteps: np.ndarray, settings: SamplerSettings) -> Schedule:
     """Ancestral sampling (Ho et al., 2020). The step at index 0 adds no noise."""
     spread = levels.one_minus_alpha_bar
     variance = levels.betas if settings.variance == "beta" else levels.posterior_variance
@@ -93,7 +96,7 @@ def ddpm_table(levels: NoiseLevels, timesteps: Any, settings: SamplerSettings) -
     )
 
 
-def ddim_table(levels: NoiseLevels, timesteps: Any, settings: SamplerSettings) -> Schedule:
+def ddim_table(levels: NoiseLevels, timesteps: np.ndarray, settings: SamplerSettings) -> Schedule:
     """DDIM (Song et al., 2021): ``eta`` scales the posterior's noise."""
     sigmas = (settings.eta or 0.0) * levels.posterior_variance**0.5
     # For eta ≤ 1 the difference is negative only by rounding.
@@ -107,15 +110,16 @@ def ddim_table(levels: NoiseLevels, timesteps: Any, settings: SamplerSettings) -
 
 
 def _schedule(
-    levels: NoiseLevels, timesteps: Any, settings: SamplerSettings, **columns: Any
+    levels: NoiseLevels, timesteps: np.ndarray, settings: SamplerSettings, **columns: chex.Array
 ) -> Schedule:
     columns |= {n: getattr(levels, n) for n in ("betas", "alpha_bar", "one_minus_alpha_bar")}
+    leave_room_for_torch()  # a schedule is often a program's first JAX array
     with jax.ensure_compile_time_eval():
         arrays = {name: jnp.asarray(value.astype(np.float32)) for name, value in columns.items()}
         return Schedule(jnp.asarray(timesteps.astype(np.int32)), settings=settings, **arrays)
 
 
-def check_betas(name: str, betas: Any) -> np.ndarray:
+def check_betas(name: str, betas: ArrayLike) -> np.ndarray:
     values = real_array(name, betas).astype(np.float64)
     if values.ndim != 1:
         raise ValueError(f"{name} must be a 1-D array, got shape {values.shape}")
@@ -124,7 +128,7 @@ def check_betas(name: str, betas: Any) -> np.ndarray:
     return values
 
 
-def schedule_from_betas(betas: Any, variance: str = "posterior") -> Schedule:
+def schedule_from_betas(betas: ArrayLike, variance: str = "posterior") -> Schedule:
     """The DDPM whose forward steps are ``q(x_t | x_{t−1}) = N(√(1 − β_t)·x_{t−1}, β_t·I)``.
 
     ``variance="posterior"`` samples with σ_t² = β_t(1 − ᾱ_{t−1})/(1 − ᾱ_t), and ``"beta"`` with
@@ -182,7 +186,7 @@ def cosine_schedule(num_steps: int = 1000, variance: str = "posterior") -> Sched
     return schedule_from_betas(cosine_betas(num_steps), variance)
 
 
-def check_schedule(schedule: Any) -> Schedule:
+def check_schedule(schedule: object) -> Schedule:
     if not isinstance(schedule, Schedule):
         raise ValueError(
             f"schedule must be a Schedule, got {type(schedule).__name__}; make one with "
@@ -191,7 +195,7 @@ def check_schedule(schedule: Any) -> Schedule:
     return schedule
 
 
-def step_at(schedule: Schedule, t: Any) -> Schedule:
+def step_at(schedule: Schedule, t: ArrayLike) -> Schedule:
     """The entries of the paper's step ``t``, from 1 to T. A traced ``t`` outside gives NaN."""
     last = check_schedule(schedule).num_steps
     if not is_tracer(t):

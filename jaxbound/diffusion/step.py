@@ -1,6 +1,6 @@
 """One backward step, given the network's output: the arithmetic that all samplers share."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,8 @@ from jaxbound.diffusion.schedule import SamplerSettings, Schedule
 class Linear(NamedTuple):
     """The combination ``x·x_t + output·(the network's output)``."""
 
-    x: Any
-    output: Any
+    x: jax.Array
+    output: jax.Array
 
     def of(self, x: jax.Array, output: jax.Array) -> jax.Array:
         return by_row(self.x, x) * x + by_row(self.output, x) * output

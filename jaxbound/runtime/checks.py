@@ -14,7 +14,7 @@ class CertificateWarning(UserWarning):
     """A result was computed, but something about its inputs deserves a look."""
 
 
-def is_tracer(value: Any) -> bool:
+def is_tracer(value: object) -> bool:
     """Whether the value is known only to a JAX transformation, and so cannot be checked."""
     jax = sys.modules.get("jax")
     return jax is not None and any(
@@ -28,6 +28,10 @@ def real_array(name: str, value: Any) -> np.ndarray:
         value = value.detach().cpu()
         if value.is_floating_point() and value.element_size() < 4:
             value = value.float()  # NumPy has no bfloat16
+    if not getattr(value, "is_fully_addressable", True):
+        from jaxbound.runtime.devices import on_host  # this file must import without JAX
+
+        value = on_host(value)
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has masked values; remove or fill them")
     try:
@@ -41,14 +45,14 @@ def real_array(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def real_number(name: str, value: Any) -> float:
+def real_number(name: str, value: object) -> float:
     array = real_array(name, value)
     if array.ndim:
         raise ValueError(f"{name} must be one number, got an array of shape {array.shape}")
     return float(array)
 
 
-def check_delta(delta: Any) -> float:
+def check_delta(delta: object) -> float:
     value = real_number("delta", delta)
     if not 0 < value < 1:
         raise ValueError(
@@ -57,7 +61,7 @@ def check_delta(delta: Any) -> float:
     return value
 
 
-def check_count(name: str, value: Any, limit: int, minimum: int = 1) -> int:
+def check_count(name: str, value: object, limit: int, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise ValueError(f"{name} must be an integer, got {value!r}")
     if not minimum <= int(value) <= limit:
@@ -65,7 +69,7 @@ def check_count(name: str, value: Any, limit: int, minimum: int = 1) -> int:
     return int(value)
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 

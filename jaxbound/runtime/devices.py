@@ -1,26 +1,102 @@
-"""Which devices run the work, how much room they have, and how arrays reach them and return."""
+"""How much room the devices have, and how arrays reach them and return."""
 
+import functools
+import os
+import sys
+
+import chex
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from numpy.typing import ArrayLike
 
-from jaxbound.runtime.execution import devices_of
+UNKNOWN_CAPACITY = 2**32  # assumed of a device that does not report its memory
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
-__all__ = ["devices_of", "free_bytes", "on_host"]
+
+def is_accelerator(platform: str) -> bool:
+    return platform != "cpu"
+
+
+def local(devices: list[jax.Device]) -> list[jax.Device]:
+    return [device for device in devices if device.process_index == jax.process_index()]
 
 
 def free_bytes(devices: list[jax.Device]) -> int:
     """The room on the fullest of the devices."""
-    local = [device for device in devices if device.process_index == jax.process_index()]
-    stats = [device.memory_stats() or {} for device in local]
+    stats = [device.memory_stats() or {} for device in local(devices)]
     # Hosts must agree on the block size, so across hosts only the capacity counts.
-    alone = len(local) == len(devices)
-    return min(s.get("bytes_limit", 2**32) - alone * s.get("bytes_in_use", 0) for s in stats)
+    alone = len(stats) == len(devices)
+    return min(
+        s.get("bytes_limit", UNKNOWN_CAPACITY) - alone * s.get("bytes_in_use", 0) for s in stats
+    )
+
+
+def spans_hosts(value: object) -> bool:
+    concrete = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return concrete and not value.sharding.is_fully_addressable  # type: ignore[attr-defined]
+
+
+def is_key(value: object) -> bool:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def on_host(array: ArrayLike) -> np.ndarray:
-    """All of an array in NumPy. If it spans hosts, each of them must make this call."""
-    if isinstance(array, jax.Array) and not array.is_fully_addressable:
+    """All of an array, or a key's words, in NumPy. Every host that it spans must make this call."""
+    if isinstance(array, jax.Array) and is_key(array):
+        array = jax.random.key_data(array)
+    if isinstance(array, jax.Array) and spans_hosts(array):
         array = jax.device_put(array, NamedSharding(array.sharding.mesh, PartitionSpec()))
     return np.asarray(array)
+
+
+def place(tree: chex.ArrayTree, mesh: Mesh, *axes: str) -> chex.ArrayTree:
+    """Arrays on the mesh, split along ``axes``. Across hosts, each must pass the same values."""
+    sharding = NamedSharding(mesh, PartitionSpec(*axes))
+
+    def place_leaf(leaf: chex.Array) -> jax.Array:
+        if not (mesh.is_multi_process or spans_hosts(leaf)):
+            return jax.device_put(leaf, sharding)
+        whole = on_host(leaf)
+        placed = jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+        if is_key(leaf):
+            return jax.random.wrap_key_data(placed, impl=jax.random.key_impl(leaf))
+        return placed
+
+    return jax.tree.map(place_leaf, tree)
+
+
+def explicit_mesh(tree: chex.ArrayTree) -> AbstractMesh | None:
+    """The mesh with Explicit axes, as ``jax.make_mesh`` gives, that is in the arrays' types."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    meshes = (jax.typeof(array).sharding.mesh for array in arrays)
+    return next((mesh for mesh in meshes if mesh.explicit_axes), None)
+
+
+def replicated(tree: chex.ArrayTree) -> chex.ArrayTree:
+    """Without splits along Explicit axes, under which JAX refuses gathers and most products."""
+
+    def replicate(leaf: chex.Array) -> chex.Array:
+        if explicit_mesh(leaf) is None or not any(jax.typeof(leaf).sharding.spec):
+            return leaf
+        # A concrete array names its devices, which its type does not.
+        owner = jax.typeof(leaf) if isinstance(leaf, jax.core.Tracer) else leaf
+        return jax.sharding.reshard(leaf, NamedSharding(owner.sharding.mesh, PartitionSpec()))
+
+    return jax.tree.map(replicate, tree)
+
+
+def leave_room_for_torch() -> None:
+    """Call before JAX's first array: beside PyTorch, it must not take 75% of the GPU at once."""
+    if "torch" in sys.modules and _PREALLOCATE not in os.environ:
+        _start_without_preallocation()
+
+
+@functools.cache
+def _start_without_preallocation() -> None:
+    # JAX reads the variable once, as its backends start, so nothing is left changed.
+    os.environ[_PREALLOCATE] = "false"
+    try:
+        jax.devices()
+    finally:
+        os.environ.pop(_PREALLOCATE, None)

@@ -1,7 +1,6 @@
 """The caller's choices about where work runs."""
 
 import dataclasses
-from typing import Any
 
 import jax
 from jax.sharding import Mesh
@@ -9,6 +8,7 @@ from jax.sharding import Mesh
 from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.limits import MAX_ROWS
 from jaxbound.runtime.progress import Progress, silent
+from jaxbound.runtime.tracing import under_trace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,10 +30,12 @@ class Execution:
         return self.progress or silent
 
 
-def devices_of(execution: Execution) -> list[Any]:
-    """The mesh's devices, else the one that the caller made JAX's default, else all local ones."""
+def devices_of(execution: Execution) -> list[jax.Device]:
+    """The devices of ``mesh=``, else of ``jax.set_mesh``, else JAX's default, else all local."""
     if execution.mesh is not None:
         return list(execution.mesh.devices.flat)
+    if not under_trace() and not (mesh := jax.sharding.get_mesh()).empty:
+        return list(mesh.devices.flat)
     default = jax.default_device.value
     if default is None or isinstance(default, str):
         return list(jax.local_devices(backend=default))

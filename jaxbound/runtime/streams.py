@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.devices import leave_room_for_torch
 
 DEFAULT_SEED = 0
 
@@ -21,6 +22,7 @@ Seed = chex.PRNGKey | int | None  # what callers may pass as a key
 
 def as_key(key: Any) -> jax.Array:
     """One JAX key, from a key, an integer seed, or ``None`` for ``jax.random.key(0)``."""
+    leave_room_for_torch()
     if key is None or isinstance(key, numbers.Integral):
         seed = DEFAULT_SEED if key is None else check_count("seed", key, 2**32 - 1, minimum=0)
         return jax.random.key(np.uint32(seed))
@@ -35,7 +37,7 @@ def as_key(key: Any) -> jax.Array:
     )
 
 
-def stream(key: Any, purpose: str) -> Stream:
+def stream(key: Seed, purpose: str) -> Stream:
     """The stream for one purpose: independent of other purposes, and of the caller's splits."""
     return _derive(as_key(key), np.uint32(zlib.crc32(purpose.encode())))
 
@@ -52,10 +54,11 @@ def _wrap(words: Stream) -> jax.Array:
 
 def keys_at(source: Stream, index: jax.Array) -> jax.Array:
     """One key for each global sample index."""
+    chex.assert_shape([source, index], [(2,), (None,)])
     return jax.vmap(partial(jax.random.fold_in, _wrap(source)))(index)
 
 
-def normal_at(keys: jax.Array, step: Any, shape: tuple[int, ...]) -> jax.Array:
+def normal_at(keys: jax.Array, step: chex.Numeric, shape: tuple[int, ...]) -> jax.Array:
     """Standard normal noise for each key at one step."""
 
     def draw(key: jax.Array) -> jax.Array:
@@ -64,6 +67,6 @@ def normal_at(keys: jax.Array, step: Any, shape: tuple[int, ...]) -> jax.Array:
     return jax.vmap(draw)(keys)
 
 
-def host_generator(key: Any, purpose: str) -> np.random.Generator:
+def host_generator(key: Seed, purpose: str) -> np.random.Generator:
     """The same kind of stream, for work in NumPy."""
     return np.random.default_rng(np.asarray(stream(key, purpose)))

@@ -1,20 +1,23 @@
 """The two expected norms of equation 8: exactly, by Jensen's inequality, or by Monte Carlo."""
 
 import math
-from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import as_rows
-from jaxbound.runtime.batching import Job, total
+from jaxbound.runtime.batching import total
+from jaxbound.runtime.job import Job
+from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.checks import check_choice, check_count, check_each, is_tracer, real_array
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.limits import MAX_DIMENSION, MAX_DRAWS
-from jaxbound.runtime.streams import Stream, keys_at, stream
+from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
 from jaxbound.theorem.gaussian import event_size, expected_norm, squared_norms
 
 METHODS = ("exact", "monte_carlo", "jensen")
@@ -38,9 +41,9 @@ class Expectation:
 class _Gaussians:
     """``N(m_i, variance·I)`` with ``i`` uniform below ``count``. Only ‖m_i‖ matters."""
 
-    mean_norms: Any
-    count: Any
-    variance: Any
+    mean_norms: chex.Array | None
+    count: chex.Numeric
+    variance: chex.Numeric
     dimension: int = struct.field(pytree_node=False)
 
 
@@ -48,7 +51,7 @@ def expected_noise_distance(
     dimension: int,
     method: str = "exact",
     *,
-    key: Any = None,
+    key: Seed = None,
     num_samples: int = 10**6,
     mesh: Mesh | None = None,
     block_size: int | None = None,
@@ -61,18 +64,18 @@ def expected_noise_distance(
     check_choice("method", method, METHODS)
     dimension = check_count("dimension", dimension, MAX_DIMENSION)
     if method != "monte_carlo":
-        return closed_form(expected_norm(0.0, 2.0, dimension, method), method)
+        return closed_form(expected_norm(0.0, 2.0, float(dimension), method), method)
     law = _Gaussians(None, 1, np.float32(2), dimension)
     return _estimate(stream(key, "noise distance"), law, num_samples, Execution(block_size, mesh))
 
 
 def expected_initial_distance(
-    x: Any,
-    mean_scale: Any,
-    variance: Any,
+    x: ArrayLike,
+    mean_scale: chex.Numeric,
+    variance: chex.Numeric,
     method: str = "exact",
     *,
-    key: Any = None,
+    key: Seed = None,
     num_samples: int = 10**6,
     mesh: Mesh | None = None,
     block_size: int | None = None,
@@ -90,9 +93,10 @@ def expected_initial_distance(
         if not is_tracer(value):
             number = real_array(name, value)
             check_each(name, number, np.isfinite(number) & (number >= 0), "finite and at least 0")
-    norms: Any
+    norms: chex.Array
     if is_tracer(x):
-        x, norms = jnp.asarray(x), jnp.sqrt(squared_norms(x))
+        x = jnp.asarray(replicated(x))
+        norms = jnp.sqrt(squared_norms(x))
     else:
         x = as_rows("x", x)
         norms = np.linalg.norm(x.reshape(len(x), -1).astype(np.float32), axis=1)
@@ -108,16 +112,16 @@ def expected_initial_distance(
     return _estimate(stream(key, "initial distance"), law, num_samples, execution)
 
 
-def closed_form(value: Any, method: str) -> Expectation:
+def closed_form(value: chex.Numeric, method: str) -> Expectation:
     value = jnp.asarray(value, jnp.float32)
     return Expectation(value, jnp.zeros_like(value), method)
 
 
-def _exact_block(shared: Any, _: jax.Array, norms: jax.Array) -> jax.Array:
+def _exact_block(shared: tuple[chex.Numeric, ...], _: jax.Array, norms: jax.Array) -> jax.Array:
     return expected_norm(shared[0] * norms**2, shared[1], shared[2], "exact")
 
 
-def _jensen_block(shared: Any, _: jax.Array, norms: jax.Array) -> jax.Array:
+def _jensen_block(shared: tuple[chex.Numeric, ...], _: jax.Array, norms: jax.Array) -> jax.Array:
     return expected_norm(shared[0] * norms**2, shared[1], shared[2], "jensen")
 
 
@@ -158,7 +162,7 @@ def _draw_norms(key: jax.Array, law: _Gaussians) -> jax.Array:
     return jnp.sqrt(along**2 + law.variance * _chi_square(across_key, law.dimension - 1))
 
 
-def _moments_block(shared: Any, index: jax.Array, _: None) -> tuple[jax.Array, ...]:
+def _moments_block(shared: tuple[Stream, _Gaussians, int], index: jax.Array, _: None) -> tuple[jax.Array, ...]:
     source, law, count = shared
     norms = jax.vmap(_draw_norms, (0, None))(keys_at(source, index), law)
     # Moments are taken about a nearby constant, since in float32 raw ones would cancel.

@@ -5,27 +5,32 @@ is ``N(0, I)``. Points are at unit scale.
 """
 
 import math
-from typing import Any
+from functools import partial
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxbound.runtime.checks import is_tracer, real_array
 
 _SERIES_BELOW = 0.25
 _STEP = 0.5
 _LOG_NODES = np.arange(-36, 36 + _STEP, _STEP)
 
 
-def squared_norms(x: Any) -> jax.Array:
+def squared_norms(x: ArrayLike) -> jax.Array:
     x = jnp.asarray(x, jnp.float32)
     return jnp.sum(x.reshape(len(x), -1) ** 2, axis=1)
 
 
-def event_size(x: Any) -> int:
+def event_size(x: ArrayLike) -> int:
     return math.prod(np.shape(x)[1:])
 
 
-def kl_at(squared_norm: Any, dimension: Any, mean_scale: Any, variance: Any) -> jax.Array:
+@jax.jit
+def kl_at(squared_norm: chex.Numeric, dimension: chex.Numeric, mean_scale: chex.Numeric, variance: chex.Numeric) -> jax.Array:
     """``KL(N(mean_scale·x, variance·I) ‖ N(0, I))``, given ‖x‖²."""
     variance, signal = jnp.asarray(variance, jnp.float32), jnp.square(mean_scale)
     gap = 1 - variance
@@ -37,16 +42,28 @@ def kl_at(squared_norm: Any, dimension: Any, mean_scale: Any, variance: Any) -> 
     return (dimension * spread + signal * squared_norm) / 2
 
 
-def prior_kl(x: Any, mean_scale: Any, variance: Any) -> jax.Array:
+def prior_kl(x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric) -> jax.Array:
     """``KL(q(x_T | x_i) ‖ N(0, I))`` for each row: ``½[D(v − 1 − log v) + m²‖x_i‖²]``.
 
     >>> prior_kl(jnp.array([[0.0, 2.0]]), 1.0, 1.0).tolist()
     [2.0]
     """
-    return kl_at(squared_norms(x), event_size(x), mean_scale, variance)
+    return kl_at(squared_norms(x), float(event_size(x)), mean_scale, variance)
 
 
-def expected_norm(squared_mean: Any, variance: Any, dimension: Any, method: str) -> jax.Array:
+def total_prior_kl(x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric) -> jax.Array:
+    """The sum of :func:`prior_kl`. Known rows are summed in NumPy, so a new n compiles nothing."""
+    if is_tracer(x):
+        squared = jnp.sum(squared_norms(x))
+    else:
+        values = real_array("x", x).ravel()
+        squared = np.float32(np.einsum("i,i", values, values, dtype=np.float64))
+    # KL adds up over coordinates, so all the rows are one long vector.
+    return kl_at(squared, float(np.size(x)), mean_scale, variance)
+
+
+@partial(jax.jit, static_argnames="method")
+def expected_norm(squared_mean: chex.Numeric, variance: chex.Numeric, dimension: chex.Numeric, method: str) -> jax.Array:
     """``E‖Z‖`` for ``Z ~ N(m, variance·I)``, exactly or by Jensen's upper bound ``√E‖Z‖²``.
 
     The exact value writes √q as an integral of 1 − e^(−tq), whose expectation is known. Unlike

@@ -1,32 +1,27 @@
 """The Lipschitz constants K_1..K_T of Assumption 1. K_1 includes the map to the data's units."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
-from jaxbound.diffusion.chain import Chain, chain_job, make_chain, require_finite
-from jaxbound.diffusion.forward import by_row
+from jaxbound.diffusion.chain import Chain, make_chain
+from jaxbound.diffusion.jobs import chain_job, require_finite
 from jaxbound.diffusion.mlp import SILU_MAX_SLOPE, MLPApply
-from jaxbound.diffusion.model import event_constant
+from jaxbound.diffusion.model import Params
+from jaxbound.diffusion.sampler import Sampler
 from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.diffusion.step import clips, conversions, step_mean, unclipped_part
-from jaxbound.diffusion.torch_network import TorchNetwork
+from jaxbound.diffusion.step import clips, conversions, unclipped_part
 from jaxbound.runtime.batching import maximum
-from jaxbound.runtime.checks import check_count, is_tracer
+from jaxbound.runtime.checks import check_choice, check_count
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.limits import MAX_DRAWS
 from jaxbound.runtime.progress import Progress
-from jaxbound.runtime.streams import Stream, keys_at, normal_at, stream
+from jaxbound.runtime.streams import Seed, stream
+from jaxbound.theorem.jacobians import KRYLOV_SIZE, norms_block
+from jaxbound.theorem.scope import covered_model
 
-LinearMap = Callable[[jax.Array], jax.Array]
-
-_WHOLE_JACOBIAN_UP_TO = 32
-_KRYLOV_SIZE = 16
 _ROUND_UP = 1 + 4e-6  # covers float32 rounding in the SVDs and the coefficients
 
 
@@ -47,13 +42,13 @@ def posterior_lipschitz(schedule: Schedule) -> jax.Array:
     return schedule.x_weight
 
 
-def spectral_lipschitz(params: Any, schedule: Schedule) -> jax.Array:
+def spectral_lipschitz(params: Params, schedule: Schedule) -> jax.Array:
     """Proved upper bounds on K_t over all of R^D, for the built-in :class:`MLP`.
 
     With ``g^t = a_t·x + b_t·net(x)``, ``K_t ≤ |a_t| + |b_t|·∏‖W‖₂·∏slope``. Clipping x̂₀ is
     1-Lipschitz, so a step that clips is bounded as its clipped part plus the rest.
     """
-    return _spectral(make_chain(params, schedule))
+    return _spectral(make_chain(covered_model(params), schedule))
 
 
 @jax.jit
@@ -81,8 +76,8 @@ def _spectral(chain: Chain) -> jax.Array:
 
 
 def sampled_lipschitz(
-    key: Any,
-    params: Any,
+    key: Seed,
+    params: Params,
     schedule: Schedule,
     num_trajectories: int = 256,
     *,
@@ -96,92 +91,33 @@ def sampled_lipschitz(
     This is a lower estimate of K_t, never a bound. Up to 32 dimensions each norm is exact; above,
     it is the norm on a Krylov subspace. K_1 is taken before the projection on the domain.
     """
-    chain, execution = (
-        make_chain(params, schedule, precision),
-        Execution(block_size, mesh, progress),
-    )
+    execution = Execution(block_size, mesh, progress)
+    sampler = Sampler(covered_model(params), schedule, precision, execution)
+    return _sampled(key, sampler, num_trajectories)
+
+
+def _sampled(key: Seed, sampler: Sampler, num_trajectories: int) -> jax.Array:
     count = check_count("num_trajectories", num_trajectories, MAX_DRAWS)
-    job = chain_job("Jacobians", _norms_block, chain, stream(key, "jacobians"), count, execution)
-    constants = maximum(job.costlier(min(job.event_size, _KRYLOV_SIZE)), execution)
+    source, execution = stream(key, "jacobians"), sampler.execution
+    job = chain_job("Jacobians", norms_block, sampler.chain, source, count, execution)
+    constants = maximum(job.costlier(min(job.event_size, KRYLOV_SIZE)), execution)
     require_finite(constants)
-    return jnp.asarray(constants if is_tracer(constants) else constants.astype(np.float32))
+    return jnp.asarray(constants.astype(np.float32))
 
 
-def _norms_block(shared: tuple[Chain, Stream], index: jax.Array, _: None) -> jax.Array:
-    chain, source = shared
-    keys = keys_at(source, index)
-    end, norms = chain.run(keys, chain.start(keys), partial(_jacobian_norms, chain, keys))
-    finite = jnp.isfinite(end).reshape(len(end), -1).all(axis=1)
-    return jnp.where(finite[:, None], norms.T, jnp.nan)
-
-
-def _jacobian_norms(
-    chain: Chain, keys: jax.Array, t: jax.Array, step: Schedule, x: jax.Array
-) -> jax.Array:
-    """``‖JᵀV‖₂ / ‖V‖₂`` for each row, which is at most ``‖J‖₂`` whatever the basis V."""
-    pull, push = _linearised(chain, t, step, x)
-    size = x[0].size
-
-    def pull_each(basis: jax.Array) -> jax.Array:
-        return jnp.stack([pull(v) for v in basis]) if chain.on_host else jax.vmap(pull)(basis)
-
-    if size <= _WHOLE_JACOBIAN_UP_TO:
-        axes = jnp.eye(size, dtype=x.dtype).reshape(size, 1, *x.shape[1:])
-        return _spectral_norms(pull_each(jnp.broadcast_to(axes, (size, *x.shape))))
-    start = normal_at(keys, chain.schedule.num_steps + t, x.shape[1:])
-    basis = _krylov_basis(lambda v: push(pull(v)), start, chain.on_host)
-    return _spectral_norms(pull_each(basis)) / _spectral_norms(basis)
-
-
-def _linearised(
-    chain: Chain, t: jax.Array, step: Schedule, x: jax.Array
-) -> tuple[LinearMap, LinearMap]:
-    """Multiplication by Jᵀ and by J, row by row."""
-    model = chain.model
-    scale = jnp.where(t == 1, event_constant(model.scale), 1.0)
-    if isinstance(model.apply_fn, TorchNetwork):
-        pull_network = model.apply_fn.pullback(x, np.full(len(x), step.timesteps), chain.precision)
-        output = chain.denoise(x, step.timesteps)
-        _, pull_step = jax.vjp(partial(step_mean, step, model.prediction), x, output)
-
-        def pull(v: jax.Array) -> jax.Array:
-            direct, through_network = pull_step(scale * v)
-            return direct + pull_network(through_network)
-
-        # PyTorch's attention has no forward mode. A denoiser's Jacobian is nearly symmetric, so
-        # Jᵀ alone spans a good subspace, and any subspace gives a lower estimate.
-        return pull, lambda v: v
-    _, push = jax.linearize(lambda x: scale * chain.mean(step, x), x)
-    transposed = jax.linear_transpose(push, x)
-    return (lambda v: transposed(v)[0]), push
-
-
-def _krylov_basis(operator: LinearMap, start: jax.Array, on_host: bool) -> jax.Array:
-    """For each row, orthonormal vectors spanning start, operator(start), and so on."""
-    event_axes = tuple(range(1, start.ndim))
-
-    def extend(index: Any, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        basis, v = state
-        for _ in range(2):  # once leaves rounding error when v is almost in the span
-            v = v - jax.vmap(lambda b: b * by_row((b * v).sum(event_axes), b))(basis).sum(0)  # noqa: B023
-            v = v / by_row(jnp.sqrt(jnp.maximum((v * v).sum(event_axes), 1e-30)), v)
-        return basis.at[index].set(v), operator(v)
-
-    state = (jnp.zeros((_KRYLOV_SIZE, *start.shape), start.dtype), start)
-    if not on_host:
-        return jax.lax.fori_loop(0, _KRYLOV_SIZE, extend, state)[0]
-    for index in range(_KRYLOV_SIZE):
-        state = extend(index, state)
-    return state[0]
-
-
-def _spectral_norms(columns: jax.Array) -> jax.Array:
-    """The largest singular value of each row's matrix, from an array ``(column, row, ...)``."""
-    columns = columns.reshape(*columns.shape[:2], -1)
-    gram = jnp.einsum("ibd,jbd->bij", columns, columns, precision="highest")
-    if len(columns) == 2:  # a LAPACK call for each 2 × 2 matrix would cost more than the network
-        a, b, c = gram[:, 0, 0], gram[:, 0, 1], gram[:, 1, 1]
-        largest = (a + c) / 2 + jnp.hypot((a - c) / 2, b)
-    else:
-        largest = jnp.linalg.eigvalsh(gram)[:, -1]
-    return jnp.where(largest <= 0, 0.0, jnp.sqrt(jnp.where(largest <= 0, 1.0, largest)))
+def chosen_constants(
+    choice: str | ArrayLike | None, key: Seed, sampler: Sampler, num_trajectories: int
+) -> tuple[str, ArrayLike]:
+    """The source and the values of the constants that ``theorem_3_1(lipschitz=)`` asks for."""
+    chain = sampler.chain
+    if choice is None:
+        choice = "posterior" if chain.schedule.settings.kind == "ddpm" else "sampled"
+    if not isinstance(choice, str):
+        return "supplied", choice
+    sources = {
+        "posterior": lambda: posterior_lipschitz(chain.schedule),
+        "sampled": lambda: _sampled(key, sampler, num_trajectories),
+        "spectral": lambda: _spectral(chain),
+    }
+    check_choice("lipschitz", choice, sources)
+    return choice, sources[choice]()

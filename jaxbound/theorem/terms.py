@@ -7,14 +7,17 @@ out of range raises ``ValueError``; a traced one gives NaN.
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from numpy.typing import ArrayLike
 
 from jaxbound.runtime.checks import check_each, is_tracer, real_array
-from jaxbound.theorem.expectations import expected_initial_distance, expected_noise_distance
-from jaxbound.theorem.gaussian import event_size, prior_kl
+from jaxbound.runtime.devices import replicated
+from jaxbound.theorem.expectations import Expectation, expected_initial_distance, expected_noise_distance
+from jaxbound.theorem.gaussian import event_size, total_prior_kl
 
 _FLOAT32 = np.finfo(np.float32)
 
@@ -30,27 +33,31 @@ class Terms:
     step_noise: jax.Array
 
 
-def _guarded(name: str, value: Any, holds: Callable[[Any], Any], requirement: str) -> Any:
+def _guarded(name: str, value: ArrayLike, holds: Callable[[chex.Array], chex.Array], requirement: str) -> chex.Array:
     if is_tracer(value):
-        value = jnp.asarray(value, jnp.float32)
+        value = jnp.asarray(replicated(value), jnp.float32)
         return jnp.where(holds(value), value, jnp.nan)
     array = real_array(name, value).astype(np.float64)
     check_each(name, array, holds(array), requirement)
     return array
 
 
-def checked_lam(lam: Any) -> Any:
+def checked_lam(lam: ArrayLike) -> chex.Array:
     requirement = "positive and finite in float32 (None picks one for you)"
     return _guarded("lam", lam, lambda v: (v >= _FLOAT32.tiny) & (v <= _FLOAT32.max), requirement)
 
 
-def log_inverse_delta(delta: Any) -> Any:
+def checked_delta(delta: ArrayLike) -> chex.Array:
     requirement = "strictly between 0 and 1, such as 0.05 for 95% confidence"
-    delta = _guarded("delta", delta, lambda v: (v > 0) & (v < 1), requirement)
+    return _guarded("delta", delta, lambda v: (v > 0) & (v < 1), requirement)
+
+
+def log_inverse_delta(delta: ArrayLike) -> chex.Numeric:
+    delta = checked_delta(delta)
     return -(jnp.log(delta) if is_tracer(delta) else np.log(delta))
 
 
-def log_constants(lipschitz: Any, num_steps: int | None = None) -> jax.Array:
+def log_constants(lipschitz: ArrayLike, num_steps: int | None = None) -> chex.Array:
     """log K_1..log K_T. Concrete constants may exceed float32; K = 0 gives −∞."""
     requirement = "finite and non-negative constants"
     values = _guarded("lipschitz", lipschitz, lambda v: (v >= 0) & (v < np.inf), requirement)
@@ -62,10 +69,10 @@ def log_constants(lipschitz: Any, num_steps: int | None = None) -> jax.Array:
     if is_tracer(values):
         return safe_log(values)
     with np.errstate(divide="ignore"):
-        return jnp.asarray(np.log(values), jnp.float32)
+        return np.log(values).astype(np.float32)
 
 
-def safe_log(x: Any) -> jax.Array:
+def safe_log(x: chex.Numeric) -> jax.Array:
     """``log`` whose gradient at 0 is 0, not NaN."""
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1.0, x)))
 
@@ -76,29 +83,24 @@ def log_sum(logs: jax.Array) -> jax.Array:
     return jnp.where(empty[0], -jnp.inf, jax.nn.logsumexp(jnp.where(empty, 0.0, logs), axis=0))
 
 
-def log_noise_weight(log_lipschitz: jax.Array, sigmas: Any) -> jax.Array:
-    """``log Σ_t (∏_{i<t} K_i)·σ_t``, where t = 1 adds σ_1 if the last step is noisy."""
-    log_products = jnp.pad(jnp.cumsum(log_lipschitz)[:-1], (1, 0))
-    return log_sum(log_products + safe_log(jnp.asarray(sigmas, jnp.float32)))
-
-
-def reconstruction_term(losses: Any) -> jax.Array:
+def reconstruction_term(losses: ArrayLike) -> jax.Array:
     """The mean of the reconstruction distances ``‖x_i − x̂_i‖``, in the data's units."""
     return jnp.mean(jnp.asarray(losses, jnp.float32))
 
 
-def prior_matching_term(x: Any, mean_scale: Any, variance: Any, lam: Any, delta: Any) -> jax.Array:
+def prior_matching_term(
+    x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric, lam: ArrayLike, delta: ArrayLike
+) -> jax.Array:
     """``(Σ_i KL(q(x_T | x_i) ‖ N(0, I)) + log(1/δ)) / λ``, for rows ``x`` at unit scale.
 
     >>> round(float(prior_matching_term([[2.0]], 1.0, 1.0, 10.0, np.exp(-1))), 5)
     0.3
     """
-    return (jnp.sum(prior_kl(x, mean_scale, variance)) + log_inverse_delta(delta)) / checked_lam(
-        lam
-    )
+    cost = total_prior_kl(x, mean_scale, variance) + log_inverse_delta(delta)
+    return cost / checked_lam(lam)
 
 
-def diameter_term(diameter: Any, n: Any, lam: Any) -> jax.Array:
+def diameter_term(diameter: chex.Numeric, n: chex.Numeric, lam: ArrayLike) -> jax.Array:
     """``λΔ² / (8n)``.
 
     >>> float(diameter_term(2.0, 100, 50.0))
@@ -108,31 +110,71 @@ def diameter_term(diameter: Any, n: Any, lam: Any) -> jax.Array:
 
 
 def initial_gap_term(
-    lipschitz: Any, x: Any, mean_scale: Any, variance: Any, method: str = "exact", **options: Any
+    lipschitz: ArrayLike,
+    x: ArrayLike,
+    mean_scale: chex.Numeric,
+    variance: chex.Numeric,
+    method: str | Expectation = "exact",
+    *,
+    log: bool = False,
+    **options: Any,
 ) -> jax.Array:
-    """``(∏_t K_t)·mean_i E‖x_T − y_T‖``. Options go to :func:`expected_initial_distance`."""
-    distance = expected_initial_distance(x, mean_scale, variance, method, **options)
-    return jnp.exp(jnp.sum(log_constants(lipschitz)) + jnp.log(distance.value))
+    """``(∏_t K_t)·mean_i E‖x_T − y_T‖``, or with ``log`` its logarithm, which does not overflow.
+
+    ``method`` and the options go to :func:`expected_initial_distance`, whose result may also
+    stand in for them.
+    """
+    if not isinstance(method, Expectation):
+        method = expected_initial_distance(x, mean_scale, variance, method, **options)
+    logarithm = _log_initial_gap(log_constants(lipschitz), method.value)
+    return logarithm if log else jnp.exp(logarithm)
+
+
+@jax.jit
+def _log_initial_gap(log_lipschitz: jax.Array, distance: jax.Array) -> jax.Array:
+    return jnp.sum(log_lipschitz) + jnp.log(distance)
 
 
 def step_noise_term(
-    lipschitz: Any, sigmas: Any, dimension: int, method: str = "exact", **options: Any
+    lipschitz: ArrayLike,
+    sigmas: ArrayLike,
+    dimension: int,
+    method: str | Expectation = "exact",
+    *,
+    log: bool = False,
+    **options: Any,
 ) -> jax.Array:
-    """``(Σ_{t≥2} (∏_{i<t} K_i)·σ_t + σ_1)·E‖ε − ε′‖``, for K_1..K_T and σ_1..σ_T.
+    """``(Σ_{t≥2} (∏_{i<t} K_i)·σ_t + σ_1)·E‖ε − ε′‖``, or with ``log`` its logarithm.
 
-    The paper's σ_1 is 0. If the last step is noisy, give σ_1 in the data's units. Options go to
-    :func:`expected_noise_distance`.
+    The paper's σ_1 is 0. If the last step is noisy, give σ_1 in the data's units. ``method`` and
+    the options go to :func:`expected_noise_distance`, whose result may also stand in for them.
 
     >>> round(float(step_noise_term([0.5, 9.0], [0.0, 3.0], 2, "jensen")), 5)
     3.0
     """
     sigmas = _guarded("sigmas", sigmas, lambda v: (v >= 0) & (v < np.inf), "finite and at least 0")
-    weight = log_noise_weight(log_constants(lipschitz, len(sigmas)), sigmas)
-    return jnp.exp(weight + jnp.log(expected_noise_distance(dimension, method, **options).value))
+    if not isinstance(method, Expectation):
+        method = expected_noise_distance(dimension, method, **options)
+    log_lipschitz = log_constants(lipschitz, len(sigmas))
+    logarithm = _log_step_noise(log_lipschitz, sigmas.astype(np.float32), method.value)
+    return logarithm if log else jnp.exp(logarithm)
+
+
+@jax.jit
+def _log_step_noise(log_lipschitz: jax.Array, sigmas: jax.Array, distance: jax.Array) -> jax.Array:
+    chex.assert_equal_shape([log_lipschitz, sigmas])
+    log_products = jnp.pad(jnp.cumsum(log_lipschitz)[:-1], (1, 0))
+    return log_sum(log_products + safe_log(sigmas)) + jnp.log(distance)
 
 
 def lemma_3_2(
-    losses: Any, x: Any, mean_scale: Any, variance: Any, diameter: Any, lam: Any, delta: Any
+    losses: ArrayLike,
+    x: chex.Array,
+    mean_scale: chex.Numeric,
+    variance: chex.Numeric,
+    diameter: chex.Numeric,
+    lam: ArrayLike,
+    delta: ArrayLike,
 ) -> jax.Array:
     """The bound on the distance from the data to the regenerated distribution (equation 9)."""
     return (
@@ -143,11 +185,11 @@ def lemma_3_2(
 
 
 def lemma_3_5(
-    lipschitz: Any,
-    sigmas: Any,
-    x: Any,
-    mean_scale: Any,
-    variance: Any,
+    lipschitz: ArrayLike,
+    sigmas: ArrayLike,
+    x: ArrayLike,
+    mean_scale: chex.Numeric,
+    variance: chex.Numeric,
     method: str = "exact",
     **options: Any,
 ) -> jax.Array:
