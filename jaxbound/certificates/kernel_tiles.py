@@ -25,7 +25,7 @@ from jaxbound.certificates.kernel_squares import (
     integer_block,
     squared_distances,
 )
-from jaxbound.runtime.batching import _ONE_CORE_OPTIONS
+from jaxbound.runtime.batching import ONE_CORE_OPTIONS
 from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.threads import core_count, thread_map
 
@@ -174,7 +174,7 @@ def _tile(
 
 @functools.cache
 def _compiled(function: Callable[..., Any], platform: str) -> Callable[..., Any]:
-    options = _ONE_CORE_OPTIONS if platform == "cpu" else None
+    options = ONE_CORE_OPTIONS if platform == "cpu" else None
     return jax.jit(function, static_argnums=0, compiler_options=options)
 
 

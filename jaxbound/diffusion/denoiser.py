@@ -29,7 +29,7 @@ class Denoiser(abc.ABC):
     def __call__(
         self, weights: chex.ArrayTree, x: jax.Array, t: chex.Array, c: chex.Array | None = None
     ) -> jax.Array:
-        """The float32 output for a batch. ``t`` is one timestep or one a row; ``c`` is one a row."""
+        """The float32 output for a batch. ``t`` is one for all or one a row; ``c`` one a row."""
 
     @abc.abstractmethod
     def linearised(

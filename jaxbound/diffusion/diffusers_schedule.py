@@ -4,6 +4,7 @@ import json
 import math
 import numbers
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -71,8 +72,12 @@ def schedule_from_diffusers(
     """
     given = read_config(config)
     kind = _kind(given)
-    if "predict_epsilon" in given and "prediction_type" not in given:
-        given["prediction_type"] = "epsilon" if given["predict_epsilon"] else "sample"
+    if not given.get("predict_epsilon", True) and "prediction_type" not in given:
+        warnings.warn(
+            "the config says predict_epsilon=false, which diffusers ignores, so this sampler too "
+            "takes the network to predict noise; if it predicts x₀, add prediction_type='sample'",
+            stacklevel=2,
+        )
     fields = {name: given.get(name, default) for name, default in _DEFAULTS[kind].items()}
     _check_types(fields, _DEFAULTS[kind])
     settings = _settings(kind, fields, real_number("eta", eta), bool(use_clipped_model_output))

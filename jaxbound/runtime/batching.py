@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxbound.runtime.devices import free_bytes, is_accelerator, local, place
+from jaxbound.runtime.devices import free_bytes, is_accelerator, local, place, whole
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.job import Job, Kernel
 from jaxbound.runtime.layout import SAMPLE_AXIS, Layout, layout_of, sharded
@@ -25,7 +25,7 @@ from jaxbound.runtime.tracing import under_trace
 
 # Each stream has a core to itself, so splitting a loop between cores only costs hand-overs.
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
-_ONE_CORE_OPTIONS = _CPU_OPTIONS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+ONE_CORE_OPTIONS = _CPU_OPTIONS | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _CALLS_AHEAD = 2  # enough to keep an accelerator busy; each more would delay Ctrl-C
 
 
@@ -69,29 +69,27 @@ def _reduce(job: Job, execution: Execution, reduction: Reduction) -> Any:
 
 
 def _joined_on_host(parts: Iterable[Any], count: int) -> Any:
-    whole, done = None, 0
+    joined, done = None, 0
     for outputs in parts:
-        if whole is None:
-            whole = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), outputs)
-        for target, part in zip(jax.tree.leaves(whole), jax.tree.leaves(outputs), strict=True):
+        if joined is None:
+            joined = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), outputs)
+        for target, part in zip(jax.tree.leaves(joined), jax.tree.leaves(outputs), strict=True):
             target[done : done + len(part)] = part
         done += len(part)
-    return whole
+    return joined
 
 
 def _joined_on_device(job: Job, execution: Execution, layout: Layout) -> chex.ArrayTree:
     device, callers = local(layout.devices)[0], jax.sharding.get_mesh()
 
     def join(*parts: jax.Array) -> jax.Array:
-        # Across hosts each device holds all of a call's outputs.
-        near = (part if part.is_fully_addressable else part.addressable_data(0) for part in parts)
-        *full, last = (jax.device_put(part, device) for part in near)
+        *full, last = (jax.device_put(whole(part), device) for part in parts)
         return jnp.concatenate([*full, last[: job.count - len(full) * layout.call_size]])
 
     calls = [outputs for _, outputs in _finished_calls(job, execution, layout)]
     with jax.set_mesh(None):
-        whole = jax.tree.map(join, *calls)
-    return whole if callers.empty else place(whole, callers)  # JAX takes no other array there
+        joined = jax.tree.map(join, *calls)
+    return joined if callers.empty else place(joined, callers)  # JAX takes no other array there
 
 
 def _finished_calls(job: Job, execution: Execution, layout: Layout) -> Iterator[tuple[int, Any]]:
@@ -145,7 +143,7 @@ def _caller(job: Job, layout: Layout) -> Callable[[int], Any]:
 def _compiled(kernel: Kernel, mesh: Mesh | None, platform: str, one_core: bool) -> Kernel:
     options: dict[str, Any] = {}
     if platform == "cpu":
-        options["compiler_options"] = _ONE_CORE_OPTIONS if one_core else _CPU_OPTIONS
+        options["compiler_options"] = ONE_CORE_OPTIONS if one_core else _CPU_OPTIONS
     if mesh is not None and mesh.is_multi_process:
         options["out_shardings"] = NamedSharding(mesh, PartitionSpec())  # every host gets it all
     return jax.jit(sharded(kernel, mesh), **options)

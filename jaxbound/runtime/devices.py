@@ -41,12 +41,18 @@ def is_key(value: object) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def whole(array: jax.Array) -> jax.Array:
+    """An array that this host can read all of. Every host that it spans must make this call."""
+    if not spans_hosts(array):
+        return array
+    everywhere = NamedSharding(array.sharding.mesh, PartitionSpec())
+    return jax.device_put(array, everywhere).addressable_data(0)
+
+
 def on_host(array: ArrayLike) -> np.ndarray:
-    """All of an array, or a key's words, in NumPy. Every host that it spans must make this call."""
-    if isinstance(array, jax.Array) and is_key(array):
-        array = jax.random.key_data(array)
-    if isinstance(array, jax.Array) and spans_hosts(array):
-        array = jax.device_put(array, NamedSharding(array.sharding.mesh, PartitionSpec()))
+    """All of an array, or a key's words, in NumPy."""
+    if isinstance(array, jax.Array):
+        array = whole(jax.random.key_data(array) if is_key(array) else array)
     return np.asarray(array)
 
 
@@ -57,8 +63,8 @@ def place(tree: chex.ArrayTree, mesh: Mesh, *axes: str) -> chex.ArrayTree:
     def place_leaf(leaf: chex.Array) -> jax.Array:
         if not (mesh.is_multi_process or spans_hosts(leaf)):
             return jax.device_put(leaf, sharding)
-        whole = on_host(leaf)
-        placed = jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+        values = on_host(leaf)
+        placed = jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
         if is_key(leaf):
             return jax.random.wrap_key_data(placed, impl=jax.random.key_impl(leaf))
         return placed

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import as_rows
 from jaxbound.runtime.batching import total
-from jaxbound.runtime.job import Job
-from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.checks import check_choice, check_count, check_each, is_tracer, real_array
+from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.job import Job
 from jaxbound.runtime.limits import MAX_DIMENSION, MAX_DRAWS
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
 from jaxbound.theorem.gaussian import event_size, expected_norm, squared_norms
@@ -162,7 +162,9 @@ def _draw_norms(key: jax.Array, law: _Gaussians) -> jax.Array:
     return jnp.sqrt(along**2 + law.variance * _chi_square(across_key, law.dimension - 1))
 
 
-def _moments_block(shared: tuple[Stream, _Gaussians, int], index: jax.Array, _: None) -> tuple[jax.Array, ...]:
+def _moments_block(
+    shared: tuple[Stream, _Gaussians, int], index: jax.Array, _: None
+) -> tuple[jax.Array, ...]:
     source, law, count = shared
     norms = jax.vmap(_draw_norms, (0, None))(keys_at(source, index), law)
     # Moments are taken about a nearby constant, since in float32 raw ones would cancel.

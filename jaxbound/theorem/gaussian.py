@@ -30,7 +30,12 @@ def event_size(x: ArrayLike) -> int:
 
 
 @jax.jit
-def kl_at(squared_norm: chex.Numeric, dimension: chex.Numeric, mean_scale: chex.Numeric, variance: chex.Numeric) -> jax.Array:
+def kl_at(
+    squared_norm: chex.Numeric,
+    dimension: chex.Numeric,
+    mean_scale: chex.Numeric,
+    variance: chex.Numeric,
+) -> jax.Array:
     """``KL(N(mean_scale·x, variance·I) ‖ N(0, I))``, given ‖x‖²."""
     variance, signal = jnp.asarray(variance, jnp.float32), jnp.square(mean_scale)
     gap = 1 - variance
@@ -54,16 +59,19 @@ def prior_kl(x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric) -> 
 def total_prior_kl(x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric) -> jax.Array:
     """The sum of :func:`prior_kl`. Known rows are summed in NumPy, so a new n compiles nothing."""
     if is_tracer(x):
+        x = jnp.asarray(x)
         squared = jnp.sum(squared_norms(x))
     else:
-        values = real_array("x", x).ravel()
-        squared = np.float32(np.einsum("i,i", values, values, dtype=np.float64))
+        x = real_array("x", x).ravel()
+        squared = np.float32(np.einsum("i,i", x, x, dtype=np.float64))
     # KL adds up over coordinates, so all the rows are one long vector.
-    return kl_at(squared, float(np.size(x)), mean_scale, variance)
+    return kl_at(squared, float(x.size), mean_scale, variance)
 
 
 @partial(jax.jit, static_argnames="method")
-def expected_norm(squared_mean: chex.Numeric, variance: chex.Numeric, dimension: chex.Numeric, method: str) -> jax.Array:
+def expected_norm(
+    squared_mean: chex.Numeric, variance: chex.Numeric, dimension: chex.Numeric, method: str
+) -> jax.Array:
     """``E‖Z‖`` for ``Z ~ N(m, variance·I)``, exactly or by Jensen's upper bound ``√E‖Z‖²``.
 
     The exact value writes √q as an integral of 1 − e^(−tq), whose expectation is known. Unlike

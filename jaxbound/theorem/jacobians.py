@@ -50,7 +50,9 @@ def _krylov_basis(operator: LinearMap, start: jax.Array, denoiser: Denoiser) -> 
     """For each row, orthonormal vectors spanning start, operator(start), and so on."""
     event_axes = tuple(range(1, start.ndim))
 
-    def extend(index: chex.Numeric, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def extend(
+        index: chex.Numeric, state: tuple[jax.Array, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
         basis, v = state
         for _ in range(2):  # once leaves rounding error when v is almost in the span
             v = v - jax.vmap(lambda b: b * by_row((b * v).sum(event_axes), b))(basis).sum(0)  # noqa: B023

@@ -9,22 +9,22 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import fit_shape, rows_in_domain
 from jaxbound.diffusion.chain import Chain
-from jaxbound.diffusion.jobs import chain_job, require_finite
-from jaxbound.diffusion.sampler import Sampler
-from jaxbound.runtime.job import Job, Kernel
-from jaxbound.runtime.devices import replicated
-from jaxbound.theorem.scope import covered_model
 from jaxbound.diffusion.forward import by_row, forward_marginal
+from jaxbound.diffusion.jobs import chain_job, require_finite
 from jaxbound.diffusion.model import Model, Params, decode, event_constant
+from jaxbound.diffusion.sampler import Sampler
 from jaxbound.diffusion.sampling import as_batch
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime.batching import collect, total
 from jaxbound.runtime.checks import check_count, is_tracer
+from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.job import Job, Kernel
 from jaxbound.runtime.limits import MAX_DRAWS, check_size
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
 from jaxbound.theorem.gaussian import squared_norms
+from jaxbound.theorem.scope import covered_model
 
 
 def _origin(model: Model) -> np.ndarray:
@@ -75,7 +75,9 @@ def _distance_block(shared: tuple[Chain, Stream], index: jax.Array, rows: jax.Ar
     return _distances(shared[0].model, _regenerate_block(shared, index, rows), rows)
 
 
-def _loss_block(shared: tuple[Chain, Stream], index: jax.Array, rows: tuple[jax.Array, jax.Array]) -> jax.Array:
+def _loss_block(
+    shared: tuple[Chain, Stream], index: jax.Array, rows: tuple[jax.Array, jax.Array]
+) -> jax.Array:
     (chain, source), (x_T, x_0) = shared, rows
     samples = decode(chain.model, chain.run(keys_at(source, index), x_T)[0])
     return _distances(chain.model, samples, x_0)

@@ -16,7 +16,11 @@ from numpy.typing import ArrayLike
 
 from jaxbound.runtime.checks import check_each, is_tracer, real_array
 from jaxbound.runtime.devices import replicated
-from jaxbound.theorem.expectations import Expectation, expected_initial_distance, expected_noise_distance
+from jaxbound.theorem.expectations import (
+    Expectation,
+    expected_initial_distance,
+    expected_noise_distance,
+)
 from jaxbound.theorem.gaussian import event_size, total_prior_kl
 
 _FLOAT32 = np.finfo(np.float32)
@@ -33,7 +37,9 @@ class Terms:
     step_noise: jax.Array
 
 
-def _guarded(name: str, value: ArrayLike, holds: Callable[[chex.Array], chex.Array], requirement: str) -> chex.Array:
+def _guarded(
+    name: str, value: ArrayLike, holds: Callable[[chex.Array], chex.Array], requirement: str
+) -> chex.Array:
     if is_tracer(value):
         value = jnp.asarray(replicated(value), jnp.float32)
         return jnp.where(holds(value), value, jnp.nan)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound import batching
+from jaxbound.runtime import batching
 from tests.models import SQUARE, linear_model, uniform
 
 
@@ -57,7 +57,7 @@ def test_a_sweep_of_n_compiles_a_few_times(schedule, caplog):
     with compilations(caplog) as names:
         for n in np.geomspace(1, 5000, 25).astype(int):
             jb.theorem_3_1(model, schedule, uniform(0, n), 1.0, 0.05)
-    assert 1 <= sum("means_block" in name for name in names) <= 3
+    assert 1 <= sum("distance_block" in name for name in names) <= 3
     assert len(names) <= 6
 
 
