@@ -3,7 +3,8 @@
 import argparse
 
 from jaxbound.cli.outcome import Outcome, outcome
-from jaxbound.cli.sources import open_data, open_model, sampler_options
+from jaxbound.cli.reading import check_reading, open_data
+from jaxbound.cli.sources import open_model, sampler_options
 from jaxbound.runtime.progress import Progress
 from jaxbound.theorem.evaluation import theorem_3_1
 
@@ -12,6 +13,7 @@ _SETTINGS = ("lipschitz", "expectations", "num_chains")
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     source, data = open_model(arguments.model, arguments), open_data(arguments.data, arguments)
+    check_reading(arguments, [data])
     lam, options = arguments.lam, sampler_options(arguments)
     if options.pop("guidance") is not None:
         raise ValueError("--guidance needs a conditional model, which the theorem does not cover")

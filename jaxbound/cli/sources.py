@@ -14,13 +14,16 @@ from jaxbound.diffusion.model import Model, as_model
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.io.checkpoint import load
 from jaxbound.io.data_files import is_data
-from jaxbound.io.pipelines import load_pipeline, pipeline_folder
+from jaxbound.io.pipeline_files import pipeline_folder
+from jaxbound.io.pipelines import load_pipeline
 
 _FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_PIPELINE_OPTIONS = ("sampler", "pixel_range", "channels_first", "variant", "null_label")
 _MODEL_OPTIONS = (
-    *("precision", "block_size", "guidance", "scheduler_config", "steps", "eta", "sampler"),
-    *("pixel_range", "channels_first", "num_samples", "resume"),
+    *("precision", "block_size", "guidance", "scheduler_config", "steps", "eta"),
+    *_PIPELINE_OPTIONS,
+    *("num_samples", "resume"),
 )
 
 
@@ -53,7 +56,7 @@ def open_model(name: str, arguments: argparse.Namespace) -> ModelSource:
     if not path.is_file():
         raise ValueError(f"{path}: no such file or folder")
     model, schedule = _call_function(path, function["name"]) if function else load(path)
-    refuse_options(arguments, "a diffusers pipeline", "sampler", "pixel_range", "channels_first")
+    refuse_options(arguments, "a diffusers pipeline", *_PIPELINE_OPTIONS)
     if arguments.scheduler_config:
         schedule = _configured(arguments)
     else:
@@ -90,18 +93,20 @@ def _configured(arguments: argparse.Namespace) -> Schedule:
 
 
 def _open_pipeline(name: str, arguments: argparse.Namespace) -> ModelSource:
-    folder, own = pipeline_folder(name), not arguments.scheduler_config
-    if not own:
+    configured = _configured(arguments) if arguments.scheduler_config else None
+    if configured:
         refuse_options(arguments, "the pipeline's own scheduler", "sampler")
     model, schedule = load_pipeline(
-        folder,
-        arguments.steps,
-        (arguments.eta or 0.0) if own else 0.0,
+        name,
+        None if configured else arguments.steps,
+        0.0 if configured else arguments.eta or 0.0,
         sampler=arguments.sampler,
         pixel_range=parse_range("--pixel-range", arguments.pixel_range or "0:255"),
         channels_last=not arguments.channels_first,
+        variant=arguments.variant,
+        null_label=arguments.null_label,
     )
-    return ModelSource(name, folder, (), model, schedule if own else _configured(arguments))
+    return ModelSource(name, pipeline_folder(name), (), model, configured or schedule)
 
 
 def _call_function(path: Path, name: str) -> tuple[Model, Schedule]:

@@ -7,7 +7,7 @@ from PIL import Image
 
 import jaxbound as jb
 from jaxbound.cli.main import main
-from jaxbound.io.pipelines import pipeline_folder
+from jaxbound.io.pipeline_files import pipeline_folder
 from tests.models import ROOT, SQUARE, run_python, shared_noise, uniform
 
 torch = pytest.importorskip("torch")

@@ -21,4 +21,6 @@ def add_sampler(parser: argparse.ArgumentParser) -> Callable[..., argparse.Actio
     add("--sampler", choices=["ddpm", "ddim"], help="pipelines: in place of their own scheduler")
     add("--pixel-range", metavar="LOW:HIGH", help="pipelines: the data's units (default: 0:255)")
     add("--channels-first", action="store_true", help="pipelines: rows are (channels, h, w)")
+    add("--variant", metavar="NAME", help="pipelines: these weights, such as fp16")
+    add("--null-label", type=int, metavar="N", help="pipelines: the class that means no label")
     return add
