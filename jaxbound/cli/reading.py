@@ -19,6 +19,7 @@ from jaxbound.views.progress import note
 Held = TypeVar("Held")
 Contents = TypeVar("Contents", bound=Table | RawTable | Array | ImageFolder)
 
+_SHOW_WARNINGS_IN_RESULTS = ("certify", "report")
 _FILE_ARGUMENTS = ("data", "models", "training", "bounds_from", "validation")
 
 
@@ -44,7 +45,7 @@ def open_images(name: str, arguments: argparse.Namespace) -> DataSource[ImageFol
 
 def open_rows(name: str, arguments: argparse.Namespace) -> DataSource:
     """Whatever the file holds: a RawTable, a bare array with its NaN, or an ImageFolder."""
-    source = _open(load_rows, name, arguments)
+    source: DataSource = _open(load_rows, name, arguments)
     return source._replace(table=source.table.values) if isinstance(source.table, Array) else source
 
 
@@ -55,6 +56,9 @@ def _open(
     table = load(name, reading)
     for message in table.notes:
         note(f"{name}: {message}")
+    if getattr(arguments, "command", None) not in _SHOW_WARNINGS_IN_RESULTS:
+        for message in getattr(table, "warnings", ()):
+            note(f"Warning: {message}")
     return DataSource(name, Path(name), table.notes, table, reading)
 
 

@@ -17,7 +17,7 @@ _NEAR_TOP = 2
 
 
 def numeric_cells(table: RawTable) -> np.ndarray:
-    """The cells at their own precision. NaN in a column of floats is left for Table to count."""
+    """The cells at their own precision. NaN among floats with no line numbers is left to Table."""
     kinds = list(table.cells.dtypes)
     plain = [isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds]
     for position, kind in enumerate(kinds):
@@ -30,7 +30,7 @@ def numeric_cells(table: RawTable) -> np.ndarray:
             )
     if kinds and all(plain):
         for position, kind in enumerate(kinds):
-            if kind.kind in "iu" and kind.itemsize == 8:
+            if table.lines is not None or (kind.kind in "iu" and kind.itemsize == 8):
                 _column(table, position)
         return table.cells.to_numpy(np.result_type(*set(kinds)))
     values = np.empty(table.shape)
@@ -52,7 +52,8 @@ def _column(table: RawTable, position: int) -> np.ndarray:
 
 
 def _fault(table: RawTable, numbers: Numbers, row: int, position: int) -> str:
-    cell = str(table.cells.iat[row, position]).strip()[:40]
+    held = table.cells.iat[row, position]
+    cell = "" if held is None else str(held).strip()[:40]
     if numbers.rounded[row]:
         return f"{cell} is {_ROUNDED}"
     if not numbers.unread[row]:

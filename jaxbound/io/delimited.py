@@ -88,6 +88,8 @@ def _rows(
             empty += [line] if not blank and (len(cells) > 1 or layout.width == 1) else []
             continue
         if len(cells) != layout.width:
+            if text.strip() == "```" and not "".join(lines[line:]).strip():
+                break  # copied from Markdown with its fences, of which the first was a title
             check_fields(record, layout, needed)
         kept.append(text.rstrip("\r\n"))
         numbers.append(line)

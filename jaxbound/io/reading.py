@@ -14,7 +14,7 @@ OPTIONS = {
     "thousands": "a text file or sheet",
     "header": "a text file or sheet",
     "array": "an .npz file that holds an array of that name",
-    "sheet": "an .xlsx file",
+    "sheet": "an .xlsx file that holds a sheet of that name",
     "allow_empty_rows": "a text file or sheet",
 }
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Row = tuple[object, ...]
 
+_UNNAMED = (["Sheet"], ["Sheet1"])  # --sheet is then meant for another file
+
 
 def _is_blank(cell: object) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
@@ -29,11 +31,11 @@ def _load(file: InputFile, wanted: str | None) -> dict[str, list[Row]]:
     try:
         # Its warnings concern styles and extensions, which hold no data.
         with file.open() as stream, warnings.catch_warnings(action="ignore", category=UserWarning):
-            sheets = {}
-            for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
+            book, sheets = openpyxl.load_workbook(stream, read_only=True, data_only=True), {}
+            for sheet in book.worksheets:
                 sheet.reset_dimensions()  # some programs write a wrong size, and rows would be lost
-                rows = sheet.iter_rows(values_only=True) if wanted in (None, sheet.title) else ()
-                sheets[sheet.title] = list(rows)
+                chosen = wanted in (None, sheet.title) or book.sheetnames in _UNNAMED
+                sheets[sheet.title] = list(sheet.iter_rows(values_only=True)) if chosen else []
             return sheets
     except Exception as error:  # zip, XML and openpyxl each raise their own kinds
         raise ValueError(f"it is truncated, or is not an .xlsx file ({error})") from None
@@ -47,11 +49,11 @@ def _sheet(file: InputFile, reading: Reading) -> list[Row]:
         for title, rows in sheets.items()
     }
     titles = [title for title in sheets if used[title]]
-    if len(titles) > 1 or reading.sheet not in (None, *sheets):
+    if len(titles) > 1 or (not titles and reading.sheet not in (None, *sheets)):
         raise ValueError(f"it holds the sheets {titles or list(sheets)}; choose one with --sheet")
     if not titles:
         raise ValueError("it is empty: it has no rows")
-    reading.fitted.add("sheet")
+    reading.fitted |= {"sheet"} if reading.sheet in sheets else set()
     rows, left = sheets[titles[0]], min(position for _, position in used[titles[0]])
     # Below the last value, rows with empty cells count; those with no cells at all were never used.
     while not rows[-1]:

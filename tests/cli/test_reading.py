@@ -66,6 +66,11 @@ def test_an_option_that_fits_no_file_is_refused(read, options, content):
         read(options, content, VALUES)
 
 
+def test_empty_rows_are_announced_by_a_command_without_a_gate(read, capsys):
+    assert read("", ROWS + ",\n") == [VALUES]
+    assert "1 of its 3 rows are empty" in capsys.readouterr().err
+
+
 def test_columns_cannot_reorder_one_file_and_not_the_nameless_one_beside_it(read):
     with pytest.raises(ValueError, match="1.npy has no column names"):
         read("--columns b,a", "a,b\n" + ROWS, VALUES)

@@ -50,6 +50,7 @@ HABITS = {
     "quoted tabs": lambda s: quote_all(s).replace(",", "\t"),
     "title": lambda s: "Cities of the world\n" + s,
     "comments": lambda s: "# Exported: 2024-01-31\n# Source: us\n" + s,
+    "fenced": lambda s: f"```csv\n{s}```\n",
     "sep=": lambda s: "sep=;\n" + s.replace(",", ";"),
     "UTF-16": lambda s: s.replace(",", "\t").encode("utf-16"),
     "UTF-16, big end": lambda s: codecs.BOM_UTF16_BE + s.encode("utf-16-be"),
