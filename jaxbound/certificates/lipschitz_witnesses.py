@@ -7,57 +7,56 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from jaxbound.certificates.witness import Score, fit_and_test, score
-from jaxbound.runtime.chunks import chunks, lengths
+from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.threads import core_count, thread_map
-from jaxbound.transport.exact import duals
+from jaxbound.transport.envelope import COMPACT_UP_TO, Envelope
+from jaxbound.transport.geometry import cached_chunks
+from jaxbound.transport.simplex import duals
 
 Witness = Callable[[np.ndarray], np.ndarray]
 
-_MAX_FITTING_ROWS = 1000
-_COMPACT_UP_TO = 4
 NUM_WITNESSES = 4
+_MAX_FITTING_ROWS = 1000
 
 
-def _distance_to(point: np.ndarray, sign: float) -> Witness:
-    return lambda z: sign * lengths(z - point)
+def _along(direction: np.ndarray, origin: np.ndarray) -> Witness:
+    return lambda z: np.concatenate([(z[part] - origin) @ direction for part in cached_chunks(z)])
 
 
-def _c_transform(anchors: np.ndarray, potentials: np.ndarray, sign: float) -> Witness:
-    def witness(z: np.ndarray) -> np.ndarray:
-        # Each term moves by at most the radius across these rows, so most can never be least.
-        center = z.mean(axis=0, keepdims=True)
-        terms = cdist(center, anchors)[0] - potentials
-        near = terms <= terms.min() + 2 * lengths(z - center).max()
-        return sign * (cdist(z, anchors[near]) - potentials[near]).min(axis=1)
-
-    return witness
+def _radial(x: np.ndarray, y: np.ndarray, centers: np.ndarray) -> Witness:
+    """Plus or minus the distance to one of the centres, whichever tells x from y best."""
+    gaps = cdist(centers, x).mean(axis=1) - cdist(centers, y).mean(axis=1)
+    best = np.abs(gaps).argmax()
+    sign = 1 if gaps[best] >= 0 else -1
+    return lambda z: sign * cdist(centers[best, None], z)[0]
 
 
 def fit_witnesses(x: np.ndarray, y: np.ndarray) -> dict[str, Witness]:
     """Four exactly 1-Lipschitz functions that tend to be larger on x than on y."""
     x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
     direction = (x_mean - y_mean) / (np.linalg.norm(x_mean - y_mean) or 1.0)
-    radial = [_distance_to(point, sign) for point in (x_mean, y_mean) for sign in (1, -1)]
     u, v = duals(x, y)
+    to_data = Envelope(x, u)
     return {
-        "linear": lambda z: (z - x_mean) @ direction,
-        "radial": max(radial, key=lambda f: f(x).mean() - f(y).mean()),
-        "distance to samples": _c_transform(y, v, 1),
-        "distance to data": _c_transform(x, u, -1),
+        "linear": _along(direction, x_mean),
+        "radial": _radial(x, y, np.stack([x_mean, y_mean])),
+        "distance to samples": Envelope(y, v),
+        "distance to data": lambda z: -to_data(z),
     }
 
 
-def _evaluate(witness: Witness, rows: np.ndarray, index: np.ndarray) -> np.ndarray:
-    parts = chunks(len(index), 2 * max(rows.shape[1], _MAX_FITTING_ROWS))
-    values = thread_map(lambda part: witness(rows[index[part]]), parts, core_count())
-    return np.concatenate(list(values))
-
-
-def _near_together(rows: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """The same rows, ordered so that each chunk is compact, where the dimension allows it."""
-    if rows.shape[1] > _COMPACT_UP_TO:
-        return index
-    return index[KDTree(rows[index], leafsize=256, balanced_tree=False).indices]
+def _evaluate(witnesses: list[Witness], rows: np.ndarray) -> np.ndarray:
+    """Every witness on every row. Where the dimension allows it, each chunk of rows is compact."""
+    order = np.arange(len(rows))
+    if rows.shape[1] <= COMPACT_UP_TO:
+        order = KDTree(rows, leafsize=256, balanced_tree=False).indices
+        rows = rows[order]
+    # A matrix product needs some hundreds of rows to run at speed, however wide they are.
+    parts = chunks(len(rows), max(rows.shape[1] // 3, 2 * _MAX_FITTING_ROWS))
+    found = thread_map(lambda part: [f(rows[part]) for f in witnesses], parts, core_count())
+    values = np.empty((len(witnesses), len(rows)))
+    values[:, order] = np.concatenate(list(found), axis=1)
+    return values
 
 
 def best_witness(
@@ -70,12 +69,11 @@ def best_witness(
         fit_and_test(len(rows), min(len(rows) // 4, _MAX_FITTING_ROWS), generator)
         for rows in (x, y)
     )
-    x_test, y_test = _near_together(x, x_test), _near_together(y, y_test)
-    scores = {}
-    for name, witness in fit_witnesses(x[x_fit], y[y_fit]).items():
-        seen = np.concatenate([_evaluate(witness, x, x_fit), _evaluate(witness, y, y_fit)])
+    witnesses, scores = fit_witnesses(x[x_fit], y[y_fit]), {}
+    values = (_evaluate(list(witnesses.values()), rows) for rows in (x, y))
+    for name, on_x, on_y in zip(witnesses, *values, strict=True):
+        seen = np.concatenate([on_x[x_fit], on_y[y_fit]])
         low, high = float(seen.min()), float(seen.max())
-        on_x = _evaluate(witness, x, x_test).clip(low, high)
-        on_y = _evaluate(witness, y, y_test).clip(low, high)
-        scores[name] = score(on_x, on_y, high - low, delta)
+        tested = on_x[x_test].clip(low, high), on_y[y_test].clip(low, high)
+        scores[name] = score(*tested, high - low, delta)
     return max(scores.items(), key=lambda item: item[1].lower)

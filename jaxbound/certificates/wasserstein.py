@@ -1,21 +1,29 @@
-"""The two-sided certificate on W1. docs/proofs.md has the proof."""
+"""The two-sided certificate on W1. docs/proofs/wasserstein.md has the proof."""
 
 import functools
 
 import chex
 import numpy as np
 
-from jaxbound.certificates.baselines import baselines_of
+from jaxbound.certificates.baselines import baselines_of, shrinking_rate
 from jaxbound.certificates.distance import Baselines, Distance, Measurement
 from jaxbound.certificates.lipschitz_witnesses import NUM_WITNESSES, best_witness
 from jaxbound.data.domain import Domain
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation, variances
+from jaxbound.stats.deviation import deviation
+from jaxbound.transport.geometry import cached_chunks
 from jaxbound.transport.solver import Solver, transport_cost
 
 _ROUNDING = 1e-12  # of the diameter: without it, two equal point masses could differ by 1e-33
+
+
+def total_variance(rows: np.ndarray) -> float:
+    """The sum of the columns' unbiased variances, without a copy of the rows."""
+    mean = rows.mean(axis=0)
+    offsets = (rows[part] - mean for part in cached_chunks(rows))
+    return sum(float(np.einsum("ij,ij->", part, part)) for part in offsets) / max(1, len(rows) - 1)
 
 
 class Wasserstein(Distance):
@@ -36,7 +44,7 @@ class Wasserstein(Distance):
     ) -> None:
         super().__init__(data, domain, key, execution)
         self._x, self._diameter = np.ascontiguousarray(data, np.float64), domain.diameter
-        self._solver = solver or Solver()
+        self._solver, self._variance = solver or Solver(), total_variance(self._x)
 
     @property
     def largest(self) -> float:
@@ -51,7 +59,7 @@ class Wasserstein(Distance):
         cost, method = transport_cost(
             x, y, diameter, generator, self._solver, progress=self.execution.progress
         )
-        spreads = float(variances(x).sum()), float(variances(y).sum())
+        spreads = self._variance, total_variance(y)
         upper = cost + deviation(len(x), len(y), diameter, *spreads, for_upper.spend())
         generator = host_generator(self.key, "witness split")
         name, score = best_witness(x, y, for_lower.spend(NUM_WITNESSES), generator)
@@ -70,5 +78,10 @@ class Wasserstein(Distance):
 
     def noise_floor(self, n: int, m: int) -> float:
         halves = self._baselines
-        rate = 1 / max(2, self._x.shape[1])
-        return (halves.real_vs_real or 0.0) * (halves.half_sizes[1] * (1 / n + 1 / m) / 2) ** rate
+        fewer_rows = halves.half_sizes[1] * (1 / n + 1 / m) / 2
+        return min(self._diameter, (halves.real_vs_real or 0.0) * fewer_rows**self._rate)
+
+    @functools.cached_property
+    def _rate(self) -> float:
+        generator = host_generator(self.key, "noise floor")
+        return shrinking_rate(self._x, self._baselines, self._diameter, generator)

@@ -1,1 +1,1 @@
-"""Two-sided certificates from two samples. All final arithmetic is NumPy float64."""
+"""Transport plans and duals between two samples, in NumPy float64 and with no statistics."""

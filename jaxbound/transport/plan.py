@@ -5,7 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbound.runtime.chunks import chunks, lengths
+from jaxbound.transport.geometry import pair_distances
+
+
+class Cloud(NamedTuple):
+    """Some rows of a sample, with whole-number masses, which add up without rounding."""
+
+    rows: np.ndarray
+    mass: np.ndarray
+
+    @classmethod
+    def merged(cls, rows: np.ndarray, mass: np.ndarray) -> "Cloud":
+        """Each of these rows once, in order, with all of its mass."""
+        unique, inverse = np.unique(rows, return_inverse=True)
+        return cls(unique, np.bincount(inverse, mass).astype(np.int64))
 
 
 class Plan(NamedTuple):
@@ -15,8 +28,19 @@ class Plan(NamedTuple):
     target: np.ndarray
     mass: np.ndarray
 
+    @property
+    def total(self) -> int:
+        return int(self.mass.sum())
+
     def take(self, edges: np.ndarray) -> "Plan":
         return Plan(*(column[edges] for column in self))
+
+    def between(self, sources: Cloud, targets: Cloud) -> "Plan":
+        """From positions in these clouds to rows of the samples."""
+        return Plan(sources.rows[self.source], targets.rows[self.target], self.mass)
+
+    def cost(self, x: np.ndarray, y: np.ndarray) -> float:
+        return float(self.mass @ pair_distances(x, self.source, y, self.target))
 
 
 def join(plans: Iterable[Plan]) -> Plan:
@@ -43,14 +67,10 @@ def checked_cost(
     """
     if not np.all((plan.mass >= 0) & np.isfinite(plan.mass)):
         raise ValueError("a transport plan must have finite, non-negative masses")
-    moved = sum(
-        plan.mass[edges] @ lengths(x[plan.source[edges]] - y[plan.target[edges]])
-        for edges in chunks(len(plan.mass), x.shape[1])
-    )
     x_weights, y_weights = weights or (1 / len(x), 1 / len(y))
     misplaced = np.abs(np.bincount(plan.source, plan.mass, len(x)) - x_weights).sum()
     misplaced += np.abs(np.bincount(plan.target, plan.mass, len(y)) - y_weights).sum()
-    return float(moved + diameter / 2 * misplaced)
+    return float(plan.cost(x, y) + diameter / 2 * misplaced)
 
 
 def monotone_plan(x_mass: np.ndarray, y_mass: np.ndarray) -> Plan:
@@ -58,3 +78,23 @@ def monotone_plan(x_mass: np.ndarray, y_mass: np.ndarray) -> Plan:
     x_ends, y_ends = np.cumsum(x_mass), np.cumsum(y_mass)
     ends = np.union1d(x_ends, y_ends)
     return Plan(x_ends.searchsorted(ends), y_ends.searchsorted(ends), np.diff(ends, prepend=0))
+
+
+def in_order(sources: Cloud, targets: Cloud) -> Plan:
+    """The plan that matches two clouds in the order that they are listed."""
+    return monotone_plan(sources.mass, targets.mass).between(sources, targets)
+
+
+def cancel(
+    x_rows: np.ndarray, x_mass: np.ndarray, y_rows: np.ndarray, y_mass: np.ndarray
+) -> tuple[Plan, Cloud, Cloud]:
+    """For rows that lie at the same places: the mass that stays, and the clouds that are left.
+
+    Under a metric, mass that both samples hold at one point is best left there.
+    """
+    common = np.minimum(x_mass, y_mass)
+    sources, targets = (
+        Cloud(rows[mass > common], (mass - common)[mass > common])
+        for rows, mass in ((x_rows, x_mass), (y_rows, y_mass))
+    )
+    return Plan(x_rows, y_rows, common).take(common > 0), sources, targets

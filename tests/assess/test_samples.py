@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 import jaxbound as jb
 from jaxbound.certificates.lipschitz_witnesses import fit_witnesses
 from jaxbound.stats.deviation import deviation
-from jaxbound.transport.exact import duals
+from jaxbound.transport.simplex import duals
 from tests.models import SQUARE, exact_cost, uniform
 
 X, Y = uniform(0, 5000), uniform(1, 5000)

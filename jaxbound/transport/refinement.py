@@ -1,0 +1,131 @@
+"""Passes that make a plan cheaper: group its edges by place, and solve each group again."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.spatial import KDTree
+
+from jaxbound.runtime.chunks import chunks
+from jaxbound.runtime.threads import core_count, thread_map
+from jaxbound.transport.geometry import Points, distances, pair_distances, rough_distances
+from jaxbound.transport.plan import Cloud, Plan, join
+from jaxbound.transport.simplex import solve, solve_on_edges
+
+# From the rows of a group, their plan and a cap on iterations, to another plan or to None.
+Improver = Callable[[np.ndarray, np.ndarray, Plan, int], Plan | None]
+Edges = tuple[np.ndarray, np.ndarray]
+
+_NEIGHBOURS = 4
+_CANDIDATES, _PRICING_ROUNDS, _WORTH_A_ROUND = 8, 4, 0.005
+_PAIRS_IN_FLIGHT = 2**27
+
+
+def regroup(
+    x: Points,
+    y: Points,
+    plan: Plan,
+    midpoints: np.ndarray,
+    group_size: int,
+    improve: Improver,
+    max_iterations: int,
+) -> Plan:
+    """One pass over groups of edges with near midpoints, on all cores. It never raises the cost."""
+
+    def better(edges: np.ndarray) -> Plan:
+        sources, source = np.unique(plan.source[edges], return_inverse=True)
+        targets, target = np.unique(plan.target[edges], return_inverse=True)
+        a, b, old = x[sources], y[targets], Plan(source, target, plan.mass[edges])
+        new = improve(a, b, old, max_iterations)
+        best = new if new is not None and new.cost(a, b) <= old.cost(a, b) else old
+        return Plan(sources[best.source], targets[best.target], best.mass)
+
+    groups = _groups(np.ascontiguousarray(midpoints.T), np.arange(len(plan.mass)), group_size)
+    threads = min(core_count(), 1 + _PAIRS_IN_FLIGHT // group_size**2)
+    return join(thread_map(better, groups, threads))
+
+
+def _groups(coordinates: np.ndarray, index: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """As few compact groups as will hold ``index``. Coordinates are stored an axis at a time."""
+    if len(index) <= size:
+        yield index
+        return
+    count = -(-len(index) // size)
+    first = len(index) * (count // 2) // count
+    axis = coordinates.take(index[:: 1 + len(index) // 256], axis=1).var(axis=1).argmax()
+    order = index[np.argpartition(coordinates[axis][index], first)]
+    for part in (order[:first], order[first:]):
+        yield from _groups(coordinates, np.sort(part), size)
+
+
+def _clouds(plan: Plan) -> tuple[Cloud, Cloud]:
+    return Cloud.merged(plan.source, plan.mass), Cloud.merged(plan.target, plan.mass)
+
+
+def on_all_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
+    """The optimum. For small groups."""
+    new, finished = solve(distances(x, y), *_clouds(plan), max_iterations)
+    return new if finished else None
+
+
+def _distinct(edges: list[Edges], width: int) -> Edges:
+    """Each edge once, scrambled: the simplex prices runs of edges, and likes them varied."""
+    codes = np.sort(np.concatenate([np.int64(width) * i + j for i, j in edges]))
+    codes = codes[np.diff(codes, prepend=-1) > 0]
+    return np.divmod(np.random.default_rng(0).permutation(codes), width)
+
+
+def on_near_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
+    """The optimum if each row may move only near itself or its partner. For few dimensions."""
+
+    def nearest(rows: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        tree, ranks = KDTree(rows), np.arange(min(_NEIGHBOURS, len(rows))) + 1
+        return tree.query(rows, ranks)[1], tree.query(others, ranks)[1]
+
+    (x_near_x, x_near_y), (y_near_y, y_near_x) = nearest(x, y), nearest(y, x)
+    i, j = plan.source, plan.target
+    targets = np.column_stack([j, y_near_x[i], y_near_y[j]])
+    sources = np.column_stack([x_near_y[j], x_near_x[i]])
+    forward = i.repeat(targets.shape[1]), targets.ravel()
+    i, j = _distinct([forward, (sources.ravel(), j.repeat(sources.shape[1]))], len(y))
+    costs = coo_array((pair_distances(x, i, y, j), (i, j)), (len(x), len(y)))
+    found = solve_on_edges(costs, *_clouds(plan), max_iterations)
+    return found.plan if found.finished else None
+
+
+def on_priced_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
+    """Column generation: solve on a few edges, add those that the duals price lowest, repeat.
+
+    Trees find no neighbours in many dimensions, and the nearest rows are a few hubs. Reduced
+    costs have neither fault.
+    """
+    # Shuffled, because candidates are picked from runs of rows, and files come sorted.
+    x_order, y_order = (np.random.default_rng(0).permutation(len(rows)) for rows in (x, y))
+    plan = Plan(x_order.argsort()[plan.source], y_order.argsort()[plan.target], plan.mass)
+    table, clouds = rough_distances(x[x_order], y[y_order]), _clouds(plan)
+    v = table.min(axis=0)
+    u = np.concatenate([(table[part] - v).min(axis=1) for part in chunks(len(x), 8 * len(y))])
+    edges, cost = (plan.source, plan.target), np.inf
+    for _ in range(_PRICING_ROUNDS):
+        edges = _distinct([edges, _cheapest(table, v), _cheapest(table.T, u)[::-1]], len(y))
+        costs = coo_array((table[edges].astype(np.float64), edges), table.shape)
+        found = solve_on_edges(costs, *clouds, max_iterations)
+        if not found.finished:
+            return None
+        plan, u, v = found.plan, found.u - found.u.mean(), found.v + found.u.mean()
+        cost, before = table[plan.source, plan.target] @ plan.mass, cost
+        if cost > (1 - _WORTH_A_ROUND) * before:
+            break
+    return Plan(x_order[plan.source], y_order[plan.target], plan.mass)
+
+
+def _cheapest(table: np.ndarray, potentials: np.ndarray) -> Edges:
+    """For each row, the least reduced cost in each of a few runs of columns. No sort is needed."""
+    (n, m), potentials = table.shape, potentials.astype(np.float32)
+    run, best = -(-m // _CANDIDATES), []
+    for start in range(0, m, run):
+        columns = slice(start, start + run)
+        for part in chunks(n, 8 * run):
+            best.append(start + (table[part, columns] - potentials[columns]).argmin(axis=1))
+    targets = np.concatenate(best)
+    return np.arange(len(targets)) % n, targets

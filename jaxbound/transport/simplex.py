@@ -1,0 +1,86 @@
+"""Exact transport between two small weighted clouds, by POT's network simplex."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from jaxbound.transport import pot
+from jaxbound.transport.geometry import column_order, distances
+from jaxbound.transport.plan import Cloud, Plan
+
+UNLIMITED = 2**62
+_OPTIMAL = 1
+_DWARFED = 1e4  # the largest cost over the plan's mean one, from which the tolerances matter
+
+
+class Solution(NamedTuple):
+    """A plan, whether it is optimal, and potentials with ``u_i + v_j`` = cost on its edges."""
+
+    plan: Plan
+    finished: bool
+    u: np.ndarray
+    v: np.ndarray
+
+
+def _simplex(
+    costs: np.ndarray | coo_array, sources: Cloud, targets: Cloud, max_iterations: int
+) -> Solution:
+    """The plan names positions in the clouds."""
+    unit = float(costs.max()) or 1.0  # the solver's tolerances are absolute
+    whole = 2.0 ** int(sources.mass.sum()).bit_length()  # a power of two keeps the masses exact
+    a, b = sources.mass / whole, targets.mass / whole
+    options = {"log": True, "center_dual": False, "check_marginals": False}
+    flow, log = pot.emd(a, b, costs / unit, numItermax=max_iterations, **options)
+    if isinstance(flow, np.ndarray):
+        rows, columns = np.divmod(np.flatnonzero(flow.ravel() > 0), len(b))
+        moved = flow[rows, columns]
+    else:
+        rows, columns, moved = flow.row, flow.col, flow.data
+    mass = np.rint(moved * whole).astype(np.int64)
+    finished = (
+        log["result_code"] == _OPTIMAL
+        and np.array_equal(np.bincount(rows, mass, len(a)), sources.mass)
+        and np.array_equal(np.bincount(columns, mass, len(b)), targets.mass)
+    )
+    plan = Plan(rows, columns, mass).take(mass > 0)
+    return Solution(plan, finished, unit * log["u"], unit * log["v"])
+
+
+def solve(
+    costs: np.ndarray, sources: Cloud, targets: Cloud, max_iterations: int
+) -> tuple[Plan, bool]:
+    """A plan between two clouds of equal mass, and whether it is optimal."""
+    if min(costs.shape) == 1:
+        mass = sources.mass if len(targets.mass) == 1 else targets.mass
+        return Plan(*np.broadcast_arrays(sources.rows, targets.rows, mass)), True
+    while True:
+        plan, finished, _, _ = _simplex(costs, sources, targets, max_iterations)
+        # A far outlier drowns the other costs in the solver's tolerance. Masses are whole, so
+        # an optimal plan has no edge that costs more than all of this one: cap those, and repeat.
+        total = float(costs[plan.source, plan.target] @ plan.mass)
+        cap = 2 * total / np.gcd.reduce(np.r_[sources.mass, targets.mass])
+        if not finished or total == 0 or costs.max() <= max(2 * cap, _DWARFED * total / plan.total):
+            return plan.between(sources, targets), finished
+        costs = np.minimum(costs, cap)
+
+
+def solve_on_edges(
+    costs: coo_array, sources: Cloud, targets: Cloud, max_iterations: int
+) -> Solution:
+    """The best plan on the edges that ``costs`` holds. It names positions in the clouds."""
+    return _simplex(costs, sources, targets, max_iterations)
+
+
+def duals(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Potentials (u, v) for two uniform samples, with ``u_i + v_j ≈ ‖x_i − y_j‖`` on the plan."""
+    # Duals are not unique. Snapping to a grid that moves with the data makes the solver pick the
+    # same ones after a change of origin, of units or of the columns' order.
+    pooled = np.concatenate([x, y]).take(column_order(x, y), axis=1)
+    pooled -= pooled[0].copy()
+    cell = 2.0**-26 * (max(pooled.max(), -pooled.min()) or 1.0)
+    np.rint(np.divide(pooled, cell, out=pooled), out=pooled)
+    n, m = len(x), len(y)
+    clouds = Cloud(np.arange(n), np.full(n, m)), Cloud(np.arange(m), np.full(m, n))
+    _, _, u, v = _simplex(distances(pooled[:n], pooled[n:]), *clouds, UNLIMITED)
+    return cell * (u - u.mean()), cell * (v + u.mean())
