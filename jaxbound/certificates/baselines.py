@@ -9,12 +9,14 @@ import scipy.optimize
 from jaxbound.certificates.distance import Baselines
 from jaxbound.runtime.chunks import lengths
 from jaxbound.runtime.progress import Progress
+from jaxbound.transport.blas import serial_blas
 from jaxbound.transport.geometry import cached_chunks
 from jaxbound.transport.solver import Solver, transport_cost
 
 _SHRINK, _MOST_ROWS, _REPEATS = 8, 256, 8
 
 
+@serial_blas()
 def best_constant_cost(x: np.ndarray) -> float:
     """The least mean distance from the rows to one point."""
     mean = x.mean(axis=0)

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from jaxbound.certificates.witness import Score, fit_and_test, score
 from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.threads import core_count, thread_map
+from jaxbound.transport.blas import serial_blas
 from jaxbound.transport.envelope import COMPACT_UP_TO, Envelope
 from jaxbound.transport.geometry import cached_chunks
 from jaxbound.transport.simplex import duals
@@ -59,6 +60,7 @@ def _evaluate(witnesses: list[Witness], rows: np.ndarray) -> np.ndarray:
     return values
 
 
+@serial_blas()
 def best_witness(
     x: np.ndarray, y: np.ndarray, delta: float, generator: np.random.Generator
 ) -> tuple[str, Score] | tuple[None, None]:

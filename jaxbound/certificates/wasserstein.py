@@ -1,6 +1,7 @@
 """The two-sided certificate on W1. docs/proofs/wasserstein.md has the proof."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import chex
 import numpy as np
@@ -13,17 +14,22 @@ from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation
+from jaxbound.transport.blas import serial_blas
 from jaxbound.transport.geometry import cached_chunks
 from jaxbound.transport.solver import Solver, transport_cost
 
 _ROUNDING = 1e-12  # of the diameter: without it, two equal point masses could differ by 1e-33
+# Up to this many rows the plan keeps one core busy, and no other part is long enough to need a
+# progress bar or to hold up Ctrl-C. Beyond, each part uses all cores in turn.
+_SIDE_BY_SIDE_UP_TO = 6000
 
 
+@serial_blas()
 def total_variance(rows: np.ndarray) -> float:
     """The sum of the columns' unbiased variances, without a copy of the rows."""
     mean = rows.mean(axis=0)
-    offsets = (rows[part] - mean for part in cached_chunks(rows))
-    return sum(float(np.einsum("ij,ij->", part, part)) for part in offsets) / max(1, len(rows) - 1)
+    offsets = ((rows[part] - mean).ravel() for part in cached_chunks(rows))
+    return sum(float(part @ part) for part in offsets) / max(1, len(rows) - 1)
 
 
 class Wasserstein(Distance):
@@ -45,6 +51,7 @@ class Wasserstein(Distance):
         super().__init__(data, domain, key, execution)
         self._x, self._diameter = np.ascontiguousarray(data, np.float64), domain.diameter
         self._solver, self._variance = solver or Solver(), total_variance(self._x)
+        self._halving = host_generator(key, "halves")  # here, as other threads lack JAX's settings
 
     @property
     def largest(self) -> float:
@@ -55,14 +62,18 @@ class Wasserstein(Distance):
     ) -> Measurement:
         x, y, diameter = self._x, np.ascontiguousarray(samples, np.float64), self._diameter
         for_lower, for_upper = budget.split(["lower", "upper"])
-        generator = host_generator(self.key, "transport axes")
-        cost, method = transport_cost(
-            x, y, diameter, generator, self._solver, progress=self.execution.progress
-        )
+        axes, split = (host_generator(self.key, use) for use in ("transport axes", "witness split"))
+        progress, delta = self.execution.progress, for_lower.spend(NUM_WITNESSES)
+        plan = functools.partial(transport_cost, x, y, diameter, axes, self._solver)
+        witness = functools.partial(best_witness, x, y, delta, split)
+        if max(len(x), len(y)) > _SIDE_BY_SIDE_UP_TO:
+            (cost, method), (name, score) = plan(progress=progress), witness()
+        else:
+            with ThreadPoolExecutor(2) as pool:
+                found, _ = pool.submit(witness), pool.submit(self.baselines)
+                (cost, method), (name, score) = plan(progress=progress), found.result()
         spreads = self._variance, total_variance(y)
         upper = cost + deviation(len(x), len(y), diameter, *spreads, for_upper.spend())
-        generator = host_generator(self.key, "witness split")
-        name, score = best_witness(x, y, for_lower.spend(NUM_WITNESSES), generator)
         lower = 0.0 if score is None else max(0.0, score.lower - _ROUNDING * diameter)
         return Measurement(lower, min(diameter, upper), cost, spreads, name, score, method)
 
@@ -71,10 +82,8 @@ class Wasserstein(Distance):
 
     @functools.cached_property
     def _baselines(self) -> Baselines:
-        generator = host_generator(self.key, "halves")
-        return baselines_of(
-            self._x, self._diameter, generator, self._solver, self.execution.progress
-        )
+        progress = self.execution.progress if len(self._x) > _SIDE_BY_SIDE_UP_TO else None
+        return baselines_of(self._x, self._diameter, self._halving, self._solver, progress)
 
     def noise_floor(self, n: int, m: int) -> float:
         halves = self._baselines

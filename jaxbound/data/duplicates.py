@@ -17,6 +17,7 @@ from jaxbound.runtime.chunks import chunks
 _SAME_LEVEL, _SPREAD_LEVEL, _REPLAY_LEVEL = 0.0011, 0.0085, 0.0004
 _NOTABLE_SHARE = 0.01
 _FEWEST_REPLAYED = 5  # a few lone rows may just be rare atoms, such as the corners of a box
+_GLANCE = 64  # columns
 _TILTS = np.geomspace(1e-3, 40, 64)[:, None]
 
 
@@ -106,9 +107,23 @@ def _chance_of_hits(hits: int, chances: np.ndarray, rows: int, n: int, m: int) -
     return math.exp(min(0.0, log_tails.min() + log_mode(n + m - rows) - log_mode(n + m)))
 
 
+def _pooled_hashes(x: chex.Array, y: chex.Array) -> np.ndarray:
+    """A few columns tell most wide rows apart, so only the others are hashed whole."""
+    step = 1 + x.shape[1] // _GLANCE
+    hashes = np.concatenate([row_hashes(rows[:, ::step]) for rows in (x, y)])
+    if step == 1:
+        return hashes
+    _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    for rows, start in ((x, 0), (y, len(x))):
+        alike = np.flatnonzero(counts[inverse[start : start + len(rows)]] > 1)
+        for part in chunks(len(alike), x.shape[1]):
+            hashes[start + alike[part]] = row_hashes(rows[alike[part]])
+    return hashes
+
+
 def _leaders(x: chex.Array, y: chex.Array) -> np.ndarray:
     """For each pooled row, the first one that equals it."""
-    hashes = np.concatenate([row_hashes(x), row_hashes(y)])
+    hashes = _pooled_hashes(x, y)
     _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
     leader, n = first[inverse], len(x)
     dtype = x.dtype if x.dtype == y.dtype else np.float64

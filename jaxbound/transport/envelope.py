@@ -4,6 +4,8 @@ Its value always comes from float64 differences. Cheaper arithmetic only rules o
 provably cannot give the minimum.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -12,6 +14,8 @@ from jaxbound.transport.geometry import pair_distances, shrunk
 
 COMPACT_UP_TO = 4  # dimensions in which a chunk of rows can be small in every direction
 _ROUNDOFF = 2.0**-24  # of float32
+_RUN = 1024  # columns in one product; short sums have a tighter bound on their rounding
+_TOO_FAR = 1e30
 
 
 class Envelope:
@@ -22,13 +26,14 @@ class Envelope:
         self._center = anchors.mean(axis=0)
         reach = max(cdist(self._center[None], anchors).max(), np.abs(potentials).max())
         self._unit = float(reach) or 1.0
-        self._narrow = shrunk(anchors, self._center, self._unit, np.float32)
+        self._runs = [slice(start, start + _RUN) for start in range(0, anchors.shape[1], _RUN)]
+        self._narrow = list(self._narrowed(anchors))
         self._narrow_potentials = (potentials / self._unit).astype(np.float32)
-        # Sums of D terms err by γ = Du/(1 − Du) at most, in any order: once in the product, and
-        # once in the norms. The 16 covers the casts and the sums around them.
-        growth = (anchors.shape[1] + 16) * _ROUNDOFF
-        self._trusted = np.float32(1 - 2 * growth / (1 - growth) if growth < 0.25 else -1)
-        self._norms = self._trusted * np.vecdot(self._narrow, self._narrow)
+        # A sum in which no term is rounded more than k times errs by ku/(1 − ku) at most: once in
+        # the product, and once in the norms. The 16 covers the casts and the sums around them.
+        growth = (min(anchors.shape[1], _RUN) + len(self._runs) + 16) * _ROUNDOFF
+        self._trusted = np.float32(1 - 2 * growth / (1 - growth))
+        self._norms = self._trusted * sum(np.vecdot(run, run) for run in self._narrow)
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         if z.shape[1] <= COMPACT_UP_TO:
@@ -54,16 +59,22 @@ class Envelope:
         near = terms <= terms.min() + 2 * lengths(z - center).max()
         return (cdist(z, self._anchors[near]) - self._potentials[near]).min(axis=1)
 
+    def _narrowed(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        for run in self._runs:
+            yield shrunk(rows[:, run], self._center[run], self._unit, np.float32)
+
     def _floors(self, z: np.ndarray) -> np.ndarray:
-        """A lower bound on every term, from one float32 matrix product, in the anchors' unit."""
+        """A lower bound on every term, from float32 matrix products, in the anchors' unit."""
+        norms = np.zeros(len(z), np.float32)
+        floors = np.zeros((len(z), len(self._anchors)), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
-            narrow = shrunk(z, self._center, self._unit, np.float32)
-            norms = self._trusted * np.vecdot(narrow, narrow)
-            floors = narrow @ self._narrow.T
+            for rows, anchors in zip(self._narrowed(z), self._narrow, strict=True):
+                norms += np.vecdot(rows, rows)
+                floors += rows @ anchors.T
             floors *= -2
             floors += self._norms
-            floors += norms[:, None]
-        floors[~np.isfinite(norms)] = 0  # too far for float32: nothing is ruled out
+            floors += self._trusted * norms[:, None]
+        floors[norms > _TOO_FAR] = 0  # too far for float32: nothing is ruled out
         np.sqrt(np.maximum(floors, 0, out=floors), out=floors)
         floors -= self._narrow_potentials
         return floors

@@ -7,12 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from jaxbound.runtime.chunks import chunks
+from jaxbound.runtime.chunks import chunks, lengths
+from jaxbound.runtime.threads import core_count, thread_map
 
 _DIFFERENCES_UP_TO = 32  # dimensions; above, a matrix product is the faster way to distances
 _CANCELLED = 1e-5  # a squared distance this far below the squared norms has lost too many digits
+_CANCELLED_IN_FLOAT32 = 0.02
+_WIDE = 4096  # dimensions
+_ORDINARY = 1e10  # units from its inverse up to it leave room in float32
 _FLOAT32_RESOLVES = 0.03  # of the rows' radius
-_PROBES, _HEAD = 32, 16
+_PROBES, _HEAD, _MOST_TILES = 32, 16, 8
+_PRODUCTS_IN_FLIGHT = 2**23
 _IN_CACHE = 32  # times smaller than a chunk
 
 
@@ -22,39 +27,66 @@ def cached_chunks(rows: np.ndarray) -> Iterator[slice]:
 
 
 def shrunk(rows: np.ndarray, center: np.ndarray, unit: float, dtype: type) -> np.ndarray:
-    """``(rows − center) / unit``, rounded to ``dtype`` only at the end."""
+    """``(rows − center) / unit``. The difference is taken in float64, and then rounded."""
+    if not 1 / _ORDINARY < unit < _ORDINARY:
+        return ((rows - center) / unit).astype(dtype)
     found: np.ndarray = np.empty(rows.shape, dtype)
     for part in cached_chunks(rows):
-        np.multiply(rows[part] - center, 1 / unit, out=found[part], casting="same_kind")
+        np.subtract(rows[part], center, out=found[part], casting="same_kind")
+        found[part] *= 1 / unit
     return found
 
 
 def pair_distances(x: np.ndarray, i: np.ndarray, y: np.ndarray, j: np.ndarray) -> np.ndarray:
     """``‖x[i] − y[j]‖`` from float64 differences. Costs and witnesses are made of these alone."""
+    if x.shape[1] > _WIDE:  # a row at a time, since gathering such rows costs more than Python
+        differences = (np.subtract(x[a], y[b], dtype=np.float64) for a, b in zip(i, j, strict=True))
+        return np.sqrt([row @ row for row in differences])
     found = np.empty(len(i))
     for part in chunks(len(i), _IN_CACHE * x.shape[1]):
-        differences = x.take(i[part], axis=0)
-        differences -= y.take(j[part], axis=0)
-        found[part] = np.vecdot(differences, differences)
-    return np.sqrt(found)
+        ends = x.take(i[part], axis=0), y.take(j[part], axis=0)
+        found[part] = lengths(np.subtract(*ends, dtype=np.float64))
+    return found
+
+
+def _squares(x: np.ndarray, y: np.ndarray, dtype: type) -> tuple[np.ndarray, np.ndarray, float]:
+    """Squared distances by matrix products, the squared norms that went into them, and the unit."""
+    unit = (float(cdist(x[:1], y[:1])[0, 0]) or 1.0) if dtype is np.float32 else 1.0
+
+    def sums_over(columns: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        with np.errstate(all="ignore"):  # what overflows is recomputed
+            a, b = (shrunk(rows[:, columns], x[0, columns], unit, dtype) for rows in (x, y))
+            return np.vecdot(a, a)[:, None], np.vecdot(b, b), a @ b.T
+
+    parts = list(chunks(x.shape[1], min(max(len(x), len(y)), 1024)))
+    threads = min(core_count(), len(parts), 1 + _PRODUCTS_IN_FLIGHT // (len(x) * len(y)))
+    norms_x, norms_y, products = np.zeros((len(x), 1)), np.zeros(len(y)), np.zeros((len(x), len(y)))
+    with np.errstate(invalid="ignore"):
+        for sums in thread_map(sums_over, parts, threads):
+            for total, part in zip((norms_x, norms_y, products), sums, strict=True):
+                total += part
+        norms = norms_x + norms_y
+        return norms - 2 * products, norms, unit
 
 
 def distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """All distances, each good to at least eight digits wherever the rows lie."""
+    """All distances, each good to about eight digits or more wherever the rows lie."""
     if x.shape[1] <= _DIFFERENCES_UP_TO:
         return cdist(x, y)
-    norms_x, norms_y, products = np.zeros(len(x)), np.zeros(len(y)), np.zeros((len(x), len(y)))
-    for columns in chunks(x.shape[1], min(max(len(x), len(y)), 1024)):
-        a, b = x[:, columns] - x[0, columns], y[:, columns] - x[0, columns]
-        norms_x += np.vecdot(a, a)
-        norms_y += np.vecdot(b, b)
-        products += a @ b.T
-    norms = norms_x[:, None] + norms_y
-    squared = norms - 2 * products
+    squared, norms, _ = _squares(x, y, np.float64)
     i, j = np.nonzero(squared < _CANCELLED * norms)
     found = np.sqrt(np.abs(squared, out=squared), out=squared)
     found[i, j] = pair_distances(x, i, y, j)
     return found
+
+
+def plan_costs(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """All distances, to six digits or more. Only near ties can change the plan that they give."""
+    if x.shape[1] > _WIDE:
+        squared, norms, unit = _squares(x, y, np.float32)
+        if np.all((squared > _CANCELLED_IN_FLOAT32 * norms + 1e-20) & np.isfinite(norms)):
+            return unit * np.sqrt(squared)
+    return distances(x, y)
 
 
 def rough_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -64,12 +96,16 @@ def rough_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     nearest = np.median(distances(x[:: 1 + len(x) // _PROBES], y).min(axis=1))
     dtype = np.float32 if nearest > _FLOAT32_RESOLVES * radius else np.float64
     x, y = shrunk(x, center, radius, dtype), shrunk(y, center, radius, dtype)
-    # With two more columns, the product alone gives the squared distances.
-    x = np.column_stack([-2 * x, np.vecdot(x, x), np.ones(len(x), dtype)])
-    y = np.column_stack([y, np.ones(len(y), dtype), np.vecdot(y, y)])
+    x_halves, y_halves = np.vecdot(x, x)[:, None] / 2, np.vecdot(y, y) / 2
     found = np.empty((len(x), len(y)), np.float32)
-    for part in chunks(len(x), 1 + len(y) // 2):
-        np.sqrt(np.abs(x[part] @ y.T, dtype=np.float32), out=found[part])
+
+    def fill(part: slice) -> None:
+        products = x[part] @ y.T
+        for rows in cached_chunks(products):
+            halves = x_halves[part][rows] + y_halves - products[rows]
+            np.sqrt(np.abs(halves, dtype=np.float32), out=found[part][rows])
+
+    list(thread_map(fill, chunks(len(x), 1 + len(y) // 4), min(core_count(), _MOST_TILES)))
     return found
 
 
@@ -114,8 +150,8 @@ class Points:
         return len(self.rows)
 
     def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
-        return self.rows[index].take(self.order, axis=1)
+        return self.rows[index].take(self.order, axis=1, mode="clip")  # unchecked, so faster
 
     def along(self, axes: np.ndarray) -> np.ndarray:
         """The coordinates of every row along these axes."""
-        return np.concatenate([self[part] @ axes for part in chunks(*self.rows.shape)])
+        return np.concatenate([self[part] @ axes for part in cached_chunks(self.rows)])

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.threads import core_count, thread_map
-from jaxbound.transport.geometry import Points, distances, pair_distances, rough_distances
+from jaxbound.transport.geometry import Points, pair_distances, plan_costs, rough_distances
 from jaxbound.transport.plan import Cloud, Plan, join
 from jaxbound.transport.simplex import solve, solve_on_edges
 
@@ -17,8 +17,9 @@ Improver = Callable[[np.ndarray, np.ndarray, Plan, int], Plan | None]
 Edges = tuple[np.ndarray, np.ndarray]
 
 _NEIGHBOURS = 4
-_CANDIDATES, _PRICING_ROUNDS, _WORTH_A_ROUND = 8, 4, 0.005
+_CANDIDATES, _PRICING_ROUNDS, _GOOD_ENOUGH, _WORTH_A_ROUND = 8, 4, 0.02, 0.005
 _PAIRS_IN_FLIGHT = 2**27
+_SCRAMBLE = np.int64(2_654_435_761)  # odd, so one to one; near 2³² over the golden ratio
 
 
 def regroup(
@@ -33,16 +34,26 @@ def regroup(
     """One pass over groups of edges with near midpoints, on all cores. It never raises the cost."""
 
     def better(edges: np.ndarray) -> Plan:
-        sources, source = np.unique(plan.source[edges], return_inverse=True)
-        targets, target = np.unique(plan.target[edges], return_inverse=True)
+        sources, source = _renumbered(plan.source[edges])
+        targets, target = _renumbered(plan.target[edges])
         a, b, old = x[sources], y[targets], Plan(source, target, plan.mass[edges])
         new = improve(a, b, old, max_iterations)
         best = new if new is not None and new.cost(a, b) <= old.cost(a, b) else old
         return Plan(sources[best.source], targets[best.target], best.mass)
 
     groups = _groups(np.ascontiguousarray(midpoints.T), np.arange(len(plan.mass)), group_size)
-    threads = min(core_count(), 1 + _PAIRS_IN_FLIGHT // group_size**2)
+    count = -(-len(plan.mass) // group_size)
+    threads = min(core_count(), count, 1 + _PAIRS_IN_FLIGHT // group_size**2)
     return join(thread_map(better, groups, threads))
+
+
+def _renumbered(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows, and where each of ``rows`` is among them.
+
+    They are scrambled, because candidates are picked from runs of rows, and files come sorted.
+    """
+    _, first, inverse = np.unique(rows * _SCRAMBLE % 2**32, return_index=True, return_inverse=True)
+    return rows[first], inverse
 
 
 def _groups(coordinates: np.ndarray, index: np.ndarray, size: int) -> Iterator[np.ndarray]:
@@ -64,7 +75,7 @@ def _clouds(plan: Plan) -> tuple[Cloud, Cloud]:
 
 def on_all_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
     """The optimum. For small groups."""
-    new, finished = solve(distances(x, y), *_clouds(plan), max_iterations)
+    new, finished = solve(plan_costs(x, y), *_clouds(plan), max_iterations)
     return new if finished else None
 
 
@@ -99,15 +110,17 @@ def on_priced_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: in
     Trees find no neighbours in many dimensions, and the nearest rows are a few hubs. Reduced
     costs have neither fault.
     """
-    # Shuffled, because candidates are picked from runs of rows, and files come sorted.
-    x_order, y_order = (np.random.default_rng(0).permutation(len(rows)) for rows in (x, y))
-    plan = Plan(x_order.argsort()[plan.source], y_order.argsort()[plan.target], plan.mass)
-    table, clouds = rough_distances(x[x_order], y[y_order]), _clouds(plan)
+    table, clouds = rough_distances(x, y), _clouds(plan)
     v = table.min(axis=0)
     u = np.concatenate([(table[part] - v).min(axis=1) for part in chunks(len(x), 8 * len(y))])
     edges, cost = (plan.source, plan.target), np.inf
     for _ in range(_PRICING_ROUNDS):
-        edges = _distinct([edges, _cheapest(table, v), _cheapest(table.T, u)[::-1]], len(y))
+        i, j = _cheapest(table, v)
+        least = (table[i, j] - v[j]).reshape(-1, len(x)).min(axis=0)
+        floor = least @ clouds[0].mass + v @ clouds[1].mass  # no plan costs less, by duality
+        if cost <= (1 + _GOOD_ENOUGH) * floor:
+            break
+        edges = _distinct([edges, (i, j), _cheapest(table.T, u)[::-1]], len(y))
         costs = coo_array((table[edges].astype(np.float64), edges), table.shape)
         found = solve_on_edges(costs, *clouds, max_iterations)
         if not found.finished:
@@ -116,7 +129,7 @@ def on_priced_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: in
         cost, before = table[plan.source, plan.target] @ plan.mass, cost
         if cost > (1 - _WORTH_A_ROUND) * before:
             break
-    return Plan(x_order[plan.source], y_order[plan.target], plan.mass)
+    return plan
 
 
 def _cheapest(table: np.ndarray, potentials: np.ndarray) -> Edges:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxbound.transport.coarse import coarse_plan
-from jaxbound.transport.geometry import Points, column_order, distances
+from jaxbound.transport.geometry import Points, column_order, plan_costs
 from jaxbound.transport.plan import Cloud, Plan, in_order
 from jaxbound.transport.refinement import (
     Improver,
@@ -66,7 +66,7 @@ def find_plan(
     if x.shape[1] == 1:
         return in_order(_sorted(x, sources), _sorted(y, targets)), "exact"
     if effort.is_exact(sources, targets):
-        costs = distances(_rows(x, sources), _rows(y, targets))
+        costs = plan_costs(_rows(x, sources), _rows(y, targets))
         plan, finished = solve(costs, sources, targets, effort.max_iterations)
         return plan, "exact" if finished else "stopped early"
     order = column_order(x, y)

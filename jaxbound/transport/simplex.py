@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from jaxbound.transport import pot
-from jaxbound.transport.geometry import column_order, distances
+from jaxbound.transport.geometry import cached_chunks, column_order, distances
 from jaxbound.transport.plan import Cloud, Plan
 
 UNLIMITED = 2**62
@@ -47,6 +47,14 @@ def _simplex(
     return Solution(plan, finished, unit * log["u"], unit * log["v"])
 
 
+def _reduced(costs: np.ndarray) -> np.ndarray:
+    """Costs with the same optimal plans, and fewer hubs, which slow the simplex on wide rows."""
+    reduced = costs - costs.mean(axis=0)
+    reduced -= reduced.min(axis=1, keepdims=True)
+    reduced -= reduced.min(axis=0)
+    return reduced
+
+
 def solve(
     costs: np.ndarray, sources: Cloud, targets: Cloud, max_iterations: int
 ) -> tuple[Plan, bool]:
@@ -55,7 +63,7 @@ def solve(
         mass = sources.mass if len(targets.mass) == 1 else targets.mass
         return Plan(*np.broadcast_arrays(sources.rows, targets.rows, mass)), True
     while True:
-        plan, finished, _, _ = _simplex(costs, sources, targets, max_iterations)
+        plan, finished, _, _ = _simplex(_reduced(costs), sources, targets, max_iterations)
         # A far outlier drowns the other costs in the solver's tolerance. Masses are whole, so
         # an optimal plan has no edge that costs more than all of this one: cap those, and repeat.
         total = float(costs[plan.source, plan.target] @ plan.mass)
@@ -72,15 +80,23 @@ def solve_on_edges(
     return _simplex(costs, sources, targets, max_iterations)
 
 
+def _reach(rows: np.ndarray, origin: np.ndarray) -> float:
+    return float(np.maximum(rows.max(axis=0) - origin, origin - rows.min(axis=0)).max())
+
+
 def duals(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Potentials (u, v) for two uniform samples, with ``u_i + v_j ≈ ‖x_i − y_j‖`` on the plan."""
     # Duals are not unique. Snapping to a grid that moves with the data makes the solver pick the
     # same ones after a change of origin, of units or of the columns' order.
-    pooled = np.concatenate([x, y]).take(column_order(x, y), axis=1)
-    pooled -= pooled[0].copy()
-    cell = 2.0**-26 * (max(pooled.max(), -pooled.min()) or 1.0)
-    np.rint(np.divide(pooled, cell, out=pooled), out=pooled)
-    n, m = len(x), len(y)
+    cell = 2.0**-26 * (max(_reach(x, x[0]), _reach(y, x[0])) or 1.0)
+    n, m, order = len(x), len(y), column_order(x, y)
+
+    def snapped(rows: np.ndarray) -> np.ndarray:
+        grid = np.empty(rows.shape, np.int32)
+        for part in cached_chunks(rows):
+            grid[part] = np.rint((rows[part] - x[0]) / cell).take(order, axis=1, mode="clip")
+        return grid
+
     clouds = Cloud(np.arange(n), np.full(n, m)), Cloud(np.arange(m), np.full(m, n))
-    _, _, u, v = _simplex(distances(pooled[:n], pooled[n:]), *clouds, UNLIMITED)
+    _, _, u, v = _simplex(distances(snapped(x), snapped(y)), *clouds, UNLIMITED)
     return cell * (u - u.mean()), cell * (v + u.mean())

@@ -9,6 +9,7 @@ import numpy as np
 from jaxbound.data.duplicates import distinct_rows
 from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.progress import Progress, silent
+from jaxbound.transport.blas import serial_blas
 from jaxbound.transport.plan import cancel, checked_cost, join
 from jaxbound.transport.search import LOW_DIMENSION, Effort, find_plan
 from jaxbound.transport.simplex import UNLIMITED
@@ -52,6 +53,7 @@ class Solver:
         return min(most, max(1, _PASS_BUDGET // rows))
 
 
+@serial_blas()
 def transport_cost(
     x: np.ndarray,
     y: np.ndarray,
