@@ -19,9 +19,9 @@ from jaxbound.transport.geometry import cached_chunks
 from jaxbound.transport.solver import Solver, transport_cost
 
 _ROUNDING = 1e-12  # of the diameter: without it, two equal point masses could differ by 1e-33
-# Up to this many rows the plan keeps one core busy, and no other part is long enough to need a
-# progress bar or to hold up Ctrl-C. Beyond, each part uses all cores in turn.
-_SIDE_BY_SIDE_UP_TO = 6000
+# At these sizes the plan keeps one core busy, and no other part is long enough to need a
+# progress bar or to hold up Ctrl-C. Above them, each part uses all cores in turn.
+_SIDE_BY_SIDE = range(500, 6001)
 
 
 @serial_blas()
@@ -66,7 +66,7 @@ class Wasserstein(Distance):
         progress, delta = self.execution.progress, for_lower.spend(NUM_WITNESSES)
         plan = functools.partial(transport_cost, x, y, diameter, axes, self._solver)
         witness = functools.partial(best_witness, x, y, delta, split)
-        if max(len(x), len(y)) > _SIDE_BY_SIDE_UP_TO:
+        if max(len(x), len(y)) not in _SIDE_BY_SIDE:
             (cost, method), (name, score) = plan(progress=progress), witness()
         else:
             with ThreadPoolExecutor(2) as pool:
@@ -82,7 +82,7 @@ class Wasserstein(Distance):
 
     @functools.cached_property
     def _baselines(self) -> Baselines:
-        progress = self.execution.progress if len(self._x) > _SIDE_BY_SIDE_UP_TO else None
+        progress = self.execution.progress if len(self._x) >= _SIDE_BY_SIDE.stop else None
         return baselines_of(self._x, self._diameter, self._halving, self._solver, progress)
 
     def noise_floor(self, n: int, m: int) -> float:

@@ -1,3 +1,4 @@
+import functools
 import tracemalloc
 
 import numpy as np
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 import jaxbound as jb
 from jaxbound.data import duplicates
+from jaxbound.transport import search
 from jaxbound.transport.plan import Plan, checked_cost
 from jaxbound.transport.solver import transport_cost
 from tests.models import SQUARE, exact_cost, uniform
@@ -47,18 +49,69 @@ def test_small_samples_are_exact_and_blocks_never_fall_below(seed, n, m, dimensi
     assert costs[0] + 2e-9 >= costs[1] + 1e-9 >= costs[2] >= exact - 1e-9
 
 
-@pytest.mark.parametrize(("n", "m"), [(2000, 2000), (1201, 2500)])
-def test_default_blocks_come_within_five_percent(n, m):
-    x, y = uniform(0, n), uniform(1, m)
-    assert 1 <= cost(x, y) / exact_cost(x, y) <= 1.05
+@functools.cache
+def clustered(n, m, dimension, count, width):
+    """Two samples of clusters with unequal weights, sorted as files are, and their exact cost."""
+    generator = np.random.default_rng(0)
+    centers = generator.uniform(-1, 1, (count, dimension))
+    weights = generator.dirichlet(np.ones(count))
+    x, y = (
+        centers[np.sort(generator.choice(count, size, p=weights))]
+        + width * generator.uniform(-1, 1, (size, dimension))
+        for size in (n, m)
+    )
+    return x, y, exact_cost(x, y)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (2000, 2000, 2, 1, 1),
+        (1201, 2500, 2, 1, 1),
+        (1200, 1200, 2, 100, 0.003),
+        (1200, 1100, 4, 30, 0.01),
+        (1200, 1200, 16, 8, 1e-5),
+        (1200, 1200, 100, 1, 1),
+    ],
+)
+def test_the_default_search_comes_within_three_percent(case):
+    x, y, exact = clustered(*case)
+    assert 1 - 1e-12 <= cost(x, y) / exact <= 1.03
+
+
+@pytest.mark.parametrize("case", [(1200, 1200, 2, 100, 0.003), (1200, 1100, 4, 30, 0.01)])
+def test_many_regions_and_several_scales(case, monkeypatch):
+    """As for samples a hundred times as large."""
+    for name, rows in (("EXACT_ROWS", 16), ("_NEAR_REGION", 400), ("_PRICED_REGION", 600)):
+        monkeypatch.setattr(search, name, rows)
+    x, y, exact = clustered(*case)
+    assert 1 - 1e-12 <= cost(x, y) / exact <= 1.15
+
+
+@pytest.mark.parametrize("dimension", [2, 40, 5000])
+@pytest.mark.parametrize("place", [0, 50])
+def test_a_far_outlier_does_not_blunt_the_exact_solver(dimension, place):
+    x, y = uniform(0, 50, dimension), uniform(1, 50, dimension)
+    far = 1e16 * np.eye(1, dimension)[0]
+    both = np.insert(x, place, far, 0), np.insert(y, place, far + np.eye(2, dimension)[1] / 2, 0)
+    found, method = transport_cost(*both, 2e16, np.random.default_rng(0), jb.Solver())
+    assert method == "exact"
+    assert found == pytest.approx((50 * exact_cost(x, y) + 0.5) / 51, rel=1e-10)
+
+
+@pytest.mark.parametrize("width", [1, 1e-7])
+def test_wide_rows_are_solved_exactly(width):
+    centers = uniform(0, 3, 5000)[np.arange(60) % 3]
+    x, y = (centers + width * uniform(seed, 60, 5000) for seed in (1, 2))
+    assert cost(x, y) == pytest.approx(exact_cost(x, y), rel=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore:numItermax")
 @pytest.mark.parametrize("iterations", [None, 50])
-@pytest.mark.parametrize("m", [2, 7, 1100])
-def test_polishing_lowers_the_cost_but_never_below_the_optimum(m, iterations):
-    x, y = uniform(0, 1100, 3).round(1), uniform(1, m, 3).round(1)
-    before, after = (cost(x, y, passes=passes, max_iterations=iterations) for passes in (2, 3))
+@pytest.mark.parametrize(("m", "dimension"), [(2, 3), (7, 3), (1100, 3), (2, 6), (7, 6)])
+def test_a_pass_lowers_the_cost_but_never_below_the_optimum(m, dimension, iterations):
+    x, y = uniform(0, 1200, dimension).round(1), uniform(1, m, dimension).round(1)
+    before, after = (cost(x, y, passes=passes, max_iterations=iterations) for passes in (0, 1))
     assert before + 1e-12 >= after >= exact_cost(x, y) - 1e-12
 
 

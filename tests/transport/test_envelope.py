@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from jaxbound.transport.envelope import Envelope
+from jaxbound.transport.simplex import duals
+from tests.models import uniform
+
+
+def near_ties(dimension, unit, offset):
+    """Rows whose best anchors differ in the ninth digit, far past float32's last."""
+    anchors, z = uniform(0, 40, dimension), 1e-9 * uniform(1, 60, dimension)
+    potentials = unit * np.linalg.norm(anchors, axis=1)
+    return unit * (anchors + offset), potentials, unit * (z + offset)
+
+
+def error(anchors, potentials, z):
+    """Of the envelope, as a share of the distances."""
+    table = cdist(z, anchors)
+    found = Envelope(anchors, potentials)(z)
+    return (np.abs(found - (table - potentials).min(axis=1)) / table.max(axis=1)).max()
+
+
+@pytest.mark.parametrize("dimension", [2, 5, 300, 5000])
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1, 1e4), (1e-60, 0), (1e60, 3)])
+def test_float32_never_hides_the_least_term(dimension, unit, offset):
+    assert error(*near_ties(dimension, unit, offset)) < 1e-13
+
+
+def test_trusting_float32_fails(monkeypatch):
+    monkeypatch.setattr("jaxbound.transport.envelope._ROUNDOFF", 0.0)
+    assert error(*near_ties(300, 1, 0)) > 1e-13
+
+
+@pytest.mark.parametrize("far", [1, 1e6, 1e17, 1e50])
+def test_tight_clusters_and_far_rows(far):
+    x, y = (uniform(0, 4, 50)[np.arange(80) % 4] + 1e-6 * uniform(seed, 80, 50) for seed in (1, 2))
+    assert error(y, duals(x, y)[1], np.r_[x, y, far * uniform(3, 5, 50)]) < 1e-13
