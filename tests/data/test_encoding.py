@@ -101,7 +101,9 @@ def test_scores_are_normal_and_normal_scores_give_each_columns_law():
     frame = pd.DataFrame({"price": price, "free": rng.normal(size=5000), "at": hours, "n": fives})
     encoding = fit_encoding(frame)
     rows = encoding.encode(frame, rng)
-    assert stats.kstest(rows, "norm").statistic.max() < 0.02
+    assert stats.kstest(rows[:, 1:], "norm").statistic.max() < 0.02
+    tied = stats.norm.cdf(rows[price == 0, 0]) / np.mean(price == 0)
+    assert stats.kstest(tied, "uniform", (0.2, 0.6)).pvalue > 1e-3  # the middle of the tie's share
     back, fresh = encoding.decode(rows), encoding.decode(noise(encoding, 5000))
     np.testing.assert_allclose(back[["price", "free"]], frame[["price", "free"]], 1e-3, 1e-5)
     assert (back["at"] == frame["at"]).all() and (back.n == frame.n).all()
