@@ -4,11 +4,10 @@ import dataclasses
 import math
 
 import chex
-import jax
 import numpy as np
 
-from jaxbound.certificates.kernel_tiles import on_device, working_on
 from jaxbound.runtime.chunks import chunks
+from jaxbound.runtime.devices import on_host
 
 _KID_SUBSET = 5000
 _MAX_RANK = 4096  # of a covariance: its decomposition takes minutes beyond this
@@ -32,18 +31,17 @@ class FeatureScores:
 
 
 def feature_scores(x: chex.Array, y: chex.Array, inception: bool = False) -> FeatureScores:
-    """Both scores of two sets of flat vectors, in float64 wherever the vectors are."""
+    """Both scores of two sets of flat vectors, in float64 on the host."""
     name = "FID" if inception else "Fréchet distance"
     if min(len(x), len(y)) < 2:
         return FeatureScores(None, None, name)
-    device = jax.local_devices()[0]
-    x, y = on_device(x, device), on_device(y, device)
-    with working_on(device), np.errstate(over="ignore", invalid="ignore"):
+    x, y = on_host(x), on_host(y)
+    with np.errstate(over="ignore", invalid="ignore"):
         frechet, kid = _frechet(x, y), _kid(x, y)
     return FeatureScores(*(v if math.isfinite(v) else None for v in (frechet, kid)), name)
 
 
-def _frechet(x: chex.Array, y: chex.Array) -> float:
+def _frechet(x: np.ndarray, y: np.ndarray) -> float:
     if min(max(len(x), len(y)), x.shape[1]) > _MAX_RANK:
         return math.nan
     (mean_x, a), (mean_y, b) = _mean_and_factor(x), _mean_and_factor(y)
@@ -51,25 +49,24 @@ def _frechet(x: chex.Array, y: chex.Array) -> float:
     if not math.isfinite(total):
         return math.nan
     # The singular values of ABᵀ are the roots of the eigenvalues of Σ₁Σ₂, and are never complex.
-    product = a @ b.T
-    return max(0.0, total - 2 * float(product.__array_namespace__().linalg.svdvals(product).sum()))
+    return max(0.0, total - 2 * float(np.linalg.svdvals(a @ b.T).sum()))
 
 
-def _mean_and_factor(rows: chex.Array) -> tuple[chex.Array, chex.Array]:
+def _mean_and_factor(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean, and an A with AᵀA the unbiased covariance and no more rows than it needs."""
-    (count, width), xp = rows.shape, rows.__array_namespace__()
+    count, width = rows.shape
     mean = rows.mean(axis=0, dtype=np.float64)
     centred = ((rows[part] - mean) / math.sqrt(count - 1) for part in chunks(count, width))
     if count <= width:
-        return mean, xp.concatenate(list(centred))
+        return mean, np.concatenate(list(centred))
     covariance = sum(part.T @ part for part in centred)
-    if not xp.isfinite(covariance).all():
+    if not np.isfinite(covariance).all():
         return mean, covariance
-    values, vectors = xp.linalg.eigh(covariance)
-    return mean, (vectors * xp.sqrt(values.clip(0))).T
+    values, vectors = np.linalg.eigh(covariance)
+    return mean, (vectors * np.sqrt(values.clip(0))).T
 
 
-def _kid(x: chex.Array, y: chex.Array) -> float:
+def _kid(x: np.ndarray, y: np.ndarray) -> float:
     count = min(-(-max(len(x), len(y)) // _KID_SUBSET), min(len(x), len(y)) // 2)
     generator = np.random.default_rng(0)  # shuffled, because files come sorted
     subsets = (np.array_split(generator.permutation(len(side)), count) for side in (x, y))
@@ -80,16 +77,16 @@ def _kid(x: chex.Array, y: chex.Array) -> float:
     return float(np.mean(scores))
 
 
-def _cubic(products: chex.Array, width: int) -> chex.Array:
+def _cubic(products: np.ndarray, width: int) -> np.ndarray:
     """k − 1. The constant cancels in the score, and would take its digits."""
     t = products / width
     return t * (3 + t * (3 + t))
 
 
-def _total(a: chex.Array, b: chex.Array) -> float:
+def _total(a: np.ndarray, b: np.ndarray) -> float:
     return float(sum(_cubic(a[part] @ b.T, a.shape[1]).sum() for part in chunks(len(a), len(b))))
 
 
-def _mean_within(a: chex.Array) -> float:
+def _mean_within(a: np.ndarray) -> float:
     diagonal = float(_cubic((a * a).sum(axis=1), a.shape[1]).sum())
     return (_total(a, a) - diagonal) / (len(a) * (len(a) - 1))

@@ -96,8 +96,8 @@ def _traced(x: jax.Array, y: jax.Array, distance: str, bandwidth: Any) -> jax.Ar
     x, y = x.astype(dtype), y.astype(dtype)
     rows = jnp.concatenate([x, y])
     fixed = jax.lax.stop_gradient(rows)  # the result depends on neither the centre nor the unit
-    centre = fixed[0] + (fixed - fixed[0]).mean(axis=0)
-    reach = jnp.abs(fixed - centre).max()
+    centre = fixed[0] + (fixed - fixed[:1]).mean(axis=0)
+    reach = jnp.abs(fixed - centre[None]).max()
     unit = jnp.where(reach == 0, 1, reach)
     size = jnp.sqrt(unit)
     if distance == "gaussian":
@@ -108,7 +108,7 @@ def _traced(x: jax.Array, y: jax.Array, distance: str, bandwidth: Any) -> jax.Ar
         [jnp.full(len(x), 1 / len(x), dtype), jnp.full(len(y), -1 / len(y), dtype)]
     )
     square = -_weighted_gaps(_GAPS[distance], rows, signs, centre, 1 / unit)
-    return jnp.where(jnp.isfinite(reach * unit), size * root(square), jnp.nan)
+    return jnp.where(jnp.isfinite(reach) & jnp.isfinite(unit), size * root(square), jnp.nan)
 
 
 def _median_distance(rows: jax.Array, centre: jax.Array, scale: jax.Array) -> jax.Array:

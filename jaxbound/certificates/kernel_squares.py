@@ -27,7 +27,7 @@ class Block(NamedTuple):
 def float_block(rows: chex.Array, centre: chex.Array, scale: chex.Array, dtype: type) -> Block:
     """Rows centred at the precision of ``centre``, and only then rounded to ``dtype``."""
     chex.assert_shape(rows, (None, *centre.shape))
-    operand = ((rows.astype(centre.dtype) - centre) * scale).astype(dtype)
+    operand = ((rows.astype(centre.dtype) - centre[None]) * scale).astype(dtype)
     return Block(rows, operand, jnp.sum(operand * operand, axis=1))
 
 

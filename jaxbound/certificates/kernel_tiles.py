@@ -123,14 +123,14 @@ class _Sweep:
         real = np.float32 if self.dtype == np.int8 else self.dtype
         with working_on(device):
             # A median of a few rows: outliers do not move it, and it is exact where rows are equal.
-            few = values[held[np.linspace(0, len(held) - 1, _CENTRE_ROWS).astype(int)]]
+            few = _gathered(values, held[np.linspace(0, len(held) - 1, _CENTRE_ROWS).astype(int)])
             middle = few.__array_namespace__().sort(few.astype(real), axis=0)[_CENTRE_ROWS // 2]
             panel = _Panel(device, *jax.device_put((middle, real(1 / self.unit)), device), [])
             blocks = [self._block(values, index, panel, columns=True) for index in indices]
         return panel._replace(blocks=blocks)
 
     def _block(self, values: chex.Array, index: np.ndarray, panel: _Panel, columns: bool) -> Block:
-        rows = values[index[np.arange(self.size).clip(max=len(index) - 1)]]
+        rows = _gathered(values, index[np.arange(self.size).clip(max=len(index) - 1)])
         dtype = np.float64 if self.dtype == np.float64 else rows.dtype.newbyteorder("=")
         rows = jax.device_put(rows.astype(dtype, copy=False), panel.device)
         ready = _compiled(_ready, panel.device.platform)
@@ -219,7 +219,13 @@ def rows_at(values: chex.Array, index: np.ndarray) -> np.ndarray:
     """A few rows on the host, in float64."""
     device = jax.local_devices()[0]
     with working_on(device):
-        return np.asarray(jax.device_get(on_device(values, device)[index]), np.float64)
+        return np.asarray(jax.device_get(_gathered(on_device(values, device), index)), np.float64)
+
+
+def _gathered(values: chex.Array, index: np.ndarray) -> chex.Array:
+    if isinstance(values, jax.Array):
+        return jnp.take(values, index, axis=0, mode="clip")  # one compiled call, unlike indexing
+    return values[index]
 
 
 def _spread(values: chex.Array, devices: list[jax.Device]) -> dict[jax.Device, chex.Array]:
