@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec, module_from_spec
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,12 @@ import numpy as np
 import jaxbound as jb
 from benchmarks.scale import _peak_resident_bytes
 from benchmarks.timing import OURS, Contestants, Effort, Report, installed, lead, race
+from jaxbound.certificates.kernel import Energy
+from jaxbound.runtime.execution import Execution
+from jaxbound.stats.budget import Budget
 
 _TORCH_TILE = 2048
+_PASS = "the pass alone"
 
 
 def _images(count: int, width: int) -> np.ndarray:
@@ -26,6 +31,12 @@ def _images(count: int, width: int) -> np.ndarray:
 def _certify(x: np.ndarray, y: np.ndarray) -> float:
     domain = jb.Box(0, 255, shape=x.shape[1:])
     return jb.certify_samples(x, y, domain, 0.05, distance="energy").estimate
+
+
+def _measure(x: np.ndarray, y: np.ndarray) -> float:
+    """Both ends, without the checks of the rows, the search for copies, or the baselines."""
+    distance = Energy(x, jb.Box(0, 255, shape=x.shape[1:]), 0, Execution())
+    return distance.measure(y, Budget(0.05)).estimate
 
 
 def _torch_device() -> str:
@@ -44,10 +55,13 @@ def _tiled_cdist(x: np.ndarray, y: np.ndarray) -> float:
     return max(0.0, 2 * mean_distance(a, b) - mean_distance(a, a) - mean_distance(b, b)) ** 0.5
 
 
-def _dcor(x: np.ndarray, y: np.ndarray) -> float:
-    import dcor
+def dcor_distance(x: np.ndarray, y: np.ndarray) -> float:
+    """The root of ``dcor.energy_distance``, without the minute that dcor's import compiles for."""
+    if "dcor" not in sys.modules:
+        sys.modules["dcor"] = module_from_spec(find_spec("dcor"))  # its __init__ does not run
+    from dcor._energy import energy_distance
 
-    return float(dcor.energy_distance(x.astype(np.float64), y.astype(np.float64))) ** 0.5
+    return float(energy_distance(x.astype(np.float64), y.astype(np.float64))) ** 0.5
 
 
 def _matmul(a: np.ndarray, b: np.ndarray, transposed: bool = False) -> Callable[[], jax.Array]:
@@ -64,6 +78,7 @@ def _against_peers(effort: Effort, count: int, width: int) -> Report:
     contestants: Contestants = {
         OURS: functools.partial(_certify, *floats),
         "jaxbound on uint8": functools.partial(_certify, *pixels),
+        _PASS: functools.partial(_measure, *floats),
         "float32 matmul": _matmul(*floats[:, :square]),
     }
     if installed("torch"):
@@ -73,7 +88,10 @@ def _against_peers(effort: Effort, count: int, width: int) -> Report:
     work = dict.fromkeys(timings, (2 * count) ** 2 * width)
     work["float32 matmul"] = 2 * square**2 * width
     rates = {name: work[name] / timing.seconds / 1e9 for name, timing in timings.items()}
-    ratios = {"share of the matmul rate": rates[OURS] / rates["float32 matmul"]}
+    ratios = {
+        f"{n}, as a share of the matmul rate": rates[n] / rates["float32 matmul"]
+        for n in (OURS, _PASS)
+    }
     ratios |= lead(timings, "torch") | lead(timings, "torch", ours="jaxbound on uint8")
     exact = timings["jaxbound on uint8"].answer
     errors = {n: abs(t.answer / exact - 1) for n, t in timings.items() if n != "float32 matmul"}
@@ -85,7 +103,7 @@ def _against_peers(effort: Effort, count: int, width: int) -> Report:
 
 def _against_dcor(effort: Effort, count: int, width: int) -> Report:
     x, y = _images(count, width).astype(np.float32)
-    timings = race({OURS: lambda: _certify(x, y), "dcor": lambda: _dcor(x, y)}, repeats=1)
+    timings = race({OURS: lambda: _certify(x, y), "dcor": lambda: dcor_distance(x, y)}, repeats=1)
     agree = abs(timings[OURS].answer / timings["dcor"].answer - 1) < 1e-4
     rows = {name: timing.row() for name, timing in timings.items()}
     title = f"Energy certificate and dcor's estimate: n = m = {count:,}, D = {width:,}"

@@ -16,7 +16,7 @@ from jaxbound.certificates.kernel import (
     empirical_distance,
     median_bandwidth,
 )
-from jaxbound.certificates.kernel_squares import as_columns, float_block, squared_distances
+from jaxbound.certificates.kernel_squares import as_columns, float_block, reduced_tile
 from jaxbound.certificates.kernel_sums import Gap, Summer, gaussian_gap, root
 from jaxbound.data.rows import as_table
 from jaxbound.runtime.checks import check_choice, is_tracer
@@ -113,7 +113,9 @@ def _traced(x: jax.Array, y: jax.Array, distance: str, bandwidth: Any) -> jax.Ar
 
 def _median_distance(rows: jax.Array, centre: jax.Array, scale: jax.Array) -> jax.Array:
     block, pairs = float_block(rows, centre, scale, rows.dtype), np.tri(len(rows), k=-1, dtype=bool)
-    squared = squared_distances(block, as_columns(block), scale, jnp.asarray(pairs))
+    squared = reduced_tile(
+        lambda tile, _: tile, block, as_columns(block), scale, jnp.asarray(pairs)
+    )
     return jnp.nanmedian(jnp.where(pairs & (squared > 0), jnp.sqrt(squared), jnp.nan))
 
 
@@ -131,7 +133,7 @@ def _weighted_gaps(
         index, real = jnp.minimum(position, count - 1), position < count
         block = float_block(rows[index], centre, scale, rows.dtype)
         pairs = jnp.broadcast_to(real[:, None], (height, count))
-        gaps = gap(squared_distances(block, columns, scale, pairs))
+        gaps = reduced_tile(lambda tile, _: gap(tile), block, columns, scale, pairs)
         return jnp.where(real, weights[index] * (gaps * weights[None, :]).sum(axis=1), 0)
 
     return jax.lax.map(strip, jnp.arange(strips * height).reshape(strips, height)).sum()

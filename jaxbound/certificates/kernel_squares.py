@@ -5,11 +5,14 @@ the norms, so rows are centred first, and the pairs that are close beside their 
 again from differences. These are pure functions.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
+
+Reduce = Callable[[jax.Array, jax.Array], chex.ArrayTree]
 
 MAX_EXACT_DIMENSION = 2**15  # 255² times this still fits in an int32
 _MAX_DIRECT_DIMENSION = 8  # up to here, differences cost no more than a matmul
@@ -42,22 +45,31 @@ def as_columns(block: Block) -> Block:
     return block._replace(operand=block.operand.T)
 
 
-def squared_distances(left: Block, right: Block, scale: chex.Array, real: chex.Array) -> jax.Array:
-    """‖scale · (a − b)‖² for the rows a of ``left`` and b of ``right``, which is ``as_columns``.
+def reduced_tile(
+    reduce: Reduce, left: Block, right: Block, scale: chex.Array, real: chex.Array
+) -> chex.ArrayTree:
+    """``reduce(squared, real)`` of ‖scale · (a − b)‖², for a in ``left`` and b in ``right``.
 
-    Equal rows give exactly 0. Only the pairs that ``real`` marks need to be right.
+    ``right`` is ``as_columns``. Equal rows give exactly 0. Only the pairs that ``real`` marks are
+    sure to be right.
     """
     chex.assert_shape(real, (len(left.rows), len(right.rows)))
     norms = left.norms[:, None] + right.norms[None, :]
     if left.operand.dtype == jnp.int8:
         products = jnp.matmul(left.operand, right.operand, preferred_element_type=jnp.int32)
-        return (norms - 2 * products).astype(jnp.float32) * jnp.square(scale).astype(jnp.float32)
+        exact = (norms - 2 * products).astype(jnp.float32)
+        return reduce(exact * jnp.square(scale).astype(jnp.float32), real)
     if left.rows.shape[1] <= _MAX_DIRECT_DIMENSION:
         columns = zip(left.rows.T, right.rows.T, strict=True)
         parts = [_squared_gaps(a[:, None], b[None, :], scale, norms.dtype) for a, b in columns]
-        return sum(parts[1:], parts[0])
+        return reduce(sum(parts[1:], parts[0]), real)
     squared = norms - 2 * jnp.matmul(left.operand, right.operand, precision="highest")
-    return _repaired(squared, left, right, scale, real)
+    # One quick pass clears most tiles, which are then reduced without a copy. Overflow never does.
+    return jax.lax.cond(
+        jnp.all(squared.min(axis=1) > _LOST * (left.norms + right.norms.max())),
+        lambda: reduce(squared, real),
+        lambda: reduce(_repaired(squared, left, right, scale, real), real),
+    )
 
 
 def _squared_gaps(a: chex.Array, b: chex.Array, scale: chex.Array, dtype: type) -> jax.Array:
@@ -68,7 +80,7 @@ def _squared_gaps(a: chex.Array, b: chex.Array, scale: chex.Array, dtype: type) 
 def _repaired(
     squared: jax.Array, left: Block, right: Block, scale: chex.Array, real: chex.Array
 ) -> jax.Array:
-    """Each round recomputes one lost pair in every row, so a tile with none costs one check."""
+    """Each round recomputes the last pair of every row that is still lost."""
     rows, columns = (jnp.arange(size, dtype=jnp.int32) for size in squared.shape)
 
     def last_lost(squared: jax.Array, before: jax.Array) -> jax.Array:

@@ -134,7 +134,7 @@ class Summer:
             left_sums[i, right_halves[j[0]]] += by_row[: len(i)]
             if i is not j:
                 right_sums[j, left_halves[i[0]]] += by_column[: len(j)]
-            total += float(squares.sum(dtype=np.float64)) * (1 if i is j else 2)
+            total += float(squares.sum()) * (1 if i is j else 2)
         return total
 
 
@@ -143,10 +143,9 @@ def tile_sums(gap: Gap) -> Reduce:
     """A tile's sums by row and by column, and its squares by row."""
 
     def reduce(squared: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        gaps = jnp.where(real, gap(squared), 0)
         # In float32 the errors of equal terms would all lean one way, and K̂² is a small difference.
-        wide = gaps.astype(jnp.float64)
-        return wide.sum(axis=1), wide.sum(axis=0), jnp.square(gaps).sum(axis=1)
+        gaps = jnp.where(real, gap(squared), 0).astype(jnp.float64)
+        return gaps.sum(axis=1), gaps.sum(axis=0), jnp.square(gaps).sum(axis=1)
 
     return reduce
 

@@ -20,21 +20,20 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxbound.certificates.kernel_squares import (
     MAX_EXACT_DIMENSION,
     Block,
+    Reduce,
     as_columns,
     float_block,
     integer_block,
-    squared_distances,
+    reduced_tile,
 )
 from jaxbound.runtime.batching import ONE_CORE_OPTIONS
 from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.threads import core_count, thread_map
 
-Reduce = Callable[[jax.Array, jax.Array], chex.ArrayTree]
-
 # Few sizes, so that all counts of rows share a few compilations.
 _CPU_TILES, _ACCELERATOR_TILES = (64, 512), (64, 512, 4096)
 _CPU_PANEL_VALUES, _ACCELERATOR_PANEL_VALUES = 2**23, 2**26
-_MAX_PANEL_BLOCKS = 10
+_MAX_PANEL_BLOCKS = 16
 _CENTRE_ROWS = 15
 _FLOAT32_UNITS = 2.0**-60, 2.0**60  # whose squares float32 holds
 
@@ -169,7 +168,7 @@ def _tile(
 ) -> chex.ArrayTree:
     place = jnp.arange(len(left.rows), dtype=jnp.int32)
     real = (place[:, None] < counts[0]) & (place[None, :] < counts[1])
-    return reduce(squared_distances(left, right, scale, real), real)
+    return reduced_tile(reduce, left, right, scale, real)
 
 
 @functools.cache

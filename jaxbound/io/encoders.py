@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _MAX_SIZE, _MAX_BATCH = 4096, 2**16
+_BYTES = 0, 255
 
 
 def image_features(
@@ -83,7 +84,8 @@ class ImageEncoder(Encoder):
 
     def for_data(self, data: AnyRows) -> Self:
         _check_images("data", data)
-        return dataclasses.replace(self, pixel_range=self.pixel_range or usual_range("data", data))
+        span = self.pixel_range or (_BYTES if is_folder(data) else usual_range("data", data))
+        return dataclasses.replace(self, pixel_range=span)
 
     def admit(self, name: str, rows: AnyRows) -> AnyRows:
         _check_images(name, rows)
@@ -134,14 +136,14 @@ class ImageEncoder(Encoder):
 
     def _keys(self, batch: Sequence[Any]) -> list[bytes]:
         if is_folder(batch):  # by the file's bytes, so that a known image is not even decoded
-            scale = np.float64(self.pixel_range or (0, 255)).tobytes()
+            scale = np.float64(self.pixel_range or _BYTES).tobytes()
             contents = (scale + batch.content(i) for i in range(len(batch)))  # type: ignore[attr-defined]
         else:
             contents = (repr(i.size).encode() + i.tobytes() for i in map(self._rgb, batch))
         return [hashlib.sha256(content).digest() for content in contents]
 
     def _rgb(self, image: Any) -> "Image":
-        span = self.pixel_range or (0, 255)
+        span = self.pixel_range or _BYTES
         if hasattr(image, "convert"):
             if image.mode[0] not in "IF":
                 return image.convert("RGB")
@@ -150,7 +152,7 @@ class ImageEncoder(Encoder):
         pixels = channels_last(real_array("an image", image))
         if not np.isfinite(pixels).all():
             raise ValueError("an image has NaN or infinite (non-finite) pixels")
-        if pixels.dtype != np.uint8 or span != (0, 255):
+        if pixels.dtype != np.uint8 or span != _BYTES:
             shades = (pixels.astype(np.float64) - span[0]) * (255 / (span[1] - span[0]))
             pixels = np.rint(shades.clip(0, 255)).astype(np.uint8)
         planes = pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]
@@ -161,7 +163,7 @@ def _check_images(name: str, rows: AnyRows) -> None:
     if isinstance(rows, list):
         good = all(hasattr(row, "convert") or is_image(getattr(row, "shape", ())) for row in rows)
     else:
-        good = holds_images(rows)
+        good = is_folder(rows) or holds_images(rows)
     if not good:
         got = f"shape {rows.shape}" if isinstance(rows, Table) else "other rows"
         raise ValueError(

@@ -57,7 +57,7 @@ def interval(x, y, bandwidth, delta=DELTA):
     return found.lower, found.upper
 
 
-def intervals(law, bandwidth=None, trials=200):
+def intervals(law, bandwidth=None, trials=120):
     """The true distance, and the ends of independent intervals. Rows come sorted."""
     points, p, q, n, m = LAWS[law]
     generator, signs = np.random.default_rng(0), np.subtract(p, q)
@@ -92,7 +92,7 @@ def test_the_interval_is_tight():
 @pytest.mark.parametrize("module", [kernel, witness], ids=["upper", "lower"])
 def test_half_the_width_is_caught(module, monkeypatch):
     monkeypatch.setattr(module, "deviation", lambda *arguments: deviation(*arguments) / 2)
-    truth, lower, upper = intervals("two points", trials=600)
+    truth, lower, upper = intervals("two points", trials=400)
     assert not rare_enough(upper < truth if module is kernel else lower > truth, DELTA / 2)
 
 

@@ -10,6 +10,8 @@ from scipy.spatial.distance import pdist
 from scipy.stats import energy_distance
 
 import jaxbound as jb
+from benchmarks.kernels import dcor_distance
+from benchmarks.timing import installed
 from jaxbound.certificates import kernel_estimate
 from tests.kernel_reference import exact_distance, tight_clusters
 
@@ -46,10 +48,9 @@ class TestAgainstDefinitions(chex.TestCase):
         assert self.variant(jb.kernel_distance)(x, y) == pytest.approx(exact_distance(x, y), 1e-5)
 
 
+@pytest.mark.skipif(not installed("dcor"), reason="needs dcor")
 def test_dcor():
-    dcor = pytest.importorskip("dcor")
-    expected = dcor.energy_distance(X.astype(np.float64), Y.astype(np.float64))
-    assert jb.kernel_distance(X, Y) ** 2 == pytest.approx(expected, rel=1e-5)
+    assert jb.kernel_distance(X, Y) == pytest.approx(dcor_distance(X, Y), rel=1e-5)
 
 
 def test_an_eager_call_keeps_float64_and_matches_columns():

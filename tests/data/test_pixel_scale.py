@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from jaxbound.data.pixel_scale import check_same_scale, usual_range
+from jaxbound.data.rows import Table
+
+BYTES = np.random.default_rng(0).integers(0, 256, (100, 8, 8), np.uint8)
+UNIT, FLAT = BYTES / 255, BYTES.reshape(100, 64)
+NOISY = UNIT + np.random.default_rng(1).normal(0, 0.1, UNIT.shape)
+
+
+@pytest.mark.parametrize(
+    ("small", "large"),
+    [
+        (UNIT, BYTES),
+        (Table(2 * UNIT - 1), Table(BYTES * 1.0)),
+        (NOISY, [Image.fromarray(image) for image in BYTES]),
+        (FLAT / 255, FLAT),
+    ],
+)
+def test_two_scales_are_refused_either_way_round(small, large):
+    for data, samples in ((small, large), (large, small)):
+        with pytest.raises(ValueError, match=r"0\.\.1 .* 0\.\.255; put both on one scale"):
+            check_same_scale(data, samples)
+
+
+@pytest.mark.parametrize(
+    ("data", "samples"),
+    [
+        (UNIT, NOISY),
+        (BYTES, BYTES // 8),
+        (BYTES, 0 * BYTES),
+        (FLAT / 255, FLAT / 255 + 100),
+        (FLAT[:, :3] / 255, FLAT[:, :3]),
+        (["a text"], ["another"]),
+    ],
+)
+def test_poor_samples_and_other_rows_pass(data, samples):
+    assert check_same_scale(data, samples) is None
+
+
+def test_the_usual_ranges():
+    rows = UNIT, NOISY, 2 * NOISY - 1, BYTES // 200, BYTES * 1.0, BYTES.astype(np.uint16)
+    expected = [(0, 1), (0, 1), (-1, 1), (0, 255), (0, 255), (0, 65535)]
+    assert [usual_range("data", pixels) for pixels in rows] == expected
+    with pytest.raises(ValueError, match="pixels from 0 to 16, which is none of"):
+        usual_range("data", 16 * UNIT)
