@@ -16,7 +16,7 @@ from jaxbound.data.rows import row_keys
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.stats.budget import Budget
 
-NEAR_RATIO = 1 / 3  # of the two least distances, as in Yoon et al. (2023)
+_NEAR_RATIO = 1 / 3  # of the two least distances, as in Yoon et al. (2023)
 
 
 class Lean(NamedTuple):
@@ -37,6 +37,7 @@ class Matches(NamedTuple):
     row: np.ndarray
     distance: np.ndarray
     ratio: np.ndarray  # to the distance of the next distinct row
+    is_near: np.ndarray
 
 
 class Copying(NamedTuple):
@@ -80,14 +81,14 @@ def examine_copying(
     tied_rows = np.bincount(sample, pool.counts[row])
     weight = 1 / tied_rows[sample]
     ratio = np.divide(nearest, second, out=np.ones_like(second), where=second > 0)
-    near = ratio <= NEAR_RATIO * (1 + TIE)
+    near = ratio <= _NEAR_RATIO * (1 + TIE)
     of_near = near[sample]
     near_lean = pool.lean(row[of_near], weight[of_near], near_delta) if near.any() else None
 
     behind = np.flatnonzero(np.bincount(sample, pool.training_counts[row]) == tied_rows)
     behind = behind[np.lexsort((nearest[behind], ratio[behind]))]
     source = pool.first[row[np.searchsorted(sample, behind)]]
-    matches = Matches(behind, source, nearest[behind], ratio[behind])
+    matches = Matches(behind, source, nearest[behind], ratio[behind], near[behind])
     all_lean = pool.lean(row, weight, all_delta)
     return Copying(pool.expected, all_lean, near_lean, int(near.sum()), matches)
 
@@ -97,4 +98,6 @@ def _distinct(points: Points) -> tuple[np.ndarray, np.ndarray]:
     parts = [part for part in points if part.shape[1]]
     rows = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
     _, first, group = np.unique(row_keys(rows), return_index=True, return_inverse=True)
-    return first, group
+    # The search rules rows out soonest if neighbours are not stored together.
+    order = np.random.default_rng(0).permutation(len(first))
+    return first[order], np.argsort(order)[group]

@@ -17,7 +17,7 @@ from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.progress import Progress, silent
 
 TIE = 1e-9  # squared distances this close, relatively, are equal: ranks are rounded in float64
-_GROUP = 64
+_GROUPS, _SMALLEST_TILE = 4, 256
 _SAMPLES_A_TILE, _ROWS_A_TILE, _VALUES_A_TILE = 256, 4096, 2**25
 
 
@@ -35,34 +35,33 @@ class Tile(NamedTuple):
 
     coordinates: chex.Array
     codes: chex.Array
-    norms: chex.Array
-    present: chex.Array  # false for padding
+    norms: chex.Array  # infinite for padding
 
 
 @jax.jit
 def screen(
-    samples: Tile, rows: Tile, reach: chex.Array, weight: chex.Array
+    samples: Tile, rows: Tile, least: chex.Array, weight: chex.Array
 ) -> tuple[chex.Array, chex.Array]:
     """Which rows could be among each sample's nearest two, given the tiles so far.
 
-    ``reach`` holds upper bounds on each sample's two least squared distances, and is returned
+    ``least`` holds each sample's rounded squared distances to two near rows, and is returned
     updated. ``weight`` is what an unequal code adds.
     """
     chex.assert_equal_shape_prefix([samples.coordinates, rows.coordinates], 1)
-    chex.assert_shape(reach, (len(samples.norms), 2))
-    chex.assert_is_divisible(len(rows.norms), _GROUP)
+    chex.assert_shape(least, (len(samples.norms), 2))
+    chex.assert_is_divisible(len(rows.norms), _GROUPS)
     products = jnp.matmul(samples.coordinates.T, rows.coordinates, precision="highest")
-    norms = samples.norms[:, None] + rows.norms[None, :]
+    squared = samples.norms[:, None] + rows.norms[None, :] - 2 * products
     for first, second in zip(samples.codes, rows.codes, strict=True):
-        norms += jnp.where(first[:, None] != second[None, :], weight, 0)
-    squared = jnp.where(rows.present[None, :], norms - 2 * products, jnp.inf)
-    # The worst case for a float32 sum of this many terms, four times over for TPUs' products.
-    terms = len(rows.coordinates) + len(rows.codes) + 8
-    error = 4 * terms * jnp.finfo(jnp.float32).eps * norms + 1e-30
-    least = (squared + error).reshape(len(reach), _GROUP, -1).min(axis=1)
-    reach = -jax.lax.top_k(-jnp.concatenate([reach, least], axis=1), 2)[0]
-    possible = squared - error <= reach[:, 1:]
-    return reach, possible & rows.present[None, :] & samples.present[:, None]
+        squared += jnp.where(first[:, None] != second[None, :], weight, 0)
+    of_groups = squared.reshape(len(least), _GROUPS, -1).min(axis=2)
+    least = jnp.sort(jnp.concatenate([least, of_groups], axis=1), axis=1)[:, :2]
+    # Rounding moves d² by at most c(‖x‖² + ‖y‖² + codes) ≤ c(3‖x‖² + 2d²). This c is the worst case
+    # for a float32 sum of so many terms, four times over for TPUs' products.
+    c = 4 * (len(rows.coordinates) + len(rows.codes) + 8) * float(jnp.finfo(jnp.float32).eps)
+    slack = 3 * c * samples.norms + 1e-30
+    reach = (least[:, 1] + slack) * ((1 + 2 * c) / max(1 - 2 * c, 1e-30)) + slack
+    return least, squared <= jnp.minimum(reach, jnp.finfo(jnp.float32).max)[:, None]
 
 
 def nearest_rows(samples: Points, rows: Points, progress: Progress = silent) -> Neighbours:
@@ -75,26 +74,26 @@ def nearest_rows(samples: Points, rows: Points, progress: Progress = silent) -> 
     """
     count, width = samples.coordinates.shape
     centre, scale = _frame(samples, rows)
-    most = max(1, _VALUES_A_TILE // max(width, 1) // _GROUP) * _GROUP
+    most = max(1, _VALUES_A_TILE // max(width, 1) // _GROUPS) * _GROUPS
     size = min(_ROWS_A_TILE, most, _padded(len(rows.codes)))
     tiles = [*_tiles(rows, size, centre, scale)]
-    weight, step, parts = np.float32(scale**-2 if rows.codes.size else 0), _SAMPLES_A_TILE, []
-    step = min(step, most)
+    weight = np.float32(scale**-2 if rows.codes.size else 0)
+    step, parts = min(_SAMPLES_A_TILE, most), []
     for start, block in _tiles(samples, step, centre, scale):
         own = samples.take(slice(start, start + step))
-        reach, kept = np.full((step, 2), np.inf, np.float32), _Candidates.none()
+        least, kept = np.full((step, 2), np.inf, np.float32), _Candidates.none()
         for first, tile in tiles:
-            reach, possible = screen(block, tile, reach, weight)
+            least, possible = screen(block, tile, least, weight)
             sample, row = np.divmod(np.flatnonzero(possible), size)
             kept = kept.extended(sample, first + row, own, rows, scale)
         parts.append(kept.neighbours(start, len(own.codes), scale))
-        progress("nearest rows", min(start + step, count), count)
+        progress("Nearest rows", min(start + step, count), count)
     return Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _padded(count: int) -> int:
     """A power of two, so that few shapes are compiled."""
-    return max(4 * _GROUP, 1 << (count - 1).bit_length())
+    return max(_SMALLEST_TILE, 1 << (count - 1).bit_length())
 
 
 def _frame(samples: Points, rows: Points) -> tuple[np.ndarray, float]:
@@ -115,10 +114,9 @@ def _tiles(
         coordinates, codes = points.take(slice(start, start + size))
         centred = (coordinates.astype(np.float64) / scale - centre).astype(np.float32)
         norms = np.einsum("ij,ij->i", centred, centred, dtype=np.float64).astype(np.float32)
-        parts = centred.T, codes.T, norms, np.ones(len(codes), bool)
         padding = (0, size - len(codes))
-        padded = (np.pad(part, [(0, 0)] * (part.ndim - 1) + [padding]) for part in parts)
-        yield start, jax.device_put(Tile(*padded))
+        padded = (np.pad(part.T, [(0, 0), padding]) for part in (centred, codes))
+        yield start, jax.device_put(Tile(*padded, np.pad(norms, padding, constant_values=np.inf)))
 
 
 class _Candidates(NamedTuple):

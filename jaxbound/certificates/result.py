@@ -14,6 +14,11 @@ from jaxbound.runtime.checks import CertificateWarning
 from jaxbound.runtime.shown import show
 from jaxbound.stats.budget import Share
 
+CROSSED = (
+    "The lower end came out above the upper end and was lowered to it. With independent rows "
+    "that has probability at most δ, so check how the samples were drawn."
+)
+
 
 def static(**options: Any) -> Any:
     """A field of a result that is no leaf of its pytree."""
@@ -71,11 +76,7 @@ def ordered(lower: Any, upper: Any) -> tuple[Any, tuple[str, ...]]:
     """The lower end, cut down to the upper one with a warning if they cross."""
     if np.all(lower <= upper):
         return lower, ()
-    message = (
-        "The lower end came out above the upper end and was lowered to it. With independent rows "
-        "that has probability at most δ, so check how the samples were drawn."
-    )
-    return np.minimum(lower, upper), (warn(message),)
+    return np.minimum(lower, upper), (warn(CROSSED),)
 
 
 def copy_warnings(overlap: DistinctRows) -> tuple[str, ...]:

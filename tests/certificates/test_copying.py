@@ -51,7 +51,8 @@ class TestScreen(chex.TestCase):
     @staticmethod
     def arguments():
         values = NORMAL[:256].T.astype(np.float32)
-        tile = Tile(values, np.zeros((1, 256), np.int32), (values**2).sum(0), np.arange(256) < 200)
+        norms = np.where(np.arange(256) < 200, (values**2).sum(0), np.inf)
+        tile = Tile(values, np.zeros((1, 256), np.int32), norms)
         return tile, tile, np.full((256, 2), np.inf, np.float32), np.float32(1)
 
     @chex.variants(with_jit=True, without_jit=True)

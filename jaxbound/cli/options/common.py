@@ -34,7 +34,8 @@ def names(value: str) -> list[str]:
 
 def add_common(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    if parser.get_default("json") is None:  # report has its own, which takes a file
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
 
 
