@@ -104,6 +104,9 @@ def write_data(path: PathLike, table: "Table | RawTable | pd.DataFrame") -> None
             with temporary.open("wb") as file:
                 (np.save if suffix == ".npy" else np.savez)(file, rows)
             return
+        if isinstance(table, Table) and suffix != ".parquet":
+            # As floats, no row is spelled True, or 0,1 like pandas' header.
+            table = table.derived(values=np.asarray(table, np.float64))
         cells = raw_table_of(f"the rows for {path}", table)
         if suffix in (".csv", ".tsv"):
             write_delimited(temporary, cells, "," if suffix == ".csv" else "\t")

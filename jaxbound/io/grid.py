@@ -63,6 +63,7 @@ def grid_table(
         f"in column {labels[position] if choice.names else position + 1!r}, {cell} was read as "
         f"{re.sub('[.,]', '', cell)}; if that mark is a decimal one, say --thousands none"
         for position, cell in grouped.items()
+        if not reading.thousands
     )
     named, from_text = bool(choice.names), unit == "line"
     return RawTable(chosen, "the file", named, from_text, lines, unit, marks, notes)

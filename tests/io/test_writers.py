@@ -24,6 +24,13 @@ def test_written_numbers_read_back_exactly(tmp_path, suffix, names):
 
 
 @pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
+@pytest.mark.parametrize("dtype", [bool, np.uint8])
+def test_a_first_row_of_0_and_1_is_not_written_like_a_header(tmp_path, suffix, dtype):
+    write_data(tmp_path / f"out{suffix}", Table(np.array([[0, 1], [1, 1]], dtype)))
+    assert jb.read_data(tmp_path / f"out{suffix}").values.tolist() == [[0, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
 def test_a_mixed_table_reads_back_and_its_text_stays_text(tmp_path, suffix):
     frame = pd.DataFrame(
         {
