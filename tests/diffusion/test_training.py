@@ -7,6 +7,9 @@ import jaxbound as jb
 from tests.models import SQUARE, uniform
 
 QUICK = {"num_steps": 3, "hidden": 4, "depth": 1, "batch_size": 8}
+BRISK = {"num_steps": 800, "hidden": 32, "depth": 2, "batch_size": 64, "learning_rate": 1e-2}
+# The output layer that jaxbound 0.1.0 trains in the test below.
+RELEASED = [[0.46901, 0.44869], [-0.05485, 0.17476], [-1.00769, 0.44165], [0.58108, -0.44331]]
 
 
 @pytest.mark.parametrize("prediction", ["epsilon", "sample", "v"])
@@ -57,3 +60,57 @@ def test_bad_training(schedule):
         jb.train(0, schedule, [[0, 0], [0, 2]], domain=SQUARE)
     with pytest.raises(ValueError, match="lower learning_rate"):
         jb.train(0, schedule, uniform(0, 20), domain=SQUARE, learning_rate=1e30, **QUICK)
+    with pytest.raises(ValueError, match="domain is needed for an array"):
+        jb.train(0, schedule, uniform(0, 20))
+
+
+def test_the_defaults_give_the_first_releases_weights(schedule):
+    model = jb.train(1, schedule, uniform(0, 20), domain=SQUARE, **QUICK | {"num_steps": 150})
+    np.testing.assert_allclose(model.weights["params"]["output"]["kernel"], RELEASED, atol=1e-4)
+
+
+def test_a_reference_gives_the_domain_and_the_model_says_so(schedule, model):
+    rows = uniform(0, 20)
+    trained = jb.train(0, schedule, rows, domain=jb.Reference(rows), **QUICK)
+    assert trained.domain == jb.Box(rows.min(axis=0), rows.max(axis=0))
+    assert trained.training.bounds_from_rows and not model.training.bounds_from_rows
+
+
+def test_a_schedule_that_does_not_end_in_noise_gets_a_note():
+    with pytest.warns(UserWarning, match="20 diffusion steps do not end in pure noise"):
+        jb.train(0, jb.linear_schedule(20), uniform(0, 20), domain=SQUARE, **QUICK)
+
+
+@pytest.mark.parametrize(
+    "values", [np.array(["left", "right"]), np.array([[0.0, 0.0], [500.0, 0.0]])], ids=["labels", "vectors"]
+)
+def test_a_model_follows_its_condition_and_without_one_draws_from_all(schedule, tmp_path, values):
+    side = np.arange(2000) % 2
+    rows = 0.1 * uniform(0, 2000) + (side[:, None] - 0.5)
+    trained = jb.train(0, schedule, rows, domain=SQUARE, condition=values[side], **BRISK)
+    jb.save(tmp_path / "model", trained, schedule)
+    model, _ = jb.load(tmp_path / "model")
+    assert jax.tree.structure(model) == jax.tree.structure(trained)
+
+    def on_the_right(guidance):
+        given = values[side[:400]]
+        samples = jb.sample(0, model, schedule, 400, condition=given, guidance=guidance)
+        return (np.asarray(samples)[:, 0] > 0).reshape(-1, 2).mean(axis=0)
+
+    np.testing.assert_allclose(on_the_right(1.0), [0, 1], atol=0.02)
+    np.testing.assert_allclose(on_the_right(0.0), 0.5, atol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        ([0, 1], "each of the 3 rows"),
+        ("cat", "each of the 3 rows"),
+        (["a", None, "b"], "none may be missing"),
+        ([0.5, np.nan, 1.0], "NaN"),
+        ([0.5, 0.5, 0.5], "the same for every row"),
+    ],
+)
+def test_bad_conditions(schedule, condition, message):
+    with pytest.raises(ValueError, match=message):
+        jb.train(0, schedule, uniform(0, 3), domain=SQUARE, condition=condition)
