@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from jaxbound import __version__
-from jaxbound.cli.options import bound, certify, report, sample, train
+from jaxbound.cli.options import bound, certify, report, sample, split, train
 from jaxbound.cli.options.common import add_common
 
 _EXIT_CODES = "exit codes: 0 done or passed, 1 certainly above --max-w1, 2 bad input, 3 undecided"
@@ -22,6 +22,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     for name, define, summary in (
         ("certify", certify.define, "an interval for W1; several models are compared"),
         ("report", report.define, "what is wrong with the samples, in words; needs no bounds"),
+        ("split", split.define, "set rows aside at random, for certifying"),
         ("train", train.define, "train the built-in diffusion model"),
         (
             "sample",

@@ -1,90 +1,162 @@
 """jaxbound train"""
 
 import argparse
+import contextlib
+import shlex
+import warnings
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from jaxbound.cli.bounds import natural_bounds, parse_bounds
+from jaxbound.cli.destinations import check_checkpoint_out, check_rows_out, split_files
 from jaxbound.cli.outcome import Outcome, outcome, refuse_overwriting
-from jaxbound.cli.sources import open_data
-from jaxbound.data.pairing import Frame
+from jaxbound.cli.reading import DataSource, check_reading, open_data
+from jaxbound.cli.sources import refuse_options
+from jaxbound.cli.split_command import SCOPE, open_whole
+from jaxbound.data.domain import Domain
+from jaxbound.data.pairing import refuse_fitted_rows
+from jaxbound.data.raw_table import RawTable
 from jaxbound.data.reference import Reference
-from jaxbound.data.rows import Table, as_rows, rows_digest, rows_in_domain
+from jaxbound.data.rows import Table, rows_digest
+from jaxbound.data.split import DEFAULT_HOLDOUT, split_rows
+from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import cosine_schedule, linear_schedule
-from jaxbound.diffusion.training import train
+from jaxbound.diffusion.training import TrainingNote, train
+from jaxbound.diffusion.training_defaults import COMMAND_LINE, TABLE, Defaults
+from jaxbound.diffusion.training_record import identities
 from jaxbound.io.checkpoint import save
-from jaxbound.io.data_files import check_destination, write_data
-from jaxbound.runtime.atomic import check_writable
+from jaxbound.io.data_files import write_data
 from jaxbound.runtime.progress import Progress
-from jaxbound.runtime.streams import host_generator
 from jaxbound.views.progress import note
 from jaxbound.views.text import plain
 
-_DEFAULT_HOLDOUT = 0.2
-_MAX_SIGNAL_AT_T = 0.01
+_SCHEDULES = {"linear": linear_schedule, "cosine": cosine_schedule}
+_SETTINGS = ("batch_size", "learning_rate", "hidden", "depth", "prediction", "ema", "resume")
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    outputs = [arguments.out, arguments.holdout_out]
-    refuse_overwriting(outputs, [arguments.data, arguments.bounds_from])
-    check_writable(arguments.out)
-    data = open_data(arguments.data, arguments)
-    rows, columns, inputs = data.table.values, data.table.columns, [data]
-    held = _held_out(arguments, rows)
-    if arguments.bounds_from:
-        inputs.append(open_data(arguments.bounds_from, arguments))
-        other = as_rows(arguments.bounds_from, inputs[1].table, columns)
-        # DATA itself means its training rows: the held-out ones must not shape the domain.
-        reference = Reference(
-            rows[~held] if rows_digest(other) == rows_digest(rows) else other, "none"
+    _check_outputs(arguments)
+    inputs, rows, domain = _read(arguments)
+    training, held_out = rows, None
+    if arguments.holdout_out:
+        holdout = arguments.holdout or DEFAULT_HOLDOUT
+        training, held_out = split_rows(rows, holdout, key=arguments.seed)
+    files = split_files(arguments, training, held_out)
+    reference = _reference(inputs[1].table, rows, training, held_out) if inputs[1:] else None
+    _fill_defaults(arguments, TABLE if isinstance(rows, RawTable) else COMMAND_LINE)
+    schedule = _SCHEDULES[arguments.schedule](arguments.timesteps)
+    with _notes_shown():
+        model = train(
+            arguments.seed,
+            schedule,
+            training,
+            domain=reference or domain,
+            types=arguments.types,
+            exclude=arguments.exclude or (),
+            num_steps=arguments.train_steps,
+            progress=progress,
+            **{name: getattr(arguments, name) for name in _SETTINGS},
         )
-        if held.any():
-            Frame(reference, True, None).side("the held-out rows", rows[held], is_data=True)
-        domain = reference.domain
-    else:
-        if arguments.bounds is None:
-            domain = natural_bounds(data.path, data.table)
-        else:
-            domain, columns = parse_bounds(arguments.bounds, rows.shape[1:], columns)
-        rows = rows_in_domain(data.name, rows, domain)
-
-    make_schedule = linear_schedule if arguments.schedule == "linear" else cosine_schedule
-    schedule = make_schedule(arguments.timesteps)
-    if schedule.alpha_bar[-1] > _MAX_SIGNAL_AT_T:
-        note("These few linear steps do not end in pure noise; --schedule cosine would.")
-    settings = ("batch_size", "learning_rate", "hidden", "depth", "prediction")
-    model = train(
-        arguments.seed,
-        schedule,
-        Table(rows[~held], columns),
-        domain=domain,
-        num_steps=arguments.train_steps,
-        progress=progress,
-        **{name: getattr(arguments, name) for name in settings},
-    )
-    lines = [f"Trained on {np.sum(~held):,} rows, and saved {arguments.out}"]
-    if held.any():
-        # The whole file holds the training rows too, so it cannot certify the model either.
-        model = model.replace(training_digests=[*model.training_digests, rows_digest(rows)])
-        write_data(arguments.holdout_out, Table(rows[held], columns))
-        lines.append(f"Set {held.sum():,} rows aside in {arguments.holdout_out}")
+    if held_out is not None:
+        # The whole file holds the training rows too, even where all its values repeat by nature.
+        whole = rows_digest(identities(model, rows))
+        model = model.replace(training_digests=[*model.training_digests, whole])
+    for name, part in files.items():
+        write_data(name, part)
     save(arguments.out, model, schedule)
-    record = {"num_train": np.sum(~held), "num_held_out": held.sum(), "domain": domain}
-    return outcome(arguments, inputs, "\n".join(map(plain, lines)), record | {"columns": columns})
+    record = {
+        "num_train": len(training),
+        "num_held_out": len(rows) - len(training),
+        "domain": model.domain,
+        "columns": model.columns if model.encoding is None else model.encoding.names,
+    }
+    if model.encoding is not None:
+        record |= {"types": model.encoding.types, "set_aside": model.encoding.set_aside}
+    return outcome(arguments, inputs, _text(arguments, model, record), record)
 
 
-def _held_out(arguments: argparse.Namespace, rows: np.ndarray) -> np.ndarray:
-    """Which rows are set aside."""
+def _check_outputs(arguments: argparse.Namespace) -> None:
     if arguments.holdout_out is None:
         if arguments.holdout is not None:
             raise ValueError("--holdout needs --holdout-out FILE, where the rows will go")
-        return np.zeros(len(rows), bool)
-    check_destination(arguments.holdout_out, rows.shape[1:])
-    asked = arguments.holdout or _DEFAULT_HOLDOUT
-    count = round(asked * len(rows)) if asked < 1 else asked
-    if count != int(count) or not 0 < count < len(rows):
-        raise ValueError(
-            f"--holdout {asked:g} must be a share or a whole number that leaves some of the "
-            f"{len(rows)} rows on each side"
-        )
-    return host_generator(arguments.seed, "held-out rows").permutation(len(rows)) < count
+        refuse_options(arguments, "--holdout-out", "training_out")
+    parts = [arguments.holdout_out, arguments.training_out]
+    inputs = [arguments.data, arguments.bounds_from]
+    refuse_overwriting([arguments.out, arguments.resume, *parts], inputs)
+    check_checkpoint_out(arguments.out)
+    check_rows_out(parts, inputs)
+
+
+def _read(arguments: argparse.Namespace) -> tuple[list[DataSource], Any, Domain | None]:
+    """The files, DATA's rows, and the domain unless it is to come from rows or is not needed."""
+    bounded = arguments.bounds is not None or arguments.bounds_from
+    inputs = [open_data(arguments.data, arguments) if bounded else open_whole(arguments)]
+    if arguments.bounds_from:
+        again = arguments.bounds_from == arguments.data  # standard input can be read only once
+        inputs.append(inputs[0] if again else open_data(arguments.bounds_from, arguments))
+    check_reading(arguments, inputs)
+    data, rows = inputs[0], inputs[0].table
+    if isinstance(rows, RawTable):
+        return inputs, rows, None
+    refuse_options(arguments, "a table and no bounds", "types", "exclude")
+    for message in rows.warnings if bounded else ():
+        note(message)
+    if arguments.bounds_from:
+        return inputs, rows, None
+    if arguments.bounds is None:
+        domain, columns = natural_bounds(data.path, rows), rows.columns
+    else:
+        domain, columns = parse_bounds(arguments.bounds, rows.shape[1:], rows.columns)
+    return inputs, rows.derived(columns=columns).inside(domain), domain
+
+
+def _reference(other: Table, rows: Table, training: Table, held_out: Table | None) -> Reference:
+    """DATA itself means its training rows: the held-out ones must not shape the domain."""
+    other = other.arranged(rows.columns)
+    if rows_digest(np.asarray(other)) == rows_digest(np.asarray(rows)):
+        return Reference(training, "none")
+    if held_out is not None:
+        other = other.shaped(rows.shape[1:])
+        refuse_fitted_rows(other.values, held_out.derived(name="the held-out rows"), other.name)
+    return Reference(other.derived(columns=rows.columns), "none")
+
+
+def _fill_defaults(arguments: argparse.Namespace, defaults: Defaults) -> None:
+    """In place, so that the JSON record shows what was used."""
+    for name, value in defaults._asdict().items():
+        option = "train_steps" if name == "num_steps" else name
+        if getattr(arguments, option) is None:
+            setattr(arguments, option, value)
+
+
+@contextlib.contextmanager
+def _notes_shown() -> Iterator[None]:
+    with warnings.catch_warnings(action="always", category=TrainingNote):
+        warnings.showwarning = lambda message, *_, **__: note(str(message))
+        yield
+
+
+def _text(arguments: argparse.Namespace, model: Model, record: dict[str, Any]) -> str:
+    lines = [f"Trained on {record['num_train']:,} rows, and saved {arguments.out}"]
+    if model.encoding is not None:
+        kinds = (f"{name} ({kind})" for name, kind in record["types"].items())
+        lines.append(f"Columns: {', '.join(kinds)}")
+    if record["num_held_out"]:
+        lines.append(f"Set {record['num_held_out']:,} rows aside in {arguments.holdout_out}")
+        lines += [SCOPE, f"Next: {shlex.join(_next_command(arguments, model))}"]
+    return "\n".join(map(plain, lines))
+
+
+def _next_command(arguments: argparse.Namespace, model: Model) -> list[str]:
+    files = [arguments.holdout_out, arguments.out]
+    if model.encoding is None:
+        return ["jaxbound", "certify", *files, *(["--clip"] * model.training.bounds_from_rows)]
+    options = {
+        "--training": arguments.training_out,
+        "--types": ",".join(map("=".join, (arguments.types or {}).items())),
+        "--exclude": ",".join(arguments.exclude or ()),
+    }
+    given = [word for option in options.items() if option[1] for word in option]
+    return ["jaxbound", "report", *files, *given]

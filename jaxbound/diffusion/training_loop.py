@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import jax
 import numpy as np
 
 from jaxbound.diffusion.model import Model
@@ -19,7 +20,9 @@ from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.limits import MAX_DRAWS
 from jaxbound.runtime.progress import Progress
 
-_STEPS_A_CALL, _VALUES_A_CALL = 100, 2**22
+_STEPS_A_CALL = 100
+# A call draws noise for all the steps that it has room for, even if it then takes fewer.
+_CPU_VALUES_A_CALL, _DEVICE_VALUES_A_CALL = 2**17, 2**22
 _SECONDS_A_CALL = 0.3  # Ctrl-C waits for the call that is running
 
 
@@ -116,8 +119,8 @@ class Run:
     ) -> None:
         self.recipe, self.state, self.best = recipe, state, state.weights
         self.examples, self.picker, self.batch_size = examples, picker, batch_size
-        values = batch_size * examples.rows[0].size
-        self._room = max(1, min(_STEPS_A_CALL, _VALUES_A_CALL // values))
+        values = _CPU_VALUES_A_CALL if jax.default_backend() == "cpu" else _DEVICE_VALUES_A_CALL
+        self._room = max(1, min(_STEPS_A_CALL, values // (batch_size * examples.rows[0].size)))
         self._pace = 1
 
     @property

@@ -142,6 +142,11 @@ class Trained(Protocol):
     def training_digests(self) -> tuple[str, ...]: ...
 
 
+def identities(model: Trained, rows: Any) -> np.ndarray:
+    """The numbers by which the model knows each row."""
+    return np.asarray(rows) if model.encoding is None else model.encoding.identify(rows)
+
+
 def refuse_training_data(model: Trained, rows: Any) -> None:
     """Refuse rows that the model was trained on, alone or among others.
 
@@ -150,7 +155,7 @@ def refuse_training_data(model: Trained, rows: Any) -> None:
     """
     if model.training is None and not model.training_digests:
         return
-    rows = np.asarray(rows) if model.encoding is None else model.encoding.identify(rows)
+    rows = identities(model, rows)
     if model.training is not None and (count := model.training.recognised(rows)):
         found = f"{count:,} of the data's {len(rows):,} rows equal rows"
     elif model.training_digests and rows_digest(rows) in model.training_digests:

@@ -82,7 +82,9 @@ def test_a_schedule_that_does_not_end_in_noise_gets_a_note():
 
 
 @pytest.mark.parametrize(
-    "values", [np.array(["left", "right"]), np.array([[0.0, 0.0], [500.0, 0.0]])], ids=["labels", "vectors"]
+    "values",
+    [np.array(["left", "right"]), np.array([[0.0, 0.0], [500.0, 0.0]])],
+    ids=["labels", "vectors"],
 )
 def test_a_model_follows_its_condition_and_without_one_draws_from_all(schedule, tmp_path, values):
     side = np.arange(2000) % 2

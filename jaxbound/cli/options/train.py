@@ -2,27 +2,35 @@
 
 import argparse
 
-from jaxbound.cli.options.common import (
-    DATA_HELP,
-    add_bounds,
-    positive,
-)
+from jaxbound.cli.options.column_types import add_types
+from jaxbound.cli.options.common import DATA_HELP, add_bounds, positive
 from jaxbound.cli.options.reading import add_reading
+from jaxbound.cli.options.split import add_split
+from jaxbound.diffusion.training_defaults import COMMAND_LINE, TABLE
+
+
+def _default(name: str) -> str:
+    numbers, table = getattr(COMMAND_LINE, name), getattr(TABLE, name)
+    return f"default: {numbers}" + ("" if table == numbers else f"; {table} for a table, unbounded")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", metavar="DATA", help=DATA_HELP)
+    add(
+        "data", metavar="DATA", help=f"{DATA_HELP}; without bounds, a table's columns have any type"
+    )
     add("--out", required=True, metavar="MODEL", help="the checkpoint to write")
-    add("--holdout", type=positive, metavar="N", help="rows to set aside: a count or a share")
-    add("--holdout-out", metavar="FILE", help="where they go (default share: 0.2)")
-    add("--train-steps", type=int, default=24_000, metavar="N", help="default: 24000")
-    add("--batch-size", type=int, default=512, metavar="N", help="default: 512")
-    add("--learning-rate", type=positive, default=3e-3, metavar="X", help="default: 0.003")
-    add("--hidden", type=int, default=128, metavar="N", help="units a layer (default: 128)")
-    add("--depth", type=int, default=3, metavar="N", help="hidden layers (default: 3)")
-    add("--timesteps", type=int, default=1000, metavar="T", help="diffusion steps (default: 1000)")
-    add("--schedule", choices=["linear", "cosine"], default="linear")
-    add("--prediction", choices=["epsilon", "sample", "v"], default="epsilon")
+    add("--train-steps", type=int, metavar="N", help=_default("num_steps"))
+    add("--batch-size", type=int, metavar="N", help=_default("batch_size"))
+    add("--learning-rate", type=positive, metavar="X", help=_default("learning_rate"))
+    add("--ema", type=float, metavar="DECAY", help=f"average the weights ({_default('ema')})")
+    add("--hidden", type=int, metavar="N", help=f"units a layer ({_default('hidden')})")
+    add("--depth", type=int, metavar="N", help=f"hidden layers ({_default('depth')})")
+    add("--timesteps", type=int, metavar="T", help=f"diffusion steps ({_default('timesteps')})")
+    add("--schedule", choices=["linear", "cosine"], help=_default("schedule"))
+    add("--prediction", choices=["epsilon", "sample", "v"], help=_default("prediction"))
+    add("--resume", metavar="FILE", help="keep unfinished work here, and go on from it")
+    add_split(parser, required=False)
     add_bounds(parser)
+    add_types(parser)
     add_reading(parser)

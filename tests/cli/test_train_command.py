@@ -1,0 +1,135 @@
+import shlex
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import jaxbound as jb
+from jaxbound.cli import train_command
+from tests.models import SQUARE, uniform
+
+X = uniform(10, 600)  # the rows of data.csv
+TINY = "--train-steps 3 --hidden 4 --depth 1 --batch-size 8 --timesteps 20 --schedule cosine"
+HOLD = "--out m --holdout 100 --holdout-out held.csv"
+
+
+def next_command(output):
+    return shlex.join(shlex.split(output.partition("Next: ")[2])[1:])
+
+
+def test_train_sets_rows_aside_and_only_those_certify(run):
+    output = run(f"train data.csv --bounds=-1:1 {HOLD} {TINY}")
+    assert "not about new groups" in output
+    training, held_out = jb.split_rows(X, 100)
+    assert jb.read_data("held.csv").columns == ("lon", "lat")
+    np.testing.assert_array_equal(jb.read_data("held.csv"), held_out)
+    options = {"num_steps": 3, "hidden": 4, "depth": 1, "batch_size": 8}
+    expected = jb.train(0, jb.cosine_schedule(20), training, domain=SQUARE, **options)
+    jax.tree.map(np.testing.assert_array_equal, jb.load("m")[0].weights, expected.weights)
+    assert run(f"{next_command(output)} --json")["num_data"] == 100
+    assert "trained on" in run("certify data.csv m", 2)
+
+
+def test_a_second_train_never_replaces_another_held_out_file(run):
+    command = f"train data.csv --bounds=-1:1 {HOLD} {TINY}"
+    run(command)
+    run(command)
+    before = {name: Path(name).read_bytes() for name in ("m", "held.csv")}
+    assert "holds other rows" in run(f"{command} --seed 1", 2)
+    assert {name: Path(name).read_bytes() for name in before} == before
+    run("split data.csv --seed 1 --training-out a.csv --holdout-out b.parquet")
+    assert "trained on" in run("certify b.parquet m", 2)
+
+
+def test_bounds_come_from_the_training_rows_and_the_next_command_works(run):
+    output = run(f"train data.csv --bounds-from data.csv {HOLD} --holdout 500 {TINY}")
+    training, held_out = jb.split_rows(X, 500)
+    model, _ = jb.load("m")
+    assert model.domain == jb.Box(training.min(axis=0), training.max(axis=0))
+    assert not model.domain.contains(held_out).all()
+    np.testing.assert_allclose(model.training.scales, training.std(axis=0))
+    assert next_command(output) == "certify held.csv m --clip"
+    assert "clipped" in run(next_command(output))
+
+
+def test_bounds_from_another_file_follow_its_column_names(run):
+    pd.DataFrame({"LAT": [-3, 3], "lon": [-2, 2]}).to_csv("wide.csv", index=False)
+    record = run(f"train data.csv --bounds-from wide.csv --out m {TINY} --json")
+    assert (record["domain"]["high"], record["columns"]) == ([2, 3], ["lon", "lat"])
+
+
+def test_the_released_defaults_progress_and_notes(run, monkeypatch, capsys):
+    asked = {}
+
+    def briefly(key, schedule, rows, **options):
+        asked.update(options)
+        brief = {"num_steps": 3, "hidden": 4, "depth": 1, "batch_size": 8}
+        model = jb.train(key, schedule, rows, **options | brief)
+        asked["shown"] = capsys.readouterr().err
+        return model
+
+    monkeypatch.setattr(train_command, "train", briefly)
+    run("train data.csv --bounds=-1:1 --out m --timesteps 20")
+    names = ("num_steps", "batch_size", "learning_rate", "hidden", "depth", "prediction")
+    assert [asked[name] for name in names] == [24_000, 512, 3e-3, 128, 3, "epsilon"]
+    assert asked["shown"].startswith("These 20 diffusion steps do not end in pure noise")
+    assert "Training: done" in asked["shown"]
+
+
+def test_from_one_csv_to_rows_of_the_same_columns_and_types(run):
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "code": generator.choice(["007", "NA", "=1+1"], 200),
+            "count": generator.integers(5, size=200),
+            "price": np.where(generator.random(200) < 0.5, np.nan, generator.random(200).round(2)),
+            "day": pd.to_datetime(generator.integers(90, size=200), unit="D"),
+            "secret": 1,
+        }
+    )
+    table.to_csv("mixed.csv", index=False)
+    output = run(f"train mixed.csv {HOLD} --training-out rest.csv --exclude secret {TINY}")
+    assert "code (category), count (integer), price (number), day (date)" in output
+    assert next_command(output) == "report held.csv m --training rest.csv --exclude secret"
+    run("sample m -n 100 --out new.csv")
+    cells = pd.read_csv("new.csv", dtype=str, keep_default_na=False)
+    assert list(cells) == ["code", "count", "price", "day"]
+    assert set(cells["code"]) == {"007", "NA", "'=1+1"}
+    assert set(cells["count"]) <= set("01234")
+    assert cells["price"].str.fullmatch(r"(\d\.\d\d?)?").all()
+    assert cells["day"].str.fullmatch(r"1970-0[1-3]-\d\d").all()
+    assert "must end in" in run("sample m -n 1 --out new.npy", 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("data.csv --bounds=-1:1 --out data.csv", "overwrite"),
+        ("data.csv --bounds=-1:1 --out bad.csv", "named like a data file"),
+        ("data.csv --bounds=-1:1 --out notes", "not a checkpoint"),
+        ("data.csv --bounds=-1:1 --out m --resume notes", "not a jaxbound resume file"),
+        ("data.csv --bounds=-1:1 --out m --holdout-out bad.csv", "holds other rows"),
+        ("data.csv --bounds=-1:1 --out m --holdout 600 --holdout-out h.csv", "each side"),
+        ("data.csv --bounds=-1:1 --out m --holdout 10", "needs --holdout-out"),
+        ("data.csv --bounds=-1:1 --out m --exclude lon", "applies only with a table"),
+        ("data.csv --bounds=0:1 --out m", "outside the domain"),
+        ("data.csv --bounds-from more.npy --out m --holdout-out h.csv", "void the guarantee"),
+        ("good.npy --out m", "--bounds is needed"),
+        ("images --out images/0.png", "overwrite"),
+        ("images --out m --holdout-out images/held.npy", "outside that folder"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_writes_nothing(run, arguments, message):
+    def files():
+        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+    Path("notes").write_text("not to be lost")
+    np.save("more.npy", np.concatenate([X, uniform(0, 5)]))
+    Path("images").mkdir()
+    Image.new("L", (2, 2)).save("images/0.png")
+    before = files()
+    assert message in run(f"train {arguments} {TINY}", 2)
+    assert files() == before
