@@ -10,7 +10,6 @@ from jaxbound.data.rows import as_table
 from jaxbound.data.split import DEFAULT_HOLDOUT, split_rows
 from jaxbound.io.data_files import write_data
 from jaxbound.runtime.progress import Progress
-from jaxbound.views.progress import note
 from jaxbound.views.text import plain
 
 SCOPE = (
@@ -41,6 +40,4 @@ def open_whole(arguments: argparse.Namespace) -> DataSource:
     data = open_rows(arguments.data, arguments)
     if not isinstance(data.table, RawTable):
         data = data._replace(table=as_table(data.name, data.table))
-    for message in data.table.warnings:
-        note(message)
     return data

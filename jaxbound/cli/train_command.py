@@ -101,8 +101,6 @@ def _read(arguments: argparse.Namespace) -> tuple[list[DataSource], Any, Domain 
     if isinstance(rows, RawTable):
         return inputs, rows, None
     refuse_options(arguments, "a table and no bounds", "types", "exclude")
-    for message in rows.warnings if bounded else ():
-        note(message)
     if arguments.bounds_from:
         return inputs, rows, None
     if arguments.bounds is None:

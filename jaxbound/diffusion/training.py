@@ -215,6 +215,12 @@ def _initial_state(key: Seed, recipe: Recipe, model: Model) -> State:
 
 def _notes(model: Model, schedule: Schedule) -> list[str]:
     notes = [] if model.encoding is None else list(model.encoding.notes)
+    network, size = model.apply_fn, model.domain.size
+    if model.encoding is not None and isinstance(network, MLPApply) and size > network.hidden:
+        notes.append(
+            f"This table takes {size:,} coordinates, more than {network.hidden} hidden units can "
+            f"carry; about {2 * size:,} would fit it better."
+        )
     if np.asarray(schedule.alpha_bar)[-1] > _MAX_SIGNAL_AT_T:
         notes.append(
             f"These {schedule.num_steps} diffusion steps do not end in pure noise, where sampling "

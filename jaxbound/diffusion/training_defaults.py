@@ -20,8 +20,9 @@ class Defaults(NamedTuple):
 PYTHON = Defaults(8_000, 512, 3e-3, 128, 3, "epsilon", 0.0, "linear", 1000)
 COMMAND_LINE = PYTHON._replace(num_steps=24_000)
 
-# A typed table with no domain, in both.
-TABLE = Defaults(12_000, 256, 3e-3, 256, 3, "v", 0.0, "cosine", 200)
+# A typed table with no domain, in both. Predicting ε fails there: the cosine schedule's first
+# step multiplies its error, and the tails of every column suffer.
+TABLE = Defaults(12_000, 256, 3e-3, 256, 3, "v", 0.0, "cosine", 100)
 
 CONDITION_DROPOUT = 0.1  # for the built-in MLP: another network may have no code for "no label"
 CHECKS, MOST_STEPS_BETWEEN_CHECKS = 10, 1000

@@ -100,7 +100,7 @@ def test_from_one_csv_to_rows_of_the_same_columns_and_types(run):
     assert set(cells["code"]) == {"007", "NA", "'=1+1"}
     assert set(cells["count"]) <= set("01234")
     assert cells["price"].str.fullmatch(r"(\d\.\d\d?)?").all()
-    assert cells["day"].str.fullmatch(r"1970-0[1-3]-\d\d").all()
+    assert pd.to_datetime(cells["day"]).isin(pd.date_range("1970-01-01", periods=90)).all()
     assert "must end in" in run("sample m -n 1 --out new.npy", 2)
 
 
