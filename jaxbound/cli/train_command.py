@@ -123,7 +123,10 @@ def _reference(other: Table, rows: Table, training: Table, held_out: Table | Non
 
 def _fill_defaults(arguments: argparse.Namespace, defaults: Defaults) -> None:
     """In place, so that the JSON record shows what was used."""
-    for name, value in defaults._asdict().items():
+    values = defaults._asdict()
+    if defaults is TABLE:
+        del values["hidden"]  # it follows from the table's columns
+    for name, value in values.items():
         option = "train_steps" if name == "num_steps" else name
         if getattr(arguments, option) is None:
             setattr(arguments, option, value)

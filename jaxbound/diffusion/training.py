@@ -24,7 +24,13 @@ from jaxbound.diffusion.flax_network import (
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLP, MLPApply
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.diffusion.training_defaults import CONDITION_DROPOUT, PYTHON, TABLE, Defaults
+from jaxbound.diffusion.training_defaults import (
+    CONDITION_DROPOUT,
+    PYTHON,
+    TABLE,
+    Defaults,
+    table_width,
+)
 from jaxbound.diffusion.training_loop import Checks, Monitor, Run, Snapshot
 from jaxbound.diffusion.training_step import Recipe, State, init
 from jaxbound.runtime.atomic import PathLike
@@ -114,15 +120,16 @@ def train(
         prediction=prediction,
         ema=ema,
     )
+    if domain is None:
+        examples = training_data.table_examples(key, train_data, types, exclude)
+        if hidden is None:
+            settings = settings._replace(hidden=table_width(examples.rows.shape[1]))
+    else:
+        examples = training_data.numeric_examples(train_data, domain)
     denoiser = as_network(MLP(settings.hidden, settings.depth) if network is None else network)
     if condition_dropout is None:
         condition_dropout = CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0
     dropout = _share("condition_dropout", condition_dropout)
-
-    if domain is None:
-        examples = training_data.table_examples(key, train_data, types, exclude)
-    else:
-        examples = training_data.numeric_examples(train_data, domain)
     if condition is not None:
         examples = training_data.with_condition(examples, condition, needs_null=dropout > 0)
     model = _untrained(denoiser, settings, examples.fields)
@@ -215,12 +222,6 @@ def _initial_state(key: Seed, recipe: Recipe, model: Model) -> State:
 
 def _notes(model: Model, schedule: Schedule) -> list[str]:
     notes = [] if model.encoding is None else list(model.encoding.notes)
-    network, size = model.apply_fn, model.domain.size
-    if model.encoding is not None and isinstance(network, MLPApply) and size > network.hidden:
-        notes.append(
-            f"This table takes {size:,} coordinates, more than {network.hidden} hidden units can "
-            f"carry; about {2 * size:,} would fit it better."
-        )
     if np.asarray(schedule.alpha_bar)[-1] > _MAX_SIGNAL_AT_T:
         notes.append(
             f"These {schedule.num_steps} diffusion steps do not end in pure noise, where sampling "

@@ -22,7 +22,12 @@ COMMAND_LINE = PYTHON._replace(num_steps=24_000)
 
 # A typed table with no domain, in both. Predicting ε fails there: the cosine schedule's first
 # step multiplies its error, and the tails of every column suffer.
-TABLE = Defaults(12_000, 256, 3e-3, 256, 3, "v", 0.0, "cosine", 100)
+TABLE = Defaults(12_000, 256, 6e-3, 128, 3, "v", 0.0, "cosine", 100)
 
 CONDITION_DROPOUT = 0.1  # for the built-in MLP: another network may have no code for "no label"
 CHECKS, MOST_STEPS_BETWEEN_CHECKS = 10, 1000
+
+
+def table_width(coordinates: int) -> int:
+    """Hidden units for a typed table. A layer must carry every coordinate, with room to spare."""
+    return min(max(TABLE.hidden, 4 * coordinates), 1024)

@@ -11,7 +11,7 @@ from jaxbound.diffusion.training_defaults import COMMAND_LINE, TABLE
 
 def _default(name: str) -> str:
     numbers, table = getattr(COMMAND_LINE, name), getattr(TABLE, name)
-    return f"default: {numbers}" + ("" if table == numbers else f"; {table} for a table, unbounded")
+    return f"default: {numbers}" + ("" if table == numbers else f"; {table} for a typed table")
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,12 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, metavar="N", help=_default("batch_size"))
     add("--learning-rate", type=positive, metavar="X", help=_default("learning_rate"))
     add("--ema", type=float, metavar="DECAY", help=f"average the weights ({_default('ema')})")
-    add("--hidden", type=int, metavar="N", help=f"units a layer ({_default('hidden')})")
+    add(
+        "--hidden",
+        type=int,
+        metavar="N",
+        help=f"units ({_default('hidden')}; more for a wide table)",
+    )
     add("--depth", type=int, metavar="N", help=f"hidden layers ({_default('depth')})")
     add("--timesteps", type=int, metavar="T", help=f"diffusion steps ({_default('timesteps')})")
     add("--schedule", choices=["linear", "cosine"], help=_default("schedule"))
