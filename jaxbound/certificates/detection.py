@@ -27,16 +27,16 @@ def detect(
 ) -> Score | None:
     """The score of histogram gradient boosting, or ``None`` if there are too few rows to fit it.
 
-    It learns from half of each sample, up to a limit, and all the other rows score it.
+    It learns from half of the smaller sample and as many rows of the other, up to a limit. All the
+    other rows score it.
     """
     delta = budget.spend()
     (n, width), (m, _) = _shape(data), _shape(samples)
     if min(n, m) // 2 < _FEWEST_FITTED:
         return None
     most = max(_FEWEST_FITTED, min(_MOST_FITTED, _MOST_FITTED_VALUES // width))
-    (fit_x, test_x), (fit_y, test_y) = (
-        fit_and_test(count, min(count // 2, most), generator) for count in (n, m)
-    )
+    size = min(n // 2, m // 2, most)  # equal sides need no weights, which slow the trees tenfold
+    (fit_x, test_x), (fit_y, test_y) = (fit_and_test(count, size, generator) for count in (n, m))
     fitted = _joined(_take(data, fit_x), _take(samples, fit_y))
     is_data = np.arange(len(fit_x) + len(fit_y)) < len(fit_x)
     classify = _fit(fitted, is_data, int(generator.integers(2**31)))
@@ -74,7 +74,6 @@ def _fit(fitted: Rows, is_data: np.ndarray, seed: int) -> Encoder:
         encode, categorical = _typed(fitted), [not is_ordered(column) for column in fitted]
     classifier = HistGradientBoostingClassifier(
         categorical_features=categorical,
-        class_weight=None if 2 * is_data.sum() == len(is_data) else "balanced",
         early_stopping=False,
         random_state=seed,
     ).fit(encode(fitted), is_data)
