@@ -3,11 +3,9 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from jaxbound.assess import preview
 from jaxbound.assess.certificate import Certificate
 from jaxbound.assess.held_out import HeldOut
 from jaxbound.assess.looks import certify_source
@@ -19,11 +17,11 @@ from jaxbound.assess.report_parts import (
     ClassResult,
     ColumnResult,
     Columns,
-    CopyingResult,
     DetectionResult,
     PairResult,
     Pairs,
 )
+from jaxbound.assess.report_pictures import illustrations, images_of, pixel_gaps
 from jaxbound.assess.report_result import Report
 from jaxbound.assess.report_rows import Assignment, Entrant
 from jaxbound.assess.source import as_source
@@ -31,13 +29,10 @@ from jaxbound.certificates.detection import detect
 from jaxbound.certificates.result import CROSSED, Family, warn
 from jaxbound.certificates.shares import first_quarters
 from jaxbound.data.mixed import MISSING, is_ordered
-from jaxbound.data.thumbnails import holds_images, thumbnails, value_span
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import silent
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
-
-_PICTURES = 10
 
 
 class Examiner:
@@ -82,6 +77,9 @@ class Examiner:
         within = (result.columns.values() for result in classes.values())
         doubts += _crossed(columns.values(), pairs.values(), classes.values(), *within)
         read = (warning for side in (*self.rows.real, samples) for warning in side.warnings)
+        images, pixels = images_of(distance, copying, entrant), None
+        if images and inputs.features is None:
+            pixels = pixel_gaps(self.data, samples, self._generator("pixels"))
         return Report(
             name=entrant.name,
             is_baseline=entrant.is_baseline,
@@ -99,7 +97,8 @@ class Examiner:
             types=dict(inputs.types),
             set_aside=dict(inputs.set_aside),
             features=inputs.features,
-            images=_images(distance, copying, entrant),
+            images=images,
+            pixels=pixels,
             shares=budget.shares,
             notes=tuple(dict.fromkeys([*inputs.notes, *self.rows.notes, *notes])),
             warnings=tuple(dict.fromkeys([*read, *doubts])),
@@ -154,7 +153,7 @@ class Examiner:
             found,
             sampler=entrant.sampler,
             features=self.inputs.features,
-            **_illustrations(found.examples, data, samples),
+            **illustrations(found.examples, data, samples),
         )
         note = (
             f"The distance uses {len(data):,} of the {len(self.data):,} rows and {len(samples):,} "
@@ -203,29 +202,3 @@ def _crossed(*groups: Iterable[ColumnResult | PairResult | ClassResult]) -> tupl
     """The warning, if a lower end had to be cut down to its upper end."""
     met = any(result.lower == result.upper for group in groups for result in group)
     return (warn(CROSSED),) if met else ()
-
-
-def _illustrations(examples: preview.Examples | None, data: Side, samples: Side) -> dict[str, Any]:
-    """The certificate's examples and pictures, in terms of the inputs and not of their vectors."""
-    ours, theirs = (preview.Side(side.given, None, side.origin) for side in (data, samples))
-    if examples is not None:
-        lacking = tuple(data.origin[[*examples.lacking]].tolist())
-        unlikely = tuple(samples.origin[[*examples.unlikely]].tolist())
-        examples = preview.Examples(lacking, unlikely, ours.names(lacking), theirs.names(unlikely))
-    if all(side.given is not None and holds_images(side.given) for side in (data, samples)):
-        return {"examples": examples, "preview": preview.preview_of(ours, theirs, examples)}
-    return {"examples": examples}
-
-
-def _images(
-    distance: Certificate, copying: CopyingResult | None, entrant: Entrant
-) -> dict[str, list[np.ndarray]] | None:
-    images = distance.preview and distance.preview.images
-    if not (images and copying and copying.matches and entrant.training):
-        return images or None
-    matches, originals = copying.matches[:_PICTURES], entrant.training.given
-    rows = {
-        "copies": (entrant.samples.given, [match.sample for match in matches]),
-        "originals": (originals, [match.training_row for match in matches]),
-    }
-    return images | {role: thumbnails(*own, value_span(*own)) for role, own in rows.items()}

@@ -89,6 +89,7 @@ class Report(_Shown):
         by, classes: the name of what divides the rows, and each class by its label.
         types, set_aside: each column's type, and why any others were left out.
         images: thumbnails of "data", "samples", "lacking", "unlikely", "copies" and "originals".
+        pixels: for images in pixels, an estimate of each pixel's W1, with no guarantee.
         shares: how δ was spent.
         warnings: what puts the guarantee in doubt, and so holds the gate.
     """
@@ -110,6 +111,7 @@ class Report(_Shown):
     set_aside: Mapping[str, str]
     features: str | None
     images: Mapping[str, list[np.ndarray]] | None
+    pixels: np.ndarray | None
     shares: tuple[Share, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]

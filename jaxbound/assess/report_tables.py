@@ -72,7 +72,9 @@ class TableInputs(Inputs):
 
     def _refuse_training_data(self, model: Model) -> None:
         if model.encoding is not None:
-            refuse_training_data(model, self.data)
+            made = set(map(name_key, model.encoding.names))  # not its labels, for one
+            own = [name for name in self.data.columns if name_key(name) in made]
+            refuse_training_data(model, self.data.select(own) if own else self.data)
             return
         named = model.columns if self.data.named else None
         columns = named or [

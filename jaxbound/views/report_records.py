@@ -32,7 +32,7 @@ def _one(report: Report) -> dict[str, Any]:
     return (
         {name: jsonable(getattr(report, name)) for name in _OF_A_REPORT}
         | {"findings": findings, "name": None if report.name is None else str(report.name)}
-        | fields_dict(report, without=("name", "images", "pairs", "classes"))
+        | fields_dict(report, without=("name", "images", "pixels", "pairs", "classes"))
         | {name: jsonable([*getattr(report, name).values()]) for name in ("pairs", "classes")}
     )
 

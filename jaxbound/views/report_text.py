@@ -39,7 +39,7 @@ def _one(report: Report) -> list[str]:
         f"{sizes} {report.conditions}",
         _shares(report),
         _whole_rows(report),
-        _listed("Notes:", [*_left_out(report), *_unseen(report), *report.notes]),
+        _listed("Notes:", [*_left_out(report), *unseen_notes(report), *report.notes]),
     ]
 
 
@@ -97,7 +97,7 @@ def _left_out(report: Report) -> list[str]:
     return [f"{name} was set aside: {reason}" for name, reason in report.set_aside.items()]
 
 
-def _unseen(report: Report) -> list[str]:
+def unseen_notes(report: Report) -> list[str]:
     return [
         f"Only the samples have {text.listing(column.unseen)} in {column.name}, too seldom to "
         "prove a fault."
@@ -115,7 +115,7 @@ def _several(reports: Reports) -> list[str]:
         if reports.ranked_by == "share":
             ends = f"off by {percent_down(lower)} to {percent_up(upper)} of rows"
         detection = f"at least {percent_down(report.detection.lower)}"
-        counts = f"{len(report.findings):,}", _alarm(report), f"{report.num_samples:,}"
+        counts = f"{len(report.findings):,}", alarm(report), f"{report.num_samples:,}"
         rows.append(
             [f"{report.name}{' (baseline)' * report.is_baseline}", ends, detection, *counts]
         )
@@ -123,7 +123,7 @@ def _several(reports: Reports) -> list[str]:
     own = [
         f"{name}: {note}"
         for name, report in reports.items()
-        for note in (*_unseen(report), *report.notes)
+        for note in (*unseen_notes(report), *report.notes)
         if note not in shared
     ]
     return [
@@ -141,7 +141,7 @@ def _several(reports: Reports) -> list[str]:
     ]
 
 
-def _alarm(report: Report) -> str:
+def alarm(report: Report) -> str:
     copying = report.copying
     if copying is None:
         return "not tested"

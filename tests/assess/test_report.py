@@ -209,7 +209,9 @@ def test_baselines_keep_the_columns_and_the_copula_their_correlation():
 
 def test_odd_tables_get_a_right_answer(no_classifier):
     odd = pd.DataFrame({"gone": np.nan, "same": 1.5, "far": [np.inf, -np.inf, 1e308, 0] * 30})
-    found = jb.report(odd, odd[:1].assign(same=2.0), training=odd[:50].assign(same=np.arange(50) / 7))
+    found = jb.report(
+        odd, odd[:1].assign(same=2.0), training=odd[:50].assign(same=np.arange(50) / 7)
+    )
     assert [column.estimate for column in found.columns.values()] == [0, 1, 0.75]
     assert found.worst_share == (0, 1)
     assert not found.copying.can_tell

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import jaxbound as jb
 from jaxbound.assess import report_examiner
@@ -52,6 +53,8 @@ def test_copied_images_are_shown_beside_their_originals():
     }
     assert {*found.images} == {"data", "samples", "lacking", "unlikely", "copies", "originals"}
     np.testing.assert_array_equal(found.images["copies"], found.images["originals"])
+    corner = stats.wasserstein_distance(IMAGES[:, 0, 3], samples[:, 0, 3])
+    assert (found.pixels.shape, found.pixels[0, 3]) == ((4, 4), pytest.approx(corner))
     with pytest.raises(ValueError, match="use max_distance"):
         found.gate(0.1)
 
@@ -164,7 +167,7 @@ def test_a_model_of_a_typed_table_is_decoded(schedule):
     encoding = fit_encoding(TRAINING)
     record = TrainingRecord.of(stored_hashes(encoding.identify(TRAINING)))
     model = jb.Model(lambda _, x, t: x, (), encoding.domain, encoding=encoding, training=record)
-    found = jb.report(DATA, (model, schedule))
+    found = jb.report(DATA.assign(remark=1), (model, schedule), exclude=["remark"])
     assert ([*found.columns], found.num_samples) == ([*DATA], 600)
     assert found.findings
     with pytest.raises(ValueError, match="trained on"):
