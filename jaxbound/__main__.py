@@ -1,4 +1,4 @@
-from jaxbound.cli.main import main
+from jaxbound.cli.program import run
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    run()

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -9,12 +10,39 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"  # the release that the parity tests were written against
-# For each job: its extras, whether it uses PyTorch, and its command.
+SOUND = "import sys, pip._internal.cli.main; assert sys.version_info >= (3, 11)"
+OWNED = ("Scripts", "Lib") if os.name == "nt" else ("bin", "lib")
+# For each job: its extra, those that it adds with PyTorch, and its command.
 JOBS = {
-    "table": ("plot", False, [str(ROOT / "scripts" / "reproduce_table.py")]),
-    "test": ("test", True, ["-m", "pytest", "-n", "2"]),
-    "benchmark": ("benchmark", True, ["-m", "benchmarks"]),
+    "table": ("plot", [], [str(ROOT / "scripts" / "reproduce_table.py")]),
+    "test": ("test", ["torch", "features"], ["-m", "pytest", "-n", "2"]),
+    "benchmark": ("benchmark", ["torch"], ["-m", "benchmarks"]),
 }
+
+
+def succeeds(python: Path, program: str) -> bool:
+    try:
+        return subprocess.run([python, "-I", "-c", program], capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
+def working_python(folder: Path) -> Path:
+    """The interpreter of a sound environment in ``folder``, which is made or repaired if needed."""
+    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    if succeeds(python, SOUND):
+        return python
+    if folder.exists() and any(folder.iterdir()) and not (folder / "pyvenv.cfg").is_file():
+        raise ValueError("it is not a virtual environment; name another folder with --venv")
+    if Path(sys.prefix).resolve() == folder.resolve():
+        raise ValueError("it is broken, and this Python runs from it; deactivate it and try again")
+    if (folder / "pyvenv.cfg").is_file():
+        print(f"Rebuilding {folder}, which is broken", file=sys.stderr)
+        for name in OWNED:  # not the whole folder, which may hold the user's files too
+            if (folder / name).is_dir() and not (folder / name).is_symlink():
+                shutil.rmtree(folder / name)
+    venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+    return python
 
 
 def main() -> int:
@@ -26,14 +54,15 @@ def main() -> int:
     parser.add_argument("--extra", action="append", default=[], help="such as cuda or tpu")
     parser.add_argument("--no-torch", action="store_true", help="skip all that needs PyTorch")
     arguments, rest = parser.parse_known_args()
-    extra, uses_torch, command = JOBS[arguments.job]
+    extra, torch_extras, command = JOBS[arguments.job]
 
-    python = arguments.venv.absolute() / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    if not python.exists():
-        venv.create(arguments.venv, with_pip=True, symlinks=os.name != "nt")
+    try:
+        python = working_python(arguments.venv.absolute())
+    except (ValueError, OSError, subprocess.CalledProcessError) as error:
+        parser.error(f"cannot set up {arguments.venv}: {error}")
     extras, pins = [extra, *arguments.extra], []
-    if uses_torch and not arguments.no_torch:
-        extras, pins = [*extras, "torch"], [TORCH]
+    if torch_extras and not arguments.no_torch:
+        extras, pins = [*extras, *torch_extras], [TORCH]
     print(f"Installing jaxbound[{','.join(extras)}] in {arguments.venv}", file=sys.stderr)
     install = ["-m", "pip", "install", "--quiet", *pins, "-e", f"{ROOT}[{','.join(extras)}]"]
     folder = None if arguments.job == "table" else ROOT

@@ -8,6 +8,8 @@ from pathlib import Path
 
 PathLike = str | os.PathLike[str]
 
+_unfinished: set[Path] = set()
+
 
 def check_writable(path: PathLike) -> None:
     """Refuse a destination now, rather than after the work that fills it."""
@@ -26,6 +28,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     check_writable(path)
     target = Path(path).resolve()
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp{Path(path).suffix}")
+    _unfinished.add(temporary)
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -33,3 +36,11 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+        _unfinished.discard(temporary)
+
+
+def remove_unfinished() -> None:
+    """Delete the temporary files of every thread, for a process that ends without unwinding."""
+    for temporary in list(_unfinished):
+        with contextlib.suppress(OSError):
+            temporary.unlink()

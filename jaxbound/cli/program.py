@@ -1,0 +1,109 @@
+"""The command as a process of its own: how it starts, how it ends, and Ctrl-C.
+
+Python turns Ctrl-C into an exception only between bytecodes of the main thread. A long native call
+delays it, a callback swallows it, and an extension that is being imported may crash on it. So a
+second thread watches too, and the process ends without waiting for any other thread.
+"""
+
+import atexit
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from types import FrameType
+from typing import NoReturn
+
+INTERRUPTED = 130
+INTERRUPTED_MESSAGE = "jaxbound: interrupted; no file was left half-written"
+_GRACE = 0.7  # seconds that a command gets to unwind by itself
+_SHOW_CURSOR = "\x1b[?25h"  # progress bars hide it
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.interrupted = threading.Event()
+        self.code: int | None = None
+        self._ending = threading.RLock()
+
+    def watch_for_interrupts(self) -> None:
+        self._signals, self._wakeup = socket.socketpair()  # written to at once, in C
+        self._wakeup.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGINT, self._on_signal)
+        sys.unraisablehook = self._on_swallowed
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _on_signal(self, _: int, frame: FrameType | None) -> None:
+        again = self.interrupted.is_set()
+        self.interrupted.set()
+        if again or self.code is not None or _is_importing(frame):
+            self.abort()
+        raise KeyboardInterrupt
+
+    def _on_swallowed(self, report: "sys.UnraisableHookArgs") -> None:
+        if self.interrupted.is_set():
+            self.abort()
+        sys.__unraisablehook__(report)
+
+    def _watch(self) -> None:
+        while self._signals.recv(1)[0] != signal.SIGINT:
+            pass
+        time.sleep(_GRACE)
+        self.abort()
+
+    def abort(self) -> NoReturn:
+        """End now. Writing to the descriptor takes no lock that another thread may hold."""
+        with self._ending:
+            try:
+                if atomic := sys.modules.get("jaxbound.runtime.atomic"):
+                    atomic.remove_unfinished()
+                if self.code != INTERRUPTED:
+                    cursor = f"\n{_SHOW_CURSOR}" if os.isatty(2) else ""
+                    os.write(2, f"{cursor}{INTERRUPTED_MESSAGE}\n".encode())
+            finally:
+                os._exit(INTERRUPTED)
+
+    def finish(self) -> None:
+        """Skip the teardown of modules, which is slow, and deaf to our handler."""
+        if self.code is not None:
+            with contextlib.suppress(OSError, ValueError, AttributeError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+            os._exit(self.code)
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    while frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame is not None
+
+
+def _cache_compilations() -> None:
+    from pathlib import Path
+
+    with contextlib.suppress(OSError, RuntimeError):  # without a cache it is only slower
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxbound")
+        cache.mkdir(parents=True, exist_ok=True)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def run() -> NoReturn:
+    """Run the command line and end the process. From Python, call ``cli.main.main`` instead."""
+    process = _Process()
+    atexit.register(process.finish)  # the first in is the last to run
+    try:
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as it is for background jobs
+            process.watch_for_interrupts()
+        from jaxbound.cli.main import main, prepare_process
+
+        prepare_process()
+        _cache_compilations()
+        process.code = main()
+    finally:
+        if process.interrupted.is_set():
+            process.abort()
+    raise SystemExit(process.code)
