@@ -10,6 +10,9 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 import jaxbound as jb
+from jaxbound.cli.main import prepare_process
+
+prepare_process()
 
 generator = np.random.default_rng(0)
 images = generator.permutation(load_digits().images)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbound as jb
+from jaxbound.cli.main import prepare_process
 
 CENTRES, SPREAD = np.array([[-0.5, -0.5], [0.5, 0.5]], np.float32), 0.1
 DOMAIN, SCHEDULE = jb.Box(-1.0, 1.0, shape=(2,)), jb.cosine_schedule(200)
@@ -32,5 +33,6 @@ def exact_model() -> tuple[jb.Model, jb.Schedule]:
 
 
 if __name__ == "__main__":
+    prepare_process()
     held_out = two_clusters(np.random.default_rng(0), 5000)
     print(jb.certify(*exact_model(), held_out, delta=0.05))

@@ -10,6 +10,7 @@ import scipy.ndimage
 
 import jaxbound as jb
 from examples.fashion_mnist_data import CLASSES, load
+from jaxbound.cli.main import prepare_process
 
 PIXELS, ROWS, DELTA = jb.Box(0, 1, shape=(28, 28)), 5000, 0.05
 DROPPED = ("trousers", "ankle boot")
@@ -88,4 +89,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    prepare_process()
     main()

@@ -92,8 +92,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rows", type=int, default=5000, help="a side (default: 5000)")
     parser.add_argument("--splits", type=int, help="in place of the table: real rows, this often")
-    arguments = parser.parse_args()
     prepare_process()
+    arguments = parser.parse_args()
     if arguments.splits:
         print(real_rows(arguments.splits, arguments.rows))
         return
