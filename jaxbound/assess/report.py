@@ -37,7 +37,7 @@ def report(
     precision: str | None = None,
     block_size: int | None = None,
     progress: Progress | None = None,
-) -> Any:
+) -> Report | Reports:
     """Say what is wrong with the samples: in which columns and pairs, and whether they are copies.
 
     Every interval, finding and alarm holds at once with probability 1 − δ, by Hoeffding's and

@@ -50,6 +50,9 @@ class Side:
         return len(self.origin)
 
     def take(self, index: np.ndarray) -> "Side":
+        """The rows at these positions, which are sorted and distinct."""
+        if len(index) == len(self):
+            return self
         rows = (
             self.rows[index] if isinstance(self.rows, np.ndarray) else take_rows(self.rows, index)
         )

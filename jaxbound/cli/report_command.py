@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         by=condition.table if condition else arguments.by,
         baselines=arguments.baselines,
         types=arguments.types,
-        exclude=arguments.exclude,
+        exclude=arguments.exclude or (),
         key=arguments.seed,
         progress=progress,
         **_other_options(arguments, sources),

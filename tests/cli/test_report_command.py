@@ -73,7 +73,7 @@ def test_arrays_models_and_labels(report):
         ("--max-share 10", "0.1 for 10%"),
         ("--steps 5", "only with"),
         ("--image-size 5", "only with --features"),
-        ("--types price", "zip=category"),
+        ("--types price", "NAME=KIND"),
         ("--types shop=number", "held.csv"),
     ],
 )

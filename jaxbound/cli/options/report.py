@@ -2,16 +2,10 @@
 
 import argparse
 
-from jaxbound.cli.options.common import DATA_HELP, MODEL_HELP, add_delta, limit, names
+from jaxbound.cli.options.column_types import add_types
+from jaxbound.cli.options.common import DATA_HELP, MODEL_HELP, add_delta, limit
 from jaxbound.cli.options.reading import add_reading
 from jaxbound.cli.options.sampler import add_sampler
-
-
-def _types(value: str) -> dict[str, str]:
-    parts = [part.rpartition("=") for part in names(value)]
-    if not all(name for name, _, _ in parts):
-        raise argparse.ArgumentTypeError(f"must be like zip=category,day=date, got {value!r}")
-    return {name.strip(): kind.strip() for name, _, kind in parts}
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +24,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     _add_contents(parser)
     _add_gate(parser)
+    add_types(parser)
     add_reading(parser)
     sampler = add_sampler(parser)
     sampler("-n", "--num-samples", type=int, metavar="N", help="default: as many as DATA has rows")
@@ -42,8 +37,6 @@ def _add_contents(parser: argparse.ArgumentParser) -> None:
     add("--baselines", action="store_true", help="add real rows, shuffled columns and a copula")
     either("--by", metavar="COLUMN", help="also compare class by class")
     either("--condition", metavar="FILE", help="the same by each DATA row's label, as drawn at")
-    add("--types", type=_types, metavar="NAME=KIND,...", help="such as zip=category,on=day-first")
-    add("--exclude", type=names, default=(), metavar="A,B", help="columns to leave out")
     add("--features", metavar="ENCODER", help="an image encoder: a hub name or a folder")
     add("--image-size", type=int, metavar="N", help="for --features (default: the encoder's own)")
     add("--max-rows", type=int, metavar="N", help="for the distance and copying (default: 20000)")
