@@ -36,3 +36,12 @@ def model(schedule):
 @pytest.fixture(scope="session")
 def data():
     return uniform(2, 100)
+
+
+@pytest.fixture
+def quick_compilation():
+    """For tests of small problems, which spend their time compiling and not running."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

@@ -27,7 +27,7 @@ def run(scheduler, network, noise, **options):
     return x.numpy()
 
 
-def tiny_unet():
+def tiny_unet(**options):
     torch.manual_seed(0)
     return diffusers.UNet2DModel(
         sample_size=4,
@@ -37,4 +37,5 @@ def tiny_unet():
         up_block_types=("UpBlock2D",),
         norm_num_groups=2,
         dropout=0.3,
+        **options,
     ).eval()

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
-import ot
+import pytest
 from scipy.spatial.distance import cdist
 
 import jaxbound as jb
 from jaxbound.runtime.streams import keys_at, normal_at, stream
 
+QUICK = pytest.mark.usefixtures("quick_compilation")
 ROOT = Path(__file__).parent.parent
 SQUARE = jb.Box(-1.0, 1.0, shape=(2,))
 
@@ -27,6 +28,21 @@ def scaled(weight, x, t):
 
 def linear_model(weight=0.5, domain=SQUARE, **options):
     return jb.Model(scaled, jnp.float32(weight), domain, **options)
+
+
+def small_mlp():
+    """One untrained layer: the built-in network at its quickest to compile."""
+    generator = np.random.default_rng(0)
+
+    def draw(*shape):
+        return generator.normal(0, 0.3, shape).astype(np.float32)
+
+    layers = {
+        "time_0": {"kernel": draw(32, 8), "bias": draw(8)},
+        "hidden_0": {"kernel": draw(2, 8)},
+        "output": {"kernel": draw(8, 2), "bias": draw(2)},
+    }
+    return jb.Model(jb.MLP(8, 1).apply, {"params": layers}, jb.Ball([0, 0], 20))
 
 
 def linear_slopes(betas, weight):
@@ -92,5 +108,7 @@ def run_python(*arguments, cwd=ROOT, **environment):
 
 def exact_cost(x, y):
     """The empirical W1, from POT's dense solver."""
+    import ot
+
     x, y = (np.asarray(rows, np.float64).reshape(len(rows), -1) for rows in (x, y))
     return ot.emd2([], [], cdist(x, y), numItermax=10**8)

@@ -234,26 +234,33 @@ def _label_array(name: str, value: Any) -> np.ndarray:
     # As objects, since NumPy would turn the list [1, "a"] into strings.
     array = np.asarray(value, object if isinstance(value, list | tuple) else None)
     if array.dtype.kind in "OT":
-        items = array.ravel().tolist()
-        texts = [isinstance(item, str) for item in items]
-        if any(texts) and not all(texts):
-            raise ValueError(
-                f"{name} mixes strings with other values, such as {items[texts.index(False)]!r}; "
-                "labels are all integers or all strings, and none may be missing"
-            )
-        array = np.array(array.tolist())
+        array = _of_one_type(name, array)
     if array.dtype.kind == "U":
         return array
-    whole = np.zeros(array.shape, bool)
-    if array.dtype.kind in "biuf":
-        whole = (np.abs(array * 1.0) < 2.0**63) & (array == np.round(array * 1.0))
-        whole |= array.dtype.kind == "i"
+    whole = np.full(array.shape, array.dtype.kind in "bi")
+    if array.dtype.kind in "uf":
+        whole = (np.abs(array.astype(np.float64)) < 2.0**63) & (array == np.round(array))
     if not whole.all():
-        raise ValueError(
-            f"{name} must hold labels, which are integers or strings, got "
-            f"{array.item(int(np.argmin(whole)))!r}"
-        )
+        raise _not_a_label(name, array.item(int(np.argmin(whole))))
     return array.astype(np.int64)
+
+
+def _of_one_type(name: str, objects: np.ndarray) -> np.ndarray:
+    items = objects.ravel().tolist()
+    others = [item for item in items if not isinstance(item, str)]
+    if 0 < len(others) < len(items):
+        raise ValueError(
+            f"{name} mixes strings with other values, such as {others[0]!r}; labels are all "
+            "integers or all strings, and none may be missing"
+        )
+    for item in others:
+        if not (isinstance(item, numbers.Real) or hasattr(item, "dtype")):
+            raise _not_a_label(name, item)
+    return np.array(objects.tolist())
+
+
+def _not_a_label(name: str, item: object) -> ValueError:
+    return ValueError(f"{name} must hold labels, which are integers or strings, got {item!r}")
 
 
 def _for_each(

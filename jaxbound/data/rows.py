@@ -17,6 +17,7 @@ from jaxbound.data.numerals import LARGEST_EXACT
 from jaxbound.data.numeric_cells import USE_REPORT, numeric_cells, refuse_rounding
 from jaxbound.data.raw_table import is_frame, raw_table_of
 from jaxbound.runtime.checks import real_array
+from jaxbound.runtime.devices import indexable
 from jaxbound.runtime.limits import check_size
 
 _WIDER_DOMAIN = "check the units, or fix a wider domain without looking at these rows"
@@ -142,7 +143,7 @@ def as_table(name: str, value: Any) -> Table:
     if getattr(value, "shape", ()):
         check_size(name, value.shape)
     if isinstance(value, jax.Array) and value.dtype.kind in "biuf":
-        return Table(value, name=name)
+        return Table(indexable(value), name=name)
     if str(getattr(value, "dtype", "")).lower().startswith(("categor", "enum")):
         raise ValueError(f"{name} holds categories, not real numbers; {USE_REPORT}")
     rows = real_array(name, value)

@@ -7,6 +7,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbound.diffusion.bfloat16 import with_bfloat16_products
 from jaxbound.diffusion.denoiser import (
@@ -35,6 +36,9 @@ class JaxDenoiser(Denoiser):
     def __call__(
         self, weights: chex.ArrayTree, x: jax.Array, t: chex.Array, c: chex.Array | None = None
     ) -> jax.Array:
+        # Outside jit too: a NumPy table cannot be indexed by a traced label or step.
+        weights = jax.tree.map(lambda w: jnp.asarray(w) if type(w) is np.ndarray else w, weights)
+
         def one_row(row: jax.Array, step: jax.Array, code: jax.Array | None) -> jax.Array:
             given = () if code is None else (code[None],)
             output = self.apply_fn(weights, row[None], step[None], *given)

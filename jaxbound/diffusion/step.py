@@ -1,5 +1,6 @@
 """One backward step, given the network's output: the arithmetic that all samplers share."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -44,6 +45,7 @@ def unclipped_part(step: Schedule, prediction: str) -> Linear:
     )
 
 
+@partial(jax.jit, static_argnames="prediction")
 def step_mean(step: Schedule, prediction: str, x: jax.Array, output: jax.Array) -> jax.Array:
     """The mean of x_{t−1} at unit scale. A non-finite output gives a non-finite mean, always."""
     mean = unclipped_part(step, prediction).of(x, output)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxbound.runtime.devices import free_bytes, is_accelerator, local, place, whole
+from jaxbound.runtime.devices import free_bytes, is_accelerator, local, place, place_on
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.job import Job, Kernel
 from jaxbound.runtime.layout import SAMPLE_AXIS, Layout, layout_of, sharded
@@ -83,7 +83,7 @@ def _joined_on_device(job: Job, execution: Execution, layout: Layout) -> chex.Ar
     device, callers = local(layout.devices)[0], jax.sharding.get_mesh()
 
     def join(*parts: jax.Array) -> jax.Array:
-        *full, last = (jax.device_put(whole(part), device) for part in parts)
+        *full, last = (place_on(part, device) for part in parts)
         return jnp.concatenate([*full, last[: job.count - len(full) * layout.call_size]])
 
     calls = [outputs for _, outputs in _finished_calls(job, execution, layout)]
@@ -125,7 +125,7 @@ def _caller(job: Job, layout: Layout) -> Callable[[int], Any]:
     if job.foreign is None:
         kernel = _compiled(kernel, mesh, layout.platform, job.count > size or mesh is not None)
     with jax.set_mesh(None):  # JAX would demand that the caller's mesh be ours
-        shared = jax.device_put(job.shared, device) if mesh is None else place(job.shared, mesh)
+        shared = place_on(job.shared, device) if mesh is None else place(job.shared, mesh)
 
     def call(start: int) -> Any:
         wanted = min(size, job.count - start)

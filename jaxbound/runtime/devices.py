@@ -10,6 +10,8 @@ import numpy as np
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from numpy.typing import ArrayLike
 
+from jaxbound.runtime.tracing import under_trace
+
 UNKNOWN_CAPACITY = 2**32  # assumed of a device that does not report its memory
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
@@ -43,8 +45,11 @@ def is_key(value: object) -> bool:
 
 def whole(array: jax.Array) -> jax.Array:
     """An array that this host can read all of. Every host that it spans must make this call."""
-    if not spans_hosts(array):
-        return array
+    return _on_one_device(array) if spans_hosts(array) else array
+
+
+def _on_one_device(array: jax.Array) -> jax.Array:
+    # Not device_put to that device, which would leave Explicit axes in the array's type.
     everywhere = NamedSharding(array.sharding.mesh, PartitionSpec())
     return jax.device_put(array, everywhere).addressable_data(0)
 
@@ -54,6 +59,23 @@ def on_host(array: ArrayLike) -> np.ndarray:
     if isinstance(array, jax.Array):
         array = whole(jax.random.key_data(array) if is_key(array) else array)
     return np.asarray(array)
+
+
+def indexable(array: jax.Array) -> chex.Array:
+    """A known array in a form that plain eager code can index: on its device, where JAX allows."""
+    # Under a trace, operations on it would give tracers; under a mesh, they must fill the mesh.
+    if under_trace() or not jax.sharding.get_abstract_mesh().empty:
+        return on_host(array)
+    return _without_mesh(array)
+
+
+def _without_mesh(array: chex.Array) -> chex.Array:
+    bound = spans_hosts(array) or explicit_mesh(array) is not None
+    return _on_one_device(array) if bound else array
+
+
+def place_on(tree: chex.ArrayTree, device: jax.Device) -> chex.ArrayTree:
+    return jax.device_put(jax.tree.map(_without_mesh, tree), device)
 
 
 def place(tree: chex.ArrayTree, mesh: Mesh, *axes: str) -> chex.ArrayTree:

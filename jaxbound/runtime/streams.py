@@ -52,12 +52,14 @@ def _wrap(words: Stream) -> jax.Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
+@jax.jit
 def keys_at(source: Stream, index: jax.Array) -> jax.Array:
     """One key for each global sample index."""
     chex.assert_shape([source, index], [(2,), (None,)])
     return jax.vmap(partial(jax.random.fold_in, _wrap(source)))(index)
 
 
+@partial(jax.jit, static_argnames="shape")
 def normal_at(keys: jax.Array, step: chex.Numeric, shape: tuple[int, ...]) -> jax.Array:
     """Standard normal noise for each key at one step."""
 

@@ -48,21 +48,31 @@ def _jacobian_norms(
 
 def _krylov_basis(operator: LinearMap, start: jax.Array, denoiser: Denoiser) -> jax.Array:
     """For each row, orthonormal vectors spanning start, operator(start), and so on."""
-    event_axes = tuple(range(1, start.ndim))
 
     def extend(
         index: chex.Numeric, state: tuple[jax.Array, jax.Array]
     ) -> tuple[jax.Array, jax.Array]:
-        basis, v = state
-        for _ in range(2):  # once leaves rounding error when v is almost in the span
-            v = v - jax.vmap(lambda b: b * by_row((b * v).sum(event_axes), b))(basis).sum(0)  # noqa: B023
-            v = v / by_row(jnp.sqrt(jnp.maximum((v * v).sum(event_axes), 1e-30)), v)
-        return basis.at[index].set(v), operator(v)
+        basis, v = _with_vector(index, *state)
+        return basis, operator(v)
 
     state = (jnp.zeros((KRYLOV_SIZE, *start.shape), start.dtype), start)
     return denoiser.repeat(KRYLOV_SIZE, extend, state)[0]
 
 
+@jax.jit
+def _with_vector(
+    index: chex.Numeric, basis: jax.Array, v: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The basis with v put at ``index``, once it is orthonormal to the rest; and that v."""
+    chex.assert_shape(basis, (KRYLOV_SIZE, *v.shape))
+    event_axes = tuple(range(1, v.ndim))
+    for _ in range(2):  # once leaves rounding error when v is almost in the span
+        v = v - jax.vmap(lambda b: b * by_row((b * v).sum(event_axes), b))(basis).sum(0)  # noqa: B023
+        v = v / by_row(jnp.sqrt(jnp.maximum((v * v).sum(event_axes), 1e-30)), v)
+    return basis.at[index].set(v), v
+
+
+@jax.jit
 def _spectral_norms(columns: jax.Array) -> jax.Array:
     """The largest singular value of each row's matrix, from an array ``(column, row, ...)``."""
     columns = columns.reshape(*columns.shape[:2], -1)

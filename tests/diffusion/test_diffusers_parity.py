@@ -1,11 +1,13 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.step import step_mean
-from tests.models import shared_noise
+from tests.models import QUICK, shared_noise
 
+pytestmark = QUICK
 torch = pytest.importorskip("torch")
 diffusers = pytest.importorskip("diffusers")
 reference = pytest.importorskip("tests.diffusers_reference")
@@ -52,7 +54,7 @@ def check_each_step(scheduler, schedule, options, stride=1):
     assert schedule.timesteps.tolist() == scheduler.timesteps.tolist()[::-1]
     x, output, noise = np.random.default_rng(0).normal(size=(3, 4, 3, 2, 2)).astype(np.float32)
     for index in range(0, schedule.num_steps, stride):
-        entry = schedule.at(index)
+        entry = jax.tree.map(lambda column: np.asarray(column)[index, ...], schedule)  # noqa: B023
         found = step_mean(entry, schedule.settings.prediction, jnp.array(x), jnp.array(output))
         arguments = (
             reference.tensor(output),
@@ -90,3 +92,23 @@ def test_whole_chains_of_a_jax_and_a_torch_network(kind, options):
         np.testing.assert_allclose(jb.sample(3, model, schedule, 5), expected, atol=1e-4)
         constants.append(jb.sampled_lipschitz(0, model, schedule, 4))
     np.testing.assert_allclose(*constants, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "options"), [("DDPM", {}), ("DDIM", {"eta": 0.5})])
+def test_guidance_against_a_plain_loop(kind, options):
+    table, labels = np.float32([[0.1, -0.1], [-0.2, 0.1], [0.0, 0.05]]), [1, 0, 0, 1, 1]
+
+    class Network(torch.nn.Module):
+        def forward(self, x, t, c):
+            return 0.9 * x + torch.tensor(table)[c]
+
+    def guided(x, t):
+        free = Network()(x, t, [2] * 5)
+        return free + 3.0 * (Network()(x, t, labels) - free)
+
+    scheduler, schedule = pair(kind, {"timestep_spacing": "trailing"}, 10, options)
+    expected = reference.run(scheduler, guided, shared_noise(3, 5, (2,)), **options)
+    for network in (Network(), lambda _, x, t, c: 0.9 * x + jnp.asarray(table)[c]):
+        model = jb.Model(network, None, jb.Box(-9, 9, shape=(2,)), condition=2, null_condition=True)
+        found = jb.sample(3, model, schedule, 5, condition=labels, guidance=3.0)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5)

@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import linear_model
+from tests.models import QUICK, linear_model
 
+pytestmark = QUICK
 DDPM, DDIM = {"_class_name": "DDPMScheduler"}, {"_class_name": "DDIMScheduler"}
 
 
 def test_an_old_config_file_with_stray_keys(tmp_path):
     config = {"_class_name": "FlaxDDIMScheduler", "predict_epsilon": False, "tensor_format": "np"}
     (tmp_path / "scheduler_config.json").write_text(json.dumps(config), encoding="utf-8-sig")
-    settings = jb.schedule_from_diffusers(tmp_path / "scheduler_config.json", 5).settings
-    assert (settings.kind, settings.prediction, settings.clip_range) == ("ddim", "sample", 1)
+    with pytest.warns(UserWarning, match="predict_epsilon=false, which diffusers ignores"):
+        settings = jb.schedule_from_diffusers(tmp_path / "scheduler_config.json", 5).settings
+    assert (settings.kind, settings.prediction, settings.clip_range) == ("ddim", "epsilon", 1)
 
 
 def test_kl_uses_the_step_where_the_chain_starts():

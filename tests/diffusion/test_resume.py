@@ -2,6 +2,22 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
+from jaxbound.diffusion.resume import discard_parts, has_parts
+from jaxbound.diffusion.sampler import Sampler
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.streams import stream
+from tests.models import QUICK, small_mlp
+
+pytestmark = QUICK
+
+
+@pytest.fixture(scope="module")
+def model():
+    return small_mlp()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.iterdir()}
 
 
 def interrupt(model, schedule, folder):
@@ -25,17 +41,18 @@ def test_a_resumed_run_does_only_the_rest_and_gives_the_same_samples(model, sche
 
 def test_another_run_cannot_take_over_the_folder(model, schedule, tmp_path):
     interrupt(model, schedule, tmp_path)
-    before = sorted(tmp_path.iterdir())
+    before = contents(tmp_path)
     other_function = model.replace(apply_fn=lambda w, x, t: 2 * model.apply_fn(w, x, t))
     for arguments in (
         (2, model, schedule, 300),
         (1, model.replace(shift=0.1), schedule, 300),
+        (1, model, schedule, 301),
         (1, other_function, schedule, 300),
         (1, model, jb.linear_schedule(20, 0.01, 0.4), 300),
     ):
         with pytest.raises(ValueError, match="belongs to a run with another"):
             jb.sample(*arguments, resume=tmp_path)
-    assert sorted(tmp_path.iterdir()) == before
+    assert contents(tmp_path) == before
 
 
 def test_damaged_parts_and_foreign_folders(model, schedule, tmp_path):
@@ -46,3 +63,33 @@ def test_damaged_parts_and_foreign_folders(model, schedule, tmp_path):
         jb.sample(1, model, schedule, 300, resume=tmp_path / "parts")
     with pytest.raises(ValueError, match="holds other files"):
         jb.sample(1, model, schedule, 300, resume=tmp_path)
+    with pytest.raises(ValueError, match="is a file"):
+        jb.sample(1, model, schedule, 300, resume=part)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [np.flipud, lambda rows: rows[:16], lambda rows: rows[:, :1], lambda rows: rows + 1e-3],
+    ids=["reordered", "shortened", "narrowed", "moved"],
+)
+def test_a_part_with_changed_values_is_refused(model, schedule, tmp_path, change):
+    interrupt(model, schedule, tmp_path)
+    part = min(tmp_path.glob("part-*"))
+    np.save(part, change(np.load(part)))
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="its values are not those that this run saved"):
+        jb.sample(1, model, schedule, 300, resume=tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_later_draws_share_the_folder_and_go_with_it(model, schedule, tmp_path):
+    calls, folder, source = [], tmp_path / "parts", stream(1, "sample")
+    sampler = Sampler(model, schedule, execution=Execution(32, None, lambda *c: calls.append(c)))
+    expected = sampler.draw(source, 128)
+    for _ in range(2):
+        calls.clear()
+        looks = [sampler.draw(source, 64, first=first, resume=folder) for first in (0, 64)]
+        np.testing.assert_array_equal(np.concatenate(looks), expected)
+    assert has_parts(folder) and not calls
+    discard_parts(folder)
+    assert not folder.exists()

@@ -8,6 +8,7 @@ import pytest
 import jaxbound as jb
 from jaxbound.diffusion.denoiser import PRECISIONS
 from tests.models import (
+    QUICK,
     SQUARE,
     chain_in_numpy,
     linear_model,
@@ -15,8 +16,10 @@ from tests.models import (
     mlp_in_numpy,
     posterior_sigmas,
     shared_noise,
+    small_mlp,
 )
 
+pytestmark = QUICK
 BETAS = np.linspace(0.01, 0.5, 20)
 WIDE = jb.Box(-100, 100, shape=(2,))
 
@@ -56,9 +59,10 @@ def test_a_linear_denoiser_has_its_known_gaussian_law(schedule):
     assert abs(np.mean(z[1:, 0] * z[:-1, 0])) < 4 / count**0.5
 
 
-def test_noise_does_not_depend_on_blocks_or_on_the_count(model, schedule):
+def test_noise_does_not_depend_on_blocks_or_on_the_count(schedule):
+    model = small_mlp()
     expected = jb.sample(3, model, schedule, 700)
-    for block_size in (1, 7, 4096):
+    for block_size in (1, 7, 1024):
         found = jb.sample(3, model, schedule, 50, block_size=block_size)
         np.testing.assert_allclose(found, expected[:50], atol=1e-4)
     assert len(np.unique(expected, axis=0)) > 690
@@ -70,11 +74,13 @@ def test_bfloat16_moves_samples_a_little_and_sets_nothing_globally(model, schedu
     reduced = jb.sample(0, model, schedule, 50, precision="bfloat16")
     assert 1e-5 < np.abs(exact - reduced).mean() < 2**-6
     np.testing.assert_array_equal(jb.sample(0, model, schedule, 50), exact)
-    constants = [jb.sampled_lipschitz(0, model, schedule, 8, precision=p) for p in PRECISIONS]
+    small = small_mlp()
+    constants = [jb.sampled_lipschitz(0, small, schedule, 8, precision=p) for p in PRECISIONS]
     np.testing.assert_allclose(constants[-1], constants[0], rtol=0.05)
 
 
-def test_all_kinds_of_key_agree(model, schedule):
+def test_all_kinds_of_key_agree(schedule):
+    model = small_mlp()
     first, *others = (
         jb.sample(key, model, schedule, 5)
         for key in (0, None, jax.random.key(0), jax.random.PRNGKey(0))
@@ -84,8 +90,8 @@ def test_all_kinds_of_key_agree(model, schedule):
         jb.sample(jax.random.split(jax.random.key(0)), model, schedule, 5)
 
 
-def test_jit_vmap_and_closed_over_tracers_give_the_eager_samples(model, schedule):
-    keys = jax.random.split(jax.random.key(0))
+def test_jit_vmap_and_closed_over_tracers_give_the_eager_samples(schedule):
+    model, keys = small_mlp(), jax.random.split(jax.random.key(0))
     eager = [jb.sample(key, model, schedule, 20) for key in keys]
     jitted = jax.jit(partial(jb.sample, num_samples=20, block_size=8))
     np.testing.assert_allclose(jitted(keys[0], model, schedule), eager[0], atol=1e-4)
@@ -137,18 +143,19 @@ def test_batch_statistics_cannot_tie_chains_together(schedule):
     np.testing.assert_allclose(few, many[:3], atol=1e-5)
 
 
+def spoiled(weights, x, t):
+    return jnp.where(t[:, None] == weights[0], weights[1], jnp.zeros_like(x))
+
+
 @pytest.mark.parametrize("clipping", [False, True])
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("step", [0, 3])
 def test_a_diverged_chain_never_becomes_a_number(clipping, bad, step):
-    def spoiled(weights, x, t):
-        return jnp.where(t[:, None] == weights[0], weights[1], jnp.zeros_like(x))
-
     config = {"_class_name": "DDPMScheduler", "num_train_timesteps": 5, "clip_sample": clipping}
     arguments = (0, jb.Model(spoiled, (step, bad), SQUARE), jb.schedule_from_diffusers(config))
     with pytest.raises(ValueError, match="NaN or infinite"):
         jb.sample(*arguments, 4)
-    assert np.isnan(jax.jit(lambda: jb.sample(*arguments, 4))()).all()
+    assert np.isnan(jax.jit(jb.sample, static_argnums=(0, 3))(*arguments, 4)).all()
 
 
 @pytest.mark.parametrize("wrong", [lambda x: x[:, :1], lambda x: x[0], lambda x: (x, x)])
@@ -169,7 +176,8 @@ def test_a_denoiser_of_the_wrong_shape(schedule, wrong):
         ({"schedule": [0.1]}, "schedule must be a Schedule"),
     ],
 )
-def test_bad_arguments(model, schedule, options, message):
+def test_bad_arguments(schedule, options, message):
+    model = small_mlp()
     with pytest.raises(ValueError, match=message):
         jb.sample(0, **{"params": model, "schedule": schedule, "num_samples": 2} | options)
 

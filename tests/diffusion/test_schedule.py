@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import linear_model
+from tests.models import QUICK, linear_model
+
+pytestmark = QUICK
 
 
 @pytest.mark.parametrize("traced", [False, True])

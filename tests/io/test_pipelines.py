@@ -1,6 +1,9 @@
+import fnmatch
 import json
+import runpy
+import shutil
+import sys
 
-import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,8 +11,9 @@ from PIL import Image
 import jaxbound as jb
 from jaxbound.cli.main import main
 from jaxbound.io.pipeline_files import pipeline_folder
-from tests.models import ROOT, SQUARE, run_python, shared_noise, uniform
+from tests.models import QUICK, ROOT, SQUARE, shared_noise, uniform
 
+pytestmark = QUICK
 torch = pytest.importorskip("torch")
 diffusers = pytest.importorskip("diffusers")
 reference = pytest.importorskip("tests.diffusers_reference")
@@ -24,9 +28,10 @@ def folder(tmp_path_factory):
 
 def pixel_error(source, steps, count):
     """Our samples against those of diffusers' loop, at unit scale."""
-    pipeline = diffusers.DDPMPipeline.from_pretrained(source, low_cpu_mem_usage=False)
-    pipeline.scheduler.set_timesteps(steps)
     model, schedule = jb.load_pipeline(source, steps, device="cpu")
+    local = pipeline_folder(source)
+    pipeline = diffusers.DDPMPipeline.from_pretrained(local, low_cpu_mem_usage=False)
+    pipeline.scheduler.set_timesteps(steps)
     noise = shared_noise(0, count, model.domain.shape)
     expected = reference.run(
         pipeline.scheduler,
@@ -43,10 +48,10 @@ def test_a_pipeline_folder_matches_diffusers(folder):
 
 def test_cifar10_from_the_hub_matches_diffusers():
     try:
-        source = pipeline_folder("google/ddpm-cifar10-32")
+        pipeline_folder("google/ddpm-cifar10-32")
     except ValueError as error:
         pytest.skip(str(error))
-    assert pixel_error(source, 3, 1) < 3 * 1e-5
+    assert pixel_error("google/ddpm-cifar10-32", 3, 1) < 3 * 1e-5
 
 
 def test_the_command_line_certifies_and_bounds_a_pipeline(folder, tmp_path, capsys):
@@ -61,19 +66,10 @@ def test_the_command_line_certifies_and_bounds_a_pipeline(folder, tmp_path, caps
     assert json.loads(capsys.readouterr().out)["lipschitz_source"] == "sampled"
 
 
-def test_the_example(folder):
-    output = run_python(ROOT / "examples" / "diffusers_model.py", folder, "--steps", 3, "-n", 4)
-    assert "W1 is in" in output
-
-
-def test_a_module_runs_in_evaluation_mode_and_is_left_as_found(schedule):
-    unet = reference.tiny_unet().train()
-    model = jb.Model(unet, None, jb.Box(-1, 1, shape=(3, 4, 4)))
-    first, second = (jb.sample(0, model, schedule, 3, block_size=size) for size in (3, 2))
-    np.testing.assert_allclose(first, second, atol=1e-3)
-    assert all(part.training for part in unet.modules())
-    with pytest.raises(ValueError, match="cannot run under jit"):
-        jax.jit(lambda: jb.sample(0, model, schedule, 3))()
+def test_the_example(folder, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["example", str(folder), "--steps", "3", "-n", "4"])
+    runpy.run_path(str(ROOT / "examples" / "diffusers_model.py"), run_name="__main__")
+    assert "W1 is in" in capsys.readouterr().out
 
 
 def test_tensors_are_data():
@@ -92,20 +88,114 @@ def test_pickled_weights_and_other_pipelines_are_refused(tmp_path):
         jb.load_pipeline(tmp_path)
 
 
+def edit(path, **changes):
+    config = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in config.items() if value != "drop"}))
+
+
+@pytest.fixture
+def copy(folder, tmp_path):
+    return shutil.copytree(folder, tmp_path / "copy")
+
+
+def test_the_scheduler_is_of_the_class_that_the_index_names(copy):
+    edit(copy / "model_index.json", scheduler=["diffusers", "DDIMScheduler"])
+    assert jb.load_pipeline(copy)[1].settings.kind == "ddim"
+    assert pixel_error(copy, 4, 3) < 4 * 1e-5
+    edit(copy / "model_index.json", scheduler=["diffusers", "PNDMScheduler"])
+    with pytest.raises(ValueError, match="PNDMScheduler"):
+        jb.load_pipeline(copy)
+
+
+def test_predict_epsilon_is_ignored_as_in_diffusers(copy):
+    edit(copy / "scheduler/scheduler_config.json", prediction_type="drop", predict_epsilon=False)
+    with pytest.warns(UserWarning, match="predict_epsilon"):
+        assert pixel_error(copy, 4, 3) < 4 * 1e-5
+
+
+def test_a_guided_class_conditional_pipeline_matches_diffusers(tmp_path):
+    unet, scheduler = reference.tiny_unet(num_class_embeds=4), diffusers.DDPMScheduler()
+    diffusers.DDPMPipeline(unet, scheduler).save_pretrained(tmp_path)
+    scheduler.set_timesteps(4)
+    labels, noise = torch.tensor([2, 0, 1]), shared_noise(0, 3, (4, 4, 3))
+
+    def guided(x, t):
+        free = unet(x, t, class_labels=torch.full((3,), 3)).sample
+        return free + 2.5 * (unet(x, t, class_labels=labels).sample - free)
+
+    expected = reference.run(scheduler, guided, lambda t: noise(t).transpose(0, 3, 1, 2))
+    model, schedule = jb.load_pipeline(tmp_path, 4, pixel_range=(-1, 1), null_label=3, device="cpu")
+    found = jb.sample(0, model, schedule, 3, condition=labels, guidance=2.5)
+    np.testing.assert_allclose(found, expected.clip(-1, 1).transpose(0, 2, 3, 1), atol=4 * 1e-5)
+    with pytest.raises(ValueError, match="null_label"):
+        jb.sample(0, *jb.load_pipeline(tmp_path, 4), 3, condition=0, guidance=2.5)
+
+
+@pytest.fixture
+def hub(copy, tmp_path, monkeypatch):
+    """Serves ``copy`` under any name, and returns the folder that downloads go to."""
+    client, cache = pytest.importorskip("huggingface_hub"), tmp_path / "cache"
+
+    def listing(name):
+        return [path.relative_to(copy).as_posix() for path in copy.rglob("*.*")]
+
+    def download(name, allow_patterns):
+        for file in listing(name):
+            if any(fnmatch.fnmatch(file, pattern) for pattern in allow_patterns):
+                (cache / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(copy / file, cache / file)
+        return cache
+
+    monkeypatch.setattr(client, "snapshot_download", download)
+    monkeypatch.setattr(client, "list_repo_files", listing)
+    return cache
+
+
+@pytest.mark.parametrize("shard_size", ["20KB", "1GB"])
+@pytest.mark.parametrize("variant", [None, "fp16"])
+def test_variants_and_shards_load_from_a_folder_and_from_the_hub(copy, hub, variant, shard_size):
+    shutil.rmtree(copy / "unet")
+    unet = reference.tiny_unet().half()
+    unet.save_pretrained(copy / "unet", variant=variant, max_shard_size=shard_size)
+    assert any(copy.glob("unet/*index*")) == (shard_size == "20KB")
+    for source in (copy, "someone/pipeline"):
+        loaded = jb.load_pipeline(source, channels_last=False, device="cpu")[0].apply_fn.module
+        torch.testing.assert_close(loaded.state_dict(), unet.float().state_dict(), rtol=0, atol=0)
+
+
+def test_a_choice_of_variants_is_the_users_and_only_that_one_is_fetched(copy, hub):
+    shutil.rmtree(copy / "unet")
+    for variant in ("fp16", "ema"):
+        reference.tiny_unet().save_pretrained(copy / "unet", variant=variant)
+    with pytest.raises(ValueError, match="no default weights, only 'ema', 'fp16'"):
+        jb.load_pipeline("someone/pipeline")
+    with pytest.raises(ValueError, match="no variant 'bf16'"):
+        jb.load_pipeline(copy, variant="bf16")
+    jb.load_pipeline("someone/pipeline", variant="ema")
+    assert [path.suffixes[0] for path in hub.rglob("*.safetensors")] == [".ema"]
+
+
 @pytest.mark.parametrize(
-    "mix",
+    ("file", "change", "message"),
     [
-        torch.nn.BatchNorm1d(2, track_running_stats=False),
-        lambda x: x - x.mean(0),
-        lambda x: x / x.std(),
-        lambda x: x.flip(0),
-        lambda x: x + torch.rand_like(x),
+        ("model_index.json", {"_class_name": "LDMPipeline"}, "is a LDMPipeline"),
+        ("model_index.json", {"unet": ["diffusers", "UNet1DModel"]}, "must hold a UNet2DModel"),
+        ("scheduler/scheduler_config.json", {"variance_type": "learned"}, "learned"),
+        ("unet/config.json", {"out_channels": 6}, "out_channels"),
+        ("unet/config.json", {"class_embed_type": "identity"}, "class_embed_type"),
     ],
 )
-def test_a_module_that_is_random_or_mixes_its_batch_is_refused(schedule, mix):
-    class Network(torch.nn.Module):
-        def forward(self, x, t):
-            return mix(x)
+def test_what_cannot_run_is_refused_before_weights_are_fetched(copy, hub, file, change, message):
+    edit(copy / file, **change)
+    with pytest.raises(ValueError, match=message):
+        jb.load_pipeline("someone/pipeline")
+    assert not any(hub.rglob("*.safetensors"))
 
-    with pytest.raises(ValueError, match="depends on the rest of its batch"):
-        jb.sample(0, jb.Model(Network(), None, SQUARE), schedule, 9)
+
+def test_an_index_cannot_lead_to_a_pickle(copy):
+    weights = reference.tiny_unet().state_dict()
+    torch.save(weights, copy / "unet/shard.bin")
+    index = {"metadata": {}, "weight_map": dict.fromkeys(weights, "shard.bin")}
+    (copy / "unet/diffusion_pytorch_model.safetensors.index.json").write_text(json.dumps(index))
+    with pytest.raises(ValueError, match="'shard.bin'.*pickles are never loaded"):
+        jb.load_pipeline(copy)

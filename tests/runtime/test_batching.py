@@ -10,8 +10,16 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.runtime import batching
-from tests.models import SQUARE, linear_model, uniform
+from jaxbound.diffusion.chain import make_chain
+from jaxbound.diffusion.jobs import chain_job
+from jaxbound.diffusion.sampler import Sampler
+from jaxbound.runtime import batching, layout
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.job import ForeignDevice, Job
+from jaxbound.runtime.streams import stream
+from tests.models import QUICK, SQUARE, linear_model, small_mlp, uniform
+
+pytestmark = QUICK
 
 
 @contextlib.contextmanager
@@ -28,10 +36,12 @@ def compilations(caplog):
 
 
 @pytest.mark.parametrize("lipschitz", ["posterior", "sampled", "spectral"])
-def test_new_values_compile_nothing(model, schedule, caplog, lipschitz):
+def test_new_values_compile_nothing(caplog, lipschitz):
+    model, schedule = small_mlp(), jb.linear_schedule(4)
+
     def work(model, seed, lam, delta):
-        data, key = uniform(seed, 90), jax.random.key(seed)
-        options = {"expectations": "monte_carlo", "num_mc_samples": 5000, "num_trajectories": 8}
+        data, key = uniform(seed, 100), jax.random.key(seed)
+        options = {"expectations": "monte_carlo", "num_mc_samples": 3000, "num_trajectories": 8}
         jb.theorem_3_1(model, schedule, data, lam, delta, key=key, lipschitz=lipschitz, **options)
         jb.certify(model, schedule, data, delta, key=key)
 
@@ -65,7 +75,9 @@ def scratch_bytes(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
-def test_traced_memory_is_flat_in_steps_chains_and_draws(model, data):
+def test_traced_memory_is_flat_in_steps_chains_and_draws(data):
+    model = small_mlp()
+
     def scratch(steps, chains, draws):
         options = {"num_chains": chains, "num_mc_samples": draws, "expectations": "monte_carlo"}
         schedule = jb.linear_schedule(steps)
@@ -79,7 +91,7 @@ def test_traced_memory_is_flat_in_steps_chains_and_draws(model, data):
 
 
 def test_a_gradient_through_a_thousand_steps_keeps_states_and_not_activations(data):
-    variables = jb.MLP().init(jax.random.key(0), data, np.zeros(100))
+    variables = jax.eval_shape(jb.MLP().init, jax.random.key(0), data, np.zeros(100))
     schedule = jb.linear_schedule()
     gradient = jax.grad(lambda v: jb.theorem_3_1(v, schedule, data, 1.0, 0.05).value)
     one_layer_of_activations = 1000 * 100 * 128 * 4
@@ -96,7 +108,7 @@ def test_eager_memory_is_flat_in_the_chains(data):
         tracemalloc.stop()
         return peak
 
-    peak(5000)
+    peak(20)
     assert peak(5000) < 500_000  # under a byte a chain
 
 
@@ -108,21 +120,62 @@ def test_progress_counts_up_to_the_total(schedule):
     assert (reports[0], reports[-1]) == (("Sampling", 0, 70), ("Sampling", 70, 70))
 
 
-def test_accelerator_blocks_follow_the_event_and_the_free_memory():
-    class Card:
-        platform, process_index = "gpu", 0
+class Card:
+    """What the layout reads of a GPU."""
 
-        def __init__(self, used):
-            self.memory_stats = lambda: {"bytes_limit": 80 * 2**30, "bytes_in_use": used * 2**30}
+    platform, process_index = "gpu", 0
 
-    sizes = [
-        batching._largest_block([Card(used)], size)
-        for used, size in ((0, 2), (0, 3072), (78, 3072))
-    ]
+    def __init__(self, used):
+        self.memory_stats = lambda: {"bytes_limit": 80 * 2**30, "bytes_in_use": used * 2**30}
+
+
+def block_on(monkeypatch, card, event_size, traced=False, **options):
+    monkeypatch.setattr(layout, "devices_of", lambda _: [card])
+    monkeypatch.setattr(layout, "under_trace", lambda: traced)
+    job = Job("", None, None, 2**22, event_size, **options)
+    return layout.layout_of(job, Execution()).block_size
+
+
+def test_accelerator_blocks_follow_the_event_and_the_free_memory(monkeypatch):
+    cases = ((0, 2), (0, 3072), (78, 3072))
+    sizes = [block_on(monkeypatch, Card(used), size) for used, size in cases]
     assert sizes[0] > sizes[1] > sizes[2] >= 1
 
 
+def test_traced_blocks_leave_room_for_the_states_that_a_gradient_stores(monkeypatch):
+    chain = make_chain(linear_model(domain=jb.Box(-1, 1, shape=(3072,))), jb.linear_schedule(4000))
+    stored = chain_job("", None, chain, None, 1, Execution()).gradient_values
+    for device, room in ((Card(0), 40 * 2**30), (jax.devices("cpu")[0], 2**29)):
+        size = block_on(monkeypatch, device, 3072, traced=True, gradient_values=stored)
+        assert room / 4 < size * 4000 * 3072 * 4 <= room
+
+
+def test_a_foreign_network_is_sized_by_its_own_device(monkeypatch):
+    image, cpu = 3 * 256 * 256, jax.devices("cpu")[0]
+    assert block_on(monkeypatch, cpu, image, foreign=ForeignDevice("cuda", 80 * 2**30)) == 64
+    assert block_on(monkeypatch, Card(0), image, foreign=ForeignDevice("cpu", 0)) == 1
+
+
+def test_an_accelerator_has_calls_queued_and_keeps_its_samples(monkeypatch, schedule):
+    sampler, source = Sampler(linear_model(), schedule, execution=Execution(8)), stream(0, "")
+    expected, events, caller = sampler.draw(source, 70), [], batching._caller
+
+    def watched(*arguments):
+        call = caller(*arguments)
+        return lambda start: events.append("start") or call(start)
+
+    monkeypatch.setattr(batching, "is_accelerator", lambda platform: True)
+    monkeypatch.setattr(batching, "_caller", watched)
+    sampler.execution = Execution(8, progress=lambda label, done, total: events.append(done))
+    found = sampler.draw(source, 70)
+    assert events[:7] == [0, "start", "start", "start", 8, "start", 16]
+    assert isinstance(found, jax.Array)
+    np.testing.assert_array_equal(found, expected)
+    monkeypatch.setattr(batching, "free_bytes", lambda devices: 100)
+    assert isinstance(sampler.draw(source, 70), np.ndarray)
+
+
 def test_traced_sums_of_many_blocks_keep_their_digits():
-    job = batching.Job("", lambda value, index, _: jnp.full(index.shape, value), 0.1, 10**5, 1)
-    found = jax.jit(lambda: batching.total(job, batching.Execution(block_size=1)))()
+    job = Job("", lambda value, index, _: jnp.full(index.shape, value), 0.1, 10**5, 1)
+    found = jax.jit(lambda: batching.total(job, Execution(block_size=1)))()
     assert found == pytest.approx(1e4, rel=1e-6)

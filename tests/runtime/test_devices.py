@@ -1,8 +1,11 @@
 """Many devices, many hosts and accelerators, as far as a CPU can check them."""
 
+import functools
 import json
+import os
 import re
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -10,34 +13,66 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import exact_cost, run_python, uniform
-from tests.runtime.spread_results import results
+from jaxbound.runtime import devices
+from tests.models import QUICK, exact_cost, run_python, small_mlp, uniform
+from tests.runtime.spread_results import results, traced_results
+
+pytestmark = QUICK
 
 
-@pytest.fixture(scope="module")
-def on_one_cpu():
+@functools.cache
+def one_cpu_results():
     with jax.default_device(jax.devices("cpu")[0]):
-        return results()
+        return results() | traced_results()
+
+
+@pytest.fixture
+def on_one_cpu(quick_compilation):
+    return one_cpu_results()
 
 
 def spread_runs(*arguments, devices):
     settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+    settings["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
     if arguments:  # only the first host writes the cache, and the hosts must stay in step
         settings["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     output = run_python("-m", "tests.runtime.spread_results", *arguments, **settings)
     return json.loads(output.splitlines()[-1])
 
 
+def assert_agree(runs, expected, count, tolerance=1e-5):
+    assert len(runs) == count
+    for setting, run in runs.items():
+        for name, found in run.items():
+            options = {"rtol": tolerance, "atol": tolerance, "err_msg": f"{name}, {setting}"}
+            np.testing.assert_allclose(found, expected[name], **options)
+
+
 def test_two_and_four_devices_agree_with_one(on_one_cpu):
-    np.testing.assert_allclose(spread_runs(devices=4), [on_one_cpu] * 3, rtol=1e-5, atol=1e-5)
+    assert_agree(spread_runs(devices=4), on_one_cpu, count=10)
 
 
 def test_two_processes_agree_with_one(on_one_cpu):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(lambda host: spread_runs(port, host, devices=1)[0], range(2)))
-    np.testing.assert_allclose(runs, [on_one_cpu] * 2, rtol=1e-5, atol=1e-5)
+        runs = list(pool.map(lambda host: spread_runs(port, host, devices=1), range(2)))
+    for host in runs:
+        assert_agree(host, on_one_cpu, count=3)
+
+
+@pytest.mark.parametrize("own_choice", [None, "true"])
+def test_beside_pytorch_jax_starts_without_taking_the_gpu(monkeypatch, own_choice):
+    name, seen = "XLA_PYTHON_CLIENT_PREALLOCATE", []
+    monkeypatch.setitem(sys.modules, "torch", sys.modules.get("torch"))
+    monkeypatch.delenv(name, raising=False)
+    if own_choice:
+        monkeypatch.setenv(name, own_choice)
+    monkeypatch.setattr(jax, "devices", lambda: seen.append(os.environ[name]))
+    devices._start_without_preallocation.cache_clear()
+    jb.linear_schedule(2)
+    assert seen == ([] if own_choice else ["false"])
+    assert os.environ.get(name) == own_choice
 
 
 def lowered(function, platform, *arguments):
@@ -59,8 +94,10 @@ def lowered(function, platform, *arguments):
     ],
 )
 def test_the_chain_lowers_at_the_stated_precision(
-    model, schedule, data, platform, precision, request_text
+    schedule, data, platform, precision, request_text
 ):
+    model = small_mlp()
+
     def work(weights, data):
         changed, options = model.replace(weights=weights), {"precision": precision}
         bound = jb.theorem_3_1(changed, schedule, data, None, 0.05, **options)
@@ -89,7 +126,7 @@ def test_the_estimates_lower_to_one_loop_on_the_device(platform, dimension):
 
 @pytest.mark.gpu
 def test_a_gpu_agrees_with_a_cpu(on_one_cpu):
-    np.testing.assert_allclose(results(), on_one_cpu, rtol=1e-4, atol=1e-4)
+    assert_agree({"gpu": results() | traced_results()}, on_one_cpu, count=1, tolerance=1e-4)
 
 
 @pytest.mark.gpu

@@ -1,4 +1,6 @@
+import dataclasses
 import json
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -7,19 +9,26 @@ import pytest
 from scipy import stats
 
 import jaxbound as jb
+from jaxbound.theorem import evaluation, guarantee
+from jaxbound.theorem.terms import Terms
 from tests.models import (
+    QUICK,
     SQUARE,
     chain_in_numpy,
     linear_model,
     linear_slopes,
     posterior_sigmas,
     shared_noise,
+    small_mlp,
     uniform,
 )
 
+pytestmark = QUICK
 BETAS = np.array([0.1, 0.2, 0.3, 0.2])
 SHORT = jb.schedule_from_betas(BETAS)
 COLLAPSED = linear_model(0.0, prediction="sample")
+SMALL = small_mlp()
+FEW = {"num_mc_samples": 3000, "num_trajectories": 8}  # one size, so that tests share compilations
 
 
 def test_every_term_for_a_linear_denoiser_in_the_datas_units():
@@ -80,15 +89,12 @@ def test_regeneration_and_the_loss_against_the_float64_loop(data):
     assert bound.terms.reconstruction == pytest.approx(losses.mean(), rel=1e-5)
 
 
-def test_the_guarantee_counts_every_share_of_delta():
-    x, lams, schedule = (
-        uniform(0, 4000),
-        np.array([50.0, 150.0, 1e6]),
-        jb.linear_schedule(20, 0.1, 0.5),
-    )
+def check_the_guarantees_formula():
+    x, lams = uniform(0, 4000), np.array([50.0, 150.0, 1e6])
+    schedule = jb.schedule_from_betas([0.5, 0.9, 0.99, 0.9])
     bound = jb.theorem_3_1(COLLAPSED, schedule, x, lams, 0.05, num_chains=2)
-    loss = np.linalg.norm(x, axis=1).mean()
-    kl, share = float(jb.prior_kl(x, *jb.forward_marginal(schedule)).sum()), 0.05 / 3
+    loss, alpha_bar, share = np.linalg.norm(x, axis=1).mean(), 0.5 * 0.1 * 0.01 * 0.1, 0.05 / 3
+    kl = (-8000 * (np.log1p(-alpha_bar) + alpha_bar) + alpha_bar * (x**2).sum()) / 2
     expected = loss + (8 * np.log(10 / share) / 16_000) ** 0.5 + (kl - np.log(0.9 * share)) / lams
     np.testing.assert_allclose(
         bound.guarantee, (expected + lams / 4000).clip(max=8**0.5), rtol=1e-5
@@ -96,17 +102,56 @@ def test_the_guarantee_counts_every_share_of_delta():
     np.testing.assert_allclose(
         bound.value, loss + (kl + np.log(20)) / lams + lams / 4000, rtol=1e-5
     )
+    return bound
+
+
+def test_the_guarantee_counts_every_share_of_delta():
+    bound = check_the_guarantees_formula()
+    assert bound.to_dict()["shares"] == [
+        {"claim": "reconstruction loss", "delta": pytest.approx(0.005), "count": 3},
+        {"claim": "Lemma 3.2", "delta": pytest.approx(0.045), "count": 3},
+    ]
     assert "exceeds the diameter" in str(bound)
     with pytest.raises(TypeError, match="use .value"):
         float(bound)
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("chain_error", lambda *arguments: guarantee.chain_error(*arguments) / 2),
+        ("divide_delta", lambda delta, count: guarantee.divide_delta(delta, 1)),
+        ("divide_delta", lambda d, count: guarantee.DeltaShares(d / count, d / count, ())),
+    ],
+    ids=["half the width", "δ not divided among the λ", "δ not divided between the claims"],
+)
+def test_a_planted_fault_fails_that_check(monkeypatch, name, fault):
+    monkeypatch.setattr(evaluation, name, fault)
+    with pytest.raises(AssertionError):
+        check_the_guarantees_formula()
+
+
+@pytest.mark.parametrize("name", [field.name for field in dataclasses.fields(Terms)])
+def test_each_term_comes_from_its_public_function(monkeypatch, data, name):
+    public = getattr(jb, f"{name}_term")
+    assert getattr(evaluation, f"{name}_term") is public
+
+    def doubled(*arguments, log=False):
+        return public(*arguments, log=True) + np.log(2) if log else 2 * public(*arguments)
+
+    arguments, options = (COLLAPSED, SHORT, data, 9.0, 0.05), {"lipschitz": np.ones(4)}
+    before = jb.theorem_3_1(*arguments, **options)
+    monkeypatch.setattr(evaluation, f"{name}_term", doubled)
+    growth = jb.theorem_3_1(*arguments, **options).value - before.value
+    assert growth == pytest.approx(float(getattr(before.terms, name)), rel=1e-4)
 
 
 def test_the_guarantee_is_valid_and_nearly_tight_where_w1_is_known():
     """A model collapsed to one end of a segment, and data at either end: W1 = 1/2."""
     model = linear_model(0.0, jb.Box(0, 1, shape=(1,)), prediction="sample")
     schedule, generator = jb.schedule_from_betas([1.0]), np.random.default_rng(0)
-    guarantee = jax.vmap(lambda x: jb.theorem_3_1(model, schedule, x, None, 0.2).guarantee)
-    found = guarantee(generator.integers(2, size=(500, 400, 1)))
+    mapped = jax.vmap(lambda x: jb.theorem_3_1(model, schedule, x, None, 0.2).guarantee)
+    found = jax.jit(mapped)(generator.integers(2, size=(500, 400, 1)))
     assert np.mean(found < 0.5) <= 0.2
     assert found.mean() < 0.63
 
@@ -116,19 +161,16 @@ def test_the_guarantee_is_valid_and_nearly_tight_where_w1_is_known():
     [(2, 126.4990629042), (64, 29.1669674974), (3072, 10.07612217746), (196_608, 3.661401636564)],
 )
 def test_the_data_free_lambda(dimension, expected):
-    from jaxbound.theorem.evaluation import _assemble, _problem_sizes
-    from jaxbound.theorem.reconstruction import Means
-
-    sizes = _problem_sizes(linear_model(domain=jb.Box(-1, 1, shape=(dimension,))), 5000, 5000)
-    sizes["rounding"] = 0.0
-    rest = (Means(1.0, 1.0), jnp.zeros(1000), (1.0, 1.0), None, np.log(20))
-    assert _assemble(jb.linear_schedule(), sizes, *rest)["lam"] == pytest.approx(expected, rel=1e-5)
+    model = linear_model(domain=jb.Box(-1, 1, shape=(dimension,)))
+    lam = guarantee.data_free_lambda(model, jb.linear_schedule(), 5000, 0.9 * 0.05)
+    assert lam == pytest.approx(expected, rel=1e-5)
 
 
 def test_it_prefers_a_collapsed_model_to_a_trained_one(model, schedule):
     x = uniform(3, 3000)
     good, bad = (jb.theorem_3_1(m, schedule, x, None, 0.05) for m in (model, COLLAPSED))
     assert bad.terms.reconstruction == pytest.approx(0.7651957164642, abs=4 * 0.29 / 3000**0.5)
+    assert bad.lam == guarantee.data_free_lambda(COLLAPSED, schedule, 3000, 0.9 * 0.05)
     assert bad.guarantee < good.guarantee
     assert good.terms.initial_gap == good.terms.step_noise == 0
     assert "posterior" in str(good)
@@ -150,7 +192,7 @@ def test_products_beyond_float32_print_and_serialise(data):
 def test_the_three_kinds_of_expectation(data):
     arguments, options = (COLLAPSED, SHORT, data, 9.0, 0.05), {"lipschitz": np.ones(4)}
     exact = jb.theorem_3_1(*arguments, **options)
-    sampled = jb.theorem_3_1(*arguments, expectations="monte_carlo", **options)
+    sampled = jb.theorem_3_1(*arguments, expectations="monte_carlo", **FEW, **options)
     special = jb.special_case_bound(*arguments, **options)
     error = 4 * sampled.initial_distance.standard_error
     assert 0 < abs(sampled.terms.initial_gap - exact.terms.initial_gap) < error
@@ -168,40 +210,48 @@ def test_a_noisy_last_step_is_charged_in_the_datas_units(data):
     )
 
 
-@pytest.mark.parametrize("lipschitz", ["posterior", "sampled", "spectral"])
-def test_jit_gives_the_eager_result(model, schedule, data, lipschitz):
+@pytest.mark.parametrize(
+    ("lipschitz", "expectations"),
+    [("posterior", "monte_carlo"), ("sampled", "jensen"), ("spectral", "exact")],
+)
+def test_jit_gives_the_eager_result(data, lipschitz, expectations):
     def bound(model, data, lam, delta):
-        options = {"expectations": "monte_carlo", "num_mc_samples": 3000, "num_trajectories": 8}
-        return jb.theorem_3_1(model, schedule, data, lam, delta, lipschitz=lipschitz, **options)
+        options = FEW | {"lipschitz": lipschitz, "expectations": expectations}
+        return jb.theorem_3_1(model, SHORT, data, lam, delta, **options)
 
-    eager, jitted = bound(model, data, 10.0, 0.05), jax.jit(bound)(model, data, 10.0, 0.05)
+    eager, jitted = bound(SMALL, data, 10.0, 0.05), jax.jit(bound)(SMALL, data, 10.0, 0.05)
     for expected, found in zip(jax.tree.leaves(eager), jax.tree.leaves(jitted), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4)
     assert lipschitz in str(jitted)
+    np.testing.assert_allclose([share.delta for share in jitted.shares], [0.005, 0.045], rtol=1e-6)
 
 
-def test_vmap_over_lam_and_over_stacked_weights(model, schedule, data):
-    lams, models = jnp.array([5.0, 50.0]), [model, jax.tree.map(lambda w: 0.9 * w, model)]
-    mapped = jax.vmap(lambda lam: jb.theorem_3_1(model, schedule, data, lam, 0.05))(lams)
-    expected = jb.theorem_3_1(model, schedule, data, lams, 0.05).value
+def test_jit_may_close_over_data_that_are_a_jax_array(data):
+    rows = jnp.asarray(data)
+    shape = jax.eval_shape(lambda model: jb.theorem_3_1(model, SHORT, rows, 5.0, 0.05).value, SMALL)
+    assert shape.shape == ()
+
+
+def test_vmap_over_lam_and_over_stacked_weights(data):
+    lams, models = np.array([5.0, 50.0]), [SMALL, jax.tree.map(lambda w: 0.9 * w, SMALL)]
+    mapped = jax.vmap(lambda lam: jb.theorem_3_1(SMALL, SHORT, data, lam, 0.05))(lams)
+    expected = jb.theorem_3_1(SMALL, SHORT, data, lams, 0.05).value
     np.testing.assert_allclose(mapped.value, expected, rtol=1e-5)
-    stacked = jax.tree.map(lambda *weights: jnp.stack(weights), *models)
-    mapped = jax.vmap(lambda m: jb.theorem_3_1(m, schedule, data, 5.0, 0.05))(stacked)
-    expected = [float(jb.theorem_3_1(m, schedule, data, 5.0, 0.05)) for m in models]
+    stacked = jax.tree.map(lambda *weights: np.stack(weights), *models)
+    mapped = jax.vmap(lambda m: jb.theorem_3_1(m, SHORT, data, 5.0, 0.05))(stacked)
+    expected = [float(jb.theorem_3_1(m, SHORT, data, 5.0, 0.05)) for m in models]
     np.testing.assert_allclose(mapped.value, expected, rtol=1e-5)
     assert "guarantee" in str(mapped)
 
 
 @pytest.mark.parametrize("lipschitz", ["posterior", "sampled", "spectral"])
-def test_grad_against_finite_differences(model, data, lipschitz):
-    model = model.replace(domain=jb.Ball([0, 0], 20))
+def test_grad_against_finite_differences(data, lipschitz):
+    def value(model):
+        return jb.theorem_3_1(model, SHORT, data, 0.1, 0.5, lipschitz=lipschitz, **FEW).value
 
-    def value(factor):
-        changed = jax.tree.map(lambda weight: factor * weight, model)
-        return jb.theorem_3_1(changed, SHORT, data, 0.1, 0.5, lipschitz=lipschitz).value
-
-    expected = float(value(0.51) - value(0.49)) / 0.02
-    assert jax.grad(value)(0.5) == pytest.approx(expected, rel=0.02)
+    higher, lower = (value(jax.tree.map(partial(np.multiply, f), SMALL)) for f in (1.01, 0.99))
+    slopes = jax.tree.map(np.vdot, jax.grad(value)(SMALL), SMALL)
+    assert sum(jax.tree.leaves(slopes)) == pytest.approx(float(higher - lower) / 0.02, rel=0.02)
 
 
 def test_traced_bad_values_never_give_a_small_number(data):
@@ -229,6 +279,7 @@ def test_traced_bad_values_never_give_a_small_number(data):
     [
         *(({"lam": lam}, "lam must be positive") for lam in (0, -1.0, np.nan, np.inf, [1, -1])),
         *(({"delta": delta}, "delta must be strictly between") for delta in (0, 1, 5, np.nan)),
+        ({"delta": 5e-324}, "delta is too small"),
         ({"lam": [[1.0]]}, "1-D"),
         ({"data": np.zeros((0, 2))}, "data is empty"),
         ({"data": [[0, 0], [np.nan, 0], [0, np.inf]]}, "2 of 3 rows are NaN.*row 1"),
@@ -258,8 +309,9 @@ def test_one_step_one_row_and_one_dimension_in_any_type(convert):
     assert bound.guarantee == 255
 
 
-def test_strict_promotion_and_64_bit_mode(model, schedule, data):
-    options = {"lipschitz": "sampled", "expectations": "monte_carlo", "num_mc_samples": 2000}
+def test_strict_promotion_and_64_bit_mode(data):
+    model, schedule = SMALL, SHORT
+    options = FEW | {"lipschitz": "sampled", "expectations": "monte_carlo"}
     expected = float(jb.theorem_3_1(model, schedule, data, None, 0.05, **options))
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
         assert float(jb.theorem_3_1(model, schedule, data, None, 0.05, **options)) == expected
@@ -273,3 +325,33 @@ def test_the_traced_guarantee_allows_for_float32_moving_the_data():
     model = linear_model(0.0, jb.Box(low, low + 210, shape=(1,)), prediction="sample", shift=low)
     bound = jax.jit(lambda x: jb.theorem_3_1(model, jb.schedule_from_betas([1.0]), x, None, 0.05))
     assert bound(np.full((10**6, 1), low + 0.99)).guarantee >= 0.99
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"condition": 3}, "a law for each condition"), ({"encoding": "typed"}, "use report")],
+)
+def test_the_theorem_and_its_parts_refuse_what_the_paper_is_not_about(data, options, message):
+    model = SMALL.replace(**options)
+    for call in (
+        lambda: jb.theorem_3_1(model, SHORT, data, 1.0, 0.05),
+        lambda: jb.special_case_bound(model, SHORT, data, 1.0, 0.05),
+        lambda: jb.regenerate(0, model, SHORT, data),
+        lambda: jb.reconstruction_loss(0, model, SHORT, data, data),
+        lambda: jb.sampled_lipschitz(0, model, SHORT),
+        lambda: jb.spectral_lipschitz(model, SHORT),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_progress_names_each_stage_and_finishes_it(data):
+    calls, options = [], FEW | {"lipschitz": "sampled"}
+    jb.theorem_3_1(SMALL, SHORT, data, 1.0, 0.05, progress=lambda *c: calls.append(c), **options)
+    ends = [call for call in calls if call[1] in (0, call[2])]
+    assert ends == [
+        ("Jacobians", 0, 8),
+        ("Jacobians", 8, 8),
+        ("Reconstructing", 0, 100),
+        ("Reconstructing", 100, 100),
+    ]

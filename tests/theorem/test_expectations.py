@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import uniform
+from tests.models import QUICK, uniform
 
+pytestmark = QUICK
 # From mpmath at 50 digits, for x = all ones: E‖ε − ε′‖, E‖x_T − y_T‖ at ᾱ = 0.5, and under the
 # default schedule the KL at x and at 0.
 REFERENCE = {

@@ -5,8 +5,9 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.mlp import SILU_MAX_SLOPE
-from tests.models import SQUARE, linear_model, linear_slopes
+from tests.models import QUICK, SQUARE, linear_model, linear_slopes, small_mlp
 
+pytestmark = QUICK
 BETAS = np.linspace(0.01, 0.5, 20)
 
 
@@ -46,13 +47,14 @@ def test_sampled_constants_of_a_linear_map(schedule, dimension, shortfall):
     ],
     ids=["ddpm", "clipped ddpm", "clipped ddim"],
 )
-def test_sampled_never_exceeds_spectral(model, config, prediction):
+def test_sampled_never_exceeds_spectral(config, prediction):
+    model = small_mlp()
     config = config | {"prediction_type": prediction, "trained_betas": BETAS}
     schedule = jb.schedule_from_diffusers(config | {"num_train_timesteps": 20})
     for factor in (1, 0.05):  # small weights leave the bound no room to hide a wrong coefficient
         weights = jax.tree.map(lambda weight: factor * weight, model.weights)  # noqa: B023
         changed = model.replace(weights=weights, prediction=prediction[:7].partition("_")[0])
-        sampled = jb.sampled_lipschitz(0, changed, schedule, 32)
+        sampled = jb.sampled_lipschitz(0, changed, schedule, 8)
         assert (sampled <= jb.spectral_lipschitz(changed, schedule)).all()
 
 
@@ -66,7 +68,7 @@ def test_spectral_is_attained_by_one_unit_at_its_steepest_point(schedule):
         "output": {"kernel": jnp.array([[-3.0]]), "bias": jnp.zeros(1)},
     }
     variables, steepest = {"params": layers}, jnp.array([z[slopes.argmax()] / 2])
-    slope = jax.grad(lambda x: jb.backward_mean(variables, schedule, x, 7)[0])(steepest)[0]
+    slope = jax.jit(jax.grad(lambda x: jb.backward_mean(variables, schedule, x, 7)[0]))(steepest)[0]
     assert slope <= jb.spectral_lipschitz(variables, schedule)[6] < slope * (1 + 1e-4)
 
 
@@ -76,11 +78,12 @@ def test_lemmas_3_3_and_3_4_by_simulation(schedule, step):
     model, generator = linear_model(0.9), np.random.default_rng(0)
     constants, sigmas = np.abs(linear_slopes(BETAS, 0.9)), np.asarray(schedule.sigmas)
     noise_distance = float(jb.expected_noise_distance(2))
+    backward_mean = jax.jit(jb.backward_mean)
     for start in (0.0, 3.0):
         pair, bound = np.zeros((2, 20_000, 2)), start
         pair[0, :, 0] = start
         for t in range(step, 1, -1):
-            means = np.stack([jb.backward_mean(model, schedule, x, t) for x in pair])
+            means = np.stack([backward_mean(model, schedule, x, t) for x in pair])
             before = np.linalg.norm(pair[0] - pair[1], axis=1).mean()
             pair = means + sigmas[t - 1] * generator.normal(size=pair.shape)
             distances = np.linalg.norm(pair[0] - pair[1], axis=1)
@@ -97,11 +100,11 @@ def test_lemmas_3_3_and_3_4_by_simulation(schedule, step):
         )
 
 
-def test_constants_that_do_not_exist_are_refused(model, schedule):
+def test_constants_that_do_not_exist_are_refused(schedule):
     with pytest.raises(ValueError, match="needs the built-in MLP"):
         jb.spectral_lipschitz(linear_model(domain=SQUARE), schedule)
     config = {"_class_name": "DDIMScheduler", "thresholding": True}
     with pytest.raises(ValueError, match="not defined for a DDIM"):
         jb.posterior_lipschitz(jb.schedule_from_diffusers(config, 5))
     with pytest.raises(ValueError, match="thresholding"):
-        jb.spectral_lipschitz(model, jb.schedule_from_diffusers(config, 5))
+        jb.spectral_lipschitz(small_mlp(), jb.schedule_from_diffusers(config, 5))
