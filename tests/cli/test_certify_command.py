@@ -95,6 +95,15 @@ def test_the_same_file_twice_cannot_pass_the_gate(run):
         ("certify data.csv good.npy --bounds=-1:1 -n 5", "applies only with a model"),
         ("certify data.csv good.npy --bounds=-1:1 --plot no/figure.png", "does not exist"),
         ("certify data.csv model.safetensors --seed -1", "seed"),
+        ("certify data.csv good.npy --bounds=-1:1 --distance energy --max-w1 1", "is not W1"),
+        ("certify data.csv good.npy --bounds=-1:1 --distance fid", "must be one of"),
+        ("certify data.csv good.npy --bounds=-1:1 --bandwidth 1", "no option of"),
+        ("certify data.csv good.npy --bounds=-1:1 --directions 3", "only with --sliced"),
+        ("certify data.csv good.npy --bounds=-1:1 --image-size 8", "only with --features"),
+        ("certify data.csv good.npy --bounds=-1:1 --stop-early", "only with a model"),
+        ("certify data.csv good.npy --bounds=-1:1 --pixel-range 0:1", "only with"),
+        ("certify data.csv good.npy --bounds=-1:1 --scale std", "--bounds-from"),
+        ("certify data.csv good.npy --bounds=0:1", "--clip"),
         ("bound data.csv model.safetensors", "a model is needed"),
     ],
 )
@@ -102,3 +111,51 @@ def test_a_mistake_gets_one_message_and_writes_nothing(run, command, message):
     before = sorted(Path().iterdir())
     assert message in run(command, 2)
     assert sorted(Path().iterdir()) == before
+
+
+def test_a_kernel_distance_is_named_gated_and_never_called_w1(run):
+    command = "certify data.csv good.npy bad.csv --distance gaussian --bandwidth 0.3"
+    record = run(f"{command} --max-distance 0.25 --json", 1)
+    expected = jb.certify_samples(X, BAD, None, 0.025, distance="gaussian", bandwidth=0.3)
+    assert record["models"][1]["upper"] == pytest.approx(expected.upper)
+    assert [model["gate"] for model in record["models"]] == ["passed", "failed"]
+    assert (record["distance"], record["gate"]) == ("gaussian", "failed")
+    assert "W1" not in run(f"{command} --plot a.svg") + Path("a.svg").read_text()
+
+
+def test_max_distance_stops_early_and_max_w1_draws_everything(run):
+    command = "certify data.csv model.safetensors -n 1000 --json"
+    early, whole = (run(f"{command} {option} 1") for option in ("--max-distance", "--max-w1"))
+    assert (early["num_samples"], whole["num_samples"]) == (500, 1000)
+    assert early["gate"] == whole["gate"] == "passed"
+
+
+def test_resume_keeps_the_samples_and_gives_the_same_result(run):
+    command = "certify data.csv model.safetensors -n 300 --resume kept --json"
+    first = run(command)
+    (part,) = Path("kept/model-0").glob("part-*")
+    written = part.stat().st_mtime_ns
+    assert run(command)["upper"] == first["upper"]
+    assert part.stat().st_mtime_ns == written
+    assert "another" in run(f"{command} --seed 1", 2)
+
+
+def test_a_checkpoint_brings_its_scales_and_a_file_brings_conditions(run):
+    scaled = run("certify data.csv model.safetensors -n 300 --scale std --json")
+    assert scaled["treatment"]["scales"] == pytest.approx(uniform(1, 4000).std(0), rel=1e-5)
+    pd.DataFrame({"side": np.where(X[:, 0] > 0, "east", "west")}).to_csv("side.csv", index=False)
+    joint = run("certify data.csv model.safetensors --condition side.csv --json")
+    assert (joint["num_data"], joint["lower"] > 0) == (300, True)  # it ignores its label
+
+
+def test_a_plot_never_replaces_an_input_image(run):
+    from PIL import Image
+
+    for folder in ("real", "fake"):
+        Path(folder).mkdir()
+        Image.new("L", (4, 4), len(folder)).save(f"{folder}/0.png")
+    Path("link.png").symlink_to("real/0.png")
+    before = Path("real/0.png").read_bytes()
+    for target in ("real/0.png", "fake/new.png", "link.png"):
+        assert "would overwrite" in run(f"certify real fake --plot {target}", 2)
+    assert Path("real/0.png").read_bytes() == before
