@@ -30,10 +30,10 @@ def test_a_bandwidth_comes_from_rows_that_are_not_certified():
 @pytest.mark.parametrize("distance", ["energy", "gaussian"])
 def test_examples_point_into_the_inputs(distance):
     samples = Y[Y[:, 0] < 0.5]
-    samples[:40] = -1.9 + 0.05 * samples[:40]
+    samples[:200] = -1.9 + 0.05 * samples[:200]
     result = jb.certify_samples(X, samples, jb.Box(-2, 2, shape=(2,)), 0.05, distance=distance)
     assert (X[list(result.examples.lacking), 0] > 0.5).all()
-    assert max(result.examples.unlikely) < 40
+    assert max(result.examples.unlikely) < 200
     assert "W1" not in str(result)
     assert result.to_dict()["distance"] == distance
 

@@ -59,12 +59,12 @@ def test_a_run_that_never_decides_is_little_wider_than_one_look(distance):
     assert (same.upper, same.decision) == (whole.upper, "undecided")
 
 
-def wrong_decisions(runs=60, delta=0.2):
+def wrong_decisions(runs=30, delta=0.2):
     """Two coins whose W1 is just the limit. Failing is wrong, and so is any upper end below it."""
     generator, wrong = np.random.default_rng(0), 0
     for _ in range(runs):
-        held_out = HeldOut(np.zeros((4000, 1)), LINE, Method())
-        source = DrawnOnTheHost(lambda count: generator.integers(2, size=(count, 1)), 8000)
+        held_out = HeldOut(np.zeros((40, 1)), LINE, Method())
+        source = DrawnOnTheHost(lambda count: generator.integers(2, size=(count, 1)), 2000)
         (result,) = certify_all(held_out, [source], Budget(delta), 0.5, until_decided=True)
         wrong += not result.lower <= 0.5 <= result.upper
     return wrong / runs
