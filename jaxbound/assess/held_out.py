@@ -12,7 +12,7 @@ import numpy as np
 from jaxbound.assess.certificate import Fit
 from jaxbound.assess.method import Method
 from jaxbound.assess.preview import Side
-from jaxbound.assess.screening import checked_rows, screen
+from jaxbound.assess.screening import checked_rows, refuse_tracing, screen
 from jaxbound.assess.source import Source
 from jaxbound.certificates.distance import Baselines
 from jaxbound.certificates.projections import check_directions
@@ -53,6 +53,7 @@ class HeldOut:
         execution: Execution | None = None,
         sources: Sequence[Source] = (),
     ) -> None:
+        refuse_tracing()
         if method.features is not None:
             method = dataclasses.replace(method, features=features_for(method.features, data))
         self.method, self.key, self.execution = method, key, execution or Execution()

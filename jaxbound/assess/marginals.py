@@ -7,6 +7,7 @@ import chex
 import numpy as np
 
 from jaxbound.assess.held_out import HeldOut
+from jaxbound.assess.screening import refuse_tracing
 from jaxbound.certificates.projections import (
     ColumnCertificates,
     SlicedCertificate,
@@ -78,6 +79,7 @@ def marginals_of(held_out: HeldOut, samples: chex.Array, facts: Facts, looks: in
 def _prepare(
     data: Any, samples: Any, domain: Domain | Reference, budget: Budget, clip: bool
 ) -> tuple[chex.Array, chex.Array, Facts, Columns]:
+    refuse_tracing()
     data, samples = as_table("data", data), as_table("samples", samples)
     bounds = domain if isinstance(domain, Reference) else check_domain(domain)
     space = Space(bounds, clip, data.columns or samples.columns)

@@ -12,6 +12,7 @@ from jaxbound.data.pixel_scale import check_same_scale
 from jaxbound.data.rows import Table, as_table
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.training_record import refuse_training_data
+from jaxbound.runtime.tracing import under_trace
 
 
 def screen(data: Any, sources: Sequence[Source], method: Method) -> None:
@@ -23,6 +24,14 @@ def screen(data: Any, sources: Sequence[Source], method: Method) -> None:
             elif source.model is not None:
                 _screen_model(data, source.model, method)
                 source.size(len(data))
+
+
+def refuse_tracing() -> None:
+    if under_trace():
+        raise ValueError(
+            "certificates finish on the host, not under jit, vmap or grad; kernel_distance is an "
+            "estimate that works there"
+        )
 
 
 def checked_rows(name: str, rows: Any, method: Method) -> Any:

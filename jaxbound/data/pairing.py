@@ -12,7 +12,6 @@ from jaxbound.data.names import Columns, name_key
 from jaxbound.data.reference import Reference, Scales
 from jaxbound.data.rows import Table
 from jaxbound.runtime.shown import show
-from jaxbound.runtime.tracing import under_trace
 
 _OUTSIDE = (
     "check the units; or clip both sides to the domain with --clip (clip=True), which the result "
@@ -62,8 +61,6 @@ class Space:
         columns: Columns,
         scales: Scales | None = None,
     ) -> None:
-        if under_trace():
-            raise ValueError("certificates run on the host, not under jit, vmap or grad")
         self.reference = domain if isinstance(domain, Reference) else None
         if isinstance(domain, Reference):
             if scales is not None:

@@ -71,6 +71,8 @@ def results():
     ):
         code, output = command(f"certify x.npy {options} --bounds=-1:1 --json --quiet")
         record = json.loads(output) | {"exit code": code}
+        for optional in ("torch", "diffusers"):  # listed only if the process has imported them
+            record["versions"].pop(optional, None)
         found[options] = record | {
             key: dict.fromkeys(record[key]) for key in ("versions", "arguments")
         }
