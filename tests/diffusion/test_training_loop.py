@@ -115,6 +115,15 @@ def test_resuming_restores_the_monitor_and_its_best(train, tmp_path, same_monito
     np.testing.assert_array_equal(bias(resumed), bias(train(monitor=Scripted(uppers))))
 
 
+def test_the_real_monitor_survives_an_interruption(train, tmp_path):
+    first, second = (jb.Monitor(uniform(1, 50), SQUARE, num_checks=2) for _ in range(2))
+    with pytest.raises(KeyboardInterrupt):
+        train(monitor=first, resume=tmp_path / "run", progress=kill_after(6))
+    train(monitor=second, resume=tmp_path / "run")
+    assert [check.step for check in second.checks] == [6, 12]
+    assert second.checks[:1] == first.checks
+
+
 def test_another_runs_file_is_refused_and_left_alone(train, model, schedule, tmp_path):
     path = tmp_path / "run"
     train(resume=path)

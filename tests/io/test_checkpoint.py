@@ -3,14 +3,19 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import safetensors.numpy
 
 import jaxbound as jb
+from jaxbound.diffusion.training_record import refuse_training_data
 from tests.models import chain_in_numpy, linear_model, mlp_in_numpy, shared_noise
 
 # Written by jaxbound 0.1.0. Never regenerate it: every later version must open it whole.
 VERSION_1 = Path(__file__).with_name("version_1.safetensors")
+# Trained on TYPED, at the labels a and b. Never regenerate it either.
+VERSION_2 = Path(__file__).with_name("version_2.safetensors")
+TYPED = pd.DataFrame({"size": [0.25 * n for n in range(11)] + [None], "cut": ["x", "y", "007"] * 4})
 
 
 def test_the_version_1_file_opens_whole():
@@ -23,6 +28,16 @@ def test_the_version_1_file_opens_whole():
     np.testing.assert_allclose(found, unit.clip(-1, 1) * [180, 90], atol=1e-3)
     with pytest.raises(ValueError, match="trained on"):
         jb.certify(model, schedule, [[10, 60], [12, 42], [-74, 41]], 0.05)
+
+
+def test_the_version_2_file_opens_whole():
+    model, schedule = jb.load(VERSION_2)
+    assert (model.condition.values, model.condition.null) == (("a", "b"), 2)
+    found = jb.sample(0, model, schedule, 4, condition="b")
+    expected = pd.DataFrame({"size": [0.77, 1.62, np.nan, np.nan], "cut": ["y", "007", "y", "x"]})
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=0.011)
+    with pytest.raises(ValueError, match="trained on"):
+        refuse_training_data(model, TYPED[["cut", "size"]][3:6])
 
 
 @pytest.mark.parametrize("domain", [jb.Box([-1, 0], [1, 5]), jb.Ball([0.1, 0.2], 3)], ids=repr)
@@ -60,7 +75,7 @@ def test_bad_files(tmp_path, spoil, message):
         jb.load(tmp_path / "model")
 
 
-def test_only_the_built_in_network_is_saved(schedule, tmp_path):
+def test_a_plain_function_is_not_saved(schedule, tmp_path):
     with pytest.raises(ValueError, match="built-in MLP only"):
         jb.save(tmp_path / "model", linear_model(), schedule)
     assert not list(tmp_path.iterdir())
