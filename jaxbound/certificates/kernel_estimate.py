@@ -20,6 +20,7 @@ from jaxbound.certificates.kernel_squares import as_columns, float_block, reduce
 from jaxbound.certificates.kernel_sums import Gap, Summer, gaussian_gap, root
 from jaxbound.data.rows import as_table
 from jaxbound.runtime.checks import check_choice, is_tracer
+from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.tracing import under_trace
 
@@ -58,7 +59,9 @@ def kernel_distance(
         return _eager(x, y, distance, bandwidth)
     if jnp.ndim(bandwidth if is_tracer(bandwidth) else 0):
         raise ValueError(f"bandwidth must be one number, got shape {jnp.shape(bandwidth)}")
-    return _traced(*_flat(_traceable("x", x), _traceable("y", y)), distance, bandwidth)
+    return _traced(
+        *_flat(*replicated((_traceable("x", x), _traceable("y", y)))), distance, bandwidth
+    )
 
 
 def _traceable(name: str, rows: Any) -> chex.Array:

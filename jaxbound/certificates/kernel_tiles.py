@@ -15,7 +15,6 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxbound.certificates.kernel_squares import (
     MAX_EXACT_DIMENSION,
@@ -27,6 +26,7 @@ from jaxbound.certificates.kernel_squares import (
     reduced_tile,
 )
 from jaxbound.runtime.batching import ONE_CORE_OPTIONS
+from jaxbound.runtime.devices import is_accelerator, local, replicated, whole
 from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.threads import core_count, thread_map
 
@@ -90,7 +90,7 @@ class _Sweep:
         self.reduce, self.unit, self.triangle = reduce, unit, right is None
         right = right or left
         self.devices = local_devices(execution)
-        on_cpu = self.devices[0].platform == "cpu"
+        on_cpu = not is_accelerator(self.devices[0].platform)
         # A second thread keeps an accelerator's queue full while the first collects its results.
         self.threads = max(core_count(), len(self.devices)) if on_cpu else 2 * len(self.devices)
         self.size, self.panel_blocks = _sizes(left, right, on_cpu)
@@ -179,8 +179,7 @@ def _compiled(function: Callable[..., Any], platform: str) -> Callable[..., Any]
 
 def local_devices(execution: Execution) -> list[jax.Device]:
     """Each host makes the whole pass on its own devices, and so all get the same result."""
-    mine = [d for d in devices_of(execution) if d.process_index == jax.process_index()]
-    return mine or jax.local_devices()
+    return local(devices_of(execution)) or jax.local_devices()
 
 
 def _sizes(left: Rows, right: Rows, on_cpu: bool) -> tuple[int, int]:
@@ -207,11 +206,12 @@ def on_device(values: chex.Array, device: jax.Device) -> chex.Array:
     """A device array whole on one device, however it was sharded. Host arrays stay as they are."""
     if not isinstance(values, jax.Array):
         return values
-    if not values.is_fully_addressable:
-        everywhere = NamedSharding(values.sharding.mesh, PartitionSpec())
-        values = jax.device_put(values, everywhere).addressable_data(0)
     with working_on(device):
-        return jax.device_put(values, device)
+        # A split along Explicit axes stays in an array's type, even once it is on one device.
+        values = whole(replicated(values))
+        return jax.device_put(
+            values.addressable_data(0) if values.is_fully_replicated else values, device
+        )
 
 
 def rows_at(values: chex.Array, index: np.ndarray) -> np.ndarray:
@@ -228,5 +228,5 @@ def _gathered(values: chex.Array, index: np.ndarray) -> chex.Array:
 
 
 def _spread(values: chex.Array, devices: list[jax.Device]) -> dict[jax.Device, chex.Array]:
-    whole = on_device(values, devices[0])
-    return {device: on_device(whole, device) for device in devices}
+    first = on_device(values, devices[0])
+    return {device: on_device(first, device) for device in devices}

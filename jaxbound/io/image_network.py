@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbound.runtime.checks import optional_module
+from jaxbound.runtime.devices import leave_room_for_torch
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,6 +24,7 @@ class ImageNetwork:
         pillow, self._torch, transformers = (
             optional_module(module, "features") for module in ("PIL.Image", "torch", "transformers")
         )
+        leave_room_for_torch()
         self._processor, model, missing = _load(name, transformers, self._torch)
         # A classifier's checkpoint has no pooler, and transformers would fill one in at random.
         self._pools = not any("pooler" in key for key in missing)

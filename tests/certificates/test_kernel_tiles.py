@@ -1,4 +1,5 @@
 import functools
+import json
 import tracemalloc
 
 import jax
@@ -13,6 +14,7 @@ from jaxbound.certificates.kernel_sums import gaussian_gap, root, tile_sums
 from jaxbound.certificates.kernel_tiles import Rows, tiles
 from jaxbound.runtime.execution import Execution
 from tests.kernel_reference import tight_clusters
+from tests.models import run_python
 
 
 def whole_tile(squared, real):
@@ -118,6 +120,15 @@ def test_the_tile_lowers_for_accelerators(platform, dtype, gap):
     (product,) = (line for line in text.splitlines() if "dot_general" in line)
     assert "xi8>) -> tensor<4096x4096xi32>" in product if exact else "HIGHEST" in product
     assert "callback" not in text and "x3072xf64" not in text
+
+
+def test_sharded_rows_on_three_devices():
+    output = run_python(
+        "-m", "tests.certificates.spread_kernel", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3"
+    )
+    found = json.loads(output.splitlines()[-1])
+    assert found["devices"] == [0, 1, 2]
+    np.testing.assert_allclose(found["estimates"], found["exact"], rtol=1e-5)
 
 
 @pytest.mark.gpu
