@@ -37,8 +37,8 @@ def feature_scores(x: chex.Array, y: chex.Array, inception: bool = False) -> Fea
         return FeatureScores(None, None, name)
     x, y = on_host(x), on_host(y)
     with np.errstate(over="ignore", invalid="ignore"):
-        frechet, kid = _frechet(x, y), _kid(x, y)
-    return FeatureScores(*(v if math.isfinite(v) else None for v in (frechet, kid)), name)
+        frechet, kid = (v if math.isfinite(v) else None for v in (_frechet(x, y), _kid(x, y)))
+    return FeatureScores(frechet, kid, name)
 
 
 def _frechet(x: np.ndarray, y: np.ndarray) -> float:
@@ -59,7 +59,7 @@ def _mean_and_factor(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     centred = ((rows[part] - mean) / math.sqrt(count - 1) for part in chunks(count, width))
     if count <= width:
         return mean, np.concatenate(list(centred))
-    covariance = sum(part.T @ part for part in centred)
+    covariance = sum((part.T @ part for part in centred), np.zeros((width, width)))
     if not np.isfinite(covariance).all():
         return mean, covariance
     values, vectors = np.linalg.eigh(covariance)

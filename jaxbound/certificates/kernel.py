@@ -237,7 +237,7 @@ def empirical_distance(summer: Summer, x: chex.Array, y: chex.Array) -> float:
     """The estimate alone, in the units of the pass."""
     sides = [(rows, np.full(len(rows), FIT)) for rows in (x, y)]
     own_x, own_y = (summer.own(*side, OwnSums.empty(), "Pairs") for side in sides)
-    return _norm(*_means(own_x, own_y, summer.cross(*sides)))
+    return _norm(*_means(own_x, own_y, summer.cross(sides[0], sides[1])))
 
 
 def _means(x: OwnSums, y: OwnSums, cross: CrossSums) -> tuple[float, float, float]:

@@ -57,8 +57,8 @@ def kernel_distance(
         bandwidth = check_bandwidth(bandwidth)
     if not under_trace():
         return _eager(x, y, distance, bandwidth)
-    if jnp.ndim(bandwidth if is_tracer(bandwidth) else 0):
-        raise ValueError(f"bandwidth must be one number, got shape {jnp.shape(bandwidth)}")
+    if shape := getattr(bandwidth, "shape", ()):
+        raise ValueError(f"bandwidth must be one number, got an array of shape {shape}")
     return _traced(
         *_flat(*replicated((_traceable("x", x), _traceable("y", y)))), distance, bandwidth
     )
@@ -106,7 +106,7 @@ def _traced(x: jax.Array, y: jax.Array, distance: str, bandwidth: Any) -> jax.Ar
     if distance == "gaussian":
         if bandwidth is None:
             bandwidth = unit * _median_distance(fixed[bandwidth_rows(len(x))], centre, 1 / unit) / 2
-        unit, size = jnp.where(bandwidth > 0, bandwidth, jnp.nan).astype(dtype), 1
+        unit, size = jnp.where(bandwidth > 0, bandwidth, jnp.nan).astype(dtype), jnp.ones_like(size)
     signs = jnp.concatenate(
         [jnp.full(len(x), 1 / len(x), dtype), jnp.full(len(y), -1 / len(y), dtype)]
     )

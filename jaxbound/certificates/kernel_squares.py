@@ -11,6 +11,7 @@ from typing import NamedTuple
 import chex
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 Reduce = Callable[[jax.Array, jax.Array], chex.ArrayTree]
 
@@ -27,7 +28,7 @@ class Block(NamedTuple):
     norms: chex.Array  # the operand's squared lengths
 
 
-def float_block(rows: chex.Array, centre: chex.Array, scale: chex.Array, dtype: type) -> Block:
+def float_block(rows: chex.Array, centre: chex.Array, scale: chex.Array, dtype: DTypeLike) -> Block:
     """Rows centred at the precision of ``centre``, and only then rounded to ``dtype``."""
     chex.assert_shape(rows, (None, *centre.shape))
     operand = ((rows.astype(centre.dtype) - centre[None]) * scale).astype(dtype)
@@ -72,7 +73,7 @@ def reduced_tile(
     )
 
 
-def _squared_gaps(a: chex.Array, b: chex.Array, scale: chex.Array, dtype: type) -> jax.Array:
+def _squared_gaps(a: chex.Array, b: chex.Array, scale: chex.Array, dtype: DTypeLike) -> jax.Array:
     return jnp.square(((a.astype(scale.dtype) - b.astype(scale.dtype)) * scale).astype(dtype))
 
 

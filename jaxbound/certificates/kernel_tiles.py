@@ -124,7 +124,8 @@ class _Sweep:
             # A median of a few rows: outliers do not move it, and it is exact where rows are equal.
             few = _gathered(values, held[np.linspace(0, len(held) - 1, _CENTRE_ROWS).astype(int)])
             middle = few.__array_namespace__().sort(few.astype(real), axis=0)[_CENTRE_ROWS // 2]
-            panel = _Panel(device, *jax.device_put((middle, real(1 / self.unit)), device), [])
+            centre, scale = jax.device_put((middle, real(1 / self.unit)), device)
+            panel = _Panel(device, centre, scale, [])
             blocks = [self._block(values, index, panel, columns=True) for index in indices]
         return panel._replace(blocks=blocks)
 
@@ -142,7 +143,13 @@ class _Sweep:
         with working_on(panel.device):
             left = self._block(self.left[panel.device], index, panel, columns=False)
             queued = [
-                tile(self.reduce, left, right, panel.scale, np.int32([len(index), len(other)]))
+                tile(
+                    self.reduce,
+                    left,
+                    right,
+                    panel.scale,
+                    np.array([len(index), len(other)], np.int32),
+                )
                 for right, other in zip(panel.blocks, others, strict=True)
             ]
             return [*zip(itertools.repeat(index), others, jax.device_get(queued))]

@@ -67,7 +67,7 @@ class _Function(Encoder):
     def __post_init__(self) -> None:
         self.name = getattr(self.function, "__name__", type(self.function).__name__)
         for fact in ("batch_size", "unit_length", "inception"):
-            declared = getattr(self.function, fact, None)
+            declared = getattr(self.function, fact, 0)
             if type(declared) is type(getattr(self, fact)) and declared > 0:
                 setattr(self, fact, declared)
 

@@ -29,10 +29,11 @@ def pixel_span(rows: Any) -> Span:
 def usual_range(name: str, rows: Any) -> Span:
     """The values of black and of white, for pixels that follow one of the usual conventions."""
     values = rows.values if isinstance(rows, Table) else rows
-    kind = str(getattr(values[0], "dtype", "uint8"))  # a Pillow image has no dtype
-    if kind.endswith(("uint8", "uint16")):
-        return (0, 255) if kind.endswith("uint8") else (0, 65535)
-    low, high = pixel_span(rows)
+    if not hasattr(values[0], "dtype"):  # Pillow's images carry their own depth
+        return 0, 255
+    kind, (low, high) = str(values[0].dtype), pixel_span(rows)
+    if kind.endswith(("uint8", "uint16")) and high != 1:  # binary pictures are often kept so
+        return (0, 255) if kind.endswith("uint8") or high <= 255 else (0, 65535)
     if low >= -1.75 and high <= 1.75:
         return (-1, 1) if low < -0.75 else (0, 1)
     if _on_byte_scale((low, high)):
@@ -69,6 +70,6 @@ def _on_byte_scale(span: Span) -> bool:
 
 
 def _may_be_flat_pictures(rows: Any) -> bool:
-    shape = getattr(rows, "shape", ())
+    shape: tuple[int, ...] = getattr(rows, "shape", ())
     unnamed = not getattr(rows, "columns", None)
     return len(shape) == 2 and unnamed and shape[1] >= _FLAT_PIXELS

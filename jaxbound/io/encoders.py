@@ -136,7 +136,7 @@ class ImageEncoder(Encoder):
 
     def _keys(self, batch: Sequence[Any]) -> list[bytes]:
         if is_folder(batch):  # by the file's bytes, so that a known image is not even decoded
-            scale = np.float64(self.pixel_range or _BYTES).tobytes()
+            scale = np.array(self.pixel_range or _BYTES, float).tobytes()
             contents = (scale + batch.content(i) for i in range(len(batch)))  # type: ignore[attr-defined]
         else:
             contents = (repr(i.size).encode() + i.tobytes() for i in map(self._rgb, batch))

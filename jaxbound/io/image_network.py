@@ -71,12 +71,12 @@ class ImageNetwork:
 
     def _probe(self, name: str, image: "Image") -> None:
         try:
-            first, second = self([self.prepare(image)] * 2)
+            vectors = self([self.prepare(image)] * 4)
         except (RuntimeError, ValueError, TypeError, AttributeError) as error:
             raise ValueError(f"{name} cannot embed an image of this size: {error}") from None
-        if not np.isfinite(first).all():
+        if not np.isfinite(vectors).all():
             raise ValueError(f"{name} returns NaN or infinite (non-finite) features, or all zeros")
-        if np.linalg.norm(first - second) > 1e-3:
+        if np.linalg.norm(vectors - vectors[0]) > 1e-3:
             raise ValueError(f"{name} gives one image different features each time; use another")
 
     def _digest(self, model: Any, missing: Iterable[str], version: str) -> str:
@@ -86,7 +86,7 @@ class ImageNetwork:
         digest = hashlib.sha256(repr((facts, self.device.type)).encode())
         for key, weight in sorted(model.state_dict().items()):
             if key not in missing:
-                digest.update(np.ascontiguousarray(weight.cpu().numpy()))
+                digest.update(weight.cpu().contiguous().numpy())
         return digest.hexdigest()[:32]
 
 

@@ -41,8 +41,8 @@ def test_poor_samples_and_other_rows_pass(data, samples):
 
 
 def test_the_usual_ranges():
-    rows = UNIT, NOISY, 2 * NOISY - 1, BYTES // 200, BYTES * 1.0, BYTES.astype(np.uint16)
-    expected = [(0, 1), (0, 1), (-1, 1), (0, 255), (0, 255), (0, 65535)]
+    rows = UNIT, NOISY, 2 * NOISY - 1, BYTES // 200, BYTES // 9, BYTES * 1.0, BYTES * np.uint16(9)
+    expected = [(0, 1), (0, 1), (-1, 1), (0, 1), (0, 255), (0, 255), (0, 65535)]
     assert [usual_range("data", pixels) for pixels in rows] == expected
     with pytest.raises(ValueError, match="pixels from 0 to 16, which is none of"):
         usual_range("data", 16 * UNIT)
