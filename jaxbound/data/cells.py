@@ -74,14 +74,17 @@ class Cells:
 
         if self.dtype.kind == "f":
             return pd.Series([number_text(value) for value in self.values], dtype=object)
-        cells = self.distinct.astype(object).where(self.distinct.notna(), "")
-        return pd.Series([_cell_text(cell) for cell in cells], dtype=object)
+        return pd.Series(_texts(self.distinct), dtype=object)
 
-    def matching(self, pattern: str) -> np.ndarray:
-        """Which cells are text of this pattern."""
-        if self.dtype.kind in "biufM":
-            return np.zeros(len(self.counts), bool)
-        return self.text.str.fullmatch(pattern).to_numpy(bool)
+    def matching(self, pattern: str, among: np.ndarray) -> np.ndarray:
+        """Which of some cells are text of this pattern. Trying them all could take minutes."""
+        found = np.zeros(len(among), bool)
+        if self.dtype.kind not in "biufM":
+            found[among] = list(map(bool, map(re.compile(pattern).fullmatch, self.texts(among))))
+        return found
+
+    def texts(self, among: np.ndarray) -> list[str]:
+        return _texts(self.distinct[among])
 
     @cached_property
     def numbers(self) -> Numbers:
@@ -92,16 +95,18 @@ class Cells:
 
     @cached_property
     def errors(self) -> np.ndarray:
-        return self.matching(_SPREADSHEET_ERROR)
+        return self.matching(_SPREADSHEET_ERROR, self.numbers.missing | self.numbers.unread)
 
     @cached_property
     def codes(self) -> np.ndarray:
         """Digits such as 007, which a number would not spell."""
-        return self.matching(_CODE)
+        return self.matching(_CODE, np.modf(self.numbers.values)[0] == 0)
 
     @cached_property
     def booleans(self) -> np.ndarray:
-        return ~self.missing if self.dtype.kind == "b" else self.matching("true|false")
+        if self.dtype.kind == "b":
+            return ~self.missing
+        return self.matching("true|false", self.numbers.unread | np.isin(self.values, (0, 1)))
 
     @property
     def missing(self) -> np.ndarray:
@@ -224,6 +229,10 @@ def number_text(value: complex) -> str:
     if number.is_integer() and (value.imag or abs(number) <= LARGEST_EXACT * 2**11):
         return str(int(number) + int(value.imag))
     return "" if np.isnan(number) else repr(number)
+
+
+def _texts(cells: "pd.Series") -> list[str]:
+    return list(map(_cell_text, cells.astype(object).where(cells.notna(), "")))
 
 
 def _cell_text(cell: object) -> str:

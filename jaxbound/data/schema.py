@@ -24,7 +24,7 @@ _ENOUGH_TO_TELL = 20  # among fewer values, all may differ by chance
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uuid|guid|key|index|idx|row|serial)$|^id[\W_]|^unnamed|^$)|[a-z]I[Dd]$"
 )
-_WITH_UNIT = r"[-+]?[$€£¥] ?-?\d[\d.,]*|[-+]?\d[\d.,]*(?: ?[%$€£¥]| [^\d\s]{1,5})"
+_WITH_UNIT = r"[-+]?[$€£¥(] ?-?\d[\d.,]*\)?|[-+]?\d[\d.,]*(?: ?[-%$€£¥]| [^\d\s]{1,5})"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,8 +216,8 @@ class _Evidence:
         return f"{note}; {self._on_units() or f'to keep it, say {keep}'}"
 
     def _on_units(self) -> str | None:
-        if 2 * self.rows(lambda cells: cells.matching(_WITH_UNIT)) > self.present:
-            return "its cells look like numbers with a unit: remove the unit to compare them so"
+        if 2 * self.rows(lambda cells: cells.matching(_WITH_UNIT, cells.numbers.unread)) > self.present:
+            return "its cells look like numbers with units or brackets: write them as plain numbers"
         return None
 
     def notes(self, decided: ColumnType) -> list[str]:

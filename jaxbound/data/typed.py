@@ -140,10 +140,10 @@ def reading_notes(decided: ColumnType, cells: Cells, labels: Sequence[str]) -> l
     """What was read in a way that the user might not expect."""
     where = f"{cells.table.name}, column {decided.name!r}"
     if decided.holds != "text":
-        marks = cells.missing & cells.matching(".+")
+        marks = cells.matching(".+", cells.missing)
         if not marks.any():
             return []
-        spelled = ", ".join(map(repr, cells.text[marks].unique()[:3]))
+        spelled = ", ".join(map(repr, [*dict.fromkeys(cells.texts(marks))][:3]))
         return [f"{where}: {spelled} is read as missing ({cells.count(marks):,} of the cells)"]
     spellings: dict[str, str] = {}
     present = set(cells.text)

@@ -221,7 +221,7 @@ def test_identifiers_and_free_text_are_set_aside():
     identifiers = dict.fromkeys(["customer_id", "position", "token", "price"], "an identifier")
     assert schema.set_aside == identifiers | {"review": "free text"}
     assert list(schema.types.values()) == ["integer", "integer", "category", "date"]
-    assert "remove the unit" in schema.notes[4] and "words among" in schema.notes[5]
+    assert "plain numbers" in schema.notes[4] and "words among" in schema.notes[5]
     assert infer_schema(table, types={"token": "category"}).types["token"] == "category"
     assert len(type_tables(schema, [table.select(schema.names)])[0]) == 100
 
