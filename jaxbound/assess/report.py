@@ -6,7 +6,7 @@ from typing import Any
 from jaxbound.assess.report_classes import labelling_of
 from jaxbound.assess.report_examiner import Examiner
 from jaxbound.assess.report_inputs import ArrayInputs, Inputs, is_tabular
-from jaxbound.assess.report_result import Reports
+from jaxbound.assess.report_result import Report, Reports
 from jaxbound.assess.report_rows import BASELINES, assign_rows
 from jaxbound.assess.report_tables import TableInputs
 from jaxbound.assess.source import Drawing, Source, as_source
