@@ -20,7 +20,7 @@ Held = TypeVar("Held")
 Contents = TypeVar("Contents", bound=Table | RawTable | Array | ImageFolder)
 
 _SHOW_WARNINGS_IN_RESULTS = ("certify", "report")
-_FILE_ARGUMENTS = ("data", "models", "training", "bounds_from", "validation")
+_FILE_ARGUMENTS = ("data", "models", "training", "bounds_from")
 
 
 class DataSource(NamedTuple, Generic[Held]):

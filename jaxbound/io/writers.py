@@ -40,9 +40,16 @@ def _values(column: "pd.Series") -> list[object]:
     return column.astype(object).where(column.notna(), None).tolist()
 
 
+def _as_days(column: "pd.Series") -> "pd.Series":
+    """Dates without a time, if every one is a midnight of no zone."""
+    zoneless = column.dtype.kind == "M" and column.dt.tz is None
+    return column.dt.date if zoneless and column.equals(column.dt.normalize()) else column
+
+
 def _blocks(table: RawTable) -> Iterator[list[list[object]]]:
+    columns = [_as_days(column) for _, column in table.cells.items()]
     for rows in chunks(*table.shape):
-        yield [_values(column) for _, column in table.cells.iloc[rows].items()]
+        yield [_values(column.iloc[rows]) for column in columns]
 
 
 def write_delimited(path: Path, table: RawTable, separator: str) -> None:

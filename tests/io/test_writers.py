@@ -51,6 +51,7 @@ def test_a_mixed_table_reads_back_and_its_text_stays_text(tmp_path, suffix):
     if suffix == ".xlsx":
         assert {cell.data_type for cell in openpyxl.load_workbook(path).active["A"]} == {"s"}
     elif suffix == ".csv":
+        assert table.cells["day"][0] == "2024-01-30"
         with path.open(newline="") as file:
             assert not any(row[0][0] in "=+-@" for row in csv.reader(file))
 
