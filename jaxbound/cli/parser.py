@@ -7,20 +7,20 @@ from jaxbound import __version__
 from jaxbound.cli.options import bound, certify, report, sample, split, train
 from jaxbound.cli.options.common import add_common
 
-_EXIT_CODES = "exit codes: 0 done or passed, 1 certainly above --max-w1, 2 bad input, 3 undecided"
+_EXIT_CODES = "exit codes: 0 done or passed, 1 certainly above a limit, 2 bad input, 3 undecided"
 _RANGE_OPTIONS = ("--bounds", "--pixel-range")
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="jaxbound",
-        description="How far, in Wasserstein-1 distance, is a diffusion model from its data?",
+        description="How far is a diffusion model from its data?",
         epilog=_EXIT_CODES,
     )
     parser.add_argument("--version", action="version", version=f"jaxbound {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, define, summary in (
-        ("certify", certify.define, "an interval for W1; several models are compared"),
+        ("certify", certify.define, "an interval for a distance; several models are compared"),
         ("report", report.define, "what is wrong with the samples, in words; needs no bounds"),
         ("split", split.define, "set rows aside at random, for certifying"),
         ("train", train.define, "train the built-in diffusion model"),

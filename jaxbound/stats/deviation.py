@@ -1,4 +1,4 @@
-"""The one deviation bound behind every certificate. docs/certificate.md has its proof."""
+"""The one deviation bound behind every certificate. docs/proofs/deviation.md has its proof."""
 
 import math
 
