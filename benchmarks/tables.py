@@ -6,7 +6,8 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,15 +22,19 @@ from jaxbound.runtime.progress import silent
 from jaxbound.stats.budget import Budget
 from scripts.flights import NUM_ROWS, flights, split
 
+_FITTED = 256
 
-def columns_and_pairs(
-    training: pd.DataFrame, data: pd.DataFrame, samples: pd.DataFrame
-) -> dict[str, float]:
-    """Those two parts of a report, from the frames as they come. Returns the columns' estimates."""
-    inputs = TableInputs(data, training, None, (), None)
-    inputs.decide_types(np.arange(len(training)))
-    x, fitted, (y,) = inputs.read({"samples": inputs.opened("samples", samples)})
-    parts = ShareParts(inputs.columns, fitted.rows, [None] * len(inputs.columns))
+
+def columns_and_pairs(data: pd.DataFrame, samples: pd.DataFrame) -> dict[str, float]:
+    """Those two parts of a report, from the frames as they come. Returns the columns' estimates.
+
+    The first rows of ``data`` fix the types and cells, as in a report without training rows.
+    """
+    inputs, fitted = TableInputs(data, None, None, (), None), np.arange(_FITTED)
+    inputs.decide_types(fitted)
+    whole, _, (y,) = inputs.read({"samples": inputs.opened("samples", samples)})
+    x = whole.take(np.arange(_FITTED, len(whole)))
+    parts = ShareParts(inputs.columns, whole.take(fitted).rows, [None] * len(inputs.columns))
     rows = x.rows, y.rows, first_quarters(len(x), len(y), np.random.default_rng(0))
     for_columns, for_pairs = Budget(0.05).split(["columns", "pairs"])
     columns = parts.certify_columns(*rows, for_columns, silent)
@@ -49,9 +54,13 @@ def quality_report(data: pd.DataFrame, samples: pd.DataFrame) -> dict[str, float
     return dict(zip(shapes["Column"], 1 - shapes["Score"], strict=True))
 
 
+def _ours(training: pd.DataFrame, data: pd.DataFrame, samples: pd.DataFrame) -> Callable[[], Any]:
+    return functools.partial(columns_and_pairs, pd.concat([training[:_FITTED], data]), samples)
+
+
 def _beside_sdmetrics(effort: Effort) -> Report:
     training, data, samples = split(0, NUM_ROWS // effort.shrink)
-    contestants = {OURS: functools.partial(columns_and_pairs, training, data, samples)}
+    contestants = {OURS: _ours(training, data, samples)}
     if installed("sdmetrics"):
         contestants["SDMetrics' quality report"] = functools.partial(quality_report, data, samples)
     contestants["the whole report"] = lambda: jb.report(data, samples, training=training).delta
@@ -67,7 +76,7 @@ def _beside_sdmetrics(effort: Effort) -> Report:
 
 def _growth(effort: Effort) -> Report:
     sizes = [count // effort.shrink for count in (10_000, 100_000)]
-    work = {f"{n:,} rows a side": functools.partial(columns_and_pairs, *split(0, n)) for n in sizes}
+    work = {f"{n:,} rows a side": _ours(*split(0, n)) for n in sizes}
     timings = race(work, effort.repeats)
     few, many = (timing.seconds for timing in timings.values())
     rows = {name: timing.row() for name, timing in timings.items()}
