@@ -102,6 +102,8 @@ def run() -> NoReturn:
 
         prepare_process()
         _cache_compilations()
+        if "--quiet" in sys.argv:  # transformers draws bars of its own
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
         process.code = main()
     finally:
         if process.interrupted.is_set():

@@ -16,6 +16,7 @@ from jaxbound.transport.simplex import solve, solve_on_edges
 Improver = Callable[[np.ndarray, np.ndarray, Plan, int], Plan | None]
 Edges = tuple[np.ndarray, np.ndarray]
 
+_TIE = 1 + 1e-13  # between plans of one cost, rounding must not choose: units would then matter
 _NEIGHBOURS = 4
 _CANDIDATES, _PRICING_ROUNDS, _GOOD_ENOUGH, _WORTH_A_ROUND = 8, 4, 0.02, 0.005
 _PAIRS_IN_FLIGHT = 2**27
@@ -38,7 +39,7 @@ def regroup(
         targets, target = _renumbered(plan.target[edges])
         a, b, old = x[sources], y[targets], Plan(source, target, plan.mass[edges])
         new = improve(a, b, old, max_iterations)
-        best = new if new is not None and new.cost(a, b) <= old.cost(a, b) else old
+        best = new if new is not None and new.cost(a, b) <= _TIE * old.cost(a, b) else old
         return Plan(sources[best.source], targets[best.target], best.mass)
 
     groups = _groups(np.ascontiguousarray(midpoints.T), np.arange(len(plan.mass)), group_size)

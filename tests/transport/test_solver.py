@@ -125,6 +125,12 @@ def test_a_solver_stopped_early_never_lowers_the_upper_end(block_size, iteration
     assert stopped.transport != "exact"
 
 
+def test_units_do_not_choose_between_plans_of_one_cost():
+    x, y = uniform(263372, 136), 0.7 + 0.3 * uniform(263373, 18)
+    found = [cost(unit * x, unit * y, block_size=20) / unit for unit in np.linspace(0.1, 1, 10)]
+    assert np.ptp(found) < 1e-10
+
+
 def test_large_samples_hold_no_dense_matrix():
     x, y = uniform(0, 20_000), uniform(1, 20_000)
     tracemalloc.start()
