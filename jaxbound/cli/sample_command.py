@@ -28,7 +28,11 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     check_destination(arguments.out, model.domain.shape, mixed=typed)
     parts, count = arguments.resume or f"{arguments.out}.parts", arguments.num_samples
     condition, files = _condition(arguments, model.condition)
-    drawing = options | {"condition": condition, "progress": progress, "resume": parts}
+    drawing: dict[str, Any] = options | {
+        "condition": condition,
+        "progress": progress,
+        "resume": parts,
+    }
     try:
         rows = sample(arguments.seed, model, schedule, count, **drawing)
         write_data(arguments.out, rows if typed else Table(np.asarray(rows), model.columns))

@@ -32,7 +32,6 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.views.progress import note
 from jaxbound.views.text import plain
 
-_SCHEDULES = {"linear": linear_schedule, "cosine": cosine_schedule}
 _SETTINGS = ("batch_size", "learning_rate", "hidden", "depth", "prediction", "ema", "resume")
 
 
@@ -46,7 +45,8 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     files = split_files(arguments, training, held_out)
     reference = _reference(inputs[1].table, rows, training, held_out) if inputs[1:] else None
     _fill_defaults(arguments, TABLE if isinstance(rows, RawTable) else COMMAND_LINE)
-    schedule = _SCHEDULES[arguments.schedule](arguments.timesteps)
+    make_schedule = linear_schedule if arguments.schedule == "linear" else cosine_schedule
+    schedule = make_schedule(arguments.timesteps)
     with _notes_shown():
         model = train(
             arguments.seed,

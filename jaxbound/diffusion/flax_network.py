@@ -63,7 +63,7 @@ class _OwnNetwork:
     def _mode(self, names: Any, training: bool) -> dict[str, bool]:
         return {name: value == training for name, value in _MODES.items() if name in names}
 
-    def _mode_arguments(self, training: bool) -> dict[str, bool]:
+    def _mode_arguments(self, training: bool) -> dict[str, Any]:
         return self._mode(inspect.signature(self.module.__call__).parameters, training)
 
 
@@ -92,10 +92,9 @@ class NNXNetwork(_OwnNetwork):
     def init(self, key: chex.PRNGKey, *inputs: jax.Array) -> dict[str, Any]:
         from flax import nnx
 
-        _, params, statistics, _ = nnx.split(self.module, nnx.Param, nnx.BatchStat, ...)
-        if jax.tree.leaves(statistics):
+        if jax.tree.leaves(nnx.state(self.module, nnx.BatchStat)):
             raise ValueError(_BATCH_STATISTICS)
-        return {"params": nnx.to_pure_dict(params)}
+        return {"params": nnx.to_pure_dict(nnx.state(self.module, nnx.Param))}
 
     def _apply(self, variables: Any, key: chex.PRNGKey | None, *inputs: jax.Array) -> Any:
         from flax import nnx

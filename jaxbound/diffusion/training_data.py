@@ -34,8 +34,9 @@ def numeric_examples(data: Any, domain: Domain | Reference) -> Examples:
     """The domain becomes [−1, 1] along each axis."""
     reference = domain if isinstance(domain, Reference) else None
     domain = domain.domain if isinstance(domain, Reference) else check_domain(domain)
-    table = as_table("train_data", data).arranged(reference and reference.columns)
-    columns = table.columns or (reference and reference.columns)
+    order = None if reference is None else reference.columns
+    table = as_table("train_data", data).arranged(order)
+    columns = table.columns or order
     rows = np.asarray(table.inside(domain))
     scale, unit = positive_widths(domain), np.empty(rows.shape, np.float32)
     for part in chunks(len(rows), domain.size):

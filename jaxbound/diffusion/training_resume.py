@@ -65,5 +65,5 @@ def _raw(leaf: Any) -> np.ndarray:
 
 def _like(leaf: jax.Array, raw: np.ndarray) -> jax.Array:
     if _is_key(leaf):
-        return jax.random.wrap_key_data(raw, impl=jax.random.key_impl(leaf))
+        return jax.random.wrap_key_data(jnp.asarray(raw), impl=jax.random.key_impl(leaf))
     return jnp.asarray(raw)

@@ -63,7 +63,7 @@ class Batch(NamedTuple):
 
 
 class _Draw(NamedTuple):
-    index: jax.Array
+    level: jax.Array  # a place in the schedule
     noise: jax.Array
     key: chex.PRNGKey
 
@@ -132,7 +132,7 @@ def _step(
 
 
 def _loss(recipe: Recipe, network: Callable[..., Any], batch: Batch, draw: _Draw) -> jax.Array:
-    (x_0, codes), noise, level = batch, draw.noise, recipe.schedule.at(draw.index)
+    (x_0, codes), noise, level = batch, draw.noise, recipe.schedule.at(draw.level)
     network_key, condition_key = jax.random.split(draw.key)
     if codes is not None and recipe.null_code is not None:
         dropped = jax.random.bernoulli(condition_key, recipe.condition_dropout, codes.shape[:1])
@@ -142,6 +142,6 @@ def _loss(recipe: Recipe, network: Callable[..., Any], batch: Batch, draw: _Draw
     )
     targets = {"epsilon": noise, "sample": x_0, "v": signal * noise - spread * x_0}
     given = () if codes is None else (codes,)
-    output = network(network_key, signal * x_0 + spread * noise, draw.index, *given)
+    output = network(network_key, signal * x_0 + spread * noise, draw.level, *given)
     chex.assert_equal_shape([output, x_0])
     return jnp.mean((output - targets[recipe.prediction]) ** 2)

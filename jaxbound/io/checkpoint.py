@@ -166,7 +166,7 @@ def _flat(variables: Any) -> dict[str, Any]:
     return {_name(path): array for path, array in traverse_util.flatten_dict(variables).items()}
 
 
-def _restored_weights(network: Network, model: Model, tensors: Mapping[str, Any]) -> dict[str, Any]:
+def _restored_weights(network: Network, model: Model, tensors: Mapping[str, Any]) -> Any:
     """The named arrays in the network's own tree, unless they do not have its shapes."""
     shapes = variable_shapes(network, example_inputs(model.domain.shape, model.condition))
     if model.condition is not None and _name((CONDITION_UNITS, "scale")) in tensors:
