@@ -44,7 +44,7 @@ class ShareParts:
         results = Columns()
         for i, found in enumerate(certify_shares(x, y, self.fitted, self.names, quarters, budget)):
             column, known = self.columns[i], self.known[i]
-            unseen = [] if known is None else commonest(y[i][~np.isin(y[i], known)], _MOST_UNSEEN)
+            new = y[i][:0] if known is None else y[i][~np.isin(y[i], known)]
             results[column.name] = ColumnResult(
                 column.name,
                 column.kind,
@@ -53,7 +53,7 @@ class ShareParts:
                 found.estimate,
                 tuple(_event(column, gap, x[i], y[i]) for gap in _in_reading_order(found)),
                 _distribution(column, x[i], y[i]),
-                tuple(map(column.show, unseen)),
+                tuple(map(column.show, commonest(new, _MOST_UNSEEN))),
             )
             progress("Columns", i + 1, len(self.names))
         return results

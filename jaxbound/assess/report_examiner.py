@@ -118,7 +118,8 @@ class Examiner:
 
     def _share_parts(self, kept: Sequence[int]) -> ShareParts:
         columns, fitted = self.inputs.columns, self.rows.fitted.rows
-        return ShareParts(*([part[i] for i in kept] for part in (columns, fitted, self._known)))
+        known = [self._known[i] for i in kept]
+        return ShareParts([columns[i] for i in kept], [fitted[i] for i in kept], known)
 
     def _columns_and_pairs(
         self, samples: Side, parts: Mapping[str, Budget]
@@ -135,8 +136,8 @@ class Examiner:
 
     def _detection(self, samples: Side, budget: Budget) -> DetectionResult:
         self.execution.report("Detection", 0, 1)
-        rows = map(self.inputs.compared, (self.data, samples))
-        found = detect(*rows, budget=budget, generator=self._generator("detection"))
+        x, y = map(self.inputs.compared, (self.data, samples))
+        found = detect(x, y, budget, self._generator("detection"))
         self.execution.report("Detection", 1, 1)
         if found is None:
             return DetectionResult(0.0, 0.0, (0, 0), (0, 0))

@@ -213,8 +213,8 @@ class ArrayInputs(Inputs):
         return side.rows
 
     def kernel(self, fitted: Side) -> Kernel:
-        if not self.needs_fit:
-            domain = feature_domain(self._method.features, self._embedded_data)
+        features = self._method.features
+        if features is not None and (domain := feature_domain(features, self._embedded_data)):
             return Kernel(Method("energy", plain_columns=False), domain, self.exact)
         rows = self.exact(fitted)
         if (rows[:1] == rows).all():

@@ -235,16 +235,16 @@ class Finding(str):
     Attributes:
         part: "copying", "column", "pair", "class", "detection" or "distance".
         subject: the columns or the class that it is about.
-        lower: the proved size of the fault, in that part's unit.
+        size: the fault's lower end, in that part's unit. (``lower`` is the string's method.)
     """
 
     part: str
     subject: tuple[int | str, ...]
-    lower: float
+    size: float
 
     def __new__(
-        cls, text: str, part: str = "", subject: tuple[int | str, ...] = (), lower: float = 0.0
+        cls, text: str, part: str = "", subject: tuple[int | str, ...] = (), size: float = 0.0
     ) -> "Finding":
         self = super().__new__(cls, text)
-        self.part, self.subject, self.lower = part, subject, lower
+        self.part, self.subject, self.size = part, subject, size
         return self

@@ -17,7 +17,7 @@ _PICTURES, _ROWS_A_PIXEL = 10, 1000
 
 def illustrations(examples: preview.Examples | None, data: Side, samples: Side) -> dict[str, Any]:
     """The certificate's examples and pictures, in terms of the inputs and not of their vectors."""
-    ours, theirs = (preview.Side(side.given, None, side.origin) for side in (data, samples))
+    ours, theirs = (preview.Side(side.given, side.given, side.origin) for side in (data, samples))
     if examples is not None:
         lacking = tuple(data.origin[[*examples.lacking]].tolist())
         unlikely = tuple(samples.origin[[*examples.unlikely]].tolist())

@@ -64,8 +64,8 @@ class Pool:
 
     def lean(self, row: np.ndarray, weight: np.ndarray, delta: float) -> Lean:
         """``weight`` goes to each of the identical rows that ``row`` stands for."""
-        weights = np.bincount(row, weight, len(self.counts))
-        weights /= weights @ self.counts
+        totals = np.bincount(row, weight, len(self.counts))
+        weights = totals / (totals @ self.counts)
         log_term, spread = -math.log(delta), self.expected * (1 - self.expected)
         margin = math.sqrt(2 * log_term * spread * (weights**2 @ self.counts))
         limit = self.expected + margin + log_term * weights.max() / 3

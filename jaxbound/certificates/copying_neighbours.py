@@ -115,8 +115,9 @@ def _tiles(
         centred = (coordinates.astype(np.float64) / scale - centre).astype(np.float32)
         norms = np.einsum("ij,ij->i", centred, centred, dtype=np.float64).astype(np.float32)
         padding = (0, size - len(codes))
-        padded = (np.pad(part.T, [(0, 0), padding]) for part in (centred, codes))
-        yield start, jax.device_put(Tile(*padded, np.pad(norms, padding, constant_values=np.inf)))
+        centred, codes = (np.pad(part.T, [(0, 0), padding]) for part in (centred, codes))
+        norms = np.pad(norms, padding, constant_values=np.inf)
+        yield start, jax.device_put(Tile(centred, codes, norms))
 
 
 class _Candidates(NamedTuple):

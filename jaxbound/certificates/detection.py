@@ -88,7 +88,7 @@ def _typed(fitted: Mixed) -> Encoder:
     """Categories are numbered by how common they are, so that their labels play no part."""
     kept = [None if is_ordered(c) else commonest(c, _MOST_CATEGORIES) for c in fitted]
     # scikit-learn cannot bin a column that is wholly missing.
-    empty = [is_ordered(column) and np.isnan(column).all() for column in fitted]
+    empty = np.array([is_ordered(column) and np.isnan(column).all() for column in fitted])
 
     def encode(rows: Rows) -> np.ndarray:
         columns = [c if k is None else positions(c, k) for c, k in zip(rows, kept, strict=True)]
@@ -107,7 +107,7 @@ def _components(fitted: np.ndarray, seed: int) -> Encoder:
 
     def centred(rows: Rows) -> np.ndarray:
         unit = np.empty(np.shape(rows), np.float32)
-        for part in chunks(*unit.shape):
+        for part in chunks(len(unit), len(centre)):
             unit[part] = ((np.asarray(rows)[part] - centre).clip(-scale, scale)) / scale
         return unit
 

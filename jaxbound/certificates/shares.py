@@ -152,7 +152,7 @@ def _fixed_events(fitted: np.ndarray) -> list[Event]:
 
 
 def _fixed_gap(event: Event, x: np.ndarray, y: np.ndarray, delta: float) -> Gap:
-    hits = np.count_nonzero(event.holds(x)), np.count_nonzero(event.holds(y))
+    hits = int(np.count_nonzero(event.holds(x))), int(np.count_nonzero(event.holds(y)))
     p, q = hits[0] / len(x), hits[1] / len(y)
     return Gap(event, p, q, lower_end(hits, (len(x), len(y)), np.sign(p - q), delta))
 
@@ -163,7 +163,7 @@ def _chosen_gap(x: np.ndarray, y: np.ndarray, quarters: Quarters, delta: float) 
     event, gap = largest_gap(x[quarters.data], y[quarters.samples])
     on_x, on_y = event.holds(x), event.holds(y)
     rest_x, rest_y = on_x[~quarters.data], on_y[~quarters.samples]
-    hits = np.count_nonzero(rest_x), np.count_nonzero(rest_y)
+    hits = int(rest_x.sum()), int(rest_y.sum())
     lower = lower_end(hits, (len(rest_x), len(rest_y)), np.sign(gap), delta)
     return [Gap(event, float(on_x.mean()), float(on_y.mean()), lower)]
 

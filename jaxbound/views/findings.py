@@ -238,4 +238,4 @@ def _class_lower(result: ClassResult) -> float:
 
 
 def _worst_first(found: list[Finding]) -> list[Finding]:
-    return sorted(found, key=lambda one: (-one.lower, sorted(map(str, one.subject))))
+    return sorted(found, key=lambda one: (-one.size, sorted(map(str, one.subject))))

@@ -26,7 +26,7 @@ def record(result: Report | Reports) -> dict[str, Any]:
 
 def _one(report: Report) -> dict[str, Any]:
     findings = [
-        {"text": str(found), "part": found.part, "subject": [*found.subject], "lower": found.lower}
+        {"text": str(found), "part": found.part, "subject": [*found.subject], "size": found.size}
         for found in report.findings
     ]
     return (

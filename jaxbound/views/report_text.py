@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from jaxbound.assess.certificate import Certificate
 from jaxbound.assess.report_gate import Check
+from jaxbound.assess.report_parts import ClassResult, ColumnResult, PairResult
 from jaxbound.assess.report_result import Report, Reports
 from jaxbound.views import text
 from jaxbound.views.findings import percent, percent_down, percent_up
@@ -62,18 +64,25 @@ def _findings(report: Report, most: int) -> list[str]:
 def _shares(report: Report) -> str:
     if not report.columns:
         return ""
-    rows = [["off by this share of rows", "type", "at least", "at most", "estimate"]]
-    for results, most in ((report.columns, _TABLE_ROWS), (report.pairs, _PAIR_ROWS)):
-        worst = sorted(results.values(), key=lambda r: (-r.lower, -r.upper))
-        for result in worst[:most]:
-            name = " and ".join(result.names) if hasattr(result, "names") else result.name
-            ends = percent_down(result.lower), percent_up(result.upper), percent(result.estimate)
-            rows.append([name, getattr(result, "kind", "pair"), *ends])
-        if rest := worst[most:]:
-            kind = "pairs" if results is report.pairs else "columns"
-            upper = percent_up(max(result.upper for result in rest))
-            rows.append([f"{len(rest):,} more of the {kind}", "", "", upper, ""])
-    return _table(rows)
+    heading = ["off by this share of rows", "type", "at least", "at most", "estimate"]
+    columns = [(r.name, r.kind, r) for r in report.columns.values()]
+    pairs = [(" and ".join(r.names), "pair", r) for r in report.pairs.values()]
+    return _table(
+        [heading, *_worst(columns, _TABLE_ROWS, "columns"), *_worst(pairs, _PAIR_ROWS, "pairs")]
+    )
+
+
+def _worst(
+    named: Sequence[tuple[str, str, ColumnResult | PairResult]], most: int, plural: str
+) -> list[list[str]]:
+    named = sorted(named, key=lambda entry: (-entry[2].lower, -entry[2].upper))
+    rows = [
+        [name, kind, percent_down(r.lower), percent_up(r.upper), percent(r.estimate)]
+        for name, kind, r in named[:most]
+    ]
+    if uppers := [result.upper for _, _, result in named[most:]]:
+        rows.append([f"{len(uppers):,} more of the {plural}", "", "", percent_up(max(uppers)), ""])
+    return rows
 
 
 def _whole_rows(report: Report) -> str:
@@ -83,8 +92,10 @@ def _whole_rows(report: Report) -> str:
         ["detection", percent_down(detection.lower), "", percent(max(detection.estimate, 0))],
     ]
     classes = sorted(report.classes.values(), key=lambda r: (-r.lower, -r.upper))
-    named = [(f"  in class {result.label}", result) for result in classes[:_TABLE_ROWS]]
-    for name, found in [(report.distance.title.removeprefix("the "), report.distance), *named]:
+    named: list[tuple[str, Certificate | ClassResult]]
+    named = [(report.distance.title.removeprefix("the "), report.distance)]
+    named += [(f"  in class {result.label}", result) for result in classes[:_TABLE_ROWS]]
+    for name, found in named:
         estimate = "" if found.estimate is None else text.nearest(found.estimate)
         rows.append([name, text.round_down(found.lower), text.round_up(found.upper), estimate])
     if rest := classes[_TABLE_ROWS:]:

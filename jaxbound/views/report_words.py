@@ -99,7 +99,7 @@ def assurances(report: Report) -> tuple[str, ...]:
         words = distance_words(report)
         found.append(f"{words[0].upper()}{words[1:]}.")
     uppers = [result.upper for result in report.classes.values() if not result.differs]
-    if uppers and max(uppers) < report.distance.largest:
+    if uppers and max(uppers) < (report.distance.largest or 0):
         other = "" if len(uppers) == len(report.classes) else "other "
         found.append(f"In no {other}class is the distance above {text.round_up(max(uppers))}.")
     return tuple(found)

@@ -29,7 +29,7 @@ def several():
 @pytest.fixture
 def no_classifier(monkeypatch):
     """For tests that are not about detection, which is the slowest part of a small report."""
-    monkeypatch.setattr(report_examiner, "detect", lambda *rows, budget, generator: None)
+    monkeypatch.setattr(report_examiner, "detect", lambda *_: None)
 
 
 def test_real_rows_are_accused_of_nothing_and_told_what_is_right(real):
@@ -88,6 +88,10 @@ def test_faults_are_worded_as_what_they_are_and_bury_no_pair(several):
     found = several["spoiled"]
     missing = f"{DATA.delay.isna().mean():.0%}"
     assert f"delay is missing: {missing} of the data, 0% of the samples" in str(found)
+    assert any("delay is missing" in finding.lower() for finding in found.findings)
+    assert [f.size for f in found.findings[:2]] == sorted(
+        (f.size for f in found.findings[:2]), reverse=True
+    )
     assert "shop is 007: " in found.columns["shop"].finding
     assert "shop is east: 0% of the data" in found.columns["shop"].finding
     assert found.columns["shop"].unseen == ("east",)

@@ -19,7 +19,7 @@ SWAP = np.array([1, 0, 2])
 @pytest.fixture(autouse=True)
 def no_classifier(monkeypatch, request):
     if "images" not in request.node.name:
-        monkeypatch.setattr(report_examiner, "detect", lambda *rows, budget, generator: None)
+        monkeypatch.setattr(report_examiner, "detect", lambda *_: None)
 
 
 def pictures(seed, labels):
