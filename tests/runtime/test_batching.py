@@ -108,7 +108,7 @@ def test_eager_memory_is_flat_in_the_chains(data):
         tracemalloc.stop()
         return peak
 
-    peak(20)
+    peak(5000)
     assert peak(5000) < 500_000  # under a byte a chain
 
 

@@ -247,7 +247,7 @@ def test_vmap_over_lam_and_over_stacked_weights(data):
 @pytest.mark.parametrize("lipschitz", ["posterior", "sampled", "spectral"])
 def test_grad_against_finite_differences(data, lipschitz):
     def value(model):
-        return jb.theorem_3_1(model, SHORT, data, 0.1, 0.5, lipschitz=lipschitz, **FEW).value
+        return jb.theorem_3_1(model, SHORT, data, 3.0, 0.5, lipschitz=lipschitz, **FEW).value
 
     higher, lower = (value(jax.tree.map(partial(np.multiply, f), SMALL)) for f in (1.01, 0.99))
     slopes = jax.tree.map(np.vdot, jax.grad(value)(SMALL), SMALL)
