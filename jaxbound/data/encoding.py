@@ -141,7 +141,8 @@ class Encoding:
         """
         raw = _raw(table)
         hashes = np.zeros(len(raw), np.uint64)
-        labels = dataclasses.replace(self._schema, exclude=raw.columns * raw.named).locate(raw)
+        ignored = raw.columns if raw.named and self.named else ()  # extra columns do no harm
+        labels = dataclasses.replace(self._schema, exclude=ignored).locate(raw)
         for column in self.columns:
             cells = Cells(raw, labels[column.type.name])
             for word in column.words(cells).T:
