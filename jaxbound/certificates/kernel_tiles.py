@@ -26,7 +26,7 @@ from jaxbound.certificates.kernel_squares import (
     reduced_tile,
 )
 from jaxbound.runtime.batching import ONE_CORE_OPTIONS
-from jaxbound.runtime.devices import is_accelerator, local, replicated, whole
+from jaxbound.runtime.devices import is_accelerator, local, place_on, whole
 from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.threads import core_count, thread_map
 
@@ -142,15 +142,10 @@ class _Sweep:
         tile = _compiled(_tile, panel.device.platform)
         with working_on(panel.device):
             left = self._block(self.left[panel.device], index, panel, columns=False)
+            counts = np.array([(len(index), len(other)) for other in others], np.int32)
             queued = [
-                tile(
-                    self.reduce,
-                    left,
-                    right,
-                    panel.scale,
-                    np.array([len(index), len(other)], np.int32),
-                )
-                for right, other in zip(panel.blocks, others, strict=True)
+                tile(self.reduce, left, right, panel.scale, count)
+                for right, count in zip(panel.blocks, counts, strict=True)
             ]
             return [*zip(itertools.repeat(index), others, jax.device_get(queued))]
 
@@ -214,11 +209,7 @@ def on_device(values: chex.Array, device: jax.Device) -> chex.Array:
     if not isinstance(values, jax.Array):
         return values
     with working_on(device):
-        # A split along Explicit axes stays in an array's type, even once it is on one device.
-        values = whole(replicated(values))
-        return jax.device_put(
-            values.addressable_data(0) if values.is_fully_replicated else values, device
-        )
+        return place_on(whole(values), device)
 
 
 def rows_at(values: chex.Array, index: np.ndarray) -> np.ndarray:
