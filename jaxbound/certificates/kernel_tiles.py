@@ -26,7 +26,7 @@ from jaxbound.certificates.kernel_squares import (
     reduced_tile,
 )
 from jaxbound.runtime.batching import ONE_CORE_OPTIONS
-from jaxbound.runtime.devices import is_accelerator, local, place_on, whole
+from jaxbound.runtime.devices import is_accelerator, local, place_on
 from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.threads import core_count, thread_map
 
@@ -209,7 +209,7 @@ def on_device(values: chex.Array, device: jax.Device) -> chex.Array:
     if not isinstance(values, jax.Array):
         return values
     with working_on(device):
-        return place_on(whole(values), device)
+        return place_on(values, device)
 
 
 def rows_at(values: chex.Array, index: np.ndarray) -> np.ndarray:
