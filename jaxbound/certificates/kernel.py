@@ -60,12 +60,16 @@ class KernelDistance(Distance):
 
     @property
     @abc.abstractmethod
+    def _largest_gap(self) -> float:
+        """The most that ½‖φ(x) − φ(y)‖² can be, which is 1 in the units of the pass."""
+
+    @property
     def _size(self) -> float:
-        """The root of the largest gap, which is 1 in the units of the pass."""
+        return math.sqrt(self._largest_gap)
 
     @property
     def largest(self) -> float:
-        return math.sqrt(2) * self._size
+        return math.sqrt(2 * self._largest_gap)
 
     @functools.cached_property
     def _own(self) -> OwnSums:
@@ -161,8 +165,8 @@ class Energy(KernelDistance):
         super().__init__(data, domain, key, execution, domain.diameter)
 
     @property
-    def _size(self) -> float:
-        return math.sqrt(self._summer.unit)
+    def _largest_gap(self) -> float:
+        return self._summer.unit
 
 
 class Gaussian(KernelDistance):
@@ -189,7 +193,7 @@ class Gaussian(KernelDistance):
         super().__init__(data, domain, key, execution, self.bandwidth)
 
     @property
-    def _size(self) -> float:
+    def _largest_gap(self) -> float:
         return 1.0
 
     @classmethod
