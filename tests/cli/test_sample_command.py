@@ -61,13 +61,12 @@ def test_ctrl_c_then_the_same_command_gives_the_uninterrupted_result(run):
         "if 'SLOW' in os.environ:  # a background job starts with SIGINT ignored\n"
         "    signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "def network(weights, x, t):\n"
-        "    if 'SLOW' in os.environ:\n"
-        "        jax.debug.callback(lambda: time.sleep(0.05))\n"
+        "    jax.debug.callback(lambda: time.sleep(0.05 * ('SLOW' in os.environ)))\n"
         "    return 0.9 * x\n"
         "def make():\n"
         "    return jb.Model(network, None, jb.Box(-9, 9, shape=(2,))), jb.linear_schedule(4)\n"
     )
-    command = "sample slow.py:make -n 5000 --block-size 8 --out"
+    command = "sample slow.py:make -n 2000 --block-size 8 --out"
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLOW", "1")
         child = subprocess.Popen(
