@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import chex
@@ -185,9 +185,8 @@ def as_condition(spelling: ConditionSpelling, null: ArrayLike | None = None) -> 
     if condition is None:
         raise ValueError("null_condition applies only to a model with a condition")
     if isinstance(condition, Vectors):
-        return dataclasses.replace(
-            condition, null=np.zeros(condition.shape) if null is True else null
-        )
+        vector = np.zeros(condition.shape) if null is True else real_array("null_condition", null)
+        return dataclasses.replace(condition, null=tuple(vector.ravel()))
     code = len(condition.values) if null is True else condition.encode(null, 1, "null_condition")[0]
     return dataclasses.replace(condition, null=int(code))
 
@@ -224,7 +223,8 @@ def condition_from_dict(record: Mapping[str, Any]) -> Condition:
 
 def domain_from_dict(record: Mapping[str, Any]) -> Domain:
     fields = dict(record)
-    return {"box": Box, "ball": Ball}[fields.pop("kind")](**fields)
+    kinds: dict[str, Callable[..., Domain]] = {"box": Box, "ball": Ball}
+    return kinds[fields.pop("kind")](**fields)
 
 
 def _label_array(name: str, value: Any) -> np.ndarray:

@@ -39,7 +39,8 @@ def _cast_within(value: Any) -> Any:
 def _cast_equation(equation: JaxprEqn) -> JaxprEqn:
     if equation.primitive not in _PRODUCTS:
         return equation.replace(params={k: _cast_within(v) for k, v in equation.params.items()})
-    types = [operand.aval for operand in equation.invars]
+    types: list[Any] = [operand.aval for operand in equation.invars]
+    output: Any = equation.outvars[0].aval
     if equation.params["precision"] != _ASKED or any(t.dtype != jnp.float32 for t in types):
         return equation
 
@@ -51,7 +52,7 @@ def _cast_equation(equation: JaxprEqn) -> JaxprEqn:
         wide = equation.primitive is jax.lax.dot_general_p
         result = jnp.dtype(jnp.float32 if wide else jnp.bfloat16)
         options = equation.params | {"precision": None, "preferred_element_type": result}
-        return equation.primitive.bind(*rounded, **options).astype(equation.outvars[0].aval.dtype)
+        return equation.primitive.bind(*rounded, **options).astype(output.dtype)
 
     (call,) = jax.make_jaxpr(product)(*types).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)

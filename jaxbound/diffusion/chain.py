@@ -52,7 +52,7 @@ class Chain:
         chex.assert_shape(self.codes, (len(x), *condition.shape))
         output = network(self.codes)
         if self.guidance is not None:
-            free = network(np.broadcast_to(condition.null_code, self.codes.shape))
+            free = network(np.broadcast_to(np.asarray(condition.null_code), self.codes.shape))
             output = free + self.guidance * (output - free)
         return jnp.where(by_row(usable_codes(self.codes), x), output, jnp.nan)
 

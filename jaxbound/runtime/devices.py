@@ -50,6 +50,7 @@ def whole(array: jax.Array) -> jax.Array:
 
 def _on_one_device(array: jax.Array) -> jax.Array:
     # Not device_put to that device, which would leave Explicit axes in the array's type.
+    assert isinstance(array.sharding, NamedSharding)
     everywhere = NamedSharding(array.sharding.mesh, PartitionSpec())
     return jax.device_put(array, everywhere).addressable_data(0)
 

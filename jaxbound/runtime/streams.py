@@ -3,7 +3,7 @@
 import numbers
 import zlib
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import chex
 import jax
@@ -17,7 +17,7 @@ DEFAULT_SEED = 0
 
 # A stream is a key's raw words, which travel to threads, devices and hosts like any other array.
 Stream = jax.Array
-Seed = chex.PRNGKey | int | None  # what callers may pass as a key
+Seed: TypeAlias = chex.PRNGKey | int | None  # what callers may pass as a key
 
 
 def as_key(key: Any) -> jax.Array:

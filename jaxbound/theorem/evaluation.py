@@ -92,7 +92,8 @@ def theorem_3_1(
     model = covered_model(params)
     sampler = Sampler(model, schedule, precision, Execution(block_size, mesh, progress))
     lam, delta = _checked(lam, delta, expectations, num_mc_samples)
-    spent = divide_delta(delta, np.size(lam))
+    num_lambdas = 1 if lam is None else np.size(lam)
+    spent = divide_delta(delta, num_lambdas)
     rows = centered(model, held_out_rows(model, data))
     n, dimension, diameter = len(rows), model.domain.size, model.domain.diameter
     error = chain_error(diameter, chain_count(n, num_chains), spent.chains)
@@ -100,7 +101,9 @@ def theorem_3_1(
     # What the theorem is stated in: K_t, σ_t, q(x_T | x_0), the loss and two expected norms.
     source, constants = chosen_constants(lipschitz, key, sampler, num_trajectories)
     log_lipschitz = log_constants(constants, schedule.num_steps)
-    x, (q, sigmas) = unit_scale(model, rows), _noise_of(schedule, float(model.scale.max()))
+    x = unit_scale(model, rows)
+    q: tuple[jax.Array, jax.Array]
+    q, sigmas = _noise_of(schedule, float(model.scale.max()))
     loss = mean_loss(key, sampler, rows, num_chains)
     sampling: dict[str, Any] = {"key": key, "num_samples": num_mc_samples, "mesh": mesh}
     initial = expected_initial_distance(x, *q, expectations, **sampling)
@@ -136,7 +139,7 @@ def theorem_3_1(
         num_data=n,
         num_chains=num_chains,
         sampler=sampler.record,
-        num_lambdas=np.size(lam),
+        num_lambdas=num_lambdas,
     )
 
 
@@ -144,8 +147,8 @@ def _checked(
     lam: ArrayLike | None, delta: chex.Numeric, expectations: str, num_mc_samples: int
 ) -> tuple[chex.Array | None, chex.Numeric]:
     lams, delta = None if lam is None else checked_lam(lam), checked_delta(delta)
-    if np.ndim(lams) > 1 or np.size(lams) == 0:
-        raise ValueError(f"lam must be a number, None or a 1-D array, got shape {np.shape(lams)}")
+    if lams is not None and (lams.ndim > 1 or lams.size == 0):
+        raise ValueError(f"lam must be a number, None or a 1-D array, got shape {lams.shape}")
     if np.ndim(delta):
         raise ValueError(f"delta must be one number, got shape {np.shape(delta)}")
     check_choice("expectations", expectations, METHODS)

@@ -58,6 +58,7 @@ def prior_kl(x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric) -> 
 
 def total_prior_kl(x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric) -> jax.Array:
     """The sum of :func:`prior_kl`. Known rows are summed in NumPy, so a new n compiles nothing."""
+    squared: chex.Numeric
     if is_tracer(x):
         x = jnp.asarray(x)
         squared = jnp.sum(squared_norms(x))

@@ -149,12 +149,13 @@ def reconstruction_loss(
     """
     sampler = Sampler(covered_model(params), schedule, precision)
     domain = sampler.model.domain
-    (x_T, single), (x_0, _) = as_batch("x_T", x_T, domain.shape), as_batch("x_0", x_0, domain.shape)
-    if len(x_T) != len(x_0):
-        raise ValueError(f"x_T has {len(x_T)} rows and x_0 has {len(x_0)}; pass them in pairs")
-    if not is_tracer(x_0):
-        x_0 = rows_in_domain("x_0", x_0, domain)
-    pairs = x_T.astype(np.float32), centered(sampler.model, x_0)
+    starts, single = as_batch("x_T", x_T, domain.shape)
+    rows, _ = as_batch("x_0", x_0, domain.shape)
+    if len(starts) != len(rows):
+        raise ValueError(f"x_T has {len(starts)} rows and x_0 has {len(rows)}; pass them in pairs")
+    if not is_tracer(rows):
+        rows = rows_in_domain("x_0", rows, domain)
+    pairs = starts.astype(np.float32), centered(sampler.model, rows)
     job = _job("Reconstructing", _loss_block, key, sampler, pairs, num_chains)
     losses = collect(job, sampler.execution).reshape(-1, num_chains).mean(axis=1)
     require_finite(losses)

@@ -59,8 +59,8 @@ def checked_delta(delta: ArrayLike) -> chex.Array:
 
 
 def log_inverse_delta(delta: ArrayLike) -> chex.Numeric:
-    delta = checked_delta(delta)
-    return -(jnp.log(delta) if is_tracer(delta) else np.log(delta))
+    checked = checked_delta(delta)
+    return -(jnp.log(checked) if is_tracer(checked) else np.log(checked))
 
 
 def log_constants(lipschitz: ArrayLike, num_steps: int | None = None) -> chex.Array:
@@ -158,11 +158,11 @@ def step_noise_term(
     >>> round(float(step_noise_term([0.5, 9.0], [0.0, 3.0], 2, "jensen")), 5)
     3.0
     """
-    sigmas = _guarded("sigmas", sigmas, lambda v: (v >= 0) & (v < np.inf), "finite and at least 0")
+    sigma = _guarded("sigmas", sigmas, lambda v: (v >= 0) & (v < np.inf), "finite and at least 0")
     if not isinstance(method, Expectation):
         method = expected_noise_distance(dimension, method, **options)
-    log_lipschitz = log_constants(lipschitz, len(sigmas))
-    logarithm = _log_step_noise(log_lipschitz, sigmas.astype(np.float32), method.value)
+    log_lipschitz = log_constants(lipschitz, len(sigma))
+    logarithm = _log_step_noise(log_lipschitz, sigma.astype(np.float32), method.value)
     return logarithm if log else jnp.exp(logarithm)
 
 
