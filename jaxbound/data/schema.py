@@ -216,7 +216,10 @@ class _Evidence:
         return f"{note}; {self._on_units() or f'to keep it, say {keep}'}"
 
     def _on_units(self) -> str | None:
-        if 2 * self.rows(lambda cells: cells.matching(_WITH_UNIT, cells.numbers.unread)) > self.present:
+        if (
+            2 * self.rows(lambda cells: cells.matching(_WITH_UNIT, cells.numbers.unread))
+            > self.present
+        ):
             return "its cells look like numbers with units or brackets: write them as plain numbers"
         return None
 

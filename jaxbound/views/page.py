@@ -88,7 +88,9 @@ def _visible(value: Any) -> Any:
 
 def _fold_findings(found: Sequence[Finding]) -> tuple[list[Finding], list[Finding], int]:
     """The first few of each part, those to fold away, and how many are left to the JSON."""
-    shown, folded, counts = [], [], Counter[str]()
+    shown: list[Finding] = []
+    folded: list[Finding] = []
+    counts = Counter[str]()
     for finding in found:
         counts[finding.part] += 1
         (shown if counts[finding.part] <= _OF_A_PART else folded).append(finding)
