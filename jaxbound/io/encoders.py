@@ -102,8 +102,9 @@ class ImageEncoder(Encoder):
         least, most = pixel_span(table)
         if max(low - least, most - high) > 4 * (high - low):
             raise ValueError(
-                f"{name} has pixels from {least:g} to {most:g}, far outside {low:g}..{high:g}; put "
-                "both sides on one scale, and give it as pixel_range="
+                f"{name} has pixels from {least:g} to {most:g}, far outside {low:g}..{high:g}, as "
+                "when one side is on 0..1 and the other on 0..255; put both on one scale, and give "
+                "an unusual one as pixel_range="
             )
         parts = (table.values[part] for part in chunks(len(table), table.values[0].size))
         outside = sum(int(((part < low) | (part > high)).sum()) for part in parts)
