@@ -7,7 +7,7 @@ keep its first compilation, and every later result would be about the old weight
 import hashlib
 import re
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,11 @@ from jax.extend.core import Literal
 from jaxbound.diffusion.model import Model
 from jaxbound.runtime.checks import is_tracer
 from jaxbound.runtime.devices import on_host
+
+
+class Fingerprint(NamedTuple):
+    program: Hashable
+    constants: bytes
 
 
 def _constants(program: Any) -> Iterator[Any]:
@@ -30,7 +35,7 @@ def _constants(program: Any) -> Iterator[Any]:
                     yield from _constants(inner)
 
 
-def network_fingerprint(model: Model) -> Hashable:
+def network_fingerprint(model: Model) -> Fingerprint:
     """Equal for two calls only if ``apply_fn`` traces to the same program and constants."""
     x = jax.ShapeDtypeStruct((1, *model.domain.shape), jnp.float32)
     t = jax.ShapeDtypeStruct((1,), jnp.int32)
@@ -40,9 +45,9 @@ def network_fingerprint(model: Model) -> Hashable:
     program = jax.make_jaxpr(lambda *inputs: model.apply_fn(*inputs))(model.weights, x, t, *c)
     constants = list(_constants(program))
     if is_tracer(constants):
-        return object()
-    digest = hashlib.sha256(re.sub(r" at 0x\w+", "", str(program)).encode())
+        return Fingerprint(object(), b"")
+    text, digest = re.sub(r" at 0x\w+", "", str(program)), hashlib.sha256()
     with jax.core.eval_context():
         for constant in constants:
             digest.update(on_host(constant).tobytes())
-    return digest.hexdigest()
+    return Fingerprint(hashlib.sha256(text.encode()).digest(), digest.digest())

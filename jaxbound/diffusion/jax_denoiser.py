@@ -1,7 +1,7 @@
 """JAX networks as denoisers: everything is traced, so a whole chain is one compiled loop."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import chex
@@ -18,7 +18,7 @@ from jaxbound.diffusion.denoiser import (
     State,
     checked_output,
 )
-from jaxbound.diffusion.fingerprint import network_fingerprint
+from jaxbound.diffusion.fingerprint import Fingerprint, network_fingerprint
 from jaxbound.diffusion.mlp import MLPApply
 from jaxbound.diffusion.model import Model
 
@@ -26,7 +26,7 @@ from jaxbound.diffusion.model import Model
 @dataclasses.dataclass(frozen=True)
 class JaxDenoiser(Denoiser):
     apply_fn: Callable[..., Any]
-    fingerprint: Hashable  # part of jit's key; None for the built-in MLP, which closes over nothing
+    fingerprint: Fingerprint | None  # part of jit's key; the built-in MLP closes over nothing
 
     @classmethod
     def of(cls, model: Model, precision: str) -> "JaxDenoiser":
@@ -72,4 +72,6 @@ class JaxDenoiser(Denoiser):
         return jax.vmap(function)(stack)
 
     def identity(self) -> Iterator[bytes]:
-        yield repr(self.fingerprint).encode()
+        # Not the program's text, which changes with so little as a debugging callback.
+        if self.fingerprint is not None:
+            yield self.fingerprint.constants

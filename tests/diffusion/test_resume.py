@@ -1,3 +1,5 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -6,7 +8,7 @@ from jaxbound.diffusion.resume import discard_parts, has_parts
 from jaxbound.diffusion.sampler import Sampler
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import stream
-from tests.models import QUICK, small_mlp
+from tests.models import QUICK, SQUARE, small_mlp
 
 pytestmark = QUICK
 
@@ -93,3 +95,19 @@ def test_later_draws_share_the_folder_and_go_with_it(model, schedule, tmp_path):
     assert has_parts(folder) and not calls
     discard_parts(folder)
     assert not folder.exists()
+
+
+def test_a_debugging_callback_is_the_same_run_and_a_changed_constant_is_not(schedule, tmp_path):
+    def model(middle, watched):
+        def network(_, x, t):
+            if watched:
+                jax.debug.callback(lambda: None)
+            return x * jnp.where(t == 9, middle, 0.9)[:, None]
+
+        return jb.Model(network, None, SQUARE)
+
+    expected = jb.sample(1, model(0.9, True), schedule, 8, resume=tmp_path)
+    found = jb.sample(1, model(0.9, False), schedule, 8, resume=tmp_path)
+    np.testing.assert_array_equal(found, expected)
+    with pytest.raises(ValueError, match="belongs to a run with another"):
+        jb.sample(1, model(0.8, False), schedule, 8, resume=tmp_path)
