@@ -17,7 +17,7 @@ from jaxbound.views.progress import progress_display
 prepare_process()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, metavar="DIR", help="Fashion-MNIST's four .gz files")
-parser.add_argument("--train-steps", type=int, default=4000, help="default: 4000")
+parser.add_argument("--train-steps", type=int, default=3000, help="default: 3000")
 parser.add_argument("-n", type=int, default=5000, help="images a side (default: 5000)")
 parser.add_argument("--plot", type=Path, default=Path("fashion-mnist.png"))
 arguments = parser.parse_args()

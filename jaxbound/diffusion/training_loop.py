@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import jax
 import numpy as np
 
+from jaxbound.diffusion.mlp import MLPApply
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.training_data import Examples
 from jaxbound.diffusion.training_defaults import CHECKS, MOST_STEPS_BETWEEN_CHECKS
@@ -106,6 +107,14 @@ def _compiled_steps() -> Callable[..., Any]:
     return top_level_jit(steps, static_argnums=())
 
 
+def _steps_a_call(recipe: Recipe, batch_values: int) -> int:
+    on_cpu = jax.default_backend() == "cpu"
+    if on_cpu and not isinstance(recipe.network, MLPApply):
+        return 1  # inside a loop, XLA's CPU backend differentiates convolutions ten times slower
+    values = _CPU_VALUES_A_CALL if on_cpu else _DEVICE_VALUES_A_CALL
+    return max(1, min(_STEPS_A_CALL, values // batch_values))
+
+
 class Run:
     """A state, the generator that picks its batches, and the best weights so far."""
 
@@ -119,8 +128,7 @@ class Run:
     ) -> None:
         self.recipe, self.state, self.best = recipe, state, state.weights
         self.examples, self.picker, self.batch_size = examples, picker, batch_size
-        values = _CPU_VALUES_A_CALL if jax.default_backend() == "cpu" else _DEVICE_VALUES_A_CALL
-        self._room = max(1, min(_STEPS_A_CALL, values // (batch_size * examples.rows[0].size)))
+        self._room = _steps_a_call(recipe, batch_size * examples.rows[0].size)
         self._pace = 1
 
     @property

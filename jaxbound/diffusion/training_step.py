@@ -96,7 +96,11 @@ def steps(
 
     built_in = isinstance(recipe.network, MLPApply)
     with jax.default_matmul_precision("highest") if built_in else contextlib.nullcontext():
-        state, losses = jax.lax.fori_loop(0, count, body, (state, jnp.zeros(len(numbers), "f4")))
+        start = state, jnp.zeros(len(numbers), jnp.float32)
+        alone = len(numbers) == 1
+        state, losses = (
+            body(jnp.int32(0), start) if alone else jax.lax.fori_loop(0, count, body, start)
+        )
     # Another optimiser may keep an infinity on purpose, as its best loss so far.
     watched = (state.params, state.optimizer if recipe.own_optimizer is None else None)
     return state, losses, jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(watched)]).all()
