@@ -14,7 +14,7 @@ from tests.models import ROOT, run_python, uniform
 
 
 def test_type_checkers_see_exactly_the_exports():
-    imports = ast.walk(ast.parse(Path(jb.__file__).read_text()))
+    imports = ast.walk(ast.parse(Path(jb.__file__).with_suffix(".pyi").read_text()))
     assert sorted(node.asname for node in imports if getattr(node, "asname", None)) == jb.__all__
 
 

@@ -12,7 +12,7 @@ from jaxbound.certificates.distance import Baselines, Distance
 from jaxbound.certificates.feature_scores import FeatureScores
 from jaxbound.certificates.projections import ColumnCertificates, SlicedCertificate
 from jaxbound.certificates.registry import distance_named
-from jaxbound.certificates.result import CertifiedEnds, static
+from jaxbound.certificates.result import CertifiedEnds
 from jaxbound.data.column_weights import ColumnWeights
 from jaxbound.data.names import Columns
 from jaxbound.diffusion.sampler import SamplerRecord
@@ -67,32 +67,32 @@ class Certificate(CertifiedEnds):
 
     sampling_error: float
     transport_gap: float
-    diameter: float | None = static()
-    baselines: Baselines = static()
-    witness: str | None = static()
-    transport: str = static()
-    shared_rows: int = static()
-    sampler: SamplerRecord | None = static(default=None)
-    distance: str = static(default="w1")
-    largest: float | None = static(default=None)
-    dimension: int = static(default=1)
-    columns: Columns = static(default=None)
-    bandwidth: float | None = static(default=None)
-    fit: Fit | None = static(default=None)
-    features: str | None = static(default=None)
-    condition_diameter: float | None = static(default=None)
-    clipped_conditions: float | None = static(default=None)
-    feature_notes: tuple[str, ...] = static(default=())
-    max_distance: float | None = static(default=None)
-    looks: tuple[Look, ...] = static(default=())
-    planned_looks: int = static(default=1)
-    examples: Examples | None = static(default=None)
-    feature_scores: FeatureScores | None = static(default=None)
-    column_weights: ColumnWeights | None = static(default=None)
+    diameter: float | None = struct.field(pytree_node=False)
+    baselines: Baselines = struct.field(pytree_node=False)
+    witness: str | None = struct.field(pytree_node=False)
+    transport: str = struct.field(pytree_node=False)
+    shared_rows: int = struct.field(pytree_node=False)
+    sampler: SamplerRecord | None = struct.field(pytree_node=False, default=None)
+    distance: str = struct.field(pytree_node=False, default="w1")
+    largest: float | None = struct.field(pytree_node=False, default=None)
+    dimension: int = struct.field(pytree_node=False, default=1)
+    columns: Columns = struct.field(pytree_node=False, default=None)
+    bandwidth: float | None = struct.field(pytree_node=False, default=None)
+    fit: Fit | None = struct.field(pytree_node=False, default=None)
+    features: str | None = struct.field(pytree_node=False, default=None)
+    condition_diameter: float | None = struct.field(pytree_node=False, default=None)
+    clipped_conditions: float | None = struct.field(pytree_node=False, default=None)
+    feature_notes: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    max_distance: float | None = struct.field(pytree_node=False, default=None)
+    looks: tuple[Look, ...] = struct.field(pytree_node=False, default=())
+    planned_looks: int = struct.field(pytree_node=False, default=1)
+    examples: Examples | None = struct.field(pytree_node=False, default=None)
+    feature_scores: FeatureScores | None = struct.field(pytree_node=False, default=None)
+    column_weights: ColumnWeights | None = struct.field(pytree_node=False, default=None)
     sliced: SlicedCertificate | None = None
     per_column: ColumnCertificates | None = None
-    preview: Preview | None = static(default=None, compare=False)
-    outlook: Outlook | None = static(default=None)
+    preview: Preview | None = struct.field(pytree_node=False, default=None, compare=False)
+    outlook: Outlook | None = struct.field(pytree_node=False, default=None)
 
     @property
     def kind(self) -> type[Distance]:

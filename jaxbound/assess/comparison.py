@@ -9,7 +9,6 @@ from flax import struct
 from jaxbound.assess.certificate import Certificate
 from jaxbound.assess.forecast import Forecast, forecast_order
 from jaxbound.assess.gate import Decision, worst
-from jaxbound.certificates.result import static
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.shown import show
 
@@ -22,8 +21,8 @@ class Comparison:
     """
 
     certificates: tuple[Certificate, ...]
-    names: tuple[Hashable, ...] = static()
-    delta: float = static()
+    names: tuple[Hashable, ...] = struct.field(pytree_node=False)
+    delta: float = struct.field(pytree_node=False)
 
     def __getitem__(self, name: Hashable) -> Certificate:
         return dict(zip(self.names, self.certificates, strict=True))[name]

@@ -67,7 +67,8 @@ class HeldOut:
         table = self.embedded("data", given)
         domain, columns = self._bounds(table, domain, models, sources)
         training = self._training(table, domain, columns)
-        self.space = Space(domain, method.clip, columns, method.scales(domain, training, models))
+        scales = method.scales(domain, columns, training, models)
+        self.space = Space(domain, method.clip, columns, scales)
         table = self.space.admit_data(table)
         if training is not None:
             refuse_fitted_rows(training.values, table, "the training rows")
@@ -174,13 +175,17 @@ class HeldOut:
         if len(positions) < 2:
             raise ValueError("a condition needs at least two held-out rows: one for each side")
         own, weight = self.space.domain, self.method.condition_diameter
-        if weight is None and own is None:
-            raise ValueError("without a domain, give condition_diameter=, the weight of a label")
-        self.condition_diameter = float(own.diameter if weight is None and own else weight or 0)
+        if weight is None:
+            if own is None:
+                raise ValueError("without a domain, give condition_diameter=, a label's weight")
+            weight = own.diameter
+        self.condition_diameter = float(weight)
         known = (getattr(model.condition, "domain", None) for model in models)
         domain = self.method.condition_domain or next(filter(None, known), None)
         ranges = (model.training and model.training.condition_range for model in models)
-        if domain is None and (domain := next(filter(None, ranges), None)):
+        seen: Domain | None = next(filter(None, ranges), None)
+        if domain is None and seen is not None:
+            domain = seen
             # The model still gets each condition whole; only its coordinates here are clipped.
             vectors = as_table("condition", conditions).shaped(domain.shape).values
             self.clipped_conditions = float(1 - domain.contains(vectors).mean())
@@ -188,4 +193,5 @@ class HeldOut:
         self._points = condition_points(conditions, domain, self.condition_diameter)
         shuffled = host_generator(self.key, "joint halves").permutation(positions)
         self.replaced, kept = np.split(shuffled, [len(shuffled) // 2])
-        return np.sort(kept), own and Diameter(math.hypot(own.diameter, self.condition_diameter))
+        joint = None if own is None else Diameter(math.hypot(own.diameter, self.condition_diameter))
+        return np.sort(kept), joint

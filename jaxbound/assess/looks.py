@@ -91,7 +91,8 @@ class Run:
         overlap = distinct_rows(held_out.rows, rows)
         doubts = (*held_out.side.table.warnings, *self._table.warnings, *copy_warnings(overlap))
         lower, crossed = ordered(last.lower, last.upper)
-        shared = {
+        extent = held_out.distance.domain
+        shared: dict[str, Any] = {
             "delta": self.budget.delta,
             "num_data": len(held_out.rows),
             "num_samples": len(rows),
@@ -112,7 +113,7 @@ class Run:
             shares=self.budget.shares,
             sampling_error=width - gap,
             transport_gap=gap,
-            diameter=held_out.distance.domain and held_out.distance.domain.diameter,
+            diameter=None if extent is None else extent.diameter,
             baselines=held_out.baselines,
             witness=self._best.witness if lower else None,
             transport=found.method,
@@ -151,8 +152,8 @@ class Run:
                 for note in side.table.notes
                 if note not in getattr(side.given, "notes", ())
             )
-            tables = (flat(side.table.values) for side in (data, samples))
-            shown["feature_scores"] = feature_scores(*tables, is_inception(method.features))
+            x, y = (flat(side.table.values) for side in (data, samples))
+            shown["feature_scores"] = feature_scores(x, y, is_inception(method.features))
         return shown
 
     def _most_samples(self) -> int:

@@ -108,8 +108,8 @@ def _sliced(
     ends = sliced_ends(np.asarray(x), np.asarray(y), facts["domain"], count, generator, budget)
     lower, crossed = ordered(ends.lower, ends.upper)
     facts = facts | {"warnings": facts["warnings"] + crossed, "shares": whole.shares}
-    figures = map(float, (lower, ends.upper, ends.estimate))
-    return SlicedCertificate(*figures, **facts, num_directions=count)
+    upper, estimate = float(ends.upper), float(ends.estimate)
+    return SlicedCertificate(float(lower), upper, estimate, **facts, num_directions=count)
 
 
 def _by_column(

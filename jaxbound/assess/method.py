@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from jaxbound.certificates.distance import Distance
 from jaxbound.certificates.registry import distance_named
 from jaxbound.data.domain import Box, Domain
+from jaxbound.data.names import Columns
 from jaxbound.data.reference import SCALES, Scales, deviations, scales_of
-from jaxbound.data.rows import Table
+from jaxbound.data.rows import Table, as_table
 from jaxbound.diffusion.model import Model
 from jaxbound.runtime.checks import check_choice, real_number
 
@@ -57,7 +58,9 @@ class Method:
     def kind(self) -> type[Distance]:
         return distance_named(self.distance)
 
-    def scales(self, domain: Any, training: Table | None, models: Sequence[Model]) -> Scales | None:
+    def scales(
+        self, domain: Any, columns: Columns, training: Table | None, models: Sequence[Model]
+    ) -> Scales | None:
         """From the domain, the training rows or a model's record of them, never from the data."""
         if self.scale in (None, "none"):
             return None
@@ -69,7 +72,12 @@ class Method:
             return scales_of("std", deviations(np.asarray(training)), "the training rows")
         for model in models if self.features is None else ():
             if model.training is not None and model.training.scales is not None:
-                return scales_of("std", model.training.scales, "the model's training rows")
+                spreads = as_table("the model", model.training.scales[None]).derived(
+                    columns=model.columns
+                )
+                return scales_of(
+                    "std", spreads.arranged(columns).values[0], "the model's training rows"
+                )
         raise ValueError(
             '--scale std (scale="std") needs rows that are not being certified: a checkpoint that '
             "keeps its training scales, --training FILE (training=), or --bounds-from FILE; "

@@ -101,6 +101,9 @@ def _event(column: Column, gap: Gap, x: np.ndarray, y: np.ndarray) -> Event:
 def _clause(column: Column, event: shares.Event, x: np.ndarray, y: np.ndarray) -> Clause:
     if event.relation in ("at most", "above"):
         return Clause(column.name, event.relation, (column.show(event.threshold),))
+    if event.relation == "not among":  # the gap is proved for all such values, not for those seen
+        known = event.codes[event.codes != MISSING]
+        return Clause(column.name, "not among", tuple(map(column.show, known)))
     held = np.concatenate([side[event.holds(side)] for side in (x, y)])
     if is_missing(held).all():
         return Clause(column.name, "missing")

@@ -92,4 +92,5 @@ def _distances(report: "Report") -> Iterator[tuple[float, float]]:
 def _on_copying(copying: CopyingResult, near_only: bool, in_doubt: bool) -> Decision:
     if copying.copied or (copying.leaning and not near_only):
         return "fail"
-    return "pass" if copying.can_tell and not in_doubt else "undecided"
+    clear = copying.can_tell and not copying.near_unclear
+    return "pass" if clear and not in_doubt else "undecided"

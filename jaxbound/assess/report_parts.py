@@ -93,7 +93,7 @@ class PairResult(Worded):
 
     Attributes:
         example: the cell that differs most.
-        listed: whether the pair is proved to be off by more than its columns' faults explain.
+        listed: whether its lower end exceeds what its columns' proved faults seem to explain.
     """
 
     names: tuple[str, str]
@@ -205,8 +205,16 @@ class CopyingResult(Worded):
 
     @property
     def can_tell(self) -> bool:
-        """False if chance could explain any share at all, so that no alarm was possible."""
-        return self.detected or self.limit < 1
+        """False if no alarm was possible: on all the samples, or on suspect near copies."""
+        return self.detected or (self.limit < 1 and not self.near_unclear)
+
+    @property
+    def near_unclear(self) -> bool:
+        """Many near copies, mostly of training rows, but of too few distinct ones to test."""
+        if self.near_share is None or self.near_limit is None or self.near_limit < 1:
+            return False
+        many = self.num_near >= max(10, self.num_samples / 50)
+        return many and self.near_share > (1 + self.expected) / 2
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

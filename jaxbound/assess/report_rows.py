@@ -1,6 +1,7 @@
 """Which rows do what in a report, so that nothing is certified on rows that helped to choose it."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -78,9 +79,9 @@ def assign_rows(
         if (labels := labelling.of_data) is not None:
             own = labels[plan.donors] if drawn_at_donors else labelling.of_samples.get(name, labels)
             side = dataclasses.replace(side, labels=check_length(own, source.name, len(side)))
-        row_for_row = not drawn_at_donors and len(classes) > 1 and _share_labels(data, side)
-        halved |= drawn_at_donors or row_for_row
-        side = side.take(plan.donors) if row_for_row else side
+        partners = None if drawn_at_donors or len(classes) < 2 else _partners(data, side, generator)
+        halved |= drawn_at_donors or partners is not None
+        side = side if partners is None else side.take(partners[plan.donors])
         entrants.append(Entrant(name, side, training, False, source.record, warnings))
 
     fitted = (training or data).take(plan.fitted)
@@ -193,9 +194,21 @@ def _check_real(
     return data, {} if data.labels is None else classes_of(data.labels, column)
 
 
-def _share_labels(data: Side, samples: Side) -> bool:
-    assert data.labels is not None and samples.labels is not None
-    return np.array_equal(data.labels, samples.labels, equal_nan=data.labels.dtype.kind == "f")
+def _partners(data: Side, samples: Side, generator: np.random.Generator) -> np.ndarray | None:
+    """For each row, the sample at its label, if the samples have just the data's labels."""
+    ours, theirs = data.labels, samples.labels
+    assert ours is not None and theirs is not None
+    same = functools.partial(np.array_equal, equal_nan=ours.dtype.kind == "f")
+    if same(ours, theirs):
+        return np.arange(len(ours))
+    if not same(np.sort(ours), np.sort(theirs)):
+        return None
+    # They were drawn class by class at the data's counts, which ties the sides just as much.
+    shuffled, partners = generator.permutation(len(theirs)), np.empty(len(ours), int)
+    partners[np.argsort(ours, kind="stable")] = shuffled[
+        np.argsort(theirs[shuffled], kind="stable")
+    ]
+    return partners
 
 
 def _baselines(

@@ -8,7 +8,7 @@ import chex
 import numpy as np
 
 from jaxbound.certificates.witness import Score
-from jaxbound.data.domain import Domain
+from jaxbound.data.pairing import Extent
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed
 from jaxbound.stats.budget import Budget
@@ -69,7 +69,7 @@ class Distance(abc.ABC):
     stays_informative: ClassVar[bool] = True
 
     def __init__(
-        self, data: chex.Array, domain: Domain | None, key: Seed, execution: Execution
+        self, data: chex.Array, domain: Extent | None, key: Seed, execution: Execution
     ) -> None:
         self.data, self.domain, self.key, self.execution = data, domain, key, execution
 

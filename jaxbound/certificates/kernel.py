@@ -26,7 +26,7 @@ from jaxbound.certificates.kernel_sums import (
 )
 from jaxbound.certificates.kernel_tiles import rows_at
 from jaxbound.certificates.witness import Score, fit_and_test, score
-from jaxbound.data.domain import Domain
+from jaxbound.data.pairing import Extent
 from jaxbound.runtime.checks import real_number
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
@@ -53,7 +53,7 @@ class KernelDistance(Distance):
     gap: ClassVar[Gap]
 
     def __init__(
-        self, data: chex.Array, domain: Domain | None, key: Seed, execution: Execution, unit: float
+        self, data: chex.Array, domain: Extent | None, key: Seed, execution: Execution, unit: float
     ) -> None:
         super().__init__(data, domain, key, execution)
         self._summer = Summer(type(self).gap, unit, execution)
@@ -161,7 +161,7 @@ class Energy(KernelDistance):
     )
     gap = root
 
-    def __init__(self, data: chex.Array, domain: Domain, key: Seed, execution: Execution) -> None:
+    def __init__(self, data: chex.Array, domain: Extent, key: Seed, execution: Execution) -> None:
         super().__init__(data, domain, key, execution, domain.diameter)
 
     @property
@@ -184,7 +184,7 @@ class Gaussian(KernelDistance):
     def __init__(
         self,
         data: chex.Array,
-        domain: Domain | None,
+        domain: Extent | None,
         key: Seed,
         execution: Execution,
         bandwidth: float,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from flax import struct
 
-from jaxbound.certificates.result import CertifiedEnds, static
+from jaxbound.certificates.result import CertifiedEnds
 from jaxbound.data.domain import Domain
 from jaxbound.data.names import Columns
 from jaxbound.runtime.checks import check_count
@@ -29,7 +29,7 @@ class SlicedCertificate(CertifiedEnds):
     duality and Bernstein's inequality, and the lower end on McDiarmid's inequality.
     """
 
-    num_directions: int = static()
+    num_directions: int = struct.field(pytree_node=False)
 
     def __repr__(self) -> str:
         return show("projection_text:sliced_text", self)
@@ -43,7 +43,7 @@ class ColumnCertificates(CertifiedEnds):
     The proof is that of :class:`SlicedCertificate`, with a union bound over the columns.
     """
 
-    columns: Columns = static()
+    columns: Columns = struct.field(pytree_node=False)
 
     def name(self, position: int) -> str:
         """The name or the index of a column, by its position in the flattened event."""
@@ -90,7 +90,8 @@ def sliced_ends(
     x, y = x - np.ravel(domain.center), y - np.ravel(domain.center)
     statistics = _line_statistics(x, y, directions).mean(axis=1)
     width, deltas = float(domain.widths(directions).mean()), _deltas(budget, 1)
-    return Ends(*_ends(len(x), len(y), statistics, spread, width, deltas), statistics[0])
+    lower, upper = _ends(len(x), len(y), statistics, spread, width, deltas)
+    return Ends(lower, upper, statistics[0])
 
 
 def column_ends(x: np.ndarray, y: np.ndarray, domain: Domain, budget: Budget) -> Ends:

@@ -20,11 +20,6 @@ CROSSED = (
 )
 
 
-def static(**options: Any) -> Any:
-    """A field of a result that is no leaf of its pytree."""
-    return struct.field(pytree_node=False, **options)
-
-
 @dataclasses.dataclass(frozen=True)
 class Family:
     """The intervals that divide one δ among them, which is why each has a smaller δ."""
@@ -46,14 +41,14 @@ class CertifiedEnds:
     lower: Any  # a number, or an array with one for each column
     upper: Any
     estimate: Any
-    delta: float = static()
-    num_data: int = static()
-    num_samples: int = static()
-    domain: Domain | None = static()
-    treatment: Treatment = static()
-    warnings: tuple[str, ...] = static()
-    shares: tuple[Share, ...] = static(default=(), kw_only=True)
-    family: Family | None = static(default=None, kw_only=True)
+    delta: float = struct.field(pytree_node=False)
+    num_data: int = struct.field(pytree_node=False)
+    num_samples: int = struct.field(pytree_node=False)
+    domain: Domain | None = struct.field(pytree_node=False)
+    treatment: Treatment = struct.field(pytree_node=False)
+    warnings: tuple[str, ...] = struct.field(pytree_node=False)
+    shares: tuple[Share, ...] = struct.field(pytree_node=False, default=(), kw_only=True)
+    family: Family | None = struct.field(pytree_node=False, default=None, kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
         """The result in strict JSON values."""

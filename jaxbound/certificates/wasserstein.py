@@ -9,7 +9,7 @@ import numpy as np
 from jaxbound.certificates.baselines import baselines_of, shrinking_rate
 from jaxbound.certificates.distance import Baselines, Distance, Measurement
 from jaxbound.certificates.lipschitz_witnesses import NUM_WITNESSES, best_witness
-from jaxbound.data.domain import Domain
+from jaxbound.data.pairing import Extent
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
@@ -43,7 +43,7 @@ class Wasserstein(Distance):
     def __init__(
         self,
         data: chex.Array,
-        domain: Domain,
+        domain: Extent,
         key: Seed,
         execution: Execution,
         solver: Solver | None = None,

@@ -38,7 +38,7 @@ def column_weights(rows: np.ndarray, domain: object, columns: Columns) -> Column
     parts = (np.asarray(rows[:, part], np.float64) for part in chunks(rows.shape[1], len(rows)))
     of_spread = _shares(np.concatenate([(part - part[0]).var(axis=0) for part in parts]))
     deciding, muted = _imbalance(of_spread, 1 / 4)
-    of_diameter, widening = None, ()
+    of_diameter, widening = None, tuple[int, ...]()
     if isinstance(domain, Box):
         shares = _shares(np.ravel(domain.half_widths) ** 2)
         of_diameter, widening = tuple(shares.tolist()), _imbalance(shares, 1 / 2)[0]

@@ -128,7 +128,8 @@ class Box(Domain):
         slack = _MAX_SLACK * np.where(widths > 0, widths, widths[widths > 0].min())
         low = np.clip(self.low.astype(np.float32), self.low - slack, self.low)
         high = np.clip(self.high.astype(np.float32), self.high, self.high + slack)
-        return ((rows >= low[None]) & (rows <= high[None])).reshape(len(rows), -1).all(axis=1)
+        inside: Any = (rows >= low[None]) & (rows <= high[None])
+        return inside.reshape(len(rows), -1).all(axis=1)
 
     @cached_property
     def _float32_bounds(self) -> tuple[np.ndarray, np.ndarray]:

@@ -58,8 +58,8 @@ class Quantiles:
             starts, ends = (np.where(counts == 1, middles, edge) for edge in (starts, ends))
         whole = distinct.dtype.kind != "f"
         step = (math.gcd(*np.diff(distinct).tolist()) or 1) if whole else None
-        knots, starts, ends = (tuple(part[kept].tolist()) for part in (distinct, starts, ends))
-        return cls(knots, starts, ends, step, None if whole else _decimals(distinct), flagged)
+        knots, lows, highs = (tuple(part[kept].tolist()) for part in (distinct, starts, ends))
+        return cls(knots, lows, highs, step, None if whole else _decimals(distinct), flagged)
 
     @property
     def width(self) -> int:
@@ -163,7 +163,7 @@ class Categories:
         for left in range(self.width, 0, -1):
             groups = np.split(order, np.flatnonzero(np.diff(self._words() >> left)) + 1)
             order = np.concatenate([g[_widest_order(means[g], counts[g])] for g in groups])
-        parts = self.labels, self.cells, self.counts
+        parts: list[tuple[Any, ...]] = [self.labels, self.cells, self.counts]
         return Categories(*(tuple(part[i] for i in order) for part in parts))
 
     def encode(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -26,6 +26,9 @@ class Diameter:
     diameter: float
 
 
+Extent = Domain | Diameter  # all that a distance may ask of either is its diameter
+
+
 @dataclasses.dataclass(frozen=True)
 class Treatment:
     """What was done to both sides on request. A result is about the treated distributions."""
@@ -65,7 +68,8 @@ class Space:
         if isinstance(domain, Reference):
             if scales is not None:
                 raise ValueError("a Reference brings its own scales; use Reference(rows, scale=)")
-            domain, columns, scales = domain.domain, domain.columns or columns, domain.scaling
+            columns, scales = domain.columns or columns, domain.scaling
+            domain = domain.domain
         bounded = domain is not None and not isinstance(domain, Diameter)
         self.given = check_domain(domain) if bounded else None
         if clip and self.given is None:
@@ -112,7 +116,7 @@ class Space:
         """Admitted rows, clipped and scaled where that was asked for."""
         rows, clipped = table.values, 0
         if self.given is not None and self.clip:
-            clipped = int(np.count_nonzero(~self.given.contains(rows)))
+            clipped = int(np.count_nonzero(~table.within(self.given)))
             rows = self.given.clip(np.asarray(rows)) if clipped else rows
         elif self.given is not None:
             table.inside(self.given, _OUTSIDE)
@@ -122,11 +126,11 @@ class Space:
         return rows if self.scales is None else np.asarray(rows) / self.scales.values
 
     def treatment(self, clipped_data: float, clipped_samples: float) -> Treatment:
-        shares = (clipped_data, clipped_samples) if self.clip else (None, None)
+        data, samples = (clipped_data, clipped_samples) if self.clip else (None, None)
         if self.scales is None:
-            return Treatment(*shares)
+            return Treatment(data, samples)
         values = tuple(np.ravel(compact(self.scales.values)).tolist())
-        return Treatment(*shares, self.scales.kind, values, self.scales.origin)
+        return Treatment(data, samples, self.scales.kind, values, self.scales.origin)
 
 
 def flat(rows: Any) -> Any:

@@ -115,7 +115,7 @@ def raw_table_of(name: str, value: Any) -> RawTable:
         return dataclasses.replace(value, name=name)
     if isinstance(value, pd.Series):
         value = value.to_frame()
-    notes, warnings = (), ()
+    notes = warnings = tuple[str, ...]()
     if isinstance(value, pd.DataFrame):
         cells, notes = value, index_note([label for label in value.index.names if label])
     elif isinstance(value, np.ndarray) and value.dtype.names:

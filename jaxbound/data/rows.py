@@ -17,6 +17,7 @@ from jaxbound.data.numerals import LARGEST_EXACT
 from jaxbound.data.numeric_cells import USE_REPORT, numeric_cells, refuse_rounding
 from jaxbound.data.raw_table import is_frame, raw_table_of
 from jaxbound.runtime.checks import real_array
+from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.devices import indexable
 from jaxbound.runtime.limits import check_size
 
@@ -111,8 +112,15 @@ class Table:
     def inside(self, domain: Domain, fix: str = _WIDER_DOMAIN) -> "Table":
         """In the domain's shape, unless a row lies outside it."""
         table = self.shaped(domain.shape)
-        table._refuse(domain.contains(table.values), f"outside the domain {domain}", fix)
+        table._refuse(table.within(domain), f"outside the domain {domain}", fix)
         return table
+
+    def within(self, domain: Domain) -> chex.Array:
+        """Which rows lie in a domain of their shape. On the host it takes little memory."""
+        if not isinstance(self.values, np.ndarray):
+            return domain.contains(self.values)
+        parts = chunks(len(self), domain.size)
+        return np.concatenate([domain.contains(self.values[part]) for part in parts])
 
     def _refuse(self, good: chex.Array, fault: str, fix: str) -> None:
         if not good.all():

@@ -98,7 +98,7 @@ def _fit(rows: Sequence[Record]) -> tuple[bool, float] | None:
 def _separator(lines: Sequence[str], skipped: int, reading: Reading) -> str:
     filled = (line for line in itertools.islice(lines, skipped, None) if line.strip(_NO_CONTENT))
     opening = list(itertools.islice(filled, RECORDS_TO_INSPECT))
-    fits = {}
+    fits: dict[str, Any] = {}
     for separator in _SEPARATORS:
         if any(separator in line for line in opening):
             try:

@@ -15,7 +15,11 @@ from jaxbound.io.images import ZIP_ERRORS, files_under, is_hidden, is_image_name
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 FILE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".xlsx", ".npy", ".npz", ".zip")
-_DECOMPRESSORS = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
 _SIGNATURES = {b"\x93NUMPY": ".npy", b"PAR1\x15": ".parquet", b"PK\3\4": ".zip", b"\x1f\x8b": ".gz"}
 _MAX_UNPACKED = 2**32
 _BLOCK = 2**24

@@ -1,7 +1,7 @@
 """Excel workbooks. Cells keep their types, and a formula gives the value that was last saved."""
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -88,7 +88,7 @@ def read_sheet(file: InputFile, reading: Reading) -> RawTable:
     rows = _sheet(file, reading)
     layout = _layout(rows, reading)
     choice = choose_columns(layout, reading)
-    kept, empty = [], []
+    kept, empty = list[Any](), list[Any]()
     for number, row in enumerate(rows[layout.rows_after :], layout.rows_after + 1):
         if _first_filled(row[layout.width :]) is not None:
             check_fields(_record(number, row), layout, 0, "row")

@@ -61,7 +61,7 @@ def write_delimited(path: Path, table: RawTable, separator: str) -> None:
     awkward = any(any(map(_MISREAD_UNQUOTED.search, cells)) for cells in (names, *texts))
     awkward |= separator != "," and any("," in name for name in names)
     with path.open("w", encoding="utf-8", newline="") as file:
-        quoting = csv.QUOTE_NONNUMERIC if awkward else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_NONNUMERIC if awkward else csv.QUOTE_MINIMAL
         writer = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=quoting)
         writer.writerows([names] if names else [])
         for columns in _blocks(table):

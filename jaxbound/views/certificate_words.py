@@ -50,7 +50,7 @@ def summary(result: Certificate) -> str:
     lower, upper = text.round_down(result.lower), text.round_up(result.upper)
     proved = f"{name} is proved{', but for the warning below,' * bool(result.warnings)} to be"
     if grade == "far":
-        found = f"The samples are no better than a constant output: {proved} at least {lower}"
+        found = f"The samples seem no better than a constant output: {proved} at least {lower}"
     elif grade == "uninformative":
         found = f"No difference shows, but {proved} only below {upper}, as a constant output's is"
     elif result.lower > 0:

@@ -100,7 +100,8 @@ def _column(result: ColumnResult) -> str:
             f"{result.name}: nothing is proved wrong, and no {events} is off by more than "
             f"{percent_up(result.upper)} of rows"
         )
-    if result.unseen and all(event.data_share for event in result.events):
+    named = (event for event in result.events if event.clauses[0].relation == "among")
+    if result.unseen and all(event.data_share for event in named):
         return f"{sentence}. Only the samples have {text.listing(result.unseen)}."
     return f"{sentence}."
 
@@ -115,7 +116,7 @@ def _pair(result: PairResult) -> str:
     names, least = " and ".join(result.names), percent_down(result.lower)
     if result.listed and result.example is not None:
         return (
-            f"{names} do not go together as in the data (off by at least {least} of rows). "
+            f"{names}, taken together, differ from the data (off by at least {least} of rows). "
             f"For one, {_counted(result.example)}."
         )
     if result.lower > 0:
@@ -152,6 +153,12 @@ def _copying(result: CopyingResult) -> str:
         return (
             f"The samples lean toward the training rows: {nearest}. Overfitting does that too, and "
             f"near copies raise no alarm. {_matches(result)}"
+        )
+    if result.near_unclear:
+        return (
+            f"The test for copying cannot tell: {result.num_near:,} of {result.num_samples:,} "
+            f"samples are near copies, {result.near_share:.0%} of them of training rows, but of so "
+            f"few distinct rows that chance could explain it. {NO_PRIVACY}."
         )
     if not result.can_tell:
         return (

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import pdist
 
@@ -151,3 +152,10 @@ def test_bad_conditions(options, message):
 def test_every_option_is_honoured_or_refused(options, message):
     with pytest.raises(ValueError, match=message):
         jb.certify_samples(**{"data": X, "samples": Y, "domain": SQUARE, "delta": 0.05} | options)
+
+
+def test_a_models_scales_follow_the_columns_by_name(schedule):
+    table, box = pd.DataFrame(X * [1, 1000], columns=["a", "b"]), jb.Box(-1000, 1000, shape=(2,))
+    model = jb.train(0, schedule, table[:500], domain=box, num_steps=1, batch_size=8, hidden=4)
+    result = jb.certify(model, schedule, table[["b", "a"]][500:600], 0.05, domain=box, scale="std")
+    assert result.treatment.scales == pytest.approx(table[["b", "a"]][:500].std(ddof=0), rel=1e-5)

@@ -262,3 +262,27 @@ def test_users_text_cannot_steer_a_terminal(no_classifier):
 def test_bad_input_names_its_cause(changes, message):
     with pytest.raises(ValueError, match=message):
         jb.report(**{"data": DATA, "samples": OTHER} | changes)
+
+
+def test_many_copies_of_a_few_rows_never_pass_the_gate():
+    training, data, fresh = np.split(np.random.default_rng(0).normal(size=(2750, 6)), [2000, 2500])
+    found = jb.report(data, np.r_[training[np.arange(250) % 30], fresh], training=training)
+    assert "pass" not in (found.gate(), found.gate(copying="near"))
+    assert "250 of 500 samples are near copies" in found.copying.finding
+
+
+def test_a_gap_is_claimed_only_for_the_event_that_was_certified():
+    data, samples = np.random.default_rng(0).choice(["x", "y", "z"], (2, 600)).astype(object)
+    samples[:200] = [f"new {index}" for index in range(200)]
+    found = jb.report(pd.DataFrame({"c": data}), pd.DataFrame({"c": samples})).columns["c"]
+    assert found.events[0].clauses[0].relation == "not among"
+    assert sorted(found.events[0].clauses[0].values) == ["x", "y", "z"]
+    assert "Only the samples have new" in found.finding
+
+
+def test_samples_drawn_at_the_datas_counts_are_paired_and_halved():
+    generator = np.random.default_rng(0)
+    labels, (x, y) = generator.integers(3, size=200), generator.normal(size=(2, 200, 1))
+    found = jb.report(x, y, by=(labels, np.sort(labels)))
+    assert (found.num_data, found.num_samples) == (90, 90)
+    assert any("half of the rows" in note for note in found.notes)
