@@ -8,8 +8,9 @@ import io
 import lzma
 import sys
 import zipfile
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from jaxbound.io.images import ZIP_ERRORS, files_under, is_hidden, is_image_name, zip_members
 
