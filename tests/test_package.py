@@ -1,4 +1,4 @@
-"""The package as people install it, and the scripts and examples at a small size."""
+"""The package as people install it, its benchmarks, and the paper's table."""
 
 import ast
 import json
@@ -44,7 +44,8 @@ def test_the_command_works_when_installed_elsewhere(tmp_path, source):
         requirement = f"git+{project.as_uri()}"
     run_python("-m", "pip", "install", "--no-deps", "--target", site, requirement, cwd=tmp_path)
     shutil.rmtree(project)
-    assert (site / "jaxbound" / "py.typed").exists()
+    for name in ("py.typed", "__init__.pyi", "views/templates/figures.html"):
+        assert (site / "jaxbound" / name).exists()
     np.save(tmp_path / "x.npy", uniform(0, 9))
     np.save(tmp_path / "y.npy", uniform(1, 9))
     place = {"cwd": tmp_path, "PYTHONPATH": str(site)}
@@ -57,7 +58,8 @@ def test_the_benchmarks_run_and_their_peers_agree(tmp_path):
     options = ("--small", "--repeats", 1, "--only", "estimates", "transport")
     run_python("-m", "benchmarks", *options, "--json", tmp_path / "out.json")
     reports = json.loads((tmp_path / "out.json").read_text())["reports"]
-    assert [report["agree"] for report in reports] == [True] * 5
+    assert len(reports) >= 5
+    assert all(report["agree"] for report in reports)
 
 
 def test_the_papers_table_at_full_size(tmp_path):
@@ -72,22 +74,3 @@ def test_the_papers_table_at_full_size(tmp_path):
         assert abs(norm["monte_carlo"] - norm["exact"]) < 4 * norm["standard_error"]
     assert "spectral" in output
     assert len(list((tmp_path / "figures").glob("*.png"))) == 4
-
-
-@pytest.mark.parametrize(
-    ("command", "phrase", "figure"),
-    [
-        ("scripts/compare_bounds.py --train-steps 100 -n 64", "collapsed", "comparison.png"),
-        ("scripts/informative.py --dimensions 2 --sizes 200", "| 2 |", None),
-        ("examples/cities.py --small", "gaussian.npy", "cities-example/cities.png"),
-        ("examples/digits.py", "other real digits is closer than the mean image", None),
-        ("examples/own_denoiser.py", "no difference shows", None),
-        ("examples/nnx_denoiser.py --small", "Flax NNX", None),
-    ],
-)
-def test_scripts_and_examples(tmp_path, command, phrase, figure):
-    script, *arguments = command.split()
-    if "nnx" in script:  # Flax 0.12.12's NNX does not import under JAX 0.12.2
-        pytest.importorskip("flax.nnx", exc_type=ImportError)
-    assert phrase in run_python(ROOT / script, *arguments, cwd=tmp_path)
-    assert figure is None or (tmp_path / figure).stat().st_size > 10_000

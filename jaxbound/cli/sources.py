@@ -68,7 +68,8 @@ def refuse_options(arguments: argparse.Namespace, needed: str, *names: str) -> N
     """An option that would change nothing is an error: the result would not be what was asked."""
     for name in names:
         value = getattr(arguments, name)
-        if value is not None and value is not False:
+        # --eta 0 is what a sampler without the option does anyway.
+        if value is not None and value is not False and (name, value) != ("eta", 0):
             raise ValueError(f"--{name.replace('_', '-')} applies only with {needed}")
 
 

@@ -4,11 +4,13 @@
 that starts at a later sample, as each further look of a certificate does, has ``from-FIRST/``.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,18 +29,25 @@ _PARTS, _LATER_DRAWS = f"part-{_NUMBER}*.npy", f"from-{_NUMBER}"
 _SECONDS_BETWEEN_SAVES = 2.0
 
 
+class Run(NamedTuple):
+    """A run's name, and those that version 0.1.0, whose parts had no checksum, gave it."""
+
+    name: str
+    unchecked_names: list[str]
+
+
 def check_resumable(job: Job, execution: Execution) -> None:
     if under_trace() or local(devices := layout_of(job, execution).devices) != devices:
         raise ValueError("resume works in an eager call on one host; leave it out here")
 
 
-def collect_resumably(job: Job, execution: Execution, folder: PathLike, run: str) -> np.ndarray:
+def collect_resumably(job: Job, execution: Execution, folder: PathLike, run: Run) -> np.ndarray:
     """Run a sampling job from where the folder's parts end, adding parts along the way."""
     folder = Path(folder, f"from-{job.first:010d}" if job.first else "")
     # The block size can move a sample by rounding, so a resumed run keeps the one it began with.
     block_size = _claim(folder, run, layout_of(job, execution).block_size)
     chain, source = job.shared
-    parts = _Parts(folder, run, np.empty((job.count, *chain.model.domain.shape), np.float32))
+    parts = _Parts(folder, run.name, np.empty((job.count, *chain.model.domain.shape), np.float32))
     parts.read()
     if parts.done == job.count:
         return parts.samples
@@ -70,7 +79,9 @@ class _Parts:
         while self.done < len(self.samples) and (path := self._next_part()):
             try:
                 part = np.load(path, mmap_mode="r")
-                if part.dtype != np.float32 or path != self._path(self.done, part):
+                if part.dtype != np.float32 or path != _part_path(
+                    self.folder, self.run, self.done, part
+                ):
                     raise ValueError("its values are not those that this run saved")
             except (ValueError, EOFError) as error:
                 raise ValueError(f"resume: {path} is damaged ({error}); delete it") from None
@@ -85,17 +96,18 @@ class _Parts:
 
     def save(self) -> None:
         if len(part := self.samples[self.saved : self.done]):
-            with atomic_path(self._path(self.saved, part)) as temporary:
+            with atomic_path(_part_path(self.folder, self.run, self.saved, part)) as temporary:
                 np.save(temporary, part)
         self.saved, self.last_save = self.done, time.monotonic()
 
     def _next_part(self) -> Path | None:
         return min(self.folder.glob(f"part-{self.done:010d}*.npy"), default=None)
 
-    def _path(self, first: int, part: np.ndarray) -> Path:
-        checksum = hashlib.sha256(repr((self.run, first, part.shape)).encode())
-        checksum.update(np.ascontiguousarray(part).data)
-        return self.folder / f"part-{first:010d}-{checksum.hexdigest()[:16]}.npy"
+
+def _part_path(folder: Path, run: str, first: int, part: np.ndarray) -> Path:
+    checksum = hashlib.sha256(repr((run, first, part.shape)).encode())
+    checksum.update(np.ascontiguousarray(part).data)
+    return folder / f"part-{first:010d}-{checksum.hexdigest()[:16]}.npy"
 
 
 def has_parts(folder: PathLike) -> bool:
@@ -115,7 +127,7 @@ def _discard(folder: Path) -> None:
         folder.rmdir()
 
 
-def _claim(folder: Path, run: str, block_size: int) -> int:
+def _claim(folder: Path, run: Run, block_size: int) -> int:
     """Make the folder this run's, or check that it is. Returns the run's block size."""
     manifest = folder / _MANIFEST
     try:
@@ -123,16 +135,30 @@ def _claim(folder: Path, run: str, block_size: int) -> int:
     except (FileExistsError, NotADirectoryError):
         raise ValueError(f"resume: {folder} is a file, or lies in one; name a folder") from None
     if all(path.match(_LATER_DRAWS) for path in folder.glob("[!.]*")):
-        with atomic_path(manifest) as temporary:
-            temporary.write_text(json.dumps({"run": run, "block_size": block_size}))
+        _write_manifest(folder, run, block_size)
     try:
         stored = json.loads(manifest.read_text())
         stored_run, block_size = stored["run"], stored["block_size"]
     except (OSError, ValueError, KeyError, TypeError):
         raise ValueError(f"resume: {folder} holds other files; name a new folder") from None
-    if stored_run != run:
+    if stored_run in run.unchecked_names:
+        _add_checksums(folder, run)
+        _write_manifest(folder, run, block_size)
+    elif stored_run != run.name:
         raise ValueError(
             f"resume: {folder} belongs to a run with another model, schedule, seed, size, "
             "condition, guidance, precision or version; repeat that run, or delete the folder"
         )
     return block_size
+
+
+def _write_manifest(folder: Path, run: Run, block_size: int) -> None:
+    with atomic_path(folder / _MANIFEST) as temporary:
+        temporary.write_text(json.dumps({"run": run.name, "block_size": block_size}))
+
+
+def _add_checksums(folder: Path, run: Run) -> None:
+    for path in sorted(folder.glob(f"part-{_NUMBER}.npy")):
+        with contextlib.suppress(ValueError, EOFError):  # reading it will name a damaged part
+            first = int(path.stem.removeprefix("part-"))
+            path.rename(_part_path(folder, run.name, first, np.load(path)))

@@ -14,7 +14,7 @@ from jaxbound.diffusion.chain import Chain, make_chain
 from jaxbound.diffusion.guidance import condition_codes
 from jaxbound.diffusion.jobs import chain_job, require_finite
 from jaxbound.diffusion.model import Params, as_model, decode
-from jaxbound.diffusion.resume import check_resumable, collect_resumably
+from jaxbound.diffusion.resume import Run, check_resumable, collect_resumably
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.batching import collect
@@ -88,16 +88,16 @@ class Sampler:
         )
         if resume is not None:
             check_resumable(job, execution)
-            run = self._run_digest(stream, (first, count), codes)
+            run = self._run_name(stream, first, count, codes)
             return collect_resumably(job, execution, resume, run)
         samples = collect(job, execution)
         require_finite(samples)
         return samples
 
-    def _run_digest(self, stream: Stream, span: tuple[int, int], codes: chex.Array | None) -> str:
+    def _run_name(self, stream: Stream, first: int, count: int, codes: chex.Array | None) -> Run:
         """Equal for two draws only if they give the same samples."""
         model, chain = self.model, self.chain
-        facts = (span, jax.__version__, self.record.settings, model.domain.to_dict())
+        facts = (count, jax.__version__, self.record, model.domain.to_dict())
         digest = hashlib.sha256(repr(facts).encode())
         # Code has no digest, so its answers to a fixed question stand in for one.
         probed = chain.given(model.condition and model.condition.examples(2))
@@ -105,9 +105,11 @@ class Sampler:
         answers = probed.denoise(chain.start(keys_at(stream, jnp.arange(2))), ends)
         for array in jax.tree.leaves((chain, stream, codes, model.scale, model.shift, answers)):
             digest.update(on_host(array).tobytes())
+        unchecked = [digest.hexdigest()]
         for part in chain.denoiser.identity():
             digest.update(part)
-        return digest.hexdigest()
+        unchecked.append(digest.hexdigest())  # version 0.1.0 took PyTorch's weights in
+        return Run(f"{digest.hexdigest()}+{first}", unchecked)
 
 
 def sampler_record(

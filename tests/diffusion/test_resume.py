@@ -1,3 +1,5 @@
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -111,3 +113,19 @@ def test_a_debugging_callback_is_the_same_run_and_a_changed_constant_is_not(sche
     np.testing.assert_array_equal(found, expected)
     with pytest.raises(ValueError, match="belongs to a run with another"):
         jb.sample(1, model(0.8, False), schedule, 8, resume=tmp_path)
+
+
+def test_a_folder_of_version_0_1_0_is_taken_up(model, schedule, tmp_path):
+    """Its name for a run depends on the JAX version and the processor, so it is rebuilt here."""
+    interrupt(model, schedule, tmp_path)
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    manifest["run"] = manifest["run"].removesuffix("+0")
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    for part in sorted(tmp_path.glob("part-*")):
+        part.rename(tmp_path / f"{part.name[:15]}.npy")
+    totals = set()
+    found = jb.sample(
+        1, model, schedule, 300, resume=tmp_path, progress=lambda *at: totals.add(at[2])
+    )
+    assert totals == {300 - 64}
+    np.testing.assert_array_equal(found, jb.sample(1, model, schedule, 300, block_size=32))

@@ -1,0 +1,107 @@
+"""The scripts and examples at a small size, judged by what they compute."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.models import ROOT
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command line in this process, and gives the script's variables and its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        script, *arguments = command.split()
+        monkeypatch.syspath_prepend((ROOT / script).parent)
+        monkeypatch.setattr(sys, "argv", [script, *arguments])
+        return runpy.run_path(str(ROOT / script), run_name="__main__"), capsys.readouterr().out
+
+    return run
+
+
+def numbers(output, start):
+    (line,) = [line for line in output.splitlines() if line.strip().startswith(start)]
+    words = line.strip().removeprefix(start).translate(str.maketrans("[],|%", "     ")).split()
+    return [float(word) for word in words if word[0].isdigit()]
+
+
+def test_the_certificate_beside_the_theorem(run):
+    _, output = run("scripts/compare_bounds.py --train-steps 100 -n 64")
+    lower, upper, guarantee = numbers(output, "collapsed")
+    assert 0 < lower <= 0.7652 <= min(upper, guarantee)
+    assert Path("comparison.png").stat().st_size > 10_000
+
+
+def test_where_w1_is_informative(run):
+    _, output = run("scripts/informative.py --dimensions 2 --sizes 200")
+    n, perfect, share, lower, upper, halved, _ = numbers(output, "| 2 |")
+    assert (n, share) == (200, pytest.approx(100 * perfect / 0.7652, rel=0.1))
+    assert 0 < lower <= 0.7652 / 2 <= upper
+    assert halved == pytest.approx(0.7652 / 2, rel=0.1)
+
+
+def test_cities(run):
+    _, output = run("examples/cities.py --small")
+    assert "certify held-out.csv cities.safetensors gaussian.npy" in output
+    assert np.load("gaussian.npy").shape == (300, 2)
+    assert len(Path("held-out.csv").read_text().splitlines()) == 301
+    assert Path("cities.png").stat().st_size > 10_000
+
+
+def test_digits(run):
+    _, output = run("examples/digits.py")
+    real, mean = (numbers(output, f"{name}  ") for name in ("other real digits", "the mean image"))
+    assert real[0] == 0 < real[1] < mean[0]
+
+
+def test_an_exact_denoiser_shows_no_difference(run):
+    _, output = run("examples/own_denoiser.py")
+    assert numbers(output, "lower")[0] == 0
+    assert numbers(output, "upper")[0] < numbers(output, "best constant")[0] / 4
+
+
+def test_a_flax_nnx_denoiser(run):
+    pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax 0.12.12 under JAX 0.12.2
+    _, output = run("examples/nnx_denoiser.py --small")
+    exact, trained = (numbers(output, f"{name}  ") for name in ("plain function", "Flax NNX"))
+    assert exact[0] == 0 < exact[2] < trained[2]
+
+
+def test_the_fewest_steps(run):
+    found, output = run("examples/fewest_steps.py --steps 1 20 --train-steps 1500")
+    assert [found["result"][count].decision for count in (1, 20)] == ["fail", "pass"]
+    assert found["result"][1].num_samples == 625
+    assert output.endswith("within 0.15: 20\n")
+
+
+@pytest.fixture
+def garments(monkeypatch):
+    """In place of Fashion-MNIST: a bright square whose size is its label."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    generator = np.random.default_rng(0)
+    labels = generator.integers(10, size=400)
+    inside = np.arange(28) < 10 + labels[:, None]
+    images = 200 * (inside[:, :, None] & inside[:, None]) + generator.integers(
+        9, size=(400, 28, 28)
+    )
+    monkeypatch.setattr("fashion_mnist_data.load", lambda *_: (images.astype(np.uint8), labels))
+
+
+def test_fashion_mnist(run, garments):
+    found, _ = run("examples/fashion_mnist.py --train-steps 2 -n 100")
+    assert found["result"].relation("real images", "diffusion model") == "closer"
+    assert Path("fashion-mnist.png").stat().st_size > 10_000
+
+
+def test_watching_fashion_mnist(run, garments):
+    found, _ = run("examples/fashion_mnist_watch.py --train-steps 2 --checks 2 -n 200")
+    assert [(check.step, check.lower > 0) for check in found["watch"].checks] == [
+        (1, True),
+        (2, True),
+    ]
+    assert Path("fashion-mnist-band.png").stat().st_size > 10_000
