@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,12 @@ _ROLES = {"data": "data", "samples": "samples", "lacking": "data most lacking"}
 _ROLES |= {"unlikely": "least like the data"}
 
 
+class Sheet(NamedTuple):
+    title: str
+    images: dict[str, list[np.ndarray]]
+    heat: np.ndarray | None
+
+
 def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -> None:
     named = {label(str(name)): result for name, result in results.items()}
     if len(named) < len(results):  # names that differ only where a label is cut short
@@ -31,7 +37,7 @@ def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -
     captions = _captions(list(named.values()))
     heights = [1.3 + 0.32 * len(named)]
     if images:
-        heights.append(2.9 * len(named))
+        heights.append(sum(map(_line_height, _sheets(named))))
     elif points:
         grid_rows = -(-len(named) // _PANELS_A_ROW)
         by_column = any(result.per_column is not None for result in named.values())
@@ -40,7 +46,7 @@ def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -
         top, *below = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         _draw_summary(top.subplots(), named)
         if images:
-            _draw_image_rows(below[0], named)
+            _draw_sheets(below[0], _sheets(named))
         elif points:
             _draw_points(below[0], named)
             if below[1:]:
@@ -111,22 +117,46 @@ def _draw_points(figure: Any, results: Mapping[str, Certificate]) -> None:
         figure.suptitle(f"The pair of {kind}s that differs most")
 
 
-def _draw_image_rows(figure: Any, results: Mapping[str, Certificate]) -> None:
-    by_pixel = [result.per_column for result in results.values() if result.per_column is not None]
-    by_pixel = [columns for columns in by_pixel if is_image(np.shape(columns.lower))]
-    ratios = [5, 2] if by_pixel else [1]
-    panels = figure.subplots(len(results), len(ratios), squeeze=False, width_ratios=ratios)
-    for row, (name, result) in zip(panels, results.items(), strict=True):
+def _sheets(results: Mapping[str, Certificate]) -> list[list[Sheet]]:
+    """Lines of panels: the data, then each model, beside its heat map or else the next model."""
+    sheets: list[Sheet] = []
+    for name, result in results.items():
         assert result.preview is not None and result.preview.images is not None
-        _draw_sheet(row[0], result.preview.images)
-        row[0].set_title(name)
-    hottest = max((float(np.max(columns.lower)) for columns in by_pixel), default=0.0)
-    for row, columns in zip(panels, by_pixel, strict=False):
-        heat = channels_last(np.asarray(columns.lower)).max(axis=-1)
-        picture = row[1].imshow(heat, cmap="magma", vmin=0, vmax=hottest or 1)
-        row[1].set(xticks=[], yticks=[])
-        row[1].set_title("Each pixel's W1 is at least", fontsize="medium")
-        figure.colorbar(picture, ax=row[1], shrink=0.8)
+        images, columns = result.preview.images, result.per_column
+        sheets = sheets or [Sheet("held-out data", {"data": images["data"]}, None)]
+        # Where no difference is proved, the witness may point at nothing but noise.
+        roles = [*_ROLES][1:] if result.lower > 0 else ["samples"]
+        heat = None
+        if columns is not None and is_image(np.shape(columns.lower)):
+            heat = channels_last(np.asarray(columns.lower)).max(axis=-1)
+        sheets.append(Sheet(name, {role: images[role] for role in roles if role in images}, heat))
+    across = 1 if any(sheet.heat is not None for sheet in sheets) else 2
+    return [sheets[start : start + across] for start in range(0, len(sheets), across)]
+
+
+def _line_height(line: list[Sheet]) -> float:
+    rows = max(len(sheet.images) for sheet in line)
+    return 0.45 + (0.42 * rows if line[1:] else 0.7 * max(rows, 2 * (line[0].heat is not None)))
+
+
+def _draw_sheets(figure: Any, lines: list[list[Sheet]]) -> None:
+    heats = [sheet.heat for line in lines for sheet in line if sheet.heat is not None]
+    ratios = {"width_ratios": [3 if heats else 1, 1], "height_ratios": [*map(_line_height, lines)]}
+    for panels, line in zip(
+        figure.subplots(len(lines), 2, squeeze=False, **ratios), lines, strict=True
+    ):
+        for axes, sheet in zip(panels, line, strict=False):
+            _draw_sheet(axes, sheet.images)
+            axes.set_title(sheet.title)
+            axes.set_anchor("N")
+        if line[0].heat is not None:
+            hottest = max(map(np.max, heats)) or 1
+            picture = panels[1].imshow(line[0].heat, cmap="magma", vmin=0, vmax=hottest)
+            panels[1].set(xticks=[], yticks=[])
+            panels[1].set_title("Each pixel's W1 is at least", fontsize="medium")
+            figure.colorbar(picture, ax=panels[1], shrink=0.8)
+        elif not line[1:]:
+            panels[1].set_axis_off()
 
 
 def _draw_sheet(axes: Any, images: Mapping[str, list[np.ndarray]]) -> None:
