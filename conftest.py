@@ -1,6 +1,7 @@
 """Settings for the tests, the doctests, and the processes that they start."""
 
 import os
+from importlib import metadata
 from pathlib import Path
 
 from jaxbound.cli.main import prepare_process
@@ -10,6 +11,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and idl
 _CACHE = Path(__file__).parent / ".pytest_cache" / "compilations"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+# Small problems spend their time compiling. Tests marked OPTIMISED get XLA's optimisations back,
+# and the paper's table runs with none of these settings.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+if metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
+    _FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    os.environ.setdefault("XLA_FLAGS", _FLAGS)
 
 # It imports PyTorch, which is optional, and holds no doctest.
 collect_ignore = ["tests/diffusers_reference.py"]

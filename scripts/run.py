@@ -15,7 +15,7 @@ OWNED = ("Scripts", "Lib") if os.name == "nt" else ("bin", "lib")
 # For each job: its extra, those that it adds with PyTorch, and its command.
 JOBS = {
     "table": ("plot", [], [str(ROOT / "scripts" / "reproduce_table.py")]),
-    "test": ("test", ["torch", "features"], ["-m", "pytest", "-n", "2"]),
+    "test": ("test", ["torch", "features"], ["-m", "pytest", "-n", "2", "--dist", "worksteal"]),
     "benchmark": ("benchmark", ["torch"], ["-m", "benchmarks"]),
 }
 

@@ -39,9 +39,9 @@ def data():
 
 
 @pytest.fixture
-def quick_compilation():
-    """For tests of small problems, which spend their time compiling and not running."""
+def optimised():
+    """For tests that spend their time running, or that look at what XLA makes."""
     before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
+    jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", before)

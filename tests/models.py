@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 import jaxbound as jb
 from jaxbound.runtime.streams import keys_at, normal_at, stream
 
-QUICK = pytest.mark.usefixtures("quick_compilation")
+OPTIMISED = pytest.mark.usefixtures("optimised")
 ROOT = Path(__file__).parent.parent
 SQUARE = jb.Box(-1.0, 1.0, shape=(2,))
 

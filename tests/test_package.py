@@ -64,7 +64,10 @@ def test_the_benchmarks_run_and_their_peers_agree(tmp_path):
 
 def test_the_papers_table_at_full_size(tmp_path):
     arguments = ("--json", "table.json", "--figures", "figures")
-    output = run_python(ROOT / "scripts" / "reproduce_table.py", *arguments, cwd=tmp_path)
+    shipped = {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "false"}
+    output = run_python(
+        ROOT / "scripts" / "reproduce_table.py", *arguments, cwd=tmp_path, **shipped
+    )
     record = json.loads((tmp_path / "table.json").read_text())
     assert [row["lam"] for row in record["rows"]] == [500, 1000, 2500, 5000, 10_000, 50_000]
     assert all(abs(row["value"] - row["paper"]) <= 0.05 for row in record["rows"])

@@ -68,7 +68,9 @@ def percent(share: float) -> str:
 
 
 def listing(items: Sequence[str], most: int = 4) -> str:
-    """>>> listing("abc"), listing("abcdef", most=2)
+    """Items in a sentence.
+
+    >>> listing("abc"), listing("abcdef", most=2)
     ('a, b and c', 'a, b and 4 more')
     """
     shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else [*items]

@@ -10,9 +10,8 @@ import jaxbound as jb
 from jaxbound.cli.main import main
 from jaxbound.cli.options.sampler import add_sampler
 from jaxbound.cli.sources import refuse_model_options
-from tests.models import QUICK, small_mlp, uniform
+from tests.models import small_mlp, uniform
 
-pytestmark = QUICK
 FOR_PIPELINES = ["--sampler=ddim", "--pixel-range=0:1", "--channels-first", "--variant=fp16"]
 FOR_PIPELINES += ["--null-label=0", "--steps=2", "--eta=0"]
 FOR_ANY = ["--precision=highest", "--block-size=8", "--guidance=0", "--scheduler-config=a.json"]

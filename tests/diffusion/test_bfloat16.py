@@ -5,9 +5,7 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.chain import make_chain
-from tests.models import QUICK
 
-pytestmark = QUICK
 WEIGHT = np.float32(1 + 2**-10)  # bfloat16 rounds it to 1
 
 

@@ -5,9 +5,8 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.step import step_mean
-from tests.models import QUICK, shared_noise
+from tests.models import shared_noise
 
-pytestmark = QUICK
 torch = pytest.importorskip("torch")
 diffusers = pytest.importorskip("diffusers")
 reference = pytest.importorskip("tests.diffusers_reference")

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import QUICK, linear_model
+from tests.models import linear_model
 
-pytestmark = QUICK
 DDPM, DDIM = {"_class_name": "DDPMScheduler"}, {"_class_name": "DDIMScheduler"}
 
 

@@ -7,9 +7,8 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.sampler import sampler_record
-from tests.models import QUICK, SQUARE, chain_in_numpy, linear_model, shared_noise, uniform
+from tests.models import SQUARE, chain_in_numpy, linear_model, shared_noise, uniform
 
-pytestmark = QUICK
 BETAS = np.array([0.1, 0.2, 0.3, 0.2])
 SHORT = jb.schedule_from_betas(BETAS)
 WIDE = jb.Box(-100, 100, shape=(2,))

@@ -10,9 +10,7 @@ from jaxbound.diffusion.resume import discard_parts, has_parts
 from jaxbound.diffusion.sampler import Sampler
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import stream
-from tests.models import QUICK, SQUARE, small_mlp
-
-pytestmark = QUICK
+from tests.models import SQUARE, small_mlp
 
 
 @pytest.fixture(scope="module")

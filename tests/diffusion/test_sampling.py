@@ -8,7 +8,6 @@ import pytest
 import jaxbound as jb
 from jaxbound.diffusion.denoiser import PRECISIONS
 from tests.models import (
-    QUICK,
     SQUARE,
     chain_in_numpy,
     linear_model,
@@ -19,7 +18,6 @@ from tests.models import (
     small_mlp,
 )
 
-pytestmark = QUICK
 BETAS = np.linspace(0.01, 0.5, 20)
 WIDE = jb.Box(-100, 100, shape=(2,))
 

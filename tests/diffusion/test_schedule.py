@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import QUICK, linear_model
-
-pytestmark = QUICK
+from tests.models import linear_model
 
 
 @pytest.mark.parametrize("traced", [False, True])

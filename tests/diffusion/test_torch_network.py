@@ -5,9 +5,8 @@ import pytest
 import jaxbound as jb
 from jaxbound.diffusion.chain import make_chain
 from jaxbound.diffusion.torch_network import TorchNetwork
-from tests.models import QUICK, SQUARE
+from tests.models import SQUARE
 
-pytestmark = QUICK
 torch = pytest.importorskip("torch")
 pytest.importorskip("diffusers")
 reference = pytest.importorskip("tests.diffusers_reference")

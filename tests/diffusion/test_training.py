@@ -4,7 +4,7 @@ import ot
 import pytest
 
 import jaxbound as jb
-from tests.models import SQUARE, uniform
+from tests.models import OPTIMISED, SQUARE, uniform
 
 QUICK = {"num_steps": 3, "hidden": 4, "depth": 1, "batch_size": 8}
 BRISK = {"num_steps": 800, "hidden": 32, "depth": 2, "batch_size": 64, "learning_rate": 1e-2}
@@ -13,6 +13,7 @@ RELEASED = [[0.46901, 0.44869], [-0.05485, 0.17476], [-1.00769, 0.44165], [0.581
 
 
 @pytest.mark.parametrize("prediction", ["epsilon", "sample", "v"])
+@OPTIMISED
 def test_training_learns_two_clusters_in_their_own_units(prediction):
     def clusters(seed, count):
         generator = np.random.default_rng(seed)
@@ -86,6 +87,7 @@ def test_a_schedule_that_does_not_end_in_noise_gets_a_note():
     [np.array(["left", "right"]), np.array([[0.0, 0.0], [500.0, 0.0]])],
     ids=["labels", "vectors"],
 )
+@OPTIMISED
 def test_a_model_follows_its_condition_and_without_one_draws_from_all(schedule, tmp_path, values):
     side = np.arange(2000) % 2
     rows = 0.1 * uniform(0, 2000) + (side[:, None] - 0.5)

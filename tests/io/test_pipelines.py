@@ -11,9 +11,8 @@ from PIL import Image
 import jaxbound as jb
 from jaxbound.cli.main import main
 from jaxbound.io.pipeline_files import pipeline_folder
-from tests.models import QUICK, ROOT, SQUARE, shared_noise, uniform
+from tests.models import ROOT, SQUARE, shared_noise, uniform
 
-pytestmark = QUICK
 torch = pytest.importorskip("torch")
 diffusers = pytest.importorskip("diffusers")
 reference = pytest.importorskip("tests.diffusers_reference")

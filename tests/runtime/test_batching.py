@@ -17,9 +17,7 @@ from jaxbound.runtime import batching, layout
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.job import ForeignDevice, Job
 from jaxbound.runtime.streams import stream
-from tests.models import QUICK, SQUARE, linear_model, small_mlp, uniform
-
-pytestmark = QUICK
+from tests.models import SQUARE, linear_model, small_mlp, uniform
 
 
 @contextlib.contextmanager

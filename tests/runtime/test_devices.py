@@ -14,10 +14,8 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.runtime import devices
-from tests.models import QUICK, exact_cost, run_python, small_mlp, uniform
+from tests.models import exact_cost, run_python, small_mlp, uniform
 from tests.runtime.spread_results import results, traced_results
-
-pytestmark = QUICK
 
 
 @functools.cache
@@ -27,13 +25,12 @@ def one_cpu_results():
 
 
 @pytest.fixture
-def on_one_cpu(quick_compilation):
+def on_one_cpu():
     return one_cpu_results()
 
 
 def spread_runs(*arguments, devices):
     settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-    settings["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
     if arguments:  # only the first host writes the cache, and the hosts must stay in step
         settings["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     output = run_python("-m", "tests.runtime.spread_results", *arguments, **settings)

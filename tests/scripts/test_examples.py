@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.models import ROOT
+from tests.models import OPTIMISED, ROOT
 
 
 @pytest.fixture
@@ -59,6 +59,7 @@ def test_digits(run):
     assert real[0] == 0 < real[1] < mean[0]
 
 
+@OPTIMISED
 def test_an_exact_denoiser_shows_no_difference(run):
     _, output = run("examples/own_denoiser.py")
     assert numbers(output, "lower")[0] == 0
@@ -72,6 +73,7 @@ def test_a_flax_nnx_denoiser(run):
     assert exact[0] == 0 < exact[2] < trained[2]
 
 
+@OPTIMISED
 def test_the_fewest_steps(run):
     found, output = run("examples/fewest_steps.py --steps 1 20 --train-steps 1500")
     assert [found["result"][count].decision for count in (1, 20)] == ["fail", "pass"]

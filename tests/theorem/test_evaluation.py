@@ -12,7 +12,6 @@ import jaxbound as jb
 from jaxbound.theorem import evaluation, guarantee
 from jaxbound.theorem.terms import Terms
 from tests.models import (
-    QUICK,
     SQUARE,
     chain_in_numpy,
     linear_model,
@@ -23,7 +22,6 @@ from tests.models import (
     uniform,
 )
 
-pytestmark = QUICK
 BETAS = np.array([0.1, 0.2, 0.3, 0.2])
 SHORT = jb.schedule_from_betas(BETAS)
 COLLAPSED = linear_model(0.0, prediction="sample")

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import QUICK, uniform
+from tests.models import OPTIMISED, uniform
 
-pytestmark = QUICK
 # From mpmath at 50 digits, for x = all ones: E‖ε − ε′‖, E‖x_T − y_T‖ at ᾱ = 0.5, and under the
 # default schedule the KL at x and at 0.
 REFERENCE = {
@@ -52,6 +51,7 @@ def test_kl_of_any_forward_process_against_mpmath(scale, variance):
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 3, 7, 64, 3072])
+@OPTIMISED
 def test_a_million_samples_land_within_four_true_standard_errors(dimension):
     x = 3 * uniform(0, 50, dimension) * np.linspace(0, 1, 50)[:, None]
     second_moments = (2 * dimension, 0.64 * (x**2).sum(1).mean() + 1.36 * dimension)

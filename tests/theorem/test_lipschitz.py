@@ -5,9 +5,8 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.mlp import SILU_MAX_SLOPE
-from tests.models import QUICK, SQUARE, linear_model, linear_slopes, small_mlp
+from tests.models import SQUARE, linear_model, linear_slopes, small_mlp
 
-pytestmark = QUICK
 BETAS = np.linspace(0.01, 0.5, 20)
 
 

@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import QUICK
 
-pytestmark = QUICK
 X, CONSTANTS = np.array([[0.0, 2.0], [0.0, 0.0]]), np.array([0.5, 4.0, 3.0])
 
 
