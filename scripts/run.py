@@ -62,7 +62,7 @@ def main() -> int:
         parser.error(f"cannot set up {arguments.venv}: {error}")
     extras, pins = [extra, *arguments.extra], []
     if torch_extras and not arguments.no_torch:
-        extras, pins = [*extras, *torch_extras], [TORCH]
+        extras, pins = [*extras, *torch_extras], [TORCH, "torchmetrics"]
     print(f"Installing jaxbound[{','.join(extras)}] in {arguments.venv}", file=sys.stderr)
     install = ["-m", "pip", "install", "--quiet", *pins, "-e", f"{ROOT}[{','.join(extras)}]"]
     folder = None if arguments.job == "table" else ROOT

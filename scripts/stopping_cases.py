@@ -26,9 +26,9 @@ def _uniform(move: jax.Array, x: jax.Array, t: jax.Array) -> jax.Array:
 
 
 def at_the_threshold(runs: int, draw: Callable[..., np.ndarray]) -> None:
-    options = {"max_distance": SHIFT, "num_samples": 50_000}
+    options = {"max_distance": SHIFT, "num_samples": 8000}
     results = [
-        jb.certify(*shifted_model(SHIFT, 1), draw(5000, 1), DELTA, key=run, **options)
+        jb.certify(*shifted_model(SHIFT, 1), draw(1000, 1), DELTA, key=run, **options)
         for run in range(runs)
     ]
     decided = sum(result.decision != "undecided" for result in results)
@@ -40,15 +40,15 @@ def at_the_threshold(runs: int, draw: Callable[..., np.ndarray]) -> None:
 def perfect_checkpoints(runs: int, draw: Callable[..., np.ndarray]) -> None:
     missed = 0
     for run in range(runs):
-        watch = jb.Monitor(draw(500, 1), jb.Box(-1, 1, shape=(1,)), DELTA, key=run)
-        lowers = [watch.update(draw(500, 1), step).lower for step in range(50)]
+        watch = jb.Monitor(draw(200, 1), jb.Box(-1, 1, shape=(1,)), DELTA, key=run)
+        lowers = [watch.update(draw(200, 1), step).lower for step in range(50)]
         missed += max(lowers) > 0
     print(f"50 perfect checkpoints, {runs} runs: {missed} missed; δ spent {watch.spent:.6g}")
 
 
 def forecasts(runs: int, draw: Callable[..., np.ndarray]) -> None:
     """Forecast from 1,000 rows a side; then grow the same samples until they decide."""
-    box, move, sizes = jb.Box(-1, [1 + SHIFT, 1]), np.array([SHIFT, 0]), 1000 * 2 ** np.r_[:7:0.5]
+    box, move, sizes = jb.Box(-1, [1 + SHIFT, 1]), np.array([SHIFT, 0]), 1000 * 2 ** np.r_[:6:0.5]
     for limit in (0.1, 0.14, 0.26, 0.3):
         ratios = []
         for _ in range(runs):

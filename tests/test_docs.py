@@ -18,6 +18,7 @@ from jaxbound.diffusion import training
 from tests.models import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BRIEF = {"num_steps": 100, "timesteps": 20, "schedule": "cosine"}
 
 
 def blocks(page, language):
@@ -32,7 +33,7 @@ def commands(page, word):
 
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
-    """An empty folder. Only the default number of training steps is cut."""
+    """An empty folder. Only the defaults that make training and sampling long are cut."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for module, name in (
@@ -40,7 +41,7 @@ def workplace(tmp_path, monkeypatch):
         (train_command, "TABLE"),
         (train_command, "COMMAND_LINE"),
     ):
-        monkeypatch.setattr(module, name, getattr(module, name)._replace(num_steps=100))
+        monkeypatch.setattr(module, name, getattr(module, name)._replace(**BRIEF))
 
 
 def run_all(lines, capsys):

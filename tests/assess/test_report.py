@@ -93,7 +93,8 @@ def test_faults_are_worded_as_what_they_are_and_bury_no_pair(several):
         (f.size for f in found.findings[:2]), reverse=True
     )
     assert "shop is 007: " in found.columns["shop"].finding
-    assert "shop is east: 0% of the data" in found.columns["shop"].finding
+    assert "007 or NA: 0% of the data, 20%" in found.columns["shop"].finding
+    assert found.columns["shop"].finding.endswith("Only the samples have east.")
     assert found.columns["shop"].unseen == ("east",)
     assert any(pair.lower for pair in found.pairs.values())
     assert {f.part for f in found.findings} <= {"column", "detection", "distance"}

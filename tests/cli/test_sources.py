@@ -13,7 +13,7 @@ from jaxbound.cli.sources import refuse_model_options
 from tests.models import small_mlp, uniform
 
 FOR_PIPELINES = ["--sampler=ddim", "--pixel-range=0:1", "--channels-first", "--variant=fp16"]
-FOR_PIPELINES += ["--null-label=0", "--steps=2", "--eta=0"]
+FOR_PIPELINES += ["--null-label=0", "--steps=2", "--eta=0.5"]
 FOR_ANY = ["--precision=highest", "--block-size=8", "--guidance=0", "--scheduler-config=a.json"]
 
 

@@ -30,6 +30,7 @@ def numbers(output, start):
     return [float(word) for word in words if word[0].isdigit()]
 
 
+@OPTIMISED
 def test_the_certificate_beside_the_theorem(run):
     _, output = run("scripts/compare_bounds.py --train-steps 100 -n 64")
     lower, upper, guarantee = numbers(output, "collapsed")
@@ -86,12 +87,17 @@ def garments(monkeypatch):
     """In place of Fashion-MNIST: a bright square whose size is its label."""
     monkeypatch.syspath_prepend(ROOT / "examples")
     generator = np.random.default_rng(0)
-    labels = generator.integers(10, size=400)
+    labels = generator.integers(10, size=1000)
     inside = np.arange(28) < 10 + labels[:, None]
     images = 200 * (inside[:, :, None] & inside[:, None]) + generator.integers(
-        9, size=(400, 28, 28)
+        9, size=(1000, 28, 28)
     )
-    monkeypatch.setattr("fashion_mnist_data.load", lambda *_: (images.astype(np.uint8), labels))
+    parts = {"train": slice(800), "test": slice(800, None)}
+
+    def load(part, folder):
+        return images[parts[part]].astype(np.uint8), labels[parts[part]]
+
+    monkeypatch.setattr("fashion_mnist_data.load", load)
 
 
 def test_fashion_mnist(run, garments):
@@ -101,7 +107,7 @@ def test_fashion_mnist(run, garments):
 
 
 def test_watching_fashion_mnist(run, garments):
-    found, _ = run("examples/fashion_mnist_watch.py --train-steps 2 --checks 2 -n 200")
+    found, _ = run("examples/fashion_mnist_watch.py --train-steps 2 --checks 2 -n 700")
     assert [(check.step, check.lower > 0) for check in found["watch"].checks] == [
         (1, True),
         (2, True),
