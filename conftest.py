@@ -1,5 +1,6 @@
 """Settings for the tests, the doctests, and the processes that they start."""
 
+import gc
 import os
 from importlib import metadata
 from pathlib import Path
@@ -15,9 +16,11 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # Small problems spend their time compiling. Tests marked OPTIMISED get XLA's optimisations back,
 # and the paper's table runs with none of these settings.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")  # pytest's stacks are deep
 if metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know
     _FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", _FLAGS)
+gc.set_threshold(50_000)  # tracing makes many objects, and few cycles
 
 # It imports PyTorch, which is optional, and holds no doctest.
 collect_ignore = ["tests/diffusers_reference.py"]

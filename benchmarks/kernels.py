@@ -155,8 +155,8 @@ def kernels(effort: Effort) -> Iterator[Report]:
     on_cpu = jax.default_backend() == "cpu"
     for width in (784, 3072):
         yield _against_peers(effort, (5000 if on_cpu else 50_000) // effort.shrink, width)
-    if installed("dcor"):  # on fewer rows, or it would take many minutes
-        for count, width in ((1500, 784), (1000, 3072)):
+    if installed("dcor"):  # on few rows, since it holds n × n × D differences
+        for count, width in ((600, 784), (300, 3072)):
             yield _against_dcor(effort, count // effort.shrink, width)
     yield _eight_bit_matmuls(effort, max((1024 if on_cpu else 8192) // effort.shrink, 32), 3072)
     yield _memory(20_000 // effort.shrink)

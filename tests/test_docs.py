@@ -15,7 +15,7 @@ import jaxbound as jb
 from jaxbound.cli import train_command
 from jaxbound.cli.main import main
 from jaxbound.diffusion import training
-from tests.models import ROOT
+from tests.models import OPTIMISED, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BRIEF = {"num_steps": 100, "timesteps": 20, "schedule": "cosine"}
@@ -124,6 +124,7 @@ def test_the_command_lines_page(capsys):
     ("page", "words"),
     [("README.md", "W1 is in"), ("docs/guide.md", "joint law"), ("docs/report.md", "shop is web")],
 )
+@OPTIMISED
 def test_a_pages_python_runs_in_order(page, words, capsys):
     exec("\n".join(blocks(page, "python")), {})
     assert words in capsys.readouterr().out
