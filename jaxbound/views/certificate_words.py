@@ -52,7 +52,10 @@ def summary(result: Certificate) -> str:
     if grade == "far":
         found = f"The samples seem no better than a constant output: {proved} at least {lower}"
     elif grade == "uninformative":
-        found = f"No difference shows, but {proved} only below {upper}, as a constant output's is"
+        found = (
+            f"There is too little to go on: no difference shows, and {proved} at most {upper}, "
+            "but a constant output could score that too"
+        )
     elif result.lower > 0:
         found = f"The samples differ from the data: {proved} {lower} to {upper}"
     else:
@@ -103,7 +106,7 @@ def _column_cautions(result: Certificate) -> list[str]:
         if weights.of_diameter is not None:
             shares += f" and {held(weights.deciding, weights.of_diameter)} of the squared diameter"
         return [
-            f"This result is decided by {listed(weights.deciding)}, with {shares}; "
+            f"This result is decided by the values of {listed(weights.deciding)}, with {shares}; "
             f"{listed(weights.muted)} could be noise and it would barely move. Weigh the columns "
             'alike with --scale std (scale="std"), or use jaxbound report.'
         ]

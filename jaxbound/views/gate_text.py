@@ -14,5 +14,7 @@ def gate_sentence(result: Certificate) -> str:
         return f"Passed: {subject(result)} is at most {limit}."
     if forecast is None:
         return "Undecided: the warning above puts the guarantee in doubt."
-    goal = f"decide it, probably as a {forecast.expected}"
-    return f"Undecided: the limit {limit} is inside the interval. {forecast_words(forecast, goal)}"
+    return (
+        f"Undecided: the limit {limit} is inside the interval. "
+        f"{forecast_words(forecast, 'decide it')} It would probably {forecast.expected}."
+    )

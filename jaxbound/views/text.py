@@ -73,7 +73,7 @@ def listing(items: Sequence[str], most: int = 4) -> str:
     >>> listing("abc"), listing("abcdef", most=2)
     ('a, b and c', 'a, b and 4 more')
     """
-    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else [*items]
+    shown = [*items[:most], f"{len(items) - most:,} more"] if items[most + 1 :] else [*items]
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 

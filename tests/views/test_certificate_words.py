@@ -17,7 +17,7 @@ X, Y = uniform(0, 300), uniform(1, 300)
         (0, 0.25, "Close: no difference shows; the upper end is 25%", "up to about 25% of the way"),
         (0.125, 0.25, "Close: W1 is at least 0.125; the upper", "differ from the data"),
         (0, 0.26, "Undecided: no difference shows", "to narrow the interval, add rows"),
-        (0, 1, "Uninformative: no difference shows", "as a constant output's is"),
+        (0, 1, "Uninformative: no difference shows", "a constant output could score that too"),
         (0.25, 0.5, "Different: W1 is at least 0.25; the", "about 25% to 50% of the way"),
         (0.25, 1, "Different: W1 is at least 0.25, and may be no better", "jb.report"),
         (1, 1.5, "Far: W1 is at least 1", "no better than a constant output: W1 is proved"),
@@ -46,7 +46,7 @@ def test_a_column_that_decides_everything_is_named_in_every_output(tmp_path):
     result.plot(tmp_path / "plot.svg")
     outputs = (result, comparison, json.dumps(result.to_dict()), json.dumps(comparison.to_dict()))
     for output in (*outputs, (tmp_path / "plot.svg").read_text()):
-        assert "decided by d, with 99.9%" in str(output)
+        assert "decided by the values of d, with 99.9%" in str(output)
     assert "a, b, c and e could be noise" in str(result).splitlines()[1]
     scaled = jb.certify_samples(data, noise, box, 0.05, scale="range")
     assert not scaled.column_weights.deciding
