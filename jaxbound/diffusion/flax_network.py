@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -118,9 +119,8 @@ class NNXNetwork(_OwnNetwork):
 def as_network(module: Any) -> Network:
     if isinstance(module, nn.Module):
         return as_mlp_apply(module.apply) or LinenNetwork(module)
-    from flax import nnx
-
-    if isinstance(module, nnx.Module):
+    nnx = sys.modules.get("flax.nnx")  # it does not import under every JAX, and need not
+    if nnx is not None and isinstance(module, nnx.Module):
         return NNXNetwork(nnx.clone(module))  # its owner may change it later
     raise ValueError(
         "network must be an instance of a Flax module, called as network(x, t) or "

@@ -3,7 +3,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import jaxbound as jb
 from jaxbound.diffusion.flax_network import as_network
@@ -56,15 +55,20 @@ class ByField(nn.Module):
         return nn.Dropout(0.5)(x, not self.training)
 
 
-class WithNNX(nnx.Module):
-    def __init__(self):
-        self.gain, self.drop = nnx.Param(jnp.ones(())), nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+def with_nnx():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax 0.12.12 under JAX 0.12.2
 
-    def __call__(self, x, t):
-        return self.gain * self.drop(x)
+    class WithNNX(nnx.Module):
+        def __init__(self):
+            self.gain, self.drop = nnx.Param(jnp.ones(())), nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+
+        def __call__(self, x, t):
+            return self.gain * self.drop(x)
+
+    return WithNNX()
 
 
-@pytest.mark.parametrize("module", [ByArgument, ByField, WithNNX])
+@pytest.mark.parametrize("module", [ByArgument, ByField, with_nnx])
 def test_dropout_follows_the_key_in_training_and_is_off_afterwards(module):
     network, x, t = as_network(module()), jnp.ones((50, 2)), jnp.zeros(50, jnp.int32)
     variables = network.init(jax.random.key(0), x, t)
@@ -77,11 +81,11 @@ def test_dropout_follows_the_key_in_training_and_is_off_afterwards(module):
 
 
 def test_an_nnx_module_is_trained_and_saved_and_left_as_it_was(schedule, tmp_path):
-    module = WithNNX()
+    module = with_nnx()
     model = jb.train(0, schedule, uniform(0, 9), domain=SQUARE, network=module, num_steps=2)
     assert module.gain[...] == 1 != model.weights["params"]["gain"]
     jb.save(tmp_path / "model", model, schedule)
-    loaded, _ = jb.load(tmp_path / "model", network=WithNNX())
+    loaded, _ = jb.load(tmp_path / "model", network=with_nnx())
     jax.tree.map(np.testing.assert_array_equal, loaded.weights, model.weights)
 
 
