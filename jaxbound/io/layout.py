@@ -182,8 +182,8 @@ def _layout(rows: Sequence[Record], skipped: int, header: bool | None) -> Layout
             "columns (say --header yes) or a row of data (say --header no)"
         )
     shown = f": {' '.join(rows[0].filled)[:40]!r}" if start else ""
-    skipped = f"its table starts below line {above}, and the title was skipped{shown}"
-    notes: tuple[str, ...] = (skipped,) if above else ()
+    remark = f"its table starts below line {above}, and the title was skipped{shown}"
+    notes: tuple[str, ...] = (remark,) if above else ()
     if evidence in ("names", "likely") if header is None else header:
         labels = tuple(map(_name, first.cells[: first.extent]))
         numeric = _numeric_columns(below)
