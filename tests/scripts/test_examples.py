@@ -87,10 +87,10 @@ def garments(monkeypatch):
     """In place of Fashion-MNIST: a bright square whose size is its label."""
     monkeypatch.syspath_prepend(ROOT / "examples")
     generator = np.random.default_rng(0)
-    labels = generator.integers(10, size=1000)
+    labels = generator.integers(10, size=1600)
     inside = np.arange(28) < 10 + labels[:, None]
     images = 200 * (inside[:, :, None] & inside[:, None]) + generator.integers(
-        9, size=(1000, 28, 28)
+        9, size=(1600, 28, 28)
     )
     parts = {"train": slice(800), "test": slice(800, None)}
 
@@ -101,7 +101,7 @@ def garments(monkeypatch):
 
 
 def test_fashion_mnist(run, garments):
-    found, _ = run("examples/fashion_mnist.py --train-steps 2 -n 100")
+    found, _ = run("examples/fashion_mnist.py --train-steps 2 -n 400")
     assert found["result"].relation("real images", "diffusion model") == "closer"
     assert Path("fashion-mnist.png").stat().st_size > 10_000
 
