@@ -15,7 +15,7 @@ import numpy as np
 import jaxbound as jb
 from benchmarks.scale import _peak_resident_bytes
 from benchmarks.timing import OURS, Contestants, Effort, Report, installed, lead, race
-from jaxbound.certificates.kernel import Energy
+from jaxbound.distances.kernel.distance import Energy
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
 

@@ -15,9 +15,9 @@ import pandas as pd
 import jaxbound as jb
 from benchmarks.scale import _peak_resident_bytes
 from benchmarks.timing import OURS, Effort, Report, installed, lead, race
-from jaxbound.assess.report_columns import ShareParts
-from jaxbound.assess.report_tables import TableInputs
-from jaxbound.certificates.shares import first_quarters
+from jaxbound.assess.report.column_shares import first_quarters
+from jaxbound.assess.report.columns import ShareParts
+from jaxbound.assess.report.tables import TableInputs
 from jaxbound.runtime.progress import silent
 from jaxbound.stats.budget import Budget
 from scripts.flights import NUM_ROWS, flights, split

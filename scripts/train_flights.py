@@ -6,7 +6,7 @@ import time
 from flights import split
 
 import jaxbound as jb
-from jaxbound.diffusion.training_defaults import TABLE
+from jaxbound.training.defaults import TABLE
 from jaxbound.views.progress import progress_display
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 import jaxbound as jb
 from jaxbound.cli import train_command
 from jaxbound.cli.main import main
-from jaxbound.diffusion import training
+from jaxbound.training import train as training
 from tests.models import OPTIMISED, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.certificates import registry
-from jaxbound.certificates.distance import Baselines, Distance, Measurement
+from jaxbound.distances import registry
+from jaxbound.distances.distance import Baselines, Distance, Measurement
 from jaxbound.stats.deviation import deviation
 from tests.models import ROOT, uniform
 

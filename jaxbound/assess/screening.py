@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbound.assess.method import Method
+from jaxbound.assess.certify.method import Method
 from jaxbound.assess.source import RowSource, Source, blaming
 from jaxbound.data.features import feature_rows
 from jaxbound.data.pixel_scale import check_same_scale

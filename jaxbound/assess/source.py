@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxbound.data.names import Columns, column_names
 from jaxbound.data.rows import Table
 from jaxbound.diffusion.model import Model, as_model
 from jaxbound.diffusion.sampler import Sampler, SamplerRecord
@@ -18,6 +17,7 @@ from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.limits import MAX_ROWS, check_size
 from jaxbound.runtime.streams import Seed, stream
+from jaxbound.tables.names import Columns, column_names
 
 
 @dataclasses.dataclass(frozen=True)

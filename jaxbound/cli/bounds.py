@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxbound.data.domain import Box
-from jaxbound.data.names import Columns, column_positions
 from jaxbound.data.rows import Table
+from jaxbound.tables.names import Columns, column_positions
 
 _EXAMPLE = "write --bounds=-1:1, or by column --bounds lon=-180:180,lat=-90:90"
 # A name may hold commas and equals signs: it runs up to the "=" that a range follows.

@@ -4,10 +4,9 @@ import argparse
 import dataclasses
 from typing import Any
 
-from jaxbound.assess.certificate import Certificate
-from jaxbound.assess.comparison import Comparison
-from jaxbound.assess.models import compare
-from jaxbound.certificates.registry import distance_named
+from jaxbound.assess.certify.certificate import Certificate
+from jaxbound.assess.certify.comparison import Comparison
+from jaxbound.assess.certify.models import compare
 from jaxbound.cli.bounds import natural_bounds, parse_bounds
 from jaxbound.cli.conditions import open_condition
 from jaxbound.cli.outcome import EXIT_CODES, Outcome, outcome, refuse_overwriting
@@ -20,11 +19,12 @@ from jaxbound.cli.sources import (
     refuse_options,
     sampler_options,
 )
-from jaxbound.data.names import Columns
 from jaxbound.data.reference import Reference
+from jaxbound.distances.registry import distance_named
 from jaxbound.io.data_files import is_data, is_images
-from jaxbound.io.encoders import image_features
+from jaxbound.pretrained.encoders import image_features
 from jaxbound.runtime.progress import Progress
+from jaxbound.tables.names import Columns
 from jaxbound.views.plots import check_plot
 
 _DEFAULT_DIRECTIONS = 128

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from jaxbound.cli.reading import DataSource
-from jaxbound.data.raw_table import RawTable
 from jaxbound.data.rows import as_rows
 from jaxbound.io.arrays import Array
 from jaxbound.io.formats import load_rows
 from jaxbound.io.reading import Reading
+from jaxbound.tables.raw_table import RawTable
 
 
 def open_condition(name: str) -> DataSource[np.ndarray]:

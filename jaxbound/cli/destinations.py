@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from jaxbound.cli.outcome import refuse_overwriting
-from jaxbound.io.checkpoint import CHECKPOINT
 from jaxbound.io.data_files import check_destination, is_data, write_data
 from jaxbound.io.formats import load_cells, load_numbers
 from jaxbound.io.images import is_image_name
 from jaxbound.io.reading import Reading
+from jaxbound.pretrained.checkpoint import CHECKPOINT
 from jaxbound.runtime.atomic import check_writable
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from jaxbound.data.raw_table import RawTable
 from jaxbound.data.rows import Table
 from jaxbound.io.arrays import Array
 from jaxbound.io.data_files import is_data
@@ -14,6 +13,7 @@ from jaxbound.io.formats import load_cells, load_images, load_numbers, load_rows
 from jaxbound.io.images import ImageFolder
 from jaxbound.io.layout import files_with_header
 from jaxbound.io.reading import OPTIONS, Reading
+from jaxbound.tables.raw_table import RawTable
 from jaxbound.views.progress import note
 
 Held = TypeVar("Held")

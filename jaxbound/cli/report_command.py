@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxbound.assess.gate import worst
-from jaxbound.assess.report import report
-from jaxbound.assess.report_gate import Limits
-from jaxbound.assess.report_inputs import is_tabular
+from jaxbound.assess.report.gate import Limits
+from jaxbound.assess.report.inputs import is_tabular
+from jaxbound.assess.report.report import report
 from jaxbound.cli.conditions import open_condition
 from jaxbound.cli.outcome import EXIT_CODES, Outcome, outcome, refuse_overwriting
 from jaxbound.cli.reading import check_reading, open_rows
@@ -21,7 +21,7 @@ from jaxbound.cli.sources import (
     sampler_options,
 )
 from jaxbound.io.data_files import is_data
-from jaxbound.io.encoders import image_features
+from jaxbound.pretrained.encoders import image_features
 from jaxbound.runtime.atomic import atomic_path, check_writable
 from jaxbound.runtime.progress import Progress
 from jaxbound.views.report_records import gate_record

@@ -12,10 +12,10 @@ from jaxbound.cli.reading import DataSource, open_data
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
 from jaxbound.diffusion.model import Model, as_model
 from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.io.checkpoint import load
 from jaxbound.io.data_files import is_data
-from jaxbound.io.pipeline_files import pipeline_folder
-from jaxbound.io.pipelines import load_pipeline
+from jaxbound.pretrained.checkpoint import load
+from jaxbound.pretrained.pipeline_files import pipeline_folder
+from jaxbound.pretrained.pipelines import load_pipeline
 
 _FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")

@@ -5,11 +5,11 @@ import argparse
 from jaxbound.cli.destinations import check_rows_out, split_files
 from jaxbound.cli.outcome import Outcome, outcome
 from jaxbound.cli.reading import DataSource, check_reading, open_rows
-from jaxbound.data.raw_table import RawTable
 from jaxbound.data.rows import as_table
 from jaxbound.data.split import DEFAULT_HOLDOUT, split_rows
 from jaxbound.io.data_files import write_data
 from jaxbound.runtime.progress import Progress
+from jaxbound.tables.raw_table import RawTable
 from jaxbound.views.text import plain
 
 SCOPE = (

@@ -17,18 +17,18 @@ from jaxbound.cli.sources import refuse_options
 from jaxbound.cli.split_command import SCOPE, open_whole
 from jaxbound.data.domain import Domain
 from jaxbound.data.pairing import refuse_fitted_rows
-from jaxbound.data.raw_table import RawTable
 from jaxbound.data.reference import Reference
 from jaxbound.data.rows import Table, rows_digest
 from jaxbound.data.split import DEFAULT_HOLDOUT, split_rows
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import cosine_schedule, linear_schedule
-from jaxbound.diffusion.training import TrainingNote, train
-from jaxbound.diffusion.training_defaults import COMMAND_LINE, TABLE, Defaults
 from jaxbound.diffusion.training_record import identities
-from jaxbound.io.checkpoint import save
 from jaxbound.io.data_files import write_data
+from jaxbound.pretrained.checkpoint import save
 from jaxbound.runtime.progress import Progress
+from jaxbound.tables.raw_table import RawTable
+from jaxbound.training.defaults import COMMAND_LINE, TABLE, Defaults
+from jaxbound.training.train import TrainingNote, train
 from jaxbound.views.progress import note
 from jaxbound.views.text import plain
 

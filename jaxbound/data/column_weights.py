@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 
 from jaxbound.data.domain import Box
-from jaxbound.data.names import Columns
 from jaxbound.runtime.chunks import chunks
+from jaxbound.tables.names import Columns
 
 _MUTED_BELOW = 0.1  # of an equal share
 _DECIDING_SHARE = 0.9

@@ -14,13 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbound.data.domain import Ball, Domain
-from jaxbound.data.names import Columns
-from jaxbound.data.raw_table import is_frame
 from jaxbound.data.rows import Table, as_table
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.limits import check_size
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.runtime.threads import core_count, thread_map
+from jaxbound.tables.names import Columns
+from jaxbound.tables.raw_table import is_frame
 
 Features = Callable[[Any], Any]  # from a batch of rows to a batch of vectors
 AnyRows = Table | Sequence[Any]

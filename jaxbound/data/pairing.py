@@ -8,10 +8,9 @@ import numpy as np
 
 from jaxbound.data.domain import Box, Domain, check_domain, compact
 from jaxbound.data.duplicates import distinct_rows
-from jaxbound.data.names import Columns, name_key
 from jaxbound.data.reference import Reference, Scales
 from jaxbound.data.rows import Table
-from jaxbound.runtime.shown import show
+from jaxbound.tables.names import Columns, name_key
 
 _OUTSIDE = (
     "check the units; or clip both sides to the domain with --clip (clip=True), which the result "
@@ -41,10 +40,14 @@ class Treatment:
 
     @property
     def adjectives(self) -> str:
-        return show("notes:adjectives", self)
+        from jaxbound.views.notes import adjectives
+
+        return adjectives(self)
 
     def notes(self) -> list[str]:
-        return show("notes:treatment_notes", self)
+        from jaxbound.views.notes import treatment_notes
+
+        return treatment_notes(self)
 
 
 class Placed(NamedTuple):

@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxbound.data.domain import Domain, Rows
-from jaxbound.data.names import Columns, column_names, column_positions, default_labels
-from jaxbound.data.numerals import LARGEST_EXACT
-from jaxbound.data.numeric_cells import USE_REPORT, numeric_cells, refuse_rounding
-from jaxbound.data.raw_table import is_frame, raw_table_of
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.devices import indexable
 from jaxbound.runtime.limits import check_size
+from jaxbound.tables.names import Columns, column_names, column_positions, default_labels
+from jaxbound.tables.numerals import LARGEST_EXACT
+from jaxbound.tables.numeric_cells import USE_REPORT, numeric_cells, refuse_rounding
+from jaxbound.tables.raw_table import is_frame, raw_table_of
 
 _WIDER_DOMAIN = "check the units, or fix a wider domain without looking at these rows"
 

@@ -12,15 +12,15 @@ import numpy as np
 from flax import struct
 
 from jaxbound.data.conditions import usable_codes
-from jaxbound.diffusion.denoiser import PRECISIONS, Denoiser
+from jaxbound.diffusion.backends.denoiser import PRECISIONS, Denoiser
+from jaxbound.diffusion.backends.jax_denoiser import JaxDenoiser
+from jaxbound.diffusion.backends.torch_denoiser import TorchDenoiser
+from jaxbound.diffusion.backends.torch_network import TorchNetwork
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.guidance import guidance_scale
-from jaxbound.diffusion.jax_denoiser import JaxDenoiser
 from jaxbound.diffusion.model import Model, Params, as_model, without_records
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.diffusion.step import step_mean
-from jaxbound.diffusion.torch_denoiser import TorchDenoiser
-from jaxbound.diffusion.torch_network import TorchNetwork
 from jaxbound.runtime.checks import check_choice, is_tracer
 from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.streams import normal_at

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import Condition, ConditionSpelling, as_condition
 from jaxbound.data.domain import Box, Domain, check_domain, compact, event_array
-from jaxbound.data.names import Columns
+from jaxbound.diffusion.backends.torch_network import TorchNetwork, is_torch_module
 from jaxbound.diffusion.mlp import architecture_of, as_mlp_apply
-from jaxbound.diffusion.torch_network import TorchNetwork, is_torch_module
 from jaxbound.runtime.checks import check_choice, check_each
 from jaxbound.runtime.devices import leave_room_for_torch
+from jaxbound.tables.names import Columns
 
 PREDICTIONS = ("epsilon", "sample", "v")
 _FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a share of the diameter

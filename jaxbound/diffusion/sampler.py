@@ -22,7 +22,6 @@ from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.devices import on_host
 from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.limits import MAX_DRAWS, MAX_ROWS, check_size
-from jaxbound.runtime.shown import show
 from jaxbound.runtime.streams import Stream, keys_at
 
 _ANYWHERE = Execution()
@@ -38,7 +37,9 @@ class SamplerRecord:
         return dict(self.settings)
 
     def __str__(self) -> str:
-        return show("bound_text:sampler_text", self)
+        from jaxbound.views.bound_text import sampler_text
+
+        return sampler_text(self)
 
 
 class Sampler:

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.lib import format as npy
 
-from jaxbound.data.names import column_names
-from jaxbound.data.raw_table import RawTable, raw_table_of
 from jaxbound.io.images import ZIP_ERRORS
 from jaxbound.io.input_files import InputFile
 from jaxbound.io.reading import Reading
 from jaxbound.runtime.limits import check_size
+from jaxbound.tables.names import column_names
+from jaxbound.tables.raw_table import RawTable, raw_table_of
 
 _MAX_DEFLATE_RATIO = 1032
 _MAX_HEADER_BYTES = 2**20  # NumPy's own limit stops at some 500 named columns

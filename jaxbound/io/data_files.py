@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.data.raw_table import RawTable, raw_table_of
 from jaxbound.data.rows import Table, as_table
 from jaxbound.io.formats import load_numbers, tell_caller
 from jaxbound.io.images import files_under, is_image_name
@@ -17,6 +16,7 @@ from jaxbound.io.reading import Reading, column_list
 from jaxbound.io.writers import write_delimited, write_parquet, write_sheet
 from jaxbound.runtime.atomic import PathLike, atomic_path, check_writable
 from jaxbound.runtime.checks import optional_module
+from jaxbound.tables.raw_table import RawTable, raw_table_of
 
 if TYPE_CHECKING:
     import pandas as pd

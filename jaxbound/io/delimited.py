@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.data.raw_table import RawTable
 from jaxbound.io.dialect import check_quotes, find_table, read_lines, records
 from jaxbound.io.grid import choose_columns, grid_table, refuse_totals, with_empty_rows
 from jaxbound.io.input_files import InputFile
 from jaxbound.io.layout import Layout, check_fields
 from jaxbound.io.reading import Reading
 from jaxbound.runtime.limits import check_size
+from jaxbound.tables.raw_table import RawTable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jaxbound.data.numerals import is_missing_mark, is_number
 from jaxbound.io.input_files import InputFile
 from jaxbound.io.layout import RECORDS_TO_INSPECT, Layout, Record, find_layout, top_records
 from jaxbound.io.reading import Reading
+from jaxbound.tables.numerals import is_missing_mark, is_number
 
 # Those that spreadsheets save in, judged by validity alone. A table is not prose: by its looks,
 # UTF-8's minus sign passes for Windows-1252, and a few accents for any code page.

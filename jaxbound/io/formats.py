@@ -7,7 +7,6 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jaxbound.data.raw_table import RawTable, as_raw_table
 from jaxbound.data.rows import Table, as_table
 from jaxbound.io.arrays import Array, read_array
 from jaxbound.io.delimited import first_line, read_delimited
@@ -20,6 +19,7 @@ from jaxbound.io.reading import OPTIONS, Reading
 from jaxbound.io.sheets import read_sheet, sheet_layout
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import CertificateWarning
+from jaxbound.tables.raw_table import RawTable, as_raw_table
 
 Contents = Table | RawTable | Array | ImageFolder
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxbound.data.names import Columns, default_labels
-from jaxbound.data.numerals import Marks, decimal_marks
-from jaxbound.data.raw_table import RawTable
 from jaxbound.io.layout import Layout
 from jaxbound.io.reading import Reading
+from jaxbound.tables.names import Columns, default_labels
+from jaxbound.tables.numerals import Marks, decimal_marks
+from jaxbound.tables.raw_table import RawTable
 
 if TYPE_CHECKING:
     import pandas as pd

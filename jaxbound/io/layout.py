@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from jaxbound.data.names import Columns, default_labels
-from jaxbound.data.numerals import is_missing_mark, is_number
 from jaxbound.io.reading import Reading
+from jaxbound.tables.names import Columns, default_labels
+from jaxbound.tables.numerals import is_missing_mark, is_number
 
 RECORDS_TO_INSPECT = 64
 TITLE_HINT = "if the table starts below a title, skip its lines with --skip-rows"

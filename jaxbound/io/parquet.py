@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxbound.data.names import default_labels, name_key
-from jaxbound.data.raw_table import RawTable, index_columns, index_note, raw_table_of
 from jaxbound.io.images import is_hidden, skipped_note
 from jaxbound.io.input_files import InputFile
 from jaxbound.io.reading import Reading
 from jaxbound.runtime.checks import optional_module
 from jaxbound.runtime.limits import check_size
+from jaxbound.tables.names import default_labels, name_key
+from jaxbound.tables.raw_table import RawTable, index_columns, index_note, raw_table_of
 
 if TYPE_CHECKING:
     import pyarrow as pa

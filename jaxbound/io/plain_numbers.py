@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxbound.data.numerals import LARGEST_EXACT, is_number
 from jaxbound.data.rows import Table
 from jaxbound.io.dialect import find_table, read_lines, records
 from jaxbound.io.grid import Choice, choose_columns, is_total
@@ -19,6 +18,7 @@ from jaxbound.io.input_files import InputFile
 from jaxbound.io.layout import Layout, check_fields
 from jaxbound.io.reading import Reading
 from jaxbound.runtime.limits import check_size
+from jaxbound.tables.numerals import LARGEST_EXACT, is_number
 
 if TYPE_CHECKING:
     import pandas as pd

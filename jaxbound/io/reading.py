@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Iterable
 
-from jaxbound.data.names import Columns, column_positions, name_key
 from jaxbound.runtime.checks import check_choice, check_count
 from jaxbound.runtime.limits import MAX_ROWS
+from jaxbound.tables.names import Columns, column_positions, name_key
 
 OPTIONS = {
     "columns": "a table",

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbound.data.numerals import LARGEST_EXACT
-from jaxbound.data.raw_table import RawTable
 from jaxbound.io.grid import choose_columns, grid_table, refuse_totals, with_empty_rows
 from jaxbound.io.input_files import InputFile
 from jaxbound.io.layout import Layout, Record, check_fields, find_layout, top_records
 from jaxbound.io.reading import Reading
 from jaxbound.runtime.checks import optional_module
 from jaxbound.runtime.limits import check_size
+from jaxbound.tables.numerals import LARGEST_EXACT
+from jaxbound.tables.raw_table import RawTable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Iterable
 
-from jaxbound.data.raw_table import RawTable
 from jaxbound.io.formats import load_cells, tell_caller
 from jaxbound.io.reading import Reading, column_list
 from jaxbound.runtime.atomic import PathLike
+from jaxbound.tables.raw_table import RawTable
 
 
 def read_table(

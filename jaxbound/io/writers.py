@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbound.data.numerals import LARGEST_EXACT, is_number
-from jaxbound.data.raw_table import RawTable
 from jaxbound.io.delimited import FORMULA
 from jaxbound.io.layout import is_name
 from jaxbound.runtime.checks import optional_module
 from jaxbound.runtime.chunks import chunks
+from jaxbound.tables.numerals import LARGEST_EXACT, is_number
+from jaxbound.tables.raw_table import RawTable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,6 @@ import numpy as np
 from flax import struct
 
 from jaxbound.diffusion.sampler import SamplerRecord
-from jaxbound.runtime.shown import show
 from jaxbound.stats.budget import Share
 from jaxbound.theorem.expectations import Expectation
 from jaxbound.theorem.guarantee import divide_delta
@@ -64,7 +63,11 @@ class Bound:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON values: a figure that overflows is ``None``, beside its logarithm."""
-        return show("bound_text:bound_dict", self)
+        from jaxbound.views.bound_text import bound_dict
+
+        return bound_dict(self)
 
     def __repr__(self) -> str:
-        return show("bound_text:bound_text", self)
+        from jaxbound.views.bound_text import bound_text
+
+        return bound_text(self)

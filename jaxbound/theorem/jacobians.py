@@ -6,8 +6,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxbound.diffusion.backends.denoiser import Denoiser, LinearMap
 from jaxbound.diffusion.chain import Chain
-from jaxbound.diffusion.denoiser import Denoiser, LinearMap
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.model import event_constant
 from jaxbound.diffusion.schedule import Schedule

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from jaxbound.assess.certificate import Certificate
-from jaxbound.assess.comparison import Comparison
+from jaxbound.assess.certify.certificate import Certificate
+from jaxbound.assess.certify.comparison import Comparison
 from jaxbound.views.comparison_text import settled
 from jaxbound.views.gate_text import GATE_WORDS
 from jaxbound.views.records import fields_dict, jsonable

@@ -1,6 +1,6 @@
 """One certificate as text: the answer, then the figures, then the small print."""
 
-from jaxbound.assess.certificate import CLOSE, Certificate
+from jaxbound.assess.certify.certificate import CLOSE, Certificate
 from jaxbound.views import text
 from jaxbound.views.certificate_words import cautions, forecast_words, subject, summary
 from jaxbound.views.gate_text import gate_sentence

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from jaxbound.assess.certificate import Certificate
-from jaxbound.assess.forecast import Forecast
+from jaxbound.assess.certify.certificate import Certificate
+from jaxbound.assess.certify.forecast import Forecast
 from jaxbound.views import text
 from jaxbound.views.notes import adjectives
 

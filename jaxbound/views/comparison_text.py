@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Hashable
 
-from jaxbound.assess.comparison import Comparison
+from jaxbound.assess.certify.comparison import Comparison
 from jaxbound.views import text
 from jaxbound.views.certificate_text import (
     caution_lines,

@@ -3,7 +3,7 @@
 import decimal
 import functools
 
-from jaxbound.assess.report_parts import (
+from jaxbound.assess.report.parts import (
     ClassResult,
     Clause,
     ColumnResult,
@@ -14,7 +14,7 @@ from jaxbound.assess.report_parts import (
     PairResult,
     Worded,
 )
-from jaxbound.assess.report_result import Report
+from jaxbound.assess.report.result import Report
 from jaxbound.views import text
 
 NO_PRIVACY = "No alarm is not a privacy guarantee"

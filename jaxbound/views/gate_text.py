@@ -1,6 +1,6 @@
 """A gate's decision in words."""
 
-from jaxbound.assess.certificate import Certificate
+from jaxbound.assess.certify.certificate import Certificate
 from jaxbound.views.certificate_words import forecast_words, subject
 
 GATE_WORDS = {"pass": "passed", "fail": "failed", "undecided": "undecided"}

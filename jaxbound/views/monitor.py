@@ -1,6 +1,6 @@
 """A monitor's checks as text and as a band."""
 
-from jaxbound.assess.monitor import Monitor
+from jaxbound.assess.certify.monitor import Monitor
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.views import text
 from jaxbound.views.plots import DATA_COLOUR, MODEL_COLOUR, figure_file

@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 import markupsafe
 
-from jaxbound.assess.report_parts import Finding
-from jaxbound.assess.report_result import Report, Reports
+from jaxbound.assess.report.parts import Finding
+from jaxbound.assess.report.result import Report, Reports
 from jaxbound.runtime.atomic import PathLike, atomic_path
 from jaxbound.views import findings, page_charts, page_pictures, report_text, report_words, text
 

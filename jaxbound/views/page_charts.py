@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from jaxbound.assess.report_parts import ColumnResult, PairResult
-from jaxbound.assess.report_result import Report
+from jaxbound.assess.report.parts import ColumnResult, PairResult
+from jaxbound.assess.report.result import Report
 
 _CATEGORY_BARS, _MAPPED_COLUMNS = 8, 20
 _SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jaxbound.assess.report_result import Report
+from jaxbound.assess.report.result import Report
 
 _WHITE, _HOTTEST = np.array([255, 255, 255]), np.array([122, 32, 0])
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxbound.certificates.projections import COLUMNS_SHOWN, ColumnCertificates, SlicedCertificate
+from jaxbound.distances.projections import COLUMNS_SHOWN, ColumnCertificates, SlicedCertificate
 from jaxbound.views import text
 from jaxbound.views.notes import conditions, family_notes, notes
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxbound.assess.gate import worst
-from jaxbound.assess.report_gate import Check
-from jaxbound.assess.report_parts import Worded
-from jaxbound.assess.report_result import Report, Reports
+from jaxbound.assess.report.gate import Check
+from jaxbound.assess.report.parts import Worded
+from jaxbound.assess.report.result import Report, Reports
 from jaxbound.views.gate_text import GATE_WORDS
 from jaxbound.views.records import fields_dict, jsonable
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from jaxbound.assess.certificate import Certificate
-from jaxbound.assess.report_gate import Check
-from jaxbound.assess.report_parts import ClassResult, ColumnResult, PairResult
-from jaxbound.assess.report_result import Report, Reports
+from jaxbound.assess.certify.certificate import Certificate
+from jaxbound.assess.report.gate import Check
+from jaxbound.assess.report.parts import ClassResult, ColumnResult, PairResult
+from jaxbound.assess.report.result import Report, Reports
 from jaxbound.views import text
 from jaxbound.views.findings import percent, percent_down, percent_up
 from jaxbound.views.gate_text import GATE_WORDS

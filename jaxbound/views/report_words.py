@@ -2,7 +2,7 @@
 
 import itertools
 
-from jaxbound.assess.report_result import Report, Reports
+from jaxbound.assess.report.result import Report, Reports
 from jaxbound.views import text
 from jaxbound.views.findings import NO_PRIVACY, distance_words, percent_down, percent_up
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.denoiser import PRECISIONS
+from jaxbound.diffusion.backends.denoiser import PRECISIONS
 from tests.models import (
     SQUARE,
     chain_in_numpy,

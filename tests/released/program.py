@@ -15,7 +15,7 @@ import numpy as np
 import jaxbound as jb
 from jaxbound.cli.main import main
 
-CHECKPOINT = Path(__file__).parent.parent / "io" / "version_1.safetensors"
+CHECKPOINT = Path(__file__).parent.parent / "pretrained" / "version_1.safetensors"
 
 
 def command(line):

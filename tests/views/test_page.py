@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.assess.report_parts import Finding, Pairs
+from jaxbound.assess.report.parts import Finding, Pairs
 from jaxbound.views import page_charts, page_pictures
 from jaxbound.views.findings import percent_down, percent_up
 from jaxbound.views.page import notebook_html, page_html

@@ -6,7 +6,7 @@ from jaxbound.cli.options.column_types import add_types
 from jaxbound.cli.options.common import DATA_HELP, add_bounds, positive
 from jaxbound.cli.options.reading import add_reading
 from jaxbound.cli.options.split import add_split
-from jaxbound.diffusion.training_defaults import COMMAND_LINE, TABLE
+from jaxbound.training.defaults import COMMAND_LINE, TABLE
 
 
 def _default(name: str) -> str:

@@ -1,0 +1,1 @@
+"""Certificates on one distance: `certify`, `compare` and `Monitor`."""

@@ -1,0 +1,103 @@
+"""Whether samples lie nearer to the training rows than to held-out rows of the same table.
+
+If the samples say nothing about which pooled rows were trained on, each row's chance of being a
+training row is the same whatever weight it gets, and Bernstein's inequality bounds the training
+rows' total. docs/proofs/report.md has the proof.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbound.assess.report.neighbours import TIE, nearest_rows
+from jaxbound.data.rows import row_keys
+from jaxbound.runtime.progress import Progress, silent
+from jaxbound.stats.budget import Budget
+from jaxbound.tables.mixed import Points
+
+_NEAR_RATIO = 1 / 3  # of the two least distances, as in Yoon et al. (2023)
+
+
+class Lean(NamedTuple):
+    """The training rows' share of the weight, and the most that chance explains."""
+
+    share: float
+    limit: float
+
+    @property
+    def alarm(self) -> bool:
+        return self.limit < 1 and self.share > self.limit
+
+
+class Matches(NamedTuple):
+    """Samples whose nearest rows are all training rows, the most like a copy first."""
+
+    sample: np.ndarray
+    row: np.ndarray
+    distance: np.ndarray
+    ratio: np.ndarray  # to the distance of the next distinct row
+    is_near: np.ndarray
+
+
+class Copying(NamedTuple):
+    expected: float  # the training rows' share of the pool
+    all_samples: Lean
+    near_copies: Lean | None
+    num_near: int
+    matches: Matches
+
+
+class Pool:
+    """The training and held-out rows together, with identical rows merged.
+
+    Nothing about ``points`` may depend on which rows were trained on.
+    """
+
+    def __init__(self, points: Points, is_training: np.ndarray) -> None:
+        first, group = _distinct(points)
+        self.points = points.take(first)
+        self.counts = np.bincount(group)
+        self.training_counts = np.bincount(group, is_training)
+        self.expected = float(is_training.mean())
+        self.first = first
+
+    def lean(self, row: np.ndarray, weight: np.ndarray, delta: float) -> Lean:
+        """``weight`` goes to each of the identical rows that ``row`` stands for."""
+        totals = np.bincount(row, weight, len(self.counts))
+        weights = totals / (totals @ self.counts)
+        log_term, spread = -math.log(delta), self.expected * (1 - self.expected)
+        margin = math.sqrt(2 * log_term * spread * (weights**2 @ self.counts))
+        limit = self.expected + margin + log_term * weights.max() / 3
+        return Lean(min(1.0, float(weights @ self.training_counts)), float(limit))
+
+
+def examine_copying(
+    samples: Points, pool: Pool, budget: Budget, progress: Progress = silent
+) -> Copying:
+    """Each sample gives equal weight to its nearest pooled rows; then the near copies alone do."""
+    all_delta, near_delta = (part.spend() for part in budget.split(["all samples", "near copies"]))
+    sample, row, nearest, second = nearest_rows(samples, pool.points, progress)
+    tied_rows = np.bincount(sample, pool.counts[row])
+    weight = 1 / tied_rows[sample]
+    ratio = np.divide(nearest, second, out=np.ones_like(second), where=second > 0)
+    near = ratio <= _NEAR_RATIO * (1 + TIE)
+    of_near = near[sample]
+    near_lean = pool.lean(row[of_near], weight[of_near], near_delta) if near.any() else None
+
+    behind = np.flatnonzero(np.bincount(sample, pool.training_counts[row]) == tied_rows)
+    behind = behind[np.lexsort((nearest[behind], ratio[behind]))]
+    source = pool.first[row[np.searchsorted(sample, behind)]]
+    matches = Matches(behind, source, nearest[behind], ratio[behind], near[behind])
+    all_lean = pool.lean(row, weight, all_delta)
+    return Copying(pool.expected, all_lean, near_lean, int(near.sum()), matches)
+
+
+def _distinct(points: Points) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row first appears, and which of them each row is."""
+    parts = [part for part in points if part.shape[1]]
+    rows = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+    _, first, group = np.unique(row_keys(rows), return_index=True, return_inverse=True)
+    # The search rules rows out soonest if neighbours are not stored together.
+    order = np.random.default_rng(0).permutation(len(first))
+    return first[order], np.argsort(order)[group]

@@ -1,0 +1,190 @@
+"""Typed tables as a report's inputs."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxbound.assess.certify.method import Method
+from jaxbound.assess.report.inputs import Inputs, Kernel, Rows, Side
+from jaxbound.assess.source import RowSource, Source
+from jaxbound.data.conditions import Labels
+from jaxbound.data.pairing import Diameter
+from jaxbound.data.rows import Table
+from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.training_record import refuse_training_data
+from jaxbound.tables.mixed import Points, as_points, as_vectors
+from jaxbound.tables.names import column_positions, name_key
+from jaxbound.tables.raw_table import RawTable, as_raw_table
+from jaxbound.tables.schema import Schema, infer_schema
+from jaxbound.tables.typed import type_tables
+
+_MOST_COLUMNS = 500  # 124,750 pairs
+_ABSENT = -np.finfo(float).max / math.pi  # stands for NaN, which would equal nothing
+
+
+class TableInputs(Inputs):
+    """A side holds its columns sorted by name, so that their order in a file changes nothing.
+
+    The test for copying must not depend on the split, so it types the columns on the pooled rows.
+    Where that gives other types, a side holds those columns too, after the others.
+    """
+
+    data: RawTable
+    training: RawTable | None
+
+    def __init__(
+        self,
+        data: Any,
+        training: Any,
+        types: Mapping[str, str] | None,
+        exclude: Collection[str],
+        by: str | None,
+    ) -> None:
+        self.data = self.opened("data", data)
+        self.training = None if training is None else self.opened("training", training)
+        self._options: dict[str, Any] = {"types": types, "exclude": exclude}
+        self._real = [table for table in (self.data, self.training) if table is not None]
+        if len(self.data.columns) > _MOST_COLUMNS:
+            raise ValueError(
+                f"{self.data.name} has {len(self.data.columns):,} columns, past the limit of "
+                f"{_MOST_COLUMNS}; choose some (--columns), or pass an array to compare whole rows"
+            )
+        self.by = None
+        if by is not None:
+            (position,) = column_positions(f"by: {self.data.name}", self.data.columns, [by])
+            self.by = self.data.columns[position]
+
+    @staticmethod
+    def opened(name: str, value: Any) -> RawTable:
+        """A table that was read from a file goes by the file's name."""
+        return as_raw_table(value.name if isinstance(value, RawTable) else name, value)
+
+    def screen(self, sources: Sequence[Source], conditions: np.ndarray | None) -> None:
+        for source in sources:
+            if isinstance(source, RowSource):
+                source.given = self.opened(source.name, source.given)
+            elif source.model is not None:
+                self._refuse_training_data(source.model)
+                source.size(len(self.data))
+
+    def _refuse_training_data(self, model: Model) -> None:
+        if model.encoding is not None:
+            made = set(map(name_key, model.encoding.names))  # not its labels, for one
+            own = [name for name in self.data.columns if name_key(name) in made]
+            refuse_training_data(model, self.data.select(own) if own else self.data)
+            return
+        named = model.columns if self.data.named else None
+        columns = named or [
+            name for name in self.data.columns if name != self.by or not model.condition
+        ]
+        if len(columns) != model.domain.size:
+            raise ValueError(
+                f"the model makes rows of shape {model.domain.shape}, and {self.data.name} has "
+                f"{len(columns)} columns"
+            )
+        rows = np.stack([self.data.numbers(name).values for name in columns], axis=1)
+        refuse_training_data(model, rows)
+
+    def conditions(self, model: Model) -> np.ndarray | None:
+        if self.by is None or not isinstance(model.condition, Labels):
+            return None
+        if isinstance(model.condition.values[0], str):
+            return self.data.cells[self.by].astype(str).to_numpy(object)
+        return self.data.numbers(self.by).values
+
+    def from_model(self, source: Source, drawn: Table, conditions: np.ndarray | None) -> RawTable:
+        encoding = source.model and source.model.encoding
+        rows = np.asarray(drawn).reshape(len(drawn), -1)
+        table = as_raw_table(
+            source.name, encoding.decode(rows) if encoding else drawn.derived(values=rows)
+        )
+        if (
+            conditions is None
+            or self.by is None
+            or name_key(self.by) in map(name_key, table.columns)
+        ):
+            return table
+        cells = table.cells
+        if not table.named:
+            cells = cells.set_axis([name for name in self.data.columns if name != self.by], axis=1)
+        return as_raw_table(source.name, cells.assign(**{self.by: conditions}))
+
+    def decide_types(self, fitted: np.ndarray) -> None:
+        self._schema = infer_schema(self._real[-1].take(fitted), **self._options)
+        self._pooled_schema = self._schema
+        if self.training is not None:
+            self._schema.locate(self.data)
+            self._pooled_schema = infer_schema(self._real[::-1], **self._options)
+        for name, reason in self._schema.set_aside.items():
+            if self.by is not None and name_key(name) == name_key(self.by):
+                raise ValueError(f"by: the column {self.by!r} is {reason}, so it gives no classes")
+
+    def read(self, samples: Mapping[str, Any]) -> tuple[Side, Side | None, list[Side]]:
+        tables, schema = [*self._real, *samples.values()], self._schema
+        _check_order(self._real, tables)
+        typed, own = type_tables(schema, tables), schema.locate(self.data)
+        names = sorted(schema.names, key=name_key)
+        spelled = own if self.data.named else {name: name for name in names}
+        self.columns = [dataclasses.replace(typed[0].columns[n], name=spelled[n]) for n in names]
+        in_order = sorted(names, key=lambda name: self.data.columns.index(own[name]))
+        self.types = {spelled[name]: schema.types[name] for name in in_order}
+        self.set_aside = dict(schema.set_aside)
+        read = (f"{table.name}: {note}" for table in tables for note in table.notes)
+        self.notes = (*read, *schema.notes, *(note for table in typed for note in table.notes))
+
+        rows = [[table.columns[name].values for name in names] for table in typed]
+        self._for_copying = slice(None)
+        if _reading(self._pooled_schema) != _reading(schema):
+            self._for_copying = slice(len(names), None)
+            for columns, table in zip(rows, type_tables(self._pooled_schema, tables), strict=True):
+                columns.extend(table.columns[name].values for name in sorted(table.columns))
+        by = self.class_position = next((i for i, n in enumerate(names) if own[n] == self.by), None)
+        sides = [
+            Side(
+                cells,
+                np.arange(len(table)),
+                None,
+                None if by is None else cells[by],
+                table.warnings,
+            )
+            for cells, table in zip(rows, tables, strict=True)
+        ]
+        return sides[0], None if self.training is None else sides[1], sides[len(self._real) :]
+
+    def exact(self, side: Side) -> np.ndarray:
+        rows = np.stack([*self.compared(side)], axis=1, dtype=float)
+        return np.nan_to_num(rows, copy=False, nan=_ABSENT)
+
+    def compared(self, side: Side) -> Rows:
+        return side.rows[: len(self.columns)]
+
+    def kernel(self, fitted: Side) -> Kernel:
+        known = [*self.compared(fitted)]
+        return Kernel(
+            Method("energy", plain_columns=False),
+            Diameter(math.sqrt(len(known))),
+            lambda side: as_vectors([*self.compared(side)], known),
+        )
+
+    def pooled(self, real: Sequence[Side], samples: Side) -> list[Points]:
+        parts = (side.rows[self._for_copying] for side in real)
+        pool = [np.concatenate(columns) for columns in zip(*parts, strict=True)]
+        return as_points([pool, [*samples.rows[self._for_copying]]], pool)
+
+
+def _reading(schema: Schema) -> list[tuple[str, bool, str]]:
+    return [(column.name, column.ordered, column.holds) for column in schema.columns]
+
+
+def _check_order(real: Sequence[RawTable], tables: Sequence[RawTable]) -> None:
+    """A table without names follows the real rows' order, or else the only order there is."""
+    named = [table for table in (real if real[0].named else tables) if table.named]
+    orders = {tuple(map(name_key, table.columns)) for table in named}
+    if len(orders) > 1 and (unnamed := [table.name for table in tables if not table.named]):
+        raise ValueError(
+            f"{unnamed[0]} has no column names, and the other tables' columns come in two orders; "
+            "name its columns"
+        )

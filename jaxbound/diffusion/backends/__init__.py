@@ -1,0 +1,1 @@
+"""JAX and PyTorch networks behind one call."""

@@ -1,0 +1,77 @@
+"""JAX networks as denoisers: everything is traced, so a whole chain is one compiled loop."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbound.diffusion.backends.bfloat16 import with_bfloat16_products
+from jaxbound.diffusion.backends.denoiser import (
+    PRECISIONS,
+    Combine,
+    Denoiser,
+    LinearMap,
+    State,
+    checked_output,
+)
+from jaxbound.diffusion.fingerprint import Fingerprint, network_fingerprint
+from jaxbound.diffusion.mlp import MLPApply
+from jaxbound.diffusion.model import Model
+
+
+@dataclasses.dataclass(frozen=True)
+class JaxDenoiser(Denoiser):
+    apply_fn: Callable[..., Any]
+    fingerprint: Fingerprint | None  # part of jit's key; the built-in MLP closes over nothing
+
+    @classmethod
+    def of(cls, model: Model, precision: str) -> "JaxDenoiser":
+        built_in = isinstance(model.apply_fn, MLPApply)
+        return cls(precision, model.apply_fn, None if built_in else network_fingerprint(model))
+
+    def __call__(
+        self, weights: chex.ArrayTree, x: jax.Array, t: chex.Array, c: chex.Array | None = None
+    ) -> jax.Array:
+        # Outside jit too: a NumPy table cannot be indexed by a traced label or step.
+        weights = jax.tree.map(lambda w: jnp.asarray(w) if type(w) is np.ndarray else w, weights)
+
+        def one_row(row: jax.Array, step: jax.Array, code: jax.Array | None) -> jax.Array:
+            given = () if code is None else (code[None],)
+            output = self.apply_fn(weights, row[None], step[None], *given)
+            return checked_output(output, row[None])[0]
+
+        # The built-in MLP casts for itself.
+        casts = self.precision == "bfloat16" and not isinstance(self.apply_fn, MLPApply)
+        network = with_bfloat16_products(one_row) if casts else one_row
+        # Mapping over rows keeps the chains independent whatever the network does with its batch,
+        # and computes what depends on the step alone only once.
+        with jax.default_matmul_precision(PRECISIONS[self.precision]):
+            return jax.vmap(network, (0, 0 if jnp.ndim(t) else None, 0))(x, t, c)
+
+    def linearised(
+        self, combine: Combine, weights: chex.ArrayTree, x: jax.Array, t: chex.Array
+    ) -> tuple[LinearMap, LinearMap]:
+        _, push = jax.linearize(lambda x: combine(x, self(weights, x, t)), x)
+        transposed = jax.linear_transpose(push, x)
+        return (lambda v: transposed(v)[0]), push
+
+    def walk_back(
+        self, advance: Callable[[jax.Array, Any], Any], x: jax.Array, table: chex.ArrayTree
+    ) -> tuple[jax.Array, Any]:
+        # Rematerialised: a gradient stores the states, not the network's activations.
+        return jax.lax.scan(jax.checkpoint(advance, prevent_cse=False), x, table, reverse=True)
+
+    def repeat(self, count: int, body: Callable[[Any, State], State], state: State) -> State:
+        return jax.lax.fori_loop(0, count, body, state)
+
+    def map(self, function: LinearMap, stack: jax.Array) -> jax.Array:
+        return jax.vmap(function)(stack)
+
+    def identity(self) -> Iterator[bytes]:
+        # Not the program's text, which changes with so little as a debugging callback.
+        if self.fingerprint is not None:
+            yield self.fingerprint.constants

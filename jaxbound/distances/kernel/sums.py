@@ -1,0 +1,163 @@
+"""The sums over pairs of rows from which both ends of a kernel certificate follow.
+
+A kernel enters as its *gap* ρ(x, y) = ½‖φ(x) − φ(y)‖², a function of the squared distance that is 0
+for equal rows. It differs from −k by a constant, which no statistic here depends on.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbound.distances.kernel.tiles import (
+    Reduce,
+    Rows,
+    local_devices,
+    on_device,
+    tiles,
+    working_on,
+)
+from jaxbound.runtime.chunks import chunks
+from jaxbound.runtime.execution import Execution
+
+Gap = Callable[[jax.Array], jax.Array]
+FIT, TEST = 0, 1  # the half of a side that builds the witness, and the half that scores it
+
+
+def root(squared: jax.Array) -> jax.Array:
+    """The energy kernel's gap. Its slope at 0 is taken as 0, and NaN stays NaN."""
+    zero = squared <= 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)))
+
+
+def gaussian_gap(squared: jax.Array) -> jax.Array:
+    """1 − k, for a squared distance in units of the bandwidth."""
+    return -jnp.expm1(-squared / 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnSums:
+    """One side with itself.
+
+    Attributes:
+        halves: ``FIT`` or ``TEST`` for each row.
+        rows: for each row, the sum of its gaps to each half, of shape ``(n, 2)``.
+        squares: the sum of the squared gaps over all ordered pairs.
+    """
+
+    halves: np.ndarray
+    rows: np.ndarray
+    squares: float
+
+    @classmethod
+    def empty(cls) -> "OwnSums":
+        return cls(np.zeros(0, int), np.zeros((0, 2)), 0.0)
+
+    def __len__(self) -> int:
+        return len(self.halves)
+
+    @property
+    def mean(self) -> float:
+        """The mean gap over all ordered pairs, the diagonal included."""
+        return float(self.rows.sum()) / len(self) ** 2
+
+
+@dataclasses.dataclass(frozen=True)
+class CrossSums:
+    """For each row of one side, the sum of its gaps to each half of the other side."""
+
+    data: np.ndarray
+    samples: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Summer:
+    """Adds up one kernel's gaps. Sums that are already known for some first rows are kept."""
+
+    gap: Gap
+    unit: float
+    execution: Execution
+
+    def own(self, values: chex.Array, halves: np.ndarray, known: OwnSums, label: str) -> OwnSums:
+        rows = _grown(known.rows, len(halves))
+        side, new = (halves, rows), _by_half(values, halves, len(known), len(halves))
+        squares = known.squares + self._add(new, None, side, side, label)
+        if len(known):
+            old = _by_half(values, halves, 0, len(known))
+            squares += self._add(old, new, side, side, label)
+        return OwnSums(halves, rows, squares)
+
+    def cross(
+        self,
+        data: tuple[chex.Array, np.ndarray],
+        samples: tuple[chex.Array, np.ndarray],
+        known: CrossSums | None = None,
+    ) -> CrossSums:
+        """Each side is its rows and their halves."""
+        n, m = len(data[1]), len(samples[1])
+        known = known or CrossSums(np.zeros((n, 2)), np.zeros((0, 2)))
+        sums = CrossSums(known.data.copy(), _grown(known.samples, m))
+        left, right = _by_half(*data, 0, n), _by_half(*samples, len(known.samples), m)
+        sides = (data[1], sums.data), (samples[1], sums.samples)
+        self._add(left, right, *sides, "Data against samples")
+        return sums
+
+    def mean_gap_to_mean(self, values: chex.Array) -> float:
+        """The mean gap between the rows and their mean row."""
+        device = local_devices(self.execution)[0]
+        values, parts = on_device(values, device), list(chunks(*values.shape))
+        with working_on(device), np.errstate(over="ignore"):  # an infinite distance has a gap too
+            mean = sum(
+                (values[part].astype(np.float64) / len(values)).sum(axis=0) for part in parts
+            )
+            offsets = ((values[part].astype(np.float64) - mean) / self.unit for part in parts)
+            squared = np.concatenate([jax.device_get((o * o).sum(axis=1)) for o in offsets])
+            return float(_mean_gap(self.gap, squared))
+
+    def _add(
+        self,
+        left: Rows,
+        right: Rows | None,
+        left_side: tuple[np.ndarray, np.ndarray],
+        right_side: tuple[np.ndarray, np.ndarray],
+        label: str,
+    ) -> float:
+        """Add each tile to both sides' sums. Returns the squared gaps, each pair in both orders."""
+        (left_halves, left_sums), (right_halves, right_sums) = left_side, right_side
+        total, reduce = 0.0, tile_sums(self.gap)
+        for i, j, found in tiles(reduce, left, right, self.unit, self.execution, label):
+            by_row, by_column, squares = found
+            left_sums[i, right_halves[j[0]]] += by_row[: len(i)]
+            if i is not j:
+                right_sums[j, left_halves[i[0]]] += by_column[: len(j)]
+            total += float(squares.sum()) * (1 if i is j else 2)
+        return total
+
+
+@functools.cache
+def tile_sums(gap: Gap) -> Reduce:
+    """A tile's sums by row and by column, and its squares by row."""
+
+    def reduce(squared: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        # In float32 the errors of equal terms would all lean one way, and K̂² is a small difference.
+        gaps = jnp.where(real, gap(squared), 0).astype(jnp.float64)
+        return gaps.sum(axis=1), gaps.sum(axis=0), jnp.square(gaps).sum(axis=1)
+
+    return reduce
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _mean_gap(gap: Gap, squared: chex.Array) -> jax.Array:
+    return gap(jnp.asarray(squared)).mean()
+
+
+def _by_half(values: chex.Array, halves: np.ndarray, start: int, stop: int) -> Rows:
+    return Rows(values, [start + np.flatnonzero(halves[start:stop] == h) for h in (FIT, TEST)])
+
+
+def _grown(sums: np.ndarray, count: int) -> np.ndarray:
+    return np.pad(sums, ((0, count - len(sums)), (0, 0)))

@@ -1,0 +1,138 @@
+"""Certificates on one-dimensional projections: along random directions, or column by column."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from flax import struct
+
+from jaxbound.data.domain import Domain
+from jaxbound.distances.result import CertifiedEnds
+from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.chunks import chunks
+from jaxbound.runtime.limits import check_size
+from jaxbound.stats.budget import Budget
+from jaxbound.stats.deviation import deviation, variances
+from jaxbound.tables.names import Columns
+from jaxbound.transport.plan import monotone_plan
+
+MAX_DIRECTIONS = 10**4
+COLUMNS_SHOWN = 10
+
+
+@struct.dataclass
+class SlicedCertificate(CertifiedEnds):
+    """An interval for the mean, over the drawn directions, of the distance along each.
+
+    That mean is at most W1, so ``upper`` does not bound W1. The upper end rests on Kantorovich
+    duality and Bernstein's inequality, and the lower end on McDiarmid's inequality.
+    """
+
+    num_directions: int = struct.field(pytree_node=False)
+
+    def __repr__(self) -> str:
+        from jaxbound.views.projection_text import sliced_text
+
+        return sliced_text(self)
+
+
+@struct.dataclass
+class ColumnCertificates(CertifiedEnds):
+    """An interval for the W1 between each column's two laws; all hold at once.
+
+    ``lower``, ``upper`` and ``estimate`` have the domain's shape. No upper end bounds the joint W1.
+    The proof is that of :class:`SlicedCertificate`, with a union bound over the columns.
+    """
+
+    columns: Columns = struct.field(pytree_node=False)
+
+    def name(self, position: int) -> str:
+        """The name or the index of a column, by its position in the flattened event."""
+        if self.columns:
+            return self.columns[position]
+        return str([int(i) for i in np.unravel_index(position, np.shape(self.lower))])
+
+    def worst(self, count: int = COLUMNS_SHOWN) -> list[tuple[str, float, float, float]]:
+        """Name, lower, upper and estimate of the columns that are most certainly far."""
+        ends = [np.ravel(values) for values in (self.lower, self.upper, self.estimate)]
+        order = np.lexsort((-ends[2], -ends[0]))[:count]
+        return [
+            (self.name(i), float(ends[0][i]), float(ends[1][i]), float(ends[2][i])) for i in order
+        ]
+
+    def __repr__(self) -> str:
+        from jaxbound.views.projection_text import columns_text
+
+        return columns_text(self)
+
+
+class Ends(NamedTuple):
+    lower: np.ndarray
+    upper: np.ndarray
+    estimate: np.ndarray
+
+
+def check_directions(count: int, domain: Domain) -> None:
+    check_count("num_directions", count, MAX_DIRECTIONS)
+    check_size("the directions", (count, domain.size))
+
+
+def sliced_ends(
+    x: np.ndarray,
+    y: np.ndarray,
+    domain: Domain,
+    count: int,
+    generator: np.random.Generator,
+    budget: Budget,
+) -> Ends:
+    """For the mean W1 of flat rows along ``count`` random directions."""
+    directions = generator.standard_normal((count, domain.size))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    spread = domain.diameter * float(np.linalg.norm(directions, 2)) / math.sqrt(count)
+    # Projections of points far from 0 would lose their digits.
+    x, y = x - np.ravel(domain.center), y - np.ravel(domain.center)
+    statistics = _line_statistics(x, y, directions).mean(axis=1)
+    width, deltas = float(domain.widths(directions).mean()), _deltas(budget, 1)
+    lower, upper = _ends(len(x), len(y), statistics, spread, width, deltas)
+    return Ends(lower, upper, statistics[0])
+
+
+def column_ends(x: np.ndarray, y: np.ndarray, domain: Domain, budget: Budget) -> Ends:
+    """For the W1 of each column of flat rows, in the domain's shape."""
+    statistics, deltas = _line_statistics(x, y, None), _deltas(budget, domain.size)
+    columns = zip(statistics.T, 2 * np.ravel(domain.half_widths), strict=True)
+    ends = [_ends(len(x), len(y), column, width, width, deltas) for column, width in columns]
+    lower, upper = np.transpose(ends).reshape(2, *domain.shape)
+    return Ends(lower, upper, statistics[0].reshape(domain.shape))
+
+
+def _deltas(budget: Budget, count: int) -> list[float]:
+    return [side.spend(count) for side in budget.split(["lower", "upper"])]
+
+
+def _line_statistics(x: np.ndarray, y: np.ndarray, directions: np.ndarray | None) -> np.ndarray:
+    """For each direction, or each column: the exact empirical W1, and the two variances."""
+    n, m = len(x), len(y)
+    plan, parts = monotone_plan(np.full(n, m), np.full(m, n)), []
+    for lines in chunks(x.shape[1] if directions is None else len(directions), (n + m) // 8 + 1):
+        along_x, along_y = (
+            np.sort(
+                np.asarray(rows[:, lines].T, np.float64)
+                if directions is None
+                else directions[lines] @ rows.T
+            )
+            for rows in (x, y)
+        )
+        moves = np.abs(along_x[:, plan.source] - along_y[:, plan.target])
+        parts.append([moves @ (plan.mass / (n * m)), variances(along_x.T), variances(along_y.T)])
+    return np.concatenate(parts, axis=1)
+
+
+def _ends(
+    n: int, m: int, statistics: np.ndarray, spread: float, width: float, deltas: list[float]
+) -> np.ndarray:
+    (estimate, variance_x, variance_y), (lower_delta, upper_delta) = statistics, deltas
+    upper = estimate + deviation(n, m, spread, variance_x, variance_y, upper_delta)
+    # The estimate's bias, then McDiarmid's inequality.
+    slack = math.sqrt(1 / n + 1 / m) * (width / 2 + spread * math.sqrt(-math.log(lower_delta) / 2))
+    return np.array([max(0.0, estimate - slack), min(width, upper)])

@@ -1,0 +1,18 @@
+"""The distances that can be certified. A new one is a subclass of ``Distance``, and a line here."""
+
+import pkgutil
+
+from jaxbound.distances.distance import Distance
+from jaxbound.runtime.checks import check_choice
+
+# Named rather than imported, so that a run loads only the distance that it uses.
+DISTANCES = {
+    "w1": "jaxbound.distances.wasserstein:Wasserstein",
+    "energy": "jaxbound.distances.kernel.distance:Energy",
+    "gaussian": "jaxbound.distances.kernel.distance:Gaussian",
+}
+
+
+def distance_named(name: str) -> type[Distance]:
+    check_choice("distance", name, DISTANCES)
+    return pkgutil.resolve_name(DISTANCES[name])

@@ -1,0 +1,1 @@
+"""Checkpoints, diffusers pipelines and image encoders."""

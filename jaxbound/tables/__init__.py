@@ -1,0 +1,1 @@
+"""Frames of cells, and the types that their columns are read as."""

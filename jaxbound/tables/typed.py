@@ -1,0 +1,158 @@
+"""Tables under one schema, so that a value is the same value in each of them."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxbound.tables.cells import Cells, ColumnType, number_text
+from jaxbound.tables.dates import date_text
+from jaxbound.tables.names import name_key
+from jaxbound.tables.raw_table import RawTable
+from jaxbound.tables.schema import Schema
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Column:
+    """Numbers and dates as float64 with NaN for missing; categories as int32 codes with −1.
+
+    Only the order and ties of the floats mean anything: where float64 cannot tell a column's
+    values apart, they are ranks among ``levels``.
+    """
+
+    name: str
+    kind: str
+    values: np.ndarray
+    labels: tuple[str, ...] = ()
+    levels: np.ndarray | None = None
+    zoned: bool = False
+
+    @property
+    def ordered(self) -> bool:
+        return self.values.dtype.kind == "f"
+
+    @property
+    def missing(self) -> np.ndarray:
+        return np.isnan(self.values) if self.ordered else self.values < 0
+
+    def show(self, value: float) -> str:
+        """One of ``values`` in words."""
+        if np.isnan(value) if self.ordered else value < 0:
+            return "missing"
+        if not self.ordered:
+            return self.labels[int(value)]
+        exact = complex(value) if self.levels is None else self.levels[int(value)]
+        return date_text(exact, self.zoned) if self.kind == "date" else number_text(exact)
+
+    def take(self, index: np.ndarray | slice) -> "Column":
+        return dataclasses.replace(self, values=self.values[index])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TypedTable:
+    """Columns by name, in the schema's order."""
+
+    name: str
+    columns: Mapping[str, Column]
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())).values)
+
+    def take(self, index: np.ndarray | slice) -> "TypedTable":
+        columns = {name: column.take(index) for name, column in self.columns.items()}
+        return dataclasses.replace(self, columns=columns)
+
+
+def concatenate(tables: Sequence[TypedTable]) -> TypedTable:
+    """The rows of tables that one call of :func:`type_tables` made, one after another."""
+    columns = {
+        name: dataclasses.replace(
+            column, values=np.concatenate([table.columns[name].values for table in tables])
+        )
+        for name, column in tables[0].columns.items()
+    }
+    return TypedTable(" and ".join(table.name for table in tables), columns)
+
+
+def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[TypedTable]:
+    """Read whole tables under one schema. Their codes and ranks are shared.
+
+    >>> import pandas as pd
+    >>> from jaxbound.tables.raw_table import as_raw_table
+    >>> from jaxbound.tables.schema import infer_schema
+    >>> data = as_raw_table("data", pd.DataFrame({"paid": [True, False]}))
+    >>> samples = as_raw_table("samples", pd.DataFrame({"Paid": ["TRUE", ""]}))
+    >>> tables = type_tables(infer_schema(data), [data, samples])
+    >>> [table.columns["paid"].values.tolist() for table in tables]
+    [[1, 0], [1, -1]]
+    """
+    check_exclusions(schema, tables)
+    located = [schema.locate(table) for table in tables]
+    columns: list[dict[str, Column]] = [{} for _ in tables]
+    notes: list[list[str]] = [[] for _ in tables]
+    for decided in schema.columns:
+        parts = [Cells(table, at[decided.name]) for table, at in zip(tables, located, strict=True)]
+        made = _ordered(decided, parts) if decided.ordered else _coded(decided, parts)
+        for position, (cells, column) in enumerate(zip(parts, made, strict=True)):
+            columns[position][decided.name] = column
+            notes[position].extend(reading_notes(decided, cells, column.labels))
+    return [
+        TypedTable(table.name, typed, tuple(noted))
+        for table, typed, noted in zip(tables, columns, notes, strict=True)
+    ]
+
+
+def check_exclusions(schema: Schema, tables: Sequence[RawTable]) -> None:
+    """Refuse to exclude a column that no table has: its name is misspelt."""
+    present = {name_key(label) for table in tables for label in (*schema.header, *table.columns)}
+    if unknown := [name for name in schema.exclude if name_key(name) not in present]:
+        raise ValueError(f"exclude: there is no column {unknown[0]!r} among {list(schema.header)}")
+
+
+def _ordered(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
+    exact = [cells.ordered_values(decided) for cells in parts]
+    floats, levels = [values.real for values in exact], None
+    if any(values.imag[~np.isnan(values)].any() for values in exact):
+        levels = np.unique(np.concatenate([values[~np.isnan(values)] for values in exact]))
+        floats = [np.where(np.isnan(v), np.nan, np.searchsorted(levels, v)) for v in exact]
+    return [
+        Column(decided.name, decided.kind, values[cells.index], (), levels, decided.zoned)
+        for cells, values in zip(parts, floats, strict=True)
+    ]
+
+
+def _coded(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
+    code_of = {label: code for code, label in enumerate(("", *decided.labels), start=-1)}
+    codes = [
+        [code_of.setdefault(label, len(code_of) - 1) for label in cells.checked_labels(decided)]
+        for cells in parts
+    ]
+    labels = tuple(code_of)[1:]
+    return [
+        Column(decided.name, decided.kind, np.array(distinct, np.int32)[cells.index], labels)
+        for cells, distinct in zip(parts, codes, strict=True)
+    ]
+
+
+def reading_notes(decided: ColumnType, cells: Cells, labels: Sequence[str]) -> list[str]:
+    """What was read in a way that the user might not expect."""
+    where = f"{cells.table.name}, column {decided.name!r}"
+    if decided.holds != "text":
+        marks = cells.matching(".+", cells.missing)
+        if not marks.any():
+            return []
+        spelled = ", ".join(map(repr, [*dict.fromkeys(cells.texts(marks))][:3]))
+        return [f"{where}: {spelled} is read as missing ({cells.count(marks):,} of the cells)"]
+    spellings: dict[str, str] = {}
+    present = set(cells.text)
+    for label in labels:
+        first = spellings.setdefault(_likeness(label), label)
+        if first != label and label in present:
+            return [f"{where}: {label!r} and {first!r} look alike, and are different categories"]
+    return []
+
+
+def _likeness(label: str) -> str:
+    return name_key(unicodedata.normalize("NFKC", label)).rstrip(".")

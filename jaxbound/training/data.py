@@ -1,0 +1,109 @@
+"""Training rows at unit scale, and what the model keeps of them."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbound.data.conditions import Condition, Vectors, as_condition, labels_in
+from jaxbound.data.domain import Box, Domain, check_domain
+from jaxbound.data.reference import Reference
+from jaxbound.data.rows import as_table, rows_digest
+from jaxbound.diffusion.training_record import TrainingRecord, column_scales, stored_hashes
+from jaxbound.runtime.checks import real_array
+from jaxbound.runtime.chunks import chunks
+from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.tables.raw_table import is_frame
+from jaxbound.training.step import Batch
+
+# A table's ties are spread at random, so each encoding of it is a fresh set of examples.
+_ENCODINGS, _ENCODED_VALUES = 8, 2**24
+
+
+class Examples(NamedTuple):
+    rows: np.ndarray  # float32; several passes over a table follow each other
+    codes: np.ndarray | None  # the condition of each row of one pass
+    fields: dict[str, Any]  # the arguments of Model that the data decide
+
+    def at(self, index: np.ndarray) -> Batch:
+        codes = None if self.codes is None else self.codes[index % len(self.codes)]
+        return Batch(self.rows[index], codes)
+
+
+def numeric_examples(data: Any, domain: Domain | Reference) -> Examples:
+    """The domain becomes [−1, 1] along each axis."""
+    reference = domain if isinstance(domain, Reference) else None
+    domain = domain.domain if isinstance(domain, Reference) else check_domain(domain)
+    order = None if reference is None else reference.columns
+    table = as_table("train_data", data).arranged(order)
+    columns = table.columns or order
+    rows = np.asarray(table.inside(domain))
+    scale, unit = positive_widths(domain), np.empty(rows.shape, np.float32)
+    for part in chunks(len(rows), domain.size):
+        unit[part] = (rows[part] - domain.center) / scale
+    fields = {
+        "domain": domain,
+        "scale": scale,
+        "shift": domain.center,
+        "columns": columns if domain.shape else None,
+        "training_digests": [rows_digest(rows)],
+        "training": TrainingRecord.of(
+            stored_hashes(rows), column_scales(rows), reference is not None
+        ),
+    }
+    return Examples(unit, None, fields)
+
+
+def positive_widths(domain: Domain) -> np.ndarray:
+    """Half-widths. A constant column takes the smallest of the others, which leaves K_1 alone."""
+    widths = domain.half_widths
+    return np.where(widths > 0, widths, widths[widths > 0].min())
+
+
+def table_examples(key: Seed, data: Any, types: Any, exclude: Any) -> Examples:
+    from jaxbound.training.encoding import fit_encoding  # it imports pandas
+
+    if not is_frame(data):
+        raise ValueError(
+            "domain is needed for an array: pass a Box, a Ball, or Reference(train_data) for the "
+            "range of the rows; only a data frame needs none"
+        )
+    encoding = fit_encoding(data, types=types, exclude=exclude)
+    passes = np.clip(_ENCODED_VALUES // (len(data) * encoding.domain.size), 1, _ENCODINGS)
+    generator = host_generator(key, "table encoding")
+    rows = np.concatenate([encoding.encode(data, generator) for _ in range(passes)])
+    identities = encoding.identify(data)
+    fields = {
+        "domain": encoding.domain,
+        "encoding": encoding,
+        "training_digests": [rows_digest(identities)],
+        "training": TrainingRecord.of(stored_hashes(identities)),
+    }
+    return Examples(rows, None, fields)
+
+
+def with_condition(examples: Examples, values: Any, needs_null: bool) -> Examples:
+    """Integers, booleans and strings in one column are labels. Anything else is a vector."""
+    record, shape = examples.fields["training"], np.shape(values)
+    if shape[:1] != (record.num_rows,):
+        raise ValueError(
+            f"condition has shape {shape}; pass one label or vector for each of the "
+            f"{record.num_rows:,} rows of train_data"
+        )
+    condition: Condition | None
+    if shape[1:] in ((), (1,)) and np.asarray(values).dtype.kind != "f":
+        condition = as_condition(labels_in(values), needs_null)
+    else:
+        vectors = np.asarray(as_table("condition", real_array("condition", values)), np.float32)
+        if np.all(vectors == vectors[0]):
+            raise ValueError("condition is the same for every row, so there is nothing to learn")
+        span = Box(vectors.min(axis=0), vectors.max(axis=0), shape[1:])
+        # Zeros may be a real condition, so the vector that stands for none lies outside them all.
+        null = span.center - 2 * positive_widths(span) if needs_null else None
+        condition = as_condition(Vectors(shape[1:]), null)
+        record = dataclasses.replace(record, condition_range=span)
+    assert condition is not None
+    codes = np.asarray(condition.encode(values, record.num_rows))
+    return Examples(
+        examples.rows, codes, examples.fields | {"condition": condition, "training": record}
+    )

@@ -1,0 +1,151 @@
+"""Training as ``init`` and ``step`` over an explicit state, on the loss of Ho et al. (2020)."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+from jaxbound.diffusion.forward import by_row
+from jaxbound.diffusion.mlp import MLPApply
+from jaxbound.diffusion.schedule import Schedule
+from jaxbound.runtime.streams import Stream, keys_at
+from jaxbound.training.flax_network import Network
+
+
+@struct.dataclass
+class Recipe:
+    """What no step changes. Its numbers are traced, so that other values cost no compilation."""
+
+    network: Network = struct.field(pytree_node=False)
+    prediction: str = struct.field(pytree_node=False)
+    own_optimizer: optax.GradientTransformation | None = struct.field(pytree_node=False)
+    schedule: Schedule
+    num_steps: int
+    learning_rate: float
+    averaging_rate: float | None  # 1 − the EMA's decay
+    condition_dropout: float
+    null_code: chex.Array | None
+    noise: Stream
+    dropout: Stream
+
+    @property
+    def optimizer(self) -> optax.GradientTransformationExtraArgs:
+        if self.own_optimizer is not None:
+            return optax.with_extra_args_support(self.own_optimizer)
+        decay = optax.cosine_decay_schedule(self.learning_rate, 1)
+        return optax.adam(lambda count: decay(count / self.num_steps))
+
+
+@struct.dataclass
+class State:
+    step: jax.Array
+    params: chex.ArrayTree
+    fixed: dict[str, Any]  # the network's other variables
+    optimizer: optax.OptState
+    average: chex.ArrayTree | None
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        """What the model samples with."""
+        return self.fixed | {"params": self.params if self.average is None else self.average}
+
+
+class Batch(NamedTuple):
+    rows: chex.Array  # at unit scale
+    codes: chex.Array | None
+
+
+class _Draw(NamedTuple):
+    level: jax.Array  # a place in the schedule
+    noise: jax.Array
+    key: chex.PRNGKey
+
+
+@partial(jax.jit, static_argnums=2)
+def init(recipe: Recipe, source: Stream, inputs: tuple[jax.ShapeDtypeStruct, ...]) -> State:
+    zeros = [jnp.zeros(item.shape, item.dtype) for item in inputs]
+    fixed = recipe.network.init(keys_at(source, jnp.arange(1))[0], *zeros)
+    params = fixed.pop("params")
+    average = None if recipe.averaging_rate is None else params
+    return State(jnp.int32(0), params, fixed, recipe.optimizer.init(params), average)
+
+
+def steps(
+    recipe: Recipe, state: State, batches: Batch, count: int
+) -> tuple[State, jax.Array, jax.Array]:
+    """A step on each of the first ``count`` batches: the state, the losses, and if all is finite.
+
+    One compilation serves every count, so the weights do not depend on where a run pauses.
+    """
+    numbers = state.step + jnp.arange(len(batches.rows), dtype=jnp.int32)
+    keys = keys_at(recipe.noise, numbers), keys_at(recipe.dropout, numbers)
+    draws = jax.vmap(partial(_draw, recipe.schedule, batches.rows.shape[1:]))(*keys)
+    network = recipe.network.in_training(recipe.schedule.timesteps)
+
+    def body(place: jax.Array, carry: tuple[State, jax.Array]) -> tuple[State, jax.Array]:
+        batch, draw = jax.tree.map(lambda stack: stack[place], (batches, draws))
+        state, loss = _step(recipe, network, carry[0], batch, draw)
+        return state, carry[1].at[place].set(loss.astype(jnp.float32))
+
+    built_in = isinstance(recipe.network, MLPApply)
+    with jax.default_matmul_precision("highest") if built_in else contextlib.nullcontext():
+        start = state, jnp.zeros(len(numbers), jnp.float32)
+        alone = len(numbers) == 1
+        state, losses = (
+            body(jnp.int32(0), start) if alone else jax.lax.fori_loop(0, count, body, start)
+        )
+    # Another optimiser may keep an infinity on purpose, as its best loss so far.
+    watched = (state.params, state.optimizer if recipe.own_optimizer is None else None)
+    return state, losses, jnp.stack([jnp.isfinite(a).all() for a in jax.tree.leaves(watched)]).all()
+
+
+def _draw(
+    schedule: Schedule, shape: tuple[int, ...], key: chex.PRNGKey, dropout_key: chex.PRNGKey
+) -> _Draw:
+    step_key, noise_key = jax.random.split(key)
+    index = jax.random.randint(step_key, shape[:1], 0, schedule.num_steps)
+    return _Draw(index, jax.random.normal(noise_key, shape, jnp.float32), dropout_key)
+
+
+def _step(
+    recipe: Recipe, network: Callable[..., Any], state: State, batch: Batch, draw: _Draw
+) -> tuple[State, jax.Array]:
+    def objective(params: chex.ArrayTree) -> jax.Array:
+        return _loss(recipe, partial(network, state.fixed | {"params": params}), batch, draw)
+
+    loss, gradient = jax.value_and_grad(objective)(state.params)
+    updates, optimizer = recipe.optimizer.update(
+        gradient, state.optimizer, state.params, value=loss, grad=gradient, value_fn=objective
+    )
+    params, step, average = optax.apply_updates(state.params, updates), state.step + 1, None
+    if (rate := recipe.averaging_rate) is not None:
+        # Corrected as Adam's moments are, so that the random initial weights count for nothing.
+        weight = rate / -jnp.expm1(step * jnp.log1p(-rate))
+        average = optax.tree.cast_like(
+            optax.incremental_update(params, state.average, weight), params
+        )
+    changes = {"step": step, "params": params, "optimizer": optimizer, "average": average}
+    return dataclasses.replace(state, **changes), loss
+
+
+def _loss(recipe: Recipe, network: Callable[..., Any], batch: Batch, draw: _Draw) -> jax.Array:
+    (x_0, codes), noise, level = batch, draw.noise, recipe.schedule.at(draw.level)
+    network_key, condition_key = jax.random.split(draw.key)
+    if codes is not None and recipe.null_code is not None:
+        dropped = jax.random.bernoulli(condition_key, recipe.condition_dropout, codes.shape[:1])
+        codes = jnp.where(by_row(dropped, codes), recipe.null_code[None], codes)
+    signal, spread = (
+        by_row(jnp.sqrt(share), x_0) for share in (level.alpha_bar, level.one_minus_alpha_bar)
+    )
+    targets = {"epsilon": noise, "sample": x_0, "v": signal * noise - spread * x_0}
+    given = () if codes is None else (codes,)
+    output = network(network_key, signal * x_0 + spread * noise, draw.level, *given)
+    chex.assert_equal_shape([output, x_0])
+    return jnp.mean((output - targets[recipe.prediction]) ** 2)

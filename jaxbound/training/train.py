@@ -1,0 +1,230 @@
+"""Training a denoiser with the simple objective of Ho et al. (2020)."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import optax
+from numpy.typing import ArrayLike
+
+from jaxbound.data.conditions import Labels
+from jaxbound.data.domain import Domain
+from jaxbound.data.reference import Reference
+from jaxbound.diffusion.chain import check_prediction
+from jaxbound.diffusion.mlp import CONDITION_UNITS, MLP, MLPApply
+from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.schedule import Schedule, check_schedule
+from jaxbound.runtime.atomic import PathLike
+from jaxbound.runtime.checks import check_count, real_number
+from jaxbound.runtime.limits import MAX_DRAWS, check_size
+from jaxbound.runtime.progress import Progress, silent
+from jaxbound.runtime.streams import Seed, host_generator, stream
+from jaxbound.training import data as training_data
+from jaxbound.training.defaults import (
+    CONDITION_DROPOUT,
+    PYTHON,
+    TABLE,
+    Defaults,
+    table_width,
+)
+from jaxbound.training.flax_network import (
+    Network,
+    as_network,
+    check_room,
+    example_inputs,
+    variable_shapes,
+)
+from jaxbound.training.loop import Checks, Monitor, Run, Snapshot
+from jaxbound.training.step import Recipe, State, init
+
+_MAX_SIGNAL_AT_T = 0.01
+
+
+class TrainingNote(UserWarning):
+    """Something to know about a run that is starting. No guarantee is in doubt."""
+
+
+def train(
+    key: Seed,
+    schedule: Schedule,
+    train_data: Any,
+    *,
+    domain: Domain | Reference | None = None,
+    types: Mapping[str, str] | None = None,
+    exclude: Sequence[str] = (),
+    condition: ArrayLike | None = None,
+    condition_dropout: float | None = None,
+    network: Any = None,
+    hidden: int | None = None,
+    depth: int | None = None,
+    prediction: str | None = None,
+    num_steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    ema: float | None = None,
+    callback: Callable[[Snapshot], Any] | None = None,
+    monitor: Monitor | None = None,
+    patience: int | None = None,
+    check_every: int | None = None,
+    resume: PathLike | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Fit a denoiser by the simple objective of Ho et al. (2020), and return its :class:`Model`.
+
+    The data are in their own units; the model maps the domain to [−1, 1] along each axis. It
+    keeps a table's column names, and a record of these rows so that they cannot certify it.
+    docs/training.md has the defaults, which differ for typed tables.
+
+    Args:
+        domain: a ``Box``, a ``Ball``, or ``Reference(rows)`` for the range of some rows. Without
+            one, ``train_data`` is a data frame of any types, and samples are such frames too.
+        types, exclude: for such a frame, the kinds of some columns, and columns to leave out.
+        condition: for each row, a label (an integer or a string) or a vector of floats.
+        condition_dropout: the share of rows trained without their condition, which
+            classifier-free guidance needs (Ho and Salimans, 2022). 0.1 for the built-in MLP, and
+            0 for another network, which needs room for one more label.
+        network: a Flax module, called as ``network(x, t)`` or ``network(x, t, c)``, in place of
+            the :class:`MLP` of ``depth`` layers of ``hidden`` units.
+        optimizer: any optax optimiser, in place of Adam from ``learning_rate`` with cosine decay.
+        ema: the decay of a moving average of the weights, such as 0.999. The model then has the
+            averaged weights.
+        callback: called at each check with a snapshot, which has ``step``, ``loss``, ``model``
+            and ``certificate``. Returning ``True`` stops training.
+        monitor: a :class:`Monitor`, updated at each check. The best checkpoint is returned.
+        patience: stop after this many checks without a new best.
+        check_every: the steps between checks.
+        resume: a file that is written at each check. After an interruption, the same call goes
+            on from there and returns the same weights.
+
+    >>> import jaxbound as jb
+    >>> rows, domain = [[10], [20], [30]], jb.Box(0, 40, shape=(1,))
+    >>> model = train(0, jb.cosine_schedule(10), rows, domain=domain, num_steps=2, hidden=4)
+    >>> model.shift.item(), model.scale.item()
+    (20.0, 20.0)
+    """
+    checks = Checks(check_every, callback, monitor, patience, resume)
+    _refuse_unused(network is None, "the built-in network", hidden=hidden, depth=depth)
+    _refuse_unused(optimizer is None, "the default optimizer", learning_rate=learning_rate)
+    _refuse_unused(condition is not None, "condition=", condition_dropout=condition_dropout)
+    _refuse_unused(domain is None, "a table and no domain", types=types, exclude=exclude or None)
+    settings = _settings(
+        TABLE if domain is None else PYTHON,
+        num_steps=num_steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        hidden=hidden,
+        depth=depth,
+        prediction=prediction,
+        ema=ema,
+    )
+    if domain is None:
+        examples = training_data.table_examples(key, train_data, types, exclude)
+        if hidden is None:
+            settings = settings._replace(hidden=table_width(examples.rows.shape[1]))
+    else:
+        examples = training_data.numeric_examples(train_data, domain)
+    denoiser = as_network(MLP(settings.hidden, settings.depth) if network is None else network)
+    if condition_dropout is None:
+        condition_dropout = CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0
+    dropout = _share("condition_dropout", condition_dropout)
+    if condition is not None:
+        examples = training_data.with_condition(examples, condition, needs_null=dropout > 0)
+    model = _untrained(denoiser, settings, examples.fields)
+    recipe = _recipe(key, model, schedule, settings, optimizer, dropout)
+    state = _initial_state(key, recipe, model)
+    for message in _notes(model, schedule):
+        warnings.warn(message, TrainingNote, stacklevel=2)
+    run = Run(recipe, state, examples, host_generator(key, "training batches"), settings.batch_size)
+    return run.finish(model, checks, progress or silent)
+
+
+def _refuse_unused(applies: bool, needed: str, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None and not applies:
+            raise ValueError(f"{name} applies only with {needed}")
+
+
+def _share(name: str, value: float) -> float:
+    if not 0 <= (share := real_number(name, value)) < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, got {value}")
+    return share
+
+
+def _settings(defaults: Defaults, **given: Any) -> Defaults:
+    chosen = defaults._replace(**{name: v for name, v in given.items() if v is not None})
+    if not 0 < (rate := real_number("learning_rate", chosen.learning_rate)) < np.inf:
+        raise ValueError(f"learning_rate must be positive and finite, got {rate}")
+    return chosen._replace(
+        num_steps=check_count("num_steps", chosen.num_steps, MAX_DRAWS),
+        batch_size=check_count("batch_size", chosen.batch_size, 2**20),
+        learning_rate=rate,
+        ema=_share("ema", chosen.ema),
+    )
+
+
+def _untrained(network: Network, settings: Defaults, fields: dict[str, Any]) -> Model:
+    domain, condition = fields["domain"], fields.get("condition")
+    check_size("a batch", (settings.batch_size, *domain.shape))
+    if isinstance(network, MLPApply):
+        codes = condition.num_codes if isinstance(condition, Labels) else 0
+        hidden, depth = network.hidden, network.depth
+        check_size("the MLP's weights", (hidden, 2 * domain.size + depth * (hidden + codes)))
+        network = dataclasses.replace(network, num_labels=codes)
+    return Model(network, None, prediction=settings.prediction, **fields)
+
+
+def _recipe(
+    key: Seed,
+    model: Model,
+    schedule: Schedule,
+    settings: Defaults,
+    optimizer: optax.GradientTransformation | None,
+    condition_dropout: float,
+) -> Recipe:
+    check_prediction(model.prediction, check_schedule(schedule))
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(
+            f"optimizer must be an optax optimiser, such as optax.adamw(1e-3), got {optimizer!r}"
+        )
+    network: Any = model.apply_fn
+    return Recipe(
+        network=network,
+        prediction=model.prediction,
+        own_optimizer=optimizer,
+        schedule=schedule,
+        num_steps=settings.num_steps,
+        learning_rate=settings.learning_rate,
+        averaging_rate=1 - settings.ema if settings.ema else None,
+        condition_dropout=condition_dropout,
+        null_code=None if model.condition is None else model.condition.null_code,
+        noise=stream(key, "training noise"),
+        dropout=stream(key, "training dropout"),
+    )
+
+
+def _initial_state(key: Seed, recipe: Recipe, model: Model) -> State:
+    inputs = example_inputs(model.domain.shape, model.condition)
+    built_in = isinstance(recipe.network, MLPApply)
+    if not built_in:
+        variable_shapes(recipe.network, inputs)
+    state = init(recipe, stream(key, "initial weights"), inputs)
+    if not built_in and isinstance(model.condition, Labels):
+        check_room(recipe.network, state.weights, model.domain.shape, model.condition)
+    if built_in and (span := model.training.condition_range) is not None:
+        units = {"shift": span.center, "scale": training_data.positive_widths(span)}
+        units = {name: np.ravel(values).astype(np.float32) for name, values in units.items()}
+        state = dataclasses.replace(state, fixed={CONDITION_UNITS: units})
+    return state
+
+
+def _notes(model: Model, schedule: Schedule) -> list[str]:
+    notes = [] if model.encoding is None else list(model.encoding.notes)
+    if np.asarray(schedule.alpha_bar)[-1] > _MAX_SIGNAL_AT_T:
+        notes.append(
+            f"These {schedule.num_steps} diffusion steps do not end in pure noise, where sampling "
+            "starts; more steps or the cosine schedule would."
+        )
+    return notes

@@ -1,0 +1,138 @@
+import functools
+import json
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from jaxbound.distances.kernel import tiles as kernel_tiles
+from jaxbound.distances.kernel.squares import MAX_EXACT_DIMENSION, Block
+from jaxbound.distances.kernel.sums import gaussian_gap, root, tile_sums
+from jaxbound.distances.kernel.tiles import Rows, tiles
+from jaxbound.runtime.execution import Execution
+from tests.kernel_reference import tight_clusters
+from tests.models import run_python
+
+
+def whole_tile(squared, real):
+    return squared
+
+
+def matrix(x, y=None, progress=None):
+    """Every squared distance that the pass yields, and NaN elsewhere. None may come twice."""
+    found = np.full((len(x), len(x if y is None else y)), np.nan)
+    right = None if y is None else Rows.whole(y)
+    for i, j, tile in tiles(
+        whole_tile, Rows.whole(x), right, 1.0, Execution(progress=progress), "A"
+    ):
+        assert np.isnan(found[np.ix_(i, j)]).all()
+        found[np.ix_(i, j)] = tile[: len(i), : len(j)]
+    return found
+
+
+def squares(x, y):
+    return cdist(np.asarray(x, np.float64), np.asarray(y, np.float64), "sqeuclidean")
+
+
+def test_the_triangle_is_covered_once_across_panels(monkeypatch):
+    monkeypatch.setattr(kernel_tiles, "_MAX_PANEL_BLOCKS", 3)
+    x, seen = tight_clusters(1, 250, 1.0, 1.0), []
+    found, block = matrix(x, progress=lambda *step: seen.append(step)), np.arange(250) // 64
+    upper = block[:, None] <= block[None, :]
+    np.testing.assert_array_equal(~np.isnan(found), upper)
+    np.testing.assert_allclose(found[upper], squares(x, x)[upper], rtol=1e-5)
+    assert (seen[0], seen[-1]) == (("A", 0, 10), ("A", 10, 10))
+
+
+@pytest.mark.parametrize("dimension", [2, 24])
+@pytest.mark.parametrize(("dtype", "width"), [(np.float32, 1e-2), (np.float64, 1e-9)])
+def test_close_pairs_keep_their_digits_and_equal_rows_give_zero(dtype, width, dimension):
+    x = tight_clusters(1, 100, width, 1e3, dimension).astype(dtype)
+    y = np.concatenate([tight_clusters(2, 70, width, 1e3, dimension).astype(dtype), x[::3]])
+    np.testing.assert_allclose(matrix(x, y), squares(x, y), rtol=1e-4, atol=0)
+
+
+def test_pairs_on_either_side_of_the_threshold_keep_four_digits():
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(128, 784)).astype(np.float32)
+    y = x + (np.logspace(-3, 0, 128)[:, None] * generator.normal(size=x.shape)).astype(np.float32)
+    np.testing.assert_allclose(matrix(x, y), squares(x, y), rtol=2e-4, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("dimension", [24, MAX_EXACT_DIMENSION])
+def test_eight_bits_are_exact(dtype, dimension):
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min, limits.max + 1, (9, dimension), dtype)
+    x[0], x[1], x[2], x[2, 0] = limits.min, limits.max, limits.min, limits.min + 1
+    np.testing.assert_array_equal(matrix(x, x), squares(x, x).astype(np.float32))
+
+
+def test_rows_too_wide_for_int32_do_not_wrap():
+    x = np.repeat(np.uint8([[0], [255]]), 2 * MAX_EXACT_DIMENSION + 600, axis=1)
+    np.testing.assert_allclose(matrix(x, x), squares(x, x), rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, ">f4", np.int64, np.longdouble])
+def test_any_real_type_meets_float32(dtype):
+    x = np.asfortranarray(np.random.default_rng(0).uniform(0, 2, (30, 24)).round(1).astype(dtype))
+    y = tight_clusters(1, 20, 1.0, 1.0).astype(np.float32)
+    np.testing.assert_allclose(matrix(x, y), squares(x, y), rtol=1e-5)
+
+
+def test_sizes_share_compilations():
+    x = tight_clusters(1, 250, 1.0, 1.0)
+    matrix(x[:9], x[:7])
+    compiled = [kernel_tiles._compiled(f, "cpu") for f in (kernel_tiles._tile, kernel_tiles._ready)]
+    before = [function._cache_size() for function in compiled]
+    matrix(x, x[:131]), matrix(x[:77])
+    assert [function._cache_size() for function in compiled] == before
+
+
+def test_the_rows_are_not_copied():
+    x = np.zeros((40_000, 256), np.uint8)
+    arguments = tile_sums(root), Rows.whole(x), Rows.whole(x[:5]), 1.0, Execution(), "A"
+    next(tiles(*arguments))
+    tracemalloc.start()
+    assert sum(len(i) for i, _, _ in tiles(*arguments)) == len(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 2
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize(("dtype", "gap"), [(np.uint8, root), (np.float32, gaussian_gap)])
+def test_the_tile_lowers_for_accelerators(platform, dtype, gap):
+    exact = dtype == np.uint8
+
+    def tile(rows, centre, scale, counts):
+        ready = functools.partial(kernel_tiles._ready, rows=rows, centre=centre, scale=scale)
+        left, right = (Block(rows, *ready((exact, columns))) for columns in (False, True))
+        return kernel_tiles._tile(tile_sums(gap), left, right, scale, counts)
+
+    shapes = ((4096, 3072), dtype), ((3072,), np.float32), ((), np.float32), ((2,), np.int32)
+    with jax.enable_x64(True), jax.default_matmul_precision("bfloat16"):
+        traced = jax.jit(tile).trace(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+    (product,) = (line for line in text.splitlines() if "dot_general" in line)
+    assert "xi8>) -> tensor<4096x4096xi32>" in product if exact else "HIGHEST" in product
+    assert "callback" not in text and "x3072xf64" not in text
+
+
+def test_sharded_rows_on_three_devices():
+    output = run_python(
+        "-m", "tests.distances.spread_kernel", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3"
+    )
+    found = json.loads(output.splitlines()[-1])
+    assert found["devices"] == [0, 1, 2]
+    np.testing.assert_allclose(found["estimates"], found["exact"], rtol=1e-5)
+
+
+@pytest.mark.gpu
+def test_eight_bits_are_exact_on_a_gpu():
+    x = np.random.default_rng(0).integers(0, 256, (2100, 785), np.uint8)
+    expected = squares(x, x[:50]).astype(np.float32)
+    np.testing.assert_array_equal(matrix(jnp.asarray(x), x[:50]), expected)
