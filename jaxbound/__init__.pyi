@@ -1,11 +1,13 @@
+from .assess.certify.calls import certify as certify
+from .assess.certify.calls import certify_samples as certify_samples
+from .assess.certify.calls import compare as compare
 from .assess.certify.certificate import Certificate as Certificate
 from .assess.certify.comparison import Comparison as Comparison
+from .assess.certify.marginal_results import ColumnCertificates as ColumnCertificates
+from .assess.certify.marginal_results import SlicedCertificate as SlicedCertificate
 from .assess.certify.marginals import certify_columns as certify_columns
 from .assess.certify.marginals import certify_sliced as certify_sliced
-from .assess.certify.models import certify as certify
-from .assess.certify.models import compare as compare
 from .assess.certify.monitor import Monitor as Monitor
-from .assess.certify.samples import certify_samples as certify_samples
 from .assess.report.report import report as report
 from .assess.report.result import Report as Report
 from .assess.report.result import Reports as Reports
@@ -26,8 +28,6 @@ from .diffusion.schedule import cosine_schedule as cosine_schedule
 from .diffusion.schedule import linear_schedule as linear_schedule
 from .diffusion.schedule import schedule_from_betas as schedule_from_betas
 from .distances.kernel.estimate import kernel_distance as kernel_distance
-from .distances.projections import ColumnCertificates as ColumnCertificates
-from .distances.projections import SlicedCertificate as SlicedCertificate
 from .io.data_files import read_data as read_data
 from .io.images import image_folder as image_folder
 from .io.tables import read_table as read_table

@@ -1,84 +1,111 @@
 """Quick refusals, made before any sampling or embedding."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from jaxbound.assess.certify.method import Method
-from jaxbound.assess.source import RowSource, Source, blaming
-from jaxbound.data.features import feature_rows
+from jaxbound.assess.embedding import Embedding
+from jaxbound.assess.result import OFFER_SEEN
+from jaxbound.assess.source import FunctionSource, RowSource, Source, blaming
 from jaxbound.data.pixel_scale import check_same_scale
-from jaxbound.data.rows import Table, as_table
+from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.training_record import refuse_training_data
 from jaxbound.runtime.tracing import under_trace
 
-
-def screen(data: Any, sources: Sequence[Source], method: Method) -> None:
-    """``data`` is a table, or with features any sequence of rows."""
-    for source in sources:
-        with blaming(source):
-            if isinstance(source, RowSource):
-                _screen_rows(data, source, method)
-            elif source.model is not None:
-                _screen_model(data, source.model, method)
-                source.size(len(data))
+HELD_OUT_OR_SEEN = f"pass held-out rows, or {OFFER_SEEN}"
 
 
 def refuse_tracing() -> None:
+    """Refuse to run under a JAX transformation."""
     if under_trace():
         raise ValueError(
-            "certificates finish on the host, not under jit, vmap or grad; kernel_distance is an "
-            "estimate that works there"
+            "certificates and reports finish on the host, not under jit, vmap or grad; "
+            "kernel_distance is an estimate that works there"
         )
 
 
-def checked_rows(name: str, rows: Any, method: Method) -> Any:
-    """A table; or, where features come first, the rows in any form that they can be taken from."""
-    if method.features is None:
-        return as_table(name, rows)
-    return feature_rows(name, rows, method.features)
-
-
-def _screen_rows(data: Any, source: RowSource, method: Method) -> None:
-    samples = source.given = checked_rows(source.name, source.given, method)
-    if method.condition is not None and len(samples) != len(data):
+def refuse_seen_with_training(seen: bool, training: AnyData) -> None:
+    """Refuse two statements on the model's training rows that contradict each other."""
+    if seen and training is not None:
         raise ValueError(
-            f"there are {len(samples):,} samples for {len(data):,} conditions; under a condition, "
-            "sample i must have been drawn at the condition of data row i"
+            "seen=True (--seen) says that the data are the model's training rows, and training= "
+            "(--training) says that those are other rows; give one of the two"
         )
-    # In pixels, W1 answers for any two samples inside its domain.
-    if method.features is not None or method.kind.stays_informative:
-        check_same_scale(data, samples, source.name)
 
 
-def _screen_model(data: Any, model: Model, method: Method) -> None:
+def screen(
+    embedding: Embedding,
+    sources: Sequence[Source],
+    condition: np.ndarray | None,
+    seen: bool,
+    same_scale: bool = True,
+) -> None:
+    """Refuse whatever can be seen to be wrong with the sources as they are.
+
+    ``condition`` is each data row's, if the samples are drawn at those. ``same_scale`` asks that
+    pixels be on the data's scale.
+    """
+    data = embedding.data
+    for source in sources:
+        with blaming(source.label):
+            if isinstance(source, RowSource):
+                source.given = embedding.checked(source.name, source.given)
+                _screen_rows(data, source, condition, same_scale)
+            elif isinstance(source, FunctionSource):
+                refuse_missing_condition(source, condition)
+            elif source.model is not None:
+                _screen_model(embedding, source.model, condition, seen)
+            source.size(len(data))
+
+
+def refuse_missing_condition(source: FunctionSource, condition: np.ndarray | None) -> None:
+    """Refuse a function of ``(key, n, condition)`` where the rows have no conditions."""
+    if source.calls.needs_condition and condition is None:
+        raise ValueError(
+            f"the generator {source.calls.title} takes a condition: pass each data row's condition "
+            "as condition=, or in a report as by= (--condition FILE)"
+        )
+
+
+def _screen_rows(
+    data: AnyData, source: RowSource, condition: np.ndarray | None, same_scale: bool
+) -> None:
+    if condition is not None and len(source.given) != len(data):
+        raise ValueError(
+            f"there are {len(source.given):,} samples for {len(data):,} conditions; under a "
+            "condition, sample i must have been drawn at the condition of data row i"
+        )
+    if same_scale:
+        check_same_scale(data, source.given, source.name)
+
+
+def _screen_model(
+    embedding: Embedding, model: Model, condition: np.ndarray | None, seen: bool
+) -> None:
+    data = embedding.data
     if model.encoding is not None:
         raise ValueError(
             "this model makes typed rows, which have no distance in their own units; use report "
             "(jaxbound report)"
         )
     if model.condition is not None:
-        if method.condition is None:
+        if condition is None:
             raise ValueError(
                 "the model is conditional: pass each data row's condition as condition= "
                 "(--condition FILE)"
             )
-        model.condition.encode(method.condition, len(data))
-    if method.features is not None:
-        domain = model.domain
-        extremes = np.stack(
-            [domain.center - domain.half_widths, domain.center + domain.half_widths]
-        )
-        check_same_scale(data, extremes, "the model's domain")
-    if model.training is not None or model.training_digests:
-        rows = _rows_like(data, model, strictly=method.features is None)
+        model.condition.encode(condition, len(data))
+    if embedding.encoder is not None:
+        centre, reach = model.domain.center, model.domain.half_widths
+        check_same_scale(data, np.stack([centre - reach, centre + reach]), "the model's domain")
+    if not seen and (model.training is not None or model.training_digests):
+        rows = _rows_like(data, model, strictly=embedding.encoder is None)
         if rows is not None:
-            refuse_training_data(model, rows)
+            refuse_training_data(model, rows, HELD_OUT_OR_SEEN)
 
 
-def _rows_like(data: Any, model: Model, strictly: bool) -> np.ndarray | None:
+def _rows_like(data: AnyData, model: Model, strictly: bool) -> np.ndarray | None:
     """The rows that the model could have been trained on. With features, sizes may differ."""
     shape = model.domain.shape
     if strictly or (isinstance(data, Table) and data.values.size == len(data) * model.domain.size):

@@ -1,28 +1,34 @@
-"""Where samples come from: rows that are already drawn, or a model that can draw more."""
+"""Where samples come from: rows that are already drawn, or anything that can draw more."""
 
 import abc
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxbound.data.rows import Table
-from jaxbound.diffusion.model import Model, as_model
+import numpy as np
+
+from jaxbound.assess.function_calls import FunctionCalls, Generator
+from jaxbound.data.groups import GroupSpec, find_groups, groups_of_samples, take_column
+from jaxbound.data.rows import AnyData, Table
+from jaxbound.diffusion.model import Model, Params, as_model
 from jaxbound.diffusion.sampler import Sampler, SamplerRecord
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime.atomic import PathLike
-from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.checks import check_count, refuse_unused
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.limits import MAX_ROWS, check_size
 from jaxbound.runtime.streams import Seed, stream
 from jaxbound.tables.names import Columns, column_names
 
+Samples = AnyData | Generator | tuple[Params, Schedule]  # what users pass for one generator
+
 
 @dataclasses.dataclass(frozen=True)
 class Drawing:
-    """How models are sampled."""
+    """How samples are drawn."""
 
     key: Seed = None
     num_samples: int | None = None
@@ -34,49 +40,70 @@ class Drawing:
     purpose: str = "certificate samples"
 
     def within(self, folder: str) -> "Drawing":
-        """The same, keeping its finished work in a subfolder."""
+        """Return the same settings, with finished work kept in a subfolder."""
         resume = None if self.resume is None else Path(self.resume, folder)
         return dataclasses.replace(self, resume=resume)
 
 
 class Source(abc.ABC):
-    """Independent samples, numbered from 0."""
+    """Independent samples, numbered from 0.
 
+    Attributes:
+        can_draw: whether it makes samples on request, or has them already.
+        streams: whether they come in many batches, which need not all stay in memory.
+        label: its name among several sources.
+        model: the diffusion model behind it, for what that knows of its domain and training rows.
+        groups: each sample's group, if the samples have any.
+    """
+
+    can_draw = True
+    streams = False
     name: str
-    label: str | None = None  # its name among several sources
-    columns: Columns
+    label: str | None = None
+    columns: Columns = None
     model: Model | None = None
+    groups: np.ndarray | None = None
 
     @property
     def record(self) -> SamplerRecord | None:
+        """The sampler's settings, where they are known."""
         return None
 
     @abc.abstractmethod
     def size(self, default: int) -> int:
-        """The most samples that it will give."""
+        """Return the most samples that it will give."""
 
     @abc.abstractmethod
-    def rows(self, start: int, stop: int, condition: Any = None) -> Any:
-        """The samples from ``start`` up to ``stop``, drawn at these conditions."""
+    def batches(
+        self, start: int, stop: int, condition: np.ndarray | None = None
+    ) -> Iterator[AnyData]:
+        """Yield the samples from ``start`` up to ``stop``, drawn at these conditions."""
 
 
 class RowSource(Source):
     """Rows as the user gave them. All of them are used, at once."""
 
-    def __init__(self, name: str, given: Any) -> None:
-        self.name, self.given, self.columns = name, given, column_names(given)
+    can_draw = False
+
+    def __init__(self, name: str, given: AnyData, groups: Any = None) -> None:
+        self.given, self.groups = find_groups(name, given, groups)
+        self.name, self.columns = name, column_names(self.given)
 
     def size(self, default: int) -> int:
         return len(self.given)
 
-    def rows(self, start: int, stop: int, condition: Any = None) -> Any:
-        return self.given
+    def batches(
+        self, start: int, stop: int, condition: np.ndarray | None = None
+    ) -> Iterator[AnyData]:
+        yield self.given
 
 
 class ModelSource(Source):
+    """A diffusion model under one schedule."""
+
     model: Model
 
-    def __init__(self, name: str, params: Any, schedule: Schedule, drawing: Drawing) -> None:
+    def __init__(self, name: str, params: Params, schedule: Schedule, drawing: Drawing) -> None:
         self.name, self.model = name, as_model(params)
         self.columns, self._schedule, self._drawing = self.model.columns, schedule, drawing
 
@@ -91,12 +118,13 @@ class ModelSource(Source):
         return self._sampler.record
 
     def size(self, default: int) -> int:
-        asked = self._drawing.num_samples
-        count = default if asked is None else check_count("num_samples", asked, MAX_ROWS)
+        count = _count(self._drawing, default)
         check_size("the sample", (count, *self.model.domain.shape))
         return count
 
-    def rows(self, start: int, stop: int, condition: Any = None) -> Table:
+    def batches(
+        self, start: int, stop: int, condition: np.ndarray | None = None
+    ) -> Iterator[Table]:
         drawing = self._drawing
         values = self._sampler.draw(
             stream(drawing.key, drawing.purpose),
@@ -106,34 +134,98 @@ class ModelSource(Source):
             condition=None if self.model.condition is None else condition,
             resume=drawing.resume,
         )
-        return Table(values, self.columns, name=self.name)
+        yield Table(values, self.columns, name=self.name)
 
 
-def is_model(entry: Any) -> bool:
-    """Whether this is a pair ``(params, schedule)``."""
-    return isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], Schedule)
+class FunctionSource(Source):
+    """A function ``(key, n)``, or ``(key, n, condition)``, that returns n independent rows."""
+
+    streams = True
+
+    def __init__(
+        self, name: str, function: Generator, drawing: Drawing, groups: Any = None
+    ) -> None:
+        if groups is not None and not isinstance(groups, str):
+            raise ValueError(f"groups has labels for {name}, a function, whose rows have no groups")
+        self.name, self._drawing, self._group_column = name, drawing, groups
+        # Apart from the models' stream, or a batch's key would be one sample's key there.
+        source = stream(drawing.key, f"{drawing.purpose} of a function")
+        self.calls = FunctionCalls(function, source, drawing.execution, drawing.resume)
+
+    @property
+    def record(self) -> SamplerRecord | None:
+        record = getattr(self.calls.function, "record", None)
+        return record if isinstance(record, SamplerRecord) else None
+
+    def size(self, default: int) -> int:
+        return _count(self._drawing, default)
+
+    def batches(
+        self, start: int, stop: int, condition: np.ndarray | None = None
+    ) -> Iterator[AnyData]:
+        for batch in self.calls.batches(start, stop, condition):
+            column = self._group_column
+            yield batch if column is None else take_column(self.name, batch, column)[0]
+
+
+def _count(drawing: Drawing, default: int) -> int:
+    asked = drawing.num_samples
+    return default if asked is None else check_count("num_samples", asked, MAX_ROWS)
 
 
 def as_source(
-    name: str, entry: Any, drawing: Drawing | None = None, label: str | None = None
+    name: str, entry: Samples, drawing: Drawing | None = None, groups: Any = None
 ) -> Source:
+    """Wrap rows, a function or a pair ``(params, schedule)``. ``groups`` are those of the rows."""
     if isinstance(entry, Model):
-        raise ValueError(f"{label or name} is a model without its schedule; pass (model, schedule)")
-    source: Source = (
-        ModelSource(name, entry[0], entry[1], drawing or Drawing())
-        if is_model(entry)
-        else RowSource(name, entry)
-    )
-    source.label = label
-    return source
+        raise ValueError(f"{name} is a model without its schedule; pass (model, schedule)")
+    if isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], Schedule):
+        return ModelSource(name, entry[0], entry[1], drawing or Drawing())
+    if callable(entry):
+        return FunctionSource(name, entry, drawing or Drawing(), groups)
+    return RowSource(name, entry, groups)
+
+
+def labelled_sources(
+    entries: Mapping[Hashable, Samples], drawing: Drawing, groups: GroupSpec | None
+) -> list[Source]:
+    """Wrap several generators. They share one key, and each resumes in a folder of its own."""
+    sources = []
+    for position, (name, entry) in enumerate(entries.items()):
+        own = drawing.within(f"model-{position}")
+        with blaming(str(name)):
+            sources.append(as_source("samples", entry, own, groups_of_samples(groups, name)))
+        sources[-1].label = str(name)
+    return sources
+
+
+def refuse_unused_drawing(sources: Sequence[Source], **options: object) -> None:
+    """Refuse options of drawing that none of these sources would use."""
+    for_models = {name: options.pop(name, None) for name in ("guidance", "precision")}
+    if not any(source.can_draw for source in sources):
+        refuse_unused("a model or a function; these samples are already drawn", **options)
+    if not any(isinstance(source, ModelSource) for source in sources):
+        refuse_unused("a model, given as (model, schedule)", **for_models)
 
 
 @contextlib.contextmanager
-def blaming(source: Source) -> Iterator[None]:
+def blaming(label: str | None) -> Iterator[None]:
     """Make an error say which of several sources it is about."""
     try:
         yield
     except ValueError as error:
-        if source.label is None:
-            raise
-        raise ValueError(f"{source.label}: {error}") from None
+        if label is not None:
+            error.args = (f"{label}: {error}",)
+        raise
+
+
+@contextlib.contextmanager
+def salvaging(source: Source, batches: list[Any]) -> Iterator[None]:
+    """Hand the batches that a function has drawn so far to any error that ends the run."""
+    try:
+        yield
+    except Exception as error:
+        if source.streams and batches:
+            vars(error)["batches"] = batches
+            error.add_note("What was drawn before this is in the error's attribute `batches`.")
+        raise

@@ -4,9 +4,9 @@ import argparse
 import dataclasses
 from typing import Any
 
+from jaxbound.assess.certify.calls import compare
 from jaxbound.assess.certify.certificate import Certificate
 from jaxbound.assess.certify.comparison import Comparison
-from jaxbound.assess.certify.models import compare
 from jaxbound.cli.bounds import natural_bounds, parse_bounds
 from jaxbound.cli.conditions import open_condition
 from jaxbound.cli.outcome import EXIT_CODES, Outcome, outcome, refuse_overwriting

@@ -28,7 +28,7 @@ class DistinctRows(NamedTuple):
     y_count: np.ndarray
     x_index: np.ndarray
     y_index: np.ndarray
-    same_order: bool  # whether the samples are equal row by row
+    log_orders: float  # if the samples are equal row by row, of the orders that sorting leaves open
 
     @property
     def shared(self) -> int:
@@ -46,7 +46,7 @@ class DistinctRows(NamedTuple):
         For independent samples of any one law, and of any sizes, the chance is at most 1%: given
         the pooled rows, every way to deal them between x and y is equally likely.
         """
-        if self.same_rows and _chance_of_same(self.x_count, self.same_order) <= _SAME_LEVEL:
+        if self.same_rows and chance_of_same(self.x_count, self.log_orders) <= _SAME_LEVEL:
             return True
         n, m = int(self.x_count.sum()), int(self.y_count.sum())
         if self.shared < _NOTABLE_SHARE * min(n, m):
@@ -80,13 +80,30 @@ class DistinctRows(NamedTuple):
         return pooled[pooled > 1]
 
 
-def _chance_of_same(counts: np.ndarray, same_order: bool) -> float:
-    """That twice these counts, dealt in two halves, give equal samples or equal sequences."""
+def chance_of_same(counts: np.ndarray, log_orders: float = 0.0) -> float:
+    """Bound the chance that twice these counts, dealt in two halves, give equal samples.
 
-    def log_orders(counts: np.ndarray) -> float:
-        return gammaln(counts.sum() + 1) - gammaln(counts + 1).sum()
+    With ``log_orders``, that they also come in the same one of that many orders.
+    """
+    return math.exp(2 * log_arrangements(counts) - log_arrangements(2 * counts) - log_orders)
 
-    return math.exp((1 if same_order else 2) * log_orders(counts) - log_orders(2 * counts))
+
+def log_arrangements(counts: np.ndarray) -> float:
+    """Count the distinct sequences that hold each value this often, as a logarithm."""
+    return gammaln(counts.sum() + 1) - gammaln(counts + 1).sum()
+
+
+def _log_unsorted_orders(values: np.ndarray) -> float:
+    """Files come sorted, so only runs that no sort could have ordered count as shuffled.
+
+    A sort by any key leaves blocks that share no value. The finest such blocks have the fewest
+    orders.
+    """
+    places = np.arange(len(values))
+    last = np.zeros(values.max() + 1, int)
+    np.maximum.at(last, values, places)
+    ends = np.flatnonzero(np.maximum.accumulate(last[values]) == places)
+    return gammaln(np.diff(ends, prepend=-1) + 1).sum() - gammaln(np.bincount(values) + 1).sum()
 
 
 def _chance_of_hits(hits: int, chances: np.ndarray, rows: int, n: int, m: int) -> float:
@@ -154,5 +171,5 @@ def distinct_rows(x: chex.Array, y: chex.Array) -> DistinctRows:
     y_index = np.full(size, len(y))
     np.minimum.at(y_index, group[n:], np.arange(len(y)))
     x_count, y_count = (np.bincount(part, minlength=size) for part in (group[:n], group[n:]))
-    same_order = np.array_equal(group[:n], group[n:])
-    return DistinctRows(x_count, y_count, np.flatnonzero(leads), y_index, same_order)
+    log_orders = _log_unsorted_orders(group[:n]) if np.array_equal(group[:n], group[n:]) else 0.0
+    return DistinctRows(x_count, y_count, np.flatnonzero(leads), y_index, log_orders)

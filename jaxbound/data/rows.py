@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import hashlib
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import chex
 import jax
@@ -20,6 +20,10 @@ from jaxbound.tables.names import Columns, column_names, column_positions, defau
 from jaxbound.tables.numerals import LARGEST_EXACT
 from jaxbound.tables.numeric_cells import USE_REPORT, numeric_cells, refuse_rounding
 from jaxbound.tables.raw_table import is_frame, raw_table_of
+
+# What users pass as rows: an array of any library, a data frame, a list, or what a reader returns.
+# No static type covers them all, and they are checked on the way in.
+AnyData: TypeAlias = Any
 
 _WIDER_DOMAIN = "check the units, or fix a wider domain without looking at these rows"
 
@@ -39,6 +43,7 @@ class Table:
     row_names: Sequence[str] | None = None  # such as the files that images came from
     mode: str | None = None  # the colour mode of images, as Pillow names it
     numbered: bool = False  # the columns bear pandas' default labels 0, 1, ...
+    lengths: np.ndarray | None = None  # of an encoder's raw features, if scaled to length 1
 
     def __post_init__(self) -> None:
         rows = self.values
@@ -78,7 +83,8 @@ class Table:
 
     def take(self, index: np.ndarray) -> "Table":
         names = self.row_names and [self.row_names[position] for position in index]
-        return self.derived(values=self.values[index], row_names=names)
+        lengths = None if self.lengths is None else self.lengths[index]
+        return self.derived(values=self.values[index], row_names=names, lengths=lengths)
 
     def arranged(self, columns: Columns) -> "Table":
         """With its columns in this order. Columns without names stay where they are."""
@@ -166,6 +172,14 @@ def _from_frame(name: str, frame: Any) -> Table:
     names = raw.columns if raw.named else None
     numbered = not raw.named and not raw.from_text
     return Table(numeric_cells(raw), names, raw.notes, raw.warnings, name, numbered=numbered)
+
+
+def concatenated(parts: Sequence[chex.Array]) -> chex.Array:
+    """Join arrays of rows. They stay on their device if all are on one."""
+    if len(parts) == 1:
+        return parts[0]
+    on_device = all(isinstance(part, jax.Array) for part in parts)
+    return (jax.numpy if on_device else np).concatenate(parts)
 
 
 def as_rows(name: str, value: Any, columns: Columns = None) -> np.ndarray:

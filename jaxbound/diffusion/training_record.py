@@ -147,7 +147,7 @@ def identities(model: Trained, rows: Any) -> np.ndarray:
     return np.asarray(rows) if model.encoding is None else model.encoding.identify(rows)
 
 
-def refuse_training_data(model: Trained, rows: Any) -> None:
+def refuse_training_data(model: Trained, rows: Any, advice: str = "pass held-out rows") -> None:
     """Refuse rows that the model was trained on, alone or among others.
 
     ``rows`` are in the model's order of columns, and neither clipped nor scaled. For a model of
@@ -164,5 +164,5 @@ def refuse_training_data(model: Trained, rows: Any) -> None:
         return
     raise ValueError(
         f"{found} that this model was trained on, and no guarantee holds for training data; "
-        "pass held-out rows"
+        f"{advice}"
     )

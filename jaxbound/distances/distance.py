@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import chex
 import numpy as np
@@ -55,6 +56,20 @@ class Measurement:
     sums: Any = None
 
 
+class ExactTest(NamedTuple):
+    """A permutation test of equal laws. ``rejects`` proves a difference, and names no size."""
+
+    p_value: float
+    rejects: bool
+
+
+class Estimate(NamedTuple):
+    """A figure with its standard error. It carries no guarantee."""
+
+    value: float
+    standard_error: float
+
+
 class Distance(abc.ABC):
     """A distance from one set of held-out rows. What depends on them alone is computed once.
 
@@ -67,6 +82,7 @@ class Distance(abc.ABC):
     needs_domain: ClassVar[bool] = True
     # Whether the upper end shrinks at one rate in any dimension.
     stays_informative: ClassVar[bool] = True
+    ranks_pairs: ClassVar[bool] = False  # whether it has :meth:`leads`
 
     def __init__(
         self, data: chex.Array, domain: Extent | None, key: Seed, execution: Execution
@@ -92,10 +108,33 @@ class Distance(abc.ABC):
     def measure(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
-        """Both ends, which hold together within ``budget``.
+        """Both ends, which hold together within ``budget``. The upper end spends half of it.
 
         ``earlier`` is the measurement of some first rows of these same samples.
         """
+
+    def measure_seen(
+        self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
+    ) -> Measurement:
+        """Do as :meth:`measure`, where the samples may depend on the data in any way."""
+        raise ValueError(f"{self.title} has no guarantee on rows that the model has seen")
+
+    def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
+        """Test at level ``delta`` whether the laws are equal, if this distance can."""
+        return None
+
+    def leads(
+        self, samples: Sequence[chex.Array], measured: Sequence[Measurement], delta: float
+    ) -> tuple[float, float]:
+        """Bound how much closer each of two paired samples is than the other, at ``delta`` each.
+
+        The bounds also rest on the upper ends in ``measured``. One that is not proved is 0.
+        """
+        return 0.0, 0.0
+
+    def squared_difference(self, first: Measurement, second: Measurement) -> Estimate | None:
+        """Estimate the first model's squared distance less the second's, if this distance can."""
+        return None
 
     @abc.abstractmethod
     def baselines(self) -> Baselines:

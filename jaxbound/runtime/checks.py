@@ -90,3 +90,10 @@ def optional_module(module: str, extra: str) -> ModuleType:
         raise ImportError(
             f"this needs {module} ({error}); in jaxbound's checkout, run: pip install '.[{extra}]'"
         ) from None
+
+
+def refuse_unused(needed: str, **options: object) -> None:
+    """Refuse an option that was given, and that would change nothing without ``needed``."""
+    for name, value in options.items():
+        if value is not None:
+            raise ValueError(f"{name} applies only with {needed}")

@@ -37,6 +37,17 @@ def deviation(
     return min(hoeffding, bernstein + spread * log_term / (3 * min(n, m)))
 
 
+def mean_deviation(m: int, spread: float, variance: float, delta: float) -> float:
+    """Bound how far one sample mean falls on one side of the true mean, with probability 1 − δ.
+
+    This is :func:`deviation` where only one of the two samples is random.
+    """
+    log_term = -math.log((1 - 2 * _VARIANCE_SHARE) * delta)
+    std = std_upper_bound(variance, m, spread, _VARIANCE_SHARE * delta)
+    hoeffding = spread * math.sqrt(log_term / (2 * m))
+    return min(hoeffding, std * math.sqrt(2 * log_term / m) + spread * log_term / (3 * m))
+
+
 def variances(values: np.ndarray) -> np.ndarray:
     """Unbiased variances along the first axis. For one row they are 0, and go unused."""
     return values.var(axis=0, ddof=1 if len(values) > 1 else 0)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbound.assess.certify.certificate import Certificate
+from jaxbound.assess.certify.marginal_results import ColumnCertificates
 from jaxbound.data.thumbnails import channels_last, is_image
-from jaxbound.distances.projections import ColumnCertificates
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.views import text
 from jaxbound.views.certificate_words import cautions, subject

@@ -6,20 +6,15 @@ from collections.abc import Sequence
 from jaxbound.assess.certify.certificate import Certificate
 from jaxbound.assess.certify.forecast import Forecast
 from jaxbound.views import text
-from jaxbound.views.notes import adjectives
+from jaxbound.views.claims import subject_words
 
 _SCALE = "of the way from real rows to the best constant output"
 _USE_ENERGY = 'use --distance energy (distance="energy")'
 
 
 def subject(result: Certificate) -> str:
-    """The distance, and what it is between where that is not the rows as given."""
-    words = [adjectives(result.treatment), "joint" * (result.condition_diameter is not None)]
-    kind = ", ".join(filter(None, words))
-    if not (kind or result.features):
-        return result.title
-    laws = " ".join(filter(None, [kind, "features" if result.features else "distributions"]))
-    return f"{result.title} between the {laws}"
+    """Name the distance, and what it is between where that is not the rows as given."""
+    return subject_words(result.subject)
 
 
 def verdict(result: Certificate) -> str:

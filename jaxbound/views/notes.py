@@ -1,7 +1,7 @@
 """The small print that all certificates share."""
 
+from jaxbound.assess.result import CertifiedEnds
 from jaxbound.data.pairing import Treatment
-from jaxbound.distances.result import CertifiedEnds
 from jaxbound.views import text
 
 _SPREADS = {"std": "standard deviation", "range": "range"}

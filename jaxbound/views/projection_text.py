@@ -2,7 +2,11 @@
 
 import numpy as np
 
-from jaxbound.distances.projections import COLUMNS_SHOWN, ColumnCertificates, SlicedCertificate
+from jaxbound.assess.certify.marginal_results import (
+    COLUMNS_SHOWN,
+    ColumnCertificates,
+    SlicedCertificate,
+)
 from jaxbound.views import text
 from jaxbound.views.notes import conditions, family_notes, notes
 

@@ -5,16 +5,17 @@ from typing import Any
 
 from flax import struct
 
-from jaxbound.assess.certify.forecast import Forecast, Outlook, forecast_limit
-from jaxbound.assess.gate import Decision, decide
+from jaxbound.assess.certify.forecast import Forecast, Trend, forecast_limit
+from jaxbound.assess.certify.marginal_results import ColumnCertificates, SlicedCertificate
+from jaxbound.assess.claim import Claim
+from jaxbound.assess.gate import Decision
 from jaxbound.assess.preview import Examples, Preview
+from jaxbound.assess.result import CertifiedEnds
 from jaxbound.data.column_weights import ColumnWeights
 from jaxbound.diffusion.sampler import SamplerRecord
 from jaxbound.distances.distance import Baselines, Distance
 from jaxbound.distances.feature_scores import FeatureScores
-from jaxbound.distances.projections import ColumnCertificates, SlicedCertificate
 from jaxbound.distances.registry import distance_named
-from jaxbound.distances.result import CertifiedEnds
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.tables.names import Columns
 
@@ -62,6 +63,9 @@ class Certificate(CertifiedEnds):
         examples: the rows that the samples most lack, and the samples least like the data.
         feature_scores: the Fréchet distance and KID in the features. They carry no guarantee.
         column_weights: each column's share of the spread and of the diameter.
+        p_value: of the exact test of equal laws; ``None`` where ``lower`` is positive already, or
+            where the test is not valid. It is :attr:`differs` that says what is proved.
+        leaves_out: what the result does not cover, though a reader might think so.
     """
 
     sampling_error: float
@@ -91,7 +95,21 @@ class Certificate(CertifiedEnds):
     sliced: SlicedCertificate | None = None
     per_column: ColumnCertificates | None = None
     preview: Preview | None = struct.field(pytree_node=False, default=None, compare=False)
-    outlook: Outlook | None = struct.field(pytree_node=False, default=None)
+    outlook: Trend | None = struct.field(pytree_node=False, default=None)
+    p_value: float | None = struct.field(pytree_node=False, default=None)
+    test_rejects: bool = struct.field(pytree_node=False, default=False)
+    leaves_out: tuple[str, ...] = struct.field(pytree_node=False, default=())
+
+    @property
+    def claim(self) -> Claim:
+        """The interval with its subject, from which every sentence and decision is made."""
+        figures = float(self.lower), float(self.upper), float(self.estimate)
+        return Claim(self.subject, *figures, self.leaves_out, bool(self.warnings))
+
+    @property
+    def differs(self) -> bool:
+        """Whether the two laws are proved to differ, by the lower end or by the exact test."""
+        return bool(self.lower > 0 or self.test_rejects)
 
     @property
     def kind(self) -> type[Distance]:
@@ -117,7 +135,7 @@ class Certificate(CertifiedEnds):
             return "far"
         if self.upper < constant and self.upper <= CLOSE * constant:
             return "close"
-        if self.lower > 0:
+        if self.differs:
             return "different"
         return "uninformative" if self.upper >= constant else "undecided"
 
@@ -153,9 +171,7 @@ class Certificate(CertifiedEnds):
     @property
     def decision(self) -> Decision | None:
         """Against ``max_distance``: ``"pass"``, ``"fail"`` or ``"undecided"``."""
-        if self.max_distance is None:
-            return None
-        return decide(self.lower, self.upper, self.max_distance, bool(self.warnings))
+        return None if self.max_distance is None else self.claim.decision(self.max_distance)
 
     @property
     def forecast(self) -> Forecast | None:

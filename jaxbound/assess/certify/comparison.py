@@ -8,20 +8,31 @@ from flax import struct
 
 from jaxbound.assess.certify.certificate import Certificate
 from jaxbound.assess.certify.forecast import Forecast, forecast_order
+from jaxbound.assess.claim import by_estimate
 from jaxbound.assess.gate import Decision, worst
+from jaxbound.distances.distance import Estimate
 from jaxbound.runtime.atomic import PathLike
+
+Pair = tuple[int, int]  # two models, by their positions in ``names``
 
 
 @struct.dataclass
 class Comparison:
-    """One certificate for each of k models, each at δ/k.
+    """One certificate for each of several models, by name.
 
-    By the union bound, all the intervals and relations hold at once with probability 1 − δ.
+    By the union bound, all the intervals, relations and leads hold at once with probability 1 − δ.
+
+    Attributes:
+        paired: whether the samples were matched one by one, and ranked by their differences too.
+        leads, differences: what :meth:`lead` and :meth:`squared_difference` read.
     """
 
     certificates: tuple[Certificate, ...]
     names: tuple[Hashable, ...] = struct.field(pytree_node=False)
     delta: float = struct.field(pytree_node=False)
+    paired: bool = struct.field(pytree_node=False, default=False)
+    leads: tuple[tuple[Pair, float], ...] = struct.field(pytree_node=False, default=())
+    differences: tuple[tuple[Pair, Estimate], ...] = struct.field(pytree_node=False, default=())
 
     def __getitem__(self, name: Hashable) -> Certificate:
         return dict(zip(self.names, self.certificates, strict=True))[name]
@@ -32,9 +43,30 @@ class Comparison:
 
     def relation(self, first: Hashable, second: Hashable) -> str:
         """``"closer"`` or ``"farther"`` for ``first`` against ``second``, or ``"undecided"``."""
-        if self[first].upper < self[second].lower:
+        if self.lead(first, second) > 0:
             return "closer"
-        return "farther" if self[second].upper < self[first].lower else "undecided"
+        return "farther" if self.lead(second, first) > 0 else "undecided"
+
+    def lead(self, first: Hashable, second: Hashable) -> float:
+        """Bound from below how much closer ``first`` is than ``second``; 0 if that is not proved.
+
+        It is the gap between their intervals, or the paired bound where that is larger.
+        """
+        apart = self[second].claim.lower - self[first].claim.upper
+        return max(0.0, apart, dict(self.leads).get(self._pair(first, second), 0.0))
+
+    def squared_difference(self, first: Hashable, second: Hashable) -> Estimate | None:
+        """Estimate ``first``'s squared kernel distance less ``second``'s, with its standard error.
+
+        It carries no guarantee, and is ``None`` for W1.
+        """
+        known = dict(self.differences)
+        if reverse := known.get(self._pair(second, first)):
+            return reverse._replace(value=-reverse.value)
+        return known.get(self._pair(first, second))
+
+    def _pair(self, first: Hashable, second: Hashable) -> Pair:
+        return self.names.index(first), self.names.index(second)
 
     @property
     def relations(self) -> list[tuple[Hashable, str, Hashable]]:
@@ -42,9 +74,8 @@ class Comparison:
 
     @property
     def ranking(self) -> list[Hashable]:
-        """The names, best first. Only :meth:`relation` says which parts of the order are proved."""
-        # The lower end leads: in high dimension W1's estimate and upper end reward blur.
-        return sorted(self.names, key=lambda name: (self[name].lower, self[name].upper))
+        """The names by their estimates, the lowest first. :meth:`relation` says what is proved."""
+        return by_estimate({name: self[name].claim for name in self.names})
 
     @property
     def decision(self) -> Decision | None:
@@ -65,7 +96,7 @@ class Comparison:
         return comparison_record(self)
 
     def plot(self, path: PathLike) -> None:
-        """Draw the models on shared axes, best first: .png, .pdf or .svg."""
+        """Draw the models on shared axes, the lowest estimate first: .png, .pdf or .svg."""
         ranked = {name: self[name] for name in self.ranking}
         from jaxbound.views.certificate_plots import draw_certificates
 

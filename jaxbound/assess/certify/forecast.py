@@ -34,7 +34,7 @@ class Forecast:
 
 
 @dataclasses.dataclass(frozen=True)
-class Outlook:
+class Trend:
     """How one interval is likely to move as the samples grow."""
 
     sizes: tuple[int, int]
@@ -45,7 +45,7 @@ class Outlook:
     variances: tuple[float, float]
     delta: float  # of the upper end
     score: Score | None
-    paired: bool  # each sample uses up a held-out row, as under a condition
+    halved: bool  # each sample uses up a held-out row, as under a condition
 
     def ends(self, n: int, m: int) -> tuple[float, float]:
         n_now, m_now = self.sizes
@@ -62,45 +62,43 @@ class Outlook:
         return self.ends(n, max(n, self.sizes[1]))
 
 
-def outlook_of(
-    distance: Distance, found: Measurement, m: int, delta: float, paired: bool
-) -> Outlook:
+def trend_of(distance: Distance, found: Measurement, m: int, delta: float, halved: bool) -> Trend:
     n = len(distance.data)
     floor, later = distance.noise_floor(n, m), distance.noise_floor(4 * n, 4 * m)
     guess = math.sqrt(max(found.estimate**2 - floor**2, 0.0))
     guess = min(max(guess, found.lower), found.estimate)
     bias = math.sqrt(found.estimate**2 - guess**2)
     rate = math.log(floor / later, 4) if floor > later > 0 else 0.5
-    facts = (distance.largest, found.variances, delta, found.score, paired)
-    return Outlook((n, m), guess, bias, rate, *facts)
+    facts = (distance.largest, found.variances, delta, found.score, halved)
+    return Trend((n, m), guess, bias, rate, *facts)
 
 
-def forecast_limit(outlook: Outlook, limit: float) -> Forecast:
+def forecast_limit(trend: Trend, limit: float) -> Forecast:
     """What would put the whole interval on one side of ``limit``."""
-    (n, m), passes = outlook.sizes, outlook.distance <= limit
+    (n, m), passes = trend.sizes, trend.distance <= limit
 
     def clears(ends: tuple[float, float]) -> bool:
         return ends[1] <= limit if passes else ends[0] > limit
 
-    most = 0 if outlook.paired else min(_MOST_SAMPLES_A_ROW * n, MAX_ROWS)
-    samples = _extra(m, most, lambda size: clears(outlook.ends(n, size)))
-    rows = _extra(n, MAX_ROWS, lambda size: clears(outlook.with_rows(size)))
-    return Forecast("pass" if passes else "fail", samples, rows and rows * (1 + outlook.paired))
+    most = 0 if trend.halved else min(_MOST_SAMPLES_A_ROW * n, MAX_ROWS)
+    samples = _extra(m, most, lambda size: clears(trend.ends(n, size)))
+    rows = _extra(n, MAX_ROWS, lambda size: clears(trend.with_rows(size)))
+    return Forecast("pass" if passes else "fail", samples, rows and rows * (1 + trend.halved))
 
 
-def forecast_order(first: Outlook, second: Outlook) -> Forecast:
+def forecast_order(first: Trend, second: Trend) -> Forecast:
     """What would separate two intervals on the same held-out rows."""
-    near, far = sorted((first, second), key=lambda outlook: outlook.distance)
+    near, far = sorted((first, second), key=lambda trend: trend.distance)
     n, m = first.sizes[0], min(first.sizes[1], second.sizes[1])
 
     def apart(n: int, m: int) -> bool:
         return near.ends(n, max(m, near.sizes[1]))[1] < far.ends(n, max(m, far.sizes[1]))[0]
 
-    most = 0 if first.paired else min(_MOST_SAMPLES_A_ROW * n, MAX_ROWS)
+    most = 0 if first.halved else min(_MOST_SAMPLES_A_ROW * n, MAX_ROWS)
     samples = _extra(m, most, lambda size: apart(n, size))
     rows = _extra(n, MAX_ROWS, lambda size: apart(size, size))
     expected = "closer" if near is first else "farther"
-    return Forecast(expected, samples, rows and rows * (1 + first.paired))
+    return Forecast(expected, samples, rows and rows * (1 + first.halved))
 
 
 def _extra(size: int, most: int, enough: Callable[[int], bool]) -> int | None:

@@ -3,31 +3,31 @@
 from typing import Any
 
 import chex
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxbound.assess.certify.certificate import Certificate, Look
-from jaxbound.assess.certify.forecast import outlook_of
-from jaxbound.assess.certify.held_out import HeldOut
+from jaxbound.assess.certify.forecast import trend_of
 from jaxbound.assess.certify.marginals import marginals_of
+from jaxbound.assess.certify.target import Target
+from jaxbound.assess.claim import UNEQUAL_GROUPS
+from jaxbound.assess.embedding import Embedded, joined
 from jaxbound.assess.preview import Side, examples_of, preview_of
-from jaxbound.assess.source import Source
+from jaxbound.assess.result import Family, ordered, shared_row_warnings
+from jaxbound.assess.source import Source, salvaging
+from jaxbound.assess.split import Units
 from jaxbound.data.domain import Domain
 from jaxbound.data.duplicates import distinct_rows
-from jaxbound.data.features import feature_name, is_inception
 from jaxbound.data.pairing import flat
-from jaxbound.data.rows import Table
+from jaxbound.data.rows import concatenated
 from jaxbound.distances.distance import Measurement
 from jaxbound.distances.feature_scores import feature_scores
-from jaxbound.distances.result import Family, copy_warnings, ordered
 from jaxbound.stats.budget import Budget
 
 _FIRST_LOOK = 500  # fewer samples seldom decide anything, and each look costs a share of δ
 
 
 def look_sizes(most: int) -> list[int]:
-    """Doubling sizes that end at ``most``.
+    """List doubling sizes that end at ``most``.
 
     >>> look_sizes(5000), look_sizes(999)
     ([625, 1250, 2500, 5000], [999])
@@ -36,116 +36,174 @@ def look_sizes(most: int) -> list[int]:
     return [-(-most // 2**power) for power in range(halvings, -1, -1)]
 
 
-class Run:
-    """One source against the held-out rows. Each of K looks, fixed in advance, gets δ/K."""
+class Looks:
+    """One source against the data. Each of K looks, fixed in advance, gets δ/K.
+
+    Args:
+        several: whether a source that can draw is looked at more than once.
+        default_size: how many samples to draw where the user has not said.
+
+    Attributes:
+        sizes: the number of samples at each look.
+        taken: the looks so far.
+        measured: the last look's own measurement.
+    """
+
+    measured: Measurement
+    _best: Measurement  # the look with the highest lower end
+    _samples: Embedded
+    _rows: chex.Array  # flat and treated
 
     def __init__(
-        self, held_out: HeldOut, source: Source, budget: Budget, in_looks: bool = False
+        self,
+        target: Target,
+        source: Source,
+        budget: Budget,
+        several: bool = False,
+        default_size: int | None = None,
     ) -> None:
-        self.held_out, self.source, self.budget = held_out, source, budget
-        self.looks: list[Look] = []
-        self._given: Any = None
-        self._table: Table | None = None
-        self._rows: chex.Array | None = None
-        self._found: Measurement | None = None
+        self.target, self.source, self.budget = target, source, budget
+        self.taken: list[Look] = []
         self._clipped = 0
-        if source.model is None:
-            self._add(source.rows(0, source.size(0)))  # bad rows are refused before any sampling
-            self.sizes = [len(self._positions)]
+        if source.can_draw:
+            if target.method.features is None and not source.streams:
+                target.space.check_order(source.name, source.columns)
+            most = self._most_samples(default_size)
+            self.sizes = look_sizes(most) if several else [most]
         else:
-            if held_out.method.features is None:
-                held_out.space.check_order(source.name, source.columns)
-            most = self._most_samples()
-            self.sizes = look_sizes(most) if in_looks else [most]
+            self._add(0, source.size(0))  # bad rows are refused before any sampling
+            self.sizes = [len(self.positions)]
         labels = [f"look {number}" for number in range(1, len(self.sizes) + 1)]
         self._budgets = budget.split(labels) if labels[1:] else [budget]
 
     @property
     def exhausted(self) -> bool:
-        return len(self.looks) == len(self.sizes)
+        return len(self.taken) == len(self.sizes)
 
-    def look(self) -> None:
+    @property
+    def positions(self) -> np.ndarray:
+        """Which samples are certified. Rows given with conditions have one for each data row."""
+        replaced = self.target.split.replaced
+        if replaced is not None and not self.source.can_draw:
+            return replaced
+        return Units.of("samples", len(self._rows), self.source.groups, self.target.key).rows
+
+    def compared(self) -> chex.Array:
+        """Return the samples as the distance sees them, each beside its condition if it has one."""
+        rows, replaced = self._certified_rows(), self.target.split.replaced
+        return (
+            rows if replaced is None else self.target.with_conditions(rows, replaced[: len(rows)])
+        )
+
+    def take(self) -> None:
         """Draw up to the next size, and narrow the interval."""
-        held_out, number = self.held_out, len(self.looks)
+        distance, number = self.target.distance, len(self.taken)
         start, stop = self.sizes[number - 1] if number else 0, self.sizes[number]
-        if self.source.model is not None:
-            conditions = None
-            if held_out.conditions is not None and held_out.replaced is not None:
-                conditions = held_out.conditions[held_out.replaced[start:stop]]
-            self._add(self.source.rows(start, stop, conditions))
-        found = held_out.distance.measure(self._joint_rows(), self._budgets[number], self._found)
-        before = self.looks[-1] if number else found
+        if self.source.can_draw:
+            self._add(start, stop)
+        measure = distance.measure_seen if self.target.subject.seen else distance.measure
+        found = measure(self.compared(), self._budgets[number], self.measured if number else None)
+        before = self.taken[-1] if number else found
         ends = max(found.lower, before.lower), min(found.upper, before.upper)
-        self.looks.append(Look(stop, *map(float, ends)))
+        self.taken.append(Look(stop, *map(float, ends)))
         if found.lower >= before.lower:
             self._best = found
-        self._found = found
+        self.measured = found
 
     def certificate(
         self, max_distance: float | None = None, family: Family | None = None
     ) -> Certificate:
-        """The result as it stands after the last look."""
-        held_out, found, last = self.held_out, self._found, self.looks[-1]
-        assert found is not None and self._table is not None
-        space, method, rows = held_out.space, held_out.method, self._certified_rows()
-        overlap = distinct_rows(held_out.rows, rows)
-        doubts = (*held_out.side.table.warnings, *self._table.warnings, *copy_warnings(overlap))
+        """Return the result as it stands after the last look."""
+        target, found, last, table = self.target, self.measured, self.taken[-1], self._samples.table
+        space, subject, rows = target.space, target.subject, self._certified_rows()
+        shared_rows, doubts = self._shared_rows(rows)
         lower, crossed = ordered(last.lower, last.upper)
-        extent = held_out.distance.domain
-        shared: dict[str, Any] = {
+        extent = target.distance.domain
+        common: dict[str, Any] = {
             "delta": self.budget.delta,
-            "num_data": len(held_out.rows),
+            "num_data": len(target.rows),
             "num_samples": len(rows),
             "domain": space.domain if isinstance(space.domain, Domain) else None,
-            "treatment": space.treatment(held_out.clipped, self._clipped / len(self._table)),
-            "warnings": doubts + crossed,
+            "treatment": space.treatment(target.clipped, self._clipped / len(table)),
+            "warnings": (*target.side.table.warnings, *table.warnings, *doubts, *crossed),
             "family": family,
+            "subject": subject,
         }
         width = last.upper - float(lower)
         explained = self._best.score.gap if self._best.score and lower else 0.0
         gap = min(max(min(found.estimate, last.upper) - explained, 0.0), width)
-        paired, upper_delta = held_out.conditions is not None, self._budgets[0].delta / 2
+        upper_delta, test = self._budgets[0].delta / 2, None
+        if not (lower or subject.seen):
+            # For equal laws no upper end can fail, so the test spends that end's δ again.
+            test = target.distance.exact_test(self.compared(), upper_delta)
+        trend = trend_of(target.distance, found, len(rows), upper_delta, subject.joint)
         return Certificate(
             lower=float(lower),
             upper=last.upper,
             estimate=float(found.estimate),
-            **shared,
+            **common,
             shares=self.budget.shares,
             sampling_error=width - gap,
             transport_gap=gap,
             diameter=None if extent is None else extent.diameter,
-            baselines=held_out.baselines,
+            baselines=target.baselines,
             witness=self._best.witness if lower else None,
             transport=found.method,
-            shared_rows=overlap.shared,
+            shared_rows=shared_rows,
             sampler=self.source.record,
-            distance=method.distance,
-            largest=held_out.distance.largest,
+            distance=target.method.distance,
+            largest=target.distance.largest,
             dimension=rows.shape[1],
             columns=space.columns,
-            bandwidth=held_out.options.get("bandwidth"),
-            fit=held_out.fit,
-            condition_diameter=held_out.condition_diameter,
-            clipped_conditions=held_out.clipped_conditions,
+            bandwidth=target.options.get("bandwidth"),
+            fit=target.fit,
+            features=subject.features,
+            condition_diameter=target.condition_diameter,
+            clipped_conditions=target.clipped_conditions,
             max_distance=max_distance,
-            looks=tuple(self.looks),
+            looks=tuple(self.taken),
             planned_looks=len(self.sizes),
-            column_weights=held_out.column_weights,
-            outlook=outlook_of(held_out.distance, found, len(rows), upper_delta, paired),
-            **self._illustrations(found, rows),
-            **marginals_of(held_out, rows, shared, len(self.sizes)),
+            column_weights=target.column_weights,
+            outlook=None if subject.seen else trend,
+            p_value=None if test is None else test.p_value,
+            test_rejects=test is not None and test.rejects,
+            leaves_out=self._leaves_out(),
+            **self._illustrations(),
+            **marginals_of(target, rows, common, len(self.sizes)),
         )
 
-    def _illustrations(self, found: Measurement, rows: chex.Array) -> dict[str, Any]:
-        assert self._table is not None
-        method, data = self.held_out.method, self.held_out.side
-        samples = Side(self._given, self._table, self._positions)
-        examples = found.witness_values and examples_of(data, samples, found.witness_values)
+    def _shared_rows(self, rows: chex.Array) -> tuple[int, tuple[str, ...]]:
+        """How many samples equal a row of the data, and the warning that this may call for."""
+        target = self.target
+        if target.is_encoded:
+            return 0, ()
+        overlap, qualifier = distinct_rows(target.rows, rows), ""
+        if target.subject.features is not None:
+            qualifier = " in their features"
+        elif target.clipped or self._clipped:
+            qualifier = " once clipped"
+        return overlap.shared, () if target.subject.seen else shared_row_warnings(
+            overlap, qualifier
+        )
+
+    def _leaves_out(self) -> tuple[str, ...]:
+        method, found = self.target.method, []
+        if method.seen:
+            asked = {"per-column certificates": method.per_column, "the sliced one": method.sliced}
+            parts = ["the exact test of equal laws", *(name for name in asked if asked[name])]
+            found.append(f"{', '.join(parts)}, for want of held-out rows")
+        if self.target.units.unequal and self.source.groups is None:
+            found.append(UNEQUAL_GROUPS)
+        return tuple(found)
+
+    def _illustrations(self) -> dict[str, Any]:
+        target, witness = self.target, self.measured.witness_values
+        data, samples = target.side, Side(*self._samples, self.positions)
+        examples = witness and examples_of(data, samples, witness)
         shown: dict[str, Any] = {"examples": examples}
-        if method.plain_columns:
+        if not target.is_encoded:
             shown["preview"] = preview_of(data, samples, examples)
-        if method.features is not None:
-            shown["features"] = feature_name(method.features)
+        if (encoder := target.embedding.encoder) is not None:
             shown["feature_notes"] = tuple(
                 note
                 for side in (data, samples)
@@ -153,13 +211,13 @@ class Run:
                 if note not in getattr(side.given, "notes", ())
             )
             x, y = (flat(side.table.values) for side in (data, samples))
-            shown["feature_scores"] = feature_scores(x, y, is_inception(method.features))
+            shown["feature_scores"] = feature_scores(x, y, encoder.inception)
         return shown
 
-    def _most_samples(self) -> int:
-        replaced = self.held_out.replaced
+    def _most_samples(self, default: int | None) -> int:
+        replaced = self.target.split.replaced
         if replaced is None:
-            return self.source.size(len(self.held_out.side.table))
+            return self.source.size(default or len(self.target.side.table))
         most = self.source.size(len(replaced))
         if most > len(replaced):
             raise ValueError(
@@ -168,51 +226,33 @@ class Run:
             )
         return most
 
-    @property
-    def _positions(self) -> np.ndarray:
-        """Which samples are certified. Rows given with conditions have one for each data row."""
-        assert self._table is not None
-        replaced = self.held_out.replaced if self.source.model is None else None
-        return np.arange(len(self._table)) if replaced is None else replaced
-
     def _certified_rows(self) -> chex.Array:
-        assert self._rows is not None
-        positions = self._positions
+        positions = self.positions
         return self._rows if len(positions) == len(self._rows) else self._rows[positions]
 
-    def _joint_rows(self) -> chex.Array:
-        rows, replaced = self._certified_rows(), self.held_out.replaced
-        return (
-            rows if replaced is None else self.held_out.with_conditions(rows, replaced[: len(rows)])
-        )
-
-    def _add(self, given: Any) -> None:
-        held_out = self.held_out
-        table = held_out.space.admit_samples(held_out.embedded(self.source.name, given))
-        rows, clipped = held_out.space.place(table)
-        if held_out.method.features is None:
-            given = table
-        if self._table is not None and self._rows is not None:
-            longer = _joined(self._table, table)
-            given = longer if given is table else _joined(self._given, given)
-            table, rows = longer, _concatenated(self._rows, rows)
-        self._given, self._table, self._rows = given, table, rows
-        self._clipped += clipped
-
-
-def _concatenated(first: chex.Array, second: chex.Array) -> chex.Array:
-    on_device = isinstance(first, jax.Array) and isinstance(second, jax.Array)
-    return (jnp if on_device else np).concatenate([first, second])
-
-
-def _joined(first: Table, second: Table) -> Table:
-    return first.derived(values=_concatenated(first.values, second.values))
+    def _add(self, start: int, stop: int) -> None:
+        target, condition = self.target, None
+        if target.conditions is not None and target.split.replaced is not None:
+            condition = target.conditions[target.split.replaced[start:stop]]
+        parts, rows = ([self._samples], [self._rows]) if start else ([], [])
+        drawn = [part.table.values for part in parts]
+        with salvaging(self.source, drawn):
+            for shown, table in target.embedding.batches(self.source, start, stop, condition):
+                drawn.append(table.values)
+                admitted = target.space.admit_samples(table)
+                placed = target.space.place(admitted)
+                parts.append(Embedded(admitted if shown is table else shown, admitted))
+                rows.append(placed.rows)
+                self._clipped += placed.clipped
+        self._samples = joined(parts, self.source.name)
+        treated = self._clipped or target.space.scales is not None
+        self._rows = concatenated(rows) if treated else flat(self._samples.table.values)
 
 
 def certify_source(
-    held_out: HeldOut, source: Source, budget: Budget, family: Family | None = None
+    target: Target, source: Source, budget: Budget, family: Family | None = None
 ) -> Certificate:
-    """All of a source's samples, in one look."""
-    run = Run(held_out, source, budget)
-    run.look()
-    return run.certificate(family=family)
+    """Certify all of a source's samples, in one look."""
+    looks = Looks(target, source, budget)
+    looks.take()
+    return looks.certificate(family=family)

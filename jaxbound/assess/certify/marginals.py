@@ -6,7 +6,9 @@ from typing import Any
 import chex
 import numpy as np
 
-from jaxbound.assess.certify.held_out import HeldOut
+from jaxbound.assess.certify.marginal_results import ColumnCertificates, SlicedCertificate
+from jaxbound.assess.certify.target import Target
+from jaxbound.assess.result import ordered, shared_row_warnings
 from jaxbound.assess.screening import refuse_tracing
 from jaxbound.data.domain import Domain, check_domain
 from jaxbound.data.duplicates import distinct_rows
@@ -14,13 +16,10 @@ from jaxbound.data.pairing import Space
 from jaxbound.data.reference import Reference
 from jaxbound.data.rows import as_table
 from jaxbound.distances.projections import (
-    ColumnCertificates,
-    SlicedCertificate,
     check_directions,
     column_ends,
     sliced_ends,
 )
-from jaxbound.distances.result import copy_warnings, ordered
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.tables.names import Columns
@@ -65,14 +64,16 @@ def certify_columns(
     return _by_column(*_prepare(data, samples, domain, Budget(delta), clip), looks=1)
 
 
-def marginals_of(held_out: HeldOut, samples: chex.Array, facts: Facts, looks: int) -> Facts:
+def marginals_of(target: Target, samples: chex.Array, facts: Facts, looks: int) -> Facts:
     """Those that the method asks for, on the rows of a joint certificate."""
-    method, found = held_out.method, dict[str, Any]()
+    method, found = target.method, dict[str, Any]()
+    if method.seen:  # their proofs need held-out rows
+        return found
     if method.sliced is not None:
-        found["sliced"] = _sliced(held_out.rows, samples, facts, method.sliced, held_out.key, looks)
+        found["sliced"] = _sliced(target.rows, samples, facts, method.sliced, target.key, looks)
     if method.per_column:
-        columns = held_out.space.columns
-        found["per_column"] = _by_column(held_out.rows, samples, facts, columns, looks)
+        columns = target.space.columns
+        found["per_column"] = _by_column(target.rows, samples, facts, columns, looks)
     return found
 
 
@@ -90,7 +91,9 @@ def _prepare(
         "num_samples": len(samples),
         "domain": space.domain,
         "treatment": space.treatment(x.clipped / len(data), y.clipped / len(samples)),
-        "warnings": data.warnings + samples.warnings + copy_warnings(distinct_rows(x.rows, y.rows)),
+        "warnings": data.warnings
+        + samples.warnings
+        + shared_row_warnings(distinct_rows(x.rows, y.rows)),
     }
     return x.rows, y.rows, facts, space.columns
 

@@ -3,20 +3,23 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbound.assess.certify.certificate import Certificate
-from jaxbound.assess.certify.held_out import Bounds, HeldOut
 from jaxbound.assess.certify.looks import certify_source
-from jaxbound.assess.certify.method import method_of
-from jaxbound.assess.screening import screen
-from jaxbound.assess.source import Drawing, as_source
-from jaxbound.data.rows import rows_digest
-from jaxbound.distances.result import Family
+from jaxbound.assess.certify.method import Bounds, Method
+from jaxbound.assess.certify.target import Target
+from jaxbound.assess.result import Family
+from jaxbound.assess.source import Drawing, Samples, as_source
+from jaxbound.data.domain import Domain
+from jaxbound.data.features import Features
+from jaxbound.data.groups import GroupSpec, groups_of_samples
+from jaxbound.data.rows import AnyData, rows_digest
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import check_count, real_number
 from jaxbound.runtime.execution import Execution
@@ -24,6 +27,7 @@ from jaxbound.runtime.limits import MAX_ROWS
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, stream
 from jaxbound.stats.budget import Budget
+from jaxbound.transport.solver import Solver
 
 _STATE_VERSION = 1
 
@@ -66,31 +70,43 @@ class Monitor:
 
     def __init__(
         self,
-        data: Any,
+        data: AnyData,
         domain: Bounds,
         delta: float = 0.05,
         *,
         distance: str = "w1",
-        features: Callable[..., Any] | None = None,
+        features: Features | None = None,
         num_checks: int | None = None,
         num_samples: int | None = None,
         guidance: float | None = None,
         precision: str = "highest",
         key: Seed = None,
         progress: Progress | None = None,
-        **options: Any,
+        clip: bool = False,
+        scale: str | None = None,
+        bandwidth: float | None = None,
+        solver: Solver | None = None,
+        training: AnyData = None,
+        seen: bool = False,
+        groups: GroupSpec | None = None,
+        condition: ArrayLike | None = None,
+        condition_domain: Domain | None = None,
+        condition_diameter: float | None = None,
+        per_column: bool = False,
+        sliced: int | None = None,
+        scores: bool = False,
     ) -> None:
+        method = Method.of(locals())
         self.delta, self.distance = Budget(delta).delta, distance
         self.num_checks = num_checks and check_count("num_checks", num_checks, MAX_ROWS)
         if num_checks == 0:
             raise ValueError("num_checks must be at least 1, or None where it is not known")
-        method = method_of(distance=distance, features=features, **options)
         execution = Execution(progress=progress)
         self._drawing = Drawing(key, num_samples, precision, guidance, execution)
-        self._held_out = HeldOut(data, domain, method, key, execution)
+        self._target = Target(data, domain, method, key, execution)
         self._checks: list[Check] = []
 
-    def update(self, samples: Any, step: int) -> Certificate:
+    def update(self, samples: Samples, step: int) -> Certificate:
         """Certify a checkpoint, given as samples of it or as a pair ``(params, schedule)``."""
         if self.checks_left == 0:
             raise ValueError(
@@ -99,14 +115,16 @@ class Monitor:
             )
         if not real_number("step", step).is_integer():
             raise ValueError(f"step must be a whole number, got {step}")
-        number, held_out = len(self._checks) + 1, self._held_out
+        number, target = len(self._checks) + 1, self._target
         drawing = dataclasses.replace(self._drawing, purpose=f"monitor samples {number}")
-        source = as_source("samples", samples, drawing)
-        screen(held_out.side.given, [source], held_out.method)
+        source = as_source(
+            "samples", samples, drawing, groups_of_samples(target.method.groups, step)
+        )
+        target.screen([source])
         share = Fraction(1, self.num_checks or number * (number + 1))
         budget = Budget(self.delta).part(f"check {number}", share)
         family = Family("checks", self.num_checks, self.delta)
-        result = certify_source(held_out, source, budget, family)
+        result = certify_source(target, source, budget, family)
         figures = (result.lower, result.upper, result.estimate, result.delta, result.num_samples)
         self._checks.append(Check(int(step), *figures, result.warnings))
         return result
@@ -135,7 +153,7 @@ class Monitor:
 
     @property
     def title(self) -> str:
-        return self._held_out.distance.title
+        return self._target.distance.title
 
     def metrics(self) -> dict[str, float]:
         """The latest check as plain numbers, for any logger."""
@@ -174,13 +192,13 @@ class Monitor:
         self._checks = checks
 
     def _setting(self) -> str:
-        held_out, method = self._held_out, self._held_out.method
+        target, method = self._target, self._target.method
         # An encoder's last digits differ between devices, so features are not compared.
-        rows = method.features is None and rows_digest(np.asarray(held_out.distance.data))
-        bandwidth = held_out.fit is None and held_out.options.get("bandwidth")
-        key = np.asarray(stream(held_out.key, "monitor")).tolist()
-        facts = (self.delta, self.num_checks, self.distance, held_out.space.domain, bandwidth, key)
-        return hashlib.sha256(repr((facts, held_out.rows.shape, rows)).encode()).hexdigest()
+        rows = method.features is None and rows_digest(np.asarray(target.distance.data))
+        bandwidth = target.fit is None and target.options.get("bandwidth")
+        key = np.asarray(stream(target.key, "monitor")).tolist()
+        facts = (self.delta, self.num_checks, self.distance, target.space.domain, bandwidth, key)
+        return hashlib.sha256(repr((facts, target.rows.shape, rows)).encode()).hexdigest()
 
     def __repr__(self) -> str:
         from jaxbound.views.monitor import monitor_text

@@ -1,41 +1,49 @@
 """The classes of ``report(by=)``, and which class each row is in."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxbound.assess.report.inputs import Side
+from jaxbound.assess.report.inputs import Subset
 from jaxbound.data.conditions import labels_in
+from jaxbound.data.rows import AnyData
+from jaxbound.runtime.checks import refuse_unused
 from jaxbound.tables.typed import Column
 
 _MOST_CLASSES = 1000
+By: TypeAlias = str | int | AnyData  # a column, the data's labels, or (the data's, the samples')
 
 
 class Labelling(NamedTuple):
-    """A column's name, or labels. Samples with none of their own have the data's, row for row."""
+    """A column's name, or labels. Samples with none of their own have the data's, row for row.
+
+    ``matched`` is the user's statement that samples were drawn at the data's own labels.
+    """
 
     column: str | None = None
     of_data: np.ndarray | None = None
     of_samples: Mapping[Hashable, np.ndarray] = {}
+    matched: bool = False
 
     @property
     def title(self) -> str | None:
         return self.column or (None if self.of_data is None else "label")
 
 
-def labelling_of(by: Any, names: list[Hashable]) -> Labelling:
+def labelling_of(by: By | None, names: list[Hashable], matched: bool) -> Labelling:
     if by is None:
+        refuse_unused("by", matched=matched or None)
         return Labelling()
     if isinstance(by, str | int):
-        return Labelling(str(by))
+        return Labelling(str(by), matched=matched)
     if not (isinstance(by, tuple) and len(by) == 2 and np.ndim(by[0])):
         return Labelling(None, _labels(by))
     theirs = by[1] if isinstance(by[1], Mapping) else dict.fromkeys(names, by[1])
     if unknown := [name for name in theirs if name not in names]:
         raise ValueError(f"by has labels for {unknown[0]!r}, which is not among the samples")
     labelling = Labelling(
-        None, _labels(by[0]), {name: _labels(own) for name, own in theirs.items()}
+        None, _labels(by[0]), {name: _labels(own) for name, own in theirs.items()}, matched
     )
     for own in labelling.of_samples.values():
         if labelling.of_data is not None and own.dtype.kind != labelling.of_data.dtype.kind:
@@ -63,7 +71,7 @@ def check_length(labels: np.ndarray, name: str, count: int) -> np.ndarray:
     return labels
 
 
-def members(side: Side, value: Any) -> np.ndarray:
+def members(side: Subset, value: Any) -> np.ndarray:
     """The rows of one class. A missing number is a class too."""
     labels = np.asarray(side.labels)
     return np.flatnonzero(labels == value if value == value else np.isnan(labels))

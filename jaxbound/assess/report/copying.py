@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxbound.assess.report.inputs import Inputs, Side
+from jaxbound.assess.report.inputs import Inputs, Subset
 from jaxbound.assess.report.leaning import Copying, Pool, examine_copying
 from jaxbound.assess.report.parts import CopyingResult, Match
 from jaxbound.runtime.progress import Progress
@@ -15,9 +15,9 @@ _POOLED, _PAIRS = 50, 10
 
 def copying_of(
     inputs: Inputs,
-    training: Side,
-    data: Side,
-    samples: Side,
+    training: Subset,
+    data: Subset,
+    samples: Subset,
     max_rows: int,
     budget: Budget,
     generator: np.random.Generator,
@@ -56,7 +56,7 @@ def copying_of(
     return result, [note] * (pooled < real or len(samples) < count)
 
 
-def _matches(found: Copying, samples: Side, training: Side) -> tuple[Match, ...]:
+def _matches(found: Copying, samples: Subset, training: Subset) -> tuple[Match, ...]:
     copied = found.near_copies is not None and found.near_copies.alarm
     if not (copied or found.all_samples.alarm):
         return ()
@@ -70,6 +70,6 @@ def _matches(found: Copying, samples: Side, training: Side) -> tuple[Match, ...]
     return tuple(matches)
 
 
-def _name(side: Side, position: int) -> str | None:
+def _name(side: Subset, position: int) -> str | None:
     names = getattr(side.given, "row_names", None)
     return None if names is None else str(names[position])

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from jaxbound.assess.certify.certificate import Certificate
-from jaxbound.assess.certify.held_out import HeldOut
 from jaxbound.assess.certify.looks import certify_source
+from jaxbound.assess.certify.target import Target
 from jaxbound.assess.report.classes import members
 from jaxbound.assess.report.column_shares import first_quarters
 from jaxbound.assess.report.columns import ShareParts
 from jaxbound.assess.report.copying import copying_of
 from jaxbound.assess.report.detection import detect
-from jaxbound.assess.report.inputs import Inputs, Side
+from jaxbound.assess.report.inputs import Inputs, Subset
 from jaxbound.assess.report.parts import (
     ClassResult,
     ColumnResult,
@@ -25,9 +25,9 @@ from jaxbound.assess.report.parts import (
 )
 from jaxbound.assess.report.pictures import illustrations, images_of, pixel_gaps
 from jaxbound.assess.report.result import Report
-from jaxbound.assess.report.rows import Assignment, Entrant
+from jaxbound.assess.report.rows import Candidate, ReportRows
+from jaxbound.assess.result import CROSSED, Family, warn
 from jaxbound.assess.source import as_source
-from jaxbound.distances.result import CROSSED, Family, warn
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import silent
 from jaxbound.runtime.streams import Seed, host_generator
@@ -36,12 +36,12 @@ from jaxbound.tables.mixed import MISSING, is_ordered
 
 
 class Examiner:
-    """``delta`` is that of the whole report, of which each entrant's budget is a part."""
+    """``delta`` is that of the whole report, of which each candidate's budget is a part."""
 
     def __init__(
         self,
         inputs: Inputs,
-        rows: Assignment,
+        rows: ReportRows,
         delta: float,
         max_rows: int,
         key: Seed,
@@ -52,41 +52,45 @@ class Examiner:
         self._kernel = kernel = inputs.kernel(rows.fitted)
         self._subset = self.data.at_most(max_rows, self._generator("subset of the data"))
         vectors = kernel.vectors(self._subset)
-        self._held_out = HeldOut(vectors, kernel.domain, kernel.method, key, execution)
+        subject = dataclasses.replace(kernel.subject, grouped=rows.grouped, seen=rows.seen)
+        method = dataclasses.replace(kernel.method, seen=rows.seen)
+        self._target = Target(vectors, kernel.domain, method, key, execution, encoded=subject)
 
-    def examine(self, entrant: Entrant, budget: Budget) -> Report:
-        inputs, samples, progress = self.inputs, entrant.samples, self.execution.report
+    def examine(self, candidate: Candidate, budget: Budget) -> Report:
+        inputs, samples, progress = self.inputs, candidate.samples, self.execution.report
         counts = {"columns": len(inputs.columns), "pairs": len(inputs.columns[1:]), "detection": 1}
-        counts |= {"distance": 1, "copying": bool(entrant.training), "classes": len(self.classes)}
+        counts |= {"distance": 1, "copying": bool(candidate.training), "classes": len(self.classes)}
         present = [part for part, count in counts.items() if count]
         parts = dict(zip(present, budget.split(present), strict=True))
 
         columns, pairs = self._columns_and_pairs(samples, parts)
-        distance, notes = self._distance(entrant, parts["distance"])
+        distance, notes = self._distance(candidate, parts["distance"])
         copying = None
-        if entrant.training:
-            sides, generator = (entrant.training, self.data, samples), self._generator("copying")
+        if candidate.training:
+            sides, generator = (
+                (candidate.training.one_a_group, self.data, samples),
+                self._generator("copying"),
+            )
             copying, more = copying_of(
                 inputs, *sides, self.max_rows, parts["copying"], generator, progress
             )
             notes += more
         classes = self._classes(samples, parts["classes"]) if self.classes else {}
         detection = self._detection(samples, parts["detection"])
-        # The distance looks for the data among the samples too, but only in its own subset.
-        doubts = entrant.warnings or distance.warnings
+        doubts = candidate.warnings + distance.warnings
         within = (result.columns.values() for result in classes.values())
         doubts += _crossed(columns.values(), pairs.values(), classes.values(), *within)
         read = (warning for side in (*self.rows.real, samples) for warning in side.warnings)
-        images, pixels = images_of(distance, copying, entrant), None
+        images, pixels = images_of(distance, copying, candidate), None
         if images and inputs.features is None:
             pixels = pixel_gaps(self.data, samples, self._generator("pixels"))
         return Report(
-            name=entrant.name,
-            is_baseline=entrant.is_baseline,
+            name=candidate.name,
+            is_baseline=candidate.is_baseline,
             delta=budget.delta,
             num_data=len(self.data),
             num_samples=len(samples),
-            num_training=len(entrant.training) if entrant.training else None,
+            num_training=len(candidate.training) if candidate.training else None,
             columns=columns,
             pairs=pairs,
             detection=detection,
@@ -122,7 +126,7 @@ class Examiner:
         return ShareParts([columns[i] for i in kept], [fitted[i] for i in kept], known)
 
     def _columns_and_pairs(
-        self, samples: Side, parts: Mapping[str, Budget]
+        self, samples: Subset, parts: Mapping[str, Budget]
     ) -> tuple[Columns, Pairs]:
         if "columns" not in parts:
             return Columns(), Pairs([])
@@ -134,7 +138,7 @@ class Examiner:
             pairs = shares.certify_pairs(x, y, quarters, parts["pairs"], columns, progress)
         return Columns({name: columns[name] for name in self.inputs.types}), pairs
 
-    def _detection(self, samples: Side, budget: Budget) -> DetectionResult:
+    def _detection(self, samples: Subset, budget: Budget) -> DetectionResult:
         self.execution.report("Detection", 0, 1)
         x, y = map(self.inputs.compared, (self.data, samples))
         found = detect(x, y, budget, self._generator("detection"))
@@ -144,33 +148,32 @@ class Examiner:
         fitted = len(self.data) - found.sizes[0], len(samples) - found.sizes[1]
         return DetectionResult(max(0.0, found.lower), found.gap, fitted, found.sizes)
 
-    def _distance(self, entrant: Entrant, budget: Budget) -> tuple[Certificate, list[str]]:
+    def _distance(self, candidate: Candidate, budget: Budget) -> tuple[Certificate, list[str]]:
         data = self._subset
-        samples = entrant.samples.at_most(self.max_rows, self._generator("subset of the samples"))
+        samples = candidate.samples.at_most(self.max_rows, self._generator("subset of the samples"))
         source = as_source("samples", self._kernel.vectors(samples))
         family = Family("parts of the report", None, self.delta)
-        found = certify_source(self._held_out, source, budget, family)
+        found = certify_source(self._target, source, budget, family)
         found = dataclasses.replace(
             found,
-            sampler=entrant.sampler,
-            features=self.inputs.features,
+            sampler=candidate.sampler,
             **illustrations(found.examples, data, samples),
         )
         note = (
             f"The distance uses {len(data):,} of the {len(self.data):,} rows and {len(samples):,} "
-            f"of the {len(entrant.samples):,} samples, drawn at random, and its interval counts "
+            f"of the {len(candidate.samples):,} samples, drawn at random, and its interval counts "
             f"only those{', as in any class that is as large' * bool(self.classes)}; max_rows= "
             "(--max-rows) allows more."
         )
-        return found, [note] * (len(data) < len(self.data) or len(samples) < len(entrant.samples))
+        return found, [note] * (len(data) < len(self.data) or len(samples) < len(candidate.samples))
 
-    def _classes(self, samples: Side, budget: Budget) -> dict[int | str, ClassResult]:
+    def _classes(self, samples: Subset, budget: Budget) -> dict[int | str, ClassResult]:
         """Given the labels, each class's rows are independent draws from that class's law."""
         results, generator = {}, self._generator("classes")
         budgets = budget.split(map(str, self.classes))
         for (label, value), part in zip(self.classes.items(), budgets, strict=True):
             x, y = (side.take(members(side, value)) for side in (self.data, samples))
-            ends: tuple[float, float, float | None] = 0.0, self._held_out.distance.largest, None
+            ends: tuple[float, float, float | None] = 0.0, self._target.distance.largest, None
             columns = Columns()
             if len(x) and len(y):
                 if len(self.inputs.columns) > (self.inputs.class_position is not None):
@@ -182,7 +185,7 @@ class Examiner:
         return results
 
     def _class_columns(
-        self, x: Side, y: Side, budget: Budget, generator: np.random.Generator
+        self, x: Subset, y: Subset, budget: Budget, generator: np.random.Generator
     ) -> Columns:
         kept = [i for i in range(len(self.inputs.columns)) if i != self.inputs.class_position]
         quarters = first_quarters(len(x), len(y), generator)
@@ -190,7 +193,7 @@ class Examiner:
         return self._share_parts(kept).certify_columns(rows_x, rows_y, quarters, budget, silent)
 
     def _class_distance(
-        self, x: Side, y: Side, budget: Budget, generator: np.random.Generator
+        self, x: Subset, y: Subset, budget: Budget, generator: np.random.Generator
     ) -> tuple[float, float, float]:
         method, domain = self._kernel.method, self._kernel.domain
         data, samples = (self._kernel.vectors(s.at_most(self.max_rows, generator)) for s in (x, y))

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from jaxbound.assess.certify.method import Method
-from jaxbound.assess.screening import checked_rows, screen
-from jaxbound.assess.source import Source
+from jaxbound.assess.claim import Subject
+from jaxbound.assess.embedding import Embedded, Embedding, joined
+from jaxbound.assess.screening import screen
+from jaxbound.assess.source import Source, salvaging
 from jaxbound.data.domain import Domain
-from jaxbound.data.features import embed, feature_domain, feature_name, features_for, is_folder
+from jaxbound.data.features import Features, is_folder
 from jaxbound.data.pairing import Diameter
 from jaxbound.data.pixel_scale import check_same_scale
-from jaxbound.data.rows import Table, as_table
-from jaxbound.diffusion.model import Model
+from jaxbound.data.rows import AnyData, Table, as_table
 from jaxbound.distances.kernel.distance import median_bandwidth
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.progress import Progress
@@ -31,54 +32,66 @@ Rows = Mixed | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Side:
+class Subset:
     """Some rows of one input.
 
     Attributes:
         rows: a table's columns, or one array of flat rows.
-        origin: each row's position in ``given``, which is the input as it came.
+        origin: each row's position in ``given``, which is the input as it came: for a table,
+            its cells as a ``RawTable``.
         labels: each row's class.
+        stands_for_group: where groups have several rows here, a mask of one drawn from each.
     """
 
     rows: Rows
     origin: np.ndarray
-    given: Any = None
+    given: AnyData = None
     labels: np.ndarray | None = None
     warnings: tuple[str, ...] = ()
+    stands_for_group: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.origin)
 
-    def take(self, index: np.ndarray) -> "Side":
+    def take(self, index: np.ndarray) -> "Subset":
         """The rows at these positions, which are sorted and distinct."""
         if len(index) == len(self):
             return self
         rows = (
             self.rows[index] if isinstance(self.rows, np.ndarray) else take_rows(self.rows, index)
         )
-        labels = None if self.labels is None else self.labels[index]
-        return dataclasses.replace(self, rows=rows, origin=self.origin[index], labels=labels)
+        labels, mask = (
+            None if a is None else a[index] for a in (self.labels, self.stands_for_group)
+        )
+        return Subset(rows, self.origin[index], self.given, labels, self.warnings, mask)
 
-    def at_most(self, count: int, generator: np.random.Generator) -> "Side":
+    @property
+    def one_a_group(self) -> "Subset":
+        """Independent rows: one of each group, or all of them if they have no groups."""
+        mask = self.stands_for_group
+        return self if mask is None else self.take(np.flatnonzero(mask))
+
+    def at_most(self, count: int, generator: np.random.Generator) -> "Subset":
         if len(self) <= count:
             return self
         return self.take(np.sort(generator.choice(len(self), count, replace=False)))
 
 
 @dataclasses.dataclass(frozen=True)
-class Kernel:
+class KernelMap:
     """A kernel distance and a map to vectors, both fixed without the rows that are certified."""
 
     method: Method
     domain: Domain | Diameter | None
-    vectors: Callable[[Side], np.ndarray]
+    vectors: Callable[[Subset], np.ndarray]
+    subject: Subject
 
 
 class Inputs(abc.ABC):
     """The data and the training rows, and what depends on their kind. Made before any long work."""
 
-    data: Any
-    training: Any
+    data: AnyData
+    training: AnyData
     features: str | None = None
     columns: Sequence[Column] = ()  # in the order of a side's first rows
     class_position: int | None = None  # of the column that holds the classes
@@ -91,40 +104,41 @@ class Inputs(abc.ABC):
         return True
 
     @abc.abstractmethod
-    def screen(self, sources: Sequence[Source], conditions: np.ndarray | None) -> None:
+    def screen(self, source: Source, conditions: np.ndarray | None, seen: bool) -> None:
         """Refuse at once whatever can be seen to be wrong before sampling."""
 
     def decide_types(self, fitted: np.ndarray) -> None:  # noqa: B027
         """``fitted`` indexes the training rows if there are any, and otherwise the data."""
 
     @abc.abstractmethod
-    def read(self, samples: Mapping[str, Any]) -> tuple[Side, Side | None, list[Side]]:
-        """The data, the training rows and the samples, all in the same terms."""
-
-    def conditions(self, model: Model) -> np.ndarray | None:
-        """Each held-out row's label, if a column holds it, as this conditional model spells it."""
-        return None
-
-    def from_model(self, source: Source, drawn: Table, conditions: np.ndarray | None) -> Any:
-        return drawn
+    def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> AnyData:
+        """Gather a source's samples, drawn at these conditions, for :meth:`read`."""
 
     @abc.abstractmethod
-    def exact(self, side: Side) -> np.ndarray:
+    def read(self, samples: Sequence[AnyData]) -> tuple[Subset, Subset | None, list[Subset]]:
+        """Return the data, the training rows and the samples, all in the same terms."""
+
+    def conditions(self, source: Source) -> np.ndarray | None:
+        """Return each row's label, if a column holds it, as this conditional source spells it."""
+        return None
+
+    @abc.abstractmethod
+    def exact(self, side: Subset) -> np.ndarray:
         """Finite rows that are equal exactly where the side's rows are."""
 
     @abc.abstractmethod
-    def compared(self, side: Side) -> Rows:
+    def compared(self, side: Subset) -> Rows:
         """What the classifier, the columns and the pairs look at."""
 
     @abc.abstractmethod
-    def kernel(self, fitted: Side) -> Kernel: ...
+    def kernel(self, fitted: Subset) -> KernelMap: ...
 
     @abc.abstractmethod
-    def pooled(self, real: Sequence[Side], samples: Side) -> list[Points]:
+    def pooled(self, real: Sequence[Subset], samples: Subset) -> list[Points]:
         """The real rows as one pool, and the samples, by a map that ignores the split."""
 
 
-def is_tabular(data: Any, features: Any) -> bool:
+def is_tabular(data: AnyData, features: object) -> bool:
     if features is not None or is_folder(data):
         return False
     if is_frame(data) or getattr(data, "columns", None):
@@ -138,59 +152,54 @@ class ArrayInputs(Inputs):
 
     def __init__(
         self,
-        data: Any,
-        training: Any,
-        features: Callable[..., Any] | None,
+        data: AnyData,
+        training: AnyData,
+        features: Features | None,
         progress: Progress | None,
     ) -> None:
-        features = None if features is None else features_for(features, data)
-        self._method, self._progress = Method("gaussian", features), progress
-        self.features = None if features is None else feature_name(features)
-        self.data, self.training = checked_rows("data", data, self._method), None
-        self._samples: dict[str, Side] = {}
+        self._embedding = Embedding(data, features, progress)
+        self.features, self.data, self.training = self._embedding.name, self._embedding.data, None
         if training is not None:
-            self.training = checked_rows("training", training, self._method)
+            self.training = self._embedding.checked("training", training)
             check_same_scale(self.data, self.training, "training")
 
     @property
     def needs_fit(self) -> bool:
-        return not getattr(self._method.features, "unit_length", False)
+        encoder = self._embedding.encoder
+        return encoder is None or not encoder.unit_length
 
-    def screen(self, sources: Sequence[Source], conditions: np.ndarray | None) -> None:
-        for source in sources:
-            condition = None if source.model is None else conditions
-            screen(self.data, [source], dataclasses.replace(self._method, condition=condition))
-            if self._method.features is None and source.model is not None:
-                self._like_the_data(
-                    as_table(source.name, np.zeros((1, *source.model.domain.shape)))
-                )
+    def screen(self, source: Source, conditions: np.ndarray | None, seen: bool) -> None:
+        screen(self._embedding, [source], conditions, seen)
+        if self.features is None and source.model is not None:
+            self._like_the_data(as_table(source.name, np.zeros((1, *source.model.domain.shape))))
 
-    def read(self, samples: Mapping[str, Any]) -> tuple[Side, Side | None, list[Side]]:
-        data, training = self._real
-        for name, given in samples.items():
-            if name not in self._samples:  # nothing is embedded twice
-                check_same_scale(self.data, given, name)
-                self._samples[name] = self._side(name, given, self._embedded(name, given))
-        return data, training, [self._samples[name] for name in samples]
+    def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> Subset:
+        parts, drawn = list[Embedded](), list[Any]()
+        with salvaging(source, drawn):
+            for shown, table in self._embedding.batches(source, 0, count, conditions):
+                drawn.append(table.values)
+                if source.model is not None:
+                    check_same_scale(self.data, shown, source.name)
+                alike = self._like_the_data(table)
+                parts.append(Embedded(alike if shown is table else shown, alike))
+        return self._subset(source.name, joined(parts, source.name))
+
+    def read(self, samples: Sequence[Subset]) -> tuple[Subset, Subset | None, list[Subset]]:
+        return *self._real, [*samples]
 
     @functools.cached_property
-    def _real(self) -> tuple[Side, Side | None]:
-        data, rows = self._side("data", self.data, self._embedded_data), self.training
-        if rows is None:
+    def _real(self) -> tuple[Subset, Subset | None]:
+        data = self._subset("data", self._embedded_data)
+        if self.training is None:
             return data, None
-        return data, self._side("training", rows, self._embedded("training", rows))
+        return data, self._subset("training", self._embedding.embed("training", self.training))
 
     @functools.cached_property
-    def _embedded_data(self) -> Table:
-        return self._embedded("data", self.data)
-
-    def _embedded(self, name: str, given: Any) -> Table:
-        if self._method.features is None:
-            return as_table(name, given)
-        return embed(name, given, self._method.features, self._progress)
+    def _embedded_data(self) -> Embedded:
+        return self._embedding.embed("data", self.data)
 
     def _like_the_data(self, table: Table) -> Table:
-        data = self._embedded_data
+        data = self._embedded_data.table
         table = table.matched(data)
         if table.shape[1:] != data.shape[1:]:
             raise ValueError(
@@ -199,31 +208,31 @@ class ArrayInputs(Inputs):
             )
         return table
 
-    def _side(self, name: str, given: Any, table: Table) -> Side:
-        table = self._like_the_data(table)
+    def _subset(self, name: str, embedded: Embedded) -> Subset:
+        table = self._like_the_data(embedded.table)
         self.notes += tuple(f"{name}: {note}" for note in table.notes)
         rows = np.asarray(table).reshape(len(table), -1)
-        shown = table if self._method.features is None else given
-        return Side(rows, np.arange(len(rows)), shown, warnings=table.warnings)
+        shown = table if self.features is None else embedded.shown
+        return Subset(rows, np.arange(len(rows)), shown, warnings=table.warnings)
 
-    def exact(self, side: Side) -> np.ndarray:
+    def exact(self, side: Subset) -> np.ndarray:
         return np.asarray(side.rows)
 
-    def compared(self, side: Side) -> Rows:
+    def compared(self, side: Subset) -> Rows:
         return side.rows
 
-    def kernel(self, fitted: Side) -> Kernel:
-        features = self._method.features
-        if features is not None and (domain := feature_domain(features, self._embedded_data)):
-            return Kernel(Method("energy", plain_columns=False), domain, self.exact)
+    def kernel(self, fitted: Subset) -> KernelMap:
+        subject = Subject("", features=self.features)
+        if domain := self._embedding.domain(self._embedded_data.table):
+            return KernelMap(Method("energy"), domain, self.exact, subject)
         rows = self.exact(fitted)
         if (rows[:1] == rows).all():
             raise ValueError(
                 f"the {len(rows):,} rows that fit the kernel's bandwidth are all equal; pass "
                 "training rows that differ (training=, --training)"
             )
-        options = {"bandwidth": median_bandwidth(rows)}
-        return Kernel(Method("gaussian", plain_columns=False, options=options), None, self.exact)
+        method = Method("gaussian", bandwidth=median_bandwidth(rows))
+        return KernelMap(method, None, self.exact, subject)
 
-    def pooled(self, real: Sequence[Side], samples: Side) -> list[Points]:
+    def pooled(self, real: Sequence[Subset], samples: Subset) -> list[Points]:
         return [Points.of(np.concatenate([*map(self.exact, real)])), Points.of(self.exact(samples))]

@@ -1,32 +1,47 @@
 """One report on what is wrong with some samples, under one δ and with no bounds."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping
 
-from jaxbound.assess.report.classes import labelling_of
+from numpy.typing import ArrayLike
+
+from jaxbound.assess.report.classes import By, labelling_of
 from jaxbound.assess.report.examiner import Examiner
 from jaxbound.assess.report.inputs import ArrayInputs, Inputs, is_tabular
 from jaxbound.assess.report.result import Report, Reports
-from jaxbound.assess.report.rows import BASELINES, assign_rows
+from jaxbound.assess.report.rows import BASELINES, Design, assign_rows
 from jaxbound.assess.report.tables import TableInputs
-from jaxbound.assess.source import Drawing, Source, as_source
-from jaxbound.runtime.checks import check_count
+from jaxbound.assess.screening import refuse_seen_with_training, refuse_tracing
+from jaxbound.assess.source import Drawing, Samples, Source, as_source, refuse_unused_drawing
+from jaxbound.data.features import Features
+from jaxbound.data.groups import (
+    Grouped,
+    GroupSpec,
+    data_groups,
+    groups_of_samples,
+    refuse_shared_groups,
+)
+from jaxbound.data.rows import AnyData
+from jaxbound.runtime.atomic import PathLike
+from jaxbound.runtime.checks import check_count, refuse_unused
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.limits import MAX_ROWS
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, as_key
-from jaxbound.runtime.tracing import under_trace
 from jaxbound.stats.budget import Budget
 
 
 def report(
-    data: Any,
-    samples: Any,
+    data: AnyData,
+    samples: Samples | Mapping[Hashable, Samples],
     delta: float = 0.05,
     *,
-    training: Any = None,
-    features: Callable[..., Any] | None = None,
-    by: Any = None,
+    training: AnyData = None,
+    seen: bool = False,
+    groups: GroupSpec | None = None,
+    training_groups: ArrayLike | None = None,
+    features: Features | None = None,
+    by: By | None = None,
+    matched: bool = False,
     baselines: bool = False,
     types: Mapping[str, str] | None = None,
     exclude: Collection[str] = (),
@@ -37,6 +52,7 @@ def report(
     precision: str | None = None,
     block_size: int | None = None,
     progress: Progress | None = None,
+    resume: PathLike | None = None,
 ) -> Report | Reports:
     """Say what is wrong with the samples: in which columns and pairs, and whether they are copies.
 
@@ -46,19 +62,33 @@ def report(
 
     Args:
         data: held-out rows: a pandas or polars frame, an array, or images. Columns match by name.
-        samples: the same, or ``(model, schedule)``, or a dict of either by name.
+        samples: the same; a function ``(key, n)``; ``(model, schedule)``; or a dict of any of
+            these by name.
+        delta: the chance that anything in the report is wrong.
         training: the generator's training rows, split from the data at random by row. They add
             the test for copying, and spare the held-out rows that would fix the types and cells.
+        seen: the generator may have been trained on the data. Intervals are wider, and the parts
+            that need held-out rows are left out and named.
+        groups: where rows are not independent but their groups are: a column's name,
+            ``"subfolders"``, the data's labels, or ``(data's labels, samples' labels)``.
+        training_groups: the training rows' labels, where ``groups`` gives labels.
         features: maps a batch of rows to vectors, which are compared in their place.
         by: also compare class by class. A column's name; or the data's labels, if sample i was
             drawn at row i's label or a model is to be; or ``(data's labels, samples' labels)``.
+        matched: one sample was drawn at each row's label, in any order. Half of each side is then
+            used, to keep them independent. The data's labels alone as ``by`` say so already.
         baselines: add real rows, shuffled columns and a Gaussian copula, from the training rows.
         types, exclude: state a column's type, or leave columns out.
         max_rows: the parts whose time is quadratic take random subsets of this size, and say so.
-        num_samples, guidance, precision, block_size: for models, as in :func:`certify`.
+        key, num_samples, guidance, precision, block_size, progress, resume: as in
+            :func:`certify_samples`.
 
     Returns:
         A :class:`Report`; or, for a dict or with baselines, :class:`Reports`.
+
+    Raises:
+        ValueError: for columns that do not match, for data that are training rows, and for
+            options that do not go together.
 
     >>> import numpy as np, pandas as pd
     >>> rng = np.random.default_rng(0)
@@ -66,46 +96,47 @@ def report(
     >>> report(data, pd.DataFrame({"cut": ["good"] * 400})).columns["cut"].lower > 0.25
     True
     """
-    if under_trace():
-        raise ValueError("a report runs on the host, not under jit, vmap or grad")
+    refuse_tracing()
+    refuse_seen_with_training(seen, training)
     budget, key = Budget(delta), as_key(key)
     check_count("max_rows", max_rows, MAX_ROWS)
     execution = Execution(block_size, None, progress)
-    drawing = Drawing(key, num_samples, precision or "highest", guidance, execution)
+    drawing = Drawing(key, num_samples, precision or "highest", guidance, execution, resume)
     several = isinstance(samples, Mapping)
-    entries = dict(samples) if several else {"samples" if baselines else None: samples}
-    sources = _sources(entries, drawing, baselines)
-    if not any(source.model for source in sources.values()):
-        _refuse(
-            "a model",
-            num_samples=num_samples,
-            guidance=guidance,
-            precision=precision,
-            block_size=block_size,
-        )
-    labelling = labelling_of(by, [*sources])
+    alone: Hashable = "samples" if baselines else None
+    entries = dict(samples) if isinstance(samples, Mapping) else {alone: samples}
+    sources = _sources(entries, drawing, baselines, groups)
+    for_drawing = {"num_samples": num_samples, "block_size": block_size, "resume": resume}
+    refuse_unused_drawing(
+        [*sources.values()], guidance=guidance, precision=precision, **for_drawing
+    )
+    labelling = labelling_of(by, [*sources], matched)
+    data, of_data = data_groups(data, groups)
+    training, of_training = _training_groups(training, groups, training_groups)
+    refuse_shared_groups(of_data, of_training)
     inputs: Inputs
     if is_tabular(data, features):
         inputs = TableInputs(data, training, types, exclude, labelling.column)
     else:
-        _refuse("a table, and no features", types=types, exclude=exclude or None)
+        refuse_unused("a table, and no features", types=types, exclude=exclude or None)
         if labelling.column is not None:
             raise ValueError(
                 "by names a column, and these rows have none; give labels (--condition)"
             )
         inputs = ArrayInputs(data, training, features, progress)
 
-    rows = assign_rows(inputs, sources, labelling, baselines, drawing)
+    design = Design(labelling, of_data, of_training, bool(seen), baselines)
+    rows = assign_rows(inputs, sources, design, drawing)
     examiner = Examiner(inputs, rows, budget.delta, max_rows, key, execution)
     if not (several or baselines):
-        return examiner.examine(rows.entrants[0], budget)
-    parts = budget.split(str(entrant.name) for entrant in rows.entrants)
-    reports = tuple(map(examiner.examine, rows.entrants, parts))
+        return examiner.examine(rows.candidates[0], budget)
+    parts = budget.split(str(candidate.name) for candidate in rows.candidates)
+    reports = tuple(map(examiner.examine, rows.candidates, parts))
     return Reports(reports, budget.delta, budget.shares)
 
 
 def _sources(
-    entries: Mapping[Hashable, Any], drawing: Drawing, baselines: bool
+    entries: Mapping[Hashable, Samples], drawing: Drawing, baselines: bool, groups: GroupSpec | None
 ) -> dict[Hashable, Source]:
     if not entries:
         raise ValueError("samples is an empty dict; name at least one generator")
@@ -113,12 +144,27 @@ def _sources(
     if twice := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"two generators would be called {twice[0]!r}; rename one")
     return {
-        name: as_source("samples" if name is None else str(name), entry, drawing)
-        for name, entry in entries.items()
+        name: as_source(
+            "samples" if name is None else str(name),
+            entry,
+            drawing.within(f"model-{position}"),
+            groups_of_samples(groups, name),
+        )
+        for position, (name, entry) in enumerate(entries.items())
     }
 
 
-def _refuse(needed: str, **options: Any) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise ValueError(f"{name} applies only with {needed}")
+def _training_groups(
+    training: AnyData, groups: GroupSpec | None, labels: ArrayLike | None
+) -> Grouped:
+    if training is None or groups is None or isinstance(groups, str):
+        refuse_unused("training rows, and groups that are given as labels", training_groups=labels)
+        return (
+            Grouped(None, None) if training is None else data_groups(training, groups, "training")
+        )
+    if labels is None:
+        raise ValueError(
+            "the data are in groups, so the training rows are too; give their labels as "
+            "training_groups=, or name a column of both as groups="
+        )
+    return data_groups(training, labels, "training")

@@ -25,6 +25,11 @@ from jaxbound.stats.budget import Share
 class _Shown:
     """What one report and several have in common."""
 
+    @property
+    def _result(self) -> "Report | Reports":
+        assert isinstance(self, Report | Reports)
+        return self
+
     def checks(self, limits: Limits) -> list[Check]:
         raise NotImplementedError
 
@@ -50,42 +55,42 @@ class _Shown:
         """The answer in one sentence."""
         from jaxbound.views.report_words import summary
 
-        return summary(self)
+        return summary(self._result)
 
     @property
     def conditions(self) -> str:
         """What the probability is a probability of."""
         from jaxbound.views.report_words import conditions
 
-        return conditions(self)
+        return conditions(self._result)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
         from jaxbound.views.report_words import assumptions
 
-        return assumptions(self)
+        return assumptions(self._result)
 
     def to_dict(self) -> dict[str, Any]:
         """The result in strict JSON values."""
         from jaxbound.views.report_records import record
 
-        return record(self)
+        return record(self._result)
 
     def to_html(self, path: PathLike) -> None:
         """Write one self-contained page."""
         from jaxbound.views.page import write_page
 
-        write_page(self, path)
+        write_page(self._result, path)
 
     def _repr_html_(self) -> str:
         from jaxbound.views.page import notebook_html
 
-        return notebook_html(self)
+        return notebook_html(self._result)
 
     def __repr__(self) -> str:
         from jaxbound.views.report_text import as_text
 
-        return as_text(self)
+        return as_text(self._result)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from jaxbound.assess.certify.method import Method
-from jaxbound.assess.report.inputs import Inputs, Kernel, Rows, Side
-from jaxbound.assess.source import RowSource, Source
+from jaxbound.assess.claim import Subject
+from jaxbound.assess.report.inputs import Inputs, KernelMap, Rows, Subset
+from jaxbound.assess.screening import HELD_OUT_OR_SEEN
+from jaxbound.assess.source import RowSource, Source, salvaging
 from jaxbound.data.conditions import Labels
 from jaxbound.data.pairing import Diameter
-from jaxbound.data.rows import Table
+from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.training_record import refuse_training_data
 from jaxbound.tables.mixed import Points, as_points, as_vectors
@@ -37,8 +39,8 @@ class TableInputs(Inputs):
 
     def __init__(
         self,
-        data: Any,
-        training: Any,
+        data: AnyData,
+        training: AnyData,
         types: Mapping[str, str] | None,
         exclude: Collection[str],
         by: str | None,
@@ -58,23 +60,24 @@ class TableInputs(Inputs):
             self.by = self.data.columns[position]
 
     @staticmethod
-    def opened(name: str, value: Any) -> RawTable:
+    def opened(name: str, value: AnyData) -> RawTable:
         """A table that was read from a file goes by the file's name."""
         return as_raw_table(value.name if isinstance(value, RawTable) else name, value)
 
-    def screen(self, sources: Sequence[Source], conditions: np.ndarray | None) -> None:
-        for source in sources:
-            if isinstance(source, RowSource):
-                source.given = self.opened(source.name, source.given)
-            elif source.model is not None:
-                self._refuse_training_data(source.model)
-                source.size(len(self.data))
+    def screen(self, source: Source, conditions: np.ndarray | None, seen: bool) -> None:
+        if isinstance(source, RowSource):
+            source.given = self.opened(source.name, source.given)
+        elif source.model is not None and not seen:
+            self._refuse_training_data(source.model)
+        source.size(len(self.data))
 
     def _refuse_training_data(self, model: Model) -> None:
         if model.encoding is not None:
             made = set(map(name_key, model.encoding.names))  # not its labels, for one
             own = [name for name in self.data.columns if name_key(name) in made]
-            refuse_training_data(model, self.data.select(own) if own else self.data)
+            refuse_training_data(
+                model, self.data.select(own) if own else self.data, HELD_OUT_OR_SEEN
+            )
             return
         named = model.columns if self.data.named else None
         columns = named or [
@@ -86,21 +89,45 @@ class TableInputs(Inputs):
                 f"{len(columns)} columns"
             )
         rows = np.stack([self.data.numbers(name).values for name in columns], axis=1)
-        refuse_training_data(model, rows)
+        refuse_training_data(model, rows, HELD_OUT_OR_SEEN)
 
-    def conditions(self, model: Model) -> np.ndarray | None:
-        if self.by is None or not isinstance(model.condition, Labels):
+    def conditions(self, source: Source) -> np.ndarray | None:
+        if self.by is None:
             return None
-        if isinstance(model.condition.values[0], str):
-            return self.data.cells[self.by].astype(str).to_numpy(object)
+        cells, known = self.data.cells[self.by], source.model and source.model.condition
+        if not isinstance(known, Labels):
+            return cells.to_numpy()
+        if isinstance(known.values[0], str):
+            return cells.astype(str).to_numpy(object)
         return self.data.numbers(self.by).values
 
-    def from_model(self, source: Source, drawn: Table, conditions: np.ndarray | None) -> RawTable:
-        encoding = source.model and source.model.encoding
-        rows = np.asarray(drawn).reshape(len(drawn), -1)
-        table = as_raw_table(
-            source.name, encoding.decode(rows) if encoding else drawn.derived(values=rows)
-        )
+    def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> RawTable:
+        import pandas as pd
+
+        parts, drawn, done = list[RawTable](), list[Any](), 0
+        with salvaging(source, drawn):
+            for batch in source.batches(0, count, conditions):
+                drawn.append(batch.cells if isinstance(batch, RawTable) else batch)
+                own = None if conditions is None else conditions[done : done + len(batch)]
+                parts.append(self._cells(source, batch, own) if source.can_draw else batch)
+                self._schema.locate(parts[-1])
+                if parts[-1].columns != parts[0].columns:
+                    raise ValueError(
+                        f"{source.name} came with the columns {list(parts[0].columns)}, and then "
+                        f"with {list(parts[-1].columns)}; every batch must have the same"
+                    )
+                done += len(batch)
+        if len(parts) == 1:
+            return parts[0]
+        cells = pd.concat([part.cells for part in parts], ignore_index=True)
+        return dataclasses.replace(parts[0], cells=cells)
+
+    def _cells(self, source: Source, drawn: AnyData, conditions: np.ndarray | None) -> RawTable:
+        """Drawn rows as a table, with the labels that they were drawn at if they lack them."""
+        if source.model is not None:
+            rows, encoding = np.asarray(drawn).reshape(len(drawn), -1), source.model.encoding
+            drawn = encoding.decode(rows) if encoding else drawn.derived(values=rows)
+        table = as_raw_table(source.name, drawn)
         if (
             conditions is None
             or self.by is None
@@ -122,8 +149,8 @@ class TableInputs(Inputs):
             if self.by is not None and name_key(name) == name_key(self.by):
                 raise ValueError(f"by: the column {self.by!r} is {reason}, so it gives no classes")
 
-    def read(self, samples: Mapping[str, Any]) -> tuple[Side, Side | None, list[Side]]:
-        tables, schema = [*self._real, *samples.values()], self._schema
+    def read(self, samples: Sequence[RawTable]) -> tuple[Subset, Subset | None, list[Subset]]:
+        tables, schema = [*self._real, *samples], self._schema
         _check_order(self._real, tables)
         typed, own = type_tables(schema, tables), schema.locate(self.data)
         names = sorted(schema.names, key=name_key)
@@ -143,10 +170,10 @@ class TableInputs(Inputs):
                 columns.extend(table.columns[name].values for name in sorted(table.columns))
         by = self.class_position = next((i for i, n in enumerate(names) if own[n] == self.by), None)
         sides = [
-            Side(
+            Subset(
                 cells,
                 np.arange(len(table)),
-                None,
+                table,
                 None if by is None else cells[by],
                 table.warnings,
             )
@@ -154,22 +181,23 @@ class TableInputs(Inputs):
         ]
         return sides[0], None if self.training is None else sides[1], sides[len(self._real) :]
 
-    def exact(self, side: Side) -> np.ndarray:
+    def exact(self, side: Subset) -> np.ndarray:
         rows = np.stack([*self.compared(side)], axis=1, dtype=float)
         return np.nan_to_num(rows, copy=False, nan=_ABSENT)
 
-    def compared(self, side: Side) -> Rows:
+    def compared(self, side: Subset) -> Rows:
         return side.rows[: len(self.columns)]
 
-    def kernel(self, fitted: Side) -> Kernel:
+    def kernel(self, fitted: Subset) -> KernelMap:
         known = [*self.compared(fitted)]
-        return Kernel(
-            Method("energy", plain_columns=False),
+        return KernelMap(
+            Method("energy"),
             Diameter(math.sqrt(len(known))),
             lambda side: as_vectors([*self.compared(side)], known),
+            Subject("", ranked=True),
         )
 
-    def pooled(self, real: Sequence[Side], samples: Side) -> list[Points]:
+    def pooled(self, real: Sequence[Subset], samples: Subset) -> list[Points]:
         parts = (side.rows[self._for_copying] for side in real)
         pool = [np.concatenate(columns) for columns in zip(*parts, strict=True)]
         return as_points([pool, [*samples.rows[self._for_copying]]], pool)

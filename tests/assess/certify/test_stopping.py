@@ -7,9 +7,9 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.assess.certify import looks
-from jaxbound.assess.certify.held_out import HeldOut
 from jaxbound.assess.certify.method import Method
 from jaxbound.assess.certify.stopping import certify_all
+from jaxbound.assess.certify.target import Target
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation
 from tests.assess.known import LINE, ONE_STEP, DrawnOnTheHost, uniform_model
@@ -32,7 +32,7 @@ def test_a_clear_case_stops_at_the_first_look(distance, model, decision):
 def test_each_look_spends_its_share_on_the_first_samples_of_one_stream():
     drawn = []
     source = DrawnOnTheHost(lambda count: drawn.append(uniform(len(drawn), count) / 2) or drawn[-1])
-    run = looks.Run(HeldOut(DATA[:100], SQUARE, Method()), source, Budget(0.05), in_looks=True)
+    run = looks.Run(Target(DATA[:100], SQUARE, Method()), source, Budget(0.05), in_looks=True)
     run.look()
     run.look()
     x, y = DATA[:100], np.concatenate(drawn)
@@ -63,7 +63,7 @@ def wrong_decisions(runs=30, delta=0.2):
     """Two coins whose W1 is just the limit. Failing is wrong, and so is any upper end below it."""
     generator, wrong = np.random.default_rng(0), 0
     for _ in range(runs):
-        held_out = HeldOut(np.zeros((40, 1)), LINE, Method())
+        held_out = Target(np.zeros((40, 1)), LINE, Method())
         source = DrawnOnTheHost(lambda count: generator.integers(2, size=(count, 1)), 2000)
         (result,) = certify_all(held_out, [source], Budget(delta), 0.5, until_decided=True)
         wrong += not result.lower <= 0.5 <= result.upper

@@ -1,0 +1,141 @@
+"""Calling a user's generator in batches, each with a key of its own, and checking its answers."""
+
+import hashlib
+import inspect
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxbound.assess.kept_batches import KeptBatches
+from jaxbound.data.duplicates import chance_of_same, log_arrangements
+from jaxbound.data.rows import AnyData
+from jaxbound.runtime.atomic import PathLike
+from jaxbound.runtime.checks import real_array
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.streams import Stream, keys_at
+from jaxbound.tables.raw_table import as_raw_table, is_frame
+
+Generator = Callable[..., AnyData]  # (key, n), or (key, n, condition)
+
+_TRIAL_ROWS = 32  # two small batches come first, so that a faulty function is refused at once
+_MOST_ROWS, _VALUES_A_BATCH = 4096, 2**23
+_ROWS_COMPARED = 256
+_FALSE_REFUSAL = 1e-9  # the chance that two honest batches are taken for a repeated one
+
+
+class FunctionCalls:
+    """The calls of one function. Batch boundaries depend on the rows' size and on nothing else."""
+
+    def __init__(
+        self, function: Generator, source: Stream, execution: Execution, resume: PathLike | None
+    ) -> None:
+        self.function, self._source, self._execution = function, source, execution
+        self.title = getattr(function, "__name__", type(function).__name__)
+        self.needs_condition, self.takes_condition = not self._accepts(2), self._accepts(3)
+        if self.needs_condition and not self.takes_condition:
+            raise ValueError(
+                f"the generator {self.title} must take (key, n), or (key, n, condition), and "
+                "return n rows"
+            )
+        self._kept = None if resume is None else KeptBatches(resume)
+        self._batch_size = execution.block_size
+        self._digests: set[bytes] = set()
+
+    def batches(self, start: int, stop: int, condition: np.ndarray | None) -> Iterator[AnyData]:
+        """Yield the samples from ``start`` up to ``stop``. ``condition`` has one for each."""
+        trial = min(_TRIAL_ROWS, self._batch_size or _TRIAL_ROWS, max(stop // 2, 1))
+        first = start
+        self._execution.report("Sampling", 0, stop - start)
+        while first < stop:
+            size = trial if first < 2 * trial else self._batch_size or trial
+            last = min(first + size, stop)
+            # A function of (key, n) ignores the condition, and is certified as doing so.
+            given = condition is not None and self.takes_condition
+            own = (condition[first - start : last - start],) if given else ()  # type: ignore[index]
+            batch = self._batch(first, last - first, own)
+            self._batch_size = self._batch_size or _rows_a_batch(batch)
+            yield batch
+            self._execution.report("Sampling", last - start, stop - start)
+            first = last
+
+    def _batch(self, first: int, count: int, condition: tuple[np.ndarray, ...]) -> AnyData:
+        # The first batch is always drawn: it shows whether this function filled the folder.
+        if first and self._kept and (batch := self._kept.read(first, count, condition)) is not None:
+            return batch
+        key = keys_at(self._source, np.array([first]))[0]
+        batch = self._checked(self.function(key, count, *condition), count)
+        digest = self._refuse_repeats(batch, condition)
+        if self._kept and not first:
+            self._kept.claim(digest + np.asarray(self._source).tobytes())
+        elif self._kept:
+            self._kept.write(first, condition, batch)
+        return batch
+
+    def _checked(self, output: Any, count: int) -> AnyData:
+        is_sequence = hasattr(output, "__len__") and getattr(output, "ndim", 1) > 0
+        if not is_sequence or isinstance(output, str | bytes | dict):
+            raise ValueError(
+                f"the generator {self.title} returned {type(output).__name__}; it must return an "
+                "array, a data frame or a list of images"
+            )
+        if len(output) != count:
+            raise ValueError(
+                f"the generator {self.title} was asked for {count:,} rows and returned "
+                f"{len(output):,}; it must return n rows, with the rows along the first axis"
+            )
+        if is_frame(output):
+            return as_raw_table("samples", output)
+        if hasattr(output, "detach"):
+            output = real_array("samples", output)
+        # Copied, since a function may write each batch into one buffer.
+        return output.copy() if isinstance(output, np.ndarray) else output
+
+    def _refuse_repeats(self, batch: AnyData, condition: tuple[np.ndarray, ...]) -> bytes:
+        """Refuse a batch that equals an earlier one, unless chance explains it. Return its hash."""
+        hashes = _row_hashes(batch)
+        digest = hashlib.sha256(hashes.tobytes()).digest()
+        # Equal conditions may give equal rows, so only the rows within a condition count.
+        given = _row_hashes(condition[0]) if condition else np.zeros(len(hashes))
+        counts = (np.unique_counts(hashes[given == value]).counts for value in np.unique(given))
+        chance = math.prod(chance_of_same(own, log_arrangements(own)) for own in counts)
+        if digest in self._digests and chance < _FALSE_REFUSAL:
+            raise ValueError(
+                f"the generator {self.title} ignores its key: it returned the same rows for two "
+                "keys, so its samples are not independent; draw from the key, or seed NumPy with "
+                "np.random.default_rng(np.asarray(jax.random.key_data(key)))"
+            )
+        self._digests.add(digest)
+        return digest
+
+    def _accepts(self, count: int) -> bool:
+        try:
+            inspect.signature(self.function).bind(*[None] * count)
+        except TypeError:
+            return False
+        except ValueError:  # a built-in, whose signature is unknown
+            return True
+        return True
+
+
+def _rows_a_batch(batch: AnyData) -> int:
+    """A power of two, so that a jitted function compiles few shapes."""
+    values = batch.shape[1] if is_frame(batch) else _as_array(batch[0]).size
+    rows = max(_VALUES_A_BATCH // max(values, 1), 1)
+    return min(_MOST_ROWS, 1 << (rows.bit_length() - 1))
+
+
+def _as_array(row: Any) -> np.ndarray:
+    return real_array("samples", row) if hasattr(row, "detach") else np.asarray(row)
+
+
+def _row_hashes(batch: AnyData) -> np.ndarray:
+    """Hash the first rows, whatever their type."""
+    if is_frame(batch):
+        rows = batch.cells.iloc[:_ROWS_COMPARED].to_numpy(object)
+    else:
+        rows = batch[:_ROWS_COMPARED] if hasattr(batch, "ndim") else [*batch][:_ROWS_COMPARED]
+    arrays = map(_as_array, np.asarray(rows) if hasattr(rows, "ndim") else rows)
+    contents = (repr(a.tolist()).encode() if a.dtype == object else a.tobytes() for a in arrays)
+    return np.frombuffer(b"".join(hashlib.sha256(c).digest()[:8] for c in contents), np.uint64)
