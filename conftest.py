@@ -5,6 +5,8 @@ import os
 from importlib import metadata
 from pathlib import Path
 
+import pytest
+
 from jaxbound.cli.main import prepare_process
 
 prepare_process()
@@ -24,3 +26,18 @@ gc.set_threshold(50_000)  # tracing makes many objects, and few cycles
 
 # It imports PyTorch, which is optional, and holds no doctest.
 collect_ignore = ["tests/diffusers_reference.py"]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--all", action="store_true", help="run the tests marked slow too")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if not config.getoption("--all") and not config.option.markexpr:
+        config.option.markexpr = "not slow"
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    if config.option.markexpr == "not slow":
+        return ["The tests marked slow are left out; --all runs them too."]
+    return []

@@ -7,17 +7,27 @@ import subprocess
 import sys
 import venv
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 TORCH = "torch==2.13.0"  # the release that the parity tests were written against
 SOUND = "import sys, pip._internal.cli.main; assert sys.version_info >= (3, 11)"
 OWNED = ("Scripts", "Lib") if os.name == "nt" else ("bin", "lib")
-# For each job: its extra, those that it adds with PyTorch, and its command.
+PYTEST = ["-m", "pytest", "-n", "2", "--dist", "worksteal"]
+
+
+class Job(NamedTuple):
+    command: list[str]
+    extra: str
+    torch_extras: tuple[str, ...] = ()
+
+
 JOBS = {
-    "table": ("plot", [], [str(ROOT / "scripts" / "reproduce_table.py")]),
-    "test": ("test", ["torch", "features"], ["-m", "pytest", "-n", "2", "--dist", "worksteal"]),
-    "benchmark": ("benchmark", ["torch"], ["-m", "benchmarks"]),
+    "table": Job([str(ROOT / "scripts" / "reproduce_table.py")], "plot"),
+    "test": Job(PYTEST, "test"),
+    "benchmark": Job(["-m", "benchmarks"], "benchmark", ("torch",)),
 }
+ALL_TESTS = Job([*PYTEST, "--all"], "dev", ("torch", "features"))
 
 
 def succeeds(python: Path, program: str) -> bool:
@@ -45,6 +55,19 @@ def working_python(folder: Path) -> Path:
     return python
 
 
+def requirements(job: Job, extras: list[str], torch: bool) -> list[str]:
+    """What pip installs for a job."""
+    extras, pins = [job.extra, *extras], []
+    if torch and job.torch_extras:
+        extras, pins = [*extras, *job.torch_extras], [TORCH, "torchmetrics"]
+    return [*pins, "-e", f"{ROOT}[{','.join(extras)}]"]
+
+
+def lazy_bytecode(folder: Path) -> dict[str, str]:
+    """Settings under which Python compiles only what a job imports, once, and into ``folder``."""
+    return os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder)}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, epilog="Other arguments go to the job.", allow_abbrev=False
@@ -52,22 +75,26 @@ def main() -> int:
     parser.add_argument("job", choices=JOBS)
     parser.add_argument("--venv", type=Path, default=ROOT / ".venv", help="default: .venv")
     parser.add_argument("--extra", action="append", default=[], help="such as cuda or tpu")
+    parser.add_argument(
+        "--all", action="store_true", help="test: add the slow tests, and those that need PyTorch"
+    )
     parser.add_argument("--no-torch", action="store_true", help="skip all that needs PyTorch")
     arguments, rest = parser.parse_known_args()
-    extra, torch_extras, command = JOBS[arguments.job]
+    if arguments.all and arguments.job != "test":
+        parser.error("--all applies only with test")
+    job, folder = ALL_TESTS if arguments.all else JOBS[arguments.job], arguments.venv.absolute()
 
     try:
-        python = working_python(arguments.venv.absolute())
+        python = working_python(folder)
     except (ValueError, OSError, subprocess.CalledProcessError) as error:
         parser.error(f"cannot set up {arguments.venv}: {error}")
-    extras, pins = [extra, *arguments.extra], []
-    if torch_extras and not arguments.no_torch:
-        extras, pins = [*extras, *torch_extras], [TORCH, "torchmetrics"]
-    print(f"Installing jaxbound[{','.join(extras)}] in {arguments.venv}", file=sys.stderr)
-    install = ["-m", "pip", "install", "--quiet", *pins, "-e", f"{ROOT}[{','.join(extras)}]"]
-    folder = None if arguments.job == "table" else ROOT
-    return subprocess.call([python, *install]) or subprocess.call(
-        [python, *command, *rest], cwd=folder
+    wanted = requirements(job, arguments.extra, torch=not arguments.no_torch)
+    print(f"Installing {wanted[-1]} in {arguments.venv}", file=sys.stderr)
+    install = [python, "-m", "pip", "install", "--quiet", "--no-compile", *wanted]
+    return subprocess.call(install) or subprocess.call(
+        [python, *job.command, *rest],
+        cwd=None if arguments.job == "table" else ROOT,
+        env=lazy_bytecode(folder / OWNED[1] / "bytecode"),
     )
 
 

@@ -29,6 +29,7 @@ def test_import_changes_no_setting_and_makes_no_array():
     assert run_python("-c", script) == "clean\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_command_works_when_installed_elsewhere(tmp_path, source):
     project, site = tmp_path / "project", tmp_path / "site"
@@ -54,6 +55,7 @@ def test_the_command_works_when_installed_elsewhere(tmp_path, source):
     assert "W1 is in" in run_python(*command, **place)
 
 
+@pytest.mark.slow
 def test_the_benchmarks_run_and_their_peers_agree(tmp_path):
     options = ("--small", "--repeats", 1, "--only", "estimates", "transport")
     run_python("-m", "benchmarks", *options, "--json", tmp_path / "out.json")
@@ -62,6 +64,7 @@ def test_the_benchmarks_run_and_their_peers_agree(tmp_path):
     assert all(report["agree"] for report in reports)
 
 
+@pytest.mark.slow
 def test_the_papers_table_at_full_size(tmp_path):
     arguments = ("--json", "table.json", "--figures", "figures")
     shipped = {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "false"}

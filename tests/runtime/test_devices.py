@@ -45,10 +45,12 @@ def assert_agree(runs, expected, count, tolerance=1e-5):
             np.testing.assert_allclose(found, expected[name], **options)
 
 
+@pytest.mark.slow
 def test_two_and_four_devices_agree_with_one(on_one_cpu):
     assert_agree(spread_runs(devices=4), on_one_cpu, count=10)
 
 
+@pytest.mark.slow
 def test_two_processes_agree_with_one(on_one_cpu):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

@@ -9,6 +9,8 @@ import pytest
 
 from tests.models import OPTIMISED, ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
