@@ -1,6 +1,5 @@
 """The parts of a report in sentences. Proved shares are rounded to the safe side."""
 
-import decimal
 import functools
 
 from jaxbound.assess.report.parts import (
@@ -16,32 +15,10 @@ from jaxbound.assess.report.parts import (
 )
 from jaxbound.assess.report.result import Report
 from jaxbound.views import text
+from jaxbound.views.text import percent, percent_down, percent_up
 
 NO_PRIVACY = "No alarm is not a privacy guarantee"
 _VALUES_SHOWN, _MATCHES_SHOWN = 4, 3
-
-
-def _percent(share: float, rounding: str) -> str:
-    value = decimal.Decimal(repr(round(float(share), 14))) * 100
-    # Two digits, but whole percentages would hide the difference between 99.6% and all.
-    digits = 3 if 99 < value < 100 else 2
-    return f"{decimal.Context(digits, rounding).plus(value).normalize():f}%"
-
-
-def percent(share: float) -> str:
-    """
-    >>> percent(0.0251), percent(0), percent_up(0.1001), percent_down(0.9999), percent(1)
-    ('2.5%', '0%', '11%', '99.9%', '100%')
-    """
-    return _percent(share, decimal.ROUND_HALF_EVEN)
-
-
-def percent_up(share: float) -> str:
-    return _percent(share, decimal.ROUND_CEILING)
-
-
-def percent_down(share: float) -> str:
-    return _percent(share, decimal.ROUND_FLOOR)
 
 
 def _one_of(values: tuple[str, ...]) -> str:
@@ -64,11 +41,6 @@ def clause_words(clause: Clause) -> str:
         case "not among" if values:
             return f"{name} is other than {_one_of(values)}"
     return f"{name} is {'missing' if clause.relation == 'missing' else 'present'}"
-
-
-def bar_label(clause: Clause) -> str:
-    forms = {"at most": "≤ {}", "above": "> {}", "between": "({}, {}]", "present": "any value"}
-    return forms[clause.relation].format(*clause.values)
 
 
 def event_words(event: Event) -> str:

@@ -7,9 +7,9 @@ from jaxbound.assess.report.gate import Check
 from jaxbound.assess.report.parts import ClassResult, ColumnResult, PairResult
 from jaxbound.assess.report.result import Report, Reports
 from jaxbound.views import text
-from jaxbound.views.findings import percent, percent_down, percent_up
 from jaxbound.views.gate_text import GATE_WORDS
 from jaxbound.views.report_words import measure
+from jaxbound.views.text import percent, percent_down, percent_up
 
 _OF_A_PART, _OF_A_PART_SIDE_BY_SIDE, _TABLE_ROWS, _PAIR_ROWS = 6, 2, 20, 3
 

@@ -4,7 +4,8 @@ import itertools
 
 from jaxbound.assess.report.result import Report, Reports
 from jaxbound.views import text
-from jaxbound.views.findings import NO_PRIVACY, distance_words, percent_down, percent_up
+from jaxbound.views.findings import NO_PRIVACY, distance_words
+from jaxbound.views.text import percent_down, percent_up
 
 _LITTLE_SHOWN = 0.25  # an upper end above this share of rows leaves room for gross faults
 

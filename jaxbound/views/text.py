@@ -58,13 +58,31 @@ def confidence(delta: float) -> str:
         return f"{((1 - rounded_up.create_decimal(f'{delta:.15g}')) * 100).normalize():f}%"
 
 
-def percent(share: float) -> str:
-    """Three digits, and 100% only for the whole.
+def percent(share: float, rounding: str = decimal.ROUND_HALF_EVEN) -> str:
+    """Two digits, or three above 99%, and 100% only for the whole or as an upper end.
 
-    >>> percent(0.53), percent(0.00025), percent(0.99999)
-    ('53%', '0.025%', '99.9%')
+    >>> percent(0.0251), percent(0.00025), percent(0.99999), percent(1)
+    ('2.5%', '0.025%', '99.9%', '100%')
     """
-    return f"{100 * (share if share >= 1 else min(share, 0.999)):.3g}%"
+    if share < 1 and rounding != decimal.ROUND_CEILING:
+        share = min(share, 0.999)
+    value = decimal.Decimal(repr(round(float(share), 14))) * 100
+    digits = 3 if value > 99 else 2
+    return f"{decimal.Context(digits, rounding).plus(value).normalize():f}%"
+
+
+def percent_up(share: float) -> str:
+    """A percentage that is never below the share.
+
+    >>> percent_up(0.1001), percent_down(0.1099)
+    ('11%', '10%')
+    """
+    return percent(share, decimal.ROUND_CEILING)
+
+
+def percent_down(share: float) -> str:
+    """A percentage that is never above the share."""
+    return percent(share, decimal.ROUND_FLOOR)
 
 
 def listing(items: Sequence[str], most: int = 4) -> str:

@@ -10,14 +10,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxbound.distances.witness import Score, fit_and_test
+from jaxbound.distances.witness import fit_and_test
 from jaxbound.stats.budget import Budget
+from jaxbound.stats.shares import lower_end, upper_end
 from jaxbound.tables.mixed import MISSING, Mixed, commonest, is_missing, is_ordered
 
 _FIXED_VALUES = 32
 
 
-class Event(NamedTuple):
+class ValueSet(NamedTuple):
     """A set of one column's values."""
 
     relation: Literal["missing", "at most", "above", "among", "not among"]
@@ -40,7 +41,7 @@ class Event(NamedTuple):
 class Gap(NamedTuple):
     """An event, its shares of all rows, and the least that its true shares differ by."""
 
-    event: Event
+    event: ValueSet
     data_share: float
     samples_share: float
     lower: float
@@ -70,18 +71,6 @@ def first_quarters(n: int, m: int, generator: np.random.Generator) -> Quarters:
     return Quarters(*masks)
 
 
-def upper_end(estimate: float, n: int, m: int, delta: float) -> float:
-    """Hoeffding's bound, on the one event where the two laws differ most."""
-    return min(1.0, estimate + math.sqrt(-math.log(delta) * (1 / n + 1 / m) / 2))
-
-
-def lower_end(hits: tuple[int, int], sizes: tuple[int, int], sign: float, delta: float) -> float:
-    """The least gap in the direction ``sign``, for an event that these rows did not choose."""
-    (n, m), p, q = sizes, hits[0] / sizes[0], hits[1] / sizes[1]
-    variances = p * (1 - p) * n / max(n - 1, 1), q * (1 - q) * m / max(m - 1, 1)
-    return max(0.0, float(Score(sign * (p - q), 1.0, sizes, variances, delta).lower))
-
-
 def certify_shares(
     data: Mixed,
     samples: Mixed,
@@ -105,7 +94,7 @@ def certify_shares(
         yield ColumnShares(lower, upper, estimate, chosen, fixed)
 
 
-def largest_gap(x: np.ndarray, y: np.ndarray) -> tuple[Event, float]:
+def largest_gap(x: np.ndarray, y: np.ndarray) -> tuple[ValueSet, float]:
     """The event whose shares differ most, and the data's share less the samples'.
 
     >>> event, gap = largest_gap(np.array([1.0, 2, 3, 4]), np.array([3.0, 4, 5, 6]))
@@ -115,43 +104,43 @@ def largest_gap(x: np.ndarray, y: np.ndarray) -> tuple[Event, float]:
     return _largest_threshold(x, y) if is_ordered(x) else _largest_set(x, y)
 
 
-def _largest_threshold(x: np.ndarray, y: np.ndarray) -> tuple[Event, float]:
+def _largest_threshold(x: np.ndarray, y: np.ndarray) -> tuple[ValueSet, float]:
     # Gaps are whole multiples of 1/(nm), so that ties are exact and the simplest event wins them.
     n, m = len(x), len(y)
     x, y = (np.sort(side[~np.isnan(side)]) for side in (x, y))
     present = len(x) * m - len(y) * n
-    best, gap = Event("missing"), -present
+    best, gap = ValueSet("missing"), -present
     for side in (x, y):
         if len(side):
             steps = side[np.append(side[1:] != side[:-1], True)]
             below = np.searchsorted(x, steps, "right") * m - np.searchsorted(y, steps, "right") * n
-            for event, gaps in ((Event("at most"), below), (Event("above"), present - below)):
+            for event, gaps in ((ValueSet("at most"), below), (ValueSet("above"), present - below)):
                 at = np.argmax(abs(gaps))
                 if abs(gaps[at]) > abs(gap):
                     best, gap = event._replace(threshold=float(steps[at])), int(gaps[at])
     return best, gap / (n * m)
 
 
-def _largest_set(x: np.ndarray, y: np.ndarray) -> tuple[Event, float]:
+def _largest_set(x: np.ndarray, y: np.ndarray) -> tuple[ValueSet, float]:
     size = max(x.max(), y.max()) - MISSING + 1
     in_x, in_y = (np.bincount(side - MISSING, minlength=size) for side in (x, y))
     gaps = in_x * len(y) - in_y * len(x)
     # Both sides have the same gap, and the one with fewer values is the easier to read.
     chosen = min(gaps > 0, gaps < 0, key=np.count_nonzero)
-    event = Event("among", codes=np.flatnonzero(chosen) + MISSING)
+    event = ValueSet("among", codes=np.flatnonzero(chosen) + MISSING)
     return event, int(gaps[chosen].sum()) / (len(x) * len(y))
 
 
-def _fixed_events(fitted: np.ndarray) -> list[Event]:
+def _fixed_events(fitted: np.ndarray) -> list[ValueSet]:
     """Small events, which a quarter of the rows would seldom choose."""
     if is_ordered(fitted):
-        return [Event("missing")]
+        return [ValueSet("missing")]
     known = commonest(fitted)
-    values = [Event("among", codes=code) for code in known[:_FIXED_VALUES, None]]
-    return [Event("missing"), *values, Event("not among", codes=np.append(known, MISSING))]
+    values = [ValueSet("among", codes=code) for code in known[:_FIXED_VALUES, None]]
+    return [ValueSet("missing"), *values, ValueSet("not among", codes=np.append(known, MISSING))]
 
 
-def _fixed_gap(event: Event, x: np.ndarray, y: np.ndarray, delta: float) -> Gap:
+def _fixed_gap(event: ValueSet, x: np.ndarray, y: np.ndarray, delta: float) -> Gap:
     hits = int(np.count_nonzero(event.holds(x))), int(np.count_nonzero(event.holds(y)))
     p, q = hits[0] / len(x), hits[1] / len(y)
     return Gap(event, p, q, lower_end(hits, (len(x), len(y)), np.sign(p - q), delta))

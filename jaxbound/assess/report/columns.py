@@ -5,8 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxbound.assess.report import column_shares as shares
-from jaxbound.assess.report.column_shares import ColumnShares, Gap, Quarters, certify_shares
+from jaxbound.assess.report.column_shares import (
+    ColumnShares,
+    Gap,
+    Quarters,
+    ValueSet,
+    certify_shares,
+)
 from jaxbound.assess.report.pair_shares import ABSENT, OTHER, Cells, certify_pairs
 from jaxbound.assess.report.parts import (
     Clause,
@@ -97,7 +102,7 @@ def _event(column: Column, gap: Gap, x: np.ndarray, y: np.ndarray) -> Event:
     return Event((_clause(column, gap.event, x, y),), *shares_, gap.lower)
 
 
-def _clause(column: Column, event: shares.Event, x: np.ndarray, y: np.ndarray) -> Clause:
+def _clause(column: Column, event: ValueSet, x: np.ndarray, y: np.ndarray) -> Clause:
     if event.relation in ("at most", "above"):
         return Clause(column.name, event.relation, (column.show(event.threshold),))
     if event.relation == "not among":  # the gap is proved for all such values, not for those seen
@@ -160,8 +165,6 @@ def _ordered_bars(
             weights = np.arange(1, _BARS) / _BARS
             grid = np.clip((1 - weights) * low + weights * high, low, high)
             edges = np.unique(finite[np.searchsorted(finite, grid, "right") - 1])
-        from jaxbound.views.findings import bar_label
-
-        labels = [bar_label(clause) for clause in _bin_clauses(column, edges)]
+        labels = [clause.label for clause in _bin_clauses(column, edges)]
     bars = [np.where(np.isnan(s), len(labels), np.searchsorted(edges, s)) for s in (x, y)]
     return labels, bars

@@ -5,7 +5,6 @@ training row is the same whatever weight it gets, and Bernstein's inequality bou
 rows' total. docs/proofs/report.md has the proof.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from jaxbound.assess.report.neighbours import TIE, nearest_rows
 from jaxbound.data.rows import row_keys
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.stats.budget import Budget
+from jaxbound.stats.leaning import weight_limit
 from jaxbound.tables.mixed import Points
 
 _NEAR_RATIO = 1 / 3  # of the two least distances, as in Yoon et al. (2023)
@@ -66,10 +66,8 @@ class Pool:
         """``weight`` goes to each of the identical rows that ``row`` stands for."""
         totals = np.bincount(row, weight, len(self.counts))
         weights = totals / (totals @ self.counts)
-        log_term, spread = -math.log(delta), self.expected * (1 - self.expected)
-        margin = math.sqrt(2 * log_term * spread * (weights**2 @ self.counts))
-        limit = self.expected + margin + log_term * weights.max() / 3
-        return Lean(min(1.0, float(weights @ self.training_counts)), float(limit))
+        limit = weight_limit(self.expected, weights**2 @ self.counts, weights.max(), delta)
+        return Lean(min(1.0, float(weights @ self.training_counts)), limit)
 
 
 def examine_copying(

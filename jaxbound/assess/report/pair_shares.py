@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbound.assess.report.column_shares import Quarters, lower_end, upper_end
+from jaxbound.assess.report.column_shares import Quarters
 from jaxbound.stats.budget import Budget
+from jaxbound.stats.shares import lower_end, upper_end
 from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions
 
 _BINS = 6

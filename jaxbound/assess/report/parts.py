@@ -41,6 +41,15 @@ class Clause:
     values: tuple[str, ...] = ()
     or_missing: bool = False
 
+    @property
+    def label(self) -> str:
+        """The values alone, as on an axis."""
+        if self.relation == "among":
+            return ", ".join(self.values)
+        forms = {"at most": "≤ {}", "above": "> {}", "between": "({}, {}]", "missing": "missing"}
+        forms |= {"present": "any value", "not among": "any other"}
+        return forms[self.relation].format(*self.values)
+
 
 @dataclasses.dataclass(frozen=True)
 class Event:

@@ -4,8 +4,8 @@ from collections.abc import Collection, Hashable, Mapping
 
 from numpy.typing import ArrayLike
 
+from jaxbound.assess.report.builder import ReportBuilder
 from jaxbound.assess.report.classes import By, labelling_of
-from jaxbound.assess.report.examiner import Examiner
 from jaxbound.assess.report.inputs import ArrayInputs, Inputs, is_tabular
 from jaxbound.assess.report.result import Report, Reports
 from jaxbound.assess.report.rows import BASELINES, Design, assign_rows
@@ -127,11 +127,11 @@ def report(
 
     design = Design(labelling, of_data, of_training, bool(seen), baselines)
     rows = assign_rows(inputs, sources, design, drawing)
-    examiner = Examiner(inputs, rows, budget.delta, max_rows, key, execution)
+    builder = ReportBuilder(inputs, rows, budget.delta, max_rows, key, execution)
     if not (several or baselines):
-        return examiner.examine(rows.candidates[0], budget)
+        return builder.examine(rows.candidates[0], budget)
     parts = budget.split(str(candidate.name) for candidate in rows.candidates)
-    reports = tuple(map(examiner.examine, rows.candidates, parts))
+    reports = tuple(map(builder.examine, rows.candidates, parts))
     return Reports(reports, budget.delta, budget.shares)
 
 

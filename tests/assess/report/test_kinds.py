@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxbound as jb
-from jaxbound.assess.report import examiner as report_examiner
+from jaxbound.assess.report import builder
 from jaxbound.diffusion.training_record import TrainingRecord, stored_hashes
 from jaxbound.training.encoding import fit_encoding
 from tests.models import uniform
@@ -19,7 +19,7 @@ SWAP = np.array([1, 0, 2])
 @pytest.fixture(autouse=True)
 def no_classifier(monkeypatch, request):
     if "images" not in request.node.name:
-        monkeypatch.setattr(report_examiner, "detect", lambda *_: None)
+        monkeypatch.setattr(builder, "detect", lambda *_: None)
 
 
 def pictures(seed, labels):
@@ -111,7 +111,9 @@ def test_samples_drawn_at_the_datas_labels_meet_only_the_other_half():
     """Rows are tied to their labels so closely that a shared label would be a shared row."""
     own = np.arange(40)
     data = pd.DataFrame({"label": own * 3, "x": own * 0.5})
-    found = jb.report(data, data.assign(x=data.x + 0.1), by="label", types={"label": "integer"})
+    found = jb.report(
+        data, data.assign(x=data.x + 0.1), by="label", matched=True, types={"label": "integer"}
+    )
     assert (found.num_data, found.num_samples, len(found.classes)) == (18, 18, 40)
     assert all(not (c.num_data and c.num_samples) for c in found.classes.values())
     trivial = found.classes[3]

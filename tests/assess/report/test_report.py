@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import jaxbound as jb
-from jaxbound.assess.report import examiner as report_examiner
+from jaxbound.assess.report import builder
 from jaxbound.assess.report.baselines import gaussian_copula, shuffled_columns
 from tests.shops import COPIES, DATA, OTHER, TRAINING, orders, shuffled
 
@@ -29,7 +29,7 @@ def several():
 @pytest.fixture
 def no_classifier(monkeypatch):
     """For tests that are not about detection, which is the slowest part of a small report."""
-    monkeypatch.setattr(report_examiner, "detect", lambda *_: None)
+    monkeypatch.setattr(builder, "detect", lambda *_: None)
 
 
 def test_real_rows_are_accused_of_nothing_and_told_what_is_right(real):
@@ -284,6 +284,6 @@ def test_a_gap_is_claimed_only_for_the_event_that_was_certified():
 def test_samples_drawn_at_the_datas_counts_are_paired_and_halved():
     generator = np.random.default_rng(0)
     labels, (x, y) = generator.integers(3, size=200), generator.normal(size=(2, 200, 1))
-    found = jb.report(x, y, by=(labels, np.sort(labels)))
+    found = jb.report(x, y, by=(labels, np.sort(labels)), matched=True)
     assert (found.num_data, found.num_samples) == (90, 90)
     assert any("half of the rows" in note for note in found.notes)

@@ -35,7 +35,7 @@ from jaxbound.stats.budget import Budget
 from jaxbound.tables.mixed import MISSING, is_ordered
 
 
-class Examiner:
+class ReportBuilder:
     """``delta`` is that of the whole report, of which each candidate's budget is a part."""
 
     def __init__(
