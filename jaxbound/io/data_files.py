@@ -1,6 +1,7 @@
 """Reading rows of numbers, and writing any table, by the file's ending."""
 
 import contextlib
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 ARRAY_SUFFIXES = (".npy", ".npz")
 DATA_SUFFIXES = ARRAY_SUFFIXES + TABLE_SUFFIXES
+_SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14  # one row is kept for the names
 _EXTRAS = {".parquet": ("pyarrow", "parquet"), ".xlsx": ("openpyxl", "excel")}
 
 
@@ -82,13 +84,21 @@ def is_images(name: PathLike) -> bool:
     return False
 
 
-def check_destination(path: PathLike, event_shape: tuple[int, ...], mixed: bool = False) -> None:
+def check_destination(
+    path: PathLike, event_shape: tuple[int, ...], mixed: bool = False, num_rows: int | None = None
+) -> None:
     """Refuse now what :func:`write_data` could not write. ``mixed`` rows are not all numbers."""
     suffix, allowed = Path(path).suffix.lower(), TABLE_SUFFIXES if mixed else DATA_SUFFIXES
     if suffix not in allowed:
         raise ValueError(f"cannot write {path}: it must end in {', '.join(allowed)}")
     if len(event_shape) > 1 and suffix in TABLE_SUFFIXES:
         raise ValueError(f"cannot write rows of shape {event_shape} as a table; use .npy")
+    shape = (num_rows or 0, 1 if mixed else math.prod(event_shape))
+    if suffix == ".xlsx" and (shape[0] > _SHEET_ROWS or shape[1] > _SHEET_COLUMNS):
+        raise ValueError(
+            f"cannot write {path}: a sheet holds at most {_SHEET_ROWS:,} rows of "
+            f"{_SHEET_COLUMNS:,} columns; use .parquet or .csv"
+        )
     if suffix in _EXTRAS:
         optional_module(*_EXTRAS[suffix])
     check_writable(path)
@@ -96,7 +106,7 @@ def check_destination(path: PathLike, event_shape: tuple[int, ...], mixed: bool 
 
 def write_data(path: PathLike, table: "Table | RawTable | pd.DataFrame") -> None:
     """Write the whole file or none of it. Only a table's formats can hold text and gaps."""
-    check_destination(path, table.shape[1:])
+    check_destination(path, table.shape[1:], num_rows=len(table))
     suffix = Path(path).suffix.lower()
     with atomic_path(path) as temporary:
         if suffix in ARRAY_SUFFIXES:

@@ -19,7 +19,7 @@ from jaxbound.tables.raw_table import RawTable
 if TYPE_CHECKING:
     import pandas as pd
 
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 2**20 - 1, 2**14, 32_767
+_CELL_LENGTH = 32_767
 _MISREAD_UNQUOTED = re.compile(r"[;|\t\r]|^ |^#")
 _CODE = r"\s*(?:\+|0[0-9])"  # a telephone number or a postcode, which a number would not keep
 
@@ -107,8 +107,6 @@ def _sheet_value(value: object) -> object:
 
 def write_sheet(path: Path, table: RawTable) -> None:
     openpyxl = optional_module("openpyxl", "excel")
-    if len(table) > _SHEET_ROWS or table.shape[1] > _SHEET_COLUMNS:
-        raise ValueError(f"a sheet cannot hold a table of shape {table.shape}; use .parquet")
     book = openpyxl.Workbook()
 
     def cell(value: object) -> object:

@@ -24,7 +24,7 @@ def check_writable(path: PathLike) -> None:
 
 @contextlib.contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """A temporary path to write, which replaces ``path`` only if the block succeeds."""
+    """Yield a temporary path to write, which replaces ``path`` only if the block succeeds."""
     check_writable(path)
     target = Path(path).resolve()
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp{Path(path).suffix}")
@@ -34,6 +34,10 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(target)
+    except OSError as error:  # a full disk names no file, and the temporary name helps nobody
+        named = type(error)(f"cannot write {path}: {error.strerror or error}")
+        named.errno = error.errno
+        raise named from None
     finally:
         temporary.unlink(missing_ok=True)
         _unfinished.discard(temporary)

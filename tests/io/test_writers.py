@@ -1,4 +1,5 @@
 import csv
+import signal
 
 import numpy as np
 import openpyxl
@@ -7,7 +8,7 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.data.rows import Table
-from jaxbound.io.data_files import TABLE_SUFFIXES, write_data
+from jaxbound.io.data_files import TABLE_SUFFIXES, check_destination, write_data
 
 TEXTS = ["=1+1", "'=1", "@me", "-", "+a", "'tis", "NA", "007", " lead", 'a,"b";c', "x\ny", "#N/A"]
 
@@ -78,3 +79,25 @@ def test_what_a_format_cannot_hold_is_refused_and_nothing_is_left(tmp_path, name
     with pytest.raises(ValueError, match=message):
         write_data(tmp_path / name, pd.DataFrame({"x": cells}))
     assert not list(tmp_path.iterdir())
+
+
+def test_too_many_rows_for_a_sheet_are_refused_before_there_are_any(tmp_path):
+    check_destination(tmp_path / "out.xlsx", (2,), num_rows=2**20 - 1)
+    with pytest.raises(ValueError, match="out.xlsx.*1,048,575 rows"):
+        check_destination(tmp_path / "out.xlsx", (2,), num_rows=2**20)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".npy"])
+def test_a_write_that_runs_out_of_room_names_the_file_and_keeps_the_old_one(tmp_path, suffix):
+    resource = pytest.importorskip("resource")
+    path, rows = tmp_path / f"out{suffix}", Table(np.random.default_rng(0).random((2**16, 4)))
+    path.write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    assert signal.getsignal(signal.SIGXFSZ) == signal.SIG_IGN  # so the write fails, not Python
+    with pytest.raises(OSError, match=f"cannot write .*out{suffix}: "):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+            write_data(path, rows)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
