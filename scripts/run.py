@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 from pathlib import Path
 from typing import NamedTuple
@@ -55,12 +56,21 @@ def working_python(folder: Path) -> Path:
     return python
 
 
-def requirements(job: Job, extras: list[str], torch: bool) -> list[str]:
-    """What pip installs for a job."""
-    extras, pins = [job.extra, *extras], []
-    if torch and job.torch_extras:
-        extras, pins = [*extras, *job.torch_extras], [TORCH, "torchmetrics"]
-    return [*pins, "-e", f"{ROOT}[{','.join(extras)}]"]
+def floors() -> list[str]:
+    """The oldest release that pyproject.toml allows, of each package that it gives a floor."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    groups = [project["dependencies"], *project["optional-dependencies"].values()]
+    return sorted({need.replace(">=", "==") for group in groups for need in group if ">=" in need})
+
+
+def pip_arguments(job: Job, arguments: argparse.Namespace) -> list[str]:
+    """What pip installs for a job, and within which constraints."""
+    extras, others = [job.extra, *arguments.extra], []
+    if job.torch_extras and not arguments.no_torch:
+        extras, others = [*extras, *job.torch_extras], ["torchmetrics"]
+    constraints = arguments.venv / OWNED[1] / "constraints.txt"
+    constraints.write_text("\n".join(floors() if arguments.floors else [TORCH]), encoding="utf-8")
+    return ["-c", str(constraints), *others, "-e", f"{ROOT}[{','.join(extras)}]"]
 
 
 def lazy_bytecode(folder: Path) -> dict[str, str]:
@@ -79,6 +89,9 @@ def main() -> int:
         "--all", action="store_true", help="test: add the slow tests, and those that need PyTorch"
     )
     parser.add_argument("--no-torch", action="store_true", help="skip all that needs PyTorch")
+    parser.add_argument(
+        "--floors", action="store_true", help="install the oldest releases that are allowed"
+    )
     arguments, rest = parser.parse_known_args()
     if arguments.all and arguments.job != "test":
         parser.error("--all applies only with test")
@@ -88,7 +101,7 @@ def main() -> int:
         python = working_python(folder)
     except (ValueError, OSError, subprocess.CalledProcessError) as error:
         parser.error(f"cannot set up {arguments.venv}: {error}")
-    wanted = requirements(job, arguments.extra, torch=not arguments.no_torch)
+    wanted = pip_arguments(job, arguments)
     print(f"Installing {wanted[-1]} in {arguments.venv}", file=sys.stderr)
     install = [python, "-m", "pip", "install", "--quiet", "--no-compile", *wanted]
     return subprocess.call(install) or subprocess.call(
