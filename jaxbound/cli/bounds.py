@@ -1,14 +1,24 @@
-"""The text of --bounds as a domain."""
+"""The domain of a command: from --bounds, from other rows, or from the format."""
 
+import argparse
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from jaxbound.assess.source import Samples
+from jaxbound.cli.flags import refuse_flags
+from jaxbound.cli.reading import Reader
 from jaxbound.data.domain import Box
-from jaxbound.data.rows import Table
-from jaxbound.tables.names import Columns, column_positions
+from jaxbound.data.pairing import refuse_fitted_rows
+from jaxbound.data.reference import Reference
+from jaxbound.data.rows import AnyData, Table, rows_digest
+from jaxbound.distances.registry import distance_named
+from jaxbound.io.data_files import is_images
+from jaxbound.tables.names import Columns, column_names, column_positions
+from jaxbound.tables.raw_table import RawTable
 
 _EXAMPLE = "write --bounds=-1:1, or by column --bounds lon=-180:180,lat=-90:90"
 # A name may hold commas and equals signs: it runs up to the "=" that a range follows.
@@ -25,8 +35,8 @@ def parse_range(option: str, text: str) -> tuple[float, float]:
     return low, high
 
 
-def parse_bounds(text: str, shape: tuple[int, ...], columns: Columns) -> tuple[Box, Columns]:
-    """The box, and the column order that it follows."""
+def _parse_bounds(text: str, shape: tuple[int, ...], columns: Columns) -> tuple[Box, Columns]:
+    """Return the box, and the column order that it follows."""
     text = text.strip().rstrip(",")
     named = list(_NAMED.finditer(text))
     if named and "".join(match[0] for match in named) != text:
@@ -49,11 +59,61 @@ def parse_bounds(text: str, shape: tuple[int, ...], columns: Columns) -> tuple[B
     return Box(ranges[:, 0], ranges[:, 1]), columns
 
 
-def natural_bounds(path: Path, table: Table) -> Box:
-    """The bounds that a format fixes, which only 8-bit images have."""
-    if not (path.is_dir() and table.values.dtype == np.uint8):
+def _natural_bounds(name: str, table: Table) -> Box:
+    """Return the bounds that a format fixes, which only 8-bit images have."""
+    if not (Path(name).is_dir() and table.values.dtype == np.uint8):
         raise ValueError(
             f"--bounds is needed, and is never taken from the rows being certified: {_EXAMPLE}; "
             "for a table with no natural bounds, use --bounds-from with the training rows"
         )
     return Box(0, 255, shape=table.shape[1:])
+
+
+def certifying_domain(
+    arguments: argparse.Namespace,
+    data: AnyData,
+    generators: Sequence[Samples],
+    reference: Table | None,
+) -> tuple[AnyData, Box | Reference | None]:
+    """Return the data under the domain's column names, and the domain unless a model has it."""
+    if reference is not None:
+        return data, Reference(reference, arguments.scale or "std")
+    if arguments.bounds is not None:
+        named = (item[0] if isinstance(item, tuple) else item for item in (data, *generators))
+        columns = next(filter(None, map(column_names, named)), None)
+        box, columns = _parse_bounds(arguments.bounds, data.shape[1:], columns)
+        return data if data.columns else data.derived(columns=columns), box
+    if arguments.features or any(isinstance(item, tuple) for item in generators):
+        return data, None
+    if is_images(arguments.data) or distance_named(arguments.distance).needs_domain:
+        return data, _natural_bounds(arguments.data, data)
+    return data, None
+
+
+def training_domain(
+    reader: Reader, rows: AnyData, training: AnyData, held_out: AnyData
+) -> tuple[Box | Reference | None, list[AnyData]]:
+    """Return the domain, which a typed table lacks, and these three under its column names."""
+    arguments, parts = reader.arguments, [rows, training, held_out]
+    if isinstance(rows, RawTable):
+        return None, parts
+    refuse_flags(arguments, "a table and no bounds", "types", "exclude")
+    if arguments.bounds_from:
+        again = arguments.bounds_from == arguments.data
+        return _reference(rows if again else reader.numbers(arguments.bounds_from), *parts), parts
+    if arguments.bounds is None:
+        box, columns = _natural_bounds(arguments.data, rows), rows.columns
+    else:
+        box, columns = _parse_bounds(arguments.bounds, rows.shape[1:], rows.columns)
+    return box, [part and part.derived(columns=columns).inside(box) for part in parts]
+
+
+def _reference(other: Table, rows: Table, training: Table, held_out: Table | None) -> Reference:
+    """DATA itself means its training rows: the held-out ones must not shape the domain."""
+    other = other.arranged(rows.columns)
+    if rows_digest(np.asarray(other)) == rows_digest(np.asarray(rows)):
+        return Reference(training, "none")
+    if held_out is not None:
+        other = other.shaped(rows.shape[1:])
+        refuse_fitted_rows(other.values, held_out.derived(name="the held-out rows"), other.name)
+    return Reference(other.derived(columns=rows.columns), "none")

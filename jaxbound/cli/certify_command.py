@@ -1,143 +1,136 @@
-"""jaxbound certify"""
+"""Give an interval for the distance to the data, and compare several models."""
 
 import argparse
 import dataclasses
-from typing import Any
 
-from jaxbound.assess.certify.calls import compare
-from jaxbound.assess.certify.certificate import Certificate
-from jaxbound.assess.certify.comparison import Comparison
-from jaxbound.cli.bounds import natural_bounds, parse_bounds
-from jaxbound.cli.conditions import open_condition
-from jaxbound.cli.outcome import EXIT_CODES, Outcome, outcome, refuse_overwriting
-from jaxbound.cli.reading import DataSource, check_reading, open_data, open_images
-from jaxbound.cli.sources import (
-    ModelSource,
-    Source,
-    open_model,
-    refuse_model_options,
-    refuse_options,
-    sampler_options,
-)
-from jaxbound.data.reference import Reference
-from jaxbound.distances.registry import distance_named
-from jaxbound.io.data_files import is_data, is_images
-from jaxbound.pretrained.encoders import image_features
+from jaxbound.cli import flags
+from jaxbound.cli.outcome import Outcome, outcome
 from jaxbound.runtime.progress import Progress
-from jaxbound.tables.names import Columns
-from jaxbound.views.plots import check_plot
 
 _DEFAULT_DIRECTIONS = 128
 
 
+def define(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    flags.add_data_and_generators(parser)
+    add("--per-column", action="store_true", help="also certify each column alone")
+    add("--sliced", action="store_true", help="also certify the sliced distance")
+    add("--directions", type=int, metavar="K", help="for --sliced (default: 128)")
+    add("--plot", metavar="FILE", help="draw the result: .png, .pdf or .svg")
+
+    add = parser.add_argument_group("what is measured").add_argument
+    add(
+        "--distance",
+        default="w1",
+        metavar="NAME",
+        help="w1 (default); or energy or gaussian, for images and other wide rows",
+    )
+    flags.add_encoder(add)
+    add("--bandwidth", type=flags.positive, metavar="H", help="for gaussian (default: fitted)")
+    add("--training", metavar="FILE", help="rows to fit the bandwidth or --scale std on")
+    add("--condition", metavar="FILE", help="each DATA row's label: certify the joint law")
+
+    group = parser.add_argument_group("deciding, and stopping early")
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    either(
+        "--max-distance",
+        type=flags.limit,
+        metavar="X",
+        help="exit with 0 only if the distance is certainly at most X; stop drawing once decided",
+    )
+    either("--max-w1", type=flags.limit, metavar="X", help="the same for W1, drawing all samples")
+    add("--stop-early", action="store_true", help="stop drawing from a model once it is ranked")
+
+    add = flags.add_bounds(parser)
+    add(
+        "--scale",
+        choices=["std", "range", "none"],
+        help="weigh the columns alike (default: std with --bounds-from, and otherwise none)",
+    )
+    add("--clip", action="store_true", help="clip both sides to the domain, and report it")
+    flags.add_reading(parser)
+    add = flags.add_sampler(parser)
+    add("-n", "--num-samples", type=int, metavar="N", help="default: as many as DATA has rows")
+    add("--resume", metavar="DIR", help="keep samples there, to go on after an interruption")
+
+
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    _check_options(arguments)
-    data = _open_rows(arguments.data, arguments)
-    sources: list[Source] = [
-        (_open_rows if is_data(name) else open_model)(name, arguments) for name in arguments.models
-    ]
-    if not any(isinstance(source, ModelSource) for source in sources):
-        refuse_model_options(arguments)
-        refuse_options(arguments, "a model", "stop_early")
-    reference = arguments.bounds_from and open_data(arguments.bounds_from, arguments)
-    training = arguments.training and _open_rows(arguments.training, arguments)
-    condition = arguments.condition and open_condition(arguments.condition)
-    files = [data, *sources, *filter(None, (reference, training, condition))]
-    check_reading(arguments, files)
-    domain, columns = _domain(arguments, data, sources, reference)
-    rows = data.table
-    if columns and not rows.columns:  # named by --bounds, or by another file
-        rows = rows.derived(columns=columns)
+    from jaxbound.assess.certify.calls import compare
+    from jaxbound.cli.bounds import certifying_domain
+    from jaxbound.cli.generators import open_encoder, open_generators
+    from jaxbound.cli.reading import Reader
+
+    _check_flags(arguments)
+    reader = Reader(arguments)
+    read = reader.numbers_or_images if arguments.features else reader.numbers
+    data, generators = read(arguments.data), open_generators(reader, read)
+    reference = reader.numbers(arguments.bounds_from) if arguments.bounds_from else None
+    training = read(arguments.training) if arguments.training else None
+    condition = reader.condition(arguments.condition) if arguments.condition else None
+    reader.check()
+    data, domain = certifying_domain(arguments, data, [*generators.values()], reference)
 
     # A plot shows the columns too, wherever they can be certified.
-    bounded = domain is not None or any(isinstance(source, ModelSource) for source in sources)
+    bounded = domain is not None or any(isinstance(item, tuple) for item in generators.values())
     drawn_by_column = bool(arguments.plot) and bounded and not arguments.features
     comparison = compare(
-        rows,
-        {s.name: (s.model, s.schedule) if isinstance(s, ModelSource) else s.table for s in sources},
+        data,
+        generators,
         domain,
         arguments.delta,
         distance=arguments.distance,
-        bandwidth=arguments.bandwidth,
-        features=arguments.features and image_features(arguments.features, arguments.image_size),
-        training=training and training.table,
-        condition=condition and condition.table,
-        scale=None if reference else arguments.scale,
+        features=open_encoder(arguments),
+        max_distance=arguments.max_distance if arguments.max_w1 is None else arguments.max_w1,
+        stop_early=_stop_early(arguments),
         clip=arguments.clip,
+        scale=arguments.scale if reference is None else None,
+        bandwidth=arguments.bandwidth,
+        training=training,
+        condition=condition,
         per_column=arguments.per_column or drawn_by_column,
         sliced=arguments.directions if arguments.sliced else None,
         key=arguments.seed,
         num_samples=arguments.num_samples,
-        resume=arguments.resume,
+        guidance=arguments.guidance,
+        precision=arguments.precision or "highest",
+        block_size=arguments.block_size,
         progress=progress,
-        **_gate_options(arguments),
-        **sampler_options(arguments),
+        resume=arguments.resume,
     )
     if arguments.plot:
         comparison.plot(arguments.plot)
-    result = _as_asked(comparison, arguments.per_column)
-    return outcome(arguments, files, str(result), result.to_dict(), EXIT_CODES[result.decision])
+    kept = comparison.certificates
+    if not arguments.per_column:  # only the plot needed them
+        kept = tuple(dataclasses.replace(result, per_column=None) for result in kept)
+    result = kept[0] if len(kept) == 1 else dataclasses.replace(comparison, certificates=kept)
+    return outcome(arguments, reader.inputs, str(result), result.to_dict(), result.decision)
 
 
-def _check_options(arguments: argparse.Namespace) -> None:
-    if len(set(arguments.models)) < len(arguments.models):
-        raise ValueError("a model is named twice; name each once")
+def _check_flags(arguments: argparse.Namespace) -> None:
+    from jaxbound.cli.destinations import refuse_overwriting
+    from jaxbound.distances.registry import distance_named
+    from jaxbound.views.plots import check_plot
+
     title = distance_named(arguments.distance).title
-    if arguments.max_w1 is not None and arguments.distance != "w1":
-        raise ValueError(f"--max-w1 is a limit on W1, and {title} is not W1; use --max-distance")
+    if arguments.max_w1 is not None:
+        if arguments.distance != "w1":
+            raise ValueError(f"--max-w1 limits W1, and {title} is not W1; use --max-distance")
+        flags.refuse_flags(arguments, "--max-distance, or no limit", "stop_early")
     if not arguments.sliced:
-        refuse_options(arguments, "--sliced", "directions")
-    arguments.directions = (
-        _DEFAULT_DIRECTIONS if arguments.directions is None else arguments.directions
-    )
+        flags.ignore_flags(arguments, "--sliced", "directions")
+    if arguments.directions is None:
+        arguments.directions = _DEFAULT_DIRECTIONS
     if arguments.features:
         needed = "pixels or columns; an encoder's features have unit length"
-        refuse_options(arguments, needed, "bounds", "bounds_from", "scale", "clip")
-    else:
-        refuse_options(arguments, "--features", "image_size")
+        flags.refuse_flags(arguments, needed, "bounds", "bounds_from", "scale", "clip")
+    refuse_overwriting(arguments, arguments.plot)
     if arguments.plot:
-        others = (arguments.bounds_from, arguments.training, arguments.condition)
-        refuse_overwriting([arguments.plot], [arguments.data, *arguments.models, *others])
         check_plot(arguments.plot)
 
 
-def _open_rows(name: str, arguments: argparse.Namespace) -> DataSource:
-    """An encoder takes images of any size, so a folder is streamed to it."""
-    return (open_images if arguments.features and is_images(name) else open_data)(name, arguments)
-
-
-def _domain(
-    arguments: argparse.Namespace,
-    data: DataSource,
-    sources: list[Source],
-    reference: DataSource | None,
-) -> tuple[Any, Columns]:
-    """The domain, unless the library is to find it, and the order of columns that it follows."""
-    if reference:
-        return Reference(reference.table, arguments.scale or "std"), None
-    if arguments.bounds is not None:
-        contents = (s.model if isinstance(s, ModelSource) else s.table for s in (data, *sources))
-        columns = next((item.columns for item in contents if item.columns), None)
-        return parse_bounds(arguments.bounds, data.table.shape[1:], columns)
-    if arguments.features or any(isinstance(source, ModelSource) for source in sources):
-        return None, None
-    if is_images(data.name) or distance_named(arguments.distance).needs_domain:
-        return natural_bounds(data.path, data.table), None
-    return None, None
-
-
-def _gate_options(arguments: argparse.Namespace) -> dict[str, Any]:
+def _stop_early(arguments: argparse.Namespace) -> bool | None:
     """--max-w1 judges all the samples at once, and --max-distance draws them in looks."""
     if arguments.max_w1 is not None:
-        refuse_options(arguments, "--max-distance, or no limit", "stop_early")
-        return {"max_distance": arguments.max_w1, "stop_early": False}
+        return False
     by_rank = arguments.stop_early and (arguments.max_distance is None or arguments.models[1:])
-    return {"max_distance": arguments.max_distance, "stop_early": True if by_rank else None}
-
-
-def _as_asked(comparison: Comparison, per_column: bool) -> Certificate | Comparison:
-    """Without what only the plot needed, and for one model its certificate alone."""
-    kept = comparison.certificates
-    if not per_column:
-        kept = tuple(dataclasses.replace(result, per_column=None) for result in kept)
-    return kept[0] if len(kept) == 1 else dataclasses.replace(comparison, certificates=kept)
+    return True if by_rank else None

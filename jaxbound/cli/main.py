@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib
 import io
 import json
 import os
@@ -12,7 +11,7 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 
-from jaxbound.cli.parser import parse_arguments
+from jaxbound.cli.parser import COMMANDS, parse_arguments
 from jaxbound.cli.program import INTERRUPTED, INTERRUPTED_MESSAGE
 
 BAD_INPUT, INTERNAL_ERROR = 2, 70
@@ -30,7 +29,7 @@ def _text_streams() -> list[io.TextIOWrapper]:
 
 
 def prepare_process() -> None:
-    """Settings that only a program of our own may make. Call it first, before JAX starts."""
+    """Make the settings that only a program of our own may. Call it first, before JAX starts."""
     for stream in _text_streams():
         stream.reconfigure(errors=_ESCAPE)
     for library in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):  # ``import ot`` would import each
@@ -52,21 +51,20 @@ def _run(arguments: argparse.Namespace) -> int:
     from jaxbound.runtime.checks import CertificateWarning
     from jaxbound.views.progress import progress_display
 
-    command = importlib.import_module(f"jaxbound.cli.{arguments.command}_command")
     # Standard output holds the result alone, whatever a user's network prints.
     with (
         contextlib.redirect_stdout(sys.stderr),
         warnings.catch_warnings(action="ignore", category=CertificateWarning),  # results say it
         progress_display(arguments.quiet) as progress,
     ):
-        outcome = command.run(arguments, progress)
-    shown = json.dumps(outcome.record, allow_nan=False) if arguments.json else outcome.text
+        outcome = COMMANDS[arguments.command].run(arguments, progress)
+    shown = json.dumps(outcome.record, allow_nan=False) if arguments.json is True else outcome.text
     print(shown, flush=True)
     return int(outcome.exit_code)
 
 
 def _complaint(error: Exception, arguments: argparse.Namespace) -> str | None:
-    """One line for an error that the user can mend, and ``None`` for a fault of ours."""
+    """Word an error that the user can mend in one line. Return ``None`` for a fault of ours."""
     message = " ".join(str(error).split("\n")) or type(error).__name__
     if type(error).__name__ == "OutOfMemoryError" or _OUT_OF_MEMORY.search(message):
         options = [f"--{size}-size" for size in ("block", "batch") if f"{size}_size" in arguments]

@@ -82,10 +82,10 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 
 def _cache_compilations() -> None:
-    from pathlib import Path
+    from jaxbound.runtime.cache import cache_folder
 
     with contextlib.suppress(OSError, RuntimeError):  # without a cache it is only slower
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxbound")
+        cache = cache_folder()
         cache.mkdir(parents=True, exist_ok=True)
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

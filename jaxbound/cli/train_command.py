@@ -1,58 +1,80 @@
-"""jaxbound train"""
+"""Train the built-in diffusion model."""
 
 import argparse
-import contextlib
 import shlex
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from jaxbound.cli.bounds import natural_bounds, parse_bounds
-from jaxbound.cli.destinations import check_checkpoint_out, check_rows_out, split_files
-from jaxbound.cli.outcome import Outcome, outcome, refuse_overwriting
-from jaxbound.cli.reading import DataSource, check_reading, open_data
-from jaxbound.cli.sources import refuse_options
-from jaxbound.cli.split_command import SCOPE, open_whole
-from jaxbound.data.domain import Domain
-from jaxbound.data.pairing import refuse_fitted_rows
-from jaxbound.data.reference import Reference
-from jaxbound.data.rows import Table, rows_digest
-from jaxbound.data.split import DEFAULT_HOLDOUT, split_rows
-from jaxbound.diffusion.model import Model
-from jaxbound.diffusion.schedule import cosine_schedule, linear_schedule
-from jaxbound.diffusion.training_record import identities
-from jaxbound.io.data_files import write_data
-from jaxbound.pretrained.checkpoint import save
+from jaxbound.cli import flags
+from jaxbound.cli.outcome import Outcome, outcome
+from jaxbound.cli.split_command import SCOPE
 from jaxbound.runtime.progress import Progress
-from jaxbound.tables.raw_table import RawTable
 from jaxbound.training.defaults import COMMAND_LINE, TABLE, Defaults
-from jaxbound.training.train import TrainingNote, train
-from jaxbound.views.progress import note
-from jaxbound.views.text import plain
+
+if TYPE_CHECKING:
+    from jaxbound.diffusion.model import Model
 
 _SETTINGS = ("batch_size", "learning_rate", "hidden", "depth", "prediction", "ema", "resume")
 
 
+def _default(name: str) -> str:
+    numbers, table = getattr(COMMAND_LINE, name), getattr(TABLE, name)
+    return f"default: {numbers}" + ("" if table == numbers else f"; {table} for a typed table")
+
+
+def define(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help=f"{flags.DATA_HELP}; without bounds, columns of any type")
+    add("--out", required=True, metavar="MODEL", help="the checkpoint to write")
+    add("--train-steps", type=int, metavar="N", help=_default("num_steps"))
+    add("--batch-size", type=int, metavar="N", help=_default("batch_size"))
+    add("--learning-rate", type=flags.positive, metavar="X", help=_default("learning_rate"))
+    add("--ema", type=float, metavar="DECAY", help=f"average the weights ({_default('ema')})")
+    add("--hidden", type=int, metavar="N", help=f"units ({_default('hidden')}; more if it is wide)")
+    add("--depth", type=int, metavar="N", help=f"hidden layers ({_default('depth')})")
+    add("--timesteps", type=int, metavar="T", help=f"diffusion steps ({_default('timesteps')})")
+    add("--schedule", choices=["linear", "cosine"], help=_default("schedule"))
+    add("--prediction", choices=["epsilon", "sample", "v"], help=_default("prediction"))
+    add("--resume", metavar="FILE", help="keep unfinished work here, and go on from it")
+    flags.add_split(parser, required=False)
+    flags.add_bounds(parser)
+    flags.add_types(parser)
+    flags.add_reading(parser)
+
+
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
+    from jaxbound.cli.bounds import training_domain
+    from jaxbound.cli.destinations import split_files
+    from jaxbound.cli.reading import Reader
+    from jaxbound.data.rows import rows_digest
+    from jaxbound.data.split import DEFAULT_HOLDOUT, split_rows
+    from jaxbound.diffusion.schedule import cosine_schedule, linear_schedule
+    from jaxbound.diffusion.training_record import identities
+    from jaxbound.io.data_files import write_data
+    from jaxbound.pretrained.checkpoint import save
+    from jaxbound.training.train import TrainingNote, train
+    from jaxbound.views.progress import note
+
     _check_outputs(arguments)
-    inputs, rows, domain = _read(arguments)
+    reader, bounded = Reader(arguments), arguments.bounds is not None or arguments.bounds_from
+    rows = reader.numbers(arguments.data) if bounded else reader.cells_or_numbers(arguments.data)
     training, held_out = rows, None
     if arguments.holdout_out:
         holdout = arguments.holdout or DEFAULT_HOLDOUT
         training, held_out = split_rows(rows, holdout, key=arguments.seed)
+    domain, (rows, training, held_out) = training_domain(reader, rows, training, held_out)
+    reader.check()
     files = split_files(arguments, training, held_out)
-    reference = _reference(inputs[1].table, rows, training, held_out) if inputs[1:] else None
-    _fill_defaults(arguments, TABLE if isinstance(rows, RawTable) else COMMAND_LINE)
+    _fill_defaults(arguments, TABLE if domain is None else COMMAND_LINE)
     make_schedule = linear_schedule if arguments.schedule == "linear" else cosine_schedule
     schedule = make_schedule(arguments.timesteps)
-    with _notes_shown():
+    with warnings.catch_warnings(action="always", category=TrainingNote):
+        warnings.showwarning = lambda message, *_, **__: note(str(message))
         model = train(
             arguments.seed,
             schedule,
             training,
-            domain=reference or domain,
+            domain=domain,
             types=arguments.types,
             exclude=arguments.exclude or (),
             num_steps=arguments.train_steps,
@@ -74,55 +96,23 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     }
     if model.encoding is not None:
         record |= {"types": model.encoding.types, "set_aside": model.encoding.set_aside}
-    return outcome(arguments, inputs, _text(arguments, model, record), record)
+    text = _text(arguments, model, len(training), len(rows) - len(training))
+    return outcome(arguments, reader.inputs, text, record)
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
+    from jaxbound.cli.destinations import check_checkpoint_out, check_rows_out, refuse_overwriting
+
     if arguments.holdout_out is None:
-        if arguments.holdout is not None:
-            raise ValueError("--holdout needs --holdout-out FILE, where the rows will go")
-        refuse_options(arguments, "--holdout-out", "training_out")
-    parts = [arguments.holdout_out, arguments.training_out]
-    inputs = [arguments.data, arguments.bounds_from]
-    refuse_overwriting([arguments.out, arguments.resume, *parts], inputs)
+        flags.refuse_flags(arguments, "--holdout-out FILE", "holdout", "training_out")
+    parts = arguments.holdout_out, arguments.training_out
+    refuse_overwriting(arguments, arguments.out, arguments.resume, *parts)
     check_checkpoint_out(arguments.out)
-    check_rows_out(parts, inputs)
-
-
-def _read(arguments: argparse.Namespace) -> tuple[list[DataSource], Any, Domain | None]:
-    """The files, DATA's rows, and the domain unless it is to come from rows or is not needed."""
-    bounded = arguments.bounds is not None or arguments.bounds_from
-    inputs = [open_data(arguments.data, arguments) if bounded else open_whole(arguments)]
-    if arguments.bounds_from:
-        again = arguments.bounds_from == arguments.data  # standard input can be read only once
-        inputs.append(inputs[0] if again else open_data(arguments.bounds_from, arguments))
-    check_reading(arguments, inputs)
-    data, rows = inputs[0], inputs[0].table
-    if isinstance(rows, RawTable):
-        return inputs, rows, None
-    refuse_options(arguments, "a table and no bounds", "types", "exclude")
-    if arguments.bounds_from:
-        return inputs, rows, None
-    if arguments.bounds is None:
-        domain, columns = natural_bounds(data.path, rows), rows.columns
-    else:
-        domain, columns = parse_bounds(arguments.bounds, rows.shape[1:], rows.columns)
-    return inputs, rows.derived(columns=columns).inside(domain), domain
-
-
-def _reference(other: Table, rows: Table, training: Table, held_out: Table | None) -> Reference:
-    """DATA itself means its training rows: the held-out ones must not shape the domain."""
-    other = other.arranged(rows.columns)
-    if rows_digest(np.asarray(other)) == rows_digest(np.asarray(rows)):
-        return Reference(training, "none")
-    if held_out is not None:
-        other = other.shaped(rows.shape[1:])
-        refuse_fitted_rows(other.values, held_out.derived(name="the held-out rows"), other.name)
-    return Reference(other.derived(columns=rows.columns), "none")
+    check_rows_out(arguments, *parts)
 
 
 def _fill_defaults(arguments: argparse.Namespace, defaults: Defaults) -> None:
-    """In place, so that the JSON record shows what was used."""
+    """Fill them in place, so that the JSON record shows what was used."""
     values = defaults._asdict()
     if defaults is TABLE:
         del values["hidden"]  # it follows from the table's columns
@@ -132,28 +122,24 @@ def _fill_defaults(arguments: argparse.Namespace, defaults: Defaults) -> None:
             setattr(arguments, option, value)
 
 
-@contextlib.contextmanager
-def _notes_shown() -> Iterator[None]:
-    with warnings.catch_warnings(action="always", category=TrainingNote):
-        warnings.showwarning = lambda message, *_, **__: note(str(message))
-        yield
+def _text(arguments: argparse.Namespace, model: "Model", trained: int, held_out: int) -> str:
+    from jaxbound.views.text import plain
 
-
-def _text(arguments: argparse.Namespace, model: Model, record: dict[str, Any]) -> str:
-    lines = [f"Trained on {record['num_train']:,} rows, and saved {arguments.out}"]
+    lines = [f"Trained on {trained:,} rows, and saved {arguments.out}"]
     if model.encoding is not None:
-        kinds = (f"{name} ({kind})" for name, kind in record["types"].items())
+        kinds = (f"{name} ({kind})" for name, kind in model.encoding.types.items())
         lines.append(f"Columns: {', '.join(kinds)}")
-    if record["num_held_out"]:
-        lines.append(f"Set {record['num_held_out']:,} rows aside in {arguments.holdout_out}")
+    if held_out:
+        lines.append(f"Set {held_out:,} rows aside in {arguments.holdout_out}")
         lines += [SCOPE, f"Next: {shlex.join(_next_command(arguments, model))}"]
     return "\n".join(map(plain, lines))
 
 
-def _next_command(arguments: argparse.Namespace, model: Model) -> list[str]:
+def _next_command(arguments: argparse.Namespace, model: "Model") -> list[str]:
     files = [arguments.holdout_out, arguments.out]
     if model.encoding is None:
-        return ["jaxbound", "certify", *files, *(["--clip"] * model.training.bounds_from_rows)]
+        clipped = model.training is not None and model.training.bounds_from_rows
+        return ["jaxbound", "certify", *files, *(["--clip"] if clipped else [])]
     options = {
         "--training": arguments.training_out,
         "--types": ",".join(map("=".join, (arguments.types or {}).items())),

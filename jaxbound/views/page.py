@@ -2,12 +2,13 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
 import markupsafe
 
+from jaxbound.assess.report.gate import Limits
 from jaxbound.assess.report.parts import Finding
 from jaxbound.assess.report.result import Report, Reports
 from jaxbound.runtime.atomic import PathLike, atomic_path
@@ -26,7 +27,14 @@ def notebook_html(result: Report | Reports) -> str:
     return _render("body.html", result)
 
 
-def write_page(result: Report | Reports, path: PathLike) -> None:
+def write_page(
+    result: Report | Reports,
+    path: PathLike,
+    *,
+    limits: Limits | None = None,
+    show_rows: bool = False,
+    files: Mapping[str, str] | None = None,
+) -> None:
     page = page_html(result)
     with atomic_path(path) as temporary:
         temporary.write_text(page, encoding="utf-8")

@@ -3,14 +3,11 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from rich import progress as bars
-from rich.console import Console
-
+from jaxbound.runtime.progress import Progress
 from jaxbound.views.text import plain
 
-Report = Callable[[str, int, int], None]
 _SECONDS_BETWEEN_LINES = 5.0
 
 
@@ -19,18 +16,21 @@ def note(message: str) -> None:
 
 
 @contextlib.contextmanager
-def progress_display(quiet: bool = False) -> Iterator[Report | None]:
-    console = Console(stderr=True)
-    if quiet or not console.is_terminal:
+def progress_display(quiet: bool = False) -> Iterator[Progress | None]:
+    """Yield a meter to pass as ``progress=``, or ``None`` if ``quiet``."""
+    if quiet or not sys.stderr.isatty():
         yield None if quiet else _log_lines()
         return
+    from rich import progress as bars
+    from rich.console import Console
+
     columns = (
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.TaskProgressColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with bars.Progress(*columns, console=console, redirect_stdout=False) as display:
+    with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
         running: dict[str, bars.TaskID] = {}
 
         def report(label: str, done: int, total: int) -> None:
@@ -41,7 +41,7 @@ def progress_display(quiet: bool = False) -> Iterator[Report | None]:
         yield report
 
 
-def _log_lines() -> Report:
+def _log_lines() -> Progress:
     current, started, shown, previous = "", 0.0, 0.0, 0
 
     def report(label: str, done: int, total: int) -> None:

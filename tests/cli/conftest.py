@@ -10,11 +10,11 @@ from jaxbound.cli.main import main
 from tests.models import uniform
 
 X, GOOD, BAD = uniform(10, 600), uniform(11, 500), uniform(12, 500) * [1, 0.05]
-TINY = "--train-steps 3 --hidden 4 --depth 1 --batch-size 8 --timesteps 5 --schedule cosine"
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys, model, schedule):
+    """Runs a command among a few files. Gives its result, or its error if the code is to be 2."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent))
     pd.DataFrame(X, columns=["lon", "lat"]).to_csv("data.csv", index=False)
@@ -30,13 +30,12 @@ def run(tmp_path, monkeypatch, capsys, model, schedule):
         output = capsys.readouterr()
         assert found == code, output.err
         assert "Traceback" not in output.err
+        run.notes = output.err
         if code == 2:
             assert not output.out
             return output.err
-        return (
-            json.loads(output.out, parse_constant=pytest.fail)
-            if "--json" in command
-            else output.out
-        )
+        if output.out.startswith("{"):
+            return json.loads(output.out, parse_constant=pytest.fail)
+        return output.out
 
     return run

@@ -7,16 +7,7 @@ import pytest
 
 import jaxbound as jb
 from tests.cli.conftest import BAD, X
-from tests.models import SQUARE, run_python, uniform
-
-
-def test_help_imports_nothing_heavy():
-    script = (
-        "import contextlib, sys; from jaxbound.cli.main import main\n"
-        "with contextlib.suppress(SystemExit): main(['certify', '--help'])\n"
-        "assert not {'jax', 'numpy'} & set(sys.modules)"
-    )
-    assert "--max-w1" in run_python("-c", script)
+from tests.models import SQUARE, uniform
 
 
 def test_json_holds_the_librarys_result_and_enough_to_repeat_it(run):
@@ -35,12 +26,9 @@ def test_json_holds_the_librarys_result_and_enough_to_repeat_it(run):
 
 
 def test_a_saved_model_brings_its_domain(run, model, schedule):
-    record = run("certify data.csv model.safetensors -n 300 --json")
-    assert record["upper"] == jb.certify(model, schedule, X, 0.05, num_samples=300).upper
+    record = run("certify data.csv model.safetensors -n 500 --json")
+    assert record["upper"] == jb.certify(model, schedule, X, 0.05, num_samples=500).upper
     assert record["sampler"]["num_steps"] == 20
-    record = run("bound model.safetensors data.csv --lam 10,100 --lipschitz spectral --json")
-    expected = jb.theorem_3_1(model, schedule, X, [10, 100], 0.05).guarantee
-    np.testing.assert_allclose(record["guarantee"], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +86,8 @@ def test_the_same_file_twice_cannot_pass_the_gate(run):
         ("certify data.csv good.npy --bounds=-1:1 --distance energy --max-w1 1", "is not W1"),
         ("certify data.csv good.npy --bounds=-1:1 --distance fid", "must be one of"),
         ("certify data.csv good.npy --bounds=-1:1 --bandwidth 1", "no option of"),
-        ("certify data.csv good.npy --bounds=-1:1 --directions 3", "only with --sliced"),
         ("certify data.csv good.npy --bounds=-1:1 --image-size 8", "only with --features"),
         ("certify data.csv good.npy --bounds=-1:1 --stop-early", "only with a model"),
-        ("certify data.csv good.npy --bounds=-1:1 --pixel-range 0:1", "only with"),
         ("certify data.csv good.npy --bounds=-1:1 --scale std", "--bounds-from"),
         ("certify data.csv good.npy --bounds=0:1", "--clip"),
         ("bound data.csv model.safetensors", "a model is needed"),
@@ -131,7 +117,7 @@ def test_max_distance_stops_early_and_max_w1_draws_everything(run):
 
 
 def test_resume_keeps_the_samples_and_gives_the_same_result(run):
-    command = "certify data.csv model.safetensors -n 300 --resume kept --json"
+    command = "certify data.csv model.safetensors -n 500 --resume kept --json"
     first = run(command)
     (part,) = Path("kept/model-0").glob("part-*")
     written = part.stat().st_mtime_ns
@@ -141,7 +127,7 @@ def test_resume_keeps_the_samples_and_gives_the_same_result(run):
 
 
 def test_a_checkpoint_brings_its_scales_and_a_file_brings_conditions(run):
-    scaled = run("certify data.csv model.safetensors -n 300 --scale std --json")
+    scaled = run("certify data.csv model.safetensors -n 500 --scale std --json")
     assert scaled["treatment"]["scales"] == pytest.approx(uniform(1, 4000).std(0), rel=1e-5)
     pd.DataFrame({"side": np.where(X[:, 0] > 0, "east", "west")}).to_csv("side.csv", index=False)
     joint = run("certify data.csv model.safetensors --condition side.csv --json")

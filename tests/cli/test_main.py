@@ -5,17 +5,19 @@ import os
 import signal
 import subprocess
 import sys
-import types
 
 import jax
 import pytest
 
+from jaxbound.cli import certify_command
 from jaxbound.cli.main import main
+from tests.models import run_python
 
 ARGUMENTS = ["certify", "data.csv", "samples.csv"]
 PROGRAM = """
 import gc, hashlib, os, signal, sys, threading, time, types
 from jaxbound.cli import program
+program._GRACE = 600 if sys.argv[1] == "python" else 0.05
 from jaxbound.runtime.atomic import atomic_path
 
 def press():
@@ -80,11 +82,20 @@ def test_ctrl_c_ends_the_process_cleanly(where, tmp_path, pytestconfig):
     assert (tmp_path / "unwound").exists() == (where == "python")
 
 
+def test_help_imports_nothing_heavy():
+    script = (
+        "import contextlib, sys; from jaxbound.cli.main import main\n"
+        "with contextlib.suppress(SystemExit): main(['certify', '--help'])\n"
+        "assert not {'jax', 'numpy', 'pandas'} & set(sys.modules)"
+    )
+    assert "--max-w1" in run_python("-c", script)
+
+
 def fail_with(error, monkeypatch):
     def run(*_):
         raise error
 
-    monkeypatch.setitem(sys.modules, "jaxbound.cli.certify_command", types.SimpleNamespace(run=run))
+    monkeypatch.setattr(certify_command, "run", run)
 
 
 @pytest.mark.parametrize(

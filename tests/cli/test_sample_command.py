@@ -55,6 +55,7 @@ def test_a_mistake_gets_one_message_and_writes_nothing(run, arguments, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.slow
 def test_ctrl_c_then_the_same_command_gives_the_uninterrupted_result(run):
     Path("slow.py").write_text(
         "import os, signal, time, jax, jaxbound as jb\n"

@@ -1,3 +1,4 @@
+import re
 import shlex
 from pathlib import Path
 
@@ -8,7 +9,6 @@ import pytest
 from PIL import Image
 
 import jaxbound as jb
-from jaxbound.cli import train_command
 from tests.models import SQUARE, uniform
 
 X = uniform(10, 600)  # the rows of data.csv
@@ -61,22 +61,20 @@ def test_bounds_from_another_file_follow_its_column_names(run):
     assert (record["domain"]["high"], record["columns"]) == ([2, 3], ["lon", "lat"])
 
 
-def test_the_released_defaults_progress_and_notes(run, monkeypatch, capsys):
-    asked = {}
-
-    def briefly(key, schedule, rows, **options):
-        asked.update(options)
-        brief = {"num_steps": 3, "hidden": 4, "depth": 1, "batch_size": 8}
-        model = jb.train(key, schedule, rows, **options | brief)
-        asked["shown"] = capsys.readouterr().err
-        return model
-
-    monkeypatch.setattr(train_command, "train", briefly)
-    run("train data.csv --bounds=-1:1 --out m --timesteps 20")
-    names = ("num_steps", "batch_size", "learning_rate", "hidden", "depth", "prediction")
-    assert [asked[name] for name in names] == [24_000, 512, 3e-3, 128, 3, "epsilon"]
-    assert asked["shown"].startswith("These 20 diffusion steps do not end in pure noise")
-    assert "Training: done" in asked["shown"]
+def test_the_released_defaults_progress_and_notes(run):
+    brief = "--train-steps 3 --hidden 4 --depth 1 --batch-size 8 --timesteps 20"
+    used = run(f"train data.csv --bounds=-1:1 --out m {brief} --json")["arguments"]
+    assert [used[n] for n in ("learning_rate", "schedule", "prediction")] == [
+        3e-3,
+        "linear",
+        "epsilon",
+    ]
+    assert run.notes.startswith("These 20 diffusion steps do not end in pure noise")
+    assert "Training: done" in run.notes
+    shown = " ".join(run("train --help").split())
+    defaults = {"--train-steps": 24_000, "--batch-size": 512, "--hidden": 128, "--depth": 3}
+    for flag, value in defaults.items():
+        assert re.search(rf"{flag} N [\w (]*default: {value}\b", shown)
 
 
 def test_from_one_csv_to_rows_of_the_same_columns_and_types(run):
@@ -113,7 +111,7 @@ def test_from_one_csv_to_rows_of_the_same_columns_and_types(run):
         ("data.csv --bounds=-1:1 --out m --resume notes", "not a jaxbound resume file"),
         ("data.csv --bounds=-1:1 --out m --holdout-out bad.csv", "holds other rows"),
         ("data.csv --bounds=-1:1 --out m --holdout 600 --holdout-out h.csv", "each side"),
-        ("data.csv --bounds=-1:1 --out m --holdout 10", "needs --holdout-out"),
+        ("data.csv --bounds=-1:1 --out m --holdout 10", "only with --holdout-out"),
         ("data.csv --bounds=-1:1 --out m --exclude lon", "applies only with a table"),
         ("data.csv --bounds=0:1 --out m", "outside the domain"),
         ("data.csv --bounds-from more.npy --out m --holdout-out h.csv", "void the guarantee"),

@@ -1,0 +1,156 @@
+"""Flags that several commands share. This imports nothing heavy, so that --help is instant."""
+
+import argparse
+import math
+from collections.abc import Callable
+
+AddFlag = Callable[..., argparse.Action]
+
+MODEL_HELP = (
+    "a file from 'jaxbound train', a diffusers folder or hub name, or FILE.py:FUNCTION, whose "
+    "function returns (model, schedule)"
+)
+DATA_HELP = ".csv, .tsv, .parquet, .npy, .npz, or a folder of images"
+
+
+def number(accepts: Callable[[float], bool], requirement: str) -> Callable[[str], float]:
+    """Make the type of a flag whose number must meet a requirement."""
+
+    def parse(value: str) -> float:
+        try:
+            parsed = float(value)
+        except ValueError:
+            parsed = math.nan
+        if not accepts(parsed):
+            raise argparse.ArgumentTypeError(f"must be {requirement}, got {value!r}")
+        return parsed
+
+    return parse
+
+
+finite = number(math.isfinite, "a finite number")
+positive = number(lambda v: 0 < v < math.inf, "a positive number")
+limit = number(lambda v: 0 <= v < math.inf, "a number of at least 0")
+
+
+def names(value: str) -> list[str]:
+    return [name.strip() for name in value.split(",")]
+
+
+def _types(text: str) -> dict[str, str]:
+    parts = [item.rpartition("=") for item in names(text)]
+    if not all(name and kind for name, _, kind in parts):
+        raise argparse.ArgumentTypeError(f"must be NAME=KIND,..., got {text!r}")
+    return {name.strip(): kind.strip() for name, _, kind in parts}
+
+
+def add_delta(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--delta",
+        type=number(lambda v: 0 < v < 1, "strictly between 0 and 1"),
+        default=0.05,
+        help="the chance that a guarantee fails (default: 0.05)",
+    )
+
+
+def add_data_and_generators(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help=f"held-out rows: {DATA_HELP}")
+    add("models", metavar="SAMPLES_OR_MODEL", nargs="+", help=f"samples, or {MODEL_HELP}")
+    add_delta(parser)
+
+
+def add_encoder(add: AddFlag) -> None:
+    add("--features", metavar="ENCODER", help="an image encoder: a hub name or a folder")
+    add("--image-size", type=int, metavar="N", help="for --features (default: the encoder's own)")
+
+
+def add_bounds(parser: argparse.ArgumentParser) -> AddFlag:
+    """Add the group, and return the function that adds a further flag to it."""
+    group = parser.add_argument_group("the domain, fixed without looking at the held-out rows")
+    either = group.add_mutually_exclusive_group().add_argument
+    either("--bounds", metavar="LOW:HIGH", help="-1:1, or by column: lon=-180:180,lat=-90:90")
+    either("--bounds-from", metavar="FILE", help="take them from other rows, such as training rows")
+    return group.add_argument
+
+
+def add_split(parser: argparse.ArgumentParser, required: bool) -> None:
+    add = parser.add_argument_group("setting rows aside, at random").add_argument
+    add("--holdout", type=positive, metavar="N", help="how many: a count or a share (default: 0.2)")
+    add("--holdout-out", required=required, metavar="FILE", help="where they go")
+    add("--training-out", required=required, metavar="FILE", help="where the other rows go")
+
+
+def add_types(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the columns of a typed table").add_argument
+    add("--types", type=_types, metavar="NAME=KIND,...", help="such as zip=category,on=day-first")
+    add("--exclude", type=names, metavar="A,B", help="columns to leave out")
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading files (each applies to those that need it)")
+    add = group.add_argument
+    add("--columns", type=names, metavar="A,B", help="the columns to use: names, or numbers from 1")
+    add("--skip-rows", type=int, default=0, metavar="N", help="lines above the table")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="',' if 7,399 means 7.399")
+    add(
+        "--thousands",
+        choices=[",", ".", "none"],
+        metavar="MARK",
+        help="',' if 7,399 means 7399; '.' if 7.399 does; or 'none'",
+    )
+    add(
+        "--missing",
+        type=names,
+        action="extend",
+        metavar="A,B",
+        help="further marks for a missing value, as in --missing=-999,unknown",
+    )
+    add("--header", choices=["yes", "no"], help="whether a first line in doubt holds names")
+    add("--array", metavar="NAME", help="which array of an .npz file")
+    add("--sheet", metavar="NAME", help="which sheet of an .xlsx file")
+    add("--allow-empty-rows", action="store_true", help="accept that empty rows are skipped")
+
+
+def add_sampler(parser: argparse.ArgumentParser) -> AddFlag:
+    """Add the group, and return the function that adds a further flag to it."""
+    add = parser.add_argument_group("running a model").add_argument
+    add("--precision", choices=["highest", "tf32", "bfloat16"], help="default: highest")
+    add("--block-size", type=int, metavar="N", help="samples that a core or device draws at once")
+    add("--guidance", type=finite, metavar="G", help="classifier-free guidance; 1 is none")
+    add("--scheduler-config", metavar="FILE", help="sample with this diffusers scheduler")
+    add("--steps", type=int, metavar="N", help="diffusers: the number of inference steps")
+    add("--eta", type=float, help="diffusers: DDIM's eta (default: 0)")
+    add("--sampler", choices=["ddpm", "ddim"], help="pipelines: in place of their own scheduler")
+    add("--pixel-range", metavar="LOW:HIGH", help="pipelines: the data's units (default: 0:255)")
+    add("--channels-first", action="store_true", help="pipelines: rows are (channels, h, w)")
+    add("--variant", metavar="NAME", help="pipelines: these weights, such as fp16")
+    add("--null-label", type=int, metavar="N", help="pipelines: the class that means no label")
+    return add
+
+
+def refuse_flags(arguments: argparse.Namespace, needed: str, *options: str) -> None:
+    """Refuse flags that need something else: the result would not be what was asked for."""
+    from jaxbound.runtime.checks import refuse_unused
+
+    refuse_unused(needed, **_given(arguments, options))
+
+
+def ignore_flags(arguments: argparse.Namespace, needed: str, *options: str) -> None:
+    """Note and clear flags that change nothing here, and that version 0.1.0 accepted."""
+    from jaxbound.views.progress import note
+
+    for option in options:
+        for flag in _given(arguments, (option,)):
+            note(f"{flag} changed nothing: it applies only with {needed}")
+            setattr(arguments, option, None)
+
+
+def _given(arguments: argparse.Namespace, options: tuple[str, ...]) -> dict[str, object]:
+    values = {name: getattr(arguments, name, None) for name in options}
+    return {
+        f"--{name.replace('_', '-')}": value
+        for name, value in values.items()
+        # --eta 0 is what a sampler without the flag does anyway.
+        if value is not None and value is not False and (name, value) != ("eta", 0)
+    }

@@ -1,1 +1,0 @@
-"""Each command's arguments. Nothing here imports anything heavy, so that --help is instant."""

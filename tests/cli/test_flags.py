@@ -1,0 +1,38 @@
+"""A flag that changes nothing is refused, or noted if version 0.1.0 accepted it."""
+
+import numpy as np
+import pytest
+
+import jaxbound as jb
+from tests.cli.conftest import X
+
+FOR_PIPELINES = ["--sampler=ddim", "--variant=fp16", "--null-label=0", "--steps=2", "--eta=0.5"]
+FOR_PIXELS = ["--pixel-range=0:1", "--channels-first"]
+FOR_FILES = ["--array=x", "--sheet=x", "--skip-rows=1", "--header=no", "--decimal=,"]
+FOR_FILES += ["--thousands=.", "--allow-empty-rows"]
+
+
+def test_a_released_flag_that_does_nothing_gets_a_note_and_leaves_the_gate_alone(run):
+    np.save("data.npy", X)
+    command = "certify data.npy good.npy --bounds=-1:1 --max-w1 0.5 --json"
+    idle = ["--directions=3", "--precision=tf32", "--block-size=8", *FOR_PIXELS, *FOR_FILES]
+    plain, noted = run(command), run(" ".join([command, *idle]))
+    assert [flag for flag in idle if f"{flag.split('=')[0]} changed nothing" not in run.notes] == []
+    assert noted | {"arguments": None} == plain | {"arguments": None}
+
+
+@pytest.mark.parametrize("flag", [*FOR_PIPELINES, "--guidance=0", "--scheduler-config=a.json"])
+def test_without_a_model_the_others_are_refused(run, flag):
+    message = run(f"certify data.csv good.npy --bounds=-1:1 {flag}", 2)
+    assert f"{flag.split('=')[0]} applies only with a" in message
+
+
+def test_bound_refuses_what_does_not_apply_to_a_checkpoint(run):
+    for flag in [*FOR_PIPELINES, *FOR_PIXELS, "--guidance=2"]:
+        assert flag.split("=")[0] in run(f"bound model.safetensors data.csv {flag}", 2)
+
+
+def test_bound_is_the_librarys(run, model, schedule):
+    record = run("bound model.safetensors data.csv --lam=5,50 --seed=3 --json")
+    expected = jb.theorem_3_1(model, schedule, X, [5, 50], 0.05, key=3).to_dict()
+    assert {name: record[name] for name in expected} == expected
