@@ -21,6 +21,7 @@ from jaxbound.diffusion.training_record import TrainingRecord
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.tensor_files import TensorFormat
 from jaxbound.training.flax_network import (
+    FlaxModule,
     LinenNetwork,
     Network,
     NNXNetwork,
@@ -36,10 +37,18 @@ _PROBE_TOLERANCE = 0.01  # of the output's norm: room for another device's round
 Tensors = dict[str, np.ndarray]
 
 
-def save(path: PathLike, params: Any, schedule: Schedule) -> None:
+def save(path: PathLike, params: Model, schedule: Schedule) -> None:
     """Write a model of a Flax module and its schedule. The file appears whole or not at all.
 
     It holds no code and no pickle, so ``load`` must be given any network but the built-in MLP.
+
+    Args:
+        path: the file to write, usually ending in ``.safetensors``.
+        params: the :class:`Model`.
+        schedule: the schedule to sample it with.
+
+    Raises:
+        ValueError: if the model's network is neither a Flax module nor the built-in MLP.
     """
     model = as_model(params)
     network = _network_of(model)
@@ -72,12 +81,19 @@ def save(path: PathLike, params: Any, schedule: Schedule) -> None:
     CHECKPOINT.write(path, description, arrays)
 
 
-def load(path: PathLike, network: Any = None) -> tuple[Model, Schedule]:
-    """Read what :func:`save` wrote. A truncated, damaged, foreign or newer file is refused.
+def load(path: PathLike, network: FlaxModule | None = None) -> tuple[Model, Schedule]:
+    """Read a checkpoint that :func:`save` wrote, in this or any earlier release.
 
     Args:
+        path: the checkpoint.
         network: the Flax module that the model was saved with, unless that is the built-in MLP.
-            One that computes something else from the saved weights is refused.
+
+    Returns:
+        ``(model, schedule)``.
+
+    Raises:
+        ValueError: if the file is truncated, damaged, foreign or newer, or if ``network``
+            computes something else from the saved weights.
     """
     if not Path(path).is_file():
         raise ValueError(f"{path}: no such checkpoint file; for diffusers, use load_pipeline")
@@ -96,7 +112,7 @@ def load(path: PathLike, network: Any = None) -> tuple[Model, Schedule]:
 
 
 def _load_own(
-    path: PathLike, description: dict[str, Any], tensors: Tensors, module: Any
+    path: PathLike, description: dict[str, Any], tensors: Tensors, module: FlaxModule | None
 ) -> tuple[Model, Schedule]:
     saved = f"{path} was saved with the network {description['network']}"
     if module is None:

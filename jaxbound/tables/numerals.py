@@ -123,10 +123,10 @@ def decimal_marks(
 
 def both_readings(cell: str) -> str:
     mark, digits = cell[-4], re.sub("[.,]", "", cell)
+    fix = "--decimal , or --thousands none" if mark == "," else "--thousands none"
     return (
         f"{cell!r} could be {digits} (say --thousands {mark}) or {cell.replace(',', '.')} (say "
-        f"{'--decimal , or ' * (mark == ',')}--thousands none); in Python, read_data and "
-        "read_table take the same options"
+        f"{fix}); in Python, read_data and read_table take the same options"
     )
 
 
@@ -177,8 +177,3 @@ def _parse_texts(texts: list[str], decimal: str | None) -> Numbers:
     either = _evidence(texts)[1] if decimal is None else None
     doubt = both_readings(either) if either else None
     return Numbers(values, missing, ~readable & ~missing, rounded, doubt)
-
-
-def is_missing(cells: "pd.Series") -> np.ndarray:
-    """Which cells are blank, NA in some spelling, or a spreadsheet's error."""
-    return parse_numbers(cells, ".").missing

@@ -60,21 +60,6 @@ class TypedTable:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())).values)
 
-    def take(self, index: np.ndarray | slice) -> "TypedTable":
-        columns = {name: column.take(index) for name, column in self.columns.items()}
-        return dataclasses.replace(self, columns=columns)
-
-
-def concatenate(tables: Sequence[TypedTable]) -> TypedTable:
-    """The rows of tables that one call of :func:`type_tables` made, one after another."""
-    columns = {
-        name: dataclasses.replace(
-            column, values=np.concatenate([table.columns[name].values for table in tables])
-        )
-        for name, column in tables[0].columns.items()
-    }
-    return TypedTable(" and ".join(table.name for table in tables), columns)
-
 
 def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[TypedTable]:
     """Read whole tables under one schema. Their codes and ranks are shared.

@@ -1,14 +1,16 @@
 """Training rows at unit scale, and what the model keeps of them."""
 
 import dataclasses
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import Condition, Vectors, as_condition, labels_in
 from jaxbound.data.domain import Box, Domain, check_domain
 from jaxbound.data.reference import Reference
-from jaxbound.data.rows import as_table, rows_digest
+from jaxbound.data.rows import AnyData, as_table, rows_digest
 from jaxbound.diffusion.training_record import TrainingRecord, column_scales, stored_hashes
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.chunks import chunks
@@ -20,7 +22,7 @@ from jaxbound.training.step import Batch
 _ENCODINGS, _ENCODED_VALUES = 8, 2**24
 
 
-class Examples(NamedTuple):
+class TrainingSet(NamedTuple):
     rows: np.ndarray  # float32; several passes over a table follow each other
     codes: np.ndarray | None  # the condition of each row of one pass
     fields: dict[str, Any]  # the arguments of Model that the data decide
@@ -30,8 +32,8 @@ class Examples(NamedTuple):
         return Batch(self.rows[index], codes)
 
 
-def numeric_examples(data: Any, domain: Domain | Reference) -> Examples:
-    """The domain becomes [−1, 1] along each axis."""
+def numeric_examples(data: AnyData, domain: Domain | Reference) -> TrainingSet:
+    """Scale rows of numbers, so that the domain becomes [−1, 1] along each axis."""
     reference = domain if isinstance(domain, Reference) else None
     domain = domain.domain if isinstance(domain, Reference) else check_domain(domain)
     order = None if reference is None else reference.columns
@@ -51,7 +53,7 @@ def numeric_examples(data: Any, domain: Domain | Reference) -> Examples:
             stored_hashes(rows), column_scales(rows), reference is not None
         ),
     }
-    return Examples(unit, None, fields)
+    return TrainingSet(unit, None, fields)
 
 
 def positive_widths(domain: Domain) -> np.ndarray:
@@ -60,7 +62,9 @@ def positive_widths(domain: Domain) -> np.ndarray:
     return np.where(widths > 0, widths, widths[widths > 0].min())
 
 
-def table_examples(key: Seed, data: Any, types: Any, exclude: Any) -> Examples:
+def table_examples(
+    key: Seed, data: AnyData, types: Mapping[str, str] | None, exclude: Collection[str]
+) -> TrainingSet:
     from jaxbound.training.encoding import fit_encoding  # it imports pandas
 
     if not is_frame(data):
@@ -79,10 +83,10 @@ def table_examples(key: Seed, data: Any, types: Any, exclude: Any) -> Examples:
         "training_digests": [rows_digest(identities)],
         "training": TrainingRecord.of(stored_hashes(identities)),
     }
-    return Examples(rows, None, fields)
+    return TrainingSet(rows, None, fields)
 
 
-def with_condition(examples: Examples, values: Any, needs_null: bool) -> Examples:
+def with_condition(examples: TrainingSet, values: ArrayLike, needs_null: bool) -> TrainingSet:
     """Integers, booleans and strings in one column are labels. Anything else is a vector."""
     record, shape = examples.fields["training"], np.shape(values)
     if shape[:1] != (record.num_rows,):
@@ -104,6 +108,6 @@ def with_condition(examples: Examples, values: Any, needs_null: bool) -> Example
         record = dataclasses.replace(record, condition_range=span)
     assert condition is not None
     codes = np.asarray(condition.encode(values, record.num_rows))
-    return Examples(
+    return TrainingSet(
         examples.rows, codes, examples.fields | {"condition": condition, "training": record}
     )

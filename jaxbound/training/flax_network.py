@@ -3,8 +3,8 @@
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
 import chex
 import flax.errors
@@ -15,6 +15,11 @@ from jax.experimental import checkify
 
 from jaxbound.data.conditions import Condition, Labels
 from jaxbound.diffusion.mlp import as_mlp_apply
+
+if TYPE_CHECKING:
+    from flax import nnx
+
+FlaxModule: TypeAlias = Union[nn.Module, "nnx.Module"]
 
 # The names under which modules ask for their mode, and the value that each has in training.
 _MODES = {"train": True, "training": True, "is_training": True, "deterministic": False}
@@ -61,7 +66,7 @@ class _OwnNetwork:
         """In training where there is a key."""
         raise NotImplementedError
 
-    def _mode(self, names: Any, training: bool) -> dict[str, bool]:
+    def _mode(self, names: Collection[str], training: bool) -> dict[str, bool]:
         return {name: value == training for name, value in _MODES.items() if name in names}
 
     def _mode_arguments(self, training: bool) -> dict[str, Any]:
@@ -116,26 +121,29 @@ class NNXNetwork(_OwnNetwork):
         return module(*inputs, **self._mode_arguments(key is not None))
 
 
-def as_network(module: Any) -> Network:
+def as_network(module: FlaxModule) -> Network:
+    """Wrap a Linen or NNX module."""
     if isinstance(module, nn.Module):
         return as_mlp_apply(module.apply) or LinenNetwork(module)
-    nnx = sys.modules.get("flax.nnx")  # it does not import under every JAX, and need not
-    if nnx is not None and isinstance(module, nnx.Module):
-        return NNXNetwork(nnx.clone(module))  # its owner may change it later
+    loaded = sys.modules.get("flax.nnx")  # it does not import under every JAX, and need not
+    if loaded is not None and isinstance(module, loaded.Module):
+        return NNXNetwork(loaded.clone(module))  # its owner may change it later
     raise ValueError(
         "network must be an instance of a Flax module, called as network(x, t) or "
         f"network(x, t, c), got {module!r}"
     )
 
 
-def example_inputs(shape: tuple[int, ...], condition: Condition | None) -> tuple[Any, ...]:
+def example_inputs(
+    shape: tuple[int, ...], condition: Condition | None
+) -> tuple[jax.ShapeDtypeStruct, ...]:
     """The shapes of a batch of two, which shows a wrong broadcast that one row would hide."""
     given = [] if condition is None else [(condition.shape, condition.dtype)]
     parts = [(shape, jnp.float32), ((), jnp.int32), *given]
     return tuple(jax.ShapeDtypeStruct((2, *event), dtype) for event, dtype in parts)
 
 
-def variable_shapes(network: Network, inputs: tuple[Any, ...]) -> dict[str, Any]:
+def variable_shapes(network: Network, inputs: tuple[jax.ShapeDtypeStruct, ...]) -> dict[str, Any]:
     """The shapes of the network's variables, unless it cannot serve as a denoiser."""
     call = "network(x, t, c)" if len(inputs) == 3 else "network(x, t)"
     try:

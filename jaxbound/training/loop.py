@@ -13,10 +13,10 @@ from jaxbound.diffusion.mlp import MLPApply
 from jaxbound.diffusion.model import Model
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.batching import top_level_jit
-from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.checks import check_count, refuse_unused
 from jaxbound.runtime.limits import MAX_DRAWS
 from jaxbound.runtime.progress import Progress
-from jaxbound.training.data import Examples
+from jaxbound.training.data import TrainingSet
 from jaxbound.training.defaults import CHECKS, MOST_STEPS_BETWEEN_CHECKS
 from jaxbound.training.resume import ResumeFile, run_fingerprint
 from jaxbound.training.step import Recipe, State, steps
@@ -28,7 +28,7 @@ _SECONDS_A_CALL = 0.3  # Ctrl-C waits for the call that is running
 
 
 @runtime_checkable
-class Monitor(Protocol):
+class TrainingMonitor(Protocol):
     """The part of ``jaxbound.Monitor`` that training uses."""
 
     @property
@@ -48,7 +48,7 @@ class Monitor(Protocol):
 
 
 class Snapshot(NamedTuple):
-    """What a callback receives."""
+    """The progress of training, as a callback receives it."""
 
     step: int
     loss: float  # the mean since the last check
@@ -57,28 +57,28 @@ class Snapshot(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Checks:
-    """What happens every so many steps."""
+class Hooks:
+    """The callback, monitor and resume file, which are served every so many steps."""
 
     every: int | None
     callback: Callable[[Snapshot], Any] | None
-    monitor: Monitor | None
+    monitor: TrainingMonitor | None
     patience: int | None
     resume: PathLike | None
 
     def __post_init__(self) -> None:
         if self.callback is not None and not callable(self.callback):
             raise ValueError(f"callback must be a function of one snapshot, got {self.callback!r}")
-        if self.monitor is not None and not isinstance(self.monitor, Monitor):
+        if self.monitor is not None and not isinstance(self.monitor, TrainingMonitor):
             raise ValueError(f"monitor must be a Monitor, got {type(self.monitor).__name__}")
         if self.patience is not None:
             check_count("patience", self.patience, MAX_DRAWS)
-            if self.monitor is None:
-                raise ValueError("patience applies only with monitor=")
         if self.every is not None:
             check_count("check_every", self.every, MAX_DRAWS)
-            if self.callback is None and self.monitor is None and self.resume is None:
-                raise ValueError("check_every applies only with callback=, monitor= or resume=")
+        if self.monitor is None:
+            refuse_unused("monitor=", patience=self.patience)
+            if self.callback is None and self.resume is None:
+                refuse_unused("callback=, monitor= or resume=", check_every=self.every)
 
     def period(self, num_steps: int) -> int:
         """The steps between two checks, for a run that has made none."""
@@ -115,14 +115,14 @@ def _steps_a_call(recipe: Recipe, batch_values: int) -> int:
     return max(1, min(_STEPS_A_CALL, values // batch_values))
 
 
-class Run:
+class Trainer:
     """A state, the generator that picks its batches, and the best weights so far."""
 
     def __init__(
         self,
         recipe: Recipe,
         state: State,
-        examples: Examples,
+        examples: TrainingSet,
         picker: np.random.Generator,
         batch_size: int,
     ) -> None:
@@ -135,11 +135,11 @@ class Run:
     def step(self) -> int:
         return int(self.state.step)
 
-    def finish(self, model: Model, checks: Checks, progress: Progress) -> Model:
+    def finish(self, model: Model, hooks: Hooks, progress: Progress) -> Model:
         """Train to the end, or until a check says to stop."""
-        monitor, num_steps = checks.monitor, self.recipe.num_steps
-        file, period = self._begin(checks)
-        while self.step < num_steps and not checks.out_of_patience:
+        monitor, num_steps = hooks.monitor, self.recipe.num_steps
+        file, period = self._begin(hooks)
+        while self.step < num_steps and not hooks.out_of_patience:
             loss = self._advance(min((self.step // period + 1) * period, num_steps), progress)
             current, certificate = model.replace(weights=self.state.weights), None
             if monitor is not None:
@@ -151,24 +151,24 @@ class Run:
                 watched = None if monitor is None else monitor.state_dict()
                 file.write((self.state, self.best), notes | {"monitor": watched})
             snapshot = Snapshot(self.step, loss, current, certificate)
-            if checks.callback is not None and _is_true(checks.callback(snapshot)):
+            if hooks.callback is not None and _is_true(hooks.callback(snapshot)):
                 break
         return model.replace(weights=self.best)
 
-    def _begin(self, checks: Checks) -> tuple[ResumeFile | None, int]:
+    def _begin(self, hooks: Hooks) -> tuple[ResumeFile | None, int]:
         """Take up the run that the resume file holds, if there is one."""
-        if checks.resume is None:
-            return None, checks.period(self.recipe.num_steps)
-        settings = self.batch_size, checks.monitor is not None and ("monitored", checks.every)
+        if hooks.resume is None:
+            return None, hooks.period(self.recipe.num_steps)
+        settings = self.batch_size, hooks.monitor is not None and ("monitored", hooks.every)
         run = run_fingerprint(self.recipe, self.state, self.examples, *settings)
-        file = ResumeFile(checks.resume, run)
+        file = ResumeFile(hooks.resume, run)
         if not file.path.exists():
-            return file, checks.period(self.recipe.num_steps)
+            return file, hooks.period(self.recipe.num_steps)
         (self.state, self.best), notes = file.read((self.state, self.best))
         self.picker.bit_generator.state = notes["picker"]
-        if checks.monitor is not None:
-            checks.monitor.load_state_dict(notes["monitor"])
-        return file, checks.every or notes["period"]
+        if hooks.monitor is not None:
+            hooks.monitor.load_state_dict(notes["monitor"])
+        return file, hooks.every or notes["period"]
 
     def _advance(self, stop: int, progress: Progress) -> float:
         """Step until ``stop``, and return the mean loss."""
@@ -195,6 +195,6 @@ class Run:
         return "lower the optimizer's learning rate"
 
 
-def _is_true(answer: Any) -> bool:
+def _is_true(answer: object) -> bool:
     """True in Python, NumPy or JAX. What a logging call happens to return stops nothing."""
     return answer is True or (getattr(answer, "dtype", None) == np.bool_ and bool(answer))

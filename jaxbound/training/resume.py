@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxbound.runtime.atomic import PathLike, check_writable
 from jaxbound.runtime.tensor_files import TensorFormat
-from jaxbound.training.data import Examples
+from jaxbound.training.data import TrainingSet
 from jaxbound.training.flax_network import NNXNetwork
 from jaxbound.training.step import Recipe, State, steps
 
@@ -41,7 +41,7 @@ class ResumeFile:
         return jax.tree.unflatten(structure, restored), notes
 
 
-def run_fingerprint(recipe: Recipe, state: State, examples: Examples, *settings: Any) -> str:
+def run_fingerprint(recipe: Recipe, state: State, examples: TrainingSet, *settings: Any) -> str:
     """Equal for two runs only if they would reach the same weights from the initial ``state``."""
     # A network and an optimiser are closures; the program that they trace to is what they do.
     traced = jax.jit(steps).trace(recipe, state, examples.at(np.zeros((1, 2), int)), 1)

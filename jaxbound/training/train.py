@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from jaxbound.data.conditions import Labels
 from jaxbound.data.domain import Domain
 from jaxbound.data.reference import Reference
+from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.chain import check_prediction
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLP, MLPApply
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.runtime.atomic import PathLike
-from jaxbound.runtime.checks import check_count, real_number
+from jaxbound.runtime.checks import check_count, real_number, refuse_unused
 from jaxbound.runtime.limits import MAX_DRAWS, check_size
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.runtime.streams import Seed, host_generator, stream
@@ -30,13 +31,14 @@ from jaxbound.training.defaults import (
     table_width,
 )
 from jaxbound.training.flax_network import (
+    FlaxModule,
     Network,
     as_network,
     check_room,
     example_inputs,
     variable_shapes,
 )
-from jaxbound.training.loop import Checks, Monitor, Run, Snapshot
+from jaxbound.training.loop import Hooks, Snapshot, Trainer, TrainingMonitor
 from jaxbound.training.step import Recipe, State, init
 
 _MAX_SIGNAL_AT_T = 0.01
@@ -49,14 +51,14 @@ class TrainingNote(UserWarning):
 def train(
     key: Seed,
     schedule: Schedule,
-    train_data: Any,
+    train_data: AnyData,
     *,
     domain: Domain | Reference | None = None,
     types: Mapping[str, str] | None = None,
     exclude: Sequence[str] = (),
     condition: ArrayLike | None = None,
     condition_dropout: float | None = None,
-    network: Any = None,
+    network: FlaxModule | None = None,
     hidden: int | None = None,
     depth: int | None = None,
     prediction: str | None = None,
@@ -65,8 +67,8 @@ def train(
     learning_rate: float | None = None,
     optimizer: optax.GradientTransformation | None = None,
     ema: float | None = None,
-    callback: Callable[[Snapshot], Any] | None = None,
-    monitor: Monitor | None = None,
+    callback: Callable[[Snapshot], object] | None = None,
+    monitor: TrainingMonitor | None = None,
     patience: int | None = None,
     check_every: int | None = None,
     resume: PathLike | None = None,
@@ -79,6 +81,9 @@ def train(
     docs/training.md has the defaults, which differ for typed tables.
 
     Args:
+        key: a JAX key or an integer seed.
+        schedule: the noise schedule, such as ``cosine_schedule(100)``.
+        train_data: the rows, as an array, a data frame or what the readers return.
         domain: a ``Box``, a ``Ball``, or ``Reference(rows)`` for the range of some rows. Without
             one, ``train_data`` is a data frame of any types, and samples are such frames too.
         types, exclude: for such a frame, the kinds of some columns, and columns to leave out.
@@ -88,6 +93,8 @@ def train(
             0 for another network, which needs room for one more label.
         network: a Flax module, called as ``network(x, t)`` or ``network(x, t, c)``, in place of
             the :class:`MLP` of ``depth`` layers of ``hidden`` units.
+        prediction: the network's target: ``"epsilon"``, ``"sample"`` or ``"v"``.
+        num_steps, batch_size: how many gradient steps to take, and on how many rows each.
         optimizer: any optax optimiser, in place of Adam from ``learning_rate`` with cosine decay.
         ema: the decay of a moving average of the weights, such as 0.999. The model then has the
             averaged weights.
@@ -98,6 +105,14 @@ def train(
         check_every: the steps between checks.
         resume: a file that is written at each check. After an interruption, the same call goes
             on from there and returns the same weights.
+        progress: called as ``progress(label, done, total)``.
+
+    Returns:
+        The trained :class:`Model`.
+
+    Raises:
+        ValueError: if a row lies outside the domain, a cell does not fit its column's type, an
+            option would have no effect, or the weights become NaN or infinite.
 
     >>> import jaxbound as jb
     >>> rows, domain = [[10], [20], [30]], jb.Box(0, 40, shape=(1,))
@@ -105,21 +120,25 @@ def train(
     >>> model.shift.item(), model.scale.item()
     (20.0, 20.0)
     """
-    checks = Checks(check_every, callback, monitor, patience, resume)
-    _refuse_unused(network is None, "the built-in network", hidden=hidden, depth=depth)
-    _refuse_unused(optimizer is None, "the default optimizer", learning_rate=learning_rate)
-    _refuse_unused(condition is not None, "condition=", condition_dropout=condition_dropout)
-    _refuse_unused(domain is None, "a table and no domain", types=types, exclude=exclude or None)
-    settings = _settings(
-        TABLE if domain is None else PYTHON,
-        num_steps=num_steps,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        hidden=hidden,
-        depth=depth,
-        prediction=prediction,
-        ema=ema,
-    )
+    hooks = Hooks(check_every, callback, monitor, patience, resume)
+    if network is not None:
+        refuse_unused("the built-in network", hidden=hidden, depth=depth)
+    if optimizer is not None:
+        refuse_unused("the default optimizer", learning_rate=learning_rate)
+    if condition is None:
+        refuse_unused("condition=", condition_dropout=condition_dropout)
+    if domain is not None:
+        refuse_unused("a table and no domain", types=types, exclude=exclude or None)
+    given = {
+        "num_steps": num_steps,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "hidden": hidden,
+        "depth": depth,
+        "prediction": prediction,
+        "ema": ema,
+    }
+    settings = _settings(TABLE if domain is None else PYTHON, given)
     if domain is None:
         examples = training_data.table_examples(key, train_data, types, exclude)
         if hidden is None:
@@ -129,7 +148,7 @@ def train(
     denoiser = as_network(MLP(settings.hidden, settings.depth) if network is None else network)
     if condition_dropout is None:
         condition_dropout = CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0
-    dropout = _share("condition_dropout", condition_dropout)
+    dropout = _fraction("condition_dropout", condition_dropout)
     if condition is not None:
         examples = training_data.with_condition(examples, condition, needs_null=dropout > 0)
     model = _untrained(denoiser, settings, examples.fields)
@@ -137,23 +156,18 @@ def train(
     state = _initial_state(key, recipe, model)
     for message in _notes(model, schedule):
         warnings.warn(message, TrainingNote, stacklevel=2)
-    run = Run(recipe, state, examples, host_generator(key, "training batches"), settings.batch_size)
-    return run.finish(model, checks, progress or silent)
+    picker = host_generator(key, "training batches")
+    trainer = Trainer(recipe, state, examples, picker, settings.batch_size)
+    return trainer.finish(model, hooks, progress or silent)
 
 
-def _refuse_unused(applies: bool, needed: str, **options: Any) -> None:
-    for name, value in options.items():
-        if value is not None and not applies:
-            raise ValueError(f"{name} applies only with {needed}")
-
-
-def _share(name: str, value: float) -> float:
-    if not 0 <= (share := real_number(name, value)) < 1:
+def _fraction(name: str, value: float) -> float:
+    if not 0 <= (fraction := real_number(name, value)) < 1:
         raise ValueError(f"{name} must be at least 0 and below 1, got {value}")
-    return share
+    return fraction
 
 
-def _settings(defaults: Defaults, **given: Any) -> Defaults:
+def _settings(defaults: Defaults, given: Mapping[str, Any]) -> Defaults:
     chosen = defaults._replace(**{name: v for name, v in given.items() if v is not None})
     if not 0 < (rate := real_number("learning_rate", chosen.learning_rate)) < np.inf:
         raise ValueError(f"learning_rate must be positive and finite, got {rate}")
@@ -161,7 +175,7 @@ def _settings(defaults: Defaults, **given: Any) -> Defaults:
         num_steps=check_count("num_steps", chosen.num_steps, MAX_DRAWS),
         batch_size=check_count("batch_size", chosen.batch_size, 2**20),
         learning_rate=rate,
-        ema=_share("ema", chosen.ema),
+        ema=_fraction("ema", chosen.ema),
     )
 
 

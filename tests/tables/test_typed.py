@@ -9,7 +9,7 @@ import pytest
 
 from jaxbound.tables.raw_table import RawTable, as_raw_table
 from jaxbound.tables.schema import infer_schema
-from jaxbound.tables.typed import concatenate, type_tables
+from jaxbound.tables.typed import type_tables
 
 
 def raw(name="data", **columns):
@@ -28,6 +28,10 @@ def typed(*tables, **options):
 def shown(table, name="a"):
     column = table.columns[name]
     return [column.show(value) for value in column.values]
+
+
+def joined(tables):
+    return np.concatenate([table.columns["a"].values for table in tables])
 
 
 def stamps(*cells, zone=None):
@@ -92,7 +96,7 @@ def test_float32_is_read_as_numpy_prints_it():
 def test_large_integers_keep_their_order_across_tables():
     data, samples = [10**17 + 3, 10**17 + 1, 5], [10**17 + 2, 2.5, None]
     tables = typed(raw(a=data), raw(a=pd.Series(samples, dtype=object)))
-    np.testing.assert_array_equal(concatenate(tables).columns["a"].values, [4, 2, 1, 3, 0, np.nan])
+    np.testing.assert_array_equal(joined(tables), [4, 2, 1, 3, 0, np.nan])
 
 
 def test_polars_and_pandas_agree():
@@ -117,7 +121,7 @@ def test_polars_and_pandas_agree():
 def test_codes_follow_the_fitted_rows_and_not_the_spelling():
     def codes(names):
         data, samples = (raw(a=[names[i] for i in rows]) for rows in ([0, 1, 2, 2], [3, 1, 0]))
-        return concatenate(typed(data, samples)).columns["a"].values.tolist()
+        return joined(typed(data, samples)).tolist()
 
     assert (
         codes("abcd") == codes("zyxw") == codes(["07", "7", "NA", "7.0"]) == [1, 2, 0, 0, 3, 2, 1]
