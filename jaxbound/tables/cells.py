@@ -62,6 +62,13 @@ class Cells:
         first_rows = np.diff(np.maximum.accumulate(self.index), prepend=-1) > 0
         self._distinct = self.table.take(np.flatnonzero(first_rows))
 
+    @classmethod
+    def of(cls, table: RawTable, column: str) -> "Cells":
+        """Read a column, or return what was read of it before."""
+        if column not in table.parsed:
+            table.parsed[column] = cls(table, column)
+        return table.parsed[column]
+
     @cached_property
     def distinct(self) -> "pd.Series":
         cells = self._distinct.cells.iloc[:, 0]

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 Columns = tuple[str, ...] | None
@@ -11,6 +11,11 @@ Columns = tuple[str, ...] | None
 def name_key(name: str) -> str:
     """What two spellings of one column's name have in common."""
     return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+
+
+def excluded_names(exclude: Collection[str] | None) -> tuple[str, ...]:
+    """Return ``exclude=`` as names. One name may stand alone."""
+    return (exclude,) if isinstance(exclude, str) else tuple(map(str, exclude or ()))
 
 
 def default_labels(count: int) -> tuple[str, ...]:

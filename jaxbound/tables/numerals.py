@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 
 LARGEST_EXACT = 2**53  # float64 holds every integer up to here
 _CELLS_TO_INSPECT = 32
+_WORD = "word"
 _OTHER = {".": ",", ",": "."}
 _SPELLINGS = str.maketrans("−–－＋．\u00a0\u202f\u2009’０１２３４５６７８９", "---+.   '0123456789")
-_MISSING = re.compile(r"|[-+]?nan|n/?a|<na>|nat|null|none|nil|\\n|#n/a|#div/0!|#[a-z]+[!?]")
+_MISSING = re.compile(r"|\?|[-+]?nan|n/?a|<na>|nat|null|none|nil|\\n|#n/a|#div/0!|#[a-z]+[!?]")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
@@ -142,7 +143,7 @@ def parse_numbers(cells: "pd.Series", decimal: str | None) -> Numbers:
     try:
         codes, distinct = cells.factorize()
     except TypeError:  # lists and the like, which are no numbers
-        codes, distinct = cells.map(lambda c: c if isinstance(c, Hashable) else "?").factorize()
+        codes, distinct = cells.map(lambda c: c if isinstance(c, Hashable) else _WORD).factorize()
     # The added cell is the one that the code −1, for a missing value, picks.
     texts = [_as_text(cell, decimal or ".") for cell in distinct.tolist()] + [""]
     *parts, doubt = _parse_texts(texts, decimal)
@@ -154,7 +155,7 @@ def _as_text(cell: object, decimal: str) -> str:
     if isinstance(cell, str):
         return _tidy(cell)
     if not isinstance(cell, numbers.Real | exact.Decimal | np.bool_):
-        return "?"
+        return _WORD
     if isinstance(cell, numbers.Integral | np.bool_):
         return str(int(cell))
     digits = f"{cell:f}" if isinstance(cell, exact.Decimal) else f"{float(cell):.17e}"

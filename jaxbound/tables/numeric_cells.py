@@ -45,7 +45,7 @@ def _column(table: RawTable, position: int) -> np.ndarray:
     if bad.any():
         row = int(np.argmax(bad))
         fault = _fault(table, numbers, row, position)
-        raise ValueError(f"{table.name}: {table.place(row, position)}: {fault}")
+        raise ValueError(f"{table.name}: {table.place(row, position, counted=True)}: {fault}")
     if numbers.doubt:
         raise ValueError(numbers.doubt)
     return numbers.values

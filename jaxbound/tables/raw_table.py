@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,6 +42,11 @@ class RawTable:
     def shape(self) -> tuple[int, int]:
         return self.cells.shape
 
+    @cached_property
+    def parsed(self) -> dict[str, Any]:
+        """What ``Cells.of`` has read. A copy starts afresh, since its cells may differ."""
+        return {}
+
     def __len__(self) -> int:
         return len(self.cells)
 
@@ -54,13 +60,18 @@ class RawTable:
             return self.columns.index(column)
         return column_positions(self.name, self.columns, [column])[0]
 
-    def place(self, row: int, column: str | int | None = None) -> str:
-        """Where a row or a cell is in the source, in words."""
+    def place(self, row: int, column: str | int | None = None, counted: bool = False) -> str:
+        """Say where a row or a cell is in the source.
+
+        A column without a name goes by its label, as in ``types=``, or if ``counted`` by its
+        number from 1, as in ``columns=``.
+        """
         where = f"{self.unit} {row if self.lines is None else self.lines[row]}"
         if column is None:
             return where
         position = self._position(column)
-        return f"{where}, column {repr(self.columns[position]) if self.named else position + 1}"
+        title = position + 1 if counted and not self.named else repr(self.columns[position])
+        return f"{where}, column {title}"
 
     def numbers(self, column: str | int) -> Numbers:
         """A column, by name or position, as numbers under the table's decimal marks."""

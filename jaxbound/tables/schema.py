@@ -14,7 +14,7 @@ import numpy as np
 from jaxbound.runtime.checks import check_choice
 from jaxbound.tables.cells import BOOLEANS, Cells, ColumnType, option
 from jaxbound.tables.dates import ORDERS
-from jaxbound.tables.names import column_positions, name_key
+from jaxbound.tables.names import column_positions, excluded_names, name_key
 from jaxbound.tables.raw_table import RawTable
 
 TYPES = ("number", "integer", "boolean", "category", "date", *ORDERS)
@@ -23,6 +23,9 @@ EXCLUDED, IDENTIFIER, FREE_TEXT = "left out as asked", "an identifier", "free te
 _ENOUGH_TO_TELL = 20  # among fewer values, all may differ by chance
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uuid|guid|key|index|idx|row|serial)$|^id[\W_]|^unnamed|^$)|[a-z]I[Dd]$"
+)
+_SURE_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uuid|guid)$|^(?:id[\W_]|unnamed|(?:index|row|)$))|[a-z]I[Dd]$"
 )
 _WITH_UNIT = r"[-+]?[$€£¥(] ?-?\d[\d.,]*\)?|[-+]?\d[\d.,]*(?: ?[-%$€£¥]| [^\d\s]{1,5})"
 
@@ -37,6 +40,7 @@ class Schema:
     named: bool = True
     exclude: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    possible_quantities: tuple[str, ...] = ()  # set aside, though they may measure something
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -84,19 +88,21 @@ def infer_schema(
     {'agent': 'category', 'age': 'integer', 'on': 'date'}
     """
     first, *others = [fitted] if isinstance(fitted, RawTable) else fitted
-    exclude = (exclude,) if isinstance(exclude, str) else tuple(map(str, exclude or ()))
+    exclude = excluded_names(exclude)
     left_out = set(map(name_key, exclude))
     stated = _stated_types(first, types, left_out)
-    columns, set_aside, notes = [], {}, []
+    columns, set_aside, notes, doubtful = [], {}, [], []
     for name in first.columns:
         if name_key(name) in left_out:
             set_aside[name] = EXCLUDED
             continue
-        parts = [Cells(table, name) for table in (first, *others) if _has(table, name)]
+        parts = [Cells.of(table, name) for table in (first, *others) if _has(table, name)]
         evidence = _Evidence(name, parts)
         decided = evidence.decide(stated.get(name))
         if reason := evidence.reason_to_set_aside(decided):
             set_aside[name] = reason
+            if reason == IDENTIFIER and evidence.may_be_quantity():
+                doubtful.append(name)
             notes.append(evidence.note_on_setting_aside(reason))
         else:
             columns.append(decided)
@@ -104,7 +110,15 @@ def infer_schema(
     if not columns:
         reasons = ", ".join(f"{name!r} is {reason}" for name, reason in set_aside.items())
         raise ValueError(f"{first.name} has no column left: {reasons}; keep one with types=")
-    return Schema(tuple(columns), set_aside, first.columns, first.named, exclude, tuple(notes))
+    return Schema(
+        tuple(columns),
+        set_aside,
+        first.columns,
+        first.named,
+        exclude,
+        tuple(notes),
+        tuple(doubtful),
+    )
 
 
 def _has(table: RawTable, name: str) -> bool:
@@ -209,6 +223,12 @@ class _Evidence:
             return False
         packed = self.numbers[-1].real - self.numbers[0].real < 2 * self.present
         return bool(_IDENTIFIER_NAME.search(self.name) or (packed and self.present >= 50))
+
+    def may_be_quantity(self) -> bool:
+        if _SURE_NAME.search(self.name):
+            return False
+        repeats = any((cells.counts[~cells.missing] > 1).any() for cells in self.parts)
+        return repeats or 2 * self.numeric >= self.present or self._on_units() is not None
 
     def note_on_setting_aside(self, reason: str) -> str:
         keep = option(self.name, "integer" if len(self.numbers) == self.present else "category")

@@ -78,7 +78,9 @@ def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[TypedTable]:
     columns: list[dict[str, Column]] = [{} for _ in tables]
     notes: list[list[str]] = [[] for _ in tables]
     for decided in schema.columns:
-        parts = [Cells(table, at[decided.name]) for table, at in zip(tables, located, strict=True)]
+        parts = [
+            Cells.of(table, at[decided.name]) for table, at in zip(tables, located, strict=True)
+        ]
         made = _ordered(decided, parts) if decided.ordered else _coded(decided, parts)
         for position, (cells, column) in enumerate(zip(parts, made, strict=True)):
             columns[position][decided.name] = column

@@ -15,6 +15,7 @@ from jaxbound.diffusion.training_record import TrainingRecord, column_scales, st
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.tables.names import excluded_names, name_key
 from jaxbound.tables.raw_table import is_frame
 from jaxbound.training.step import Batch
 
@@ -63,7 +64,11 @@ def positive_widths(domain: Domain) -> np.ndarray:
 
 
 def table_examples(
-    key: Seed, data: AnyData, types: Mapping[str, str] | None, exclude: Collection[str]
+    key: Seed,
+    data: AnyData,
+    types: Mapping[str, str] | None,
+    exclude: Collection[str],
+    groups: str | None = None,
 ) -> TrainingSet:
     from jaxbound.training.encoding import fit_encoding  # it imports pandas
 
@@ -72,7 +77,9 @@ def table_examples(
             "domain is needed for an array: pass a Box, a Ball, or Reference(train_data) for the "
             "range of the rows; only a data frame needs none"
         )
-    encoding = fit_encoding(data, types=types, exclude=exclude)
+    if groups is not None:  # that column is gone already
+        exclude = [name for name in excluded_names(exclude) if name_key(name) != name_key(groups)]
+    encoding = dataclasses.replace(fit_encoding(data, types=types, exclude=exclude), groups=groups)
     passes = np.clip(_ENCODED_VALUES // (len(data) * encoding.domain.size), 1, _ENCODINGS)
     generator = host_generator(key, "table encoding")
     rows = np.concatenate([encoding.encode(data, generator) for _ in range(passes)])

@@ -72,6 +72,7 @@ class Encoding:
     aside: tuple[tuple[str, str, Dtype], ...]  # a column that is not modelled, why, and its type
     named: bool = True
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    groups: str | None = None  # the column of groups, which is no part of the rows
 
     def __hash__(self) -> int:
         return hash((self.header, self.domain.shape))  # jit hashes it at every call
@@ -92,6 +93,17 @@ class Encoding:
         return {name: reason for name, reason, _ in self.aside}
 
     @property
+    def stated_types(self) -> dict[str, str]:
+        """The ``types=`` that it was fitted with."""
+        stated = (column.type for column in self.columns if column.type.stated)
+        return {column.name: column.order or column.kind for column in stated}
+
+    @property
+    def excluded(self) -> tuple[str, ...]:
+        """The ``exclude=`` that it was fitted with."""
+        return tuple(name for name, reason, _ in self.aside if reason == EXCLUDED)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """The columns that :meth:`decode` gives."""
         return tuple(name for name in self.header if self.set_aside.get(name) != EXCLUDED)
@@ -99,7 +111,8 @@ class Encoding:
     @property
     def _schema(self) -> Schema:
         types = tuple(column.type for column in self.columns)
-        return Schema(types, self.set_aside, self.header, self.named)
+        ignored = () if self.groups is None else (self.groups,)
+        return Schema(types, self.set_aside, self.header, self.named, ignored)
 
     def encode(self, table: Any, rng: np.random.Generator) -> np.ndarray:
         """Rows in float32, in the domain. ``rng`` spreads each tie over its share of rows.
@@ -141,8 +154,10 @@ class Encoding:
         """
         raw = _raw(table)
         hashes = np.zeros(len(raw), np.uint64)
-        ignored = raw.columns if raw.named and self.named else ()  # extra columns do no harm
-        labels = dataclasses.replace(self._schema, exclude=ignored).locate(raw)
+        schema = self._schema
+        if raw.named and self.named:  # extra columns do no harm
+            schema = dataclasses.replace(schema, exclude=raw.columns)
+        labels = schema.locate(raw)
         for column in self.columns:
             cells = Cells(raw, labels[column.type.name])
             for word in column.words(cells).T:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import Labels
 from jaxbound.data.domain import Domain
+from jaxbound.data.groups import data_groups
 from jaxbound.data.reference import Reference
 from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.chain import check_prediction
@@ -56,6 +57,7 @@ def train(
     domain: Domain | Reference | None = None,
     types: Mapping[str, str] | None = None,
     exclude: Sequence[str] = (),
+    groups: str | ArrayLike | None = None,
     condition: ArrayLike | None = None,
     condition_dropout: float | None = None,
     network: FlaxModule | None = None,
@@ -87,6 +89,8 @@ def train(
         domain: a ``Box``, a ``Ball``, or ``Reference(rows)`` for the range of some rows. Without
             one, ``train_data`` is a data frame of any types, and samples are such frames too.
         types, exclude: for such a frame, the kinds of some columns, and columns to leave out.
+        groups: a column's name, each row's label, or ``"subfolders"``, for rows that come in
+            groups. Such a column is not modelled, and the samples lack it.
         condition: for each row, a label (an integer or a string) or a vector of floats.
         condition_dropout: the share of rows trained without their condition, which
             classifier-free guidance needs (Ho and Salimans, 2022). 0.1 for the built-in MLP, and
@@ -139,12 +143,14 @@ def train(
         "ema": ema,
     }
     settings = _settings(TABLE if domain is None else PYTHON, given)
+    rows, labels = data_groups(train_data, groups, "train_data")
+    column = groups if isinstance(groups, str) else None
     if domain is None:
-        examples = training_data.table_examples(key, train_data, types, exclude)
+        examples = training_data.table_examples(key, rows, types, exclude, column)
         if hidden is None:
             settings = settings._replace(hidden=table_width(examples.rows.shape[1]))
     else:
-        examples = training_data.numeric_examples(train_data, domain)
+        examples = training_data.numeric_examples(rows, domain)
     denoiser = as_network(MLP(settings.hidden, settings.depth) if network is None else network)
     if condition_dropout is None:
         condition_dropout = CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0
@@ -154,7 +160,7 @@ def train(
     model = _untrained(denoiser, settings, examples.fields)
     recipe = _recipe(key, model, schedule, settings, optimizer, dropout)
     state = _initial_state(key, recipe, model)
-    for message in _notes(model, schedule):
+    for message in _notes(model, schedule, labels):
         warnings.warn(message, TrainingNote, stacklevel=2)
     picker = host_generator(key, "training batches")
     trainer = Trainer(recipe, state, examples, picker, settings.batch_size)
@@ -234,8 +240,13 @@ def _initial_state(key: Seed, recipe: Recipe, model: Model) -> State:
     return state
 
 
-def _notes(model: Model, schedule: Schedule) -> list[str]:
+def _notes(model: Model, schedule: Schedule, groups: np.ndarray | None) -> list[str]:
     notes = [] if model.encoding is None else list(model.encoding.notes)
+    if groups is not None and np.ptp(sizes := np.unique_counts(groups).counts):
+        notes.append(
+            f"The groups have {sizes.min():,} to {sizes.max():,} rows. Training weighs each row "
+            "equally, and a report or certificate with groups weighs each group equally."
+        )
     if np.asarray(schedule.alpha_bar)[-1] > _MAX_SIGNAL_AT_T:
         notes.append(
             f"These {schedule.num_steps} diffusion steps do not end in pure noise, where sampling "
