@@ -10,7 +10,7 @@ from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.limits import check_size
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation, variances
+from jaxbound.stats.deviation import deviation, projection_excess, variances
 from jaxbound.transport.plan import monotone_plan
 
 MAX_DIRECTIONS = 10**4
@@ -83,6 +83,5 @@ def _ends(
 ) -> np.ndarray:
     (estimate, variance_x, variance_y), (lower_delta, upper_delta) = statistics, deltas
     upper = estimate + deviation(n, m, spread, variance_x, variance_y, upper_delta)
-    # The estimate's bias, then McDiarmid's inequality.
-    slack = math.sqrt(1 / n + 1 / m) * (width / 2 + spread * math.sqrt(-math.log(lower_delta) / 2))
+    slack = projection_excess(n, m, spread, width, lower_delta)
     return np.array([max(0.0, estimate - slack), min(width, upper)])

@@ -48,6 +48,15 @@ def mean_deviation(m: int, spread: float, variance: float, delta: float) -> floa
     return min(hoeffding, std * math.sqrt(2 * log_term / m) + spread * log_term / (3 * m))
 
 
+def projection_excess(n: int, m: int, spread: float, width: float, delta: float) -> float:
+    """Bound how far an empirical W1 on lines exceeds the true one, with probability 1 − δ.
+
+    This is the estimate's bias on lines of mean length ``width``, plus McDiarmid's bound where one
+    row moves the estimate by ``spread`` over the sample's size.
+    """
+    return math.sqrt(1 / n + 1 / m) * (width / 2 + spread * math.sqrt(-math.log(delta) / 2))
+
+
 def variances(values: np.ndarray) -> np.ndarray:
     """Unbiased variances along the first axis. For one row they are 0, and go unused."""
     return values.var(axis=0, ddof=1 if len(values) > 1 else 0)

@@ -136,7 +136,7 @@ def column_order(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True)
-class Points:
+class ReorderedRows:
     """A sample with its columns in another order. Only the rows that are asked for get copied."""
 
     rows: np.ndarray

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.threads import core_count, thread_map
-from jaxbound.transport.geometry import Points, pair_distances, plan_costs, rough_distances
+from jaxbound.transport.geometry import ReorderedRows, pair_distances, plan_costs, rough_distances
 from jaxbound.transport.plan import Cloud, Plan, join
 from jaxbound.transport.simplex import solve, solve_on_edges
 
@@ -24,8 +24,8 @@ _SCRAMBLE = np.int64(2_654_435_761)  # odd, so one to one; near 2³² over the g
 
 
 def regroup(
-    x: Points,
-    y: Points,
+    x: ReorderedRows,
+    y: ReorderedRows,
     plan: Plan,
     midpoints: np.ndarray,
     group_size: int,

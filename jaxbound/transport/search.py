@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxbound.transport.coarse import coarse_plan
-from jaxbound.transport.geometry import Points, column_order, plan_costs
+from jaxbound.transport.geometry import ReorderedRows, column_order, plan_costs
 from jaxbound.transport.plan import Cloud, Plan, in_order
 from jaxbound.transport.refinement import (
     Improver,
@@ -25,7 +25,7 @@ _MAX_AXES, _AXES_SAMPLE = 16, 1024
 
 
 @dataclasses.dataclass(frozen=True)
-class Effort:
+class SearchLimits:
     """What a search may spend.
 
     Attributes:
@@ -58,31 +58,31 @@ def find_plan(
     y: np.ndarray,
     sources: Cloud,
     targets: Cloud,
-    effort: Effort,
+    limits: SearchLimits,
     generator: np.random.Generator,
     report: Callable[[int, int], None],
 ) -> tuple[Plan, str]:
     """A plan between two clouds of equal mass, and how it was found."""
     if x.shape[1] == 1:
         return in_order(_sorted(x, sources), _sorted(y, targets)), "exact"
-    if effort.is_exact(sources, targets):
+    if limits.is_exact(sources, targets):
         costs = plan_costs(_rows(x, sources), _rows(y, targets))
-        plan, finished = solve(costs, sources, targets, effort.max_iterations)
+        plan, finished = solve(costs, sources, targets, limits.max_iterations)
         return plan, "exact" if finished else "stopped early"
     order = column_order(x, y)
-    stages = effort.stages(max(len(sources.rows), len(targets.rows)), x.shape[1])
+    stages = limits.stages(max(len(sources.rows), len(targets.rows)), x.shape[1])
     report(0, len(stages))
-    samples = Points(x, order), Points(y, order)
+    samples = ReorderedRows(x, order), ReorderedRows(y, order)
     axes = _main_axes(*samples, generator)
     x_seen, y_seen = (rows.along(axes) for rows in samples)
-    between_cells = functools.partial(_between_cells, effort, generator)
+    between_cells = functools.partial(_between_cells, limits, generator)
     plan = coarse_plan(x_seen, y_seen, sources, targets, between_cells)
     for done, (size, improve) in enumerate(stages, 1):
         turn = np.linalg.qr(generator.standard_normal(2 * [axes.shape[1]]))[0]
         midpoints = (x_seen[plan.source] + y_seen[plan.target]) @ turn
-        plan = regroup(*samples, plan, midpoints, size, improve, effort.max_iterations)
+        plan = regroup(*samples, plan, midpoints, size, improve, limits.max_iterations)
         report(done, len(stages))
-    method = f"blocks of {effort.dense_rows}" if effort.dense_rows else "coarse to fine"
+    method = f"blocks of {limits.dense_rows}" if limits.dense_rows else "coarse to fine"
     return plan, f"{method}, refinement passes: {len(stages) - 1}"
 
 
@@ -97,14 +97,18 @@ def _rows(rows: np.ndarray, cloud: Cloud) -> np.ndarray:
 
 
 def _between_cells(
-    effort: Effort, generator: np.random.Generator, centers: np.ndarray, excess: Cloud, lack: Cloud
+    limits: SearchLimits,
+    generator: np.random.Generator,
+    centers: np.ndarray,
+    excess: Cloud,
+    lack: Cloud,
 ) -> Plan:
     """The same search, one scale up. Its plan must be complete, even if the solver is cut short."""
-    plan, method = find_plan(centers, centers, excess, lack, effort, generator, lambda *_: None)
+    plan, method = find_plan(centers, centers, excess, lack, limits, generator, lambda *_: None)
     return in_order(excess, lack) if method == "stopped early" else plan
 
 
-def _main_axes(x: Points, y: Points, generator: np.random.Generator) -> np.ndarray:
+def _main_axes(x: ReorderedRows, y: ReorderedRows, generator: np.random.Generator) -> np.ndarray:
     """Orthonormal axes to see the rows along. In many dimensions they span the main directions."""
     if x.dimension <= _MAX_AXES:
         return np.eye(x.dimension)

@@ -11,7 +11,7 @@ from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.transport.blas import serial_blas
 from jaxbound.transport.plan import cancel, checked_cost, join
-from jaxbound.transport.search import LOW_DIMENSION, Effort, find_plan
+from jaxbound.transport.search import LOW_DIMENSION, SearchLimits, find_plan
 from jaxbound.transport.simplex import UNLIMITED
 
 MAX_BLOCK = 20_000
@@ -71,9 +71,9 @@ def transport_cost(
     method = "exact"
     if len(sources.rows):
         passes = solver.passes_for(max(len(sources.rows), len(targets.rows)), x.shape[1])
-        effort = Effort(solver.block_size, passes, solver.max_iterations or UNLIMITED)
+        limits = SearchLimits(solver.block_size, passes, solver.max_iterations or UNLIMITED)
         report = functools.partial(progress or silent, label)
-        moved, method = find_plan(x, y, sources, targets, effort, generator, report)
+        moved, method = find_plan(x, y, sources, targets, limits, generator, report)
         plan = join([plan, moved])
 
     def weights(rows: np.ndarray, index: np.ndarray, mass: np.ndarray) -> np.ndarray:

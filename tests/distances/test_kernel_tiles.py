@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from jaxbound.distances.kernel import tiles as kernel_tiles
 from jaxbound.distances.kernel.squares import MAX_EXACT_DIMENSION, Block
 from jaxbound.distances.kernel.sums import gaussian_gap, root, tile_sums
-from jaxbound.distances.kernel.tiles import Rows, tiles
+from jaxbound.distances.kernel.tiles import RowGroups, tiles
 from jaxbound.runtime.execution import Execution
 from tests.kernel_reference import tight_clusters
 from tests.models import run_python
@@ -24,9 +24,9 @@ def whole_tile(squared, real):
 def matrix(x, y=None, progress=None):
     """Every squared distance that the pass yields, and NaN elsewhere. None may come twice."""
     found = np.full((len(x), len(x if y is None else y)), np.nan)
-    right = None if y is None else Rows.whole(y)
+    right = None if y is None else RowGroups.whole(y)
     for i, j, tile in tiles(
-        whole_tile, Rows.whole(x), right, 1.0, Execution(progress=progress), "A"
+        whole_tile, RowGroups.whole(x), right, 1.0, Execution(progress=progress), "A"
     ):
         assert np.isnan(found[np.ix_(i, j)]).all()
         found[np.ix_(i, j)] = tile[: len(i), : len(j)]
@@ -94,7 +94,7 @@ def test_sizes_share_compilations():
 
 def test_the_rows_are_not_copied():
     x = np.zeros((40_000, 256), np.uint8)
-    arguments = tile_sums(root), Rows.whole(x), Rows.whole(x[:5]), 1.0, Execution(), "A"
+    arguments = tile_sums(root), RowGroups.whole(x), RowGroups.whole(x[:5]), 1.0, Execution(), "A"
     next(tiles(*arguments))
     tracemalloc.start()
     assert sum(len(i) for i, _, _ in tiles(*arguments)) == len(x)

@@ -11,23 +11,21 @@ from typing import Any, ClassVar, NamedTuple
 
 import chex
 import numpy as np
-import scipy.spatial.distance
 
 from jaxbound.data.pairing import Extent
 from jaxbound.distances.distance import Baselines, Distance, Measurement
+from jaxbound.distances.kernel.bandwidth import check_bandwidth, median_bandwidth
 from jaxbound.distances.kernel.sums import (
     FIT,
     TEST,
     CrossSums,
     Gap,
+    KernelSummation,
     OwnSums,
-    Summer,
     gaussian_gap,
     root,
 )
-from jaxbound.distances.kernel.tiles import rows_at
 from jaxbound.distances.witness import Score, fit_and_test, score
-from jaxbound.runtime.checks import real_number
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
@@ -35,8 +33,6 @@ from jaxbound.stats.deviation import deviation
 
 # Of the size of the terms that cancel. A larger norm or variance only widens the interval.
 _ROUNDING = 2.0**-21
-_BANDWIDTH_ROWS = 512
-_BANDWIDTHS = 1e-300, 1e300
 
 
 class _Sums(NamedTuple):
@@ -56,7 +52,7 @@ class KernelDistance(Distance):
         self, data: chex.Array, domain: Extent | None, key: Seed, execution: Execution, unit: float
     ) -> None:
         super().__init__(data, domain, key, execution)
-        self._summer = Summer(type(self).gap, unit, execution)
+        self._summation = KernelSummation(type(self).gap, unit, execution)
 
     @property
     @abc.abstractmethod
@@ -74,7 +70,7 @@ class KernelDistance(Distance):
     @functools.cached_property
     def _own(self) -> OwnSums:
         halves = self._halves("data", np.zeros(0, int), len(self.data))
-        return self._summer.own(self.data, halves, OwnSums.empty(), "Pairs of data")
+        return self._summation.own(self.data, halves, OwnSums.empty(), "Pairs of data")
 
     def _halves(self, side: str, known: np.ndarray, count: int) -> np.ndarray:
         """Halves for the rows after ``known``, drawn so that ⌊count/2⌋ of all the rows fit."""
@@ -87,8 +83,8 @@ class KernelDistance(Distance):
         data = self.data, self._own.halves
         known, known_cross = earlier or (OwnSums.empty(), None)
         halves = self._halves("samples", known.halves, len(samples))
-        own = self._summer.own(samples, halves, known, "Pairs of samples")
-        return _Sums(own, self._summer.cross(data, (samples, halves), known_cross))
+        own = self._summation.own(samples, halves, known, "Pairs of samples")
+        return _Sums(own, self._summation.cross(data, (samples, halves), known_cross))
 
     def measure(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
@@ -143,7 +139,7 @@ class KernelDistance(Distance):
 
     def _least_gap(self) -> float:
         """The mean gap to the better of two points: the mean row, and the most central row."""
-        to_mean = self._summer.mean_gap_to_mean(self.data)
+        to_mean = self._summation.mean_gap_to_mean(self.data)
         return min(to_mean, float(self._own.rows.sum(axis=1).min()) / len(self._own))
 
     def noise_floor(self, n: int, m: int) -> float:
@@ -166,7 +162,7 @@ class Energy(KernelDistance):
 
     @property
     def _largest_gap(self) -> float:
-        return self._summer.unit
+        return self._summation.unit
 
 
 class Gaussian(KernelDistance):
@@ -209,39 +205,11 @@ class Gaussian(KernelDistance):
         return {"bandwidth": median_bandwidth(rows) if bandwidth is None else bandwidth}
 
 
-def check_bandwidth(bandwidth: Any) -> float:
-    value = real_number("bandwidth", bandwidth)
-    if isinstance(bandwidth, bool) or not _BANDWIDTHS[0] <= value <= _BANDWIDTHS[1]:
-        raise ValueError(
-            f"bandwidth must be positive and finite (from {_BANDWIDTHS[0]:g} to "
-            f"{_BANDWIDTHS[1]:g}), got {bandwidth}; leave it out to have one fitted"
-        )
-    return value
-
-
-def bandwidth_rows(count: int) -> np.ndarray:
-    """The rows that a default bandwidth comes from. At random, because files come sorted."""
-    return np.random.default_rng(0).choice(count, min(count, _BANDWIDTH_ROWS), replace=False)
-
-
-def median_bandwidth(rows: chex.Array) -> float:
-    """Half the median of the positive distances among up to 512 of the rows."""
-    few = rows_at(rows, bandwidth_rows(len(rows)))
-    unit = math.ldexp(1, math.frexp(np.abs(few).max(initial=0))[1] - 1)  # or squares may overflow
-    distances = scipy.spatial.distance.pdist(few / unit)
-    if not np.any(distances > 0):
-        raise ValueError(
-            f"no bandwidth can be fitted on {len(few)} rows, as no two of them differ; give "
-            "bandwidth= (--bandwidth on the command line), or separate training rows to fit it on"
-        )
-    return unit * float(np.median(distances[distances > 0])) / 2
-
-
-def empirical_distance(summer: Summer, x: chex.Array, y: chex.Array) -> float:
+def empirical_distance(summation: KernelSummation, x: chex.Array, y: chex.Array) -> float:
     """The estimate alone, in the units of the pass."""
     sides = [(rows, np.full(len(rows), FIT)) for rows in (x, y)]
-    own_x, own_y = (summer.own(*side, OwnSums.empty(), "Pairs") for side in sides)
-    return _norm(*_means(own_x, own_y, summer.cross(sides[0], sides[1])))
+    own_x, own_y = (summation.own(*side, OwnSums.empty(), "Pairs") for side in sides)
+    return _norm(*_means(own_x, own_y, summation.cross(sides[0], sides[1])))
 
 
 def _means(x: OwnSums, y: OwnSums, cross: CrossSums) -> tuple[float, float, float]:

@@ -11,14 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import as_table
-from jaxbound.distances.kernel.distance import (
-    bandwidth_rows,
-    check_bandwidth,
-    empirical_distance,
-    median_bandwidth,
-)
+from jaxbound.distances.kernel.bandwidth import bandwidth_rows, check_bandwidth, median_bandwidth
+from jaxbound.distances.kernel.distance import empirical_distance
 from jaxbound.distances.kernel.squares import as_columns, float_block, reduced_tile
-from jaxbound.distances.kernel.sums import Gap, Summer, gaussian_gap, root
+from jaxbound.distances.kernel.sums import Gap, KernelSummation, gaussian_gap, root
 from jaxbound.runtime.checks import check_choice, is_tracer
 from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import Execution
@@ -90,7 +86,9 @@ def _eager(x: Any, y: Any, distance: str, bandwidth: Any) -> jax.Array:
         ends = [np.asarray(end(axis=0), np.float64) for v in (x, y) for end in (v.min, v.max)]
         unit = max(float(np.ptp(ends, axis=0).max()), 1e-300)
         size = math.sqrt(unit)
-    return jnp.asarray(size * empirical_distance(Summer(_GAPS[distance], unit, Execution()), x, y))
+    return jnp.asarray(
+        size * empirical_distance(KernelSummation(_GAPS[distance], unit, Execution()), x, y)
+    )
 
 
 @functools.partial(jax.jit, static_argnames="distance")

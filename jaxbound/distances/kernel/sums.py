@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxbound.distances.kernel.tiles import (
     Reduce,
-    Rows,
+    RowGroups,
     local_devices,
     on_device,
     tiles,
@@ -75,7 +75,7 @@ class CrossSums:
 
 
 @dataclasses.dataclass(frozen=True)
-class Summer:
+class KernelSummation:
     """Adds up one kernel's gaps. Sums that are already known for some first rows are kept."""
 
     gap: Gap
@@ -120,8 +120,8 @@ class Summer:
 
     def _add(
         self,
-        left: Rows,
-        right: Rows | None,
+        left: RowGroups,
+        right: RowGroups | None,
         left_side: tuple[np.ndarray, np.ndarray],
         right_side: tuple[np.ndarray, np.ndarray],
         label: str,
@@ -155,8 +155,8 @@ def _mean_gap(gap: Gap, squared: chex.Array) -> jax.Array:
     return gap(jnp.asarray(squared)).mean()
 
 
-def _by_half(values: chex.Array, halves: np.ndarray, start: int, stop: int) -> Rows:
-    return Rows(values, [start + np.flatnonzero(halves[start:stop] == h) for h in (FIT, TEST)])
+def _by_half(values: chex.Array, halves: np.ndarray, start: int, stop: int) -> RowGroups:
+    return RowGroups(values, [start + np.flatnonzero(halves[start:stop] == h) for h in (FIT, TEST)])
 
 
 def _grown(sums: np.ndarray, count: int) -> np.ndarray:

@@ -38,14 +38,14 @@ _CENTRE_ROWS = 15
 _FLOAT32_UNITS = 2.0**-60, 2.0**60  # whose squares float32 holds
 
 
-class Rows(NamedTuple):
+class RowGroups(NamedTuple):
     """Some flat rows of ``values``, by index. No block mixes two groups."""
 
     values: chex.Array
     groups: Sequence[np.ndarray]
 
     @classmethod
-    def whole(cls, values: chex.Array) -> "Rows":
+    def whole(cls, values: chex.Array) -> "RowGroups":
         return cls(values, [np.arange(len(values))])
 
     def blocks(self, size: int) -> list[np.ndarray]:
@@ -62,7 +62,12 @@ class _Panel(NamedTuple):
 
 
 def tiles(
-    reduce: Reduce, left: Rows, right: Rows | None, unit: float, execution: Execution, label: str
+    reduce: Reduce,
+    left: RowGroups,
+    right: RowGroups | None,
+    unit: float,
+    execution: Execution,
+    label: str,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
     """``(left_index, right_index, reduce(squared, real))`` for each tile, in a fixed order.
 
@@ -85,7 +90,12 @@ class _Sweep:
     """The plan of one pass. A *strip* is one block of the left side against one panel."""
 
     def __init__(
-        self, reduce: Reduce, left: Rows, right: Rows | None, unit: float, execution: Execution
+        self,
+        reduce: Reduce,
+        left: RowGroups,
+        right: RowGroups | None,
+        unit: float,
+        execution: Execution,
     ) -> None:
         self.reduce, self.unit, self.triangle = reduce, unit, right is None
         right = right or left
@@ -184,7 +194,7 @@ def local_devices(execution: Execution) -> list[jax.Device]:
     return local(devices_of(execution)) or jax.local_devices()
 
 
-def _sizes(left: Rows, right: Rows, on_cpu: bool) -> tuple[int, int]:
+def _sizes(left: RowGroups, right: RowGroups, on_cpu: bool) -> tuple[int, int]:
     """The rows in a block, and the blocks in a panel."""
     sizes = _CPU_TILES if on_cpu else _ACCELERATOR_TILES
     room = (_CPU_PANEL_VALUES if on_cpu else _ACCELERATOR_PANEL_VALUES) // left.values.shape[1]
