@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, ClassVar, NamedTuple
 
 import chex
@@ -43,6 +44,8 @@ class Measurement:
         witness_values: the witness on every row of the data and of the samples, where it is known.
             It is high on data that the samples lack, and low on samples unlike the data.
         sums: whatever the distance can reuse when more samples arrive.
+        radius: on rows that the model has seen, a bound on the distance between the data and their
+            own law. Both ends allow for it.
     """
 
     lower: float
@@ -53,7 +56,8 @@ class Measurement:
     score: Score | None
     method: str
     witness_values: tuple[np.ndarray, np.ndarray] | None = None
-    sums: Any = None
+    sums: object = None
+    radius: float | None = None
 
 
 class ExactTest(NamedTuple):
@@ -68,6 +72,15 @@ class Estimate(NamedTuple):
 
     value: float
     standard_error: float
+
+
+def seen_budgets(budget: Budget) -> tuple[Budget, Budget, Budget]:
+    """Divide δ on rows that the model has seen: half for the radius, and a quarter for each end."""
+    return (
+        budget.part("data", Fraction(1, 2)),
+        budget.part("lower", Fraction(1, 4)),
+        budget.part("upper", Fraction(1, 4)),
+    )
 
 
 class Distance(abc.ABC):
@@ -132,8 +145,13 @@ class Distance(abc.ABC):
         """
         return 0.0, 0.0
 
-    def squared_difference(self, first: Measurement, second: Measurement) -> Estimate | None:
-        """Estimate the first model's squared distance less the second's, if this distance can."""
+    def squared_difference(
+        self, first: Measurement, second: Measurement, paired: bool = False
+    ) -> Estimate | None:
+        """Estimate the first model's squared distance less the second's, if this distance can.
+
+        The data must be held out. ``paired`` says that the samples are matched one by one.
+        """
         return None
 
     @abc.abstractmethod

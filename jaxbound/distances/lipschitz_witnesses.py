@@ -62,20 +62,29 @@ def _evaluate(witnesses: list[Witness], rows: np.ndarray) -> np.ndarray:
 
 @serial_blas()
 def best_witness(
-    x: np.ndarray, y: np.ndarray, delta: float, generator: np.random.Generator
+    x: np.ndarray,
+    y: np.ndarray,
+    delta: float,
+    generator: np.random.Generator,
+    radius: float | None = None,
 ) -> tuple[str, Score] | tuple[None, None]:
-    """The witness with the highest lower end. ``delta`` is that of each of the four."""
+    """Find the witness with the highest lower end. ``delta`` is that of each of the four.
+
+    With a ``radius``, the samples may depend on the data, and every data row is scored.
+    """
     if min(len(x), len(y)) < 4:
         return None, None
     (x_fit, x_test), (y_fit, y_test) = (
         fit_and_test(len(rows), min(len(rows) // 4, _MAX_FITTING_ROWS), generator)
         for rows in (x, y)
     )
+    if radius is not None:
+        x_test = np.arange(len(x))
     witnesses, scores = fit_witnesses(x[x_fit], y[y_fit]), {}
     values = (_evaluate(list(witnesses.values()), rows) for rows in (x, y))
     for name, on_x, on_y in zip(witnesses, *values, strict=True):
         seen = np.concatenate([on_x[x_fit], on_y[y_fit]])
         low, high = float(seen.min()), float(seen.max())
         tested = on_x[x_test].clip(low, high), on_y[y_test].clip(low, high)
-        scores[name] = score(*tested, high - low, delta)
+        scores[name] = score(*tested, high - low, delta, radius)
     return max(scores.items(), key=lambda item: item[1].lower)

@@ -8,12 +8,14 @@ import numpy as np
 
 from jaxbound.data.pairing import Extent
 from jaxbound.distances.baselines import baselines_of, shrinking_rate
-from jaxbound.distances.distance import Baselines, Distance, Measurement
+from jaxbound.distances.distance import Baselines, Distance, ExactTest, Measurement, seen_budgets
+from jaxbound.distances.exact_test import permutation_test
 from jaxbound.distances.lipschitz_witnesses import NUM_WITNESSES, best_witness
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation
+from jaxbound.stats.deviation import deviation, mean_deviation
+from jaxbound.stats.radius import transport_radius
 from jaxbound.transport.blas import serial_blas
 from jaxbound.transport.geometry import cached_chunks
 from jaxbound.transport.solver import Solver, transport_cost
@@ -60,12 +62,25 @@ class Wasserstein(Distance):
     def measure(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
-        x, y, diameter = self._x, np.ascontiguousarray(samples, np.float64), self._diameter
         for_lower, for_upper = budget.split(["lower", "upper"])
+        return self._measure(samples, for_lower, for_upper, None)
+
+    def measure_seen(
+        self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
+    ) -> Measurement:
+        for_data, for_lower, for_upper = seen_budgets(budget)
+        halves_cost = self._baselines.real_vs_real
+        radius = transport_radius(len(self._x), self._diameter, halves_cost, for_data.spend())
+        return self._measure(samples, for_lower, for_upper, radius)
+
+    def _measure(
+        self, samples: chex.Array, for_lower: Budget, for_upper: Budget, radius: float | None
+    ) -> Measurement:
+        x, y, diameter = self._x, np.ascontiguousarray(samples, np.float64), self._diameter
         axes, split = (host_generator(self.key, use) for use in ("transport axes", "witness split"))
         progress, delta = self.execution.progress, for_lower.spend(NUM_WITNESSES)
         plan = functools.partial(transport_cost, x, y, diameter, axes, self._solver)
-        witness = functools.partial(best_witness, x, y, delta, split)
+        witness = functools.partial(best_witness, x, y, delta, split, radius)
         if max(len(x), len(y)) not in _SIDE_BY_SIDE:
             (cost, method), (name, score) = plan(progress=progress), witness()
         else:
@@ -73,9 +88,17 @@ class Wasserstein(Distance):
                 found, _ = pool.submit(witness), pool.submit(self.baselines)
                 (cost, method), (name, score) = plan(progress=progress), found.result()
         spreads = self._variance, total_variance(y)
-        upper = cost + deviation(len(x), len(y), diameter, *spreads, for_upper.spend())
+        if radius is None:
+            margin = deviation(len(x), len(y), diameter, *spreads, for_upper.spend())
+        else:
+            margin = radius + mean_deviation(len(y), diameter, spreads[1], for_upper.spend())
         lower = 0.0 if score is None else max(0.0, score.lower - _ROUNDING * diameter)
-        return Measurement(lower, min(diameter, upper), cost, spreads, name, score, method)
+        upper = min(diameter, cost + margin)
+        return Measurement(lower, upper, cost, spreads, name, score, method, radius=radius)
+
+    def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
+        generator = host_generator(self.key, "exact test")  # of the energy distance
+        return permutation_test(self._x, samples, np.sqrt, self._diameter, delta, generator)
 
     def baselines(self) -> Baselines:
         return self._baselines

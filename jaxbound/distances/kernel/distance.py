@@ -7,21 +7,34 @@ it does not bound W1. The interval's width shrinks as 1/√n in any dimension.
 import abc
 import functools
 import math
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar, cast
 
 import chex
 import numpy as np
 
 from jaxbound.data.pairing import Extent
-from jaxbound.distances.distance import Baselines, Distance, Measurement
+from jaxbound.distances.distance import (
+    Baselines,
+    Distance,
+    Estimate,
+    ExactTest,
+    Measurement,
+    seen_budgets,
+)
+from jaxbound.distances.exact_test import HostGap, permutation_test
 from jaxbound.distances.kernel.bandwidth import check_bandwidth, median_bandwidth
+from jaxbound.distances.kernel.difference import squared_difference
+from jaxbound.distances.kernel.paired import paired_leads
 from jaxbound.distances.kernel.sums import (
     FIT,
+    ROUNDING,
     TEST,
     CrossSums,
     Gap,
     KernelSummation,
     OwnSums,
+    SampleSums,
     gaussian_gap,
     root,
 )
@@ -29,15 +42,8 @@ from jaxbound.distances.witness import Score, fit_and_test, score
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation
-
-# Of the size of the terms that cancel. A larger norm or variance only widens the interval.
-_ROUNDING = 2.0**-21
-
-
-class _Sums(NamedTuple):
-    own: OwnSums
-    cross: CrossSums
+from jaxbound.stats.deviation import deviation, mean_deviation
+from jaxbound.stats.radius import kernel_radius
 
 
 class KernelDistance(Distance):
@@ -47,6 +53,8 @@ class KernelDistance(Distance):
     """
 
     gap: ClassVar[Gap]
+    host_gap: ClassVar[HostGap]  # the same function, in NumPy
+    ranks_pairs = True
 
     def __init__(
         self, data: chex.Array, domain: Extent | None, key: Seed, execution: Execution, unit: float
@@ -79,27 +87,43 @@ class KernelDistance(Distance):
         new[fit_and_test(len(new), count // 2 - len(known) // 2, generator)[0]] = FIT
         return np.concatenate([known, new])
 
-    def _sums(self, samples: chex.Array, earlier: _Sums | None) -> _Sums:
+    def _sums(self, samples: chex.Array, earlier: Measurement | None) -> SampleSums:
         data = self.data, self._own.halves
-        known, known_cross = earlier or (OwnSums.empty(), None)
+        known, known_cross = _sums_of(earlier) if earlier else (OwnSums.empty(), None)
         halves = self._halves("samples", known.halves, len(samples))
         own = self._summation.own(samples, halves, known, "Pairs of samples")
-        return _Sums(own, self._summation.cross(data, (samples, halves), known_cross))
+        return SampleSums(own, self._summation.cross(data, (samples, halves), known_cross))
 
     def measure(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
         for_lower, for_upper = budget.split(["lower", "upper"])
-        sums = self._sums(samples, earlier.sums if earlier else None)
+        return self._measure(self._sums(samples, earlier), for_lower, for_upper, None)
+
+    def measure_seen(
+        self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
+    ) -> Measurement:
+        for_data, for_lower, for_upper = seen_budgets(budget)
+        x = self._own
+        radius = kernel_radius(len(x), math.sqrt(2), x.trace, x.variance, for_data.spend())
+        sums = self._sums(samples, earlier)
+        return self._measure(sums, for_lower, for_upper, self._size * radius)
+
+    def _measure(
+        self, sums: SampleSums, for_lower: Budget, for_upper: Budget, radius: float | None
+    ) -> Measurement:
         x, (y, cross), size = self._own, sums, self._size
-        estimate = size * _norm(*_means(x, y, cross))
-        variances = size**2 * _variance_bound(x), size**2 * _variance_bound(y)
-        upper = estimate + deviation(len(x), len(y), self.largest, *variances, for_upper.spend())
-        found = self._score(y, cross, for_lower.spend())
+        estimate = size * _norm(x.mean, y.mean, cross.mean)
+        variances = size**2 * x.variance, size**2 * y.variance
+        if radius is None:
+            margin = deviation(len(x), len(y), self.largest, *variances, for_upper.spend())
+        else:
+            margin = radius + mean_deviation(len(y), self.largest, variances[1], for_upper.spend())
+        found = self._score(y, cross, for_lower.spend(), radius)
         on_data, on_samples = _witness_on_all(x, y, cross)
         return Measurement(
             lower=0.0 if found is None else max(0.0, found.lower),
-            upper=min(self.largest, upper),
+            upper=min(self.largest, estimate + margin),
             estimate=estimate,
             variances=variances,
             witness=None if found is None else "kernel mean",
@@ -107,21 +131,58 @@ class KernelDistance(Distance):
             method="all pairs",
             witness_values=(size * on_data, size * on_samples),
             sums=sums,
+            radius=radius,
         )
 
-    def _score(self, y: OwnSums, cross: CrossSums, delta: float) -> Score | None:
-        """The unit witness of the fitting halves, on the other halves."""
-        x = self._own
-        x_fits, y_fits = x.halves == FIT, y.halves == FIT
+    def _score(
+        self, y: OwnSums, cross: CrossSums, delta: float, radius: float | None
+    ) -> Score | None:
+        """Score the unit witness of the fitting halves on the other halves.
+
+        With a radius, all the data both fit it and score it.
+        """
+        x, halves = self._own, [FIT] if radius is None else [FIT, TEST]
+        x_fits, y_fits = np.isin(x.halves, halves), y.halves == FIT
         n, m = np.count_nonzero(x_fits), np.count_nonzero(y_fits)
         if not (n and m):
             return None
-        x_to_x, x_to_y = x.rows[:, FIT] / n, cross.data[:, FIT] / m
-        y_to_x, y_to_y = cross.samples[:, FIT] / n, y.rows[:, FIT] / m
+        x_to_x, x_to_y = x.rows[:, halves].sum(axis=1) / n, cross.data[:, FIT] / m
+        y_to_x, y_to_y = cross.samples[:, halves].sum(axis=1) / n, y.rows[:, FIT] / m
         means = x_to_x[x_fits].mean(), y_to_y[y_fits].mean(), x_to_y[x_fits].mean()
         factor = self._size * _inverse_norm(*means)
-        on_data, on_samples = (x_to_y - x_to_x)[~x_fits], (y_to_y - y_to_x)[~y_fits]
-        return score(factor * on_data, factor * on_samples, self.largest, delta)
+        on_data = (x_to_y - x_to_x)[~x_fits if radius is None else x_fits]
+        on_samples = (y_to_y - y_to_x)[~y_fits]
+        return score(factor * on_data, factor * on_samples, self.largest, delta, radius)
+
+    def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
+        gap, generator = type(self).host_gap, host_generator(self.key, "exact test")
+        return permutation_test(self.data, samples, gap, self._summation.unit, delta, generator)
+
+    def leads(
+        self, samples: Sequence[chex.Array], measured: Sequence[Measurement], delta: float
+    ) -> tuple[float, float]:
+        size, radius = self._size, measured[0].radius
+        first, second = paired_leads(
+            self._summation,
+            self.data,
+            samples,
+            cross=[_sums_of(found).cross for found in measured],
+            upper_sum=sum(found.upper for found in measured) / size,
+            radius=None if radius is None else radius / size,
+            delta=delta,
+            generator=host_generator(self.key, f"parts of {len(samples[0])} pairs"),
+        )
+        return size * first, size * second
+
+    def squared_difference(
+        self, first: Measurement, second: Measurement, paired: bool = False
+    ) -> Estimate | None:
+        if (
+            first.radius is not None
+        ):  # a model that has seen the rows is closer to them than is fair
+            return None
+        found = squared_difference(_sums_of(first), _sums_of(second), paired)
+        return found and Estimate(*(self._largest_gap * figure for figure in found))
 
     def baselines(self) -> Baselines:
         return self._baselines
@@ -143,8 +204,8 @@ class KernelDistance(Distance):
         return min(to_mean, float(self._own.rows.sum(axis=1).min()) / len(self._own))
 
     def noise_floor(self, n: int, m: int) -> float:
-        count = len(self._own)  # for equal laws, E K̂² = E ρ · (1/n + 1/m)
-        return self._size * math.sqrt(self._own.mean * count / max(count - 1, 1) * (1 / n + 1 / m))
+        # For equal laws, E K̂² = E ρ · (1/n + 1/m).
+        return self._size * math.sqrt(self._own.trace * (1 / n + 1 / m))
 
 
 class Energy(KernelDistance):
@@ -156,6 +217,7 @@ class Energy(KernelDistance):
         "Hoeffding's and Bernstein's inequalities"
     )
     gap = root
+    host_gap = np.sqrt
 
     def __init__(self, data: chex.Array, domain: Extent, key: Seed, execution: Execution) -> None:
         super().__init__(data, domain, key, execution, domain.diameter)
@@ -176,6 +238,10 @@ class Gaussian(KernelDistance):
     options = ("bandwidth",)
     needs_domain = False
     gap = gaussian_gap
+
+    @staticmethod
+    def host_gap(squared: np.ndarray) -> np.ndarray:
+        return -np.expm1(squared / -2)
 
     def __init__(
         self,
@@ -209,11 +275,11 @@ def empirical_distance(summation: KernelSummation, x: chex.Array, y: chex.Array)
     """The estimate alone, in the units of the pass."""
     sides = [(rows, np.full(len(rows), FIT)) for rows in (x, y)]
     own_x, own_y = (summation.own(*side, OwnSums.empty(), "Pairs") for side in sides)
-    return _norm(*_means(own_x, own_y, summation.cross(sides[0], sides[1])))
+    return _norm(own_x.mean, own_y.mean, summation.cross(sides[0], sides[1]).mean)
 
 
-def _means(x: OwnSums, y: OwnSums, cross: CrossSums) -> tuple[float, float, float]:
-    return x.mean, y.mean, float(cross.data.sum()) / (len(x) * len(y))
+def _sums_of(measured: Measurement) -> SampleSums:
+    return cast(SampleSums, measured.sums)
 
 
 def _norm(within_x: float, within_y: float, between: float) -> float:
@@ -223,21 +289,14 @@ def _norm(within_x: float, within_y: float, between: float) -> float:
 
 def _inverse_norm(within_x: float, within_y: float, between: float) -> float:
     """What scales a witness to a norm of at most 1, whatever the rounding; 0 for no witness."""
-    rounding = _ROUNDING * (2 * between + within_x + within_y)
+    rounding = ROUNDING * (2 * between + within_x + within_y)
     norm = math.sqrt(_norm(within_x, within_y, between) ** 2 + rounding)
     return 1 / norm if norm else 0.0
 
 
-def _variance_bound(side: OwnSums) -> float:
-    """At least the sample variance of every unit witness: ‖G‖_F / (n − 1), G doubly centred."""
-    n, totals = len(side), side.rows.sum(axis=1)
-    centred = side.squares - 2 * (totals @ totals) / n + (totals.sum() / n) ** 2
-    return math.sqrt(max(0.0, centred) + _ROUNDING * side.squares) / max(n - 1, 1)
-
-
 def _witness_on_all(x: OwnSums, y: OwnSums, cross: CrossSums) -> tuple[np.ndarray, np.ndarray]:
     """The witness of all the rows, to rank them by. Each row is left out of its own value."""
-    n, m, factor = len(x), len(y), _inverse_norm(*_means(x, y, cross))
+    n, m, factor = len(x), len(y), _inverse_norm(x.mean, y.mean, cross.mean)
     on_data = cross.data.sum(axis=1) / m - x.rows.sum(axis=1) / max(n - 1, 1)
     on_samples = y.rows.sum(axis=1) / max(m - 1, 1) - cross.samples.sum(axis=1) / n
     return factor * on_data, factor * on_samples

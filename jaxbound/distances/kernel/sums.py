@@ -6,7 +6,9 @@ for equal rows. It differs from −k by a constant, which no statistic here depe
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import chex
 import jax
@@ -26,6 +28,8 @@ from jaxbound.runtime.execution import Execution
 
 Gap = Callable[[jax.Array], jax.Array]
 FIT, TEST = 0, 1  # the half of a side that builds the witness, and the half that scores it
+# Of the size of the terms that cancel. A larger norm or variance only widens an interval.
+ROUNDING = 2.0**-21
 
 
 def root(squared: jax.Array) -> jax.Array:
@@ -65,13 +69,43 @@ class OwnSums:
         """The mean gap over all ordered pairs, the diagonal included."""
         return float(self.rows.sum()) / len(self) ** 2
 
+    @property
+    def trace(self) -> float:
+        """The trace of the features' sample covariance: the mean gap of distinct rows."""
+        return self.mean * len(self) / max(len(self) - 1, 1)
+
+    @property
+    def variance(self) -> float:
+        """At least the sample variance of every unit witness: ‖G‖_F / (n − 1), G doubly centred."""
+        n, totals = len(self), self.rows.sum(axis=1)
+        centred = self.squares - 2 * (totals @ totals) / n + (totals.sum() / n) ** 2
+        return math.sqrt(max(0.0, centred) + ROUNDING * self.squares) / max(n - 1, 1)
+
 
 @dataclasses.dataclass(frozen=True)
 class CrossSums:
-    """For each row of one side, the sum of its gaps to each half of the other side."""
+    """The data with the samples.
+
+    Attributes:
+        data, samples: for each row, the sum of its gaps to each half of the other side.
+        squares: the sum of the squared gaps.
+    """
 
     data: np.ndarray
     samples: np.ndarray
+    squares: float
+
+    @property
+    def mean(self) -> float:
+        """The mean gap between a data row and a sample."""
+        return float(self.data.sum()) / (len(self.data) * len(self.samples))
+
+
+class SampleSums(NamedTuple):
+    """All the sums that one model's samples enter."""
+
+    own: OwnSums
+    cross: CrossSums
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,12 +133,12 @@ class KernelSummation:
     ) -> CrossSums:
         """Each side is its rows and their halves."""
         n, m = len(data[1]), len(samples[1])
-        known = known or CrossSums(np.zeros((n, 2)), np.zeros((0, 2)))
-        sums = CrossSums(known.data.copy(), _grown(known.samples, m))
+        known = known or CrossSums(np.zeros((n, 2)), np.zeros((0, 2)), 0.0)
+        of_data, of_samples = known.data.copy(), _grown(known.samples, m)
         left, right = _by_half(*data, 0, n), _by_half(*samples, len(known.samples), m)
-        sides = (data[1], sums.data), (samples[1], sums.samples)
-        self._add(left, right, *sides, "Data against samples")
-        return sums
+        sides = (data[1], of_data), (samples[1], of_samples)
+        squares = self._add(left, right, *sides, "Data against samples") / 2
+        return CrossSums(of_data, of_samples, known.squares + squares)
 
     def mean_gap_to_mean(self, values: chex.Array) -> float:
         """The mean gap between the rows and their mean row."""

@@ -1,0 +1,134 @@
+"""A permutation test of equal laws. docs/proofs/exact-test.md has its proof and its limits.
+
+It runs in NumPy, since its sizes change from call to call, and XLA would compile each of them.
+"""
+
+import math
+from collections.abc import Callable
+
+import chex
+import numpy as np
+
+from jaxbound.distances.distance import ExactTest
+from jaxbound.runtime.devices import on_host
+from jaxbound.runtime.threads import core_count, thread_map
+from jaxbound.stats.permutation import permutation_count, sequential_p_value
+from jaxbound.transport.blas import serial_blas
+from jaxbound.transport.geometry import cached_chunks, shrunk
+
+HostGap = Callable[[np.ndarray], np.ndarray]  # ½‖φ(x) − φ(y)‖², from the squared distance
+
+SMALLEST_LEVEL = 1e-5  # which takes a million permutations
+_MOST_ROWS = 2000  # a side
+_GRAM_WORK, _PERMUTATION_WORK = 2**34, 2**36  # pooled rows², times the columns or the permutations
+_FLOAT64_UP_TO = 128  # columns
+_STRIP, _CENTRE_ROWS = 256, 15
+_NEAR_TIE = 1e-5  # of the statistic's mean over the permutations
+
+
+@serial_blas()
+def permutation_test(
+    x: chex.Array,
+    y: chex.Array,
+    gap: HostGap,
+    unit: float,
+    delta: float,
+    generator: np.random.Generator,
+) -> ExactTest | None:
+    """Test whether two samples have one law, by the kernel distance between random subsets.
+
+    Args:
+        x, y: flat rows, all independent.
+        gap: the kernel, for squared distances in units of ``unit``².
+        unit: a length that is fixed without the rows.
+        delta: the chance of rejecting equal laws, at most.
+        generator: draws the subsets and the permutations.
+
+    Returns:
+        The test's outcome, or ``None`` if ``delta`` is below ``SMALLEST_LEVEL``.
+    """
+    if delta < SMALLEST_LEVEL:
+        return None
+    most = subset_size(x.shape[1], delta)
+    pooled, signs = _pooled(on_host(x), on_host(y), most, unit, generator)
+    gram = _UpperGram(pooled, gap)
+    # The statistic's mean over all permutations is the mean gap times 1/n + 1/m.
+    threshold = gram.statistics(signs[None])[0] - _NEAR_TIE * gram.mean * (signs @ signs)
+
+    def reached(count: int) -> np.ndarray:
+        shuffled = generator.permuted(np.broadcast_to(signs, (count, len(signs))), axis=1)
+        return ~(gram.statistics(shuffled) < threshold)  # so NaN counts against rejecting
+
+    p_value = sequential_p_value(reached, delta)
+    return ExactTest(p_value, p_value <= delta)
+
+
+def subset_size(columns: int, delta: float) -> int:
+    """Return the most rows a side that the test uses, which bounds its time and memory.
+
+    >>> subset_size(784, 0.025), subset_size(12_288, 0.025), subset_size(784, 1e-4)
+    (2000, 591, 414)
+    """
+    pairs = min(_GRAM_WORK // columns, _PERMUTATION_WORK // permutation_count(delta))
+    return min(_MOST_ROWS, max(1, math.isqrt(pairs) // 2))
+
+
+def _pooled(
+    x: np.ndarray, y: np.ndarray, most: int, unit: float, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Shuffle subsets of both samples together. Return the rows, and 1/n or −1/m for each.
+
+    Whatever is computed from these rows alone is blind to their sides, and so is its rounding.
+    """
+    n, m = min(len(x), most), min(len(y), most)
+    in_x, index = generator.permutation(n + m) < n, np.empty(n + m, int)
+    index[in_x] = generator.choice(len(x), n, replace=False)
+    index[~in_x] = generator.choice(len(y), m, replace=False)
+
+    def rows_at(part: slice) -> np.ndarray:
+        sides = zip(in_x[part], index[part], strict=True)
+        return np.array([(x if first else y)[row] for first, row in sides], np.float64)
+
+    dtype = np.float64 if x.shape[1] <= _FLOAT64_UP_TO else np.float32
+    pooled: np.ndarray = np.empty((n + m, x.shape[1]), dtype)
+    with np.errstate(all="ignore"):
+        centre = np.median(rows_at(slice(_CENTRE_ROWS)), axis=0)
+        for part in cached_chunks(pooled):
+            pooled[part] = shrunk(rows_at(part), centre, unit, dtype)
+    return pooled, np.where(in_x, 1 / n, -1 / m)
+
+
+class _UpperGram:
+    """The gaps among some rows, in strips of the upper triangle. Diagonal blocks are halved."""
+
+    def __init__(self, rows: np.ndarray, gap: HostGap) -> None:
+        self._starts = range(0, len(rows), _STRIP)
+        self._threads = min(core_count(), len(self._starts))
+        with np.errstate(all="ignore"):
+            norms = np.vecdot(rows, rows)
+            noise = 8 * math.sqrt(rows.shape[1] + 16) * np.finfo(rows.dtype).eps * norms
+
+        @np.errstate(all="ignore")
+        def strip(start: int) -> np.ndarray:
+            own = slice(start, start + _STRIP)
+            squared = rows[own] @ rows[start:].T
+            squared *= -2
+            squared += norms[start:]
+            squared += norms[own, None]
+            squared[squared <= noise[own, None]] = 0  # so that equal rows tie
+            gaps = gap(squared).astype(np.float64, copy=False)
+            gaps[:, :_STRIP] /= 2
+            return gaps
+
+        self._strips = list(thread_map(strip, self._starts, self._threads))
+        self.mean = 2 * sum(float(gaps.sum()) for gaps in self._strips) / len(rows) ** 2
+
+    def statistics(self, signs: np.ndarray) -> np.ndarray:
+        """Return the squared kernel distance for each row of ``signs``."""
+
+        @np.errstate(all="ignore")
+        def part(start: int) -> np.ndarray:
+            against_later = signs[:, start:] @ self._strips[start // _STRIP].T
+            return np.vecdot(signs[:, start : start + _STRIP], against_later)
+
+        return -2 * np.sum(list(thread_map(part, self._starts, self._threads)), axis=0)

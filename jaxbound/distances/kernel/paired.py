@@ -1,0 +1,141 @@
+"""How much closer one of two paired samples is. docs/proofs/paired.md has the proof.
+
+The witness g = ⟨û, φ⟩ follows the mean difference û of the pairs' features. Everything here is in
+the units of the pass, where two features lie at most √2 apart.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxbound.distances.kernel.squares import Reduce
+from jaxbound.distances.kernel.sums import ROUNDING, CrossSums, Gap, KernelSummation
+from jaxbound.distances.kernel.tiles import RowGroups, tiles
+from jaxbound.distances.witness import fit_and_test, score
+from jaxbound.runtime.devices import on_host
+from jaxbound.stats.fan import fan_deviation
+
+_SPREAD = math.sqrt(2)
+_PILOT_PAIRS = 512
+
+
+class _Interleaved:
+    """Two samples as the rows a₀, b₀, a₁, b₁, …, so that no tile splits a pair. It copies none."""
+
+    def __init__(self, first: chex.Array, second: chex.Array) -> None:
+        self._sides = on_host(first), on_host(second)
+        self.shape = 2 * len(first), first.shape[1]
+        self.dtype = np.result_type(*self._sides)
+
+    def __getitem__(self, index: np.ndarray) -> np.ndarray:
+        rows = np.empty((len(index), self.shape[1]), self.dtype)
+        for parity, side in enumerate(self._sides):
+            wanted = index % 2 == parity
+            rows[wanted] = side[index[wanted] // 2]
+        return rows
+
+    def pairs(self, positions: np.ndarray) -> RowGroups:
+        """Select both rows of these pairs."""
+        return RowGroups(cast(np.ndarray, self), [(2 * positions[:, None] + (0, 1)).ravel()])
+
+
+class _GramMeans(NamedTuple):
+    """Of the Gram matrix of the differences φ(a_i) − φ(b_i)."""
+
+    mean: float  # ‖û‖²
+    root_mean_square: float  # at least the mean square of the differences along any direction
+
+
+def paired_leads(
+    summation: KernelSummation,
+    data: chex.Array,
+    samples: Sequence[chex.Array],
+    cross: Sequence[CrossSums],
+    upper_sum: float,
+    radius: float | None,
+    delta: float,
+    generator: np.random.Generator,
+) -> tuple[float, float]:
+    """Bound K_B − K_A and K_A − K_B from below, with probability 1 − δ each.
+
+    Args:
+        summation: the kernel.
+        data: flat rows.
+        samples: the rows of A and of B, matched one by one.
+        cross: the sums between the data and each of them.
+        upper_sum: at least K_A + K_B.
+        radius: if the models have seen the data, a bound on its distance from its own law.
+        delta: the chance that one bound fails.
+        generator: splits the pairs.
+
+    Returns:
+        The lead of A and that of B. One that is not proved is 0.
+    """
+    count, both = len(samples[0]), _Interleaved(*samples)
+    fitting, testing = fit_and_test(count, 3 * count // 4, generator)
+    if not len(fitting):
+        return 0.0, 0.0
+    fitted, tested = both.pairs(fitting), both.pairs(testing)
+    # The data's sums over all pairs are known, and the tested pairs are the fewer to take away.
+    on_data = cross[1].data.sum(axis=1) - cross[0].data.sum(axis=1)
+    on_data -= _products(summation, RowGroups.whole(data), tested, "Data against pairs")
+    on_pairs = _products(summation, tested, fitted, "Tested pairs").reshape(-1, 2).mean(axis=1)
+    gram = _gram_means(summation, fitted, "Fitted pairs")
+    pilot = _gram_means(summation, both.pairs(testing[:_PILOT_PAIRS]), "Pilot pairs")
+
+    # For close pairs, each of these is a small difference of four gaps of about the usual size.
+    rounding = 4 * ROUNDING * (cross[0].mean + cross[1].mean)
+    norm = math.sqrt(max(0.0, gram.mean) + rounding)
+    squares = ((means.root_mean_square + rounding) / _SPREAD**2 for means in (gram, pilot))
+    error = _SPREAD * fan_deviation(len(fitting), next(squares), next(squares), delta / 2)
+    found = score(
+        on_data / len(fitting),
+        on_pairs[testing] / len(fitting),
+        _SPREAD * norm,
+        delta / 2,
+        radius=None if radius is None else norm * radius,
+    )
+
+    def lead(gap: float) -> float:
+        return max(0.0, 2 * (found._replace(gap=gap).lower - rounding) / upper_sum - error)
+
+    return lead(found.gap), lead(-found.gap)
+
+
+def _products(
+    summation: KernelSummation, rows: RowGroups, pairs: RowGroups, label: str
+) -> np.ndarray:
+    """Sum ⟨φ(z), φ(a_j) − φ(b_j)⟩ over the pairs, for each selected row z; 0 for the others."""
+    reduce, sums = _pair_sums(summation.gap), np.zeros(rows.values.shape[0])
+    for i, _, (by_row, _, _) in tiles(
+        reduce, rows, pairs, summation.unit, summation.execution, label
+    ):
+        sums[i] += by_row[: len(i)]
+    return sums
+
+
+def _gram_means(summation: KernelSummation, pairs: RowGroups, label: str) -> _GramMeans:
+    reduce, totals = _pair_sums(summation.gap), np.zeros(2)
+    for i, j, (_, *sums) in tiles(reduce, pairs, None, summation.unit, summation.execution, label):
+        totals += np.multiply(sums, 1 if i is j else 2)
+    mean, mean_square = totals / (len(pairs.groups[0]) // 2) ** 2
+    return _GramMeans(float(mean), math.sqrt(mean_square))
+
+
+@functools.cache
+def _pair_sums(gap: Gap) -> Reduce:
+    """Reduce a tile whose columns are pairs: by row, and as a Gram matrix if its rows are too."""
+
+    def reduce(squared: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        gaps = jnp.where(real, gap(squared), 0).astype(jnp.float64)
+        products = gaps[:, 1::2] - gaps[:, ::2]
+        gram = products[::2] - products[1::2]
+        return products.sum(axis=1), gram.sum(), jnp.square(gram).sum()
+
+    return reduce
