@@ -1,4 +1,4 @@
-"""A program written against version 0.1.0. ``results.json`` is its output at commit 21f9f02."""
+"""A program written against version 0.1.0. ``first.json`` is its output at commit 21f9f02."""
 
 import contextlib
 import inspect
@@ -27,7 +27,7 @@ def command(line):
     return code, output.getvalue()
 
 
-def surface():
+def surface(commands=("certify", "train", "sample", "bound")):
     """The exports with their parameters and attributes, and each command's flags."""
     found = {}
     for name in jb.__all__:
@@ -36,10 +36,11 @@ def surface():
         parameters = [] if is_warning else inspect.signature(item).parameters.values()
         found[name] = {
             "positional": [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD],
-            "keywords": [p.name for p in parameters],
+            "keywords": [p.name for p in parameters if p.kind is not p.VAR_KEYWORD],
+            "takes any keyword": any(p.kind is p.VAR_KEYWORD for p in parameters),
             "attributes": [a for a in dir(item) if a[0] != "_" and name != "MLP"],
         }
-    for name in ("certify", "train", "sample", "bound"):
+    for name in commands:
         flags = re.findall(r"--[a-z][\w-]*\w", command(f"{name} --help")[1].partition("\n\n")[0])
         found[f"jaxbound {name}"] = {"positional": [], "keywords": flags, "attributes": []}
     return found
@@ -71,7 +72,7 @@ def results():
     ):
         code, output = command(f"certify x.npy {options} --bounds=-1:1 --json --quiet")
         record = json.loads(output) | {"exit code": code}
-        for optional in ("torch", "diffusers"):  # listed only if the process has imported them
+        for optional in ("torch", "diffusers", "transformers"):  # listed only once imported
             record["versions"].pop(optional, None)
         found[options] = record | {
             key: dict.fromkeys(record[key]) for key in ("versions", "arguments")
