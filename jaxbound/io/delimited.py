@@ -1,18 +1,24 @@
-"""CSV and TSV. A file reads to the cells that it holds, or to a message that names the line."""
+"""CSV and TSV. pandas parses them. Only an irregular file has its lines scanned, for faults."""
 
+import codecs
+import contextlib
 import io
+import itertools
 import re
-from collections.abc import Sequence
+import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.io.dialect import check_quotes, find_table, read_lines, records
-from jaxbound.io.grid import choose_columns, grid_table, refuse_totals, with_empty_rows
+from jaxbound.data.rows import Table
+from jaxbound.io.dialect import as_utf8, check_quotes, lines_of, split_rows, text_head, top_bytes
+from jaxbound.io.grid import grid_table, is_total, select_columns
 from jaxbound.io.input_files import InputFile
-from jaxbound.io.layout import Layout, check_fields
+from jaxbound.io.layout import TableHead, check_fields
 from jaxbound.io.reading import Reading
 from jaxbound.runtime.limits import check_size
+from jaxbound.tables.numerals import LARGEST_EXACT, is_number
 from jaxbound.tables.raw_table import RawTable
 
 if TYPE_CHECKING:
@@ -22,75 +28,158 @@ _FORMULA_SIGNS = r"[=+\-@\t\r]"
 FORMULA = f"'*{_FORMULA_SIGNS}"  # text that starts so is written after an apostrophe
 
 
-def first_line(file: InputFile, reading: Reading) -> Layout:
-    """How a file opens, without reading its rows, unless it cannot be cut: UTF-16 is so."""
-    try:
-        return find_table(read_lines(file, reading, only_top=True)[0], reading)[1]
-    except ValueError:
-        return find_table(read_lines(file, reading)[0], reading)[1]
+def read_delimited(file: InputFile, reading: Reading, numeric: bool) -> RawTable | Table:
+    """Read every cell as text. If only numbers are wanted, plain ones skip that step."""
+    if numeric and not reading.thousands:
+        with contextlib.suppress(ValueError, OverflowError):  # as text, the fault gets its line
+            return _read_numbers(file, reading)
+    return _read_text(file, reading)
 
 
-def read_delimited(file: InputFile, reading: Reading) -> RawTable:
-    """Every cell as text."""
-    lines, encoding = read_lines(file, reading)
-    separator, layout = find_table(lines, reading)
-    choice = choose_columns(layout, reading)
-    if encoding == "cp1252":  # any other code page would have passed for it
-        choice = choice._replace(notes=(*choice.notes, "it is not UTF-8: read as Windows-1252"))
-    kept, numbers, empty = _rows(lines, separator, layout, max(choice.positions) + 1)
-    if not kept:
-        held = f"{len(empty):,} empty rows" if empty else "no rows"
-        raise ValueError(f"it has a header on line {layout.first.line}, and {held}")
-    check_size("the table", (len(kept), len(choice.positions)))
-    cells = _cells(kept, separator, layout.width)
-    between_commas = separator == "," and layout.width > 1
-    table = grid_table(cells, np.array(numbers), "line", choice, reading, between_commas)
-    refuse_totals(table, cells.iloc[-1])
-    return with_empty_rows(table, empty, reading)
+def _parse(
+    source: Path | bytes, top: bytes, head: TableHead, fields: int = 0, decimal: str | None = None
+) -> "pd.DataFrame":
+    """Parse the rows below the head: as numbers given a decimal mark, and otherwise as text.
 
-
-def _cells(rows: Sequence[str], separator: str, width: int) -> "pd.DataFrame":
+    ``top`` is how the source starts. A row past the table's last column is a ParserError, but for
+    empty cells up to the head's count of fields, or up to ``fields``.
+    """
     import pandas as pd
 
-    content = "\n".join([separator.join("_" * width), *rows, ""]).encode()
-    cells = pd.read_csv(
-        io.BytesIO(content),
-        sep=separator,
-        usecols=range(width),  # beyond them, every cell is known to be empty
-        index_col=False,
-        dtype=str,
-        na_filter=False,
-        skipinitialspace=True,
-        skip_blank_lines=False,
-    )
-    if not re.search(f"'{_FORMULA_SIGNS}".encode(), content):
-        return cells
-    return cells.apply(lambda column: column.str.replace(f"^'({FORMULA})", r"\1", regex=True))
+    above = "".join(itertools.islice(lines_of(top), head.lines_above)).encode()
+    # pandas reads a path in parallel, but it can miscount lines to skip that hold quotes.
+    plain = b'"' not in above or (head.first.last_line == 1 and b' "' not in above)
+    by_path = isinstance(source, Path) and plain and above.count(b"\n") == head.lines_above
+    # Before 3.1, pandas rounded floats unless told not to, and let the first row of each of its
+    # chunks be too long. A spare column shows such a row.
+    old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+    padded = any(f"{head.separator} " in row.lines[0] for row in head.body)
+    with (
+        source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as stream,
+        warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
+    ):
+        stream.seek(len(above) + 3 * top.startswith(codecs.BOM_UTF8))
+        cells = pd.read_csv(
+            source if by_path else stream,
+            skiprows=head.lines_above if by_path else 0,
+            sep=head.separator,
+            header=None,
+            names=range(max(fields, head.fields) + old),
+            dtype=None if decimal else _quickest_text_dtype(),
+            decimal=decimal or ".",
+            na_filter=bool(decimal),
+            keep_default_na=False,
+            na_values=[""] if decimal else None,
+            skipinitialspace=padded or not decimal or head.separator == " ",  # it slows numbers
+            skip_blank_lines=bool(decimal) and head.width > 1,
+            **({"float_precision": "round_trip"} if old else {}),
+        )
+    spare = cells.iloc[:, head.width :]
+    long = (spare.notna() if decimal else spare != "").any(axis=None) and not fields
+    if long or not cells.index.equals(pd.RangeIndex(len(cells))):  # a long first row gives an index
+        raise pd.errors.ParserError("a row is too long")
+    return cells.iloc[:, : head.width] if decimal else cells.iloc[:, : head.width].astype(str)
 
 
-def _rows(
-    lines: Sequence[str], separator: str, layout: Layout, needed: int
-) -> tuple[list[str], list[int], list[int]]:
-    """The text of each row and its line, and the lines of the empty rows.
+def _quickest_text_dtype() -> object:
+    """Where pandas keeps text in Arrow, only Arrow's own type spares it an object for each cell."""
+    import pandas as pd
 
-    pandas tells no line numbers, pads short rows, and lets a stray quote pass.
+    if getattr(pd.Series(dtype=str).dtype, "storage", None) != "pyarrow":
+        return str
+    import pyarrow
+
+    return pd.ArrowDtype(pyarrow.large_string())
+
+
+def _read_numbers(file: InputFile, reading: Reading) -> Table:
+    """Read finite numbers in pandas' own notation. Anything else is a ValueError."""
+    top = top_bytes(file, reading)
+    if as_utf8(top)[0] is not top:
+        raise ValueError("not plain UTF-8")
+    head = text_head(top, reading)
+    chosen = select_columns(head, reading)
+    shown = [row.cells[p] for row in head.body[:8] for p in chosen.positions if p < len(row.cells)]
+    commas = any("," in cell and is_number(cell) and not is_number(cell, ".") for cell in shown)
+    decimal = "," if commas and head.separator != "," else "."
+    if reading.decimal not in (None, decimal):
+        raise ValueError("another decimal mark")
+    cells = _parse(file.content, top, head, decimal=decimal)
+    if any(_may_hide_rows(cells[p]) for p in set(cells) - set(chosen.positions)):
+        raise ValueError("irregular rows")
+    check_size("the table", (len(cells), len(chosen.positions)))
+    values = np.empty((len(cells), len(chosen.positions)), order="F")
+    for index, position in enumerate(chosen.positions):
+        values[:, index] = cells[position] if cells[position].dtype.kind in "if" else np.nan
+    if not max(-values.min(), values.max()) < LARGEST_EXACT:
+        raise ValueError("not plain numbers")
+    return Table(values, chosen.names, chosen.notes)
+
+
+def _may_hide_rows(column: "pd.Series") -> bool:
+    """Tell whether an unwanted column could hide rows in a quote, or label a row of totals."""
+    if column.dtype.kind != "O":
+        return False
+    text = "\0".join(["", *map(str, column.unique())])
+    return any(sign in text for sign in ("\n", "\r", '\0 "')) or is_total(column.iloc[-1:])
+
+
+def _read_text(file: InputFile, reading: Reading) -> RawTable:
+    import pandas as pd
+
+    stored = file.read()
+    content, encoding = as_utf8(stored)
+    head = text_head(content, reading)
+    if encoding == "cp1252":  # any other code page would have passed for it
+        head = head._replace(notes=(*head.notes, "it is not UTF-8: read as Windows-1252"))
+    chosen = select_columns(head, reading)
+    source, cells = file.content if content is stored else content, None
+    with contextlib.suppress(pd.errors.ParserError):
+        cells = _parse(source, content, head)
+    if cells is not None and _is_regular(cells, content, head):
+        lines, empty = head.lines_above + 1 + np.arange(len(cells)), list[int]()
+    else:
+        lines, empty, fields = _scan(content, head, needed=max(chosen.positions) + 1)
+        cells = _parse(source, content, head, fields) if cells is None else cells
+        cells, lines = cells[lines > 0].reset_index(drop=True), lines[lines > 0]
+    if b"'" in content and re.search(f"'{_FORMULA_SIGNS}".encode(), content):
+        cells = cells.apply(lambda column: column.str.replace(f"^'({FORMULA})", r"\1", regex=True))
+    return grid_table(cells, lines, empty, head, chosen, reading)
+
+
+def _is_regular(cells: "pd.DataFrame", content: bytes, head: TableHead) -> bool:
+    """Tell whether each line is one full row. pandas pads short ones, and lets stray quotes by."""
+    separator, blank = head.separator, np.arange(len(cells))
+    for position in cells:
+        blank = blank[cells[position].iloc[blank].str.strip() == ""] if len(blank) else blank
+    breaks = content.count(b"\n") + (not content.endswith(b"\n"))
+    if len(blank) or breaks != head.lines_above + len(cells):
+        return False
+    if not (cells[head.width - 1] == "").any():
+        return True
+    above = "".join(itertools.islice(lines_of(content), head.lines_above))
+    between = content.count(separator.encode()) - above.count(separator)
+    for position in cells if b'"' in content else ():
+        quoted = cells[position][cells[position].str.contains(separator, regex=False)]
+        between -= quoted.str.count(re.escape(separator)).sum()
+    return separator != " " and between == len(cells) * (head.fields - 1)
+
+
+def _scan(content: bytes, head: TableHead, needed: int) -> tuple[np.ndarray, list[int], int]:
+    """Name the first faulty line, if there is one.
+
+    Returns:
+        The line of each of pandas' rows, or 0 if it holds nothing; the lines that stand for empty
+        rows; and the most cells on a line.
     """
-    kept, numbers, empty = [], [], []
-    for record in records(lines, separator, layout.rows_after):
-        line, cells, last = record
-        text = lines[line - 1]
-        if last > line:
-            check_quotes(record, lines, separator, layout)
-            text = "".join(lines[line - 1 : last])
-        if not (cells and (cells[0].strip() or "".join(cells).strip())):
-            # In one column, a blank line is how polars writes a null; but editors add a last one.
-            blank = not text.strip(" \r\n") and (layout.width > 1 or line == len(lines))
-            empty += [line] if not blank and (len(cells) > 1 or layout.width == 1) else []
-            continue
-        if len(cells) != layout.width:
-            if text.strip() == "```" and not "".join(lines[line:]).strip():
-                break  # copied from Markdown with its fences, of which the first was a title
-            check_fields(record, layout, needed)
-        kept.append(text.rstrip("\r\n"))
-        numbers.append(line)
-    return kept, numbers, empty
+    lines, empty, fields, last_blank = [], [], head.fields, 0
+    for row in split_rows(content, head.separator, head.lines_above):
+        check_quotes(row, head)
+        filled, blank = any(map(str.strip, row.cells)), not row.lines[0].strip(" \r\n")
+        if filled:
+            check_fields(row, head, needed)
+        elif head.width == 1 or (not blank and len(row.cells) > 1):
+            empty.append(row.line)  # in one column, a blank line is how polars writes a null
+        lines.append(row.line if filled else 0)
+        fields, last_blank = max(fields, len(row.cells)), row.line if blank else 0
+    return np.array(lines, np.int64), [line for line in empty if line != last_blank], fields

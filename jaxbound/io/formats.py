@@ -4,19 +4,19 @@ import contextlib
 import dataclasses
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from jaxbound.data.rows import Table, as_table
 from jaxbound.io.arrays import Array, read_array
-from jaxbound.io.delimited import first_line, read_delimited
+from jaxbound.io.delimited import read_delimited
+from jaxbound.io.dialect import as_utf8, text_head
 from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
-from jaxbound.io.input_files import InputFile, open_input
-from jaxbound.io.layout import Layout
+from jaxbound.io.input_files import open_input
+from jaxbound.io.layout import TableHead
 from jaxbound.io.parquet import is_part, read_parquet, read_parts
-from jaxbound.io.plain_numbers import read_plain_numbers
 from jaxbound.io.reading import OPTIONS, Reading
-from jaxbound.io.sheets import read_sheet, sheet_layout
+from jaxbound.io.sheets import read_sheet, sheet_head
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import CertificateWarning
 from jaxbound.tables.raw_table import RawTable, as_raw_table
@@ -28,49 +28,38 @@ def source_name(path: PathLike) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
-@contextlib.contextmanager
-def _naming(path: PathLike) -> Iterator[None]:
+def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
     try:
-        yield
+        contents = _read_path(Path(path), reading, numeric)
+        if isinstance(contents, ImageFolder | None) and reading.columns is not None:
+            raise ValueError("--columns needs a table, and this is a folder of images")
     except ValueError as error:
         raise ValueError(f"{source_name(path)}: {error}") from None
+    return image_folder(path) if contents is None else contents
 
 
-def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
-    folder = Path(path)
-    with _naming(path):
-        if not folder.is_dir():
-            return _read_file(source_name(path), open_input(folder), reading, numeric)
-        files = [file.relative_to(folder).as_posix() for file in files_under(folder)]
-        if any(map(is_part, files)) and not any(map(is_image_name, files)):
-            return read_parts(folder, files, reading)
-    return image_folder(path)
-
-
-def _read_file(name: str, file: InputFile, reading: Reading, numeric: bool) -> Contents:
+def _read_path(path: Path, reading: Reading, numeric: bool) -> Contents | None:
+    """Read a file or a folder of Parquet files. Any other folder, of images, gives None."""
+    if path.is_dir():
+        files = [file.relative_to(path).as_posix() for file in files_under(path)]
+        tabular = any(map(is_part, files)) and not any(map(is_image_name, files))
+        return read_parts(path, files, reading) if tabular else None
+    file = open_input(path)
     match file.suffix:
         case ".csv":
-            plain = read_plain_numbers(file, reading) if numeric else None
-            return read_delimited(file, reading) if plain is None else plain
+            return read_delimited(file, reading, numeric)
         case ".xlsx":
             return read_sheet(file, reading)
         case ".parquet":
             return read_parquet(file, reading)
         case ".zip":
             source = file.content if isinstance(file.content, Path) else file.open()
-            return zipped_images(name, zipfile.ZipFile(source))
+            return zipped_images(source_name(path), zipfile.ZipFile(source))
     return read_array(file, reading)
-
-
-def _refuse_columns(images: ImageFolder, reading: Reading) -> None:
-    if reading.columns is not None:
-        raise ValueError(f"{images.name}: --columns needs a table, and this is a folder of images")
 
 
 def load_numbers(path: PathLike, reading: Reading) -> Table:
     name, contents = source_name(path), _read(path, reading, numeric=True)
-    if isinstance(contents, ImageFolder):
-        _refuse_columns(contents, reading)
     if isinstance(contents, Array):
         contents = Table(contents.values, notes=contents.notes, name=name)
     table = as_table(name, contents)
@@ -78,10 +67,8 @@ def load_numbers(path: PathLike, reading: Reading) -> Table:
 
 
 def load_rows(path: PathLike, reading: Reading) -> RawTable | Array | ImageFolder:
-    """A file as it is, whichever kind of rows it holds."""
+    """Read a file as it is, whichever kind of rows it holds."""
     name, contents = source_name(path), _read(path, reading, numeric=False)
-    if isinstance(contents, ImageFolder):
-        _refuse_columns(contents, reading)
     if isinstance(contents, ImageFolder | Array):
         return contents
     named = tuple(f"{name}: {warning}" for warning in contents.warnings)
@@ -104,12 +91,14 @@ def load_images(path: PathLike, reading: Reading) -> ImageFolder:
     return contents
 
 
-def opening(path: PathLike, reading: Reading) -> Layout | None:
-    """How a text file or a sheet starts. None for other formats, and for what cannot be read."""
+def opening(path: PathLike, reading: Reading) -> TableHead | None:
+    """Find how a text file or a sheet starts. Other formats and unreadable files give None."""
     with contextlib.suppress(ValueError, OSError):
         file = open_input(Path(path))
-        if file.suffix in (".csv", ".xlsx"):
-            return (first_line if file.suffix == ".csv" else sheet_layout)(file, reading)
+        if file.suffix == ".xlsx":
+            return sheet_head(file, reading)
+        if file.suffix == ".csv":
+            return text_head(as_utf8(file.read())[0], reading)
     return None
 
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxbound.io.layout import Layout
+from jaxbound.io.layout import TableHead
 from jaxbound.io.reading import Reading
+from jaxbound.runtime.limits import check_size
 from jaxbound.tables.names import Columns, default_labels
 from jaxbound.tables.numerals import Marks, decimal_marks
 from jaxbound.tables.raw_table import RawTable
@@ -19,19 +20,18 @@ if TYPE_CHECKING:
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
 
 
-class Choice(NamedTuple):
+class ColumnSelection(NamedTuple):
     positions: list[int]
     names: Columns
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # the head's, and those on its names
 
 
-def choose_columns(layout: Layout, reading: Reading) -> Choice:
-    labels, notes = layout.labels, layout.notes
-    if labels == default_labels(layout.width):
-        labels = None
-    positions = reading.select(labels, layout.width)
+def select_columns(head: TableHead, reading: Reading) -> ColumnSelection:
+    """Find the wanted columns. A first one without a name is a row index, unless asked for."""
+    labels, notes = None if head.labels == default_labels(head.width) else head.labels, head.notes
+    positions = reading.select(labels, head.width)
     if labels is None:
-        return Choice(positions, None, notes)
+        return ColumnSelection(positions, None, notes)
     if reading.columns is None and not labels[0]:
         notes += ("column 1 has no name, like a row index, and was left out",)
         positions = positions[1:]
@@ -39,7 +39,7 @@ def choose_columns(layout: Layout, reading: Reading) -> Choice:
     if "" in names or not names:
         column = positions[names.index("")] + 1 if names else 1
         raise ValueError(f"column {column} has no name; name it, or choose others with --columns")
-    return Choice(positions, None if names == default_labels(len(names)) else names, notes)
+    return ColumnSelection(positions, None if names == default_labels(len(names)) else names, notes)
 
 
 def is_total(cells: Iterable[object]) -> bool:
@@ -49,30 +49,35 @@ def is_total(cells: Iterable[object]) -> bool:
 def grid_table(
     cells: "pd.DataFrame",
     lines: np.ndarray,
-    unit: str,
-    choice: Choice,
+    empty: Sequence[int],
+    head: TableHead,
+    chosen: ColumnSelection,
     reading: Reading,
-    between_commas: bool = False,
 ) -> RawTable:
-    """``cells`` has every column of the file, and ``lines`` each row's number in it."""
-    labels = choice.names or default_labels(len(choice.positions))
-    chosen = cells.iloc[:, choice.positions].set_axis(list(labels), axis=1)
-    said = Marks(reading.decimal, reading.thousands, between_commas)
-    marks, grouped = decimal_marks([column for _, column in chosen.items()], said)
-    notes = choice.notes + tuple(
-        f"in column {labels[position] if choice.names else position + 1!r}, {cell} was read as "
-        f"{re.sub('[.,]', '', cell)}; if that mark is a decimal one, say --thousands none"
+    """Make a table of ``cells``: every column of the rows on ``lines``, beside ``empty`` ones."""
+    if not len(cells):
+        held = f"{len(empty):,} empty rows" if empty else "no rows"
+        raise ValueError(f"it has a header on {head.unit} {head.first.line}, and {held}")
+    check_size("the table", (len(cells), len(chosen.positions)))
+    labels = chosen.names or default_labels(len(chosen.positions))
+    wanted = cells.iloc[:, chosen.positions].set_axis(list(labels), axis=1)
+    said = Marks(reading.decimal, reading.thousands, head.separator == "," and head.width > 1)
+    marks, grouped = decimal_marks([column for _, column in wanted.items()], said)
+    notes = chosen.notes + tuple(
+        f"in column {labels[position]!r}, {cell} was read as {re.sub('[.,]', '', cell)}; if that "
+        "mark is a decimal one, say --thousands none"
         for position, cell in grouped.items()
         if not reading.thousands
     )
-    named, from_text = bool(choice.names), unit == "line"
-    return RawTable(chosen, "the file", named, from_text, lines, unit, marks, notes)
+    named, from_text = bool(chosen.names), bool(head.separator)
+    table = RawTable(wanted, "the file", named, from_text, lines, head.unit, marks, notes)
+    if len(table) > 2 and is_total(cells.iloc[-1]):
+        _refuse_totals(table)
+    return _with_empty_rows(table, empty, reading) if empty else table
 
 
-def refuse_totals(table: RawTable, last_row: Iterable[object]) -> None:
+def _refuse_totals(table: RawTable) -> None:
     """A row of sums would be certified as one more row, far from all the others."""
-    if len(table) < 3 or not is_total(last_row):
-        return
     for position in range(table.shape[1]):
         *rest, last = table.numbers(position).values
         if last and np.isclose(last, np.nansum(np.nan_to_num(rest, posinf=0, neginf=0)), 1e-3, 0):
@@ -82,10 +87,8 @@ def refuse_totals(table: RawTable, last_row: Iterable[object]) -> None:
             )
 
 
-def with_empty_rows(table: RawTable, empty: Sequence[int], reading: Reading) -> RawTable:
+def _with_empty_rows(table: RawTable, empty: Sequence[int], reading: Reading) -> RawTable:
     """Spreadsheets leave such rows behind, but pandas writes a row of NaN in just the same way."""
-    if not empty:
-        return table
     count = f"{len(empty):,} of its {len(empty) + len(table):,} rows"
     skipped = f"{count} are empty, and were skipped; the first is {table.unit} {empty[0]}"
     if reading.allow_empty_rows:

@@ -37,6 +37,9 @@ class InputFile(NamedTuple):
             return io.BytesIO(self.content)
         return self.content.open("rb")
 
+    def read(self) -> bytes:
+        return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
+
     @property
     def size(self) -> int:
         return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
@@ -51,7 +54,7 @@ def has_data_suffix(path: Path) -> bool:
 
 
 def open_input(path: Path) -> InputFile:
-    """A file, unpacked if it is compressed or is the only one in a zip."""
+    """Open a file, unpacked if it is compressed or is the only one in a zip."""
     if is_stream(path):
         return _unpacked("stream.csv", _drain(path))
     if not path.is_file():
@@ -119,7 +122,7 @@ def _read_limited(stream: IO[bytes]) -> bytes:
 
 
 def content_hash(path: Path) -> str:
-    """The SHA-256 of a file, or of the names and hashes of all files in a folder."""
+    """Compute the SHA-256 of a file, or of the names and hashes of all files in a folder."""
     if is_stream(path):
         return hashlib.sha256(_drain(path)).hexdigest()
     if path.is_dir():

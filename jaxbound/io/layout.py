@@ -6,22 +6,30 @@ Only lines above the table are ever passed over, and a note says which.
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from jaxbound.io.reading import Reading
 from jaxbound.tables.names import Columns, default_labels
 from jaxbound.tables.numerals import is_missing_mark, is_number
 
-RECORDS_TO_INSPECT = 64
-TITLE_HINT = "if the table starts below a title, skip its lines with --skip-rows"
+ROWS_TO_INSPECT = 64
 _ROWS_TO_COMPARE = 12
 _YEARS = range(1900, 2101)
 
+# What a first line looks like. "odd" and "none" are rows, of which the former is unlike the others.
+HeaderEvidence = Literal["names", "likely", "unsure", "odd", "none"]
 
-class Record(NamedTuple):
+
+class TextRow(NamedTuple):
+    """A row of a text file or a sheet, with every cell as text."""
+
     line: int  # counted from 1
     cells: list[str]
-    last_line: int
+    lines: tuple[str, ...] = ("",)  # as written; several if a quoted cell spans them
+
+    @property
+    def last_line(self) -> int:
+        return self.line + len(self.lines) - 1
 
     @property
     def filled(self) -> list[str]:
@@ -33,22 +41,36 @@ class Record(NamedTuple):
         return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1].strip()), 0)
 
 
-class Layout(NamedTuple):
-    first: Record  # the header, or the first row if there is none
-    rows_after: int  # the last line that is not part of the rows
+class TableHead(NamedTuple):
+    """How a table starts."""
+
+    separator: str  # "" in a sheet
+    title: Sequence[TextRow]
+    first: TextRow  # the header, or the first row if there is none
+    body: Sequence[TextRow]  # the first few rows
+    lines_above: int  # how many lines stand above the rows
     width: int
     labels: Columns  # as written; "" for a column without a name
     numeric: list[int]  # the columns that open with numbers
     notes: tuple[str, ...]
-    evidence: str  # of a header: "names", "likely", "unsure", "odd" (a row, if unusual) or "none"
+    evidence: HeaderEvidence
+
+    @property
+    def fields(self) -> int:
+        """The cells on a line, with the empty ones that trailing separators add."""
+        return max([self.width, *(len(row.cells) for row in self.body)])
+
+    @property
+    def unit(self) -> str:
+        return "line" if self.separator else "row"
 
 
-def top_records(records: Iterable[Record]) -> list[Record]:
-    return list(itertools.islice((r for r in records if r.extent), RECORDS_TO_INSPECT))
+def top_rows(rows: Iterable[TextRow]) -> list[TextRow]:
+    return list(itertools.islice((row for row in rows if row.extent), ROWS_TO_INSPECT))
 
 
 def is_name(cell: str) -> bool:
-    """Whether a cell is a word, and not a number in any notation or a mark for a missing one."""
+    """Tell whether a cell is a word: no number in any notation, nor a mark for a missing one."""
     start = next((char for char in cell if char.isalnum()), "a")
     plain = start.isalpha() and not is_missing_mark(cell) and not is_number(cell)
     return plain or cell.lstrip().startswith("'")
@@ -62,11 +84,11 @@ def _is_lettered(cell: str) -> bool:
     return _is_word(cell) and any(map(str.isalpha, cell))
 
 
-def _column(rows: Sequence[Record], position: int) -> list[str]:
+def _column(rows: Sequence[TextRow], position: int) -> list[str]:
     return [row.cells[position].strip() for row in rows if position < len(row.cells)]
 
 
-def _numeric_columns(rows: Sequence[Record]) -> list[int]:
+def numeric_columns(rows: Sequence[TextRow]) -> list[int]:
     rows = rows[:_ROWS_TO_COMPARE]
     columns = (_column(rows, p) for p in range(max((row.extent for row in rows), default=0)))
     return [position for position, cells in enumerate(columns) if _mostly_numbers(cells)]
@@ -77,9 +99,9 @@ def _mostly_numbers(cells: list[str]) -> bool:
     return len(cells) - len(others) >= max(1, sum(map(_is_word, others)))
 
 
-def _evidence(first: Record, below: Sequence[Record]) -> str:
-    """How far a line looks like the names of the columns below it."""
-    cells, numeric = [cell.strip() for cell in first.cells], _numeric_columns(below)
+def _evidence(first: TextRow, below: Sequence[TextRow]) -> HeaderEvidence:
+    """Judge how far a line looks like the names of the columns below it."""
+    cells, numeric = [cell.strip() for cell in first.cells], numeric_columns(below)
     shared = [position for position in numeric if position < len(cells)]
     over_numbers = [cells[position] for position in shared]
     words = sum(is_name(cell) or _is_lettered(cell) for cell in over_numbers)
@@ -101,13 +123,13 @@ def _evidence(first: Record, below: Sequence[Record]) -> str:
 
 
 def _stands_out(cell: str, column: Sequence[str]) -> bool:
-    """Whether a number is written unlike those below it: with a mark or without, or in length."""
+    """Tell whether a number is written unlike those below it, in its marks or its length."""
     forms = [re.sub("[0-9]", "0", text.lstrip("+-")) for text in (cell, *column)]
     return forms[0] not in forms[1:]
 
 
-def _counts_columns(first: Record, below: Sequence[Record]) -> bool:
-    """Whether a line's numbers run 0, 1, ... or through years, as the names of columns may."""
+def _counts_columns(first: TextRow, below: Sequence[TextRow]) -> bool:
+    """Tell whether a line's numbers run 0, 1, ... or through years, as the names of columns may."""
     places = {p: cell.strip() for p, cell in enumerate(first.cells) if is_number(cell)}
     if not below or not all(re.fullmatch("[0-9]{1,9}", cell) for cell in places.values()):
         return False
@@ -124,8 +146,8 @@ def _counts_columns(first: Record, below: Sequence[Record]) -> bool:
     return years or (fractions and (min(labels) == 0 or len(labels) > 2))
 
 
-def _title_length(rows: Sequence[Record]) -> int:
-    """How many of these non-empty lines stand above the table."""
+def _title_length(rows: Sequence[TextRow]) -> int:
+    """Count how many of these non-empty lines stand above the table."""
     width = max(row.extent for row in rows[len(rows) // 2 :])
     for index, row in enumerate(rows[:-1]):
         below = rows[index + 1 :]
@@ -140,18 +162,18 @@ def _title_length(rows: Sequence[Record]) -> int:
     return 0
 
 
-def _could_be_title(row: Record, width: int, gap: bool) -> bool:
+def _could_be_title(row: TextRow, width: int, gap: bool) -> bool:
     count, wordy = len(row.filled), not any(map(is_number, row.filled))
     narrow = 2 * count <= width or (count < width and wordy)
     return narrow or (gap and wordy) or _is_comment(row)
 
 
-def _is_comment(row: Record) -> bool:
+def _is_comment(row: TextRow) -> bool:
     return row.cells[0].startswith("#") and not is_missing_mark(row.cells[0])
 
 
 def _opens_table(
-    title: Sequence[Record], first: Record, below: Sequence[Record], width: int
+    title: Sequence[TextRow], first: TextRow, below: Sequence[TextRow], width: int
 ) -> bool:
     evidence = _evidence(first, below)
     if evidence == "names":
@@ -161,7 +183,7 @@ def _opens_table(
     if evidence == "likely":  # nothing but text, where a short line could be a row as well
         apart = first.line > title[-1].last_line + 1 or _is_comment(title[-1])
         return len(first.filled) == width and (apart or len(title[-1].cells) >= width > 2)
-    return all(len(row.cells) == 1 for row in title) and bool(_numeric_columns(below))
+    return all(len(row.cells) == 1 for row in title) and bool(numeric_columns(below))
 
 
 def _name(cell: str) -> str:
@@ -169,88 +191,93 @@ def _name(cell: str) -> str:
     return cell.strip().removeprefix("# ").removeprefix("'")
 
 
-def _layout(rows: Sequence[Record], skipped: int, header: bool | None) -> Layout:
+def head_of(rows: Sequence[TextRow], skipped: int, reading: Reading, separator: str) -> TableHead:
+    """Tell title, names and body apart in the first non-empty rows below line ``skipped``."""
     if not rows:
-        raise ValueError("it is empty: it has no rows" + f" below line {skipped}" * bool(skipped))
+        raise ValueError(
+            f"it is empty: it has no rows{f' below line {skipped}' if skipped else ''}"
+        )
     start = _title_length(rows)
-    first, below = rows[start], rows[start + 1 :]
-    above = rows[start - 1].last_line if start else skipped
-    evidence = _evidence(first, below)
-    if header is None and evidence == "unsure":
+    title, first, body = rows[:start], rows[start], rows[start + 1 :]
+    above, evidence = title[-1].last_line if title else skipped, _evidence(first, body)
+    if reading.header is None and evidence == "unsure":
         raise ValueError(
             f"line {first.line} ({', '.join(first.filled[:4])[:60]}) could be the names of the "
             "columns (say --header yes) or a row of data (say --header no)"
         )
-    shown = f": {' '.join(rows[0].filled)[:40]!r}" if start else ""
+    shown = f": {' '.join(title[0].filled)[:40]!r}" if title else ""
     remark = f"its table starts below line {above}, and the title was skipped{shown}"
     notes: tuple[str, ...] = (remark,) if above else ()
-    if evidence in ("names", "likely") if header is None else header:
-        labels = tuple(map(_name, first.cells[: first.extent]))
-        numeric = _numeric_columns(below)
-        return Layout(first, first.last_line, len(labels), labels, numeric, notes, evidence)
-    width = min(len(first.cells), max(row.extent for row in rows[start:]))
-    return Layout(first, above, width, None, _numeric_columns(rows[start:]), notes, evidence)
+    if evidence in ("names", "likely") if reading.header is None else reading.header:
+        above, width = first.last_line, first.extent
+        labels = tuple(map(_name, first.cells[:width]))
+    else:
+        body, labels = rows[start:], None
+        width = min(len(first.cells), max(row.extent for row in body))
+    numeric = numeric_columns(body)
+    return TableHead(separator, title, first, body, above, width, labels, numeric, notes, evidence)
 
 
-def _opens_cleanly(layout: Layout, rows: Sequence[Record], lines: int) -> bool:
-    body = [row for row in rows if row.line > layout.rows_after][: lines + 1]
-    return bool(body) and all(
-        row.extent <= layout.width <= len(row.cells)
-        and not any(_is_word(row.cells[p]) for p in layout.numeric if p < len(row.cells))
-        for row in body
+def _opens_cleanly(head: TableHead, lines: int) -> bool:
+    return bool(head.body) and all(
+        row.extent <= head.width <= len(row.cells)
+        and not any(_is_word(row.cells[p]) for p in head.numeric if p < len(row.cells))
+        for row in head.body[: lines + 1]
     )
 
 
-def find_layout(top: Callable[[int], list[Record]], reading: Reading) -> Layout:
-    """``top(n)`` gives the first non-empty records below line n.
+def find_head(head_below: Callable[[int], TableHead], reading: Reading) -> TableHead:
+    """Choose between the table from the first line and that below ``skip_rows`` lines.
 
     ``skip_rows`` applies only to a file that cannot be read from its first line: one command serves
     several files, and a clean one must not lose rows to another's title.
     """
     reading.fitted |= {"header", "decimal", "thousands", "allow_empty_rows"}
     try:
-        rows = top(0)
-        layout = _layout(rows, 0, reading.header)
-        if not reading.skip_rows or _opens_cleanly(layout, rows, reading.skip_rows):
-            reading.fitted |= {"skip_rows"} if layout.notes else set()
-            return layout
+        head = head_below(0)
+        if not reading.skip_rows or _opens_cleanly(head, reading.skip_rows):
+            reading.fitted |= {"skip_rows"} if head.notes else set()
+            return head
     except ValueError:
         if not reading.skip_rows:
             raise
     reading.fitted.add("skip_rows")
-    return _layout(top(reading.skip_rows), reading.skip_rows, reading.header)
+    return head_below(reading.skip_rows)
 
 
-def files_with_header(layouts: Mapping[str, Layout], said: bool) -> set[str]:
-    """Which files of one command have names, given --header. It may be meant for just one.
+def files_with_header(heads: Mapping[str, TableHead], said: bool) -> set[str]:
+    """Choose which files of one command have names, given --header. It may be meant for just one.
 
     "No" leaves a file its evident names. "Yes" leaves a file its first row, if that looks like the
     rows below it and another file explains the option.
     """
-    evident = {name for name, layout in layouts.items() if layout.evidence == "names"}
+    evident = {name for name, head in heads.items() if head.evidence == "names"}
     if not said:
-        return evident if len(evident) < len(layouts) else set()
-    firsts = {name: sorted(layout.first.filled) for name, layout in layouts.items()}
+        return evident if len(evident) < len(heads) else set()
+    firsts = {name: sorted(head.first.filled) for name, head in heads.items()}
     in_need = {
         name
-        for name, layout in layouts.items()
-        if layout.evidence in ("unsure", "odd") or list(firsts.values()).count(firsts[name]) > 1
+        for name, head in heads.items()
+        if head.evidence in ("unsure", "odd") or list(firsts.values()).count(firsts[name]) > 1
     } - evident
-    likely = {name for name, layout in layouts.items() if layout.evidence == "likely"}
-    return evident | likely | in_need if in_need else set(layouts)
+    likely = {name for name, head in heads.items() if head.evidence == "likely"}
+    return evident | likely | in_need if in_need else set(heads)
 
 
-def check_fields(record: Record, layout: Layout, needed: int, unit: str = "line") -> None:
+def check_fields(row: TextRow, head: TableHead, needed: int) -> None:
     """Refuse a row with cells past the table's last column, or without the first ``needed``."""
-    count = len(record.cells)
-    if count > layout.width and record.extent > layout.width:
-        count = record.extent
-        fix = f"{TITLE_HINT}; a cell that holds the separator, or a decimal comma, needs quotes"
+    count = len(row.cells)
+    if count > head.width and row.extent > head.width:
+        count = row.extent
+        fix = (
+            "if the table starts below a title, skip its lines with --skip-rows; a cell that "
+            "holds the separator, or a decimal comma, needs quotes"
+        )
     elif count < needed:
         fix = "it is cut off, or is no row of the table; complete or remove it"
     else:
         return
     raise ValueError(
-        f"{unit} {record.line} has {count} fields, but {unit} {layout.first.line} has "
-        f"{layout.width}; {fix}"
+        f"{head.unit} {row.line} has {count} fields, but {head.unit} {head.first.line} has "
+        f"{head.width}; {fix}"
     )

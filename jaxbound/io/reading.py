@@ -1,4 +1,4 @@
-"""What the user asked of the reading of one file, and which of those wishes it had a use for."""
+"""Options for reading one file."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ OPTIONS = {
 
 @dataclasses.dataclass
 class Reading:
-    """One command serves several files, so each takes the options that fit it, and says which."""
+    """The options. One command serves several files, so each records which of them fit it."""
 
     columns: list[str] | None = None
     skip_rows: int = 0
@@ -51,7 +51,7 @@ class Reading:
         return [name for name in asked if name not in self.fitted]
 
     def select(self, names: Columns, width: int) -> list[int]:
-        """The positions of the wanted columns, which are names or numbers counted from 1.
+        """Find the positions of the wanted columns, which are names or numbers from 1.
 
         A file without names is taken whole if it has just as many columns as were named.
         """

@@ -1,13 +1,13 @@
 """Excel workbooks. Cells keep their types, and a formula gives the value that was last saved."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.io.grid import choose_columns, grid_table, refuse_totals, with_empty_rows
+from jaxbound.io.grid import grid_table, select_columns
 from jaxbound.io.input_files import InputFile
-from jaxbound.io.layout import Layout, Record, check_fields, find_layout, top_records
+from jaxbound.io.layout import TableHead, TextRow, check_fields, find_head, head_of, top_rows
 from jaxbound.io.reading import Reading
 from jaxbound.runtime.checks import optional_module
 from jaxbound.runtime.limits import check_size
@@ -17,7 +17,7 @@ from jaxbound.tables.raw_table import RawTable
 if TYPE_CHECKING:
     import pandas as pd
 
-Row = tuple[object, ...]
+SheetRow = tuple[object, ...]
 
 _UNNAMED = (["Sheet"], ["Sheet1"])  # --sheet is then meant for another file
 
@@ -26,7 +26,7 @@ def _is_blank(cell: object) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def _load(file: InputFile, wanted: str | None) -> dict[str, list[Row]]:
+def _load(file: InputFile, wanted: str | None) -> dict[str, list[SheetRow]]:
     openpyxl = optional_module("openpyxl", "excel")
     try:
         # Its warnings concern styles and extensions, which hold no data.
@@ -41,8 +41,8 @@ def _load(file: InputFile, wanted: str | None) -> dict[str, list[Row]]:
         raise ValueError(f"it is truncated, or is not an .xlsx file ({error})") from None
 
 
-def _sheet(file: InputFile, reading: Reading) -> list[Row]:
-    """The rows from the first, cut to the columns and the last row that are in use."""
+def _sheet(file: InputFile, reading: Reading) -> list[SheetRow]:
+    """Read the rows from the first, cut to the columns and the last row that are in use."""
     sheets = _load(file, reading.sheet)
     used = {
         title: [(n, p) for n, row in enumerate(rows) if (p := _first_filled(row)) is not None]
@@ -63,47 +63,44 @@ def _sheet(file: InputFile, reading: Reading) -> list[Row]:
     return [(*row, *[None] * (width - len(row)))[left:] for row in rows]
 
 
-def _first_filled(row: Row) -> int | None:
+def _first_filled(row: SheetRow) -> int | None:
     return next((position for position, cell in enumerate(row) if not _is_blank(cell)), None)
 
 
-def _record(number: int, row: Row) -> Record:
-    return Record(number, ["" if cell is None else str(cell) for cell in row], number)
+def _text_row(number: int, row: SheetRow) -> TextRow:
+    return TextRow(number, ["" if cell is None else str(cell) for cell in row])
 
 
-def _layout(rows: list[Row], reading: Reading) -> Layout:
-    def top(skipped: int) -> list[Record]:
-        return top_records(_record(n + 1, rows[n]) for n in range(skipped, len(rows)))
+def _head(rows: list[SheetRow], reading: Reading) -> TableHead:
+    def head_below(skipped: int) -> TableHead:
+        top = top_rows(_text_row(n + 1, rows[n]) for n in range(skipped, len(rows)))
+        return head_of(top, skipped, reading, separator="")
 
-    return find_layout(top, reading)
+    return find_head(head_below, reading)
 
 
-def sheet_layout(file: InputFile, reading: Reading) -> Layout:
-    return _layout(_sheet(file, reading), reading)
+def sheet_head(file: InputFile, reading: Reading) -> TableHead:
+    return _head(_sheet(file, reading), reading)
 
 
 def read_sheet(file: InputFile, reading: Reading) -> RawTable:
     import pandas as pd
 
     rows = _sheet(file, reading)
-    layout = _layout(rows, reading)
-    choice = choose_columns(layout, reading)
-    kept, empty = list[Any](), list[Any]()
-    for number, row in enumerate(rows[layout.rows_after :], layout.rows_after + 1):
-        if _first_filled(row[layout.width :]) is not None:
-            check_fields(_record(number, row), layout, 0, "row")
+    head = _head(rows, reading)
+    chosen = select_columns(head, reading)
+    kept, empty = list[int](), list[int]()
+    for number, row in enumerate(rows[head.lines_above :], head.lines_above + 1):
+        if _first_filled(row[head.width :]) is not None:
+            check_fields(_text_row(number, row), head, 0)
         (empty if _first_filled(row) is None else kept).append(number)
-    if not kept:
-        raise ValueError(f"it has a header on row {layout.first.line}, and no rows")
-    cells = pd.DataFrame([rows[number - 1][: layout.width] for number in kept], dtype=object)
+    cells = pd.DataFrame([rows[number - 1][: head.width] for number in kept], dtype=object)
     cells = pd.DataFrame({position: _typed(column) for position, column in cells.items()})
-    table = grid_table(cells, np.array(kept), "row", choice, reading)
-    refuse_totals(table, rows[kept[-1] - 1])
-    return with_empty_rows(table, empty, reading)
+    return grid_table(cells, np.array(kept), empty, head, chosen, reading)
 
 
 def _typed(column: "pd.Series") -> "pd.Series":
-    """Of one type if all its cells are, unless that would round an integer."""
+    """Give a column the type that all its cells have, unless that would round an integer."""
     import pandas as pd
 
     kind = pd.api.types.infer_dtype(column)

@@ -116,7 +116,7 @@ def save_parts(frame, path):
 
 
 def save_below_title(frame, path):
-    with pd.ExcelWriter(path) as book:
+    with pd.ExcelWriter(path, engine="openpyxl") as book:
         frame.to_excel(book, index=False, startrow=2, startcol=1)
         book.sheets["Sheet1"]["B1"] = "A title"
         book.book.create_sheet("unused")

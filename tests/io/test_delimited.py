@@ -6,9 +6,6 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.io.input_files import InputFile
-from jaxbound.io.plain_numbers import read_plain_numbers
-from jaxbound.io.reading import Reading
 
 ROWS = [[1.5, -2.0], [3.25, 4.0], [5.0, 6.5]]
 CLEAN = "lon,lat\n1.5,-2\n3.25,4\n5,6.5\n"
@@ -239,13 +236,12 @@ def test_in_one_column_a_blank_line_is_an_empty_row(read):
     assert len(read("x\n1\n2\n\n")) == 2
 
 
-def test_every_float_is_read_exactly_on_both_paths(read):
+def test_every_float_is_read_exactly_as_a_number_and_from_text(read):
     bits = np.random.default_rng(0).integers(0, 2**62, (2000, 2), dtype=np.uint64)
     values = bits.view(np.float64)  # from the subnormals up to 2
     content = "a,b\n" + "".join(f"{a!r},{b:.18e}\n" for a, b in values.tolist())
     for text in (content, content.replace(",", ";").replace(".", ",")):
-        quick = read_plain_numbers(InputFile(".csv", text.encode()), Reading())
-        np.testing.assert_array_equal(quick.values, values)
+        np.testing.assert_array_equal(read(text).values, values)
         cells = read(text, reader=jb.read_table)
         np.testing.assert_array_equal(cells.numbers("a").values, values[:, 0])
 
