@@ -112,15 +112,6 @@ def features_for(features: Features, data: Any) -> Encoder:
     return _as_encoder(features).for_data(_sliceable("data", data))
 
 
-def feature_name(features: Features) -> str:
-    return _as_encoder(features).name
-
-
-def is_inception(features: Features) -> bool:
-    """Whether the Fréchet distance in these features is FID. Only their author can say so."""
-    return _as_encoder(features).inception
-
-
 def feature_domain(features: Features, table: Table) -> Domain | None:
     """The unit ball, if the features are of unit length by construction."""
     return Ball(0.0, 1.0, table.shape[1:]) if _as_encoder(features).unit_length else None

@@ -121,10 +121,17 @@ class ImageFolder(Sequence["Image"]):
 
 
 def image_folder(path: PathLike) -> ImageFolder:
-    """The images below a folder, or in a zip file, as a lazy sequence in order of name.
+    """List the images below a folder, or in a zip file, without reading them.
 
-    They may differ in size and mode, and are never all in memory. ``row_names`` holds their paths,
-    and ``notes`` the files that were passed over.
+    Args:
+        path: the folder or zip file. Its images may differ in size and mode.
+
+    Returns:
+        A sequence of Pillow images in order of name, each decoded when it is asked for.
+        ``row_names`` holds their paths, and ``notes`` the files that were passed over.
+
+    Raises:
+        ValueError: if the path is missing, is a damaged zip file, or holds no images.
     """
     if os.path.isdir(path):
         folder = Path(path).absolute()

@@ -1,7 +1,6 @@
 """Features kept on disk by content. Each batch is one transaction, so an interruption loses one."""
 
 import contextlib
-import os
 import sqlite3
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxbound.runtime.atomic import PathLike
+from jaxbound.runtime.cache import cache_folder
 
 _WAIT_SECONDS = 60  # for another process that is writing
 
@@ -26,8 +26,7 @@ class FeatureCache:
         self.path: Path | None = None
         if place is False:
             return
-        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-        folder = home / "jaxbound" / "features" if place is True else Path(place).expanduser()
+        folder = cache_folder() / "features" if place is True else Path(place).expanduser()
         self.path = folder.absolute() / f"{encoder}.sqlite"
         with self._giving_up(required=place is not True):
             folder.mkdir(parents=True, exist_ok=True)

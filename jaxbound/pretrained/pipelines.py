@@ -32,7 +32,7 @@ def load_pipeline(
     variant: str | None = None,
     null_label: int | None = None,
 ) -> tuple[Model, Schedule]:
-    """A ``DDPMPipeline`` or ``DDIMPipeline`` as a model and its schedule.
+    """Load a ``DDPMPipeline`` or ``DDIMPipeline`` as a model and its schedule.
 
     By default the model's samples are like a folder of images: (height, width, channels) from 0
     to 255, clamped as the pipeline clamps them and not rounded. A network with ``num_class_embeds``
@@ -43,10 +43,21 @@ def load_pipeline(
         source: a folder or a hub name. Only safetensors weights are read.
         num_inference_steps: the pipeline's own default if left out: 1,000 for DDPM, 50 for DDIM.
         sampler: ``"ddpm"`` or ``"ddim"``, in place of the pipeline's scheduler.
+        eta: DDIM's noise, from 0 for none to 1.
+        use_clipped_model_output: as in diffusers' DDIM.
+        pixel_range: the values of black and white in the samples.
+        channels_last: ``False`` for samples of shape (channels, height, width).
         device: where PyTorch runs the network; a CUDA device if there is one.
         variant: such as ``"fp16"``. If left out, the default weights, or else the only variant.
             The network runs in float32 either way, as in diffusers.
         null_label: the class label that stood for "no label" in training, which guidance needs.
+
+    Returns:
+        The model and the schedule, for :func:`sample`, :func:`certify` and :func:`theorem_3_1`.
+
+    Raises:
+        ValueError: if the files cannot be read, or hold a sampler that cannot be matched.
+        ImportError: without the ``torch`` extra.
     """
     folder = pipeline_folder(source)
     index = read_config(folder / "model_index.json")

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import jaxbound as jb
-from jaxbound.data.features import embed, feature_domain, feature_name, features_for, is_inception
+from jaxbound.data.features import embed, feature_domain, features_for
 from jaxbound.data.rows import Table
 
 ROWS = np.arange(1200.0).reshape(600, 2)
@@ -57,10 +57,10 @@ def test_what_a_function_declares():
         return batch
 
     table = Table(ROWS)
-    assert feature_name(inception_like) == "inception_like" and not is_inception(inception_like)
+    assert features_for(inception_like, ROWS).name == "inception_like"
     assert feature_domain(inception_like, table) is None
     inception_like.inception = inception_like.unit_length = True
-    assert is_inception(inception_like)
+    assert features_for(inception_like, ROWS).inception
     assert feature_domain(inception_like, table) == jb.Ball([0, 0], 1)
 
 

@@ -45,6 +45,7 @@ def test_a_pipeline_folder_matches_diffusers(folder):
     assert pixel_error(folder, 4, 3) < 4 * 1e-5
 
 
+@pytest.mark.slow
 def test_cifar10_from_the_hub_matches_diffusers():
     try:
         pipeline_folder("google/ddpm-cifar10-32")
