@@ -1,0 +1,89 @@
+"""PyTorch's modes and devices. Each setting is put back as it was found."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    import torch
+
+TorchDevice: TypeAlias = "str | int | torch.device | None"
+
+
+def is_torch_module(value: object) -> bool:
+    """Tell whether a value is a PyTorch module, without importing PyTorch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def best_device(device: TorchDevice = None) -> "torch.device":
+    """Return the device that was asked for, or else an accelerator, or else the CPU."""
+    import torch
+
+    if device is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"PyTorch cannot use device={device!r} ({reason})") from None
+
+
+@contextlib.contextmanager
+def evaluating(*modules: "torch.nn.Module") -> Iterator[None]:
+    """Leave training mode, where dropout is unseeded and batch statistics tie rows together."""
+    training = [part for module in modules for part in module.modules() if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+@contextlib.contextmanager
+def exact_inference(module: "torch.nn.Module", device: "torch.device") -> Iterator[None]:
+    """Run a module in evaluation mode at its own precision: no gradients, autocast or TF32."""
+    import torch
+
+    with (
+        evaluating(module),
+        float32_mode(tf32=False),
+        torch.autocast(device.type, enabled=False),
+        torch.no_grad(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def float32_mode(tf32: bool) -> Iterator[None]:
+    """Run float32 products in TF32 or in full, whatever the caller has set.
+
+    PyTorch has an older and a newer set of flags. Reading the older, as ``cudnn.flags()`` does,
+    fails while the two disagree, so both are set, unless the caller left them disagreeing.
+    """
+    import torch
+
+    cudnn, cpu = torch.backends.cudnn, torch.backends.mkldnn
+    switches = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, cpu.matmul, cpu.conv, cpu.rnn)
+    with contextlib.ExitStack() as restore:
+        for switch in switches:
+            restore.callback(_restore, switch, switch.fp32_precision)
+        with contextlib.suppress(RuntimeError):
+            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = tf32
+        with contextlib.suppress(RuntimeError):
+            set_products = torch.set_float32_matmul_precision
+            restore.callback(set_products, torch.get_float32_matmul_precision())
+            set_products("high" if tf32 else "highest")
+        for switch in switches:
+            switch.fp32_precision = "tf32" if tf32 else "ieee"
+        yield
+
+
+def _restore(switch: "torch.backends._FP32Precision", setting: str) -> None:
+    switch.fp32_precision = "none"  # it then inherits, and may well have done so before
+    if switch.fp32_precision != setting:
+        switch.fp32_precision = setting
