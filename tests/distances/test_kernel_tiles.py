@@ -9,7 +9,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from jaxbound.distances.kernel import tiles as kernel_tiles
-from jaxbound.distances.kernel.squares import MAX_EXACT_DIMENSION, Block
+from jaxbound.distances.kernel.squares import MAX_EXACT_DIMENSION, Block, lost_below
 from jaxbound.distances.kernel.sums import gaussian_gap, root, tile_sums
 from jaxbound.distances.kernel.tiles import RowGroups, tiles
 from jaxbound.runtime.execution import Execution
@@ -55,11 +55,41 @@ def test_close_pairs_keep_their_digits_and_equal_rows_give_zero(dtype, width, di
     np.testing.assert_allclose(matrix(x, y), squares(x, y), rtol=1e-4, atol=0)
 
 
-def test_pairs_on_either_side_of_the_threshold_keep_four_digits():
+def ever_closer(dimension):
+    """Pairs of rows whose distance runs from a thousandth of their length to all of it."""
     generator = np.random.default_rng(0)
-    x = generator.normal(size=(128, 784)).astype(np.float32)
-    y = x + (np.logspace(-3, 0, 128)[:, None] * generator.normal(size=x.shape)).astype(np.float32)
+    x = generator.normal(size=(128, dimension)).astype(np.float32)
+    noise = np.logspace(-3, 0, 128)[:, None] * generator.normal(size=x.shape)
+    return x, x + noise.astype(np.float32)
+
+
+@pytest.mark.parametrize("dimension", [24, 784])
+def test_pairs_on_either_side_of_the_threshold_keep_four_digits(dimension):
+    x, y = ever_closer(dimension)
     np.testing.assert_allclose(matrix(x, y), squares(x, y), rtol=2e-4, atol=0)
+
+
+@pytest.mark.parametrize("dimension", [24, 784, 12_288])
+def test_the_threshold_allows_for_a_matmul_that_adds_one_term_at_a_time(dimension):
+    """That is the order with the most rounding, whatever this CPU does."""
+    x, y = ever_closer(dimension)
+    xx, yy, xy = (np.cumsum(a * b, axis=1)[:, -1] for a, b in ((x, x), (y, y), (x, y)))
+    exact = np.square(x.astype(np.float64) - y).sum(axis=1)
+    worst = np.max(np.abs(xx + yy - 2 * xy - exact) / (xx + yy))
+    assert 0.1 < worst / (2e-4 * lost_below(dimension)) < 1
+
+
+def sum_of_beside(squared, real, left, right):
+    return left + right.T
+
+
+def test_numbers_beside_the_rows_follow_them_into_the_tiles():
+    x, found = tight_clusters(1, 100, 1.0, 1.0), np.zeros((100, 70))
+    a, b = np.arange(100, dtype=np.float32)[:, None], np.arange(70, dtype=np.float32)[:, None] / 128
+    sides = RowGroups(x, [np.arange(100)[::-1]]), RowGroups.whole(x[:70])
+    for i, j, tile in tiles(sum_of_beside, *sides, 1.0, Execution(), "A", beside=(a, b)):
+        found[np.ix_(i, j)] = tile[: len(i), : len(j)]
+    np.testing.assert_array_equal(found, a + b.T)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
@@ -122,6 +152,7 @@ def test_the_tile_lowers_for_accelerators(platform, dtype, gap):
     assert "callback" not in text and "x3072xf64" not in text
 
 
+@pytest.mark.slow
 def test_sharded_rows_on_three_devices():
     output = run_python(
         "-m", "tests.distances.spread_kernel", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3"

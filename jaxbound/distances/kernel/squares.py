@@ -1,10 +1,11 @@
 """One tile of squared distances, at the speed of a matmul and with the digits of differences.
 
-‖a‖² + ‖b‖² − 2a·b is exact for 8-bit integers. For anything else its error is a few roundings of
-the norms, so rows are centred first, and the pairs that are close beside their norms are computed
-again from differences. These are pure functions.
+‖a‖² + ‖b‖² − 2a·b is exact for 8-bit integers. For anything else its error grows with the norms,
+so rows are centred first, and the pairs that are close beside their norms are computed again from
+differences. docs/proofs/kernel.md derives the threshold. These are pure functions.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,11 +14,24 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-Reduce = Callable[[jax.Array, jax.Array], chex.ArrayTree]
+Reduce = Callable[..., chex.ArrayTree]  # of a tile and its mask, at least
 
 MAX_EXACT_DIMENSION = 2**15  # 255² times this still fits in an int32
 _MAX_DIRECT_DIMENSION = 8  # up to here, differences cost no more than a matmul
-_LOST = 2.0**-9  # of the squared norms: a larger squared distance keeps four digits or more
+_TOLERANCE = 2e-4  # of each squared distance
+_ROUNDOFF = 2.0**-24  # of float32
+
+
+def lost_below(dimension: int) -> float:
+    """Return the fraction of ‖a‖² + ‖b‖² below which a matmul's ‖a − b‖² may miss the tolerance.
+
+    A sum of k terms, in any order, errs by about √k roundings of its largest partial sum. The 16
+    covers the operands' own rounding, and the sums around the matmul.
+
+    >>> round(lost_below(784), 4)
+    0.0169
+    """
+    return 2 * math.sqrt(dimension + 16) * _ROUNDOFF / _TOLERANCE
 
 
 class Block(NamedTuple):
@@ -65,9 +79,10 @@ def reduced_tile(
         parts = [_squared_gaps(a[:, None], b[None, :], scale, norms.dtype) for a, b in columns]
         return reduce(sum(parts[1:], parts[0]), real)
     squared = norms - 2 * jnp.matmul(left.operand, right.operand, precision="highest")
+    lost = lost_below(left.rows.shape[1])
     # One quick pass clears most tiles, which are then reduced without a copy. Overflow never does.
     return jax.lax.cond(
-        jnp.all(squared.min(axis=1) > _LOST * (left.norms + right.norms.max())),
+        jnp.all(squared.min(axis=1) > lost * (left.norms + right.norms.max())),
         lambda: reduce(squared, real),
         lambda: reduce(_repaired(squared, left, right, scale, real), real),
     )
@@ -83,9 +98,10 @@ def _repaired(
 ) -> jax.Array:
     """Each round recomputes the last pair of every row that is still lost."""
     rows, columns = (jnp.arange(size, dtype=jnp.int32) for size in squared.shape)
+    threshold = lost_below(left.rows.shape[1])
 
     def last_lost(squared: jax.Array, before: jax.Array) -> jax.Array:
-        kept = squared >= _LOST * (left.norms[:, None] + right.norms[None, :])  # overflow is not
+        kept = squared >= threshold * (left.norms[:, None] + right.norms[None, :])  # NaN is not
         wanted = real & ~kept & (columns[None, :] < before[:, None])
         return jnp.max(jnp.where(wanted, columns[None, :], -1), axis=1)
 

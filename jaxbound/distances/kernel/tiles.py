@@ -38,6 +38,9 @@ _CENTRE_ROWS = 15
 _FLOAT32_UNITS = 2.0**-60, 2.0**60  # whose squares float32 holds
 
 
+Beside = tuple[np.ndarray, np.ndarray]
+
+
 class RowGroups(NamedTuple):
     """Some flat rows of ``values``, by index. No block mixes two groups."""
 
@@ -68,6 +71,7 @@ def tiles(
     unit: float,
     execution: Execution,
     label: str,
+    beside: Beside | None = None,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
     """``(left_index, right_index, reduce(squared, real))`` for each tile, in a fixed order.
 
@@ -76,8 +80,10 @@ def tiles(
             ``unit``², and the mask of its pairs that are not padding. It may use float64.
         right: ``None`` for the upper triangle of ``left`` with itself. A tile on the diagonal
             then has ``left_index is right_index``.
+        beside: some numbers for each row of ``left.values``, and of ``right.values``. The tile's
+            rows of both, padded like the tile, are then two more arguments of ``reduce``.
     """
-    sweep = _Sweep(reduce, left, right, unit, execution)
+    sweep = _Sweep(reduce, left, right, unit, execution, beside)
     done, count = 0, sweep.count
     execution.report(label, 0, count)
     for results in thread_map(lambda work: work(), sweep.strips(), sweep.threads):
@@ -96,8 +102,10 @@ class _Sweep:
         right: RowGroups | None,
         unit: float,
         execution: Execution,
+        beside: Beside | None,
     ) -> None:
         self.reduce, self.unit, self.triangle = reduce, unit, right is None
+        self.beside = beside
         right = right or left
         self.devices = local_devices(execution)
         on_cpu = not is_accelerator(self.devices[0].platform)
@@ -140,7 +148,7 @@ class _Sweep:
         return panel._replace(blocks=blocks)
 
     def _block(self, values: chex.Array, index: np.ndarray, panel: _Panel, columns: bool) -> Block:
-        rows = _gathered(values, index[np.arange(self.size).clip(max=len(index) - 1)])
+        rows = _gathered(values, self._padded(index))
         dtype = np.float64 if self.dtype == np.float64 else rows.dtype.newbyteorder("=")
         rows = jax.device_put(rows.astype(dtype, copy=False), panel.device)
         ready = _compiled(_ready, panel.device.platform)
@@ -148,14 +156,22 @@ class _Sweep:
             rows, *ready((self.dtype == np.int8, columns), rows, panel.centre, panel.scale)
         )
 
+    def _padded(self, index: np.ndarray) -> np.ndarray:
+        return index[np.arange(self.size).clip(max=len(index) - 1)]
+
+    def _beside(self, index: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, ...]:
+        if self.beside is None:
+            return ()
+        return self.beside[0][self._padded(index)], self.beside[1][self._padded(other)]
+
     def _strip(self, index: np.ndarray, panel: _Panel, others: list[np.ndarray]) -> list:
         tile = _compiled(_tile, panel.device.platform)
         with working_on(panel.device):
             left = self._block(self.left[panel.device], index, panel, columns=False)
             counts = np.array([(len(index), len(other)) for other in others], np.int32)
             queued = [
-                tile(self.reduce, left, right, panel.scale, count)
-                for right, count in zip(panel.blocks, counts, strict=True)
+                tile(self.reduce, left, right, panel.scale, count, *self._beside(index, other))
+                for right, count, other in zip(panel.blocks, counts, others, strict=True)
             ]
             return [*zip(itertools.repeat(index), others, jax.device_get(queued))]
 
@@ -176,11 +192,16 @@ def _ready(
 
 
 def _tile(
-    reduce: Reduce, left: Block, right: Block, scale: jax.Array, counts: jax.Array
+    reduce: Reduce,
+    left: Block,
+    right: Block,
+    scale: jax.Array,
+    counts: jax.Array,
+    *beside: jax.Array,
 ) -> chex.ArrayTree:
     place = jnp.arange(len(left.rows), dtype=jnp.int32)
     real = (place[:, None] < counts[0]) & (place[None, :] < counts[1])
-    return reduced_tile(reduce, left, right, scale, real)
+    return reduced_tile(lambda *tile: reduce(*tile, *beside), left, right, scale, real)
 
 
 @functools.cache
