@@ -1,0 +1,225 @@
+"""Pandas expressions that are functions of one row, with SQL's logic for missing values.
+
+Python parses them. Only what is listed here is then evaluated, so an expression can neither look
+at other rows nor run code.
+"""
+
+import ast
+import functools
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxbound.tables.cells import number_text
+from jaxbound.tables.names import name_key
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
+    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
+    **{ast.Pow: operator.pow, ast.USub: operator.neg, ast.UAdd: operator.pos},
+    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
+    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.And: operator.and_, ast.Or: operator.or_},
+}
+_FUNCTIONS = ("abs", "sqrt", "exp", "expm1", "log", "log1p", "log10", "floor", "ceil", "arctan2")
+_FUNCTIONS += ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh")
+_ON_MISSING = ("isna", "isnull", "notna", "notnull", "fillna")
+_METHODS = {  # by accessor
+    "": (*_ON_MISSING, "abs", "round", "clip", "between", "isin"),
+    "str": (
+        *("len", "lower", "upper", "strip", "slice", "count", "startswith", "endswith"),
+        *("contains", "match", "fullmatch", "isdigit", "isalpha", "isalnum", "islower", "isupper"),
+    ),
+    "dt": ("total_seconds", "normalize", "floor", "day_name", "month_name"),
+}
+_DATE_PARTS = ("year", "quarter", "month", "day", "hour", "minute", "second", "days", "seconds")
+_DATE_PARTS += ("dayofweek", "day_of_week", "weekday", "dayofyear", "day_of_year")
+_CONSTANTS = {"inf": np.inf}
+# As in pandas, backticks quote a name, and & and | bind as loosely as `and` and `or`.
+_TOKENS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]*)`|[&|]""")
+_ONE_ROW = (
+    "a rule is a function of one row, so it can use no aggregate, rank or shift, and runs no other "
+    "code; write the number itself, or see docs/checks.md for what a rule may use"
+)
+
+Term = Callable[["pd.DataFrame"], Any]
+
+
+class Expression:
+    """A parsed expression, and the columns that it names.
+
+    Raises:
+        ValueError: for a syntax error, an unknown column, or anything but a function of one row.
+
+    >>> import pandas as pd
+    >>> rule = Expression("0 <= `Unit Price` < 10", ["unit price"])
+    >>> rule.columns, rule(pd.DataFrame({"unit price": [3, -1, None]})).tolist()
+    (['unit price'], [True, False, <NA>])
+    """
+
+    def __init__(self, text: str, names: Sequence[str]) -> None:
+        self._names = {name_key(name): name for name in names}
+        self._quoted: dict[str, str] = {}
+        self.columns: list[str] = []
+        try:
+            tree = ast.parse(_TOKENS.sub(self._as_python, text).strip(), mode="eval")
+            self._term = self._compiled(tree.body)
+        except (SyntaxError, RecursionError) as error:
+            raise ValueError(
+                f"it has a syntax error ({getattr(error, 'msg', 'too long')}); write a pandas "
+                "expression such as end >= start, with == for equality and `backticks` around a "
+                "name with spaces"
+            ) from None
+        if not self.columns:
+            raise ValueError("it names no column")
+
+    def __call__(self, frame: "pd.DataFrame") -> "pd.Series":
+        return self._term(frame)
+
+    def _as_python(self, token: re.Match[str]) -> str:
+        if token[1] is None:
+            return {"&": " and ", "|": " or "}.get(token[0], token[0])
+        stand_in = f"_quoted_{len(self._quoted)}_"
+        self._quoted[stand_in] = token[1]
+        return f" {stand_in} "
+
+    def _compiled(self, node: ast.expr) -> Term:
+        match node:
+            case ast.Constant(value=int() | float() | str() as value):
+                constant = np.float64(value) if type(value) is int and value < 2**53 else value
+                return lambda frame: constant  # floats overflow, where integers would grow
+            case ast.Name(id=name):
+                return self._column(self._quoted.get(name, name))
+            case ast.UnaryOp(op=ast.Not() | ast.Invert()):
+                return self._applied(lambda value: ~_truth(value), node.operand)
+            case ast.UnaryOp():
+                return self._applied(_OPERATORS[type(node.op)], node.operand)
+            case ast.BinOp() if type(node.op) in _OPERATORS:
+                return self._applied(_OPERATORS[type(node.op)], node.left, node.right)
+            case ast.BoolOp():
+                join = _OPERATORS[type(node.op)]
+                return self._applied(
+                    lambda *a: functools.reduce(join, map(_truth, a)), *node.values
+                )
+            case ast.Compare():
+                links = zip(
+                    [node.left, *node.comparators], node.ops, node.comparators, strict=False
+                )
+                terms = [self._comparison(*link) for link in links]
+                return lambda frame: functools.reduce(operator.and_, (t(frame) for t in terms))
+            case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
+                if len(node.args) == getattr(np, name).nin:  # one more would be written to
+                    return self._applied(getattr(np, name), *node.args)
+            case ast.Call(func=ast.Attribute() as method):
+                return self._method(node, method)
+            case ast.Attribute(value=ast.Attribute(attr="dt") as dates) if node.attr in _DATE_PARTS:
+                return self._applied(lambda cells: getattr(cells.dt, node.attr), dates.value)
+        raise self._refusal(node)
+
+    def _applied(self, function: Callable[..., Any], *nodes: ast.expr) -> Term:
+        terms = [*map(self._compiled, nodes)]
+        return lambda frame: function(*(term(frame) for term in terms))
+
+    def _column(self, spelled: str) -> Term:
+        if (name := self._names.get(name_key(spelled))) is not None:
+            self.columns += [] if name in self.columns else [name]
+            return lambda frame: frame[name]
+        if spelled in _CONSTANTS:
+            return lambda frame: _CONSTANTS[spelled]
+        raise ValueError(f"there is no column {spelled!r} among {[*self._names.values()]}")
+
+    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Term:
+        listed = isinstance(right, ast.List | ast.Tuple | ast.Set)
+        if listed and isinstance(op, ast.In | ast.NotIn | ast.Eq | ast.NotEq):
+            values, wanted = self._literal(right), isinstance(op, ast.In | ast.Eq)
+            return self._applied(lambda x: _known(_among(x, values) == wanted, x), left)
+        if type(op) not in _OPERATORS:
+            raise self._refusal(ast.Compare(left, [op], [right]))
+        return self._applied(functools.partial(_compared, _OPERATORS[type(op)]), left, right)
+
+    def _method(self, call: ast.Call, method: ast.Attribute) -> Term:
+        owner, accessor, name = method.value, "", method.attr
+        if isinstance(owner, ast.Attribute) and owner.attr in _METHODS:
+            owner, accessor = owner.value, owner.attr
+        if name not in _METHODS[accessor] or any(k.arg in (None, "limit") for k in call.keywords):
+            raise self._refusal(call)
+        options = {str(keyword.arg): self._literal(keyword.value) for keyword in call.keywords}
+        takes_columns = not accessor and name in ("between", "clip", "fillna")
+        constants = [] if takes_columns else [*map(self._literal, call.args)]
+
+        def apply(cells: "pd.Series", *others: Any) -> "pd.Series":
+            if name == "isin":
+                return _known(_among(cells, *constants, **options), cells)
+            source = _text(cells) if accessor == "str" else cells
+            found = getattr(getattr(source, accessor) if accessor else source, name)
+            result = found(*others, *constants, **options)
+            return result if name in _ON_MISSING else _known(result, cells, *others)
+
+        return self._applied(apply, owner, *(call.args if takes_columns else ()))
+
+    def _literal(self, node: ast.expr) -> Any:
+        try:
+            return ast.literal_eval(node)
+        except (ValueError, TypeError):
+            raise self._refusal(node) from None
+
+    def _refusal(self, node: ast.expr) -> ValueError:
+        text = ast.unparse(node)
+        for stand_in, name in self._quoted.items():
+            text = text.replace(stand_in, f"`{name}`")
+        return ValueError(f"{text} is not allowed: {_ONE_ROW}")
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, int | float) or getattr(value, "dtype", np.dtype(object)).kind in "fiu"
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) or getattr(value, "dtype", None) == "string"
+
+
+def _refuse_mixed(first: Any, second: Any) -> None:
+    """Pandas would call them unequal in every row."""
+    if any(_is_numeric(a) and _is_text(b) for a, b in ((first, second), (second, first))):
+        raise TypeError(
+            "it compares numbers with text; put quotes around text, and none on numbers"
+        )
+
+
+def _compared(compare: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+    _refuse_mixed(first, second)
+    return _known(compare(first, second), first, second)
+
+
+def _among(cells: "pd.Series", values: Sequence[Any]) -> "pd.Series":
+    for value in values:
+        _refuse_mixed(cells, value)
+    return functools.reduce(operator.or_, (cells == v for v in values), cells != cells)
+
+
+def _known(result: Any, *operands: Any) -> Any:
+    """A truth value is unknown where an operand is missing."""
+    import pandas as pd
+
+    if not isinstance(result, pd.Series) or result.dtype.kind != "b":
+        return result
+    unknown = np.any([o.isna() for o in operands if isinstance(o, pd.Series)], axis=0)
+    return result.astype("boolean").mask(unknown)
+
+
+def _truth(value: Any) -> Any:
+    if _is_numeric(value):
+        return _known(value != 0, value)
+    return value.astype("boolean")
+
+
+def _text(cells: "pd.Series") -> "pd.Series":
+    """Codes that are all digits were read as numbers, and still have a length and a pattern."""
+    if not _is_numeric(cells):
+        return cells
+    return cells.map(number_text, na_action="ignore").astype("string")

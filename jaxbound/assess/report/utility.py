@@ -1,0 +1,215 @@
+"""Utility: how well a model that learns from the samples predicts a column of real rows."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxbound.assess.report.checks.typed_rows import trial_rows
+from jaxbound.assess.report.inputs import Inputs, Subset
+from jaxbound.assess.report.rows import Candidate, ReportRows
+from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.stats.scores import Scored, accuracy, area_under_curve, r_squared
+from jaxbound.tables.mixed import commonest, is_missing, is_ordered, positions
+from jaxbound.tables.names import column_positions, name_key
+
+_MOST_CLASSES, _MOST_CATEGORIES, _MOST_SCORED = 100, 250, 100_000
+_TREES, _LARGEST = 600, 1e150
+_METRICS = {"AUC": area_under_curve, "accuracy": accuracy, "R²": r_squared}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Utility:
+    """Two models' scores on the same held-out rows. They are estimates, with no guarantee.
+
+    Attributes:
+        target: the column that both predict from the others.
+        metric: "AUC" for two classes, "accuracy" for more, and "R²" for numbers.
+        real, synthetic: the scores of the model that learnt from real rows, and of the one that
+            learnt from the samples. They are NaN if the scored rows' target does not vary.
+        standard_error: that of their difference, over the scored rows, for these two models.
+        chance: the score of the best constant guess.
+        num_trained, num_scored: the rows that each model learnt from, and those that scored both.
+        notes: which rows those were, where there is more to say.
+    """
+
+    target: str
+    metric: str
+    real: float
+    synthetic: float
+    standard_error: float
+    chance: float
+    num_trained: int
+    num_scored: int
+    notes: tuple[str, ...] = ()
+
+    @property
+    def summary(self) -> str:
+        """Both scores in a sentence."""
+        from jaxbound.views.check_text import utility_sentence
+
+        return utility_sentence(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the estimates in strict JSON values."""
+        from jaxbound.views.check_text import utility_record
+
+        return utility_record(self)
+
+    def __repr__(self) -> str:
+        return f"Utility({self.summary!r})"
+
+
+def check_target(
+    target: str | None, inputs: Inputs, types: Mapping[str, str] | None, exclude: Collection[str]
+) -> str | None:
+    """Return the target as the data spell it.
+
+    Raises:
+        ValueError: unless it is a compared column that varies, and not the only one.
+    """
+    if target is None:
+        return None
+    tried = trial_rows("target", inputs, types, exclude)
+    (at,) = column_positions(f"target: {inputs.data.name}", inputs.data.columns, [str(target)])
+    name = inputs.data.columns[at]
+    column = next((column for column in tried.columns if column.name == name), None)
+    if column is None:
+        raise _not_compared(name)
+    if len(tried.columns) == 1:
+        raise ValueError(f"target: there is no other column from which to predict {name!r}")
+    for table in filter(None, (inputs.data, inputs.training)):
+        cells = table.select([name]).cells.iloc[:, 0].dropna().drop_duplicates()
+        marked = table.select([name]).numbers(0).missing if column.ordered else False
+        if (
+            np.count_nonzero(~(np.broadcast_to(marked, len(table))[cells.index] | (cells == "")))
+            < 2
+        ):
+            raise ValueError(
+                f"target: {name!r} has only one value in {table.name}, so there is nothing to "
+                "predict; choose a column that varies"
+            )
+    if len(column.labels) > _MOST_CLASSES:
+        raise ValueError(f"target: {name!r} has more than {_MOST_CLASSES} classes, the limit")
+    return name
+
+
+def _not_compared(name: str) -> ValueError:
+    return ValueError(
+        f"target: {name!r} is left out, or set aside as an identifier or as text; keep it with "
+        "types=, or choose another column"
+    )
+
+
+class UtilityTask:
+    """One prediction task, on which any number of candidates are scored beside real rows."""
+
+    def __init__(
+        self, inputs: Inputs, rows: ReportRows, target: str, max_rows: int, key: Seed
+    ) -> None:
+        keys = [name_key(column.name) for column in inputs.columns]
+        if name_key(target) not in keys:
+            raise _not_compared(target)
+        self._target, self._at, self._width = target, keys.index(name_key(target)), len(keys)
+        self._max_rows, self._key = max_rows, key
+        self._real, scored, self._notes = self._divide(rows)
+        self._scored = self._labelled(scored).at_most(_MOST_SCORED, self._generator("scored"))
+        if unlabelled := len(scored) - len(self._labelled(scored)):
+            self._notes += (f"{unlabelled:,} real rows with no {target} were not scored.",)
+        values = np.concatenate([self._labelled(side).rows[self._at] for side in rows.real])
+        self._classes = np.unique(values)
+        self._metric = "R²" if is_ordered(values) else "accuracy"
+        if len(self._classes) == 2:
+            self._metric = "AUC"
+        self._by_size: dict[int, Scored] = {}
+
+    def score(self, candidate: Candidate) -> Utility:
+        """Train on as many samples as real rows, so that only their quality differs."""
+        samples, notes = self._labelled(candidate.samples), self._notes
+        if unlabelled := len(candidate.samples) - len(samples):
+            notes += (f"{unlabelled:,} samples with no {self._target} were not learnt from.",)
+        count = min(len(self._real), len(candidate.samples), self._max_rows)
+        if count not in self._by_size:
+            self._by_size[count] = self._learn_and_score(self._real, count)
+        real, synthetic = self._by_size[count], self._learn_and_score(samples, count)
+        if len(np.unique(samples.rows[self._at])) < 2:
+            notes += (
+                f"{self._target} does not vary in the samples, so their model is a constant.",
+            )
+        error, size = real.standard_error_against(synthetic), len(self._scored)
+        scores = real.value, synthetic.value, error, real.chance
+        return Utility(self._target, self._metric, *scores, count, size, notes)
+
+    def _generator(self, purpose: str) -> np.random.Generator:
+        return host_generator(self._key, f"utility: {purpose}")
+
+    def _labelled(self, rows: Subset) -> Subset:
+        return rows.take(np.flatnonzero(~is_missing(rows.rows[self._at])))
+
+    def _divide(self, rows: ReportRows) -> tuple[Subset, Subset, tuple[str, ...]]:
+        """The real rows to learn from, and independent ones to score on."""
+        if len(rows.real) > 1:
+            return self._labelled(rows.fitted), rows.data, ()
+        half = rows.data.at_most(len(rows.data) // 2, self._generator("halves"))
+        rest = rows.data.take(np.flatnonzero(~np.isin(rows.data.origin, half.origin)))
+        learnt = rows.real[0].take(np.union1d(half.origin, rows.fitted.origin))
+        note = "With no training rows, the real model learnt from half of the data and the rows "
+        note += "set aside, and the other half scored both."
+        if rows.seen:
+            note += " The generator may have seen those rows, which flatters the samples' score."
+        return self._labelled(learnt), rest, (note,)
+
+    def _learn_and_score(self, rows: Subset, count: int) -> Scored:
+        rows = rows.at_most(count, self._generator("learnt"))
+        y, truth = (self._outcome(side.rows[self._at]) for side in (rows, self._scored))
+        if len(np.unique(truth)) < 2:
+            return Scored(math.nan, np.full(len(truth), np.nan), math.nan)
+        if len(np.unique(y)) < 2:
+            guesses = np.full(len(truth), y[0] if len(y) else 0)
+        else:
+            guesses = self._predictions(*self._features(rows), y)
+        return _METRICS[self._metric](truth, guesses)
+
+    def _outcome(self, values: np.ndarray) -> np.ndarray:
+        """Samples may hold values that no real row has: a number goes to the nearer class."""
+        if self._metric == "R²":
+            return values.clip(-_LARGEST, _LARGEST)
+        if self._metric == "accuracy":
+            return np.where(np.isin(values, self._classes), values, -1)
+        return values > self._classes.mean() if is_ordered(values) else values == self._classes[1]
+
+    def _features(self, rows: Subset) -> tuple[np.ndarray, np.ndarray, list[bool]]:
+        """The other columns of the rows to learn from and to score, and which are categories."""
+        columns, others = [], [i for i in range(self._width) if i != self._at]
+        for i in others:
+            both = np.concatenate([rows.rows[i], self._scored.rows[i]])
+            if not is_ordered(both):
+                both = positions(both, commonest(rows.rows[i], _MOST_CATEGORIES))
+            elif np.isnan(rows.rows[i]).all():  # scikit-learn cannot bin such a column
+                both = np.zeros(len(both))
+            columns.append(both.astype(float).clip(-_LARGEST, _LARGEST))
+        learnt, scored = np.split(np.stack(columns, axis=1), [len(rows)])
+        return learnt, scored, [not is_ordered(rows.rows[i]) for i in others]
+
+    def _predictions(
+        self, learnt: np.ndarray, scored: np.ndarray, categorical: list[bool], y: np.ndarray
+    ) -> np.ndarray:
+        from sklearn import ensemble
+
+        numeric = self._metric == "R²"
+        kind = ensemble.HistGradientBoostingClassifier
+        trees_a_round = len(self._classes) if self._metric == "accuracy" else 1
+        # Small trees, since a rare class has few rows to learn from.
+        model = (ensemble.HistGradientBoostingRegressor if numeric else kind)(
+            max_iter=int(np.clip(_TREES // trees_a_round, 10, 60)),
+            max_leaf_nodes=16 if numeric else 8,
+            min_samples_leaf=int(np.clip(len(y) // 10, 1, 20)),
+            learning_rate=0.05 if self._metric == "AUC" else 0.1,
+            l2_regularization=1.0,
+            categorical_features=categorical,
+            early_stopping=False,
+            random_state=int(self._generator("trees").integers(2**31)),
+        ).fit(learnt, y)
+        return model.decision_function(scored) if self._metric == "AUC" else model.predict(scored)
