@@ -26,13 +26,19 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    from jaxbound.cli.generators import open_model
+    from jaxbound.cli.generators import open_generator
     from jaxbound.cli.reading import Reader
     from jaxbound.theorem.evaluation import theorem_3_1
 
     flags.refuse_flags(arguments, "a conditional model, which the theorem leaves out", "guidance")
     reader, lam = Reader(arguments), arguments.lam
-    (model, schedule), data = open_model(arguments.model, reader), reader.numbers(arguments.data)
+    opened = open_generator(arguments.model, reader)
+    if not isinstance(opened, tuple):
+        raise ValueError(
+            f"the theorem needs a model's single steps, and {arguments.model} gives only its "
+            "samples; use jaxbound certify"
+        )
+    (model, schedule), data = opened, reader.numbers(arguments.data)
     reader.check()
     bound = theorem_3_1(
         model,

@@ -1,6 +1,5 @@
 """The domain of a command: from --bounds, from other rows, or from the format."""
 
-import argparse
 import math
 import re
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ import numpy as np
 from jaxbound.assess.source import Samples
 from jaxbound.cli.flags import refuse_flags
 from jaxbound.cli.reading import Reader
+from jaxbound.cli.splitting import RowSplit
 from jaxbound.data.domain import Box
 from jaxbound.data.pairing import refuse_fitted_rows
 from jaxbound.data.reference import Reference
@@ -59,9 +59,9 @@ def _parse_bounds(text: str, shape: tuple[int, ...], columns: Columns) -> tuple[
     return Box(ranges[:, 0], ranges[:, 1]), columns
 
 
-def _natural_bounds(name: str, table: Table) -> Box:
+def _natural_bounds(name: str, table: Table | RawTable) -> Box:
     """Return the bounds that a format fixes, which only 8-bit images have."""
-    if not (Path(name).is_dir() and table.values.dtype == np.uint8):
+    if not (Path(name).is_dir() and isinstance(table, Table) and table.values.dtype == np.uint8):
         raise ValueError(
             f"--bounds is needed, and is never taken from the rows being certified: {_EXAMPLE}; "
             "for a table with no natural bounds, use --bounds-from with the training rows"
@@ -70,18 +70,20 @@ def _natural_bounds(name: str, table: Table) -> Box:
 
 
 def certifying_domain(
-    arguments: argparse.Namespace,
+    reader: Reader,
     data: AnyData,
     generators: Sequence[Samples],
     reference: Table | None,
 ) -> tuple[AnyData, Box | Reference | None]:
     """Return the data under the domain's column names, and the domain unless a model has it."""
+    arguments = reader.arguments
     if reference is not None:
         return data, Reference(reference, arguments.scale or "std")
     if arguments.bounds is not None:
-        named = (item[0] if isinstance(item, tuple) else item for item in (data, *generators))
+        numbers = reader.numbers_in(data)
+        named = (item[0] if isinstance(item, tuple) else item for item in (numbers, *generators))
         columns = next(filter(None, map(column_names, named)), None)
-        box, columns = _parse_bounds(arguments.bounds, data.shape[1:], columns)
+        box, columns = _parse_bounds(arguments.bounds, numbers.shape[1:], columns)
         return data if data.columns else data.derived(columns=columns), box
     if arguments.features or any(isinstance(item, tuple) for item in generators):
         return data, None
@@ -91,21 +93,23 @@ def certifying_domain(
 
 
 def training_domain(
-    reader: Reader, rows: AnyData, training: AnyData, held_out: AnyData
-) -> tuple[Box | Reference | None, list[AnyData]]:
-    """Return the domain, which a typed table lacks, and these three under its column names."""
-    arguments, parts = reader.arguments, [rows, training, held_out]
-    if isinstance(rows, RawTable):
-        return None, parts
+    reader: Reader, data: RawTable | Table, split: RowSplit
+) -> tuple[RawTable | Table, Box | Reference | None]:
+    """Return the rows to model under the domain's column names, and the domain if they need one."""
+    arguments = reader.arguments
+    if isinstance(data, RawTable) and arguments.bounds is None and not arguments.bounds_from:
+        return data, None
     refuse_flags(arguments, "a table and no bounds", "types", "exclude")
+    rows = reader.numbers_in(data)
     if arguments.bounds_from:
         again = arguments.bounds_from == arguments.data
-        return _reference(rows if again else reader.numbers(arguments.bounds_from), *parts), parts
+        other = rows if again else reader.numbers(arguments.bounds_from)
+        return rows, _reference(other, rows, *split.sides(rows))
     if arguments.bounds is None:
         box, columns = _natural_bounds(arguments.data, rows), rows.columns
     else:
         box, columns = _parse_bounds(arguments.bounds, rows.shape[1:], rows.columns)
-    return box, [part and part.derived(columns=columns).inside(box) for part in parts]
+    return rows.derived(columns=columns).inside(box), box
 
 
 def _reference(other: Table, rows: Table, training: Table, held_out: Table | None) -> Reference:

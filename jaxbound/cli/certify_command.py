@@ -16,6 +16,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--per-column", action="store_true", help="also certify each column alone")
     add("--sliced", action="store_true", help="also certify the sliced distance")
     add("--directions", type=int, metavar="K", help="for --sliced (default: 128)")
+    add("--scores", action="store_true", help="also Fréchet distance, KID, precision and recall")
+    add("--paired", action="store_true", help="rank samples that share their noise, row by row")
     add("--plot", metavar="FILE", help="draw the result: .png, .pdf or .svg")
 
     add = parser.add_argument_group("what is measured").add_argument
@@ -49,26 +51,26 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     add("--clip", action="store_true", help="clip both sides to the domain, and report it")
     flags.add_reading(parser)
-    add = flags.add_sampler(parser)
-    add("-n", "--num-samples", type=int, metavar="N", help="default: as many as DATA has rows")
-    add("--resume", metavar="DIR", help="keep samples there, to go on after an interruption")
+    flags.add_drawing(parser)
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.assess.certify.calls import compare
     from jaxbound.cli.bounds import certifying_domain
-    from jaxbound.cli.generators import open_encoder, open_generators
+    from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
     from jaxbound.cli.reading import Reader
 
     _check_flags(arguments)
     reader = Reader(arguments)
-    read = reader.numbers_or_images if arguments.features else reader.numbers
+    read = reader.numbers_or_images if arguments.features else reader.numbers_and_groups
     data, generators = read(arguments.data), open_generators(reader, read)
     reference = reader.numbers(arguments.bounds_from) if arguments.bounds_from else None
+    read = read if arguments.features else reader.numbers
     training = read(arguments.training) if arguments.training else None
     condition = reader.condition(arguments.condition) if arguments.condition else None
+    groups = reader.groups(arguments.groups)
     reader.check()
-    data, domain = certifying_domain(arguments, data, [*generators.values()], reference)
+    data, domain = certifying_domain(reader, data, [*generators.values()], reference)
 
     # A plot shows the columns too, wherever they can be certified.
     bounded = domain is not None or any(isinstance(item, tuple) for item in generators.values())
@@ -82,20 +84,20 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         features=open_encoder(arguments),
         max_distance=arguments.max_distance if arguments.max_w1 is None else arguments.max_w1,
         stop_early=_stop_early(arguments),
+        paired=arguments.paired,
         clip=arguments.clip,
         scale=arguments.scale if reference is None else None,
         bandwidth=arguments.bandwidth,
         training=training,
+        seen=arguments.seen,
+        groups=groups,
         condition=condition,
         per_column=arguments.per_column or drawn_by_column,
         sliced=arguments.directions if arguments.sliced else None,
+        scores=arguments.scores,
         key=arguments.seed,
-        num_samples=arguments.num_samples,
-        guidance=arguments.guidance,
-        precision=arguments.precision or "highest",
-        block_size=arguments.block_size,
         progress=progress,
-        resume=arguments.resume,
+        **drawing_options(arguments, generators.values()),
     )
     if arguments.plot:
         comparison.plot(arguments.plot)

@@ -7,8 +7,9 @@ from collections.abc import Callable
 AddFlag = Callable[..., argparse.Action]
 
 MODEL_HELP = (
-    "a file from 'jaxbound train', a diffusers folder or hub name, or FILE.py:FUNCTION, whose "
-    "function returns (model, schedule)"
+    "a file from 'jaxbound train'; a diffusers folder or hub name; or FILE.py:NAME or "
+    "MODULE:NAME, a function of (key, n) that returns n rows, or of nothing that returns "
+    "(model, schedule)"
 )
 DATA_HELP = ".csv, .tsv, .parquet, .npy, .npz, or a folder of images"
 
@@ -58,6 +59,20 @@ def add_data_and_generators(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", help=f"held-out rows: {DATA_HELP}")
     add("models", metavar="SAMPLES_OR_MODEL", nargs="+", help=f"samples, or {MODEL_HELP}")
     add_delta(parser)
+    add = parser.add_argument_group("data that are not independent, held-out rows").add_argument
+    add("--seen", action="store_true", help="the model may have been trained on DATA")
+    _add_groups(add, "each group counts as one row")
+
+
+def _add_groups(add: AddFlag, effect: str) -> None:
+    where = "a column, a file with a label for each row, or 'subfolders'"
+    add("--groups", metavar="COLUMN|FILE", help=f"{where}; {effect}")
+
+
+def add_drawing(parser: argparse.ArgumentParser) -> None:
+    add = add_sampler(parser)
+    add("-n", "--num-samples", type=int, metavar="N", help="default: as many as DATA has rows")
+    add("--resume", metavar="DIR", help="keep samples there, to go on after an interruption")
 
 
 def add_encoder(add: AddFlag) -> None:
@@ -79,6 +94,7 @@ def add_split(parser: argparse.ArgumentParser, required: bool) -> None:
     add("--holdout", type=positive, metavar="N", help="how many: a count or a share (default: 0.2)")
     add("--holdout-out", required=required, metavar="FILE", help="where they go")
     add("--training-out", required=required, metavar="FILE", help="where the other rows go")
+    _add_groups(add, "whole groups are set aside")
 
 
 def add_types(parser: argparse.ArgumentParser) -> None:

@@ -1,64 +1,100 @@
-"""What a name on the command line stands for: samples, a model, a pipeline or an encoder."""
+"""What a name on the command line stands for: samples, a generator or an encoder."""
 
 import argparse
 import re
-import runpy
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
+from jaxbound.assess.function_calls import Generator
 from jaxbound.assess.source import Samples
 from jaxbound.cli.bounds import parse_range
 from jaxbound.cli.flags import ignore_flags, refuse_flags
 from jaxbound.cli.outcome import NamedInput
 from jaxbound.cli.reading import Reader
+from jaxbound.cli.user_code import load_code, names_code
 from jaxbound.data.features import Features
 from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
-from jaxbound.diffusion.model import Model, as_model
-from jaxbound.diffusion.schedule import Schedule, check_schedule
+from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.schedule import Schedule
 from jaxbound.io.data_files import is_data
 
-_FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FOR_PIPELINES = ("sampler", "pixel_range", "channels_first", "variant", "null_label")
-_IGNORED_WITHOUT_MODEL = ("precision", "block_size", "pixel_range", "channels_first")
-_REFUSED_WITHOUT_MODEL = ("guidance", "scheduler_config", "steps", "eta", *_FOR_PIPELINES)
+_FOR_PIPELINES = ("sampler", "channels_first", "variant", "null_label")
+_FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta")
+_IGNORED_WITHOUT_MODEL = ("precision", "block_size", "channels_first")
 
 
 def open_generators(reader: Reader, read: Callable[[str], AnyData]) -> dict[str, Samples]:
     """Open each SAMPLES_OR_MODEL as the library takes it. ``read`` opens the files of samples."""
-    arguments = reader.arguments
-    if len(set(arguments.models)) < len(arguments.models):
+    arguments, names = reader.arguments, reader.arguments.models
+    if len(set(names)) < len(names):
         raise ValueError("a model is named twice; name each once")
-    if all(map(is_data, arguments.models)):
-        ignore_flags(arguments, "a model", *_IGNORED_WITHOUT_MODEL)
-        for_drawing = ("num_samples", "resume", "stop_early")
-        refuse_flags(arguments, "a model", *_REFUSED_WITHOUT_MODEL, *for_drawing)
-    return {
-        name: read(name) if is_data(name) else open_model(name, reader) for name in arguments.models
-    }
+    if all(map(is_data, names)):
+        ignore_flags(arguments, "a model", *_IGNORED_WITHOUT_MODEL, *_pixel_flags(arguments))
+        refuse_flags(arguments, "a model or a function", "num_samples", "resume", "stop_early")
+    opened = {name: read(name) if is_data(name) else _open(name, reader) for name in names}
+    _refuse_idle_flags(arguments, opened)
+    return opened
 
 
-def open_model(name: str, reader: Reader) -> tuple[Model, Schedule]:
-    arguments, path, function = reader.arguments, Path(name), _FUNCTION.fullmatch(name)
+def open_generator(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
+    """Open a command's only MODEL."""
+    opened = _open(name, reader)
+    _refuse_idle_flags(reader.arguments, {name: opened})
+    return opened
+
+
+def drawing_options(arguments: argparse.Namespace, generators: Iterable[Samples]) -> dict[str, Any]:
+    """Return the keywords of drawing that were given. A whole pipeline has its guidance already."""
+    names = ["num_samples", "precision", "block_size", "resume"]
+    if any(isinstance(generator, tuple) for generator in generators):
+        names.append("guidance")
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def _open(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
+    arguments, path = reader.arguments, Path(name)
     if is_data(name) and not path.is_dir():
         raise ValueError(f"{name} is a data file, and a model is needed here")
-    remote = _HUB_NAME.fullmatch(name) and not path.parent.exists()
-    if path.is_dir() or (remote and path.suffix != ".safetensors"):
+    if _is_pipeline(name):
         return _open_pipeline(name, reader)
-    if function:
-        path = Path(function["file"])
-    if not path.is_file():
-        raise ValueError(f"{path}: no such file or folder")
-    from jaxbound.pretrained.checkpoint import load
+    if names_code(name):
+        opened, path = load_code(name)
+    elif path.is_file():
+        from jaxbound.pretrained.checkpoint import load
 
-    model, schedule = _call_function(path, function["name"]) if function else load(path)
+        opened = load(path)
+    else:
+        raise ValueError(f"{path}: no such file or folder")
     reader.inputs.append(NamedInput(name, path))
-    refuse_flags(arguments, "a diffusers pipeline", *_FOR_PIPELINES)
+    if not isinstance(opened, tuple):
+        return opened
+    refuse_flags(arguments, "a diffusers pipeline", *_FOR_PIPELINES, *_pixel_flags(arguments))
     if not arguments.scheduler_config:
         refuse_flags(arguments, "a diffusers pipeline or --scheduler-config", "steps", "eta")
-    return model, _configured(arguments) or schedule
+    return opened[0], _configured(arguments) or opened[1]
+
+
+def _is_pipeline(name: str) -> bool:
+    path = Path(name)
+    remote = _HUB_NAME.fullmatch(name) and not path.parent.exists()
+    return path.is_dir() or bool(remote and path.suffix != ".safetensors")
+
+
+def _pixel_flags(arguments: argparse.Namespace) -> tuple[str, ...]:
+    """--pixel-range is a pipeline's flag, unless an encoder takes it."""
+    return () if getattr(arguments, "features", None) else ("pixel_range",)
+
+
+def _refuse_idle_flags(arguments: argparse.Namespace, opened: dict[str, Samples]) -> None:
+    if any(isinstance(generator, tuple) for generator in opened.values()):
+        return
+    refuse_flags(arguments, "a model that jaxbound samples step by step", "precision")
+    if not any(_is_pipeline(name) and not is_data(name) for name in opened):
+        flags = (*_FOR_SAMPLERS, *_FOR_PIPELINES, *_pixel_flags(arguments))
+        refuse_flags(arguments, "a diffusion model", *flags)
 
 
 def open_encoder(arguments: argparse.Namespace) -> Features | None:
@@ -67,7 +103,8 @@ def open_encoder(arguments: argparse.Namespace) -> Features | None:
         return None
     from jaxbound.pretrained.encoders import image_features
 
-    return image_features(arguments.features, arguments.image_size)
+    pixels = arguments.pixel_range and parse_range("--pixel-range", arguments.pixel_range)
+    return image_features(arguments.features, arguments.image_size, pixel_range=pixels)
 
 
 def _configured(arguments: argparse.Namespace) -> Schedule | None:
@@ -94,17 +131,3 @@ def _open_pipeline(name: str, reader: Reader) -> tuple[Model, Schedule]:
     )
     reader.inputs.append(NamedInput(name, pipeline_folder(name)))
     return model, configured or schedule
-
-
-def _call_function(path: Path, name: str) -> tuple[Model, Schedule]:
-    sys.path.insert(0, str(path.resolve().parent))  # as when the file is run as a script
-    try:
-        names = runpy.run_path(str(path))
-        if not callable(names.get(name)):
-            raise ValueError(f"it defines no function {name}")
-        model, schedule = names[name]()
-        return as_model(model), check_schedule(schedule)
-    except Exception as error:  # the user's own code
-        raise ValueError(
-            f"{path}:{name} must return (model, schedule), but {type(error).__name__}: {error}"
-        ) from None

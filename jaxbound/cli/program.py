@@ -1,8 +1,9 @@
-"""The command as a process of its own: how it starts, how it ends, and Ctrl-C.
+"""The command as a process of its own: how it starts, how it ends, and signals.
 
 Python turns Ctrl-C into an exception only between bytecodes of the main thread. A long native call
 delays it, a callback swallows it, and an extension that is being imported may crash on it. So a
 second thread watches too, and the process ends without waiting for any other thread.
+SIGTERM and SIGHUP are treated as Ctrl-C.
 """
 
 import atexit
@@ -18,6 +19,7 @@ from typing import NoReturn
 
 INTERRUPTED = 130
 INTERRUPTED_MESSAGE = "jaxbound: interrupted; no file was left half-written"
+_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 _GRACE = 0.7  # seconds that a command gets to unwind by itself
 _SHOW_CURSOR = "\x1b[?25h"  # progress bars hide it
 
@@ -26,18 +28,21 @@ class _Process:
     def __init__(self) -> None:
         self.interrupted = threading.Event()
         self.code: int | None = None
+        self._signal: int = signal.SIGINT
         self._ending = threading.RLock()
 
     def watch_for_interrupts(self) -> None:
         self._signals, self._wakeup = socket.socketpair()  # written to at once, in C
         self._wakeup.setblocking(False)
         signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
-        signal.signal(signal.SIGINT, self._on_signal)
+        for number in _SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as for background jobs, or nohup
+                signal.signal(number, self._on_signal)
         sys.unraisablehook = self._on_swallowed
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def _on_signal(self, _: int, frame: FrameType | None) -> None:
-        again = self.interrupted.is_set()
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        again, self._signal = self.interrupted.is_set(), number
         self.interrupted.set()
         if again or self.code is not None or _is_importing(frame):
             self.abort()
@@ -49,8 +54,9 @@ class _Process:
         sys.__unraisablehook__(report)
 
     def _watch(self) -> None:
-        while self._signals.recv(1)[0] != signal.SIGINT:
+        while (number := self._signals.recv(1)[0]) not in _SIGNALS:
             pass
+        self._signal = number
         time.sleep(_GRACE)
         self.abort()
 
@@ -64,7 +70,7 @@ class _Process:
                     cursor = f"\n{_SHOW_CURSOR}" if os.isatty(2) else ""
                     os.write(2, f"{cursor}{INTERRUPTED_MESSAGE}\n".encode())
             finally:
-                os._exit(INTERRUPTED)
+                os._exit(128 + self._signal)  # as a shell reports it
 
     def finish(self) -> None:
         """Skip the teardown of modules, which is slow, and deaf to our handler."""
@@ -96,8 +102,7 @@ def run() -> NoReturn:
     process = _Process()
     atexit.register(process.finish)  # the first in is the last to run
     try:
-        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as it is for background jobs
-            process.watch_for_interrupts()
+        process.watch_for_interrupts()
         from jaxbound.cli.main import main, prepare_process
 
         prepare_process()

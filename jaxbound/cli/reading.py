@@ -9,7 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from jaxbound.cli.outcome import NamedInput
-from jaxbound.data.rows import Table, as_rows, as_table
+from jaxbound.data.groups import SUBFOLDERS, take_column
+from jaxbound.data.rows import AnyData, Table, as_rows, as_table
 from jaxbound.io.arrays import Array
 from jaxbound.io.data_files import is_data, is_images
 from jaxbound.io.formats import load_images, load_numbers, load_rows, opening
@@ -25,6 +26,24 @@ _SHOW_WARNINGS_IN_RESULTS = ("certify", "report")
 _FILE_ARGUMENTS = ("data", "models", "training", "bounds_from")
 
 
+def names_file(value: str | None) -> bool:
+    """Tell a file from a column, for a flag that takes either."""
+    return value is not None and Path(value).is_file() and is_data(value)
+
+
+def condition_in(held: RawTable | np.ndarray) -> np.ndarray:
+    """Take one column as labels, unless it holds decimals, and several as vectors."""
+    if not isinstance(held, RawTable):
+        return held
+    if len(held.columns) > 1:
+        return as_rows(held.name, held)
+    cells = held.cells.iloc[:, 0]
+    if held.numbers(0).unread.any():
+        return cells.to_numpy()
+    whole = cells.astype(str).str.fullmatch(r"\s*[+-]?\d+\s*").all()
+    return as_rows(held.name, held)[:, 0].astype(np.int64 if whole else np.float64)
+
+
 class Reader:
     """Reads the files of one command, and lists them in ``inputs`` for its record."""
 
@@ -32,13 +51,27 @@ class Reader:
         self.arguments = arguments
         self.inputs: list[NamedInput] = []
         self._readings: dict[str, Reading] = {}
+        groups = getattr(arguments, "groups", None)
+        self.group_column = None if groups == SUBFOLDERS or names_file(groups) else groups
 
     def numbers(self, name: str) -> Table:
-        return self._open(load_numbers, name)
+        """Read numbers, without the column of groups."""
+        if self.group_column is None:
+            return self._open(load_numbers, name)
+        return self.numbers_in(self.cells_or_numbers(name))
 
-    def numbers_or_images(self, name: str) -> Table | ImageFolder:
+    def numbers_in(self, rows: RawTable | Table) -> Table:
+        if self.group_column is not None:
+            rows = take_column(rows.name, rows, self.group_column)[0]
+        return as_table(rows.name, rows)
+
+    def numbers_and_groups(self, name: str) -> RawTable | Table:
+        """Read numbers, and keep the column of groups, which may hold text."""
+        return self.numbers(name) if self.group_column is None else self.cells_or_numbers(name)
+
+    def numbers_or_images(self, name: str) -> RawTable | Table | ImageFolder:
         """Leave images in their files, for an encoder that takes them in any size."""
-        return self._open(load_images, name) if is_images(name) else self.numbers(name)
+        return self._open(load_images, name) if is_images(name) else self.numbers_and_groups(name)
 
     def rows(self, name: str) -> RawTable | np.ndarray | ImageFolder:
         """Read whatever the file holds: cells of any type, an array with its NaN, or images."""
@@ -50,17 +83,25 @@ class Reader:
         return held if isinstance(held, RawTable) else as_table(name, held)
 
     def condition(self, name: str) -> np.ndarray:
-        """Read one column as labels, and several as vectors. No reading flag applies."""
+        return condition_in(self._labels_file(name))
+
+    def groups(self, given: str | None) -> AnyData:
+        """Return what ``groups=`` takes: a file's labels as written, or else the name itself."""
+        if given is None or not names_file(given):
+            return given
+        held = self._labels_file(given)
+        return held.cells.to_numpy() if isinstance(held, RawTable) else held
+
+    def _labels_file(self, name: str) -> RawTable | np.ndarray:
+        """Read a value for each row of another file. No reading flag applies."""
         held = load_rows(name, Reading())
         if warnings := getattr(held, "warnings", ()):
-            # A skipped row would give every later row its neighbour's condition.
-            raise ValueError(f"{name} must hold a condition in every row: {warnings[0]}")
+            # A skipped row would give every later row its neighbour's label.
+            raise ValueError(f"{name} must hold a value in every row: {warnings[0]}")
         self.inputs.append(NamedInput(name, Path(name), held.notes))
-        if not (isinstance(held, RawTable) and len(held.columns) == 1):
-            return held.values if isinstance(held, Array) else as_rows(name, held)
-        if held.numbers(0).unread.any():
-            return held.cells.iloc[:, 0].to_numpy()
-        return as_rows(name, held)[:, 0]
+        if isinstance(held, RawTable):
+            return held
+        return held.values if isinstance(held, Array) else as_rows(name, held)
 
     def check(self) -> None:
         """Note each flag that fitted no file, and refuse one that would set two files at odds."""

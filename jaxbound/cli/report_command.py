@@ -28,9 +28,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what is compared")
     add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
     add("--training", metavar="FILE", help="the training rows: adds the test for copying")
+    add("--training-groups", metavar="FILE", help="their labels, if --groups names a file")
     add("--baselines", action="store_true", help="add real rows, shuffled columns and a copula")
     either("--by", metavar="COLUMN", help="also compare class by class")
     either("--condition", metavar="FILE", help="the same by each DATA row's label, as drawn at")
+    add("--matched", action="store_true", help="for --by: a sample was drawn at each row's class")
     flags.add_encoder(add)
     add(
         "--max-rows",
@@ -55,8 +57,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_types(parser)
     flags.add_reading(parser)
-    add = flags.add_sampler(parser)
-    add("-n", "--num-samples", type=int, metavar="N", help="default: as many as DATA has rows")
+    flags.add_drawing(parser)
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
@@ -64,7 +65,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.assess.report.gate import Limits
     from jaxbound.assess.report.inputs import is_tabular
     from jaxbound.assess.report.report import report
-    from jaxbound.cli.generators import open_encoder, open_generators
+    from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
     from jaxbound.cli.reading import Reader
     from jaxbound.views.report_records import gate_record
     from jaxbound.views.report_text import gate_text
@@ -86,18 +87,19 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         generators if others or arguments.baselines else generators[first],
         arguments.delta,
         training=training,
+        seen=arguments.seen,
+        groups=reader.groups(arguments.groups),
+        training_groups=reader.groups(arguments.training_groups),
         features=open_encoder(arguments),
         by=by,
+        matched=arguments.matched,
         baselines=arguments.baselines,
         types=arguments.types,
         exclude=arguments.exclude or (),
         key=arguments.seed,
         max_rows=arguments.max_rows,
-        num_samples=arguments.num_samples,
-        guidance=arguments.guidance,
-        precision=arguments.precision,
-        block_size=arguments.block_size,
         progress=progress,
+        **drawing_options(arguments, generators.values()),
     )
     text, record, decision = str(result), result.to_dict() if arguments.json else {}, None
     if gated:

@@ -1,6 +1,7 @@
 """Draw from a model. After an interruption, run it again to go on."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxbound.cli import flags
@@ -8,7 +9,12 @@ from jaxbound.cli.outcome import Outcome, outcome
 from jaxbound.runtime.progress import Progress
 
 if TYPE_CHECKING:
+    import numpy as np
+
+    from jaxbound.assess.function_calls import Generator
     from jaxbound.data.conditions import Condition, Label
+    from jaxbound.diffusion.model import Model
+    from jaxbound.diffusion.schedule import Schedule
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -24,49 +30,87 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    import numpy as np
-
     from jaxbound.cli.destinations import check_rows_out
-    from jaxbound.cli.generators import open_model
+    from jaxbound.cli.generators import open_generator
     from jaxbound.cli.reading import Reader
-    from jaxbound.data.rows import Table
-    from jaxbound.diffusion.resume import discard_parts, has_parts
-    from jaxbound.diffusion.sampler import sampler_record
-    from jaxbound.diffusion.sampling import sample
-    from jaxbound.io.data_files import check_destination, write_data
+    from jaxbound.io.data_files import check_destination
     from jaxbound.views.progress import note
     from jaxbound.views.text import plain
 
     check_rows_out(arguments, arguments.out)
-    reader = Reader(arguments)
-    model, schedule = open_model(arguments.model, reader)
-    typed, precision = model.encoding is not None, arguments.precision or "highest"
-    check_destination(arguments.out, model.domain.shape, mixed=typed)
-    parts, count = arguments.resume or f"{arguments.out}.parts", arguments.num_samples
-    label = _label(arguments, model.condition)
+    reader, count = Reader(arguments), arguments.num_samples
+    check_destination(arguments.out, (), num_rows=count)
+    generator = open_generator(arguments.model, reader)
+    condition = reader.condition(arguments.condition) if arguments.condition else None
+    parts = Path(arguments.resume or f"{arguments.out}.parts")
     try:
-        rows = sample(
-            arguments.seed,
-            model,
-            schedule,
-            count,
-            condition=reader.condition(arguments.condition) if arguments.condition else label,
-            guidance=arguments.guidance,
-            precision=precision,
-            block_size=arguments.block_size,
-            progress=progress,
-            resume=parts,
-        )
-        write_data(arguments.out, rows if typed else Table(np.asarray(rows), model.columns))
+        if isinstance(generator, tuple):
+            record = _sample_model(arguments, *generator, condition, parts, progress)
+        else:
+            record = _sample_function(arguments, generator, condition, parts, progress)
     except KeyboardInterrupt:
-        if has_parts(parts):
+        if any(parts.glob("part-*")) or any(parts.glob("batch-*")):
             note(f"Finished samples are kept in {parts}; run the same command to go on.")
         raise
+    text = plain(f"Wrote {count:,} samples to {arguments.out}")
+    return outcome(arguments, reader.inputs, text, {"num_samples": count} | record)
+
+
+def _sample_model(
+    arguments: argparse.Namespace,
+    model: "Model",
+    schedule: "Schedule",
+    condition: "np.ndarray | None",
+    parts: Path,
+    progress: Progress | None,
+) -> dict[str, object]:
+    import numpy as np
+
+    from jaxbound.data.rows import Table
+    from jaxbound.diffusion.resume import discard_parts
+    from jaxbound.diffusion.sampler import sampler_record
+    from jaxbound.diffusion.sampling import sample
+    from jaxbound.io.data_files import check_destination, write_data
+
+    typed, precision = model.encoding is not None, arguments.precision or "highest"
+    check_destination(arguments.out, model.domain.shape, mixed=typed)
+    label = _label(arguments, model.condition)
+    rows = sample(
+        arguments.seed,
+        model,
+        schedule,
+        arguments.num_samples,
+        condition=label if condition is None else condition,
+        guidance=arguments.guidance,
+        precision=precision,
+        block_size=arguments.block_size,
+        progress=progress,
+        resume=parts,
+    )
+    write_data(arguments.out, rows if typed else Table(np.asarray(rows), model.columns))
     discard_parts(parts)
     sampler = sampler_record(model, schedule, precision, arguments.guidance)
-    record = {"num_samples": count, "sampler": sampler, "domain": model.domain}
-    text = plain(f"Wrote {count:,} samples to {arguments.out}")
-    return outcome(arguments, reader.inputs, text, record)
+    return {"sampler": sampler, "domain": model.domain}
+
+
+def _sample_function(
+    arguments: argparse.Namespace,
+    function: "Generator",
+    condition: "np.ndarray | None",
+    parts: Path,
+    progress: Progress | None,
+) -> dict[str, object]:
+    from jaxbound.cli.drawing import discard_batches, draw_rows
+    from jaxbound.cli.user_code import names_code
+    from jaxbound.io.data_files import write_data
+
+    # Only a function that is determined by its key can resume, and only its author knows that.
+    resume = None if names_code(arguments.model) and not arguments.resume else parts
+    rows, sampler = draw_rows(arguments, function, condition, resume, progress)
+    write_data(arguments.out, rows)
+    if resume:
+        discard_batches(resume)
+    return {"sampler": sampler, "domain": None}
 
 
 def _label(arguments: argparse.Namespace, known: "Condition | None") -> "Label | None":

@@ -6,11 +6,6 @@ from jaxbound.cli import flags
 from jaxbound.cli.outcome import Outcome, outcome
 from jaxbound.runtime.progress import Progress
 
-SCOPE = (
-    "The split is random by row, so an interval from the held-out rows is about rows like this "
-    "file's own, not about new groups, places or later times."
-)
-
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=flags.DATA_HELP)
@@ -19,9 +14,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    from jaxbound.cli.destinations import check_rows_out, split_files
+    from jaxbound.cli.destinations import check_rows_out
     from jaxbound.cli.reading import Reader
-    from jaxbound.data.split import DEFAULT_HOLDOUT, split_rows
+    from jaxbound.cli.splitting import RowSplit
     from jaxbound.io.data_files import write_data
     from jaxbound.views.text import plain
 
@@ -29,13 +24,9 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     reader = Reader(arguments)
     data = reader.cells_or_numbers(arguments.data)
     reader.check()
-    training, held_out = split_rows(data, arguments.holdout or DEFAULT_HOLDOUT, key=arguments.seed)
-    for name, rows in split_files(arguments, training, held_out).items():
+    split = RowSplit(reader, data)
+    for name, rows in split.unwritten(data).items():
         write_data(name, rows)
-    lines = [
-        f"Kept {len(training):,} rows for training in {arguments.training_out}",
-        f"Set {len(held_out):,} rows aside in {arguments.holdout_out}",
-        SCOPE,
-    ]
-    record = {"num_train": len(training), "num_held_out": len(held_out)}
-    return outcome(arguments, reader.inputs, "\n".join(map(plain, lines)), record)
+    record = split.record()
+    kept = f"Kept {record['num_train']:,} rows for training in {arguments.training_out}"
+    return outcome(arguments, reader.inputs, "\n".join(map(plain, [kept, *split.lines()])), record)

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 from jaxbound.cli import flags
 from jaxbound.cli.outcome import Outcome, outcome
-from jaxbound.cli.split_command import SCOPE
 from jaxbound.runtime.progress import Progress
 from jaxbound.training.defaults import COMMAND_LINE, TABLE, Defaults
 
 if TYPE_CHECKING:
+    from jaxbound.cli.reading import Reader
+    from jaxbound.cli.splitting import RowSplit
+    from jaxbound.data.rows import AnyData
     from jaxbound.diffusion.model import Model
 
 _SETTINGS = ("batch_size", "learning_rate", "hidden", "depth", "prediction", "ema", "resume")
@@ -26,6 +28,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help=f"{flags.DATA_HELP}; without bounds, columns of any type")
     add("--out", required=True, metavar="MODEL", help="the checkpoint to write")
+    add("--condition", metavar="COLUMN|FILE", help="learn to draw at each row's label or vector")
     add("--train-steps", type=int, metavar="N", help=_default("num_steps"))
     add("--batch-size", type=int, metavar="N", help=_default("batch_size"))
     add("--learning-rate", type=flags.positive, metavar="X", help=_default("learning_rate"))
@@ -44,10 +47,9 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.cli.bounds import training_domain
-    from jaxbound.cli.destinations import split_files
     from jaxbound.cli.reading import Reader
+    from jaxbound.cli.splitting import RowSplit
     from jaxbound.data.rows import rows_digest
-    from jaxbound.data.split import DEFAULT_HOLDOUT, split_rows
     from jaxbound.diffusion.schedule import cosine_schedule, linear_schedule
     from jaxbound.diffusion.training_record import identities
     from jaxbound.io.data_files import write_data
@@ -56,16 +58,14 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.views.progress import note
 
     _check_outputs(arguments)
-    reader, bounded = Reader(arguments), arguments.bounds is not None or arguments.bounds_from
-    rows = reader.numbers(arguments.data) if bounded else reader.cells_or_numbers(arguments.data)
-    training, held_out = rows, None
-    if arguments.holdout_out:
-        holdout = arguments.holdout or DEFAULT_HOLDOUT
-        training, held_out = split_rows(rows, holdout, key=arguments.seed)
-    domain, (rows, training, held_out) = training_domain(reader, rows, training, held_out)
+    reader = Reader(arguments)
+    data, condition = _read(reader)
+    split = RowSplit(reader, data, condition)
+    rows, domain = training_domain(reader, data, split)
     reader.check()
-    files = split_files(arguments, training, held_out)
-    _fill_defaults(arguments, TABLE if domain is None else COMMAND_LINE)
+    typed, groups = domain is None, split.sides(split.groups)[0]
+    files = split.unwritten(data if reader.group_column else rows)
+    _fill_defaults(arguments, TABLE if typed else COMMAND_LINE)
     make_schedule = linear_schedule if arguments.schedule == "linear" else cosine_schedule
     schedule = make_schedule(arguments.timesteps)
     with warnings.catch_warnings(action="always", category=TrainingNote):
@@ -73,31 +73,48 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         model = train(
             arguments.seed,
             schedule,
-            training,
+            split.sides(rows)[0],
             domain=domain,
             types=arguments.types,
             exclude=arguments.exclude or (),
+            condition=split.sides(condition)[0],
+            groups=reader.group_column if typed and reader.group_column else groups,
             num_steps=arguments.train_steps,
             progress=progress,
             **{name: getattr(arguments, name) for name in _SETTINGS},
         )
-    if held_out is not None:
+    if arguments.holdout_out:
         # The whole file holds the training rows too, even where all its values repeat by nature.
         whole = rows_digest(identities(model, rows))
         model = model.replace(training_digests=[*model.training_digests, whole])
     for name, part in files.items():
         write_data(name, part)
     save(arguments.out, model, schedule)
-    record = {
-        "num_train": len(training),
-        "num_held_out": len(rows) - len(training),
+    record: dict[str, object] = {
+        **split.record(),
         "domain": model.domain,
         "columns": model.columns if model.encoding is None else model.encoding.names,
     }
     if model.encoding is not None:
         record |= {"types": model.encoding.types, "set_aside": model.encoding.set_aside}
-    text = _text(arguments, model, len(training), len(rows) - len(training))
-    return outcome(arguments, reader.inputs, text, record)
+    return outcome(arguments, reader.inputs, _text(arguments, model, split), record)
+
+
+def _read(reader: "Reader") -> tuple["AnyData", "AnyData"]:
+    """Read DATA and its condition. A column that holds the condition is no part of the rows."""
+    from jaxbound.cli.reading import condition_in, names_file
+    from jaxbound.tables.names import column_positions
+    from jaxbound.tables.raw_table import as_raw_table
+
+    arguments, given = reader.arguments, reader.arguments.condition
+    if given is None or names_file(given):
+        bounded = arguments.bounds is not None or arguments.bounds_from
+        data = (reader.numbers_and_groups if bounded else reader.cells_or_numbers)(arguments.data)
+        return data, reader.condition(given) if given else None
+    table = as_raw_table(arguments.data, reader.rows(arguments.data))
+    (at,) = column_positions(f"--condition names no file, and {table.name}", table.columns, [given])
+    others = [position for position in range(len(table.columns)) if position != at]
+    return table.select(others), condition_in(table.select([at]))
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
@@ -122,28 +139,32 @@ def _fill_defaults(arguments: argparse.Namespace, defaults: Defaults) -> None:
             setattr(arguments, option, value)
 
 
-def _text(arguments: argparse.Namespace, model: "Model", trained: int, held_out: int) -> str:
+def _text(arguments: argparse.Namespace, model: "Model", split: "RowSplit") -> str:
     from jaxbound.views.text import plain
 
-    lines = [f"Trained on {trained:,} rows, and saved {arguments.out}"]
+    lines = [f"Trained on {split.record()['num_train']:,} rows, and saved {arguments.out}"]
     if model.encoding is not None:
         kinds = (f"{name} ({kind})" for name, kind in model.encoding.types.items())
         lines.append(f"Columns: {', '.join(kinds)}")
-    if held_out:
-        lines.append(f"Set {held_out:,} rows aside in {arguments.holdout_out}")
-        lines += [SCOPE, f"Next: {shlex.join(_next_command(arguments, model))}"]
+    if model.condition is not None:
+        lines.append(f"Conditional on {model.condition}")
+    if arguments.holdout_out:
+        lines += [*split.lines(), f"Next: {shlex.join(_next_command(arguments, model, split))}"]
     return "\n".join(map(plain, lines))
 
 
-def _next_command(arguments: argparse.Namespace, model: "Model") -> list[str]:
-    files = [arguments.holdout_out, arguments.out]
+def _next_command(arguments: argparse.Namespace, model: "Model", split: "RowSplit") -> list[str]:
+    held_out, training = arguments.holdout_out, arguments.training_out
+    options = {"--groups": arguments.groups}
+    options |= {f"--{flag}": split.file_beside(held_out, flag) for flag in split.beside}
     if model.encoding is None:
         clipped = model.training is not None and model.training.bounds_from_rows
-        return ["jaxbound", "certify", *files, *(["--clip"] if clipped else [])]
-    options = {
-        "--training": arguments.training_out,
-        "--types": ",".join(map("=".join, (arguments.types or {}).items())),
-        "--exclude": ",".join(arguments.exclude or ()),
-    }
-    given = [word for option in options.items() if option[1] for word in option]
-    return ["jaxbound", "report", *files, *given]
+        words = ["certify", held_out, arguments.out, *(["--clip"] if clipped else [])]
+    else:
+        words = ["report", held_out, arguments.out]
+        options["--training"] = training
+        if training and "groups" in split.beside:
+            options["--training-groups"] = split.file_beside(training, "groups")
+        options["--types"] = ",".join(map("=".join, (arguments.types or {}).items()))
+        options["--exclude"] = ",".join(arguments.exclude or ())
+    return ["jaxbound", *words, *(word for pair in options.items() if pair[1] for word in pair)]

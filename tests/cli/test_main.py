@@ -21,7 +21,7 @@ program._GRACE = 600 if sys.argv[1] == "python" else 0.05
 from jaxbound.runtime.atomic import atomic_path
 
 def press():
-    os.kill(os.getpid(), signal.SIGINT)
+    os.kill(os.getpid(), int(sys.argv[2]))
 
 def python():
     try:
@@ -63,20 +63,26 @@ program.run()
 
 
 @pytest.mark.skipif(os.name == "nt", reason="a process cannot send itself Ctrl-C")
-@pytest.mark.parametrize("where", ["python", "native", "callback", "caught", "importing", "worker"])
-def test_ctrl_c_ends_the_process_cleanly(where, tmp_path, pytestconfig):
+@pytest.mark.parametrize(
+    ("where", "number"),
+    [
+        *((where, signal.SIGINT) for where in ("callback", "caught", "importing", "worker")),
+        *((where, n) for where in ("python", "native") for n in (signal.SIGINT, signal.SIGTERM)),
+    ],
+)
+def test_a_signal_while_writing_leaves_nothing(where, number, tmp_path, pytestconfig):
     (tmp_path / "slow_module.py").write_text("import __main__\n__main__.python()")
     (folder := tmp_path / "work").mkdir()
     settings = {"PYTHONPATH": str(pytestconfig.rootpath), "XDG_CACHE_HOME": str(tmp_path)}
     done = subprocess.run(
-        [sys.executable, "-c", PROGRAM, where],
+        [sys.executable, "-c", PROGRAM, where, str(int(number))],
         cwd=folder,
         env=os.environ | settings,
         capture_output=True,
         text=True,
         timeout=120,
     )
-    assert done.returncode == 130
+    assert done.returncode == 128 + number
     assert done.stderr == "jaxbound: interrupted; no file was left half-written\n"
     assert not list(folder.iterdir())
     assert (tmp_path / "unwound").exists() == (where == "python")

@@ -1,3 +1,4 @@
+import errno
 import shutil
 import signal
 import subprocess
@@ -42,6 +43,7 @@ def test_a_conditional_model_is_given_its_label(run):
     ("arguments", "message"),
     [
         ("-n 10000000000 --out s.npy", "limit"),
+        ("-n 1100000 --out s.xlsx", "a sheet holds at most"),
         ("-n 1 --out s.pkl", "must end in"),
         ("-n 1 --out model.safetensors", "overwrite"),
         ("-n 1 --out other.npy", "overwrite a checkpoint"),
@@ -53,6 +55,15 @@ def test_a_mistake_gets_one_message_and_writes_nothing(run, arguments, message):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in run(f"sample model.safetensors {arguments}", 2)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_full_disk_names_the_file_and_keeps_the_samples(run, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", full)
+    assert "cannot write s.npz: No space" in run("sample model.safetensors -n 7 --out s.npz", 2)
+    assert [path.name for path in Path().glob("*.npz*")] == ["s.npz.parts"]
 
 
 @pytest.mark.slow
