@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import chex
 import jax
@@ -23,9 +22,10 @@ from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.diffusion.step import step_mean
 from jaxbound.runtime.checks import check_choice, is_tracer
 from jaxbound.runtime.devices import replicated
+from jaxbound.runtime.job import Tree
 from jaxbound.runtime.streams import normal_at
 
-Observer = Callable[[jax.Array, Schedule, jax.Array], Any]
+Observer = Callable[[jax.Array, Schedule, jax.Array], Tree]
 
 
 @struct.dataclass
@@ -66,11 +66,11 @@ class Chain:
 
     def run(
         self, keys: chex.PRNGKey, x: jax.Array, observe: Observer | None = None
-    ) -> tuple[jax.Array, Any]:
+    ) -> tuple[jax.Array, Tree]:
         """x_0 at unit scale from x_T, and ``observe(t, step, x_t)`` stacked for t = 1..T."""
         chex.assert_shape(keys, (len(x),))
 
-        def advance(x: jax.Array, entry: tuple[jax.Array, Schedule]) -> tuple[jax.Array, Any]:
+        def advance(x: jax.Array, entry: tuple[jax.Array, Schedule]) -> tuple[jax.Array, Tree]:
             t, step = entry
             output = self.denoise(x, step.timesteps)
             seen = None if observe is None else observe(t, step, x)

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,8 +21,19 @@ from jaxbound.diffusion.schedule import (
     ddim_table,
     ddpm_table,
 )
+from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import check_choice, check_count, real_number
 from jaxbound.runtime.limits import MAX_STEPS
+
+
+class Configured(Protocol):
+    """A diffusers scheduler or network."""
+
+    @property
+    def config(self) -> Mapping[str, Any]: ...
+
+
+Config = PathLike | Mapping[str, Any] | Configured
 
 _USE_SAMPLES = "draw the samples with diffusers and pass them to certify_samples"
 _PREDICTIONS = {"epsilon": "epsilon", "sample": "sample", "v_prediction": "v"}
@@ -50,13 +61,13 @@ _DEFAULTS = {
 
 
 def schedule_from_diffusers(
-    config: Any,
+    config: Config,
     num_inference_steps: int | None = None,
     eta: float = 0.0,
     *,
     use_clipped_model_output: bool = False,
 ) -> Schedule:
-    """The sampler of a diffusers ``DDPMScheduler`` or ``DDIMScheduler``.
+    """Make the schedule of a diffusers ``DDPMScheduler`` or ``DDIMScheduler``.
 
     Args:
         config: the path of a ``scheduler_config.json``, its dict, or the scheduler itself. Prefer
@@ -65,7 +76,12 @@ def schedule_from_diffusers(
         num_inference_steps: every training step by default.
         eta, use_clipped_model_output: as in ``DDIMScheduler.step``.
 
-    A setting that cannot be matched is refused by name, never replaced.
+    Returns:
+        The schedule, whose steps are those of the scheduler's ``step``.
+
+    Raises:
+        ValueError: for a config that cannot be read, or a setting that cannot be matched, which
+            is named and never replaced.
 
     >>> schedule_from_diffusers({"_class_name": "DDIMScheduler"}, 4).timesteps.tolist()
     [0, 250, 500, 750]
@@ -102,7 +118,7 @@ def schedule_from_diffusers(
     return (ddpm_table if kind == "ddpm" else ddim_table)(levels, timesteps, settings)
 
 
-def read_config(config: Any) -> dict[str, Any]:
+def read_config(config: Config) -> dict[str, Any]:
     """A diffusers config as a dict, from a path, a mapping or a configured object."""
     if isinstance(config, str | os.PathLike):
         path = Path(config, "scheduler_config.json") if Path(config).is_dir() else Path(config)

@@ -4,7 +4,6 @@
 keep its first compilation, and every later result would be about the old weights.
 """
 
-import hashlib
 import re
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -12,18 +11,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
+from numpy.typing import ArrayLike
 
 from jaxbound.diffusion.model import Model
 from jaxbound.runtime.checks import is_tracer
-from jaxbound.runtime.devices import on_host
+from jaxbound.runtime.digest import fingerprint
 
 
-class Fingerprint(NamedTuple):
+class NetworkFingerprint(NamedTuple):
     program: Hashable
     constants: bytes
 
 
-def _constants(program: Any) -> Iterator[Any]:
+def _constants(program: Any) -> Iterator[ArrayLike]:
+    """Of an open or a closed jaxpr, whose classes differ between JAX's releases."""
     yield from getattr(program, "consts", ())
     operands = [operand for equation in program.eqns for operand in equation.invars]
     outputs = getattr(program, "jaxpr", program).outvars
@@ -35,7 +36,7 @@ def _constants(program: Any) -> Iterator[Any]:
                     yield from _constants(inner)
 
 
-def network_fingerprint(model: Model) -> Fingerprint:
+def network_fingerprint(model: Model) -> NetworkFingerprint:
     """Equal for two calls only if ``apply_fn`` traces to the same program and constants."""
     x = jax.ShapeDtypeStruct((1, *model.domain.shape), jnp.float32)
     t = jax.ShapeDtypeStruct((1,), jnp.int32)
@@ -45,9 +46,7 @@ def network_fingerprint(model: Model) -> Fingerprint:
     program = jax.make_jaxpr(lambda *inputs: model.apply_fn(*inputs))(model.weights, x, t, *c)
     constants = list(_constants(program))
     if is_tracer(constants):
-        return Fingerprint(object(), b"")
-    text, digest = re.sub(r" at 0x\w+", "", str(program)), hashlib.sha256()
+        return NetworkFingerprint(object(), b"")
     with jax.core.eval_context():
-        for constant in constants:
-            digest.update(on_host(constant).tobytes())
-    return Fingerprint(hashlib.sha256(text.encode()).digest(), digest.digest())
+        values = bytes.fromhex(fingerprint("", constants))
+    return NetworkFingerprint(fingerprint(re.sub(r" at 0x\w+", "", str(program))), values)

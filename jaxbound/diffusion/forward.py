@@ -17,9 +17,19 @@ def by_row(coefficient: jax.Array, rows: jax.Array) -> jax.Array:
 
 
 def forward_marginal(schedule: Schedule, t: ArrayLike | None = None) -> tuple[jax.Array, jax.Array]:
-    """The mean scale √ᾱ_t and the variance 1 − ᾱ_t of ``q(x_t | x_0)``; by default for t = T.
+    """Return the two numbers that define the forward marginal ``q(x_t | x_0)``.
 
     The paper's §3.3 prints ᾱ_T for the mean scale, where its square root is meant.
+
+    Args:
+        schedule: the noise schedule.
+        t: a step from 1 to T, or an array of them; T by default.
+
+    Returns:
+        The mean scale √ᾱ_t and the variance 1 − ᾱ_t.
+
+    Raises:
+        ValueError: if ``t`` is not an integer from 1 to T.
 
     >>> import jaxbound as jb
     >>> [float(v) for v in forward_marginal(jb.schedule_from_betas([0.5, 0.5]))]
@@ -30,7 +40,20 @@ def forward_marginal(schedule: Schedule, t: ArrayLike | None = None) -> tuple[ja
 
 
 def forward_sample(key: Seed, schedule: Schedule, x_0: ArrayLike, t: ArrayLike) -> jax.Array:
-    """A draw from ``q(x_t | x_0) = N(√ᾱ_t·x_0, (1 − ᾱ_t)·I)``."""
+    """Add noise to data: draw from ``q(x_t | x_0) = N(√ᾱ_t·x_0, (1 − ᾱ_t)·I)``.
+
+    Args:
+        key: a JAX key or an integer seed.
+        schedule: the noise schedule.
+        x_0: rows at unit scale.
+        t: a step from 1 to T, or one for each row.
+
+    Returns:
+        x_t, in the shape of ``x_0``.
+
+    Raises:
+        ValueError: if ``t`` is not an integer from 1 to T.
+    """
     x_0 = jnp.asarray(x_0, jnp.float32)
     mean_scale, variance = (by_row(value, x_0) for value in forward_marginal(schedule, t))
     noise = jax.random.normal(as_key(key), x_0.shape, x_0.dtype)
@@ -40,7 +63,19 @@ def forward_sample(key: Seed, schedule: Schedule, x_0: ArrayLike, t: ArrayLike) 
 def forward_posterior(
     schedule: Schedule, x_t: ArrayLike, x_0: ArrayLike, t: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
-    """The mean (equation 11) and the variance of ``q(x_{t−1} | x_t, x_0)``."""
+    """Compute the forward posterior ``q(x_{t−1} | x_t, x_0)``, whose mean is equation 11.
+
+    Args:
+        schedule: a DDPM schedule.
+        x_t, x_0: noisy and clean rows, at unit scale.
+        t: a step from 1 to T, or one for each row.
+
+    Returns:
+        The mean, in the rows' shape, and the variance, in the shape of ``t``.
+
+    Raises:
+        ValueError: for a DDIM schedule, or if ``t`` is not an integer from 1 to T.
+    """
     step = step_at(schedule, t)
     if schedule.settings.kind != "ddpm":
         raise ValueError("schedule is DDIM, but the posterior of equation 11 needs a DDPM schedule")

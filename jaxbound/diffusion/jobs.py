@@ -10,15 +10,15 @@ import numpy as np
 from jaxbound.diffusion.chain import Chain
 from jaxbound.runtime.checks import is_tracer
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.job import Job, Kernel
+from jaxbound.runtime.job import BlockFunction, Job
 from jaxbound.runtime.streams import Stream
 
 
 def chain_job(
     label: str,
-    kernel: Kernel,
+    function: BlockFunction,
     chain: Chain,
-    source: Stream,
+    noise: Stream,
     count: int,
     execution: Execution,
     *,
@@ -26,12 +26,12 @@ def chain_job(
     repeats: int = 1,
     first: int = 0,
 ) -> Job:
-    """``count`` chains of a kernel whose shared input is ``(chain, source)``."""
+    """``count`` chains of a function whose shared input is ``(chain, noise)``."""
     size = chain.model.domain.size
     return Job(
         label,
-        kernel,
-        (reporting_steps(chain, label, count, execution), source),
+        function,
+        (reporting_steps(chain, label, count, execution), noise),
         count,
         size,
         rows=rows,

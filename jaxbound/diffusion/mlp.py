@@ -33,7 +33,9 @@ def silu(x: jax.Array) -> jax.Array:
     return half + half * jnp.tanh(half)
 
 
-def _product(x: jax.Array, kernel: jax.Array, axes: Any, **options: Any) -> jax.Array:
+def _product(
+    x: jax.Array, kernel: jax.Array, axes: jax.lax.DotDimensionNumbers, **options: Any
+) -> jax.Array:
     """XLA's CPU backend uses bfloat16 instructions only if the operands are cast as well."""
     if jax.default_matmul_precision.value == BFLOAT16:
         x, kernel = x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
@@ -42,10 +44,18 @@ def _product(x: jax.Array, kernel: jax.Array, axes: Any, **options: Any) -> jax.
 
 
 class MLP(nn.Module):
-    """``depth`` SiLU layers of ``hidden`` units. Events of any shape are flattened and restored.
+    """The built-in denoiser: a Flax multilayer perceptron with SiLU activations.
 
-    The step enters as a bias of each hidden layer, so it changes no Lipschitz constant. So does a
-    condition ``c``: a code below ``num_labels``, or a vector where ``num_labels`` is 0.
+    ``apply(variables, x, t)`` flattens events of any shape and restores them. The step enters as a
+    bias of each hidden layer, so it changes no Lipschitz constant. So does a condition ``c``.
+
+    Args:
+        hidden: the units in each hidden layer.
+        depth: the number of hidden layers.
+        num_labels: ``c`` is a code below this number, or a vector if it is 0.
+
+    Raises:
+        ValueError: if a size is not an integer within its limits.
 
     >>> x, t = jnp.zeros((5, 2)), jnp.zeros(5, jnp.int32)
     >>> MLP().apply(MLP().init(jax.random.key(0), x, t), x, t).shape
@@ -117,7 +127,7 @@ class MLPApply:
         )
 
 
-def as_mlp_apply(apply_fn: Any) -> MLPApply | None:
+def as_mlp_apply(apply_fn: Callable[..., Any]) -> MLPApply | None:
     """Recognise ``MLP(...).apply``."""
     module = getattr(apply_fn, "__self__", None)
     if type(module) is MLP and apply_fn.__name__ == "apply":
@@ -125,7 +135,7 @@ def as_mlp_apply(apply_fn: Any) -> MLPApply | None:
     return None
 
 
-def architecture_of(variables: Any) -> tuple[MLPApply, int] | None:
+def architecture_of(variables: object) -> tuple[MLPApply, int] | None:
     """The network that plain, unconditional Flax variables belong to, and its dimension D."""
     layers = variables.get("params") if isinstance(variables, Mapping) else None
     if not isinstance(layers, Mapping) or not {"hidden_0", "time_0", "output"} <= set(layers):

@@ -18,15 +18,17 @@ from jaxbound.runtime.checks import check_choice, check_each
 from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.tables.names import Columns
 
+ApplyFn = Callable[..., Any]  # (weights, x, t), and c if there is a condition
+
 PREDICTIONS = ("epsilon", "sample", "v")
-_FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a share of the diameter
+_FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a fraction of the diameter
 
 
 @dataclasses.dataclass(frozen=True)
 class _Static:
     """Everything but the weights, in a form that ``jit`` can hash."""
 
-    apply_fn: Callable[..., Any]
+    apply_fn: ApplyFn
     domain: Domain
     prediction: str
     scale: bytes = dataclasses.field(repr=False)
@@ -42,15 +44,17 @@ class _Static:
 class _ByIdentity:
     """Lets a callable that has no hash, such as a mutable dataclass, be static."""
 
-    function: Callable[..., Any]
+    function: ApplyFn
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: chex.ArrayTree) -> jax.Array:
         return self.function(*arguments)
 
 
 @jax.tree_util.register_pytree_node_class
 class Model:
-    """Any denoiser, as a pytree whose only leaves are its weights.
+    """Wrap a denoising network as a diffusion model: a pytree whose only leaves are its weights.
+
+    Each argument but ``null_condition`` is also a read-only attribute.
 
     Args:
         apply_fn: ``apply_fn(weights, x, t)`` maps a batch of shape ``(B, *domain.shape)`` and
@@ -71,6 +75,10 @@ class Model:
         training, encoding: set by :func:`train`: its record of the training rows, and the map
             between typed rows and the model's numbers.
 
+    Raises:
+        ValueError: if ``apply_fn`` is not callable, an option does not fit the domain's shape, or
+            float32 cannot resolve the domain.
+
     >>> model = Model(lambda w, x, t: w * x, 0.5, Box(0, 255, shape=(3,)), scale=127.5, shift=127.5)
     >>> jax.tree.leaves(model)
     [0.5]
@@ -80,7 +88,7 @@ class Model:
 
     def __init__(
         self,
-        apply_fn: Callable[..., Any],
+        apply_fn: ApplyFn,
         weights: chex.ArrayTree | None,
         domain: Domain,
         *,
@@ -119,7 +127,7 @@ class Model:
         return self._weights
 
     @property
-    def apply_fn(self) -> Callable[..., Any]:
+    def apply_fn(self) -> ApplyFn:
         return self._static.apply_fn
 
     @property
@@ -159,7 +167,18 @@ class Model:
         return self._static.encoding
 
     def replace(self, **changes: Any) -> "Model":
-        """A copy with some of the constructor's arguments changed."""
+        """Copy the model with some of the constructor's arguments changed.
+
+        Args:
+            changes: the constructor's arguments, by name.
+
+        Returns:
+            The new model. This one is left as it is.
+
+        Raises:
+            TypeError: for a name that the constructor lacks.
+            ValueError: for a value that it refuses.
+        """
         names = ["weights", *(field.name for field in dataclasses.fields(_Static))]
         return Model(**{name: getattr(self, name) for name in names} | changes)
 
@@ -181,7 +200,7 @@ class Model:
 Params = Model | Mapping[str, chex.ArrayTree]  # a model, or the Flax variables of the built-in MLP
 
 
-def _static_function(apply_fn: Any) -> Callable[..., Any]:
+def _static_function(apply_fn: ApplyFn) -> ApplyFn:
     if is_torch_module(apply_fn):
         leave_room_for_torch()
         return TorchNetwork(apply_fn)

@@ -6,7 +6,6 @@ that starts at a later sample, as each further look of a certificate does, has `
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import time
 from pathlib import Path
@@ -18,9 +17,10 @@ from jaxbound.diffusion.jobs import reporting_steps, require_finite
 from jaxbound.runtime.atomic import PathLike, atomic_path
 from jaxbound.runtime.batching import blocks
 from jaxbound.runtime.devices import local
+from jaxbound.runtime.digest import fingerprint
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.job import Job
-from jaxbound.runtime.layout import layout_of
+from jaxbound.runtime.placement import placement_of
 from jaxbound.runtime.tracing import under_trace
 
 _MANIFEST = "run.json"
@@ -29,7 +29,7 @@ _PARTS, _LATER_DRAWS = f"part-{_NUMBER}*.npy", f"from-{_NUMBER}"
 _SECONDS_BETWEEN_SAVES = 2.0
 
 
-class Run(NamedTuple):
+class RunName(NamedTuple):
     """A run's name, and those that version 0.1.0, whose parts had no checksum, gave it."""
 
     name: str
@@ -37,22 +37,22 @@ class Run(NamedTuple):
 
 
 def check_resumable(job: Job, execution: Execution) -> None:
-    if under_trace() or local(devices := layout_of(job, execution).devices) != devices:
+    if under_trace() or local(devices := placement_of(job, execution).devices) != devices:
         raise ValueError("resume works in an eager call on one host; leave it out here")
 
 
-def collect_resumably(job: Job, execution: Execution, folder: PathLike, run: Run) -> np.ndarray:
+def collect_resumably(job: Job, execution: Execution, folder: PathLike, run: RunName) -> np.ndarray:
     """Run a sampling job from where the folder's parts end, adding parts along the way."""
     folder = Path(folder, f"from-{job.first:010d}" if job.first else "")
     # The block size can move a sample by rounding, so a resumed run keeps the one it began with.
-    block_size = _claim(folder, run, layout_of(job, execution).block_size)
-    chain, source = job.shared
+    block_size = _claim(folder, run, placement_of(job, execution).block_size)
+    chain, noise = job.shared
     parts = _Parts(folder, run.name, np.empty((job.count, *chain.model.domain.shape), np.float32))
     parts.read()
     if parts.done == job.count:
         return parts.samples
     chain = reporting_steps(chain, job.label, job.count - parts.done, execution)
-    rest = dataclasses.replace(job.after(parts.done), shared=(chain, source))
+    rest = dataclasses.replace(job.after(parts.done), shared=(chain, noise))
     try:
         for block in blocks(rest, dataclasses.replace(execution, block_size=block_size)):
             require_finite(block)
@@ -105,9 +105,8 @@ class _Parts:
 
 
 def _part_path(folder: Path, run: str, first: int, part: np.ndarray) -> Path:
-    checksum = hashlib.sha256(repr((run, first, part.shape)).encode())
-    checksum.update(np.ascontiguousarray(part).data)
-    return folder / f"part-{first:010d}-{checksum.hexdigest()[:16]}.npy"
+    checksum = fingerprint(repr((run, first, part.shape)), [part])
+    return folder / f"part-{first:010d}-{checksum[:16]}.npy"
 
 
 def has_parts(folder: PathLike) -> bool:
@@ -127,7 +126,7 @@ def _discard(folder: Path) -> None:
         folder.rmdir()
 
 
-def _claim(folder: Path, run: Run, block_size: int) -> int:
+def _claim(folder: Path, run: RunName, block_size: int) -> int:
     """Make the folder this run's, or check that it is. Returns the run's block size."""
     manifest = folder / _MANIFEST
     try:
@@ -152,12 +151,12 @@ def _claim(folder: Path, run: Run, block_size: int) -> int:
     return block_size
 
 
-def _write_manifest(folder: Path, run: Run, block_size: int) -> None:
+def _write_manifest(folder: Path, run: RunName, block_size: int) -> None:
     with atomic_path(folder / _MANIFEST) as temporary:
         temporary.write_text(json.dumps({"run": run.name, "block_size": block_size}))
 
 
-def _add_checksums(folder: Path, run: Run) -> None:
+def _add_checksums(folder: Path, run: RunName) -> None:
     for path in sorted(folder.glob(f"part-{_NUMBER}.npy")):
         with contextlib.suppress(ValueError, EOFError):  # reading it will name a damaged part
             first = int(path.stem.removeprefix("part-"))

@@ -1,7 +1,7 @@
 """A model that is ready to draw: what every caller that needs samples holds."""
 
 import dataclasses
-import hashlib
+import itertools
 from typing import Any
 
 import chex
@@ -14,12 +14,12 @@ from jaxbound.diffusion.chain import Chain, make_chain
 from jaxbound.diffusion.guidance import condition_codes
 from jaxbound.diffusion.jobs import chain_job, require_finite
 from jaxbound.diffusion.model import Params, as_model, decode
-from jaxbound.diffusion.resume import Run, check_resumable, collect_resumably
+from jaxbound.diffusion.resume import RunName, check_resumable, collect_resumably
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.batching import collect
 from jaxbound.runtime.checks import check_count
-from jaxbound.runtime.devices import on_host
+from jaxbound.runtime.digest import fingerprint
 from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.limits import MAX_DRAWS, MAX_ROWS, check_size
 from jaxbound.runtime.streams import Stream, keys_at
@@ -29,7 +29,7 @@ _ANYWHERE = Execution()
 
 @dataclasses.dataclass(frozen=True)
 class SamplerRecord:
-    """The sampler as it ran, which is what a result is about."""
+    """The sampler's settings as it ran, which is what a result is about."""
 
     settings: tuple[tuple[str, Any], ...]
 
@@ -95,22 +95,20 @@ class Sampler:
         require_finite(samples)
         return samples
 
-    def _run_name(self, stream: Stream, first: int, count: int, codes: chex.Array | None) -> Run:
+    def _run_name(
+        self, stream: Stream, first: int, count: int, codes: chex.Array | None
+    ) -> RunName:
         """Equal for two draws only if they give the same samples."""
         model, chain = self.model, self.chain
-        facts = (count, jax.__version__, self.record, model.domain.to_dict())
-        digest = hashlib.sha256(repr(facts).encode())
+        facts = repr((count, jax.__version__, self.record, model.domain.to_dict()))
         # Code has no digest, so its answers to a fixed question stand in for one.
         probed = chain.given(model.condition and model.condition.examples(2))
         ends = np.asarray(chain.schedule.timesteps)[[0, -1]]
         answers = probed.denoise(chain.start(keys_at(stream, jnp.arange(2))), ends)
-        for array in jax.tree.leaves((chain, stream, codes, model.scale, model.shift, answers)):
-            digest.update(on_host(array).tobytes())
-        unchecked = [digest.hexdigest()]
-        for part in chain.denoiser.identity():
-            digest.update(part)
-        unchecked.append(digest.hexdigest())  # version 0.1.0 took PyTorch's weights in
-        return Run(f"{digest.hexdigest()}+{first}", unchecked)
+        arrays = jax.tree.leaves((chain, stream, codes, model.scale, model.shift, answers))
+        name = fingerprint(facts, itertools.chain(arrays, chain.denoiser.identity()))
+        # Version 0.1.0 took PyTorch's weights in, but not what a JAX network closes over.
+        return RunName(f"{name}+{first}", [fingerprint(facts, arrays), name])
 
 
 def sampler_record(

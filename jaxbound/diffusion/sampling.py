@@ -1,7 +1,5 @@
 """Drawing from a model, and its single steps."""
 
-from typing import Any
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,7 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxbound.data.rows import as_rows, fit_shape
+from jaxbound.data.rows import AnyData, as_rows, fit_shape
 from jaxbound.diffusion.chain import make_chain
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.guidance import condition_codes
@@ -39,14 +37,17 @@ def sample(
     mesh: Mesh | None = None,
     progress: Progress | None = None,
     resume: PathLike | None = None,
-) -> Any:
-    """Independent draws from the model: a JAX array of shape ``(num_samples, *domain.shape)``.
+) -> AnyData:
+    """Draw independent samples from a diffusion model.
 
-    A model that was trained on a typed table gives a pandas DataFrame, in eager calls only.
     Sample ``i`` gets the same noise whatever ``num_samples``, the block size or the devices. The
     chain is that of Ho et al. (2020), or of Song et al. (2021) for a DDIM schedule.
 
     Args:
+        key: a JAX key or an integer seed.
+        params: a :class:`Model`, or the Flax variables of :class:`MLP`.
+        schedule: the sampler's steps.
+        num_samples: how many to draw.
         condition: for a conditional model, one label or vector for all samples, or one for each.
         guidance: the g of classifier-free guidance (Ho and Salimans, 2022), as in diffusers: the
             network's output becomes ``null + g·(conditional − null)``, so 1 is no guidance.
@@ -57,6 +58,14 @@ def sample(
         progress: called as ``progress(label, done, total)`` during an eager call.
         resume: a folder that keeps finished work. After an interruption, the same call goes on
             from there and returns the same samples.
+
+    Returns:
+        A JAX array of shape ``(num_samples, *domain.shape)``, in the data's units. A model that
+        was trained on a typed table gives a pandas DataFrame, in eager calls only.
+
+    Raises:
+        ValueError: if the options do not suit the model or the device, the chain diverges, or
+            ``resume`` holds another run. Under a JAX transformation, a diverged chain gives NaN.
 
     >>> import jaxbound as jb
     >>> model = jb.Model(lambda w, x, t: w * x, 0.5, jb.Box(-1.0, 1.0, shape=(2,)))
@@ -93,12 +102,21 @@ def backward_mean(
     guidance: chex.Numeric | None = None,
     precision: str = "highest",
 ) -> jax.Array:
-    """The paper's g_θ^t(x): the mean of ``p_θ(x_{t−1} | x_t = x)``.
+    """Compute the mean of one backward step, ``p_θ(x_{t−1} | x_t = x)``: the paper's g_θ^t(x).
 
-    ``x`` is one event or a batch, at unit scale. ``t`` counts from 1 to T as in the paper, so the
-    network receives ``t − 1``; it is one step, or one for each row. The decoder g¹ ends in the
-    domain and in the data's units, and every other step stays at unit scale. The options are
-    those of :func:`sample`.
+    Args:
+        params: a :class:`Model`, or the Flax variables of :class:`MLP`.
+        schedule: the sampler's steps.
+        x: one event or a batch, at unit scale.
+        t: a step from 1 to T, or one for each row. The network receives ``t − 1``.
+        condition, guidance, precision: as for :func:`sample`.
+
+    Returns:
+        The means, in the shape of ``x``. The decoder g¹ ends in the domain and in the data's
+        units, and every other step stays at unit scale.
+
+    Raises:
+        ValueError: if ``x`` or ``t`` does not fit the model and schedule, or a mean is not finite.
 
     >>> import jaxbound as jb
     >>> model = jb.Model(lambda w, x, t: 0 * x, None, jb.Box(-1.0, 1.0, shape=(1,)))

@@ -32,17 +32,27 @@ class SamplerSettings:
 
 @struct.dataclass
 class Schedule:
-    """Entry ``t − 1`` of each array belongs to step ``t``, which turns x_t into x_{t−1}:
+    """A noise schedule, as the table of coefficients that drives the backward chain.
+
+    Make one with :func:`linear_schedule`, :func:`cosine_schedule`, :func:`schedule_from_betas` or
+    :func:`schedule_from_diffusers`. Entry ``t − 1`` of each array belongs to step ``t``:
 
         x_{t−1} = x_weight·x_t + x0_weight·clip(x̂₀) + noise_weight·ε̂ + sigma·ε
 
     Here x̂₀ and ε̂ are the network's prediction, expressed as data and as noise.
+
+    Attributes:
+        timesteps: the index that the network receives.
+        betas, alpha_bar: β_t and ᾱ_t of the forward process.
+        one_minus_alpha_bar: stored, since the subtraction loses digits in float32.
+        x_weight, x0_weight, noise_weight, sigmas: the coefficients above.
+        settings: DDPM or DDIM, the variance and any clipping.
     """
 
-    timesteps: jax.Array  # the index that the network receives
+    timesteps: jax.Array
     betas: jax.Array
     alpha_bar: jax.Array
-    one_minus_alpha_bar: jax.Array  # stored, since the subtraction loses digits in float32
+    one_minus_alpha_bar: jax.Array
     x_weight: jax.Array
     x0_weight: jax.Array
     noise_weight: jax.Array
@@ -54,11 +64,11 @@ class Schedule:
         return self.timesteps.shape[-1]
 
     def at(self, index: chex.Numeric) -> "Schedule":
-        """The entries at ``index``, counted from 0 and not checked."""
+        """Return the entries at ``index``, counted from 0 and not checked."""
         return jax.tree.map(lambda column: jnp.asarray(column)[index], self)
 
     def describe(self) -> dict[str, Any]:
-        """The sampler's settings, as results record them."""
+        """Return the sampler's settings, as results record them."""
         return {"num_steps": self.num_steps, **dataclasses.asdict(self.settings)}
 
     def __repr__(self) -> str:
@@ -129,10 +139,18 @@ def check_betas(name: str, betas: ArrayLike) -> np.ndarray:
 
 
 def schedule_from_betas(betas: ArrayLike, variance: str = "posterior") -> Schedule:
-    """The DDPM whose forward steps are ``q(x_t | x_{t−1}) = N(√(1 − β_t)·x_{t−1}, β_t·I)``.
+    """Make the schedule with forward steps ``q(x_t | x_{t−1}) = N(√(1 − β_t)·x_{t−1}, β_t·I)``.
 
-    ``variance="posterior"`` samples with σ_t² = β_t(1 − ᾱ_{t−1})/(1 − ᾱ_t), and ``"beta"`` with
-    σ_t² = β_t. The last step adds no noise either way. Concrete betas are worked in float64.
+    Args:
+        betas: β_1 to β_T. Unless they are traced, they are worked in float64.
+        variance: ``"posterior"`` samples with σ_t² = β_t(1 − ᾱ_{t−1})/(1 − ᾱ_t), and ``"beta"``
+            with σ_t² = β_t. The last step adds no noise either way.
+
+    Returns:
+        The schedule of a DDPM.
+
+    Raises:
+        ValueError: if the betas are not a 1-D array in (0, 1], or the variance is unknown.
 
     >>> schedule_from_betas([0.5, 0.5]).alpha_bar.tolist()
     [0.5, 0.25]
@@ -157,7 +175,18 @@ def linear_schedule(
     beta_end: float = 0.02,
     variance: str = "posterior",
 ) -> Schedule:
-    """Evenly spaced betas, as in Ho et al. (2020). They are not rescaled with ``num_steps``.
+    """Make a schedule of evenly spaced betas, as in Ho et al. (2020).
+
+    Args:
+        num_steps: T. The betas are not rescaled with it.
+        beta_start, beta_end: β_1 and β_T.
+        variance: as for :func:`schedule_from_betas`.
+
+    Returns:
+        The schedule of a DDPM.
+
+    Raises:
+        ValueError: if a beta is outside (0, 1], or ``num_steps`` is not from 1 to 100,000.
 
     >>> f"{linear_schedule().alpha_bar[-1]:.4e}"
     '4.0358e-05'
@@ -181,7 +210,18 @@ def cosine_betas(num_steps: int) -> np.ndarray:
 
 
 def cosine_schedule(num_steps: int = 1000, variance: str = "posterior") -> Schedule:
-    """The cosine schedule of Nichol and Dhariwal (2021), with offset 0.008."""
+    """Make the cosine schedule of Nichol and Dhariwal (2021), with offset 0.008.
+
+    Args:
+        num_steps: T.
+        variance: as for :func:`schedule_from_betas`.
+
+    Returns:
+        The schedule of a DDPM.
+
+    Raises:
+        ValueError: if ``num_steps`` is not from 1 to 100,000, or the variance is unknown.
+    """
     check_count("num_steps", num_steps, MAX_STEPS)
     return schedule_from_betas(cosine_betas(num_steps), variance)
 

@@ -7,12 +7,12 @@ Rows are refused where their matches would be too unlikely under such a split.
 
 import dataclasses
 import hashlib
-from typing import Any, Protocol
 
 import numpy as np
 
 from jaxbound.data.domain import Domain
-from jaxbound.data.rows import rows_digest
+from jaxbound.data.rows import AnyData, rows_digest
+from jaxbound.diffusion.model import Model
 from jaxbound.runtime.chunks import chunks
 
 FALSE_ALARM = 1e-3  # the most that the two tests together refuse honest rows
@@ -129,25 +129,12 @@ def chance_of_split_pairs(own: np.ndarray, theirs: np.ndarray) -> float:
     return float(np.exp(np.cumsum(logs).min(initial=0.0)))
 
 
-class Trained(Protocol):
-    """The part of a model that is read here."""
-
-    @property
-    def training(self) -> Any: ...
-
-    @property
-    def encoding(self) -> Any: ...
-
-    @property
-    def training_digests(self) -> tuple[str, ...]: ...
-
-
-def identities(model: Trained, rows: Any) -> np.ndarray:
+def identities(model: Model, rows: AnyData) -> np.ndarray:
     """The numbers by which the model knows each row."""
     return np.asarray(rows) if model.encoding is None else model.encoding.identify(rows)
 
 
-def refuse_training_data(model: Trained, rows: Any, advice: str = "pass held-out rows") -> None:
+def refuse_training_data(model: Model, rows: AnyData, advice: str = "pass held-out rows") -> None:
     """Refuse rows that the model was trained on, alone or among others.
 
     ``rows`` are in the model's order of columns, and neither clipped nor scaled. For a model of
@@ -163,6 +150,6 @@ def refuse_training_data(model: Trained, rows: Any, advice: str = "pass held-out
     else:
         return
     raise ValueError(
-        f"{found} that this model was trained on, and no guarantee holds for training data; "
-        f"{advice}"
+        f"{found} that this model was trained on, and this guarantee needs rows that it never "
+        f"saw; {advice}"
     )

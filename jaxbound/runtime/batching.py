@@ -1,7 +1,7 @@
 """Running a job: the one place that spreads per-sample work over blocks, cores and devices.
 
 An eager call runs blocks from the host, so it can use threads and report progress. Under a JAX
-transformation the same kernel runs in a scan.
+transformation the same function runs in a scan.
 """
 
 import collections
@@ -17,8 +17,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxbound.runtime.devices import free_bytes, is_accelerator, local, place, place_on
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.job import Job, Kernel
-from jaxbound.runtime.layout import SAMPLE_AXIS, Layout, layout_of, sharded
+from jaxbound.runtime.job import BlockFunction, Job, Tree
+from jaxbound.runtime.placement import SAMPLE_AXIS, Placement, placement_of, sharded
 from jaxbound.runtime.scanned import Reduction, scanned
 from jaxbound.runtime.threads import thread_map
 from jaxbound.runtime.tracing import under_trace
@@ -29,35 +29,35 @@ ONE_CORE_OPTIONS = _CPU_OPTIONS | {"xla_disable_hlo_passes": "cpu-parallel-task-
 _CALLS_AHEAD = 2  # enough to keep an accelerator busy; each more would delay Ctrl-C
 
 
-def collect(job: Job, execution: Execution) -> Any:
+def collect(job: Job, execution: Execution) -> Tree:
     """Every sample's outputs: in NumPy, unless an accelerator made them and has room for them."""
     if under_trace():
         return scanned(job, execution)
-    layout = layout_of(job, execution)
+    placement = placement_of(job, execution)
     # The blocks and the whole exist together for a moment, in float32; half of the room stays free.
-    fits = 16 * job.count * job.event_size <= free_bytes(layout.devices)
-    if is_accelerator(layout.platform) and fits:
-        return _joined_on_device(job, execution, layout)
+    fits = 16 * job.count * job.event_size <= free_bytes(placement.devices)
+    if is_accelerator(placement.platform) and fits:
+        return _joined_on_device(job, execution, placement)
     return _joined_on_host(blocks(job, execution), job.count)
 
 
-def total(job: Job, execution: Execution) -> Any:
+def total(job: Job, execution: Execution) -> Tree:
     """The sum of the outputs over all samples, in constant memory. Eager sums are in float64."""
     return _reduce(job, execution, "sum")
 
 
-def maximum(job: Job, execution: Execution) -> Any:
+def maximum(job: Job, execution: Execution) -> Tree:
     """The largest of the non-negative outputs over all samples, in constant memory."""
     return _reduce(job, execution, "max")
 
 
-def blocks(job: Job, execution: Execution) -> Iterator[Any]:
+def blocks(job: Job, execution: Execution) -> Iterator[Tree]:
     """The outputs of an eager job, a call at a time and in order, as NumPy arrays."""
-    for wanted, outputs in _finished_calls(job, execution, layout_of(job, execution)):
+    for wanted, outputs in _finished_calls(job, execution, placement_of(job, execution)):
         yield jax.tree.map(lambda array: np.asarray(array)[:wanted], outputs)  # noqa: B023
 
 
-def _reduce(job: Job, execution: Execution, reduction: Reduction) -> Any:
+def _reduce(job: Job, execution: Execution, reduction: Reduction) -> Tree:
     if under_trace():
         return scanned(job, execution, reduction)
     ufunc = {"sum": np.add, "max": np.maximum}[reduction]
@@ -68,7 +68,7 @@ def _reduce(job: Job, execution: Execution, reduction: Reduction) -> Any:
     return functools.reduce(functools.partial(jax.tree.map, ufunc), parts)
 
 
-def _joined_on_host(parts: Iterable[Any], count: int) -> Any:
+def _joined_on_host(parts: Iterable[Tree], count: int) -> Tree:
     joined, done = None, 0
     for outputs in parts:
         if joined is None:
@@ -79,36 +79,38 @@ def _joined_on_host(parts: Iterable[Any], count: int) -> Any:
     return joined
 
 
-def _joined_on_device(job: Job, execution: Execution, layout: Layout) -> chex.ArrayTree:
-    device, callers = local(layout.devices)[0], jax.sharding.get_mesh()
+def _joined_on_device(job: Job, execution: Execution, placement: Placement) -> chex.ArrayTree:
+    device, callers = local(placement.devices)[0], jax.sharding.get_mesh()
 
     def join(*parts: jax.Array) -> jax.Array:
         *full, last = (place_on(part, device) for part in parts)
-        return jnp.concatenate([*full, last[: job.count - len(full) * layout.call_size]])
+        return jnp.concatenate([*full, last[: job.count - len(full) * placement.call_size]])
 
-    calls = [outputs for _, outputs in _finished_calls(job, execution, layout)]
+    calls = [outputs for _, outputs in _finished_calls(job, execution, placement)]
     with jax.set_mesh(None):
         joined = jax.tree.map(join, *calls)
     return joined if callers.empty else place(joined, callers)  # JAX takes no other array there
 
 
-def _finished_calls(job: Job, execution: Execution, layout: Layout) -> Iterator[tuple[int, Any]]:
+def _finished_calls(
+    job: Job, execution: Execution, placement: Placement
+) -> Iterator[tuple[int, Tree]]:
     """For each call in order, how many of its outputs are not padding, and those outputs."""
-    call, starts = _caller(job, layout), range(0, job.count, layout.call_size)
+    call, starts = _caller(job, placement), range(0, job.count, placement.call_size)
     execution.report(job.label, 0, job.count)
-    if is_accelerator(layout.platform) and job.foreign is None:
+    if is_accelerator(placement.platform) and job.foreign is None:
         results = _queued(call, starts)
     else:
-        results = thread_map(lambda at: jax.block_until_ready(call(at)), starts, layout.threads)
+        results = thread_map(lambda at: jax.block_until_ready(call(at)), starts, placement.threads)
     for start, outputs in zip(starts, results, strict=True):
-        stop = min(start + layout.call_size, job.count)
+        stop = min(start + placement.call_size, job.count)
         yield stop - start, outputs
         execution.report(job.label, stop, job.count)
 
 
-def _queued(call: Callable[[int], Any], starts: range) -> Iterator[Any]:
+def _queued(call: Callable[[int], Tree], starts: range) -> Iterator[Tree]:
     """A device works on while the host waits for one call, since the next are already queued."""
-    queue: collections.deque[Any] = collections.deque()
+    queue: collections.deque[Tree] = collections.deque()
     for start in starts:
         queue.append(call(start))
         if len(queue) > _CALLS_AHEAD:
@@ -116,41 +118,47 @@ def _queued(call: Callable[[int], Any], starts: range) -> Iterator[Any]:
     yield from map(jax.block_until_ready, queue)
 
 
-def _caller(job: Job, layout: Layout) -> Callable[[int], Any]:
+def _caller(job: Job, placement: Placement) -> Callable[[int], Tree]:
     """The function that starts the call for the samples from a position on."""
-    size, mesh, kernel = layout.call_size, layout.mesh, job.kernel
+    size, mesh, function = placement.call_size, placement.mesh, job.function
     assert mesh is None or isinstance(mesh, Mesh)
     # Settings made with ``with`` do not reach other threads, so these two are passed on.
-    device, x64 = layout.devices[0] if mesh is None else None, jax.enable_x64.value
+    device, x64 = placement.devices[0] if mesh is None else None, jax.enable_x64.value
     if job.foreign is None:
-        kernel = _compiled(kernel, mesh, layout.platform, job.count > size or mesh is not None)
+        function = _compiled(
+            function, mesh, placement.platform, job.count > size or mesh is not None
+        )
     with jax.set_mesh(None):  # JAX would demand that the caller's mesh be ours
         shared = place_on(job.shared, device) if mesh is None else place(job.shared, mesh)
 
-    def call(start: int) -> Any:
+    def call(start: int) -> Tree:
         wanted = min(size, job.count - start)
         # Padding repeats the last sample, so that a short call costs no second compilation.
         position = start + np.arange(wanted if job.foreign else size).clip(max=wanted - 1)
         rows = jax.tree.map(lambda array: array[position // job.repeats], job.rows)
-        inputs: Any = ((job.first + position).astype(np.int32), rows)
+        inputs: Tree = ((job.first + position).astype(np.int32), rows)
         with jax.set_mesh(None), jax.default_device(device), jax.enable_x64(x64):
-            return kernel(shared, *(inputs if mesh is None else place(inputs, mesh, SAMPLE_AXIS)))
+            return function(shared, *(inputs if mesh is None else place(inputs, mesh, SAMPLE_AXIS)))
 
     return call
 
 
 @functools.cache
-def _compiled(kernel: Kernel, mesh: Mesh | None, platform: str, one_core: bool) -> Kernel:
+def _compiled(
+    function: BlockFunction, mesh: Mesh | None, platform: str, one_core: bool
+) -> BlockFunction:
     options: dict[str, Any] = {}
     if platform == "cpu":
         options["compiler_options"] = ONE_CORE_OPTIONS if one_core else _CPU_OPTIONS
     if mesh is not None and mesh.is_multi_process:
         options["out_shardings"] = NamedSharding(mesh, PartitionSpec())  # every host gets it all
-    return jax.jit(sharded(kernel, mesh), **options)
+    return jax.jit(sharded(function, mesh), **options)
 
 
 @functools.cache
-def top_level_jit(function: Callable[..., Any], static_argnums: tuple[int, ...]) -> Any:
+def top_level_jit(
+    function: Callable[..., Tree], static_argnums: tuple[int, ...]
+) -> jax.stages.Wrapped:
     """``jit`` with the CPU tuning, which JAX accepts only outside every other ``jit``."""
     options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
     return jax.jit(function, static_argnums=static_argnums, compiler_options=options)

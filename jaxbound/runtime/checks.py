@@ -11,7 +11,11 @@ import numpy as np
 
 
 class CertificateWarning(UserWarning):
-    """A result was computed, but something about its inputs deserves a look."""
+    """Warns that a result was computed, but that an assumption behind it may fail.
+
+    For example, the data and the samples share rows. The result keeps the warning's text, and a
+    gate does not pass while it stands.
+    """
 
 
 def is_tracer(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, Literal
+from typing import Literal
 
 import chex
 import jax
@@ -11,8 +11,8 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.job import Job, Kernel
-from jaxbound.runtime.layout import layout_of, sharded
+from jaxbound.runtime.job import BlockFunction, Job, Tree
+from jaxbound.runtime.placement import placement_of, sharded
 
 Reduction = Literal["sum", "max"]
 
@@ -21,7 +21,7 @@ Reduction = Literal["sum", "max"]
 class _Calls:
     """The static part of a job: ``count`` samples, ``size`` a call."""
 
-    kernel: Kernel
+    function: BlockFunction
     mesh: Mesh | AbstractMesh | None
     size: int
     count: int
@@ -30,7 +30,7 @@ class _Calls:
     def __len__(self) -> int:
         return -(-self.count // self.size)
 
-    def outputs(self, inputs: tuple[Any, Any, int], start: jax.Array) -> Any:
+    def outputs(self, inputs: tuple[Tree, Tree, int], start: jax.Array) -> Tree:
         shared, rows, first = inputs
         # Padding repeats the last sample.
         offsets = jnp.arange(self.size, dtype=jnp.int32)
@@ -40,19 +40,19 @@ class _Calls:
         if self.mesh is not None and self.mesh.explicit_axes:
             split = NamedSharding(self.mesh, PartitionSpec(self.mesh.explicit_axes))
             own = jax.sharding.reshard(own, split)
-        return replicated(sharded(self.kernel, self.mesh)(shared, *own))
+        return replicated(sharded(self.function, self.mesh)(shared, *own))
 
 
-def scanned(job: Job, execution: Execution, reduction: Reduction | None = None) -> Any:
+def scanned(job: Job, execution: Execution, reduction: Reduction | None = None) -> Tree:
     """Every sample's outputs, or their reduction."""
-    layout = layout_of(job, execution)
-    calls = _Calls(job.kernel, layout.mesh, layout.call_size, job.count, job.repeats)
+    placement = placement_of(job, execution)
+    calls = _Calls(job.function, placement.mesh, placement.call_size, job.count, job.repeats)
     inputs = replicated((job.shared, job.rows, job.first))
     return _stacked(calls, inputs) if reduction is None else _reduced(calls, reduction, inputs)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _stacked(calls: _Calls, inputs: tuple[Any, Any, int]) -> chex.ArrayTree:
+def _stacked(calls: _Calls, inputs: tuple[Tree, Tree, int]) -> chex.ArrayTree:
     # Rematerialised, so that a gradient keeps one block's intermediates at a time.
     call = jax.checkpoint(functools.partial(calls.outputs, inputs))
     stacked = jax.lax.map(call, calls.size * jnp.arange(len(calls), dtype=jnp.int32))
@@ -60,7 +60,7 @@ def _stacked(calls: _Calls, inputs: tuple[Any, Any, int]) -> chex.ArrayTree:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _reduced(calls: _Calls, reduction: Reduction, inputs: tuple[Any, Any, int]) -> chex.ArrayTree:
+def _reduced(calls: _Calls, reduction: Reduction, inputs: tuple[Tree, Tree, int]) -> chex.ArrayTree:
     @jax.checkpoint
     def call(start: jax.Array) -> chex.ArrayTree:
         wanted = jnp.arange(calls.size, dtype=jnp.int32) < calls.count - start
@@ -68,7 +68,7 @@ def _reduced(calls: _Calls, reduction: Reduction, inputs: tuple[Any, Any, int]) 
         reduce = getattr(jnp, reduction)
         return jax.tree.map(lambda array: reduce(masked(array, 0), 0), calls.outputs(inputs, start))
 
-    def merge(state: Any, _: None) -> Any:
+    def merge(state: Tree, _: None) -> Tree:
         start, so_far, lost = state
         part = call(start)
         if reduction == "max":

@@ -3,7 +3,7 @@
 import numbers
 import zlib
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import chex
 import jax
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbound.runtime.checks import check_count
-from jaxbound.runtime.devices import leave_room_for_torch
+from jaxbound.runtime.devices import is_key, leave_room_for_torch
 
 DEFAULT_SEED = 0
 
@@ -20,17 +20,17 @@ Stream = jax.Array
 Seed: TypeAlias = chex.PRNGKey | int | None  # what callers may pass as a key
 
 
-def as_key(key: Any) -> jax.Array:
+def as_key(key: Seed) -> jax.Array:
     """One JAX key, from a key, an integer seed, or ``None`` for ``jax.random.key(0)``."""
     leave_room_for_torch()
     if key is None or isinstance(key, numbers.Integral):
         seed = DEFAULT_SEED if key is None else check_count("seed", key, 2**32 - 1, minimum=0)
         return jax.random.key(np.uint32(seed))
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
-    if shape == () and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
-        return key
+    if shape == () and is_key(key):
+        return jnp.asarray(key)
     if shape == (2,) and dtype == np.uint32:
-        return _wrap(key)
+        return _wrap(jnp.asarray(key))
     raise ValueError(
         f"key must be one JAX key or an integer seed, got {type(key).__name__} of shape {shape}; "
         "use jax.random.key(0)"
@@ -53,10 +53,10 @@ def _wrap(words: Stream) -> jax.Array:
 
 
 @jax.jit
-def keys_at(source: Stream, index: jax.Array) -> jax.Array:
+def keys_at(noise: Stream, index: jax.Array) -> jax.Array:
     """One key for each global sample index."""
-    chex.assert_shape([source, index], [(2,), (None,)])
-    return jax.vmap(partial(jax.random.fold_in, _wrap(source)))(index)
+    chex.assert_shape([noise, index], [(2,), (None,)])
+    return jax.vmap(partial(jax.random.fold_in, _wrap(noise)))(index)
 
 
 @partial(jax.jit, static_argnames="shape")

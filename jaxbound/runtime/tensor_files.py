@@ -1,7 +1,7 @@
 """Arrays and their description in one safetensors file, with a checksum and no pickle."""
 
 import dataclasses
-import hashlib
+import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +13,7 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from jaxbound.runtime.atomic import PathLike, atomic_path
+from jaxbound.runtime.digest import fingerprint
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +66,5 @@ class TensorFormat:
 
 
 def _checksum(description: str, tensors: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(description.encode())
-    for name in sorted(tensors):
-        digest.update(name.encode() + tensors[name].tobytes())
-    return digest.hexdigest()
+    named = ((name.encode(), tensors[name]) for name in sorted(tensors))
+    return fingerprint(description, itertools.chain.from_iterable(named))

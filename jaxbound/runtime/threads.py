@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Output = TypeVar("Output")
 
 
 def core_count() -> int:
@@ -15,13 +15,13 @@ def core_count() -> int:
 
 
 def thread_map(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
-) -> Iterator[Result]:
+    function: Callable[[Item], Output], items: Iterable[Item], threads: int
+) -> Iterator[Output]:
     """``map`` on threads. Few items are in flight, so memory is flat and Ctrl-C is prompt."""
     if threads == 1:
         yield from map(function, items)
         return
-    pending: collections.deque[Future[Result]] = collections.deque()
+    pending: collections.deque[Future[Output]] = collections.deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:

@@ -16,18 +16,23 @@ from jaxbound.theorem.terms import Terms
 
 @struct.dataclass
 class Bound:
-    """Equation 8 of Mbacke and Rivasplata (2024) and the guarantee behind it, in the data's units.
+    """The result of :func:`theorem_3_1`: equation 8 and its guarantee, in the data's units.
 
     With an array of λ, the values, the terms and the guarantee have one entry for each.
 
     Attributes:
-        value: equation 8, as the paper computes it. It is inf where float32 overflows;
-            ``log_value`` and ``log_terms`` are not.
-        guarantee: W1(data, model) is at most this, with probability 1 − δ, for any network. It
-            rests on the paper's Lemma 3.2 and on Hoeffding's inequality.
+        value: equation 8, as the paper computes it. It is no guarantee.
+        terms: its five summands.
+        log_value, log_terms: their logarithms, which stay finite where float32 overflows.
+        guarantee: W1 between the data's law and the model's is at most this, with probability at
+            least 1 − δ, for any network. It rests on Lemma 3.2 and on Hoeffding's inequality.
+        lam, delta: the λ and δ that were used.
         lipschitz: the K_1..K_T that were used, from ``lipschitz_source``.
         initial_distance, noise_distance: the two expected norms, at unit scale.
-        num_lambdas: how many values of λ share δ.
+        diameter: the domain's.
+        num_data, num_chains: the rows, and the reconstructions of each.
+        sampler: the settings of the sampler that the bound is about.
+        num_lambdas: how many values of λ divide δ among them.
     """
 
     value: jax.Array
@@ -49,6 +54,7 @@ class Bound:
 
     @property
     def precision(self) -> str:
+        """The precision of the network's products."""
         return self.sampler.to_dict()["precision"]
 
     @property
@@ -62,7 +68,7 @@ class Bound:
         return float(self.value)
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON values: a figure that overflows is ``None``, beside its logarithm."""
+        """Return strict JSON values: a figure that overflows is ``None``, beside its logarithm."""
         from jaxbound.views.bound_text import bound_dict
 
         return bound_dict(self)

@@ -1,7 +1,5 @@
 """Theorem 3.1 for a model and its held-out data."""
 
-from typing import Any
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -64,23 +62,33 @@ def theorem_3_1(
 ) -> Bound:
     """Bound W1(data's law, model's law) by Theorem 3.1 of Mbacke and Rivasplata (2024).
 
-    The result's ``value`` is equation 8. Its ``guarantee`` holds with probability 1 − δ for any
-    network, if the rows are i.i.d. and independent of the model, the domain, λ and the key.
+    The result's ``value`` is equation 8. Its ``guarantee`` holds with probability at least 1 − δ
+    for any network, if the rows are i.i.d. from a law within the domain, and independent of the
+    model, the domain, λ and the key.
 
     Args:
-        params: a :class:`Model`, or the Flax variables of :class:`MLP`. A conditional model,
-            or one of a typed table, is refused.
+        params: a :class:`Model`, or the Flax variables of :class:`MLP`.
+        schedule: the sampler's steps.
         data: held-out rows, in their own units.
         lam: λ > 0; ``None`` for a good choice that needs no data; or a 1-D array of G values, in
             which case each guarantee uses δ/G so that the smallest may be taken. Under ``vmap``
             each λ spends the whole δ, so the smallest of those is no guarantee.
-        key: ``jax.random.key(0)`` by default.
+        delta: the probability with which the guarantee may fail.
+        key: a JAX key or an integer seed; 0 by default.
         lipschitz: ``"posterior"``, ``"sampled"``, ``"spectral"`` or an array K_1..K_T. The default
             is ``"posterior"``; DDIM has no such constants, and its default is ``"sampled"``.
         expectations: ``"exact"``, ``"monte_carlo"`` or ``"jensen"`` (the paper's §3.3).
+        num_mc_samples: the draws for each Monte Carlo expectation.
         num_chains: reconstructions of each data point.
         num_trajectories: how many are searched for sampled constants.
         precision, block_size, mesh, progress: as for :func:`sample`.
+
+    Returns:
+        The :class:`Bound`. Under a JAX transformation, a bad value makes it NaN.
+
+    Raises:
+        ValueError: for a conditional model or one of a typed table, for rows that are outside the
+            domain or that the model is known to have been trained on, and for a bad option.
 
     >>> import jaxbound as jb
     >>> collapsed = jb.Model(lambda w, x, t: 0 * x, None, jb.Box(-1, 1, shape=(1,)),
@@ -105,9 +113,12 @@ def theorem_3_1(
     q: tuple[jax.Array, jax.Array]
     q, sigmas = _noise_of(schedule, float(model.scale.max()))
     loss = mean_loss(key, sampler, rows, num_chains)
-    sampling: dict[str, Any] = {"key": key, "num_samples": num_mc_samples, "mesh": mesh}
-    initial = expected_initial_distance(x, *q, expectations, **sampling)
-    noise = expected_noise_distance(dimension, expectations, **sampling)
+    initial = expected_initial_distance(
+        x, *q, expectations, key=key, num_samples=num_mc_samples, mesh=mesh
+    )
+    noise = expected_noise_distance(
+        dimension, expectations, key=key, num_samples=num_mc_samples, mesh=mesh
+    )
     if lam is None:
         lam = data_free_lambda(model, schedule, n, spent.lemma)
 
@@ -177,7 +188,44 @@ def special_case_bound(
     data: ArrayLike,
     lam: ArrayLike | None,
     delta: chex.Numeric,
-    **options: Any,
+    *,
+    key: Seed = None,
+    lipschitz: str | ArrayLike | None = None,
+    num_mc_samples: int = 10**6,
+    num_chains: int = 1,
+    num_trajectories: int = 256,
+    precision: str = "highest",
+    block_size: int | None = None,
+    mesh: Mesh | None = None,
+    progress: Progress | None = None,
 ) -> Bound:
-    """The special case that ends the paper's §3.3: Theorem 3.1 with Jensen's two bounds."""
-    return theorem_3_1(params, schedule, data, lam, delta, expectations="jensen", **options)
+    """Bound W1 by the special case that ends the paper's §3.3, which uses Jensen's inequality.
+
+    Args:
+        params, schedule, data, lam, delta, key, lipschitz, num_chains, num_trajectories,
+            precision, block_size, mesh, progress: as for :func:`theorem_3_1`.
+        num_mc_samples: has no effect, since no expectation is sampled.
+
+    Returns:
+        The :class:`Bound` of :func:`theorem_3_1` with ``expectations="jensen"``.
+
+    Raises:
+        ValueError: as :func:`theorem_3_1` does.
+    """
+    return theorem_3_1(
+        params,
+        schedule,
+        data,
+        lam,
+        delta,
+        key=key,
+        lipschitz=lipschitz,
+        expectations="jensen",
+        num_mc_samples=num_mc_samples,
+        num_chains=num_chains,
+        num_trajectories=num_trajectories,
+        precision=precision,
+        block_size=block_size,
+        mesh=mesh,
+        progress=progress,
+    )

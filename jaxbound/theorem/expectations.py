@@ -56,7 +56,19 @@ def expected_noise_distance(
     mesh: Mesh | None = None,
     block_size: int | None = None,
 ) -> Expectation:
-    """``E‖ε − ε′‖`` for independent standard normal vectors. Jensen's bound is ``√(2D)``.
+    """Compute ``E‖ε − ε′‖`` for two independent standard normal vectors.
+
+    Args:
+        dimension: D, the length of each vector.
+        method: ``"exact"``, ``"monte_carlo"``, or ``"jensen"`` for the upper bound ``√(2D)``.
+        key, num_samples: the key and the number of draws, for Monte Carlo.
+        mesh, block_size: as for :func:`sample`.
+
+    Returns:
+        The ``value``, and its ``standard_error``, which is 0 unless it was sampled.
+
+    Raises:
+        ValueError: for an unknown method, or a count outside its limits.
 
     >>> round(float(expected_noise_distance(2)), 5), float(expected_noise_distance(2, "jensen"))
     (1.77245, 2.0)
@@ -80,10 +92,23 @@ def expected_initial_distance(
     mesh: Mesh | None = None,
     block_size: int | None = None,
 ) -> Expectation:
-    """``mean_i E‖x_T − y_T‖``, for ``x_T ~ N(mean_scale·x_i, variance·I)`` and ``y_T ~ N(0, I)``.
+    """Compute ``mean_i E‖x_T − y_T‖``, the gap between the noised data and the prior.
 
-    ``x`` holds rows at unit scale. ``num_samples`` is the total over all rows. Jensen's bound is
-    the mean of ``√(mean_scale²‖x_i‖² + (1 + variance)·D)``.
+    Here ``x_T ~ N(mean_scale·x_i, variance·I)`` and ``y_T ~ N(0, I)`` are independent.
+
+    Args:
+        x: rows at unit scale.
+        mean_scale, variance: those of ``q(x_T | x_0)``, as :func:`forward_marginal` gives them.
+        method: ``"exact"``, ``"monte_carlo"``, or ``"jensen"`` for the upper bound
+            ``mean_i √(mean_scale²‖x_i‖² + (1 + variance)·D)``.
+        key, num_samples: the key and the number of draws over all rows, for Monte Carlo.
+        mesh, block_size: as for :func:`sample`.
+
+    Returns:
+        The ``value``, and its ``standard_error``, which is 0 unless it was sampled.
+
+    Raises:
+        ValueError: for an unknown method, values that are not finite, or a negative variance.
 
     >>> round(float(expected_initial_distance([[1, 1]], 0.5**0.5, 0.5)), 5)
     1.78072
@@ -125,9 +150,9 @@ def _jensen_block(shared: tuple[chex.Numeric, ...], _: jax.Array, norms: jax.Arr
     return expected_norm(shared[0] * norms**2, shared[1], shared[2], "jensen")
 
 
-def _estimate(source: Stream, law: _Gaussians, count: int, execution: Execution) -> Expectation:
+def _estimate(noise: Stream, law: _Gaussians, count: int, execution: Execution) -> Expectation:
     count = check_count("num_samples", count, MAX_DRAWS, minimum=2)
-    job = Job("Monte Carlo", _moments_block, (source, law, count), -(-count // _GROUP), _GROUP // 2)
+    job = Job("Monte Carlo", _moments_block, (noise, law, count), -(-count // _GROUP), _GROUP // 2)
     first, second, center = (sums / float(count) for sums in total(job, execution))
     xp = jnp if is_tracer(first) else np
     standard_error = xp.sqrt(xp.maximum(second - first**2, 0) / float(count - 1))
@@ -165,8 +190,8 @@ def _draw_norms(key: jax.Array, law: _Gaussians) -> jax.Array:
 def _moments_block(
     shared: tuple[Stream, _Gaussians, int], index: jax.Array, _: None
 ) -> tuple[jax.Array, ...]:
-    source, law, count = shared
-    norms = jax.vmap(_draw_norms, (0, None))(keys_at(source, index), law)
+    noise, law, count = shared
+    norms = jax.vmap(_draw_norms, (0, None))(keys_at(noise, index), law)
     # Moments are taken about a nearby constant, since in float32 raw ones would cancel.
     mean_square = 0.0 if law.mean_norms is None else jnp.sum(law.mean_norms**2) / law.count
     center = jnp.round(jnp.sqrt(mean_square + law.variance * law.dimension))

@@ -48,7 +48,14 @@ def kl_at(
 
 
 def prior_kl(x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric) -> jax.Array:
-    """``KL(q(x_T | x_i) ‖ N(0, I))`` for each row: ``½[D(v − 1 − log v) + m²‖x_i‖²]``.
+    """Compute ``KL(q(x_T | x_i) ‖ N(0, I)) = ½[D(v − 1 − log v) + m²‖x_i‖²]`` for each row.
+
+    Args:
+        x: rows at unit scale.
+        mean_scale, variance: m and v, as :func:`forward_marginal` gives them.
+
+    Returns:
+        One divergence a row, in nats. Nothing is checked: a negative variance gives NaN.
 
     >>> prior_kl(jnp.array([[0.0, 2.0]]), 1.0, 1.0).tolist()
     [2.0]

@@ -20,7 +20,7 @@ _CHAIN_SHARE = Fraction(1, 10)
 _STAND_IN = 0.5  # a power of two, so that scaling its shares adds no rounding
 
 
-class DeltaShares(NamedTuple):
+class DeltaParts(NamedTuple):
     """The δ of each claim, for one value of λ."""
 
     chains: chex.Numeric  # the reconstruction term is estimated from finitely many chains
@@ -28,7 +28,7 @@ class DeltaShares(NamedTuple):
     shares: tuple[Share, ...]
 
 
-def divide_delta(delta: chex.Numeric, num_lambdas: int) -> DeltaShares:
+def divide_delta(delta: chex.Numeric, num_lambdas: int) -> DeltaParts:
     """A budget holds one known number, so a traced or stacked δ scales a stand-in's shares."""
     known = isinstance(delta, float)
     budget = Budget(delta if known else _STAND_IN)
@@ -36,7 +36,7 @@ def divide_delta(delta: chex.Numeric, num_lambdas: int) -> DeltaShares:
     chains = budget.part("reconstruction loss", _CHAIN_SHARE).spend(num_lambdas)
     lemma = budget.part("Lemma 3.2", 1 - _CHAIN_SHARE).spend(num_lambdas)
     shares = (dataclasses.replace(share, delta=factor * share.delta) for share in budget.shares)
-    return DeltaShares(factor * chains, factor * lemma, tuple(shares))
+    return DeltaParts(factor * chains, factor * lemma, tuple(shares))
 
 
 def chain_error(diameter: float, num_chains_in_all: int, delta: chex.Numeric) -> chex.Numeric:

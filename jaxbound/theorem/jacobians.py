@@ -20,8 +20,8 @@ _WHOLE_JACOBIAN_UP_TO = 32
 
 def norms_block(shared: tuple[Chain, Stream], index: jax.Array, _: None) -> jax.Array:
     """For each trajectory, the norms of steps 1 to T; NaN if it diverges."""
-    chain, source = shared
-    keys = keys_at(source, index)
+    chain, noise = shared
+    keys = keys_at(noise, index)
     end, norms = chain.run(keys, chain.start(keys), partial(_jacobian_norms, chain, keys))
     finite = jnp.isfinite(end).reshape(len(end), -1).all(axis=1)
     return jnp.where(finite[:, None], norms.T, jnp.nan)

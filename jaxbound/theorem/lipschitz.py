@@ -26,9 +26,18 @@ _ROUND_UP = 1 + 4e-6  # covers float32 rounding in the SVDs and the coefficients
 
 
 def posterior_lipschitz(schedule: Schedule) -> jax.Array:
-    """``K′_t = √α_t·(1 − ᾱ_{t−1}) / (1 − ᾱ_t)`` of Remark 3.2: the paper's choice.
+    """Compute the paper's constants ``K′_t = √α_t·(1 − ᾱ_{t−1}) / (1 − ᾱ_t)`` of Remark 3.2.
 
-    These are the constants of the forward posterior's mean, not of any network, and K′_1 = 0.
+    These are the Lipschitz constants of the forward posterior's mean, not of any network.
+
+    Args:
+        schedule: a DDPM schedule.
+
+    Returns:
+        K′_1 to K′_T. The first is 0.
+
+    Raises:
+        ValueError: for a DDIM schedule.
 
     >>> import jaxbound as jb
     >>> [round(k, 4) for k in posterior_lipschitz(jb.linear_schedule())[:2].tolist()]
@@ -43,10 +52,21 @@ def posterior_lipschitz(schedule: Schedule) -> jax.Array:
 
 
 def spectral_lipschitz(params: Params, schedule: Schedule) -> jax.Array:
-    """Proved upper bounds on K_t over all of R^D, for the built-in :class:`MLP`.
+    """Bound each step's Lipschitz constant over all of R^D, by the spectral norms of the weights.
 
     With ``g^t = a_t·x + b_t·net(x)``, ``K_t ≤ |a_t| + |b_t|·∏‖W‖₂·∏slope``. Clipping x̂₀ is
     1-Lipschitz, so a step that clips is bounded as its clipped part plus the rest.
+
+    Args:
+        params: a :class:`Model` of the built-in :class:`MLP`, or its Flax variables.
+        schedule: the sampler's steps.
+
+    Returns:
+        Proved upper bounds on K_1 to K_T, for the network in exact arithmetic.
+
+    Raises:
+        ValueError: for another network, dynamic thresholding, a conditional model, or one of a
+            typed table.
     """
     return _spectral(make_chain(covered_model(params), schedule))
 
@@ -86,10 +106,23 @@ def sampled_lipschitz(
     mesh: Mesh | None = None,
     progress: Progress | None = None,
 ) -> jax.Array:
-    """The largest Jacobian norm of each g^t seen along the model's trajectories.
+    """Estimate each step's Lipschitz constant by the largest Jacobian norm on sampled chains.
 
-    This is a lower estimate of K_t, never a bound. Up to 32 dimensions each norm is exact; above,
-    it is the norm on a Krylov subspace. K_1 is taken before the projection on the domain.
+    Up to 32 dimensions each norm is exact; above, it is the norm on a Krylov subspace.
+
+    Args:
+        key: a JAX key or an integer seed.
+        params: a :class:`Model`, or the Flax variables of :class:`MLP`.
+        schedule: the sampler's steps.
+        num_trajectories: how many chains are searched.
+        precision, block_size, mesh, progress: as for :func:`sample`.
+
+    Returns:
+        Estimates of K_1 to K_T, which may be too small and bound nothing. K_1 is taken before the
+        projection on the domain.
+
+    Raises:
+        ValueError: for a conditional model or one of a typed table, or if a chain diverges.
     """
     execution = Execution(block_size, mesh, progress)
     sampler = Sampler(covered_model(params), schedule, precision, execution)

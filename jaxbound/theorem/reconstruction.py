@@ -19,7 +19,7 @@ from jaxbound.runtime.batching import collect, total
 from jaxbound.runtime.checks import check_count, is_tracer
 from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.job import Job, Kernel
+from jaxbound.runtime.job import BlockFunction, Job
 from jaxbound.runtime.limits import MAX_DRAWS, check_size
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
@@ -66,8 +66,8 @@ def _distances(model: Model, samples: jax.Array, centered_rows: jax.Array) -> ja
 
 
 def _regenerate_block(shared: tuple[Chain, Stream], index: jax.Array, rows: jax.Array) -> jax.Array:
-    chain, source = shared
-    keys = keys_at(source, index)
+    chain, noise = shared
+    keys = keys_at(noise, index)
     return decode(chain.model, chain.run(keys, noised(chain, keys, rows))[0])
 
 
@@ -78,8 +78,8 @@ def _distance_block(shared: tuple[Chain, Stream], index: jax.Array, rows: jax.Ar
 def _loss_block(
     shared: tuple[Chain, Stream], index: jax.Array, rows: tuple[jax.Array, jax.Array]
 ) -> jax.Array:
-    (chain, source), (x_T, x_0) = shared, rows
-    samples = decode(chain.model, chain.run(keys_at(source, index), x_T)[0])
+    (chain, noise), (x_T, x_0) = shared, rows
+    samples = decode(chain.model, chain.run(keys_at(noise, index), x_T)[0])
     return _distances(chain.model, samples, x_0)
 
 
@@ -88,12 +88,17 @@ def chain_count(n: int, num_chains: int) -> int:
 
 
 def _job(
-    label: str, kernel: Kernel, key: Seed, sampler: Sampler, rows: chex.ArrayTree, num_chains: int
+    label: str,
+    function: BlockFunction,
+    key: Seed,
+    sampler: Sampler,
+    rows: chex.ArrayTree,
+    num_chains: int,
 ) -> Job:
-    """``num_chains`` chains from each row. All three kernels get the same noise from one key."""
+    """``num_chains`` chains from each row. All three functions get the same noise from one key."""
     count = chain_count(len(jax.tree.leaves(rows)[0]), num_chains)
-    source, chain, execution = stream(key, "reconstruction"), sampler.chain, sampler.execution
-    return chain_job(label, kernel, chain, source, count, execution, rows=rows, repeats=num_chains)
+    noise, chain, execution = stream(key, "reconstruction"), sampler.chain, sampler.execution
+    return chain_job(label, function, chain, noise, count, execution, rows=rows, repeats=num_chains)
 
 
 def mean_loss(key: Seed, sampler: Sampler, rows: chex.Array, num_chains: int) -> chex.Numeric:
@@ -116,10 +121,24 @@ def regenerate(
     mesh: Mesh | None = None,
     progress: Progress | None = None,
 ) -> jax.Array:
-    """Draws from the regenerated distribution of equation 5, ``num_chains`` for each data row.
+    """Noise the data fully and denoise them: draw from the regenerated distribution of equation 5.
 
-    Row ``i·num_chains + j`` is the ``j``-th reconstruction of ``data[i]``. With the same key these
-    are the chains behind the reconstruction term of :func:`theorem_3_1`.
+    With the same key, these are the chains behind :func:`theorem_3_1`'s reconstruction term.
+
+    Args:
+        key: a JAX key or an integer seed.
+        params: a :class:`Model`, or the Flax variables of :class:`MLP`.
+        schedule: the sampler's steps.
+        data: rows in their own units.
+        num_chains: reconstructions of each row.
+        precision, block_size, mesh, progress: as for :func:`sample`.
+
+    Returns:
+        Samples, of which row ``i·num_chains + j`` is the ``j``-th reconstruction of ``data[i]``.
+
+    Raises:
+        ValueError: for a conditional model or one of a typed table, for rows outside the domain,
+            or if a chain diverges.
     """
     model, execution = covered_model(params), Execution(block_size, mesh, progress)
     sampler = Sampler(model, schedule, precision, execution)
@@ -142,10 +161,22 @@ def reconstruction_loss(
     num_chains: int = 1,
     precision: str = "highest",
 ) -> jax.Array:
-    """The loss ``ℓ(x_T, x_0) = E‖x_0 − x̂_0‖`` of equation 6, estimated from ``num_chains`` chains.
+    """Estimate the reconstruction loss ``ℓ(x_T, x_0) = E‖x_0 − x̂_0‖`` of equation 6.
 
-    ``x_T`` is at unit scale; ``x_0`` and the loss are in the data's units. A pair of events gives
-    one number, and a pair of batches one for each row.
+    Args:
+        key: a JAX key or an integer seed.
+        params: a :class:`Model`, or the Flax variables of :class:`MLP`.
+        schedule: the sampler's steps.
+        x_T: where the chains start, at unit scale: one event or a batch.
+        x_0: what their ends are compared with, in the data's units.
+        num_chains: the chains to average for each pair.
+        precision: as for :func:`sample`.
+
+    Returns:
+        The loss in the data's units: one number for two events, or one a row for two batches.
+
+    Raises:
+        ValueError: as :func:`regenerate` does, and if the batches differ in length.
     """
     sampler = Sampler(covered_model(params), schedule, precision)
     domain = sampler.model.domain

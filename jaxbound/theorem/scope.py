@@ -8,6 +8,11 @@ from jaxbound.diffusion.model import Model, Params, as_model
 from jaxbound.diffusion.training_record import refuse_training_data
 from jaxbound.runtime.checks import is_tracer
 
+_HELD_OUT = (
+    "Theorem 3.1 holds for held-out rows only, so pass those, or use certify with seen=True, "
+    "which allows training rows"
+)
+
 
 def covered_model(params: Params) -> Model:
     """The model, unless it is of a kind that the paper is not about."""
@@ -32,5 +37,5 @@ def held_out_rows(model: Model, data: ArrayLike) -> chex.Array:
     if is_tracer(data):
         return data
     rows = rows_in_domain("data", data, model.domain, model.columns)
-    refuse_training_data(model, rows)
+    refuse_training_data(model, rows, _HELD_OUT)
     return rows

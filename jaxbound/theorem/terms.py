@@ -12,10 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.runtime.checks import check_each, is_tracer, real_array
 from jaxbound.runtime.devices import replicated
+from jaxbound.runtime.streams import Seed
 from jaxbound.theorem.expectations import (
     Expectation,
     expected_initial_distance,
@@ -90,14 +92,33 @@ def log_sum(logs: jax.Array) -> jax.Array:
 
 
 def reconstruction_term(losses: ArrayLike) -> jax.Array:
-    """The mean of the reconstruction distances ``‖x_i − x̂_i‖``, in the data's units."""
+    """Compute the first term of equation 8: the mean reconstruction loss.
+
+    Args:
+        losses: the distances ``‖x_i − x̂_i‖``, in the data's units.
+
+    Returns:
+        Their mean.
+    """
     return jnp.mean(jnp.asarray(losses, jnp.float32))
 
 
 def prior_matching_term(
     x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric, lam: ArrayLike, delta: ArrayLike
 ) -> jax.Array:
-    """``(Σ_i KL(q(x_T | x_i) ‖ N(0, I)) + log(1/δ)) / λ``, for rows ``x`` at unit scale.
+    """Compute the second term of equation 8: ``(Σ_i KL(q(x_T | x_i) ‖ N(0, I)) + log(1/δ)) / λ``.
+
+    Args:
+        x: rows at unit scale.
+        mean_scale, variance: those of ``q(x_T | x_0)``, as :func:`forward_marginal` gives them.
+        lam: λ > 0, or an array of values.
+        delta: δ, strictly between 0 and 1.
+
+    Returns:
+        The term, for each λ.
+
+    Raises:
+        ValueError: if λ or δ is out of range.
 
     >>> round(float(prior_matching_term([[2.0]], 1.0, 1.0, 10.0, np.exp(-1))), 5)
     0.3
@@ -107,7 +128,18 @@ def prior_matching_term(
 
 
 def diameter_term(diameter: chex.Numeric, n: chex.Numeric, lam: ArrayLike) -> jax.Array:
-    """``λΔ² / (8n)``.
+    """Compute the third term of equation 8: ``λΔ² / (8n)``.
+
+    Args:
+        diameter: Δ, the domain's diameter in the data's units.
+        n: the number of rows.
+        lam: λ > 0, or an array of values.
+
+    Returns:
+        The term, for each λ.
+
+    Raises:
+        ValueError: if λ is out of range.
 
     >>> float(diameter_term(2.0, 100, 50.0))
     0.25
@@ -123,15 +155,38 @@ def initial_gap_term(
     method: str | Expectation = "exact",
     *,
     log: bool = False,
-    **options: Any,
+    key: Seed = None,
+    num_samples: int = 10**6,
+    mesh: Mesh | None = None,
+    block_size: int | None = None,
 ) -> jax.Array:
-    """``(∏_t K_t)·mean_i E‖x_T − y_T‖``, or with ``log`` its logarithm, which does not overflow.
+    """Compute the fourth term of equation 8: ``(∏_t K_t)·mean_i E‖x_T − y_T‖``.
 
-    ``method`` and the options go to :func:`expected_initial_distance`, whose result may also
-    stand in for them.
+    Args:
+        lipschitz: the constants K_1 to K_T.
+        x: rows at unit scale.
+        mean_scale, variance: those of ``q(x_T | x_0)``, as :func:`forward_marginal` gives them.
+        method: as for :func:`expected_initial_distance`, or its result.
+        log: return the logarithm, which does not overflow.
+        key, num_samples, mesh, block_size: for Monte Carlo, as for that function.
+
+    Returns:
+        The term, or its logarithm.
+
+    Raises:
+        ValueError: if a constant is negative or not finite, or the method is unknown.
     """
     if not isinstance(method, Expectation):
-        method = expected_initial_distance(x, mean_scale, variance, method, **options)
+        method = expected_initial_distance(
+            x,
+            mean_scale,
+            variance,
+            method,
+            key=key,
+            num_samples=num_samples,
+            mesh=mesh,
+            block_size=block_size,
+        )
     logarithm = _log_initial_gap(log_constants(lipschitz), method.value)
     return logarithm if log else jnp.exp(logarithm)
 
@@ -148,19 +203,35 @@ def step_noise_term(
     method: str | Expectation = "exact",
     *,
     log: bool = False,
-    **options: Any,
+    key: Seed = None,
+    num_samples: int = 10**6,
+    mesh: Mesh | None = None,
+    block_size: int | None = None,
 ) -> jax.Array:
-    """``(Σ_{t≥2} (∏_{i<t} K_i)·σ_t + σ_1)·E‖ε − ε′‖``, or with ``log`` its logarithm.
+    """Compute the fifth term of equation 8: ``(Σ_{t≥2} (∏_{i<t} K_i)·σ_t + σ_1)·E‖ε − ε′‖``.
 
-    The paper's σ_1 is 0. If the last step is noisy, give σ_1 in the data's units. ``method`` and
-    the options go to :func:`expected_noise_distance`, whose result may also stand in for them.
+    Args:
+        lipschitz: the constants K_1 to K_T.
+        sigmas: σ_1 to σ_T. The paper's σ_1 is 0; give any other in the data's units.
+        dimension: D, the number of values in a row.
+        method: as for :func:`expected_noise_distance`, or its result.
+        log: return the logarithm, which does not overflow.
+        key, num_samples, mesh, block_size: for Monte Carlo, as for that function.
+
+    Returns:
+        The term, or its logarithm.
+
+    Raises:
+        ValueError: if the constants and sigmas differ in length, or one is negative or not finite.
 
     >>> round(float(step_noise_term([0.5, 9.0], [0.0, 3.0], 2, "jensen")), 5)
     3.0
     """
     sigma = _guarded("sigmas", sigmas, lambda v: (v >= 0) & (v < np.inf), "finite and at least 0")
     if not isinstance(method, Expectation):
-        method = expected_noise_distance(dimension, method, **options)
+        method = expected_noise_distance(
+            dimension, method, key=key, num_samples=num_samples, mesh=mesh, block_size=block_size
+        )
     log_lipschitz = log_constants(lipschitz, len(sigma))
     logarithm = _log_step_noise(log_lipschitz, sigma.astype(np.float32), method.value)
     return logarithm if log else jnp.exp(logarithm)
@@ -182,7 +253,25 @@ def lemma_3_2(
     lam: ArrayLike,
     delta: ArrayLike,
 ) -> jax.Array:
-    """The bound on the distance from the data to the regenerated distribution (equation 9)."""
+    """Evaluate Lemma 3.2 (equation 9), on W1 from the data to the regenerated distribution.
+
+    The lemma is about expected losses. With sampled ones this is an estimate of its bound;
+    ``Bound.guarantee`` allows for that.
+
+    Args:
+        losses: each row's reconstruction loss, in the data's units.
+        x: rows at unit scale.
+        mean_scale, variance: those of ``q(x_T | x_0)``, as :func:`forward_marginal` gives them.
+        diameter: the domain's, in the data's units.
+        lam: λ > 0, or an array of values.
+        delta: δ, strictly between 0 and 1.
+
+    Returns:
+        The sum of the first three terms of equation 8.
+
+    Raises:
+        ValueError: if λ or δ is out of range.
+    """
     return (
         reconstruction_term(losses)
         + prior_matching_term(x, mean_scale, variance, lam, delta)
@@ -197,8 +286,34 @@ def lemma_3_5(
     mean_scale: chex.Numeric,
     variance: chex.Numeric,
     method: str = "exact",
-    **options: Any,
+    *,
+    log: bool = False,
+    key: Seed = None,
+    num_samples: int = 10**6,
+    mesh: Mesh | None = None,
+    block_size: int | None = None,
 ) -> jax.Array:
-    """The bound on the distance from the regenerated distribution to the model's."""
-    gap = initial_gap_term(lipschitz, x, mean_scale, variance, method, **options)
-    return gap + step_noise_term(lipschitz, sigmas, event_size(x), method, **options)
+    """Evaluate Lemma 3.5, on W1 from the regenerated distribution to the model's.
+
+    It is a bound only if the constants are the network's own, and the expectations not sampled.
+
+    Args:
+        lipschitz: the constants K_1 to K_T.
+        sigmas: σ_1 to σ_T. The paper's σ_1 is 0; give any other in the data's units.
+        x: rows at unit scale.
+        mean_scale, variance: those of ``q(x_T | x_0)``, as :func:`forward_marginal` gives them.
+        method, key, num_samples, mesh, block_size: as for :func:`expected_initial_distance`.
+        log: return the logarithm, which does not overflow.
+
+    Returns:
+        The sum of the last two terms of equation 8, or its logarithm.
+
+    Raises:
+        ValueError: if the constants and sigmas differ in length, or one is negative or not finite.
+    """
+    options: dict[str, Any] = dict(
+        key=key, num_samples=num_samples, mesh=mesh, block_size=block_size
+    )
+    gap = initial_gap_term(lipschitz, x, mean_scale, variance, method, log=log, **options)
+    noise = step_noise_term(lipschitz, sigmas, event_size(x), method, log=log, **options)
+    return log_sum(jnp.stack([gap, noise])) if log else gap + noise

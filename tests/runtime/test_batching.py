@@ -13,7 +13,7 @@ import jaxbound as jb
 from jaxbound.diffusion.chain import make_chain
 from jaxbound.diffusion.jobs import chain_job
 from jaxbound.diffusion.sampler import Sampler
-from jaxbound.runtime import batching, layout
+from jaxbound.runtime import batching, placement
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.job import ForeignDevice, Job
 from jaxbound.runtime.streams import stream
@@ -119,7 +119,7 @@ def test_progress_counts_up_to_the_total(schedule):
 
 
 class Card:
-    """What the layout reads of a GPU."""
+    """What the placement reads of a GPU."""
 
     platform, process_index = "gpu", 0
 
@@ -128,10 +128,10 @@ class Card:
 
 
 def block_on(monkeypatch, card, event_size, traced=False, **options):
-    monkeypatch.setattr(layout, "devices_of", lambda _: [card])
-    monkeypatch.setattr(layout, "under_trace", lambda: traced)
+    monkeypatch.setattr(placement, "devices_of", lambda _: [card])
+    monkeypatch.setattr(placement, "under_trace", lambda: traced)
     job = Job("", None, None, 2**22, event_size, **options)
-    return layout.layout_of(job, Execution()).block_size
+    return placement.placement_of(job, Execution()).block_size
 
 
 def test_accelerator_blocks_follow_the_event_and_the_free_memory(monkeypatch):

@@ -119,7 +119,7 @@ def test_the_guarantee_counts_every_share_of_delta():
     [
         ("chain_error", lambda *arguments: guarantee.chain_error(*arguments) / 2),
         ("divide_delta", lambda delta, count: guarantee.divide_delta(delta, 1)),
-        ("divide_delta", lambda d, count: guarantee.DeltaShares(d / count, d / count, ())),
+        ("divide_delta", lambda d, count: guarantee.DeltaParts(d / count, d / count, ())),
     ],
     ids=["half the width", "δ not divided among the λ", "δ not divided between the claims"],
 )

@@ -3,15 +3,16 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import chex
 import jax
 import jax.numpy as jnp
 
-from jaxbound.runtime.job import ForeignDevice
+from jaxbound.runtime.job import ForeignDevice, Tree
 
-State = TypeVar("State")
+Carry = TypeVar("Carry")
+Advance = Callable[[jax.Array, Tree], tuple[jax.Array, Tree]]  # one step, as in a scan
 LinearMap = Callable[[jax.Array], jax.Array]
 Combine = Callable[[jax.Array, jax.Array], jax.Array]  # of x and the network's output
 
@@ -41,13 +42,13 @@ class Denoiser(abc.ABC):
         """
 
     @abc.abstractmethod
-    def walk_back(
-        self, advance: Callable[[jax.Array, Any], Any], x: jax.Array, table: chex.ArrayTree
-    ) -> tuple[jax.Array, Any]:
+    def walk_back(self, advance: Advance, x: jax.Array, table: Tree) -> tuple[jax.Array, Tree]:
         """The chain's loop: ``jax.lax.scan`` from the table's last entry to its first."""
 
     @abc.abstractmethod
-    def repeat(self, count: int, body: Callable[[Any, State], State], state: State) -> State:
+    def repeat(
+        self, count: int, body: Callable[[chex.Numeric, Carry], Carry], state: Carry
+    ) -> Carry:
         """``jax.lax.fori_loop`` from 0, for a body that uses the network."""
 
     @abc.abstractmethod
@@ -71,7 +72,7 @@ class Denoiser(abc.ABC):
         return self
 
 
-def checked_output(output: Any, x: chex.Array) -> jax.Array:
+def checked_output(output: chex.Array, x: chex.Array) -> jax.Array:
     shape = getattr(output, "shape", None)
     if shape != x.shape:
         got = type(output).__name__ if shape is None else f"shape {tuple(shape)}"

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import chex
 import jax
@@ -12,21 +11,23 @@ import numpy as np
 from jaxbound.diffusion.backends.bfloat16 import with_bfloat16_products
 from jaxbound.diffusion.backends.denoiser import (
     PRECISIONS,
+    Advance,
+    Carry,
     Combine,
     Denoiser,
     LinearMap,
-    State,
     checked_output,
 )
-from jaxbound.diffusion.fingerprint import Fingerprint, network_fingerprint
+from jaxbound.diffusion.fingerprint import NetworkFingerprint, network_fingerprint
 from jaxbound.diffusion.mlp import MLPApply
-from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.model import ApplyFn, Model
+from jaxbound.runtime.job import Tree
 
 
 @dataclasses.dataclass(frozen=True)
 class JaxDenoiser(Denoiser):
-    apply_fn: Callable[..., Any]
-    fingerprint: Fingerprint | None  # part of jit's key; the built-in MLP closes over nothing
+    apply_fn: ApplyFn
+    fingerprint: NetworkFingerprint | None  # in jit's key; the built-in MLP closes over nothing
 
     @classmethod
     def of(cls, model: Model, precision: str) -> "JaxDenoiser":
@@ -59,13 +60,13 @@ class JaxDenoiser(Denoiser):
         transposed = jax.linear_transpose(push, x)
         return (lambda v: transposed(v)[0]), push
 
-    def walk_back(
-        self, advance: Callable[[jax.Array, Any], Any], x: jax.Array, table: chex.ArrayTree
-    ) -> tuple[jax.Array, Any]:
+    def walk_back(self, advance: Advance, x: jax.Array, table: Tree) -> tuple[jax.Array, Tree]:
         # Rematerialised: a gradient stores the states, not the network's activations.
         return jax.lax.scan(jax.checkpoint(advance, prevent_cse=False), x, table, reverse=True)
 
-    def repeat(self, count: int, body: Callable[[Any, State], State], state: State) -> State:
+    def repeat(
+        self, count: int, body: Callable[[chex.Numeric, Carry], Carry], state: Carry
+    ) -> Carry:
         return jax.lax.fori_loop(0, count, body, state)
 
     def map(self, function: LinearMap, stack: jax.Array) -> jax.Array:

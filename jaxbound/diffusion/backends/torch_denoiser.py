@@ -3,18 +3,24 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxbound.diffusion.backends.denoiser import Combine, Denoiser, LinearMap, State, checked_output
+from jaxbound.diffusion.backends.denoiser import (
+    Advance,
+    Carry,
+    Combine,
+    Denoiser,
+    LinearMap,
+    checked_output,
+)
 from jaxbound.diffusion.backends.torch_network import TorchNetwork
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import Schedule
-from jaxbound.runtime.job import ForeignDevice
+from jaxbound.runtime.job import ForeignDevice, Tree
 from jaxbound.runtime.tracing import under_trace
 
 
@@ -43,9 +49,7 @@ class TorchDenoiser(Denoiser):
         # Jᵀ alone spans a good subspace.
         return pull, lambda v: v
 
-    def walk_back(
-        self, advance: Callable[[jax.Array, Any], Any], x: jax.Array, table: chex.ArrayTree
-    ) -> tuple[jax.Array, Any]:
+    def walk_back(self, advance: Advance, x: jax.Array, table: Tree) -> tuple[jax.Array, Tree]:
         table, observed = jax.device_get(table), []
         for index in reversed(range(len(jax.tree.leaves(table)[0]))):
             x, seen = advance(x, jax.tree.map(partial(np.take, indices=index), table))
@@ -53,7 +57,9 @@ class TorchDenoiser(Denoiser):
             self.on_step(len(x))
         return x, jax.tree.map(lambda *values: jnp.stack(values), *reversed(observed))
 
-    def repeat(self, count: int, body: Callable[[Any, State], State], state: State) -> State:
+    def repeat(
+        self, count: int, body: Callable[[chex.Numeric, Carry], Carry], state: Carry
+    ) -> Carry:
         for index in range(count):
             state = body(index, state)
         return state

@@ -8,7 +8,7 @@ from jax.sharding import AbstractMesh, Mesh, PartitionSpec
 
 from jaxbound.runtime.devices import explicit_mesh, free_bytes, local, spans_hosts
 from jaxbound.runtime.execution import Execution, devices_of
-from jaxbound.runtime.job import Job, Kernel
+from jaxbound.runtime.job import BlockFunction, Job
 from jaxbound.runtime.threads import core_count
 from jaxbound.runtime.tracing import under_trace
 
@@ -22,7 +22,7 @@ _BYTES_A_VALUE, _BYTES_A_SAMPLE = 2**11, 2**14
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Placement:
     """Where a job runs: ``threads`` streams of calls, each ``block_size`` samples a device."""
 
     devices: list[jax.Device]
@@ -39,33 +39,33 @@ class Layout:
         return self.block_size * (1 if self.mesh is None else self.mesh.size)
 
 
-def layout_of(job: Job, execution: Execution) -> Layout:
-    return (_traced_layout if under_trace() else _eager_layout)(job, execution)
+def placement_of(job: Job, execution: Execution) -> Placement:
+    return (_traced_placement if under_trace() else _eager_placement)(job, execution)
 
 
-def _eager_layout(job: Job, execution: Execution) -> Layout:
+def _eager_placement(job: Job, execution: Execution) -> Placement:
     devices = devices_of(execution)
     if job.foreign is not None:
         largest = _largest_block(job, *job.foreign)
-        return Layout(local(devices)[:1], None, 1, execution.block_size or largest)
+        return Placement(local(devices)[:1], None, 1, execution.block_size or largest)
     spanning = next(filter(spans_hosts, jax.tree.leaves(job.shared)), None)
     if spanning is not None and execution.mesh is None:
         devices = list(spanning.sharding.mesh.devices.flat)
     mesh = _mesh_of(devices) if len(devices) > 1 or execution.mesh is not None else None
     platform = devices[0].platform
     threads = core_count() if platform == "cpu" and len(devices) == 1 else 1
-    share = -(-job.count // (threads * len(devices)))
+    each = -(-job.count // (threads * len(devices)))
     largest = _largest_block(job, platform, free_bytes(devices))
-    return Layout(devices, mesh, threads, execution.block_size or _fitting_block(share, largest))
+    return Placement(devices, mesh, threads, execution.block_size or _fitting_block(each, largest))
 
 
-def _traced_layout(job: Job, execution: Execution) -> Layout:
+def _traced_placement(job: Job, execution: Execution) -> Placement:
     devices, mesh = devices_of(execution), _traced_mesh(job, execution)
     # A gradient may yet be taken of any traced program, so its states always count.
     largest = _largest_block(job, devices[0].platform, free_bytes(devices), traced=True)
-    share = -(-job.count // (1 if mesh is None else mesh.size))
-    even = -(-share // -(-share // largest))  # the shapes are this call's own anyway
-    return Layout(devices, mesh, 1, execution.block_size or even)
+    each = -(-job.count // (1 if mesh is None else mesh.size))
+    even = -(-each // -(-each // largest))  # the shapes are this call's own anyway
+    return Placement(devices, mesh, 1, execution.block_size or even)
 
 
 def _traced_mesh(job: Job, execution: Execution) -> Mesh | AbstractMesh | None:
@@ -102,18 +102,18 @@ def _power_of_two(most: int) -> int:
     return 1 << (max(most, 1).bit_length() - 1)
 
 
-def _fitting_block(share: int, largest: int) -> int:
+def _fitting_block(each: int, largest: int) -> int:
     """The largest of three sizes that pads little, so that all counts share three compilations."""
     for size in (largest, largest // 4):
-        if size and -share % size <= share // 4:
+        if size and -each % size <= each // 4:
             return size
     return max(largest // 16, 1)
 
 
-def sharded(kernel: Kernel, mesh: Mesh | AbstractMesh | None) -> Kernel:
-    """The kernel with its samples divided among all the mesh's devices."""
+def sharded(function: BlockFunction, mesh: Mesh | AbstractMesh | None) -> BlockFunction:
+    """The function with its samples divided among all the mesh's devices."""
     if mesh is None:
-        return kernel
+        return function
     split = PartitionSpec(mesh.axis_names)
     specs = (PartitionSpec(), split, split)
-    return jax.shard_map(kernel, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
