@@ -14,18 +14,24 @@ from jaxbound.views.records import fields_dict, jsonable
 
 _LIPSCHITZ_NOTES = {
     "posterior": "posterior, the paper's K′_t: no property of the network, and K′_1 = 0 erases "
-    "the last two terms",
-    "sampled": "sampled Jacobian norms: lower estimates, so the last two terms may be too small",
-    "spectral": "spectral norms of the weights: proved upper bounds",
+    "every product of them",
+    "sampled": "sampled Jacobian norms: estimates, so the last two terms may be too small",
+    "spectral": "spectral norms of the weights: proved upper bounds, in exact arithmetic",
     "supplied": "supplied by the caller, and not checked against the network",
 }
 
 
 def sampler_text(record: SamplerRecord) -> str:
-    facts = record.to_dict()
-    words = [f"{facts.pop('kind').upper()}, {facts.pop('num_steps')} steps"]
-    shown = {k: v for k, v in facts.items() if v is not None and v is not False}
-    return ", ".join(words + [f"{name} {value}" for name, value in shown.items()])
+    """List a sampler's settings. A pipeline's may lack a kind or steps, and hold users' text."""
+    facts = {k: v for k, v in record.to_dict().items() if v is not None and v is not False}
+    words = []
+    if "kind" in facts:
+        kind = str(facts.pop("kind"))
+        words.append(kind.upper() if kind.islower() else kind)
+    if "num_steps" in facts:
+        steps = facts.pop("num_steps")
+        words.append("1 step" if steps == 1 else f"{steps} steps")
+    return text.plain(", ".join(words + [f"{name} {value}" for name, value in facts.items()]))
 
 
 def bound_dict(bound: Bound) -> dict[str, Any]:
@@ -46,10 +52,11 @@ def bound_text(bound: Bound) -> str:
 
 
 def _notes(bound: Bound) -> list[str]:
-    deltas = ", ".join(f"{delta:.6g}" for delta in np.unique(bound.delta))
     notes = [
-        f"guarantee: W1 is at most this with probability 1 − δ, δ = {deltas}; it needs no "
-        "Lipschitz constant.",
+        _guarantee_sentence(bound),
+        "This assumes that the rows are independent draws from a law within the domain, and that "
+        "the model, the domain and λ were chosen without them.",
+        "value: the paper's formula, which is no guarantee, since its first term is an estimate.",
         f"Lipschitz constants: {_LIPSCHITZ_NOTES[bound.lipschitz_source]}.",
         f"Expected norms: {bound.noise_distance.method.replace('_', ' ')}. "
         f"Chains a data point: {bound.num_chains:,}. Sampler: {bound.sampler}.",
@@ -57,8 +64,21 @@ def _notes(bound: Bound) -> list[str]:
     if np.any(bound.value > bound.diameter):
         notes.append("A value above exceeds the diameter, which W1 never does: it is vacuous.")
     if np.any(bound.guarantee >= np.float32(bound.diameter)):
-        notes.append("A guarantee above would exceed the diameter, and is capped there.")
+        notes.append("A guarantee above is capped at the diameter, which holds for any model.")
     return [*notes, "This bound cannot rank models; certify can."]
+
+
+def _guarantee_sentence(bound: Bound) -> str:
+    deltas = ", ".join(f"{delta:.6g}" for delta in np.unique(bound.delta))
+    sentence = (
+        "guarantee: W1 between the data's law and the model's is at most this, with probability "
+        f"at least 1 − δ, δ = {deltas}; it needs no Lipschitz constant."
+    )
+    if np.size(bound.guarantee) > bound.num_lambdas:  # stacked by vmap
+        return f"{sentence} Each mapped call spends all its δ, so the smallest is no guarantee."
+    if bound.num_lambdas > 1:
+        return f"{sentence} All {bound.num_lambdas} hold together, so the smallest may be taken."
+    return sentence
 
 
 def _from_logs(logs: jax.Array) -> list[str]:
