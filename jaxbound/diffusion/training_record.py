@@ -28,6 +28,7 @@ class TrainingRecord:
     shape: tuple[int, ...]
     bounds_from_rows: bool  # held-out rows may then fall outside the domain, and need clipping
     condition_range: Domain | None  # of the vectors that the model was trained at
+    group_bytes: bytes = b""  # eight bytes for each group that was trained on
 
     @classmethod
     def of(
