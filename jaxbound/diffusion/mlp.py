@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbound.diffusion.cpu_layers import THIN_UP_TO, quick_silu, silu, thin_product
 from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.limits import MAX_ROWS
 
@@ -27,12 +28,6 @@ def time_features(t: jax.Array) -> jax.Array:
     return jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=1)
 
 
-def silu(x: jax.Array) -> jax.Array:
-    """``x·sigmoid(x)``, written with tanh, which XLA computes faster."""
-    half = 0.5 * x
-    return half + half * jnp.tanh(half)
-
-
 def _product(
     x: jax.Array, kernel: jax.Array, axes: jax.lax.DotDimensionNumbers, **options: Any
 ) -> jax.Array:
@@ -41,6 +36,13 @@ def _product(
         x, kernel = x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
         options["preferred_element_type"] = jnp.float32
     return jax.lax.dot_general(x, kernel, axes, **options)
+
+
+def _quick_product(
+    x: jax.Array, kernel: jax.Array, axes: jax.lax.DotDimensionNumbers, **options: Any
+) -> jax.Array:
+    thin = len(kernel) <= THIN_UP_TO and jax.default_matmul_precision.value != BFLOAT16
+    return thin_product(x, kernel) if thin else _product(x, kernel, axes, **options)
 
 
 class MLP(nn.Module):
@@ -76,14 +78,18 @@ class MLP(nn.Module):
         return self.layers(x, time_features(t), c)
 
     @nn.compact
-    def layers(self, x: jax.Array, time: jax.Array, c: jax.Array | None = None) -> jax.Array:
+    def layers(
+        self, x: jax.Array, time: jax.Array, c: jax.Array | None = None, quick: bool = False
+    ) -> jax.Array:
+        """Apply the network to time features; with ``quick``, in the forms that suit a CPU."""
+        product, activation = (_quick_product, quick_silu) if quick else (_product, silu)
         h = x.reshape(len(x), -1)
         for layer in range(self.depth):
             bias = nn.Dense(self.hidden, name=f"time_{layer}")(time)
             if c is not None:
                 bias += self._condition_bias(c, f"condition_{layer}")
-            dense = nn.Dense(self.hidden, False, dot_general=_product, name=f"hidden_{layer}")
-            h = silu(dense(h) + bias)
+            dense = nn.Dense(self.hidden, False, dot_general=product, name=f"hidden_{layer}")
+            h = activation(dense(h) + bias)
         return nn.Dense(math.prod(x.shape[1:]), name="output")(h).reshape(x.shape)
 
     def _condition_bias(self, c: jax.Array, name: str) -> jax.Array:
@@ -110,6 +116,12 @@ class MLPApply:
 
     def __call__(self, variables: chex.ArrayTree, *inputs: jax.Array) -> Any:
         return self.module.apply(variables, *inputs)
+
+    def in_sampling(
+        self, variables: chex.ArrayTree, x: jax.Array, t: jax.Array, *c: jax.Array
+    ) -> Any:
+        """The same network to rounding, at the speed that a chain needs."""
+        return self.module.apply(variables, x, time_features(t), *c, quick=True, method="layers")
 
     def kernels(self, variables: Any) -> list[jax.Array]:
         """The matrices that the input passes through."""

@@ -55,6 +55,7 @@ class Sampler:
     ) -> None:
         self.model, self.execution = as_model(params), execution
         self.chain = make_chain(self.model, schedule, precision, guidance)
+        self.chain.denoiser.check_devices(devices_of(execution))
 
     @property
     def record(self) -> SamplerRecord:

@@ -8,7 +8,6 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import AnyData, as_rows, fit_shape
-from jaxbound.diffusion.chain import make_chain
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.guidance import condition_codes
 from jaxbound.diffusion.jobs import require_finite
@@ -124,7 +123,7 @@ def backward_mean(
     >>> [round(backward_mean(model, schedule, [2.0], t).item(), 4) for t in (2, 1)]
     [4.0, 1.0]
     """
-    chain = make_chain(params, schedule, precision, guidance)
+    chain = Sampler(params, schedule, precision, guidance=guidance).chain
     batch, single = as_batch("x", x, chain.model.domain.shape)
     chain = chain.given(condition_codes(chain.model, condition, len(batch)))
     t = replicated(t)

@@ -59,6 +59,10 @@ class Denoiser(abc.ABC):
     def identity(self) -> Iterator[bytes]:
         """What, besides the model's weights, tells this network from another."""
 
+    def check_devices(self, devices: list[jax.Device]) -> None:
+        """Refuse JAX devices that cannot run the network at this precision."""
+        return None
+
     def foreign_device(self) -> ForeignDevice | None:
         """Where the network runs, if JAX does not run it."""
         return None

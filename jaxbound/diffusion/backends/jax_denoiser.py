@@ -1,6 +1,7 @@
 """JAX networks as denoisers: everything is traced, so a whole chain is one compiled loop."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator
 
 import chex
@@ -39,10 +40,15 @@ class JaxDenoiser(Denoiser):
     ) -> jax.Array:
         # Outside jit too: a NumPy table cannot be indexed by a traced label or step.
         weights = jax.tree.map(lambda w: jnp.asarray(w) if type(w) is np.ndarray else w, weights)
+        apply_fn = self.apply_fn
+        # Resume folders are named by the exact bits of a call with a step for each row, so only a
+        # chain's call, with one step for all, takes the quicker form.
+        if isinstance(apply_fn, MLPApply) and not jnp.ndim(t):
+            apply_fn = apply_fn.in_sampling
 
         def one_row(row: jax.Array, step: jax.Array, code: jax.Array | None) -> jax.Array:
             given = () if code is None else (code[None],)
-            output = self.apply_fn(weights, row[None], step[None], *given)
+            output = apply_fn(weights, row[None], step[None], *given)
             return checked_output(output, row[None])[0]
 
         # The built-in MLP casts for itself.
@@ -71,6 +77,18 @@ class JaxDenoiser(Denoiser):
 
     def map(self, function: LinearMap, stack: jax.Array) -> jax.Array:
         return jax.vmap(function)(stack)
+
+    def check_devices(self, devices: list[jax.Device]) -> None:
+        if self.precision != "bfloat16":
+            return
+        for device in devices:
+            # Only NVIDIA's have the form MAJOR.MINOR, and bfloat16 products begin at 8.0.
+            capability = str(getattr(device, "compute_capability", ""))
+            if re.fullmatch(r"[1-7]\.\d", capability):
+                raise ValueError(
+                    f"precision='bfloat16' needs a GPU of compute capability 8.0 or more, and the "
+                    f"{device.device_kind} has {capability}; use precision='highest'"
+                )
 
     def identity(self) -> Iterator[bytes]:
         # Not the program's text, which changes with so little as a debugging callback.
