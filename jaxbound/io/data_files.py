@@ -13,7 +13,7 @@ from jaxbound.io.formats import load_numbers, tell_caller
 from jaxbound.io.images import files_under, is_image_name
 from jaxbound.io.input_files import content_hash as content_hash
 from jaxbound.io.input_files import has_data_suffix, is_stream, open_input
-from jaxbound.io.reading import Reading, column_list
+from jaxbound.io.reading import Reading, column_list, mark_list
 from jaxbound.io.writers import write_delimited, write_parquet, write_sheet
 from jaxbound.runtime.atomic import PathLike, atomic_path, check_writable
 from jaxbound.runtime.checks import optional_module
@@ -40,14 +40,13 @@ def read_data(
     array: str | None = None,
     sheet: str | None = None,
     allow_empty_rows: bool = False,
+    missing: Iterable[str | float] | str | float | None = None,
 ) -> Table:
     """Read numbers from .csv, .tsv, .txt, .xlsx, .parquet, .npy or .npz, or a folder of images.
 
-    A file may be compressed, a folder may be zipped or hold Parquet parts, and ``"-"`` is standard
-    input. The result has ``values``, ``columns``, and ``notes`` on anything passed over. Every
-    call that takes data accepts it.
-
     Args:
+        path: a file, which may be compressed; a folder or zip of images; a folder of Parquet
+            files; or ``"-"`` for standard input.
         columns: the ones to keep, by name or by number from 1.
         skip_rows: lines above the table, if they are not evidently a title.
         decimal: ``","`` or ``"."``, for numbers like 7,399 that could be read either way.
@@ -56,16 +55,32 @@ def read_data(
         array: which array of an .npz file that holds several.
         sheet: which sheet of an .xlsx file that holds several.
         allow_empty_rows: skip rows whose cells are all empty without a CertificateWarning.
+        missing: further marks for a missing value, such as -999, so that none passes for a number.
+
+    Returns:
+        ``values``, ``columns``, and ``notes`` on anything passed over. Every call takes it as data.
+
+    Raises:
+        ValueError: if a cell is missing or no number, or the file is damaged or can be read in two
+            ways. The message names the line and the fix.
     """
     reading = Reading(
-        column_list(columns), skip_rows, decimal, thousands, header, array, sheet, allow_empty_rows
+        column_list(columns),
+        skip_rows,
+        decimal,
+        thousands,
+        header,
+        array,
+        sheet,
+        allow_empty_rows,
+        mark_list(missing),
     )
     table = load_numbers(path, reading)
     return table.derived(notes=table.notes + tell_caller(table.warnings, reading))
 
 
 def is_data(name: PathLike) -> bool:
-    """Whether a name stands for rows, and not for a model."""
+    """Tell whether a name stands for rows, and not for a model."""
     path = Path(name)
     if path.is_dir():
         return not (path / "model_index.json").exists()
@@ -73,7 +88,7 @@ def is_data(name: PathLike) -> bool:
 
 
 def is_images(name: PathLike) -> bool:
-    """Whether a name stands for a folder or a zip of images."""
+    """Tell whether a name stands for a folder or a zip of images."""
     path = Path(name)
     if path.is_dir():
         files = (file.relative_to(path).as_posix() for file in files_under(path))

@@ -30,7 +30,7 @@ FORMULA = f"'*{_FORMULA_SIGNS}"  # text that starts so is written after an apost
 
 def read_delimited(file: InputFile, reading: Reading, numeric: bool) -> RawTable | Table:
     """Read every cell as text. If only numbers are wanted, plain ones skip that step."""
-    if numeric and not reading.thousands:
+    if numeric and not (reading.thousands or reading.missing):
         with contextlib.suppress(ValueError, OverflowError):  # as text, the fault gets its line
             return _read_numbers(file, reading)
     return _read_text(file, reading)
@@ -62,7 +62,7 @@ def _parse(
         cells = pd.read_csv(
             source if by_path else stream,
             skiprows=head.lines_above if by_path else 0,
-            sep=head.separator,
+            sep=r"\s+" if head.separator == " " else head.separator,
             header=None,
             names=range(max(fields, head.fields) + old),
             dtype=None if decimal else _quickest_text_dtype(),
@@ -70,7 +70,7 @@ def _parse(
             na_filter=bool(decimal),
             keep_default_na=False,
             na_values=[""] if decimal else None,
-            skipinitialspace=padded or not decimal or head.separator == " ",  # it slows numbers
+            skipinitialspace=padded or not decimal,  # it slows numbers
             skip_blank_lines=bool(decimal) and head.width > 1,
             **({"float_precision": "round_trip"} if old else {}),
         )
@@ -97,7 +97,7 @@ def _read_numbers(file: InputFile, reading: Reading) -> Table:
     top = top_bytes(file, reading)
     if as_utf8(top)[0] is not top:
         raise ValueError("not plain UTF-8")
-    head = text_head(top, reading)
+    head = text_head(top, reading, file.suffix)
     chosen = select_columns(head, reading)
     shown = [row.cells[p] for row in head.body[:8] for p in chosen.positions if p < len(row.cells)]
     commas = any("," in cell and is_number(cell) and not is_number(cell, ".") for cell in shown)
@@ -129,7 +129,7 @@ def _read_text(file: InputFile, reading: Reading) -> RawTable:
 
     stored = file.read()
     content, encoding = as_utf8(stored)
-    head = text_head(content, reading)
+    head = text_head(content, reading, file.suffix)
     if encoding == "cp1252":  # any other code page would have passed for it
         head = head._replace(notes=(*head.notes, "it is not UTF-8: read as Windows-1252"))
     chosen = select_columns(head, reading)

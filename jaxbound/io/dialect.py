@@ -9,15 +9,30 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from jaxbound.io.input_files import InputFile
-from jaxbound.io.layout import ROWS_TO_INSPECT, TableHead, TextRow, find_head, head_of, top_rows
+from jaxbound.io.layout import (
+    ROWS_TO_INSPECT,
+    TableHead,
+    TextRow,
+    find_head,
+    head_of,
+    numeric_columns,
+    top_rows,
+)
 from jaxbound.io.reading import Reading
+from jaxbound.tables.dates import read_dates
 from jaxbound.tables.numerals import is_missing_mark, is_number
 
 _SEPARATORS = "\t;|,"  # in order of preference: commas also occur inside numbers
 _NO_CONTENT = f'{_SEPARATORS} "\r\n'
 _ANNOUNCED = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _SIGNS_OF_SEPARATOR = re.compile(f'[{_SEPARATORS}"]')
+_ONE_COLUMN = (
+    "it was read as one column of several words; if spaces separate columns, put a line 'sep= ', "
+    "with that space, above it"
+)
 
 
 def as_utf8(content: bytes) -> tuple[bytes, str]:
@@ -29,6 +44,7 @@ def as_utf8(content: bytes) -> tuple[bytes, str]:
     best = charset_normalizer.from_bytes(
         content,
         cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
+        preemptive_behaviour=False,  # or it believes any cell that says "charset=..."
         steps=1,
         chunk_size=1,
         threshold=math.inf,
@@ -62,7 +78,7 @@ def split_rows(content: bytes, separator: str, skipped: int) -> Iterator[TextRow
     def recorded() -> Iterator[str]:
         for text in itertools.chain(lines_of(content, skipped), [""]):
             taken.append(text)
-            yield text
+            yield text.replace("\t", " ") if separator == " " else text
 
     line = skipped + 1
     try:
@@ -105,10 +121,14 @@ def _top(content: bytes, separator: str, skipped: int) -> list[TextRow]:
     return rows
 
 
+def _usual_width(rows: Sequence[TextRow]) -> int:
+    counts = Counter(len(row.cells) for row in rows[len(rows) // 3 :])
+    return max(counts, key=lambda width: (counts[width], width), default=1)
+
+
 def _fit(rows: Sequence[TextRow]) -> tuple[bool, float] | None:
     """Score a separator: best are equal numbers of cells, with no other separator left in them."""
-    counts = Counter(len(row.cells) for row in rows[len(rows) // 3 :])
-    width = max(counts, key=lambda width: (counts[width], width), default=1)
+    width = _usual_width(rows)
     if width == 1:
         return None
     regular = [row for row in rows if len(row.cells) == width]
@@ -117,7 +137,7 @@ def _fit(rows: Sequence[TextRow]) -> tuple[bool, float] | None:
     return len(regular) == len(rows), len(regular) / len(rows) + whole / len(cells)
 
 
-def _separator(content: bytes, skipped: int, reading: Reading) -> str:
+def _separator(content: bytes, skipped: int, reading: Reading, suffix: str) -> str:
     filled = (line for line in lines_of(content, skipped) if line.strip(_NO_CONTENT))
     opening = list(itertools.islice(filled, ROWS_TO_INSPECT))
     fits = {}
@@ -128,9 +148,38 @@ def _separator(content: bytes, skipped: int, reading: Reading) -> str:
     best = max(fits, key=fits.__getitem__, default=",")
     if best == "," and _is_one_column(opening, reading):
         return ";"
-    last = opening[-1].split() if opening else []
-    spaced = len(last) > 1 and all(map(is_number, last)) and not is_number(" ".join(last))
-    return " " if spaced and not fits else best
+    last, unquoted = "".join(opening[-1:]), re.sub('"[^"]*"', "", "".join(opening))
+    aligned = best == "\t" and re.search(r"\d  +-?\d", last)  # with a tab before the last column
+    if fits and best in unquoted and not aligned:
+        return best
+    words = last.split()
+    if not fits and len(words) > 1 and all(map(is_number, words)) and not is_number(last):
+        return " "
+    with contextlib.suppress(ValueError):
+        if _is_spaced(_top(content, " ", skipped), suffix):
+            return " "
+    return best
+
+
+def _is_spaced(rows: Sequence[TextRow], suffix: str) -> bool:
+    """Tell columns between spaces from one column of several words, like 12 Main St or 5 kg."""
+    import pandas as pd
+
+    rows = [row._replace(cells=row.cells[: row.extent]) for row in rows]
+    width = _usual_width(rows)
+    if width < 2:
+        return False
+    start = next(n for n, row in enumerate(rows) if len(row.cells) == width)
+    table, named = rows[start:], not any(map(is_number, rows[start].cells))
+    numeric, lines = len(numeric_columns(table[named:])), [row.lines[0] for row in table[named:]]
+    if all(map(is_number, lines)) or not np.isnan(read_dates(pd.Series(lines)).instants).all():
+        return False
+    if start and not named and not rows[start - 1].lines[0].startswith("#"):
+        return numeric > 1 and len(rows[start - 1].cells) == width - 1 > 1  # no name for an index
+    regular = np.mean([len(row.cells) == width for row in table])
+    if named and width > 2:
+        return bool(numeric and regular > 0.5)
+    return bool(regular == 1 and numeric > (suffix == ".csv"))
 
 
 def _is_one_column(lines: Sequence[str], reading: Reading) -> bool:
@@ -151,16 +200,19 @@ def _is_one_column(lines: Sequence[str], reading: Reading) -> bool:
     )
 
 
-def text_head(content: bytes, reading: Reading) -> TableHead:
+def text_head(content: bytes, reading: Reading, suffix: str) -> TableHead:
     """Find the separator of UTF-8 text, and where its table starts."""
     announced = _ANNOUNCED.fullmatch(next(lines_of(content), ""))
 
     def head_below(skipped: int) -> TableHead:
         skipped = max(skipped, 1) if announced else skipped
-        separator = announced[1] if announced else _separator(content, skipped, reading)
+        separator = announced[1] if announced else _separator(content, skipped, reading, suffix)
         return head_of(_top(content, separator, skipped), skipped, reading, separator)
 
     head = find_head(head_below, reading)
     for row in (*head.title, head.first):
         check_quotes(row, head)
+    words = {len(row.cells[0].split()) for row in (head.first, *head.body)}
+    if head.width == len(words) == 1 and 1 not in words and '"' not in head.first.lines[0]:
+        head = head._replace(notes=(*head.notes, _ONE_COLUMN))
     return head

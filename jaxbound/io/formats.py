@@ -14,6 +14,7 @@ from jaxbound.io.dialect import as_utf8, text_head
 from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
 from jaxbound.io.input_files import open_input
 from jaxbound.io.layout import TableHead
+from jaxbound.io.missing import blank_missing
 from jaxbound.io.parquet import is_part, read_parquet, read_parts
 from jaxbound.io.reading import OPTIONS, Reading
 from jaxbound.io.sheets import read_sheet, sheet_head
@@ -35,6 +36,8 @@ def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
             raise ValueError("--columns needs a table, and this is a folder of images")
     except ValueError as error:
         raise ValueError(f"{source_name(path)}: {error}") from None
+    if reading.missing and isinstance(contents, RawTable | Array):
+        return blank_missing(contents, reading)
     return image_folder(path) if contents is None else contents
 
 
@@ -46,7 +49,7 @@ def _read_path(path: Path, reading: Reading, numeric: bool) -> Contents | None:
         return read_parts(path, files, reading) if tabular else None
     file = open_input(path)
     match file.suffix:
-        case ".csv":
+        case ".csv" | ".txt":
             return read_delimited(file, reading, numeric)
         case ".xlsx":
             return read_sheet(file, reading)
@@ -97,8 +100,8 @@ def opening(path: PathLike, reading: Reading) -> TableHead | None:
         file = open_input(Path(path))
         if file.suffix == ".xlsx":
             return sheet_head(file, reading)
-        if file.suffix == ".csv":
-            return text_head(as_utf8(file.read())[0], reading)
+        if file.suffix in (".csv", ".txt"):
+            return text_head(as_utf8(file.read())[0], reading, file.suffix)
     return None
 
 

@@ -29,16 +29,19 @@ class ColumnSelection(NamedTuple):
 def select_columns(head: TableHead, reading: Reading) -> ColumnSelection:
     """Find the wanted columns. A first one without a name is a row index, unless asked for."""
     labels, notes = None if head.labels == default_labels(head.width) else head.labels, head.notes
-    positions = reading.select(labels, head.width)
     if labels is None:
-        return ColumnSelection(positions, None, notes)
-    if reading.columns is None and not labels[0]:
-        notes += ("column 1 has no name, like a row index, and was left out",)
+        return ColumnSelection(reading.select(None, head.width), None, notes)
+    nameless = {p: f"Unnamed: {p}" for p, label in enumerate(labels) if not label}  # as in pandas
+    labels = tuple(nameless.get(p, label) for p, label in enumerate(labels))
+    positions = reading.select(labels, head.width)
+    if reading.columns is None and 0 in nameless:
+        notes += ("its first column has no name, like a row index, and was left out",)
         positions = positions[1:]
+    if not positions:
+        raise ValueError("its only column has no name; name it")
     names = tuple(labels[position] for position in positions)
-    if "" in names or not names:
-        column = positions[names.index("")] + 1 if names else 1
-        raise ValueError(f"column {column} has no name; name it, or choose others with --columns")
+    if called := [nameless[position] for position in positions if position in nameless]:
+        notes += (f"its columns without a name are called {', '.join(map(repr, called))}",)
     return ColumnSelection(positions, None if names == default_labels(len(names)) else names, notes)
 
 

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from jaxbound.io.images import ZIP_ERRORS, files_under, is_hidden, is_image_name, zip_members
 
-TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat", ".tab", ".psv", ".test")
 FILE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".xlsx", ".npy", ".npz", ".zip")
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -56,7 +56,7 @@ def has_data_suffix(path: Path) -> bool:
 def open_input(path: Path) -> InputFile:
     """Open a file, unpacked if it is compressed or is the only one in a zip."""
     if is_stream(path):
-        return _unpacked("stream.csv", _drain(path))
+        return _unpacked("stream.txt", _drain(path))
     if not path.is_file():
         raise ValueError("no such file or folder")
     return _unpacked(path.name, path)
@@ -83,7 +83,7 @@ def _unpacked(name: str, content: Path | bytes, depth: int = 0) -> InputFile:
         with file.open() as stream:
             start = stream.read(8)
         known = (ending for mark, ending in _SIGNATURES.items() if start.startswith(mark))
-        file = file._replace(suffix=next(known, ".csv"))
+        file = file._replace(suffix=next(known, ".csv" if suffix in (".csv", ".tsv") else ".txt"))
     if file.suffix not in (*FILE_SUFFIXES, *_DECOMPRESSORS) or depth > 2:
         raise ValueError(
             f"data must be {', '.join(FILE_SUFFIXES)}, perhaps compressed, or a folder of images "

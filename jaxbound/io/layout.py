@@ -6,7 +6,10 @@ Only lines above the table are ever passed over, and a note says which.
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import median_low
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from jaxbound.io.reading import Reading
 from jaxbound.tables.names import Columns, default_labels
@@ -80,10 +83,6 @@ def _is_word(cell: str) -> bool:
     return not is_number(cell) and not is_missing_mark(cell)
 
 
-def _is_lettered(cell: str) -> bool:
-    return _is_word(cell) and any(map(str.isalpha, cell))
-
-
 def _column(rows: Sequence[TextRow], position: int) -> list[str]:
     return [row.cells[position].strip() for row in rows if position < len(row.cells)]
 
@@ -99,12 +98,16 @@ def _mostly_numbers(cells: list[str]) -> bool:
     return len(cells) - len(others) >= max(1, sum(map(_is_word, others)))
 
 
+def _words_over_numbers(first: TextRow, below: Sequence[TextRow]) -> int:
+    cells = (first.cells[p].strip() for p in numeric_columns(below) if p < len(first.cells))
+    return sum(is_name(c) or (_is_word(c) and any(map(str.isalpha, c))) for c in cells)
+
+
 def _evidence(first: TextRow, below: Sequence[TextRow]) -> HeaderEvidence:
     """Judge how far a line looks like the names of the columns below it."""
     cells, numeric = [cell.strip() for cell in first.cells], numeric_columns(below)
     shared = [position for position in numeric if position < len(cells)]
-    over_numbers = [cells[position] for position in shared]
-    words = sum(is_name(cell) or _is_lettered(cell) for cell in over_numbers)
+    words = _words_over_numbers(first, below)
     numbers = sum(map(is_number, first.filled))
     if words and (not numbers or words > max(1, numbers)):
         return "names"
@@ -115,7 +118,7 @@ def _evidence(first: TextRow, below: Sequence[TextRow]) -> HeaderEvidence:
         return "names"  # pandas' defaults, beside its index
     if not numbers:
         return "likely" if 2 * sum(map(is_name, first.filled)) > len(cells) > 2 else "none"
-    if _counts_columns(first, below):
+    if _labels_columns(first, below):
         return "unsure"
     return (
         "odd" if words or all(_stands_out(cells[p], _column(below, p)) for p in shared) else "none"
@@ -128,22 +131,36 @@ def _stands_out(cell: str, column: Sequence[str]) -> bool:
     return forms[0] not in forms[1:]
 
 
-def _counts_columns(first: TextRow, below: Sequence[TextRow]) -> bool:
-    """Tell whether a line's numbers run 0, 1, ... or through years, as the names of columns may."""
+def _labels_columns(first: TextRow, below: Sequence[TextRow]) -> bool:
+    """Tell whether a line's numbers run 0, 1, ..., or through years or wavelengths, like names."""
     places = {p: cell.strip() for p, cell in enumerate(first.cells) if is_number(cell)}
-    if not below or not all(re.fullmatch("[0-9]{1,9}", cell) for cell in places.values()):
+    labels, columns = _floats(places.values()), [_column(below, p) for p in places]
+    whole = all(re.fullmatch("[0-9]{1,9}", cell) for cell in places.values())
+    if not below or len(labels) < len(places):
         return False
-    labels = [int(cell) for cell in places.values()]
-    if labels == list(range(first.extent)):
+    if whole and labels.tolist() == list(range(first.extent)):
         return True
-    run = sorted(labels) == list(range(min(labels), min(labels) + len(labels)))
-    if not run or len(labels) < 2:
+    values, steps = list(map(_floats, columns)), np.diff(labels)
+    years = whole and np.isin(labels, _YEARS).all()
+    years = years and not np.isin(np.concatenate(values), _YEARS).any()
+    fractions = whole and all(re.search("[.,]", "".join(column)) for column in columns)
+    counts = whole and len(labels) > 1 and (np.diff(np.sort(labels)) == 1).all()
+    if counts and (years or (fractions and (min(labels) == 0 or len(labels) > 2))):
+        return True
+    if len(below) < 3 or not ((steps > 0).all() or (steps < 0).all()):
         return False
-    fractions = all(re.search("[.,]", "".join(_column(below, p))) for p in places)
-    years = min(labels) in _YEARS and not any(
-        cell.isdecimal() and int(cell[:9]) in _YEARS for p in places for cell in _column(below, p)
+    far = all(
+        len(column) and abs(label - column[0]) > 10 * np.ptp(column) > 0
+        for label, column in zip(labels, values, strict=True)
     )
-    return years or (fractions and (min(labels) == 0 or len(labels) > 2))
+    even = fractions and len(labels) > 2 and len(set(steps)) == 1
+    return bool(far or years or even if len(labels) > 1 else far and years)
+
+
+def _floats(cells: Iterable[str]) -> np.ndarray:
+    """Read the plain numbers among these cells, roughly: a comma counts as a decimal mark."""
+    plain = (cell for cell in cells if re.fullmatch(r"-?\d{1,99}([.,]\d*)?([eE][-+]?\d\d?)?", cell))
+    return np.array([float(cell.replace(",", ".")) for cell in plain])
 
 
 def _title_length(rows: Sequence[TextRow]) -> int:
@@ -199,7 +216,10 @@ def head_of(rows: Sequence[TextRow], skipped: int, reading: Reading, separator: 
         )
     start = _title_length(rows)
     title, first, body = rows[:start], rows[start], rows[start + 1 :]
-    above, evidence = title[-1].last_line if title else skipped, _evidence(first, body)
+    above = title[-1].last_line if title else skipped
+    marks = reading.missing or ()
+    unmarked = first._replace(cells=["NA" if c.strip() in marks else c for c in first.cells])
+    evidence = _evidence(unmarked, body)
     if reading.header is None and evidence == "unsure":
         raise ValueError(
             f"line {first.line} ({', '.join(first.filled[:4])[:60]}) could be the names of the "
@@ -210,19 +230,28 @@ def head_of(rows: Sequence[TextRow], skipped: int, reading: Reading, separator: 
     notes: tuple[str, ...] = (remark,) if above else ()
     if evidence in ("names", "likely") if reading.header is None else reading.header:
         above, width = first.last_line, first.extent
+        if body and (reading.header or evidence == "names"):  # its last names may be empty
+            width = max(width, min(len(first.cells), median_low(row.extent for row in body)))
         labels = tuple(map(_name, first.cells[:width]))
     else:
         body, labels = rows[start:], None
         width = min(len(first.cells), max(row.extent for row in body))
+        if reading.header is None and evidence == "odd" and _words_over_numbers(unmarked, body[1:]):
+            notes += (f"line {first.line} was read as a row; if it holds names, say --header yes",)
     numeric = numeric_columns(body)
     return TableHead(separator, title, first, body, above, width, labels, numeric, notes, evidence)
 
 
 def _opens_cleanly(head: TableHead, lines: int) -> bool:
-    return bool(head.body) and all(
-        row.extent <= head.width <= len(row.cells)
-        and not any(_is_word(row.cells[p]) for p in head.numeric if p < len(row.cells))
-        for row in head.body[: lines + 1]
+    padded_title = head.labels is not None and head.width > head.first.extent
+    return (
+        bool(head.body)
+        and not padded_title
+        and all(
+            row.extent <= head.width <= len(row.cells)
+            and not any(_is_word(row.cells[p]) for p in head.numeric if p < len(row.cells))
+            for row in head.body[: lines + 1]
+        )
     )
 
 

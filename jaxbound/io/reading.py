@@ -16,6 +16,7 @@ OPTIONS = {
     "array": "an .npz file that holds an array of that name",
     "sheet": "an .xlsx file that holds a sheet of that name",
     "allow_empty_rows": "a text file or sheet",
+    "missing": "a table or an array",
 }
 
 
@@ -31,6 +32,7 @@ class Reading:
     array: str | None = None
     sheet: str | None = None
     allow_empty_rows: bool = False
+    missing: list[str] | None = None
     fitted: set[str] = dataclasses.field(default_factory=set)
     reordered: bool = False  # names in `columns` changed the file's own order
     by_position: bool = False  # it has no names for those in `columns` to match
@@ -87,3 +89,11 @@ def column_list(columns: Iterable[str | int] | None) -> list[str] | None:
     if not listed:
         raise ValueError("columns is empty; name at least one, or leave it out")
     return listed
+
+
+def mark_list(missing: Iterable[str | float] | str | float | None) -> list[str] | None:
+    if missing is None:
+        return None
+    if isinstance(missing, str) or not isinstance(missing, Iterable):
+        return [str(missing)]
+    return [str(mark) for mark in missing] or None

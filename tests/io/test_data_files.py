@@ -1,11 +1,18 @@
+import datetime
 import io
+import json
 import os
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+import openpyxl
 import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from numpy.lib import format as npy
 
 import jaxbound as jb
@@ -176,6 +183,83 @@ def test_sheets():
         assert jb.read_data("two.xlsx", sheet="gaps").values.tolist() == [[1, 7.399], [3, 1.5]]
     with pytest.raises(ValueError, match="row 3, column 'a'.*#DIV/0!"):
         jb.read_data("two.xlsx", sheet="errors")
+
+
+def test_a_formula_that_was_never_computed_is_named():
+    book = openpyxl.Workbook()
+    for row in (["a", "twice"], [1, "=2*A2"], [2, "=2*A3"]):
+        book.active.append(row)
+    book.save("a.xlsx")
+    with pytest.raises(ValueError, match="cell B2 holds a formula with no saved value"):
+        jb.read_table("a.xlsx")
+    assert jb.read_data("a.xlsx", columns=["a"]).values.tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize(("saved", "noted"), [([2, 4], False), ([0, 0], True)])
+def test_a_formula_gives_its_saved_value(saved, noted):
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(1, 1, ["a", "twice"])
+        for n, value in enumerate(saved):
+            sheet.write(n + 2, 1, n + 1)
+            sheet.write_formula(n + 2, 2, f"=2*B{n + 3}", value=value)
+    table = jb.read_data("a.xlsx")
+    assert table.values[:, 1].tolist() == saved
+    assert any("every formula from C3 on gives 0" in note for note in table.notes) == noted
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "parts"])
+def test_int96_times_keep_their_years_and_their_nanoseconds(name):
+    os.mkdir("parts")
+    far, fine = datetime.datetime(9999, 12, 31), pd.Timestamp("2024-01-31 00:00:00.000000001")
+    table = pa.table({"far": [far], "fine": pa.array([fine], pa.timestamp("ns"))})
+    for path in ("a.parquet", "parts/0.parquet"):
+        pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert jb.read_table(name).cells.to_dict("list") == {"far": [far], "fine": [fine]}
+
+
+@pytest.mark.parametrize("keys", [["00501", "10001"], ["a/b", None], [7, 12]])
+def test_partitions_keep_their_values_as_pandas_and_polars_write_them(keys):
+    columns = {"x": [1.5, 2.5], "key": keys}
+    pd.DataFrame(columns).to_parquet("pandas", partition_cols=["key"])
+    pl.DataFrame(columns).write_parquet("polars", partition_by="key")
+    for name in ("pandas", "polars"):
+        cells = jb.read_table(name).cells.sort_values("x")
+        assert [None if pd.isna(key) else key for key in cells["key"]] == keys
+    assert len(jb.read_table("pandas", columns=["key"])) == 2
+
+
+def test_a_table_format_does_not_give_its_deleted_rows():
+    save_parts(FRAME, "delta")
+    os.mkdir("delta/_delta_log")
+    added = "\n".join(json.dumps({"add": {"path": f"part-{n}.parquet"}}) for n in range(2))
+    Path(f"delta/_delta_log/{0:020}.json").write_text(added)
+    assert len(jb.read_data("delta")) == 6
+    Path(f"delta/_delta_log/{1:020}.json").write_text('{"remove": {"path": "part-0.parquet"}}')
+    with pytest.raises(ValueError, match="Delta"):
+        jb.read_data("delta")
+    save_parts(FRAME, "iceberg")
+    Path("iceberg/v2.metadata.json").touch()
+    with pytest.warns(jb.CertificateWarning, match="Iceberg"):
+        jb.read_data("iceberg")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.parquet"])
+def test_further_marks_for_missing_count_in_every_format(name):
+    columns = {"n": [-999, 2**53 + 2, 3], "x": [1.5, -999.0, -99.5], "job": ["NA", "a", "unknown"]}
+    SAVERS[name](pd.DataFrame(columns), name)
+    table = jb.read_table(name, missing=[-999, "-99.5", "unknown"])
+    np.testing.assert_array_equal(table.numbers("n").values, [np.nan, 2**53 + 2, 3])
+    np.testing.assert_array_equal(table.numbers("x").values, [1.5, np.nan, np.nan])
+    assert table.cells["job"].fillna("").tolist() == ["NA", "a", ""]
+    assert table.notes[-1].endswith("read as missing: 4")
+    with pytest.raises(ValueError, match="missing|NaN"):
+        jb.read_data(name, columns=["x"], missing=-999)
+
+
+def test_a_mark_for_missing_is_compared_at_the_precision_of_an_array():
+    np.save("a.npy", np.float32([1, -99.9]))
+    assert jb.read_table("a.npy", missing=-99.9).numbers(0).missing.tolist() == [False, True]
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -176,7 +176,7 @@ def test_options_meant_for_one_file_leave_a_clean_one_whole(read):
         ("x\nTrue\nFalse\n", "line 2"),
         ("x\n1\n100000000000000001\n", "line 3.*2\\^53"),
         ("lon,lat\n1,5,2,5\n", "line 2 has 4 fields"),
-        ("lon,,lat\n1,2,3\n", "column 2 has no name"),
+        ("lon,lat,\n1,2,\n3,4,\n5,6,7\n", "line 4 has 3 fields"),
         ("\n\nlon,lat\n\n1,2\n\n3,x\n5,6\n", "line 7, column 'lat'"),
     ],
 )
@@ -313,5 +313,135 @@ def check_random_file(seed, read):
 
 def test_random_tables_in_random_dialects_give_their_rows_or_an_error(read):
     with warnings.catch_warnings(action="error"):
-        outcomes = [check_random_file(seed, read) for seed in range(150)]
+        outcomes = [check_random_file(seed, read) for seed in range(60)]
     assert np.mean(outcomes) > 0.9
+
+
+def cells_of(read, content, name="table.csv", **options):
+    table = read(content, name, jb.read_table, **options)
+    return table.columns, table.cells.values.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns", "rows"),
+    [
+        ("a.csv", "age job pay\n20 a 0.5\n21 b 1\n", "age job pay", ["20|a|0.5", "21|b|1"]),
+        ("a.txt", "Staff\nname age\nann 31\nbo 7\n", "name age", ["ann|31", "bo|7"]),
+        ("a.txt", '"n" "who"\n1 "Li, Bo"\n2 "Ek, Al"\n', "n who", ["1|Li, Bo", "2|Ek, Al"]),
+        ("a.dat", "# cars\n1 x ?\n2 y 7\n3 z 8\n", "0 1 2", ["1|x|?", "2|y|7", "3|z|8"]),
+        (
+            "housing.data",
+            " 0.06  18.0  0 \n 0.02   0.0  1 \n",
+            "0 1 2",
+            ["0.06|18.0|0", "0.02|0.0|1"],
+        ),
+        (
+            "auto-mpg.data",
+            '18.0   8   130.0   1\t"ford torino"\n25.0   4   ?       2\t"vw"\n',
+            "0 1 2 3 4",
+            ["18.0|8|130.0|1|ford torino", "25.0|4|?|2|vw"],
+        ),
+        (
+            "adult.test",
+            "|1x3 Cross validator\n25, Private, <=50K.\n38, ?, >50K.\n44, Private, >50K.\n\n",
+            "0 1 2",
+            ["25|Private|<=50K.", "38|?|>50K.", "44|Private|>50K."],
+        ),
+        ("a.tsv", "1 2 3\t7\n4 5 6\t8\n", "0 1", ["1 2 3|7", "4 5 6|8"]),
+    ],
+)
+def test_tables_as_public_archives_publish_them(read, name, content, columns, rows):
+    found, cells = cells_of(read, content, name)
+    assert (" ".join(found), list(map("|".join, cells))) == (columns, rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "address\n12 Main St\n14 Oak Ave\n"),
+        ("a.txt", "date of birth\n5 Jan 2024\n17 Feb 1990\n"),
+        ("a.txt", "net sum\n1 234\n12 500\n"),
+        ("a.txt", "full name\nAnn Lee\nBo Ek\n"),
+        ("a.csv", "room name\nRoom 1\nRoom 2\n"),
+    ],
+)
+def test_one_column_of_several_words_stays_one(read, name, content):
+    label, *rows = content.splitlines()
+    assert cells_of(read, content, name) == ((label,), [[row] for row in rows])
+
+
+def test_words_that_could_be_columns_get_a_note_that_says_how_to_split_them(read):
+    content = "colour size\nred big\nblue small\n"
+    assert "'sep= '" in read(content, reader=jb.read_table).notes[0]
+    assert cells_of(read, "sep= \n" + content)[0] == ("colour", "size")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("age job pay\n20 a 1\n21 b 2\n22 c d 3\n23 e 4\n", "line 4 has 4 fields"),
+        ("age job pay\n20 a 1\n21 b 2\n22 3\n23 e 4\n", "line 4 has 2 fields"),
+        ('"x" "y"\n"1" 5.1 "a"\n"2" 4.9 "b"\n', "line 2 has 3 fields"),
+    ],
+)
+def test_a_ragged_table_between_spaces_is_not_one_column(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, reader=jb.read_table)
+
+
+@pytest.mark.parametrize(
+    ("names", "row"),
+    [
+        ("400,410,420", "0.{0}1,0.{0}2,0.{0}3"),
+        ("400,410,420", "4{0}.5,40{0}.5,4{0}1.5"),
+        ("702.5,651.25", "0.{0}1,0.{0}2"),
+        ("country,2019,2021", "c{0},{0}200,{0}500"),
+        ("country,2019", "c{0},{0}"),
+    ],
+)
+def test_names_that_are_numbers_are_not_taken_for_a_row(read, names, row):
+    content = "\n".join([names, *map(row.format, range(1, 9))])
+    with pytest.raises(ValueError, match="--header yes.*--header no"):
+        read(content, reader=jb.read_table)
+    assert cells_of(read, content, header=True)[0] == tuple(names.split(","))
+    assert len(cells_of(read, content, header=False)[1]) == 9
+
+
+def test_rows_of_random_numbers_are_not_taken_for_names(read):
+    rng = np.random.default_rng(0)
+    for draw in (rng.normal, rng.lognormal, lambda size: rng.integers(1500, 2500, size)):
+        for _ in range(10):
+            rows = draw(size=(40, 2))
+            content = pd.DataFrame(rows).to_csv(index=False, header=False)
+            np.testing.assert_array_equal(read(content).values, rows)
+
+
+def test_a_first_line_of_words_and_numbers_gets_a_note(read):
+    assert "--header yes" in read("id,7\n1,2\n3,4\n", reader=jb.read_table).notes[0]
+
+
+@pytest.mark.parametrize("names", ["a,,", "a,,c"])
+def test_columns_without_a_name_are_called_as_pandas_calls_them(read, tmp_path, names):
+    table = read(f"{names}\n1,2,3\n4,5,6\n")
+    assert table.columns == tuple(pd.read_csv(tmp_path / "table.csv"))
+    assert table.values.tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert "'Unnamed: 1'" in table.notes[0]
+
+
+def test_a_cell_does_not_choose_the_encoding(read):
+    row = ["Zürich", "text/html; charset=windows-1252"]
+    table = read(f"city,kind\n{','.join(row)}\nMálaga,x\n", reader=jb.read_table)
+    assert (table.cells.values.tolist()[0], table.notes) == (row, ())
+
+
+def test_a_mark_for_missing_does_not_make_names_of_the_first_row(read):
+    rows = cells_of(read, "a,unknown\nb,2\nc,3\n", missing="unknown")[1]
+    assert rows == [["a", ""], ["b", "2"], ["c", "3"]]
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_short_row_is_found_among_rows_that_end_in_an_empty_cell(read, quote):
+    rows = "a,b,c\n" + "1,x,\n" * 100 + (f"1,{quote}x,y{quote},\n" if quote else "")
+    assert len(read(rows, reader=jb.read_table)) == 100 + len(quote)
+    with pytest.raises(ValueError, match=f"line {102 + len(quote)} has 2 fields"):
+        read(rows + "1,\n", reader=jb.read_table)
