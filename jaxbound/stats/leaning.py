@@ -12,3 +12,17 @@ def weight_limit(expected: float, squares: float, largest: float, delta: float) 
     log_term = -math.log(delta)
     margin = math.sqrt(2 * log_term * expected * (1 - expected) * squares)
     return float(expected + margin + log_term * largest / 3)
+
+
+def held_out_needed(training: int, squares: float, largest: float, delta: float) -> int:
+    """Forecast the held-out rows at which weights like these could raise an alarm.
+
+    Past ``training``, the training rows and the samples grow too, and so the weights thin out.
+    """
+    count = 1
+    while True:
+        thinner = min(1.0, training / count)
+        expected = max(0.5, training / (training + count))
+        if weight_limit(expected, thinner * squares, thinner * largest, delta) < 1:
+            return count
+        count = math.ceil(1.1 * count)

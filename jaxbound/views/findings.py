@@ -1,23 +1,22 @@
 """The parts of a report in sentences. Proved shares are rounded to the safe side."""
 
+import decimal
 import functools
 
+from jaxbound.assess.report.events import Clause, Event
 from jaxbound.assess.report.parts import (
     ClassResult,
-    Clause,
     ColumnResult,
     CopyingResult,
     DetectionResult,
-    Event,
-    Finding,
     PairResult,
     Worded,
 )
-from jaxbound.assess.report.result import Report
 from jaxbound.views import text
 from jaxbound.views.text import percent, percent_down, percent_up
 
 NO_PRIVACY = "No alarm is not a privacy guarantee"
+DIFFER = "The samples differ; more rows are needed to say by how much."
 _VALUES_SHOWN, _MATCHES_SHOWN = 4, 3
 
 
@@ -37,9 +36,12 @@ def clause_words(clause: Clause) -> str:
         case "between":
             return f"{values[0]} < {name} ≤ {values[1]}"
         case "among":
-            return f"{name} is {_one_of(('missing',) * clause.or_missing + values)}"
+            return f"{name} is {_one_of(('missing', *values) if clause.or_missing else values)}"
         case "not among" if values:
-            return f"{name} is other than {_one_of(values)}"
+            missing = "missing or " if clause.or_missing else ""
+            return f"{name} is {missing}other than {_one_of(values)}"
+        case "not among" if clause.or_missing:
+            return f"{name} is anything"
     return f"{name} is {'missing' if clause.relation == 'missing' else 'present'}"
 
 
@@ -61,21 +63,28 @@ def finding(result: Worded) -> str:
 
 @finding.register
 def _column(result: ColumnResult) -> str:
-    if result.events:
-        first, *others = result.events
-        also = [*filter(_stands_alone, others)][:2]
-        found = f"{_counted(first)} (off by at least {percent_down(first.lower)} of rows)"
-        sentence = "; ".join([found, *map(_counted, also)])
-    else:
-        events = "set of categories" if result.kind in ("category", "boolean") else "threshold"
-        sentence = (
-            f"{result.name}: nothing is proved wrong, and no {events} is off by more than "
-            f"{percent_up(result.upper)} of rows"
-        )
+    sentence = _events_words(result) if result.events else _no_event_words(result)
     named = (event for event in result.events if event.clauses[0].relation == "among")
     if result.unseen and all(event.data_share for event in named):
-        return f"{sentence}. Only the samples have {text.listing(result.unseen)}."
-    return f"{sentence}."
+        return f"{sentence} Only the samples have {text.listing(result.unseen)}."
+    return sentence
+
+
+def _events_words(result: ColumnResult) -> str:
+    first, *others = result.events
+    also = [*filter(_stands_alone, others)][:2]
+    found = f"{_counted(first)} (off by at least {percent_down(first.lower)} of rows)"
+    return f"{'; '.join([found, *map(_counted, also)])}."
+
+
+def _no_event_words(result: ColumnResult) -> str:
+    events = "set of categories" if result.kind in ("category", "boolean") else "threshold"
+    bound = f"no {events} is off by more than {percent_up(result.upper)} of rows"
+    if result.merged:
+        bound += ", with the rarer categories counted as one"
+    if result.test_rejects:
+        return f"{result.name}: an exact test gives p = {result.p_value:.2g}, and {bound}. {DIFFER}"
+    return f"{result.name}: nothing is proved wrong, and {bound}."
 
 
 def _stands_alone(event: Event) -> bool:
@@ -92,7 +101,10 @@ def _pair(result: PairResult) -> str:
             f"For one, {_counted(result.example)}."
         )
     if result.lower > 0:
-        return f"{names} are off by at least {least} of rows, which their own faults can explain."
+        return (
+            f"{names}, taken together, are off by at least {least} of rows, "
+            "which their own faults seem to explain."
+        )
     return (
         f"{names}: nothing is proved wrong, and their cross table is off by at most "
         f"{percent_up(result.upper)} of rows."
@@ -101,55 +113,87 @@ def _pair(result: PairResult) -> str:
 
 @finding.register
 def _detection(result: DetectionResult) -> str:
-    if result.accuracy is not None:
+    things = "whole rows" if result.unit == "rows" else f"the {result.unit}"
+    if result.lower > 0:
         return (
-            f"Whole rows can be told apart: a classifier is right at least "
-            f"{percent_down(result.accuracy)} of the time, where a coin gets 50%, so at least "
-            f"{percent_down(result.lower)} of the samples would have to change."
+            f"{text.capital(things)} can be told apart: on even numbers of each, a classifier is "
+            f"right at least {_accuracy(result.lower)} of the time, where a coin gets 50%, so at "
+            f"least {percent_down(result.lower)} of the samples would have to change."
         )
     if not any(result.num_fitted):
-        return "There are too few rows to train a classifier on whole rows."
-    return "A classifier was not proved to tell whole rows apart; a better one might."
+        return f"There are too few {result.unit} to train a classifier on them; it takes 40 a side."
+    return f"A classifier was not proved to tell {things} apart; a better one might."
+
+
+def _accuracy(lower: float) -> str:
+    """Rounded down, with enough digits to differ from a coin's.
+
+    >>> _accuracy(0.002), _accuracy(0.5)
+    ('50.1%', '75%')
+    """
+    return f"{50 + decimal.Decimal(percent_down(lower / 2).removesuffix('%'))}%"
 
 
 @finding.register
 def _copying(result: CopyingResult) -> str:
+    unit = result.unit
+    near = f"{result.num_near:,} of {result.num_samples:,} samples are near copies of a real one"
     if result.copied:
-        return (
-            f"Training rows are copied: {result.num_near:,} of {result.num_samples:,} samples are "
-            f"near copies of a real row, and {_lean(result.near_share, result.near_limit)}. "
-            f"{_matches(result)}"
-        )
-    nearest = f"of the samples' nearest real rows, {_lean(result.share, result.limit)}"
+        found = f"Samples lie near training {unit} more often than real {unit} do: {near}"
+        cause = " Keeping rare categories can do that too." if unit == "rows" else ""
+        if result.shows_copies:
+            found = f"Training {unit} are copied, {result.num_exact:,} times exactly: {near}"
+            cause = ""
+        lean = _lean(result.near_share, result.near_limit, unit)
+        return f"{found}, and {lean}.{cause} {_matches(result)}".rstrip()
+    nearest = f"of the samples' nearest real {unit}, {_lean(result.share, result.limit, unit)}"
     if result.leaning:
         return (
-            f"The samples lean toward the training rows: {nearest}. Overfitting does that too, and "
-            f"near copies raise no alarm. {_matches(result)}"
-        )
+            f"The samples lean toward the training {unit}: {nearest}. Overfitting does that too. "
+            f"{_on_near_copies(result)} {_matches(result)}"
+        ).rstrip()
     if result.near_unclear:
         return (
-            f"The test for copying cannot tell: {result.num_near:,} of {result.num_samples:,} "
-            f"samples are near copies, {result.near_share:.0%} of them of training rows, but of so "
-            f"few distinct rows that chance could explain it. {NO_PRIVACY}."
+            f"The test for copying cannot tell: {near}, {result.near_share:.0%} of them of "
+            f"training {unit}, but there are {_too_few(result)}. {NO_PRIVACY}."
         )
     if not result.can_tell:
         return (
-            "The test for copying cannot tell: with so few distinct rows, chance could put every "
-            f"sample nearest to a training row. {NO_PRIVACY}."
+            f"The test for copying cannot tell: chance could put every sample nearest to one of "
+            f"the training {unit}, so there are {_too_few(result)}. {NO_PRIVACY}."
         )
-    few = ""
-    if result.near_limit is not None and result.near_limit >= 1:
-        few = f" Near copies ({result.num_near:,}) are too few for their own test to tell."
-    return f"No copying is detected: {nearest}.{few} {NO_PRIVACY}."
+    return (
+        f"The test of nearest {unit} raises no alarm: {nearest}. {_on_near_copies(result)} "
+        f"{NO_PRIVACY}."
+    )
 
 
-def _lean(share: float | None, limit: float | None) -> str:
-    return f"{share:.1%} are training rows, where chance explains up to {limit:.1%}"
+def _on_near_copies(result: CopyingResult) -> str:
+    if result.near_limit is None:
+        return "It finds no near copy."
+    if result.near_limit < 1:
+        lean = _lean(result.near_share, result.near_limit, result.unit)
+        return f"Of the {result.num_near:,} near copies, {lean}."
+    return f"For the near copies ({result.num_near:,}) there are {_too_few(result)}."
+
+
+def _too_few(result: CopyingResult) -> str:
+    unit, needed = result.unit, result.rows_needed or 0
+    advice = f"about {needed:,} held-out {unit} would do"
+    if needed > result.expected * result.num_pooled:
+        advice += ", given as many for training, and more samples"
+    return f"too few {unit} to tell; {advice}"
+
+
+def _lean(share: float | None, limit: float | None, unit: str) -> str:
+    digits = 1 if f"{share:.1%}" != f"{limit:.1%}" else 3
+    explained = "all" if limit is not None and limit >= 1 else f"up to {limit:.{digits}%}"
+    return f"{share:.{digits}%} are training {unit}, where chance explains {explained}"
 
 
 def _matches(result: CopyingResult) -> str:
     pairs = [
-        f"sample {match.sample_name or match.sample} and training row "
+        f"sample {match.sample_name or match.sample} and training {result.unit.removesuffix('s')} "
         f"{match.training_name or match.training_row}"
         for match in result.matches[:_MATCHES_SHOWN]
     ]
@@ -160,11 +204,10 @@ def _matches(result: CopyingResult) -> str:
 @finding.register
 def _class(result: ClassResult) -> str:
     name = f"Class {result.label}"
-    sizes = f"{result.num_data:,} rows, {result.num_samples:,} samples"
+    sizes = f"{result.num_data:,} in the data, {result.num_samples:,} samples"
     if result.estimate is None:
         return f"{name} cannot be compared ({sizes})."
-    worst = max(result.columns.values(), key=lambda column: column.lower, default=None)
-    if worst is not None and worst.lower > 0:
+    if (worst := result.worst_column) is not None:
         return f"{name} differs. Within it, {worst.finding}"
     if result.lower > 0:
         return f"{name} differs: its kernel distance is at least {text.round_down(result.lower)}."
@@ -172,49 +215,3 @@ def _class(result: ClassResult) -> str:
         f"{name}: nothing is proved wrong, and its kernel distance is at most "
         f"{text.round_up(result.upper)} ({sizes})."
     )
-
-
-def distance_words(report: Report) -> str:
-    """The kernel interval, on the scale from real rows to the best constant."""
-    found = report.distance
-    subject = f"{found.title} of {'the features' if report.features else 'whole rows'}"
-    least, most = text.round_down(found.lower), text.round_up(found.upper)
-    words = f"{subject} is {f'{least} to' if found.lower > 0 else 'at most'} {most}"
-    constant = text.nearest(found.baselines.best_constant)
-    return f"{words}, where real rows score 0 and the best constant output about {constant}"
-
-
-def findings(report: Report) -> tuple[Finding, ...]:
-    """Faults that can be named come before those of whole rows, which include them."""
-    shares = [
-        *(_found(r, "column", (r.name,)) for r in report.columns.values() if r.lower > 0),
-        *(_found(r, "pair", r.names) for r in report.pairs.values() if r.listed),
-    ]
-    classes = [
-        Finding(r.finding, "class", (r.label,), _class_lower(r))
-        for r in report.classes.values()
-        if r.differs
-    ]
-    found = [*_worst_first(shares), *_worst_first(classes)]
-    if report.detection.lower > 0:
-        found.append(_found(report.detection, "detection", ()))
-    if report.distance.lower > 0:
-        sentence = f"Whole rows differ: {distance_words(report)}."
-        found.append(Finding(sentence, "distance", (), float(report.distance.lower)))
-    if (copying := report.copying) and copying.detected:
-        found.insert(0 if copying.copied else len(found), Finding(copying.finding, "copying"))
-    return tuple(found)
-
-
-def _found(
-    result: ColumnResult | PairResult | DetectionResult, part: str, subject: tuple[str, ...]
-) -> Finding:
-    return Finding(result.finding, part, subject, result.lower)
-
-
-def _class_lower(result: ClassResult) -> float:
-    return max((column.lower for column in result.columns.values()), default=result.lower)
-
-
-def _worst_first(found: list[Finding]) -> list[Finding]:
-    return sorted(found, key=lambda one: (-one.size, sorted(map(str, one.subject))))

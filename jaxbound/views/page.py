@@ -12,7 +12,8 @@ from jaxbound.assess.report.gate import Limits
 from jaxbound.assess.report.parts import Finding
 from jaxbound.assess.report.result import Report, Reports
 from jaxbound.runtime.atomic import PathLike, atomic_path
-from jaxbound.views import findings, page_charts, page_pictures, report_text, report_words, text
+from jaxbound.views import page_charts, page_pictures, report_text, report_words, text
+from jaxbound.views.report_statements import distance_words
 
 _OF_A_PART, _MOST_FOLDED = 4, 1000
 
@@ -43,7 +44,7 @@ def write_page(
 def _render(template: str, result: Report | Reports) -> str:
     several = isinstance(result, Reports)
     reports = result.reports if isinstance(result, Reports) else (result,)
-    notes = [[*report_text.unseen_notes(report), *report.notes] for report in reports]
+    notes = [report.notes for report in reports]
     shared = [note for note in notes[0] if all(note in own for own in notes)]
     own = [
         f"{report.name}: {note}"
@@ -66,9 +67,9 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        percent=findings.percent,
-        percent_up=findings.percent_up,
-        percent_down=findings.percent_down,
+        percent=text.percent,
+        percent_up=text.percent_up,
+        percent_down=text.percent_down,
         nearest=text.nearest,
         round_up=text.round_up,
         round_down=text.round_down,
@@ -80,7 +81,7 @@ def _environment() -> jinja2.Environment:
         charts=page_charts,
         pictures=page_pictures,
         alarm=report_text.alarm,
-        distance_words=findings.distance_words,
+        distance_words=distance_words,
         measure=report_words.measure,
         fold_findings=_fold_findings,
     )

@@ -1,17 +1,19 @@
 """Reports as plain text: the answer first, then the findings, the intervals and the assumptions."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from jaxbound.assess.certify.certificate import Certificate
-from jaxbound.assess.report.gate import Check
+from jaxbound.assess.report.gate import LimitOutcome
 from jaxbound.assess.report.parts import ClassResult, ColumnResult, PairResult
 from jaxbound.assess.report.result import Report, Reports
 from jaxbound.views import text
-from jaxbound.views.gate_text import GATE_WORDS
-from jaxbound.views.report_words import measure
+from jaxbound.views.report_words import data_size, measure, shared_and_own_notes
 from jaxbound.views.text import percent, percent_down, percent_up
 
 _OF_A_PART, _OF_A_PART_SIDE_BY_SIDE, _TABLE_ROWS, _PAIR_ROWS = 6, 2, 20, 3
+_IN_BRIEF = ("exact", "identifier")  # the repeats that are listed for each of several models
+_PLURALS = {"column": "columns", "pair": "pairs", "class": "classes", "check": "checks"}
 
 
 def as_text(result: Report | Reports) -> str:
@@ -30,35 +32,55 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _one(report: Report) -> list[str]:
-    sizes = f"{report.num_data:,} rows of data against {report.num_samples:,} samples."
-    calm = [] if report.copying is None or report.copying.detected else [report.copying.finding]
+    scope = [line for line in report.scope if line.removeprefix("Left out") not in report.summary]
+    utility = [] if report.utility is None else [report.utility.summary, *report.utility.notes]
     return [
-        text.plain(report.summary),
+        "\n".join([report.summary, *scope]),
         _listed("Warning:", report.warnings),
-        _listed("Proved wrong:", _findings(report, _OF_A_PART)),
+        _listed("Proved wrong:", _findings(report, _OF_A_PART, with_examples=True)),
+        _listed("Counted, but not proved:", _counted(report)),
         _listed("Proved right:", report.assurances),
-        _listed("Copying:", calm),
-        f"{sizes} {report.conditions}",
+        _listed("Not settled:", report.inconclusive),
+        _listed("Leaks:", _leaks(report)),
+        _listed("Utility:", utility),
+        f"{report.sizes} {report.conditions}",
         _shares(report),
         _whole_rows(report),
-        _listed("Notes:", [*_left_out(report), *unseen_notes(report), *report.notes]),
+        _listed("Notes:", report.notes),
     ]
 
 
-def _findings(report: Report, most: int) -> list[str]:
+def _findings(report: Report, most: int, with_examples: bool = False) -> list[str]:
     """The first few of each part, so that many pairs do not bury the rest."""
-    lines, counts = [], dict.fromkeys((finding.part for finding in report.findings), 0)
+    lines, counts = [], Counter[str]()
     for finding in report.findings:
         counts[finding.part] += 1
         if counts[finding.part] <= most:
-            lines.append(str(finding))
-    plurals = {"column": "columns", "pair": "pairs", "class": "classes"}
+            examples = finding.examples[:2] if with_examples and finding.check else ()
+            lines.append(f"{finding} Such as: {'; '.join(examples)}." if examples else str(finding))
     more = [
-        f"{count - most:,} more of the {plurals[part]}"
+        f"{count - most:,} more on {_PLURALS.get(part, part)}"
         for part, count in counts.items()
         if count > most
     ]
     return [*lines, f"And {text.listing(more)}: the page and the JSON have all."] if more else lines
+
+
+def _counted(report: Report) -> list[str]:
+    """Checks that fall short of proof. Broken rules come first, and are never cut off."""
+    checks = [c for c in report.row_checks if c.notable and not c.proved and c.kind != "repeat"]
+    rules, others = ([c.finding for c in checks if c.breaks_rule == own] for own in (True, False))
+    more = [f"And {len(others) - _OF_A_PART:,} more: the JSON has all."]
+    return rules + others[:_OF_A_PART] + (more if others[_OF_A_PART:] else [])
+
+
+def _leaks(report: Report) -> list[str]:
+    """The counts that no finding has shown already."""
+    lines = [c.finding for c in report.row_checks if c.kind == "repeat" and not c.proved]
+    copying = report.copying
+    if copying is not None and copying.can_tell and not copying.detected:
+        lines.append(copying.finding)
+    return lines
 
 
 def _shares(report: Report) -> str:
@@ -86,11 +108,12 @@ def _worst(
 
 
 def _whole_rows(report: Report) -> str:
-    detection = report.detection
     rows = [
-        ["whole rows", "at least", "at most", "estimate"],
-        ["detection", percent_down(detection.lower), "", percent(max(detection.estimate, 0))],
+        ["whole rows" if report.unit == "rows" else report.unit, "at least", "at most", "estimate"]
     ]
+    if (detection := report.detection) is not None:
+        estimate = percent(max(detection.estimate, 0))
+        rows.append(["detection", percent_down(detection.lower), "", estimate])
     classes = sorted(report.classes.values(), key=lambda r: (-r.lower, -r.upper))
     named: list[tuple[str, Certificate | ClassResult]]
     named = [(report.distance.title.removeprefix("the "), report.distance)]
@@ -104,90 +127,64 @@ def _whole_rows(report: Report) -> str:
     return _table(rows)
 
 
-def _left_out(report: Report) -> list[str]:
-    return [f"{name} was set aside: {reason}" for name, reason in report.set_aside.items()]
-
-
-def unseen_notes(report: Report) -> list[str]:
-    return [
-        f"Only the samples have {text.listing(column.unseen)} in {column.name}, too seldom to "
-        "prove a fault."
-        for column in report.columns.values()
-        if column.unseen and not column.events
-    ]
-
-
 def _several(reports: Reports) -> list[str]:
     first = reports.reports[0]
-    rows = [["best first", measure(reports), "detection", "findings", "copying", "samples"]]
-    for report in reports.values():
-        lower, upper = reports.interval(report.name)
-        ends = text.interval(lower, upper)
-        if reports.ranked_by == "share":
-            ends = f"off by {percent_down(lower)} to {percent_up(upper)} of rows"
-        detection = f"at least {percent_down(report.detection.lower)}"
-        counts = f"{len(report.findings):,}", alarm(report), f"{report.num_samples:,}"
-        rows.append(
-            [f"{report.name}{' (baseline)' * report.is_baseline}", ends, detection, *counts]
-        )
-    shared = [n for n in first.notes if all(n in report.notes for report in reports.values())]
-    own = [
-        f"{name}: {note}"
-        for name, report in reports.items()
-        for note in (*unseen_notes(report), *report.notes)
-        if note not in shared
-    ]
+    rows = [_side_by_side(report, reports) for report in reports.values()]
+    heading = [name for name in rows[0] if any(row[name] for row in rows)]
+    on_detection = ""
+    if first.detection is not None:
+        on_detection = " Detection is the share of samples that a classifier shows must change."
     return [
-        text.plain(reports.summary),
+        reports.summary,
         _listed("Warning:", (f"{r.name}: {w}" for r in reports.values() for w in r.warnings)),
-        _table(rows),
-        text.plain(reports.ranking),
-        *(
-            _listed(f"{name}:", _findings(report, _OF_A_PART_SIDE_BY_SIDE) or report.assurances)
-            for name, report in reports.items()
-        ),
-        f"{first.num_data:,} rows of data. {reports.conditions} Detection is the share of samples "
-        "that would have to change, to judge by a classifier.",
-        _listed("Notes:", [*_left_out(first), *shared, *own]),
+        _table([heading, *([row[name] for name in heading] for row in rows)]),
+        reports.ranking,
+        *(_listed(f"{name}:", _in_brief(report)) for name, report in reports.items()),
+        f"{data_size(first)}. {reports.conditions}{on_detection}",
+        _listed("Notes:", shared_and_own_notes(reports)),
     ]
+
+
+def _side_by_side(report: Report, reports: Reports) -> dict[str, str]:
+    claim, detection, utility = report.claim, report.detection, report.utility
+    ends, estimate = text.interval(claim.lower, claim.upper), text.nearest(claim.estimate)
+    if report.columns:
+        ends = f"off by {percent_down(claim.lower)} to {percent_up(claim.upper)} of rows"
+        estimate = percent(claim.estimate)
+    return {
+        "by estimate": f"{report.name} (baseline)" if report.is_baseline else str(report.name),
+        "estimate": estimate,
+        measure(reports): ends,
+        "detection": "" if detection is None else f"at least {percent_down(detection.lower)}",
+        "findings": f"{len(report.findings):,}",
+        "copying": alarm(report),
+        "utility (estimate)": ""
+        if utility is None
+        else f"{utility.metric} {utility.synthetic:.3f}",
+        "samples": f"{report.num_samples:,}",
+    }
+
+
+def _in_brief(report: Report) -> list[str]:
+    found = _findings(report, _OF_A_PART_SIDE_BY_SIDE) or [*report.assurances, *report.inconclusive]
+    unproved = [c for c in report.row_checks if c.sample_count and not c.proved]
+    return found + [c.finding for c in unproved if c.breaks_rule or c.variant in _IN_BRIEF]
 
 
 def alarm(report: Report) -> str:
+    """What the tests for copying found, in a word or two."""
     copying = report.copying
+    proved = {check.variant for check in report.row_checks if check.copying}
+    if copying is not None and copying.shows_copies:
+        return "copies"
+    if report.repeats_training:
+        return "repeats" if "exact" in proved else "too near"
     if copying is None:
-        return "not tested"
-    if copying.detected:
-        return "copies" if copying.copied else "leans"
+        return "no repeats proved" if report.subject.seen else "not tested"
+    if copying.leaning:
+        return "leans"
     return "no alarm" if copying.can_tell else "cannot tell"
 
 
-def gate_text(checks: Sequence[Check]) -> str:
-    return "\n".join(text.plain(check_sentence(check)) for check in checks)
-
-
-def check_sentence(check: Check) -> str:
-    whose = "" if check.model is None else f"{check.model}: "
-    return f"{whose}{GATE_WORDS[check.decision].capitalize()}: {_reason(check)}."
-
-
-def _reason(check: Check) -> str:
-    within = check.upper is None or check.limit is None or check.upper <= check.limit
-    if check.decision == "undecided" and check.in_doubt and within:
-        return "the warning above puts the guarantee in doubt"
-    if check.limit is None or check.lower is None or check.upper is None:
-        return {
-            "pass": "no alarm on copying",
-            "fail": "the test for copying raised an alarm",
-            "undecided": "the test for copying cannot tell; more held-out rows would help",
-        }[check.decision]
-    if check.part == "share":
-        ends = f"{percent_down(check.lower)} to {percent_up(check.upper)}"
-        found = f"the worst column or pair is off by {ends} of rows"
-        limit = f"{100 * check.limit:g}%"
-    else:
-        found, limit = (
-            f"the distance is in {text.interval(check.lower, check.upper)}",
-            f"{check.limit}",
-        )
-    more = "; more rows would narrow the interval" * (check.decision == "undecided")
-    return f"{found}, and the limit is {limit}{more}"
+def gate_text(outcomes: Sequence[LimitOutcome]) -> str:
+    return "\n".join(outcome.reason for outcome in outcomes)

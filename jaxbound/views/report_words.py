@@ -1,113 +1,36 @@
-"""What a whole report means, in sentences."""
+"""What a whole report rests on and covers, and what it proves of an order, in sentences."""
 
 import itertools
 
 from jaxbound.assess.report.result import Report, Reports
 from jaxbound.views import text
-from jaxbound.views.findings import NO_PRIVACY, distance_words
-from jaxbound.views.text import percent_down, percent_up
-
-_LITTLE_SHOWN = 0.25  # an upper end above this share of rows leaves room for gross faults
+from jaxbound.views.claims import assumption, scope_lines, subject_words
+from jaxbound.views.findings import NO_PRIVACY
 
 
-def summary(result: Report | Reports) -> str:
-    reports = result.reports if isinstance(result, Reports) else (result,)
-    doubt = "In doubt (see the warning). " * any(report.warnings for report in reports)
-    if isinstance(result, Report):
-        verdict = _verdict(result)
-        return f"{doubt}{verdict[0].upper()}{verdict[1:]}."
-    best = next(report for report in reports if not report.is_baseline)
-    alone = sum(not report.is_baseline for report in reports) == 1
-    place = f"is number {reports.index(best) + 1} of {len(reports)}" if alone else "leads"
-    return f"{doubt}{best.name} {place}{'' if alone else ' the models'}: {_verdict(best)}."
+def sizes(report: Report) -> str:
+    return f"{data_size(report)} against {report.num_samples:,} samples."
 
 
-def _verdict(report: Report) -> str:
-    """What is proved, how large it is, and what to do next."""
-    if not report.findings:
-        return _nothing_wrong(report)
-    first = report.findings[0]
-    if first.part == "copying" and report.copying and report.copying.copied:
-        return "the samples copy training rows, so look at the matches before you share them"
-    if first.part == "copying":
-        return (
-            "the samples are not proved to differ from the data, but they lean toward the "
-            "training rows, so check for overfitting"
-        )
-    if first.part in ("column", "pair") and report.worst_share:
-        start = f"{'the pair ' * (first.part == 'pair')}{' and '.join(map(str, first.subject))}"
-        return (
-            f"the samples are proved to differ from the data in {_faulty(report)}, by "
-            f"{_span(*report.worst_share)} of rows at worst; start with {start}"
-        )
-    if first.part == "class":
-        labels = tuple(str(f.subject[0]) for f in report.findings if f.part == "class")
-        return (
-            f"the samples are proved to differ from the data in {len(labels):,} of "
-            f"{len(report.classes):,} classes; start with {text.listing(labels)}"
-        )
-    if report.columns:
-        return (
-            "the samples are proved to differ from the data as whole rows, though in no one "
-            "column or pair; look for rules that tie columns together exactly"
-        )
-    look = "; the page shows the images that they lack" if report.images else ""
-    return f"the samples are proved to differ from the data: {distance_words(report)}{look}"
+def data_size(report: Report) -> str:
+    return f"{report.num_data:,} {'groups' if report.subject.grouped else report.unit} of data"
 
 
-def _span(lower: float, upper: float) -> str:
-    return f"{percent_down(lower)} to {percent_up(upper)}"
+def scope(report: Report) -> tuple[str, ...]:
+    unexamined = [text.listing(report.unexamined, 10)] if report.unexamined else []
+    return tuple(scope_lines(report.subject, (*unexamined, *report.caveats)))
 
 
-def _faulty(report: Report) -> str:
-    counts = [
-        f"{count:,} of {total:,} {part}{'s' * (total != 1)}"
-        for part, total in (("column", len(report.columns)), ("pair", len(report.pairs)))
-        if (count := sum(finding.part == part for finding in report.findings))
-    ]
-    return " and ".join(counts)
-
-
-def _nothing_wrong(report: Report) -> str:
-    if report.worst_share:
-        upper, parts = report.worst_share[1], "column or pair" if report.pairs else "column"
-        found = f"no {parts} is off by more than {percent_up(upper)} of rows"
-        wide = upper > _LITTLE_SHOWN
-    else:
-        found, wide = distance_words(report), report.distance.grade != "close"
-    if wide:
-        return (
-            f"nothing is proved wrong, but it is only proved that {found}; more rows would say more"
-        )
-    step = "; to test for copying, give the training rows" if report.copying is None else ""
-    return f"nothing is proved wrong, and {found}{step}"
-
-
-def assurances(report: Report) -> tuple[str, ...]:
-    """What is proved right, of the parts in which nothing is proved wrong."""
-    found = []
-    for results, one, claim in (
-        (report.columns, "column", "is a threshold or a set of categories"),
-        (report.pairs, "pair", "is the cross table"),
-    ):
-        uppers = [result.upper for result in results.values() if not result.lower]
-        if uppers and max(uppers) < 1:
-            other = "" if len(uppers) == len(results) else "other "
-            found.append(
-                f"In no {other}{one} {claim} off by more than {percent_up(max(uppers))} of rows."
-            )
-    if not report.distance.lower > 0:
-        words = distance_words(report)
-        found.append(f"{words[0].upper()}{words[1:]}.")
-    uppers = [result.upper for result in report.classes.values() if not result.differs]
-    if uppers and max(uppers) < (report.distance.largest or 0):
-        other = "" if len(uppers) == len(report.classes) else "other "
-        found.append(f"In no {other}class is the distance above {text.round_up(max(uppers))}.")
-    return tuple(found)
+def shared_and_own_notes(reports: Reports) -> list[str]:
+    """The notes that all reports have, once, and then the others under their model's name."""
+    notes = {name: (*report.scope, *report.notes) for name, report in reports.items()}
+    shared = [note for note in next(iter(notes.values())) if all(note in n for n in notes.values())]
+    own = [f"{name}: {note}" for name in notes for note in notes[name] if note not in shared]
+    return shared + own
 
 
 def conditions(result: Report | Reports) -> str:
-    several = isinstance(result, Reports) and len(result) > 1
+    several = isinstance(result, Reports) and len(result.reports) > 1
     whose = (
         f", for all {len(result)} generators," if isinstance(result, Reports) and several else ""
     )
@@ -122,11 +45,11 @@ def conditions(result: Report | Reports) -> str:
 
 def assumptions(result: Report | Reports) -> tuple[str, ...]:
     report = result.reports[0] if isinstance(result, Reports) else result
+    chosen = "" if report.subject.seen else " To choose a model by these rows is to see them."
     found = [
-        "The data are independent rows that played no part in training or choosing the generator, "
-        "and the samples are independent draws from it.",
-        "The intervals are about the population that the held-out rows were drawn from. After a "
-        "random split that is this data set's own rows, not new places or later months.",
+        assumption(report.subject) + chosen,
+        "The intervals are about the law behind the data, and not new places or later months. The "
+        "gap to the finite data set itself may be smaller.",
     ]
     if report.pairs:
         found.append(
@@ -137,17 +60,17 @@ def assumptions(result: Report | Reports) -> tuple[str, ...]:
         found.append(f"Everything is measured in the features of {report.features}.")
     if report.copying is not None:
         found.append(
-            "The test for copying needs training and held-out rows that were split at random, row "
+            "The test of nearest rows needs training and held-out rows split at random, row "
             "by row, with no duplicates removed afterwards (jb.split_rows, jaxbound split). After "
             f"a split by date or group an alarm may be false. {NO_PRIVACY}."
         )
-    return tuple(found)
+    return tuple(map(text.plain, found))
 
 
-def measure(reports: Reports) -> str:
-    if reports.ranked_by == "share":
-        return "the worst column or pair"
-    return reports.reports[0].distance.title
+def measure(result: Report | Reports) -> str:
+    """Name what the reports are ranked by."""
+    report = result.reports[0] if isinstance(result, Reports) else result
+    return report.claim.subject.measure if report.columns else subject_words(report.claim.subject)
 
 
 def ranking(reports: Reports) -> str:
@@ -170,5 +93,6 @@ def ranking(reports: Reports) -> str:
     else:
         rest = "" if settled == pairs else " The rest of the order is not proved."
         sentence = f"By {measure(reports)}, it is proved that {'; '.join(claims)}.{rest}"
-    copiers = [str(r.name) for r in reports.values() if r.copying and r.copying.copied]
-    return f"{sentence} Last, for copying: {text.listing(copiers)}." if copiers else sentence
+    if copiers := [str(r.name) for r in reports.values() if r.repeats_training]:
+        sentence += f" Last, for lying too near the training rows: {text.listing(copiers)}."
+    return text.plain(sentence)

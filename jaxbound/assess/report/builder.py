@@ -1,17 +1,18 @@
-"""One set of held-out rows, examining any number of samples part by part."""
+"""One set of real rows, against which any number of samples are examined part by part."""
 
 import dataclasses
-import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from jaxbound.assess.certify.certificate import Certificate
 from jaxbound.assess.certify.looks import certify_source
 from jaxbound.assess.certify.target import Target
+from jaxbound.assess.claim import Subject
+from jaxbound.assess.report.checks.rules import Rule
+from jaxbound.assess.report.checks.suite import CheckSuite
 from jaxbound.assess.report.classes import members
-from jaxbound.assess.report.column_shares import first_quarters
-from jaxbound.assess.report.columns import ShareParts
+from jaxbound.assess.report.columns import ShareParts, ShareResults, fitted_columns
 from jaxbound.assess.report.copying import copying_of
 from jaxbound.assess.report.detection import detect
 from jaxbound.assess.report.inputs import Inputs, Subset
@@ -19,29 +20,40 @@ from jaxbound.assess.report.parts import (
     ClassResult,
     ColumnResult,
     Columns,
+    CopyingResult,
     DetectionResult,
     PairResult,
-    Pairs,
 )
-from jaxbound.assess.report.pictures import illustrations, images_of, pixel_gaps
+from jaxbound.assess.report.pictures import (
+    example_samples,
+    illustrations,
+    images_of,
+    pixel_gaps,
+    private_images,
+    unit_of,
+)
 from jaxbound.assess.report.result import Report
 from jaxbound.assess.report.rows import Candidate, ReportRows
+from jaxbound.assess.report.utility import UtilityTask
 from jaxbound.assess.result import CROSSED, Family, warn
 from jaxbound.assess.source import as_source
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.progress import silent
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
-from jaxbound.tables.mixed import MISSING, is_ordered
 
 
 class ReportBuilder:
-    """``delta`` is that of the whole report, of which each candidate's budget is a part."""
+    """Fit once what depends on the real rows alone, and make a report for each candidate.
+
+    ``delta`` is that of all the reports, of which each candidate's budget is a part.
+    """
 
     def __init__(
         self,
         inputs: Inputs,
         rows: ReportRows,
+        rules: Sequence[Rule],
+        target: str | None,
         delta: float,
         max_rows: int,
         key: Seed,
@@ -49,6 +61,11 @@ class ReportBuilder:
     ) -> None:
         self.inputs, self.rows, self.data, self.classes = inputs, rows, rows.data, rows.classes
         self.delta, self.max_rows, self.key, self.execution = delta, max_rows, key, execution
+        self.subject = Subject("", features=inputs.features, grouped=rows.grouped, seen=rows.seen)
+        self.unit = unit_of(self.data)
+        self._task = None if target is None else UtilityTask(inputs, rows, target, max_rows, key)
+        self._suite = CheckSuite(inputs, rows, rules, max_rows, key, execution.report)
+        self._columns = fitted_columns(inputs, rows)
         self._kernel = kernel = inputs.kernel(rows.fitted)
         self._subset = self.data.at_most(max_rows, self._generator("subset of the data"))
         vectors = kernel.vectors(self._subset)
@@ -57,30 +74,20 @@ class ReportBuilder:
         self._target = Target(vectors, kernel.domain, method, key, execution, encoded=subject)
 
     def examine(self, candidate: Candidate, budget: Budget) -> Report:
-        inputs, samples, progress = self.inputs, candidate.samples, self.execution.report
-        counts = {"columns": len(inputs.columns), "pairs": len(inputs.columns[1:]), "detection": 1}
-        counts |= {"distance": 1, "copying": bool(candidate.training), "classes": len(self.classes)}
-        present = [part for part, count in counts.items() if count]
-        parts = dict(zip(present, budget.split(present), strict=True))
-
-        columns, pairs = self._columns_and_pairs(samples, parts)
-        distance, notes = self._distance(candidate, parts["distance"])
-        copying = None
-        if candidate.training:
-            sides, generator = (
-                (candidate.training.one_a_group, self.data, samples),
-                self._generator("copying"),
-            )
-            copying, more = copying_of(
-                inputs, *sides, self.max_rows, parts["copying"], generator, progress
-            )
-            notes += more
+        inputs, samples, suite = self.inputs, candidate.samples, self._suite
+        parts, notes = self._divide(candidate, budget), [*inputs.notes, *self.rows.notes]
+        checks = suite.run(candidate, parts["checks"])
+        shares = self._shares(samples, parts)
+        subset = samples.at_most(self.max_rows, self._generator("subset of the samples"))
+        distance = self._distance(candidate, subset, parts["distance"], notes)
+        copying = self._copying(candidate, parts, notes)
         classes = self._classes(samples, parts["classes"]) if self.classes else {}
-        detection = self._detection(samples, parts["detection"])
-        doubts = candidate.warnings + distance.warnings
+        columns = Columns({name: shares.columns[name] for name in inputs.types})
+
         within = (result.columns.values() for result in classes.values())
-        doubts += _crossed(columns.values(), pairs.values(), classes.values(), *within)
+        crossed = _crossed(columns.values(), shares.pairs.values(), classes.values(), *within)
         read = (warning for side in (*self.rows.real, samples) for warning in side.warnings)
+        doubts = (*read, *candidate.warnings, *checks.warnings, *distance.warnings, *crossed)
         images, pixels = images_of(distance, copying, candidate), None
         if images and inputs.features is None:
             pixels = pixel_gaps(self.data, samples, self._generator("pixels"))
@@ -92,8 +99,8 @@ class ReportBuilder:
             num_samples=len(samples),
             num_training=len(candidate.training) if candidate.training else None,
             columns=columns,
-            pairs=pairs,
-            detection=detection,
+            pairs=shares.pairs,
+            detection=self._detection(samples, parts),
             distance=distance,
             copying=copying,
             by=self.rows.by,
@@ -104,68 +111,90 @@ class ReportBuilder:
             images=images,
             pixels=pixels,
             shares=budget.shares,
-            notes=tuple(dict.fromkeys([*inputs.notes, *self.rows.notes, *notes])),
-            warnings=tuple(dict.fromkeys([*read, *doubts])),
+            notes=tuple(dict.fromkeys([*notes, *checks.notes, *_unseen_notes(columns)])),
+            warnings=tuple(dict.fromkeys(doubts)),
+            subject=self.subject,
+            unit=self.unit,
+            worst_column_upper=shares.worst_column_upper,
+            worst_pair_upper=shares.worst_pair_upper,
+            possible_quantities=getattr(inputs, "possible_quantities", ()),
+            unknown_classes=self._unknown_classes(samples),
+            row_checks=checks.checks,
+            utility=None if self._task is None else self._task.score(candidate),
+            cross_tables=shares.cross_tables,
+            examples=example_samples(shares.offenders, inputs.columns, samples, suite),
+            private_images=private_images(distance, subset, suite),
+            caveats=(*self._not_valid(), *candidate.leaves_out),
         )
 
     def _generator(self, purpose: str) -> np.random.Generator:
         return host_generator(self.key, f"report: {purpose}")
 
-    @functools.cached_property
-    def _known(self) -> list[np.ndarray | None]:
-        """For each column of categories, the codes that some real row has."""
-        columns = zip(*map(self.inputs.compared, self.rows.real), strict=True)
-        return [
-            None if is_ordered(parts[0]) else np.unique(np.concatenate([[MISSING], *parts]))
-            for parts in columns
-        ]
+    def _divide(self, candidate: Candidate, budget: Budget) -> dict[str, Budget]:
+        width = len(self.inputs.columns)
+        present = {"columns": width > 0, "pairs": width > 1, "detection": not self.rows.seen}
+        present |= {"distance": True, "copying": bool(candidate.training), "checks": True}
+        names = [part for part, has in (present | {"classes": bool(self.classes)}).items() if has]
+        return dict(zip(names, budget.split(names), strict=True))
 
-    def _share_parts(self, kept: Sequence[int]) -> ShareParts:
-        columns, fitted = self.inputs.columns, self.rows.fitted.rows
-        known = [self._known[i] for i in kept]
-        return ShareParts([columns[i] for i in kept], [fitted[i] for i in kept], known)
+    def _not_valid(self) -> Iterator[str]:
+        if self.rows.seen:
+            worst = ", one upper end for the worst column or pair" if self.inputs.columns else ""
+            yield (
+                f"detection, the exact tests of equal laws{worst} and the test of nearest "
+                f"{self.unit} for copying, which all need held-out {self.unit}"
+            )
 
-    def _columns_and_pairs(
-        self, samples: Subset, parts: Mapping[str, Budget]
-    ) -> tuple[Columns, Pairs]:
+    def _shares(self, samples: Subset, parts: Mapping[str, Budget]) -> ShareResults:
         if "columns" not in parts:
-            return Columns(), Pairs([])
+            return ShareResults(Columns())
+        self.execution.report("Columns and pairs", 0, 1)
         x, y = ([*self.inputs.compared(side)] for side in (self.data, samples))
-        quarters = first_quarters(len(self.data), len(samples), self._generator("quarters"))
-        shares, progress, pairs = self._share_parts(range(len(x))), self.execution.report, Pairs([])
-        columns = shares.certify_columns(x, y, quarters, parts["columns"], progress)
-        if "pairs" in parts:
-            pairs = shares.certify_pairs(x, y, quarters, parts["pairs"], columns, progress)
-        return Columns({name: columns[name] for name in self.inputs.types}), pairs
+        shares = ShareParts(self._columns, x, y, self.rows.seen, self._generator("quarters"))
+        found = shares.certify(parts["columns"], parts.get("pairs"))
+        self.execution.report("Columns and pairs", 1, 1)
+        return found
 
-    def _detection(self, samples: Subset, budget: Budget) -> DetectionResult:
+    def _detection(self, samples: Subset, parts: Mapping[str, Budget]) -> DetectionResult | None:
+        if "detection" not in parts:
+            return None
         self.execution.report("Detection", 0, 1)
         x, y = map(self.inputs.compared, (self.data, samples))
-        found = detect(x, y, budget, self._generator("detection"))
+        found = detect(x, y, parts["detection"], self._generator("detection"))
         self.execution.report("Detection", 1, 1)
-        if found is None:
-            return DetectionResult(0.0, 0.0, (0, 0), (0, 0))
-        fitted = len(self.data) - found.sizes[0], len(samples) - found.sizes[1]
-        return DetectionResult(max(0.0, found.lower), found.gap, fitted, found.sizes)
+        return dataclasses.replace(found, unit=self.unit)
 
-    def _distance(self, candidate: Candidate, budget: Budget) -> tuple[Certificate, list[str]]:
+    def _copying(
+        self, candidate: Candidate, parts: Mapping[str, Budget], notes: list[str]
+    ) -> CopyingResult | None:
+        if not candidate.training:
+            return None
+        sides = candidate.training.one_a_group, self.data, candidate.samples
+        generator, progress = self._generator("copying"), self.execution.report
+        found, more = copying_of(
+            self.inputs, *sides, self.max_rows, parts["copying"], generator, progress
+        )
+        notes += more
+        return dataclasses.replace(found, unit=self.unit)
+
+    def _distance(
+        self, candidate: Candidate, samples: Subset, budget: Budget, notes: list[str]
+    ) -> Certificate:
         data = self._subset
-        samples = candidate.samples.at_most(self.max_rows, self._generator("subset of the samples"))
         source = as_source("samples", self._kernel.vectors(samples))
         family = Family("parts of the report", None, self.delta)
         found = certify_source(self._target, source, budget, family)
-        found = dataclasses.replace(
-            found,
-            sampler=candidate.sampler,
-            **illustrations(found.examples, data, samples),
-        )
-        note = (
-            f"The distance uses {len(data):,} of the {len(self.data):,} rows and {len(samples):,} "
-            f"of the {len(candidate.samples):,} samples, drawn at random, and its interval counts "
-            f"only those{', as in any class that is as large' * bool(self.classes)}; max_rows= "
-            "(--max-rows) allows more."
-        )
-        return found, [note] * (len(data) < len(self.data) or len(samples) < len(candidate.samples))
+        if len(data) < len(self.data) or len(samples) < len(candidate.samples):
+            also = ", as in any class that is as large" if self.classes else ""
+            notes.append(
+                f"The distance uses {len(data):,} of the {len(self.data):,} {self.unit} and "
+                f"{len(samples):,} of the {len(candidate.samples):,} samples, drawn at random, and "
+                f"its interval counts only those{also}; max_rows= (--max-rows) allows more."
+            )
+        absent = (f"the column {name}" for name in self.inputs.set_aside)
+        leaves_out = (*found.leaves_out, *absent, *candidate.leaves_out)
+        found = dataclasses.replace(found, sampler=candidate.sampler, leaves_out=leaves_out)
+        return illustrations(found, data, samples)
 
     def _classes(self, samples: Subset, budget: Budget) -> dict[int | str, ClassResult]:
         """Given the labels, each class's rows are independent draws from that class's law."""
@@ -173,36 +202,49 @@ class ReportBuilder:
         budgets = budget.split(map(str, self.classes))
         for (label, value), part in zip(self.classes.items(), budgets, strict=True):
             x, y = (side.take(members(side, value)) for side in (self.data, samples))
-            ends: tuple[float, float, float | None] = 0.0, self._target.distance.largest, None
-            columns = Columns()
-            if len(x) and len(y):
-                if len(self.inputs.columns) > (self.inputs.class_position is not None):
-                    part, for_columns = part.split(["distance", "columns"])
-                    columns = self._class_columns(x, y, for_columns, generator)
-                ends = self._class_distance(x, y, part, generator)
-            results[label] = ClassResult(label, *ends, len(x), len(y), columns)
+            results[label] = self._class(label, x, y, part, generator)
             self.execution.report("Classes", len(results), len(self.classes))
         return results
 
-    def _class_columns(
-        self, x: Subset, y: Subset, budget: Budget, generator: np.random.Generator
-    ) -> Columns:
-        kept = [i for i in range(len(self.inputs.columns)) if i != self.inputs.class_position]
-        quarters = first_quarters(len(x), len(y), generator)
-        rows_x, rows_y = ([side.rows[i] for i in kept] for side in (x, y))
-        return self._share_parts(kept).certify_columns(rows_x, rows_y, quarters, budget, silent)
-
-    def _class_distance(
-        self, x: Subset, y: Subset, budget: Budget, generator: np.random.Generator
-    ) -> tuple[float, float, float]:
+    def _class(
+        self, label: int | str, x: Subset, y: Subset, budget: Budget, generator: np.random.Generator
+    ) -> ClassResult:
+        if not (len(x) and len(y)):
+            largest = self._target.distance.largest
+            return ClassResult(label, 0.0, largest, None, len(x), len(y), Columns())
+        columns, worst = Columns(), 0.0
+        if kept := [i for i in range(len(self._columns)) if i != self.inputs.class_position]:
+            budget, for_columns = budget.split(["distance", "columns"])
+            rows_x, rows_y = ([side.rows[i] for i in kept] for side in (x, y))
+            own = [self._columns[i] for i in kept]
+            shares = ShareParts(own, rows_x, rows_y, self.rows.seen, generator).certify(for_columns)
+            columns, worst = shares.columns, shares.worst_column_upper or 1.0
         method, domain = self._kernel.method, self._kernel.domain
         data, samples = (self._kernel.vectors(s.at_most(self.max_rows, generator)) for s in (x, y))
         distance = method.kind(data, domain, self.key, Execution(), **method.options)
-        found = distance.measure(samples, budget)
-        return min(found.lower, found.upper), found.upper, found.estimate
+        found = (distance.measure_seen if self.rows.seen else distance.measure)(samples, budget)
+        ends = min(found.lower, found.upper), found.upper, found.estimate
+        return ClassResult(label, *ends, len(x), len(y), columns, worst)
+
+    def _unknown_classes(self, samples: Subset) -> dict[str, int]:
+        """Count the samples that are in none of the data's classes, the commonest label first."""
+        if not self.classes:
+            return {}
+        known = np.concatenate([members(samples, value) for value in self.classes.values()])
+        values, counts = np.unique(np.delete(np.asarray(samples.labels), known), return_counts=True)
+        at = self.inputs.class_position
+        show = str if at is None else self.inputs.columns[at].show
+        return {show(values[i]): int(counts[i]) for i in np.argsort(-counts, kind="stable")}
 
 
 def _crossed(*groups: Iterable[ColumnResult | PairResult | ClassResult]) -> tuple[str, ...]:
     """The warning, if a lower end had to be cut down to its upper end."""
     met = any(result.lower == result.upper for group in groups for result in group)
     return (warn(CROSSED),) if met else ()
+
+
+def _unseen_notes(columns: Columns) -> Iterator[str]:
+    for column in columns.values():
+        if column.unseen and not column.events:
+            values = ", ".join(column.unseen[:4]) + (", …" if column.unseen[4:] else "")
+            yield f"Only the samples have {values} in {column.name}, which proves no fault."

@@ -5,17 +5,27 @@ The target is the largest gap between the two laws over a family of events: thre
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from jaxbound.distances.witness import fit_and_test
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.shares import lower_end, upper_end
-from jaxbound.tables.mixed import MISSING, Mixed, commonest, is_missing, is_ordered
+from jaxbound.stats.shares import (
+    cell_radius,
+    ks_p_value,
+    lower_end,
+    seen_lower_end,
+    seen_upper_end,
+    threshold_radius,
+    upper_end,
+)
+from jaxbound.tables.mixed import MISSING, Mixed, commonest, is_missing, is_ordered, positions
 
-_FIXED_VALUES = 32
+_FIXED_SHARE = 0.002  # of the fitted rows: a category this common is an event of its own
+_TESTED_ROWS = 2000  # a side, in the exact test
+_SEEN_VALUES = 62  # with "other" and "missing", as many cells as a pair has
 
 
 class ValueSet(NamedTuple):
@@ -55,6 +65,33 @@ class ColumnShares(NamedTuple):
     estimate: float
     chosen: list[Gap]
     fixed: list[Gap]
+    p_value: float | None = None
+    test_rejects: bool = False
+    merged: bool = False
+
+
+class Bounded(Protocol):
+    """A column or a pair."""
+
+    @property
+    def estimate(self) -> float: ...
+
+    @property
+    def upper(self) -> float: ...
+
+
+class SeenDeltas(NamedTuple):
+    """One member's δ, for the data's distance from their law and for the samples at each end."""
+
+    radius: float
+    lower: float
+    upper: float
+
+    @classmethod
+    def of(cls, budget: Budget, members: int) -> "SeenDeltas":
+        for_data, for_samples = budget.split(["data", "samples"])
+        ends = for_samples.split(["lower", "upper"])
+        return cls(*(part.spend(members) for part in (for_data, *ends)))
 
 
 class Quarters(NamedTuple):
@@ -78,20 +115,87 @@ def certify_shares(
     names: Sequence[str],
     quarters: Quarters,
     budget: Budget,
-) -> Iterator[ColumnShares]:
-    """An interval for each column. ``fitted`` are rows that are in neither sample."""
+    generator: np.random.Generator,
+) -> tuple[list[ColumnShares], float]:
+    """Bound each column at both ends, and the worst of them from above.
+
+    ``fitted`` are rows that are in neither sample.
+    """
+    sizes = len(quarters.data), len(quarters.samples)
     for_lower, for_upper = budget.split(["lower", "upper"])
     for_chosen, for_fixed = for_lower.split(["chosen events", "fixed events"])
-    upper_delta, chosen_delta = for_upper.spend(len(names)), for_chosen.spend(len(names))
+    for_each, for_worst = for_upper.split(["each", "the worst"])
+    upper_delta, chosen_delta = for_each.spend(len(names)), for_chosen.spend(len(names))
+    tested = [generator.choice(size, min(size, _TESTED_ROWS), replace=False) for size in sizes]
+    found = []
     for x, y, known, part in zip(data, samples, fitted, for_fixed.split(names), strict=True):
-        events = _fixed_events(known)
-        fixed_delta = part.spend(2 * len(events))  # a gap may have either sign
-        fixed = _proved([_fixed_gap(event, x, y, fixed_delta) for event in events])
+        fixed = _proved(_fixed_gaps(x, y, known, part))
         chosen = _proved(_chosen_gap(x, y, quarters, chosen_delta))
         estimate = abs(largest_gap(x, y)[1])
         lower = max((gap.lower for gap in fixed + chosen), default=0.0)
-        upper = upper_end(estimate, len(x), len(y), upper_delta)
-        yield ColumnShares(lower, upper, estimate, chosen, fixed)
+        shares = ColumnShares(
+            lower, upper_end(estimate, *sizes, upper_delta), estimate, chosen, fixed
+        )
+        if is_ordered(x) and not lower:
+            # For equal laws the column's upper end cannot fail, so the test spends its δ again.
+            p_value = ks_p_value(x[tested[0]], y[tested[1]])
+            shares = shares._replace(p_value=p_value, test_rejects=p_value <= upper_delta)
+        found.append(shares)
+    return found, worst_upper_end(found, sizes, for_worst)
+
+
+def worst_upper_end(members: Sequence[Bounded], sizes: tuple[int, int], budget: Budget) -> float:
+    """Bound the worst member. All their events are one family, so δ is not divided among them."""
+    together = upper_end(max(member.estimate for member in members), *sizes, budget.spend())
+    return min(together, max(member.upper for member in members))
+
+
+def certify_seen_shares(
+    data: Mixed, samples: Mixed, fitted: Mixed, quarters: Quarters, budget: Budget
+) -> tuple[list[ColumnShares], float]:
+    """Do as :func:`certify_shares`, where the samples may depend on the data in any way."""
+    deltas = SeenDeltas.of(budget, len(data))
+    found = [
+        _seen_column(*column, quarters.samples, deltas)
+        for column in zip(data, samples, fitted, strict=True)
+    ]
+    return found, max(column.upper for column in found)
+
+
+def _seen_column(
+    x: np.ndarray, y: np.ndarray, fitted: np.ndarray, quarter: np.ndarray, deltas: SeenDeltas
+) -> ColumnShares:
+    cells_x, cells_y, kept = x, y, None
+    if is_ordered(x):
+        radius = threshold_radius(len(x), deltas.radius)
+    else:
+        kept = commonest(fitted, _SEEN_VALUES)
+        cells_x, cells_y = positions(x, kept), positions(y, kept)
+        radius = cell_radius(len(x), len(kept) + 2, deltas.radius)
+    estimate, chosen = abs(largest_gap(cells_x, cells_y)[1]), []
+    if quarter.any():
+        event, gap = largest_gap(cells_x, cells_y[quarter])
+        event = event if kept is None else _values_in(event.codes, kept)
+        share, on_y = float(event.holds(x).mean()), event.holds(y)
+        rest = on_y[~quarter]
+        lower = seen_lower_end(
+            share, int(rest.sum()), len(rest), np.sign(gap), radius, deltas.lower
+        )
+        chosen = _proved([Gap(event, share, float(on_y.mean()), lower)])
+    upper = seen_upper_end(estimate, len(y), radius, deltas.upper)
+    merged = kept is not None and bool((cells_x == len(kept)).any())
+    return ColumnShares(
+        chosen[0].lower if chosen else 0.0, upper, estimate, chosen, [], merged=merged
+    )
+
+
+def _values_in(cells: np.ndarray, kept: np.ndarray) -> ValueSet:
+    """The values in some cells, which are numbered as ``positions`` does."""
+    codes = np.append(kept, MISSING)
+    inside = np.isin([*range(len(kept)), len(kept) + 1], cells)
+    if len(kept) in cells:
+        return ValueSet("not among", codes=codes[~inside])
+    return ValueSet("among", codes=codes[inside])
 
 
 def largest_gap(x: np.ndarray, y: np.ndarray) -> tuple[ValueSet, float]:
@@ -131,19 +235,22 @@ def _largest_set(x: np.ndarray, y: np.ndarray) -> tuple[ValueSet, float]:
     return event, int(gaps[chosen].sum()) / (len(x) * len(y))
 
 
-def _fixed_events(fitted: np.ndarray) -> list[ValueSet]:
+def _fixed_gaps(x: np.ndarray, y: np.ndarray, fitted: np.ndarray, budget: Budget) -> list[Gap]:
     """Small events, which a quarter of the rows would seldom choose."""
-    if is_ordered(fitted):
-        return [ValueSet("missing")]
-    known = commonest(fitted)
-    values = [ValueSet("among", codes=code) for code in known[:_FIXED_VALUES, None]]
-    return [ValueSet("missing"), *values, ValueSet("not among", codes=np.append(known, MISSING))]
-
-
-def _fixed_gap(event: ValueSet, x: np.ndarray, y: np.ndarray, delta: float) -> Gap:
-    hits = int(np.count_nonzero(event.holds(x))), int(np.count_nonzero(event.holds(y)))
-    p, q = hits[0] / len(x), hits[1] / len(y)
-    return Gap(event, p, q, lower_end(hits, (len(x), len(y)), np.sign(p - q), delta))
+    events = [ValueSet("missing")]
+    if not is_ordered(fitted):
+        known = commonest(fitted)
+        frequent = known[
+            np.bincount(fitted - MISSING)[known - MISSING] >= _FIXED_SHARE * len(fitted)
+        ]
+        events += [ValueSet("among", codes=code) for code in frequent[:, None]]
+        events.append(ValueSet("not among", codes=np.append(known, MISSING)))
+    delta, gaps = budget.spend(2 * len(events)), []  # a gap may have either sign
+    for event in events:
+        hits = int(np.count_nonzero(event.holds(x))), int(np.count_nonzero(event.holds(y)))
+        p, q = hits[0] / len(x), hits[1] / len(y)
+        gaps.append(Gap(event, p, q, lower_end(hits, (len(x), len(y)), p - q, delta)))
+    return gaps
 
 
 def _chosen_gap(x: np.ndarray, y: np.ndarray, quarters: Quarters, delta: float) -> list[Gap]:

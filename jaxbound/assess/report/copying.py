@@ -37,7 +37,8 @@ def copying_of(
     found = examine_copying(points, Pool(pool, np.arange(pooled) < len(training)), budget, progress)
     near = found.near_copies
     result = CopyingResult(
-        *found.all_samples,
+        share=found.all_samples.share,
+        limit=found.all_samples.limit,
         expected=found.expected,
         near_share=near and near.share,
         near_limit=near and near.limit,
@@ -47,13 +48,15 @@ def copying_of(
         num_samples=len(samples),
         num_pooled=pooled,
         matches=_matches(found, samples, training),
+        num_exact=int(np.count_nonzero(found.matches.distance == 0)),
+        rows_needed=(near and near.rows_needed) or found.all_samples.rows_needed,
     )
     note = (
         f"The test for copying uses {len(samples):,} of the {count:,} samples and {pooled:,} of "
         f"the {real:,} real rows, drawn at random, and its limits count only those; max_rows= "
         "(--max-rows) allows more."
     )
-    return result, [note] * (pooled < real or len(samples) < count)
+    return result, [note] if pooled < real or len(samples) < count else []
 
 
 def _matches(found: Copying, samples: Subset, training: Subset) -> tuple[Match, ...]:

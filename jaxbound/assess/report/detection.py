@@ -7,9 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxbound.distances.witness import Score, fit_and_test, score
+from jaxbound.assess.report.inputs import Rows
+from jaxbound.assess.report.parts import DetectionResult
+from jaxbound.distances.witness import fit_and_test
 from jaxbound.runtime.chunks import chunks, lengths
 from jaxbound.stats.budget import Budget
+from jaxbound.stats.shares import lower_end
 from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions, take_rows
 
 _FEWEST_FITTED = 20  # scikit-learn's smallest leaf: with fewer rows a side, no tree can split
@@ -18,22 +21,20 @@ _MOST_CATEGORIES = 250  # scikit-learn takes 255
 _WIDEST, _COMPONENTS = 256, 48
 _LARGEST = 1e300  # the trees average neighbouring values
 
-Rows = Mixed | np.ndarray  # columns, or one array of rows
-Encoder = Callable[[Rows], np.ndarray]
+RowMap = Callable[[Rows], np.ndarray]
 
 
 def detect(
     data: Rows, samples: Rows, budget: Budget, generator: np.random.Generator
-) -> Score | None:
-    """The score of histogram gradient boosting, or ``None`` if there are too few rows to fit it.
+) -> DetectionResult:
+    """Train histogram gradient boosting to tell the two apart, and score it on other rows.
 
-    It learns from half of the smaller sample and as many rows of the other, up to a limit. All the
-    other rows score it.
+    It learns from half of the smaller sample and as many rows of the other, up to a limit.
     """
     delta = budget.spend()
     (n, width), (m, _) = _shape(data), _shape(samples)
     if min(n, m) // 2 < _FEWEST_FITTED:
-        return None
+        return DetectionResult(0.0, 0.0, (0, 0), (0, 0))
     most = max(_FEWEST_FITTED, min(_MOST_FITTED, _MOST_FITTED_VALUES // width))
     size = min(n // 2, m // 2, most)  # equal sides need no weights, which slow the trees tenfold
     (fit_x, test_x), (fit_y, test_y) = (fit_and_test(count, size, generator) for count in (n, m))
@@ -45,7 +46,10 @@ def detect(
         index = np.sort(index)
         return np.concatenate([classify(_take(rows, index[c])) for c in chunks(len(index), width)])
 
-    return score(guesses(data, test_x), guesses(samples, test_y), 1.0, delta)
+    hits = int(guesses(data, test_x).sum()), int(guesses(samples, test_y).sum())
+    scored = len(test_x), len(test_y)
+    estimate = hits[0] / scored[0] - hits[1] / scored[1]
+    return DetectionResult(lower_end(hits, scored, 1, delta), estimate, (size, size), scored)
 
 
 def _shape(rows: Rows) -> tuple[int, int]:
@@ -64,7 +68,7 @@ def _joined(first: Rows, second: Rows) -> Rows:
     return [np.concatenate(pair) for pair in zip(first, second, strict=True)]
 
 
-def _fit(fitted: Rows, is_data: np.ndarray, seed: int) -> Encoder:
+def _fit(fitted: Rows, is_data: np.ndarray, seed: int) -> RowMap:
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     if isinstance(fitted, np.ndarray):
@@ -84,7 +88,7 @@ def _plain(rows: Rows) -> np.ndarray:
     return np.asarray(rows, np.float64).clip(-_LARGEST, _LARGEST)
 
 
-def _typed(fitted: Mixed) -> Encoder:
+def _typed(fitted: Mixed) -> RowMap:
     """Categories are numbered by how common they are, so that their labels play no part."""
     kept = [None if is_ordered(c) else commonest(c, _MOST_CATEGORIES) for c in fitted]
     # scikit-learn cannot bin a column that is wholly missing.
@@ -97,7 +101,7 @@ def _typed(fitted: Mixed) -> Encoder:
     return encode
 
 
-def _components(fitted: np.ndarray, seed: int) -> Encoder:
+def _components(fitted: np.ndarray, seed: int) -> RowMap:
     """Trees are slow and weak on pixels. They get the principal components, and the length of
     what is left over, which shows blur and noise."""
     from sklearn.utils.extmath import randomized_svd

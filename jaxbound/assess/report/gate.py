@@ -1,17 +1,21 @@
-"""A gate on a report's upper ends and on copying."""
+"""A gate on a report: limits on its claims, on copying, on findings and on utility."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
-from jaxbound.assess.gate import Decision, check_limit, decide
-from jaxbound.assess.report.parts import CopyingResult
+from jaxbound.assess.claim import Claim
+from jaxbound.assess.gate import Decision, check_limit, worst
+from jaxbound.assess.report import claims
+from jaxbound.assess.report.parts import Finding
 from jaxbound.runtime.checks import check_choice
 
 if TYPE_CHECKING:
     from jaxbound.assess.report.result import Report
 
 ALARMS = ("any", "near", "ignore")
+_FEWEST_FOR_FINDINGS = 40  # a side: with fewer, no classifier is trained and little can be proved
+_FEWEST_FOR_REPEATS = 100  # a side: with fewer, even a replay of seen rows may go unproved
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,34 +25,63 @@ class Limits:
     max_share: float | None = None
     max_distance: float | None = None
     copying: str | None = None
+    strict: bool = False
+    min_utility: float | None = None
+    ignore_detection: bool = False
 
     def __post_init__(self) -> None:
         check_limit("max_distance", self.max_distance)
-        if (check_limit("max_share", self.max_share) or 0) > 1:
-            raise ValueError(
-                f"max_share is a fraction of rows, at most 1, got {self.max_share}; use 0.1 for 10%"
-            )
+        for name, whole in (("max_share", "rows"), ("min_utility", "the real rows' score")):
+            if (check_limit(name, value := getattr(self, name)) or 0) > 1:
+                raise ValueError(
+                    f"{name} is a fraction of {whole}, at most 1, got {value}; use 0.1 for 10%"
+                )
         if self.copying is not None:
             check_choice("copying", self.copying, ALARMS)
+        if self.ignore_detection and self.max_share is None:
+            raise ValueError("ignore_detection applies only with max_share (--max-share)")
 
-    def refuse_unanswerable(self, has_columns: bool, has_training: bool) -> None:
+    def refuse_unanswerable(
+        self, has_columns: bool, has_training: bool, seen: bool = False, has_target: bool = False
+    ) -> None:
+        """Raise a ValueError if a report of this kind could not answer these limits."""
         if self.max_share is not None and not has_columns:
             raise ValueError(
                 "max_share (--max-share) limits columns and pairs, and images, features and wide "
                 "arrays have none; use max_distance (--max-distance)"
             )
-        if self.copying is not None and not has_training:
+        if self.copying is not None and not (has_training or seen):
             raise ValueError("a gate on copying needs the training rows (training=, --training)")
-        on_copying = has_training and self.copying != "ignore"
-        if self.max_share is None and self.max_distance is None and not on_copying:
+        if self.min_utility is not None and not has_target:
+            raise ValueError("min_utility needs a column to predict (target=, --target)")
+        on_copying = (has_training or seen) and self.copying != "ignore"
+        limits = self.max_share, self.max_distance, self.min_utility
+        if limits == (None, None, None) and not (on_copying or self.strict):
             raise ValueError(
-                "the gate has nothing to decide; give it max_share (--max-share), max_distance "
-                "(--max-distance), or training rows to test for copying"
+                "the gate has nothing to decide; give it strict=True (--strict), max_share "
+                "(--max-share), max_distance (--max-distance), or training rows to test for copying"
             )
 
 
-class Check(NamedTuple):
-    """One limit on one model. ``part`` is "share", "distance" or "copying", which has no ends."""
+class Cause(NamedTuple):
+    """Something besides an interval that fails a limit or keeps it from passing."""
+
+    kind: Literal[
+        "warning", "quantity", "whole rows", "classes", "near", "leaning",
+        "repeats", "identifiers", "cannot tell", "findings", "rule", "utility", "no skill",
+    ]  # fmt: skip
+    names: tuple[str, ...] = ()
+    size: float = 0.0
+
+
+class LimitOutcome(NamedTuple):
+    """One limit on one model.
+
+    Attributes:
+        part: "share" or "distance", which have ends; "copying", "strict" or "utility".
+        rows_needed: if it is undecided, a forecast of the rows that would decide it.
+        could_pass: if it is undecided, the tightest limit that these rows pass, if any does.
+    """
 
     model: Hashable | None
     part: str
@@ -57,40 +90,161 @@ class Check(NamedTuple):
     lower: float | None = None
     upper: float | None = None
     limit: float | None = None
+    claim: Claim | None = None
+    causes: tuple[Cause, ...] = ()
+    rows_needed: int | None = None
+    could_pass: float | None = None
+
+    @property
+    def reason(self) -> str:
+        """The decision and its grounds, in a sentence."""
+        from jaxbound.views.report_gate import outcome_sentence
+
+        return outcome_sentence(self)
 
 
-def checks_of(report: "Report", limits: Limits) -> list[Check]:
-    limits.refuse_unanswerable(bool(report.columns), report.copying is not None)
-    in_doubt, checks = bool(report.warnings), []
-    for part, limit, ends in (
-        ("share", limits.max_share, _shares(report)),
-        ("distance", limits.max_distance, _distances(report)),
-    ):
-        if limit is not None:
-            lower, upper = (float(max(side)) for side in zip(*ends, strict=True))
-            decision = decide(lower, upper, limit, in_doubt)
-            checks.append(Check(report.name, part, decision, in_doubt, lower, upper, limit))
-    if report.copying is not None and limits.copying != "ignore":
-        decision = _on_copying(report.copying, limits.copying == "near", in_doubt)
-        checks.append(Check(report.name, "copying", decision, in_doubt))
-    return checks
+class GateDecision(str):
+    """The string ``"pass"``, ``"fail"`` or ``"undecided"``, with each limit's outcome."""
+
+    outcomes: tuple[LimitOutcome, ...]
+
+    @classmethod
+    def of(cls, outcomes: Sequence[LimitOutcome]) -> Self:
+        self = cls(worst(outcome.decision for outcome in outcomes))
+        self.outcomes = tuple(outcomes)
+        return self
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """A sentence on each limit."""
+        return tuple(outcome.reason for outcome in self.outcomes)
 
 
-def _shares(report: "Report") -> Iterator[tuple[float, float]]:
-    yield report.worst_share or (0.0, 1.0)
-    for result in report.classes.values():
-        yield from ((column.lower, column.upper) for column in result.columns.values())
-        if result.estimate is None:
-            yield 0.0, 1.0
+def outcomes_of(report: "Report", limits: Limits) -> Iterator[LimitOutcome]:
+    """Decide each limit that applies to one report."""
+    trained, seen = report.copying is not None, report.subject.seen
+    limits.refuse_unanswerable(bool(report.columns), trained, seen, report.utility is not None)
+    if limits.max_share is not None and (claim := claims.worst_share(report, within_classes=True)):
+        yield _on_shares(report, claim, limits.max_share, limits.ignore_detection)
+    if limits.max_distance is not None:
+        claim = claims.distance(report, within_classes=True)
+        sizes = report.distance.num_data, report.distance.num_samples
+        yield _on_claim(report, "distance", claim, limits.max_distance, sizes, [])
+    if (trained or seen) and limits.copying != "ignore":
+        yield _on_copying(report, near_only=limits.copying == "near")
+    if limits.strict:
+        yield _on_findings(report, limits)
+    if limits.min_utility is not None:
+        yield _on_utility(report, limits.min_utility)
 
 
-def _distances(report: "Report") -> Iterator[tuple[float, float]]:
-    yield report.distance.lower, report.distance.upper
-    yield from ((result.lower, result.upper) for result in report.classes.values())
+def _outcome(report: "Report", part: str, fails: list[Cause], holds: list[Cause]) -> LimitOutcome:
+    if report.warnings:
+        holds = [Cause("warning"), *holds]
+    decision: Decision = "fail" if fails else "undecided" if holds else "pass"
+    return LimitOutcome(
+        report.name, part, decision, bool(report.warnings), causes=(*(fails or holds),)
+    )
 
 
-def _on_copying(copying: CopyingResult, near_only: bool, in_doubt: bool) -> Decision:
-    if copying.copied or (copying.leaning and not near_only):
-        return "fail"
-    clear = copying.can_tell and not copying.near_unclear
-    return "pass" if clear and not in_doubt else "undecided"
+def _on_claim(
+    report: "Report",
+    part: str,
+    claim: Claim,
+    limit: float,
+    sizes: tuple[int, int],
+    holds: list[Cause],
+) -> LimitOutcome:
+    if claims.classes_left_out(report):
+        holds = [*holds, Cause("classes")]
+    found = _outcome(report, part, [], holds)
+    found = found._replace(lower=claim.lower, upper=claim.upper, limit=limit, claim=claim)
+    if claim.decision(limit) == "fail":
+        return found._replace(decision="fail", causes=())
+    if claim.decision(limit) == "pass" and not holds:
+        return found
+    found = found._replace(decision="undecided")
+    if not found.causes:
+        found = found._replace(rows_needed=claims.rows_to_decide(claim, limit, *sizes))
+    if all(cause.kind == "whole rows" for cause in found.causes):
+        least = max([claim.upper, *(cause.size for cause in found.causes)])
+        found = found._replace(could_pass=least)
+    return found
+
+
+def _on_shares(
+    report: "Report", claim: Claim, limit: float, ignore_detection: bool
+) -> LimitOutcome:
+    holds = [Cause("quantity", report.possible_quantities)] if report.possible_quantities else []
+    # A check, like the classifier, is an event of whole rows. Repeats have a limit of their own.
+    checks = (check for check in report.row_checks if check.kind != "repeat")
+    proofs = [Cause("whole rows", check.columns, check.lower) for check in checks]
+    if report.detection is not None:
+        proofs.append(Cause("whole rows", (), report.detection.lower))
+    largest = max(proofs, key=lambda cause: cause.size, default=None)
+    if largest is not None and largest.size > limit and not ignore_detection:
+        holds.append(largest)
+    return _on_claim(report, "share", claim, limit, (report.num_data, report.num_samples), holds)
+
+
+def _on_copying(report: "Report", near_only: bool) -> LimitOutcome:
+    copying, fails = report.copying, []
+    if any(check.copying for check in report.row_checks):
+        fails.append(Cause("repeats"))
+    if copying is not None and copying.copied:
+        fails.append(Cause("near"))
+    if not near_only:
+        if copying is not None and copying.leaning and not fails:
+            fails.append(Cause("leaning"))
+        taken = [f.check.columns for f in report.findings if f.check and _takes_identifiers(f)]
+        fails += [Cause("identifiers", columns) for columns in taken]
+    if copying is None:
+        unclear, needed = _fewer_than(report, _FEWEST_FOR_REPEATS), _FEWEST_FOR_REPEATS
+    else:
+        unclear, needed = not copying.can_tell or copying.near_unclear, copying.rows_needed or 0
+    holds = [Cause("cannot tell")] if unclear else []
+    found = _outcome(report, "copying", fails, holds)
+    return found._replace(rows_needed=needed if holds and needed and not fails else None)
+
+
+def _on_findings(report: "Report", limits: Limits) -> LimitOutcome:
+    found = [*report.findings]
+    if limits.copying is not None:  # the user has said which alarms count
+        found = [f for f in found if f.part != "copying" and not _takes_identifiers(f)]
+    fails, holds = [Cause("findings", size=len(found))] if found else [], []
+    broken = (check for check in report.row_checks if check.breaks_rule)
+    fails += [Cause("rule", (str(check.variant),), check.sample_count) for check in broken]
+    if too_few := _fewer_than(report, _FEWEST_FOR_FINDINGS):
+        holds.append(Cause("cannot tell"))
+    if report.loses_utility and limits.min_utility is None:
+        holds.append(_utility(report))
+    needed = _FEWEST_FOR_FINDINGS if too_few and not fails else None
+    claim = dataclasses.replace(report.claim, leaves_out=report.unexamined)
+    return _outcome(report, "strict", fails, holds)._replace(claim=claim, rows_needed=needed)
+
+
+def _on_utility(report: "Report", limit: float) -> LimitOutcome:
+    cause = _utility(report)
+    if cause.kind == "no skill":
+        return _outcome(report, "utility", [], [cause])._replace(limit=limit)
+    if cause.size < limit:
+        return _outcome(report, "utility", [cause], [])._replace(limit=limit)
+    found = _outcome(report, "utility", [], [])
+    return found._replace(limit=limit, causes=(cause, *found.causes))
+
+
+def _utility(report: "Report") -> Cause:
+    utility = report.utility
+    assert utility is not None
+    if not utility.real > max(utility.chance, 0):
+        return Cause("no skill", (utility.target,))
+    return Cause("utility", (utility.target, utility.metric), utility.synthetic / utility.real)
+
+
+def _takes_identifiers(finding: Finding) -> bool:
+    check = finding.check
+    return check is not None and (check.kind, check.variant) == ("repeat", "identifier")
+
+
+def _fewer_than(report: "Report", count: int) -> bool:
+    return min(report.num_data, report.num_samples) < count

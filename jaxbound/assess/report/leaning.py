@@ -13,7 +13,7 @@ from jaxbound.assess.report.neighbours import TIE, nearest_rows
 from jaxbound.data.rows import row_keys
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.leaning import weight_limit
+from jaxbound.stats.leaning import held_out_needed, weight_limit
 from jaxbound.tables.mixed import Points
 
 _NEAR_RATIO = 1 / 3  # of the two least distances, as in Yoon et al. (2023)
@@ -24,6 +24,7 @@ class Lean(NamedTuple):
 
     share: float
     limit: float
+    rows_needed: int | None = None  # held-out rows, if the limit is 1 or more
 
     @property
     def alarm(self) -> bool:
@@ -66,8 +67,11 @@ class Pool:
         """``weight`` goes to each of the identical rows that ``row`` stands for."""
         totals = np.bincount(row, weight, len(self.counts))
         weights = totals / (totals @ self.counts)
-        limit = weight_limit(self.expected, weights**2 @ self.counts, weights.max(), delta)
-        return Lean(min(1.0, float(weights @ self.training_counts)), limit)
+        spread = float(weights**2 @ self.counts), float(weights.max())
+        limit = weight_limit(self.expected, *spread, delta)
+        trained = int(self.training_counts.sum())
+        needed = None if limit < 1 else held_out_needed(trained, *spread, delta)
+        return Lean(min(1.0, float(weights @ self.training_counts)), limit, needed)
 
 
 def examine_copying(

@@ -1,10 +1,12 @@
 """The parts of a report, as results. Shares are fractions of rows, from 0 to 1."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, Self
 
-Relation = Literal["missing", "present", "at most", "above", "between", "among", "not among"]
+from jaxbound.assess.claim import Claim
+from jaxbound.assess.report.checks.result import Check
+from jaxbound.assess.report.events import Distribution, Event
 
 
 class Worded:
@@ -29,67 +31,20 @@ class Worded:
         return plain(self.finding)
 
 
-@dataclasses.dataclass(frozen=True)
-class Clause:
-    """A set of one column's values, which are spelled as in the tables.
-
-    ``or_missing`` says whether "among" and "not among" include the missing values.
-    """
-
-    column: str
-    relation: Relation
-    values: tuple[str, ...] = ()
-    or_missing: bool = False
-
-    @property
-    def label(self) -> str:
-        """The values alone, as on an axis."""
-        if self.relation == "among":
-            return ", ".join(self.values)
-        forms = {"at most": "≤ {}", "above": "> {}", "between": "({}, {}]", "missing": "missing"}
-        forms |= {"present": "any value", "not among": "any other"}
-        return forms[self.relation].format(*self.values)
-
-
-@dataclasses.dataclass(frozen=True)
-class Event:
-    """The rows that meet all the clauses, and their shares of the data and of the samples.
-
-    The true shares differ by at least ``lower``, which is 0 for a mere example.
-    """
-
-    clauses: tuple[Clause, ...]
-    data_share: float
-    samples_share: float
-    lower: float
-
-    @property
-    def words(self) -> str:
-        from jaxbound.views.findings import event_words
-
-        return event_words(self)
-
-
-@dataclasses.dataclass(frozen=True)
-class Distribution:
-    """One column on both sides, as bars to look at. Nothing rests on it."""
-
-    labels: tuple[str, ...]
-    data: tuple[float, ...]
-    samples: tuple[float, ...]
-
-
 @dataclasses.dataclass(frozen=True, repr=False)
 class ColumnResult(Worded):
     """The largest share of rows by which a threshold, a set of categories or "missing" is off.
 
     Without missing values this is the Kolmogorov–Smirnov distance for numbers and dates, and total
-    variation for categories. Both ends rest on Hoeffding's and Bernstein's inequalities.
+    variation for categories. The ends rest on exact binomial tails and Hoeffding's inequality.
 
     Attributes:
         estimate: the same gap between the two tables as they are. It is biased upward.
         events: those proved to be off, the one to read first at the front.
         unseen: categories of the samples that no row of the data or the training rows has.
+        p_value: of the exact Kolmogorov–Smirnov test, for numbers and dates whose lower end is 0.
+        test_rejects: that test proves that the two laws differ. It names no size.
+        merged: with ``seen``, the data have rarer categories that count as one in the upper end.
     """
 
     name: str
@@ -100,6 +55,14 @@ class ColumnResult(Worded):
     events: tuple[Event, ...]
     distribution: Distribution
     unseen: tuple[str, ...] = ()
+    p_value: float | None = None
+    test_rejects: bool = False
+    merged: bool = False
+
+    @property
+    def differs(self) -> bool:
+        """Whether the two laws are proved to differ, by the lower end or by the exact test."""
+        return self.lower > 0 or self.test_rejects
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -152,18 +115,20 @@ class Columns(dict[str, ColumnResult]):
 class DetectionResult(Worded):
     """A lower end for the total variation of whole rows. There is no upper end.
 
-    It is a classifier two-sample test (Lopez-Paz and Oquab, 2017), with Bernstein's inequality.
+    It is a classifier two-sample test (Lopez-Paz and Oquab, 2017), with exact binomial tails.
 
     Attributes:
         estimate: on the rows that scored the classifier, the share of the data that it called
             data, less the share of the samples that it did. It is 0 if none was fitted.
         num_fitted, num_scored: rows of the data and of the samples.
+        unit: what the rows are called: "rows" or "images".
     """
 
     lower: float
     estimate: float
     num_fitted: tuple[int, int]
     num_scored: tuple[int, int]
+    unit: str = "rows"
 
     @property
     def accuracy(self) -> float | None:
@@ -200,6 +165,9 @@ class CopyingResult(Worded):
             a third as far from one row as from any other. ``None`` if there are none.
         leaning, copied: the alarm on all samples, which overfitting raises too, and on near copies.
         matches: the samples behind an alarm, the most like a copy first, up to 1,000.
+        num_exact: the samples that equal a training row and no held-out row.
+        rows_needed: if a test cannot tell, a forecast of the held-out rows with which it could.
+        unit: what the rows are called: "rows" or "images".
     """
 
     share: float
@@ -213,6 +181,15 @@ class CopyingResult(Worded):
     num_samples: int
     num_pooled: int
     matches: tuple[Match, ...]
+    num_exact: int = 0
+    rows_needed: int | None = None
+    unit: str = "rows"
+
+    @property
+    def shows_copies(self) -> bool:
+        """Whether the near copies behind an alarm are mostly exact. Rare categories alone can put
+        a fresh sample near one row."""
+        return self.copied and 2 * self.num_exact >= self.num_near
 
     @property
     def detected(self) -> bool:
@@ -237,6 +214,7 @@ class ClassResult(Worded):
     """The report's kernel distance, and its columns, among the rows of one class.
 
     With no rows on one side the interval is trivial, and ``estimate`` is ``None``.
+    ``worst_column_upper`` is one upper end for all of its columns.
     """
 
     label: int | str
@@ -246,28 +224,69 @@ class ClassResult(Worded):
     num_data: int
     num_samples: int
     columns: Mapping[str, ColumnResult]
+    worst_column_upper: float = 1.0
 
     @property
     def differs(self) -> bool:
-        return self.lower > 0 or any(column.lower > 0 for column in self.columns.values())
+        return self.lower > 0 or self.worst_column is not None
+
+    @property
+    def worst_column(self) -> ColumnResult | None:
+        """The column that is proved to be furthest off, if any is proved to differ."""
+        differing = (column for column in self.columns.values() if column.differs)
+        return max(differing, key=lambda column: column.lower, default=None)
 
 
-class Finding(str):
-    """A sentence on something that is proved wrong.
+class Statement(str):
+    """A sentence, with the claim that it was made from.
 
     Attributes:
-        part: "copying", "column", "pair", "class", "detection" or "distance".
-        subject: the columns or the class that it is about.
-        size: the fault's lower end, in that part's unit. (``lower`` is the string's method.)
+        part: the part of the report that it comes from, such as "column" or "detection".
+        subject: the columns, pairs or classes that it is about.
+        claim: its bound and what that leaves out; ``None`` for an alarm, which has no bound.
     """
 
     part: str
-    subject: tuple[int | str, ...]
-    size: float
+    subject: tuple[Hashable, ...]
+    claim: Claim | None
 
     def __new__(
-        cls, text: str, part: str = "", subject: tuple[int | str, ...] = (), size: float = 0.0
-    ) -> "Finding":
+        cls,
+        text: str,
+        part: str = "",
+        subject: tuple[Hashable, ...] = (),
+        claim: Claim | None = None,
+    ) -> Self:
         self = super().__new__(cls, text)
-        self.part, self.subject, self.size = part, subject, size
+        self.part, self.subject, self.claim = part, subject, claim
+        return self
+
+
+class Finding(Statement):
+    """A sentence on something that is proved wrong.
+
+    Attributes:
+        part: "copying", "column", "pair", "check", "class", "detection" or "distance".
+        size: the fault's lower end, in that part's unit, or 0 if it is proved without a size.
+            (``lower`` is the string's method.)
+        check: the check behind it, if there is one.
+        examples: a few samples that show it. None of them repeats a real row.
+    """
+
+    size: float
+    check: Check | None
+    examples: tuple[str, ...]
+
+    def __new__(
+        cls,
+        text: str,
+        part: str = "",
+        subject: tuple[Hashable, ...] = (),
+        size: float = 0.0,
+        claim: Claim | None = None,
+        check: Check | None = None,
+        examples: tuple[str, ...] = (),
+    ) -> Self:
+        self = super().__new__(cls, text, part, subject, claim)
+        self.size, self.check, self.examples = size, check, examples
         return self

@@ -1,32 +1,78 @@
 """What a report keeps to be looked at. Nothing rests on it."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxbound.assess import preview
 from jaxbound.assess.certify.certificate import Certificate
+from jaxbound.assess.report.checks.suite import CheckSuite
 from jaxbound.assess.report.inputs import Subset
 from jaxbound.assess.report.parts import CopyingResult
 from jaxbound.assess.report.rows import Candidate
 from jaxbound.data.thumbnails import channels_last, holds_images, thumbnails, value_span
 from jaxbound.runtime.chunks import chunks
+from jaxbound.tables.typed import Column
 
-_PICTURES, _ROWS_A_PIXEL = 10, 1000
+_PICTURES, _ROWS_A_PIXEL, _EXAMPLES = 10, 1000, 3
 
 
-def illustrations(
-    examples: preview.Examples | None, data: Subset, samples: Subset
-) -> dict[str, Any]:
-    """The certificate's examples and pictures, in terms of the inputs and not of their vectors."""
+def unit_of(side: Subset) -> str:
+    """What the rows are called."""
+    return "images" if isinstance(side.rows, np.ndarray) and holds_images(side.given) else "rows"
+
+
+def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certificate:
+    """Put a certificate's examples and pictures in terms of the inputs, not of their vectors."""
     ours, theirs = (preview.Side(side.given, side.given, side.origin) for side in (data, samples))
-    if examples is not None:
+    if (examples := found.examples) is not None:
         lacking = tuple(data.origin[[*examples.lacking]].tolist())
         unlikely = tuple(samples.origin[[*examples.unlikely]].tolist())
         examples = preview.Examples(lacking, unlikely, ours.names(lacking), theirs.names(unlikely))
-    if all(isinstance(s.rows, np.ndarray) and holds_images(s.given) for s in (data, samples)):
-        return {"examples": examples, "preview": preview.preview_of(ours, theirs, examples)}
-    return {"examples": examples}
+    found = dataclasses.replace(found, examples=examples)
+    if unit_of(data) == unit_of(samples) == "images":
+        return dataclasses.replace(found, preview=preview.preview_of(ours, theirs, examples))
+    return found
+
+
+def private_images(
+    distance: Certificate, samples: Subset, suite: CheckSuite
+) -> dict[str, tuple[bool, ...]]:
+    """Mark the thumbnails of samples that repeat a real image."""
+    if not (images := distance.preview and distance.preview.images):
+        return {}
+    side = preview.Side(samples.given, samples.given, samples.origin)
+    shown = {"samples": side.spread(len(images["samples"]))}
+    if distance.examples is not None:
+        shown["unlikely"] = np.array(distance.examples.unlikely[: len(images["unlikely"])])
+    private = _private(samples, [*shown.values()], suite)
+    return {role: tuple(np.isin(own, private).tolist()) for role, own in shown.items()}
+
+
+def example_samples(
+    offenders: Mapping[tuple[str, ...], np.ndarray],
+    columns: Sequence[Column],
+    samples: Subset,
+    suite: CheckSuite,
+) -> dict[tuple[str, ...], tuple[str, ...]]:
+    """Spell a few offending samples for each finding, passing over those that repeat a real row."""
+    if not offenders:
+        return {}
+    private = _private(samples, [samples.origin[own] for own in offenders.values()], suite)
+    places = {column.name: i for i, column in enumerate(columns)}
+
+    def spelled(names: tuple[str, ...], row: int) -> str:
+        cells = (f"{n} = {columns[places[n]].show(samples.rows[places[n]][row])}" for n in names)
+        return f"sample {samples.origin[row]}: {', '.join(cells)}"
+
+    safe = {names: own[~np.isin(samples.origin[own], private)] for names, own in offenders.items()}
+    return {names: tuple(spelled(names, row) for row in safe[names][:_EXAMPLES]) for names in safe}
+
+
+def _private(samples: Subset, positions: Sequence[np.ndarray], suite: CheckSuite) -> np.ndarray:
+    asked = np.unique(np.concatenate(positions))
+    return asked[suite.is_private(samples, asked)]
 
 
 def images_of(

@@ -5,11 +5,13 @@ from collections.abc import Collection, Hashable, Mapping
 from numpy.typing import ArrayLike
 
 from jaxbound.assess.report.builder import ReportBuilder
+from jaxbound.assess.report.checks.rules import RuleSpec, read_rules
 from jaxbound.assess.report.classes import By, labelling_of
 from jaxbound.assess.report.inputs import ArrayInputs, Inputs, is_tabular
 from jaxbound.assess.report.result import Report, Reports
 from jaxbound.assess.report.rows import BASELINES, Design, assign_rows
 from jaxbound.assess.report.tables import TableInputs
+from jaxbound.assess.report.utility import check_target
 from jaxbound.assess.screening import refuse_seen_with_training, refuse_tracing
 from jaxbound.assess.source import Drawing, Samples, Source, as_source, refuse_unused_drawing
 from jaxbound.data.features import Features
@@ -36,6 +38,8 @@ def report(
     delta: float = 0.05,
     *,
     training: AnyData = None,
+    rules: RuleSpec | None = None,
+    target: str | None = None,
     seen: bool = False,
     groups: GroupSpec | None = None,
     training_groups: ArrayLike | None = None,
@@ -54,11 +58,11 @@ def report(
     progress: Progress | None = None,
     resume: PathLike | None = None,
 ) -> Report | Reports:
-    """Say what is wrong with the samples: in which columns and pairs, and whether they are copies.
+    """Say what is wrong with the samples: columns, pairs, impossible rows, copies and utility.
 
-    Every interval, finding and alarm holds at once with probability 1 − δ, by Hoeffding's and
-    Bernstein's inequalities and the union bound; docs/proofs/report.md has the proofs. The data
-    must be independent rows that the generator never saw, and the samples independent draws.
+    Every interval, finding and alarm holds at once with probability 1 − δ, by the union bound;
+    docs/proofs/report.md has the proofs. The data must be independent rows that the generator
+    never saw, unless ``groups`` or ``seen`` says otherwise, and the samples independent draws.
 
     Args:
         data: held-out rows: a pandas or polars frame, an array, or images. Columns match by name.
@@ -67,6 +71,9 @@ def report(
         delta: the chance that anything in the report is wrong.
         training: the generator's training rows, split from the data at random by row. They add
             the test for copying, and spare the held-out rows that would fix the types and cells.
+        rules: pandas expressions that good rows satisfy, such as ``"end >= start"``. A dict names
+            them, and may hold functions of a frame.
+        target: a column to predict, once from real rows and once from the samples.
         seen: the generator may have been trained on the data. Intervals are wider, and the parts
             that need held-out rows are left out and named.
         groups: where rows are not independent but their groups are: a column's name,
@@ -87,8 +94,8 @@ def report(
         A :class:`Report`; or, for a dict or with baselines, :class:`Reports`.
 
     Raises:
-        ValueError: for columns that do not match, for data that are training rows, and for
-            options that do not go together.
+        ValueError: for columns that do not match, for data that are training rows, for a rule
+            or target that cannot be used, and for options that do not go together.
 
     >>> import numpy as np, pandas as pd
     >>> rng = np.random.default_rng(0)
@@ -124,10 +131,12 @@ def report(
                 "by names a column, and these rows have none; give labels (--condition)"
             )
         inputs = ArrayInputs(data, training, features, progress)
+    stated = read_rules(rules, inputs, types, exclude)
+    target = check_target(target, inputs, types, exclude)
 
     design = Design(labelling, of_data, of_training, bool(seen), baselines)
     rows = assign_rows(inputs, sources, design, drawing)
-    builder = ReportBuilder(inputs, rows, budget.delta, max_rows, key, execution)
+    builder = ReportBuilder(inputs, rows, stated, target, budget.delta, max_rows, key, execution)
     if not (several or baselines):
         return builder.examine(rows.candidates[0], budget)
     parts = budget.split(str(candidate.name) for candidate in rows.candidates)

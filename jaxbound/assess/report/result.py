@@ -3,13 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from jaxbound.assess.certify.certificate import Certificate
-from jaxbound.assess.gate import Decision, worst
-from jaxbound.assess.report.gate import Check, Limits, checks_of
+from jaxbound.assess.claim import Claim, Order, Subject, by_estimate
+from jaxbound.assess.report import claims
+from jaxbound.assess.report.checks.result import Check
+from jaxbound.assess.report.events import CrossTable
+from jaxbound.assess.report.gate import GateDecision, LimitOutcome, Limits, outcomes_of
 from jaxbound.assess.report.parts import (
     ClassResult,
     ColumnResult,
@@ -17,99 +20,54 @@ from jaxbound.assess.report.parts import (
     DetectionResult,
     Finding,
     Pairs,
+    Statement,
 )
-from jaxbound.runtime.atomic import PathLike
+from jaxbound.assess.report.shown import Shown
+from jaxbound.assess.report.utility import Utility
 from jaxbound.stats.budget import Share
 
+Grade = Literal["wrong", "doubt", "inconclusive", "good"]
+_LOST, _LOST_ERRORS = 0.1, 3  # of the real rows' score, and in standard errors
 
-class _Shown:
-    """What one report and several have in common."""
 
-    @property
-    def _result(self) -> "Report | Reports":
-        assert isinstance(self, Report | Reports)
-        return self
+class CheckSequence(tuple[Check, ...]):
+    """A report's checks. Called with ``Limits``, it gives the gate's outcome for each limit."""
 
-    def checks(self, limits: Limits) -> list[Check]:
-        raise NotImplementedError
+    report: "Report"
 
-    def gate(
-        self,
-        max_share: float | None = None,
-        max_distance: float | None = None,
-        copying: str | None = None,
-    ) -> Decision:
-        """``"pass"``, ``"fail"`` or ``"undecided"``. A warning prevents a pass.
-
-        Args:
-            max_share: the most that any column or pair may be off by, as a fraction of rows.
-            max_distance: the most that the kernel distance may be. Both apply in each class too.
-            copying: which alarms fail: ``"any"`` (the default, given training rows), those on
-                ``"near"`` copies, or ``"ignore"``.
-        """
-        checks = self.checks(Limits(max_share, max_distance, copying))
-        return worst(check.decision for check in checks)
-
-    @property
-    def summary(self) -> str:
-        """The answer in one sentence."""
-        from jaxbound.views.report_words import summary
-
-        return summary(self._result)
-
-    @property
-    def conditions(self) -> str:
-        """What the probability is a probability of."""
-        from jaxbound.views.report_words import conditions
-
-        return conditions(self._result)
-
-    @property
-    def assumptions(self) -> tuple[str, ...]:
-        from jaxbound.views.report_words import assumptions
-
-        return assumptions(self._result)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The result in strict JSON values."""
-        from jaxbound.views.report_records import record
-
-        return record(self._result)
-
-    def to_html(self, path: PathLike) -> None:
-        """Write one self-contained page."""
-        from jaxbound.views.page import write_page
-
-        write_page(self._result, path)
-
-    def _repr_html_(self) -> str:
-        from jaxbound.views.page import notebook_html
-
-        return notebook_html(self._result)
-
-    def __repr__(self) -> str:
-        from jaxbound.views.report_text import as_text
-
-        return as_text(self._result)
+    def __call__(self, limits: Limits) -> list[LimitOutcome]:
+        return [*self.report.decide(limits).outcomes]
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Report(_Shown):
+class Report(Shown):
     """What is wrong with some samples, and what is right. All of it holds with probability 1 − δ.
 
     The parts' own docstrings say what each rests on; the union bound joins them.
 
     Attributes:
-        num_data, num_samples: the rows that were compared, after any were set aside.
+        num_data, num_samples: the independent rows that were compared; with groups, one a group.
         columns, pairs: empty for images, features and wide arrays.
+        detection: ``None`` with ``seen``.
         distance: a kernel distance of whole rows.
-        copying: ``None`` without training rows.
+        copying: the test of nearest rows; ``None`` without training rows.
         by, classes: the name of what divides the rows, and each class by its label.
         types, set_aside: each column's type, and why any others were left out.
         images: thumbnails of "data", "samples", "lacking", "unlikely", "copies" and "originals".
         pixels: for images in pixels, an estimate of each pixel's W1, with no guarantee.
         shares: how δ was spent.
         warnings: what puts the guarantee in doubt, and so holds the gate.
+        subject: whether the rows are grouped, seen, or compared in features.
+        unit: what the rows are called: "rows" or "images".
+        worst_column_upper, worst_pair_upper: one upper end for all the columns, and for all pairs.
+        possible_quantities: columns set aside that may be a quantity, and so hold ``max_share``.
+        unknown_classes: the number of samples with each label that the data lack.
+        row_checks: the same as :attr:`checks`.
+        utility: how well a model that is trained on the samples predicts ``target``.
+        cross_tables: the worst pairs, to look at.
+        examples: by the names of a faulty column or pair, samples that repeat no real row.
+        private_images: which thumbnails of "samples" and "unlikely" repeat a real image.
+        caveats: what is left out for the way that the rows came about.
     """
 
     name: Hashable | None
@@ -120,7 +78,7 @@ class Report(_Shown):
     num_training: int | None
     columns: Mapping[str, ColumnResult]
     pairs: Pairs
-    detection: DetectionResult
+    detection: DetectionResult | None
     distance: Certificate
     copying: CopyingResult | None
     by: str | None
@@ -133,37 +91,128 @@ class Report(_Shown):
     shares: tuple[Share, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    subject: Subject
+    unit: str
+    worst_column_upper: float | None
+    worst_pair_upper: float | None
+    possible_quantities: tuple[str, ...]
+    unknown_classes: Mapping[str, int]
+    row_checks: tuple[Check, ...]
+    utility: Utility | None
+    cross_tables: tuple[CrossTable, ...]
+    examples: Mapping[tuple[str, ...], tuple[str, ...]]
+    private_images: Mapping[str, tuple[bool, ...]]
+    caveats: tuple[str, ...]
 
     @functools.cached_property
+    def claim(self) -> Claim:
+        """The bound on the worst column or pair, or without columns on the distance."""
+        return claims.worst_share(self) or claims.distance(self)
+
+    @property
     def worst_share(self) -> tuple[float, float] | None:
-        """An interval for the most that any column or pair is off by."""
-        parts: list[Any] = [*self.columns.values(), *self.pairs.values()]
-        return (max(p.lower for p in parts), max(p.upper for p in parts)) if parts else None
+        """An interval for the most that any compared column or pair is off by."""
+        return (self.claim.lower, self.claim.upper) if self.columns else None
+
+    @property
+    def checks(self) -> CheckSequence:
+        """Every check of single rows, the proved ones first."""
+        checks = CheckSequence(self.row_checks)
+        checks.report = self
+        return checks
+
+    @property
+    def leaks(self) -> tuple[str, ...]:
+        """How many samples repeat real rows or identifiers, whether or not that is proved."""
+        return tuple(check.finding for check in self.row_checks if check.kind == "repeat")
+
+    @property
+    def repeats_training(self) -> bool:
+        """Whether samples are proved to repeat training rows, or lie very near them, too often."""
+        near = self.copying is not None and self.copying.copied
+        return near or any(check.copying for check in self.row_checks)
+
+    @property
+    def loses_utility(self) -> bool:
+        """Whether the samples' score is estimated to be clearly over a tenth below real rows'."""
+        if (utility := self.utility) is None or not utility.real > max(utility.chance, 0):
+            return False
+        loss = utility.real - utility.synthetic
+        return loss > max(_LOST * utility.real, _LOST_ERRORS * utility.standard_error)
+
+    @property
+    def unexamined(self) -> tuple[str, ...]:
+        """The columns, categories and classes that no upper end covers."""
+        columns = claims.columns_left_out(self) + claims.values_left_out(self.columns)
+        return (*columns, *claims.classes_left_out(self))
+
+    @property
+    def leaves_out(self) -> tuple[str, ...]:
+        """All that the report does not cover, though a reader might think so."""
+        return self.unexamined + self.caveats
+
+    @property
+    def grade(self) -> Grade:
+        """The verdict in a word. It is "good" only where the samples are shown to be close."""
+        if self.warnings:
+            return "doubt"
+        if self.findings:
+            return "wrong"
+        parts = ("column", "pair") if self.columns else ("distance", "class")
+        reservations = (
+            not all(own.is_good for own in claims.ceilings(self) if own.part in parts),
+            self.copying is not None and not self.copying.can_tell,
+            self.possible_quantities or claims.classes_left_out(self),
+            self.loses_utility or any(check.breaks_rule for check in self.row_checks),
+        )
+        return "inconclusive" if any(reservations) else "good"
 
     @functools.cached_property
     def findings(self) -> tuple[Finding, ...]:
-        """What is proved wrong: copies; columns and pairs, the worst first; classes; whole rows."""
-        from jaxbound.views.findings import findings
+        """What is proved wrong: copies; columns, pairs and checks; classes; whole rows."""
+        from jaxbound.views.report_statements import findings
 
         return findings(self)
 
     @property
-    def assurances(self) -> tuple[str, ...]:
-        """What is proved right."""
-        from jaxbound.views.report_words import assurances
+    def assurances(self) -> tuple[Statement, ...]:
+        """What is proved to be close to the data."""
+        from jaxbound.views.report_statements import assurances
 
         return assurances(self)
 
-    def checks(self, limits: Limits) -> list[Check]:
-        return checks_of(self, limits)
+    @property
+    def inconclusive(self) -> tuple[Statement, ...]:
+        """Bounds too wide to assure anything, and tests that cannot tell."""
+        from jaxbound.views.report_statements import inconclusive
+
+        return inconclusive(self)
+
+    @property
+    def scope(self) -> tuple[str, ...]:
+        """Which law the report speaks of, and what it leaves out, in sentences."""
+        from jaxbound.views.report_words import scope
+
+        return scope(self)
+
+    @property
+    def sizes(self) -> str:
+        """How much was compared, in a sentence."""
+        from jaxbound.views.report_words import sizes
+
+        return sizes(self)
+
+    def decide(self, limits: Limits) -> GateDecision:
+        return GateDecision.of([*outcomes_of(self, limits)])
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Reports(_Shown, Mapping[Hashable, Report]):
-    """Reports by name, the best first. Each has an equal share of δ, so all hold at once.
+class Reports(Shown, Mapping[Hashable, Report]):
+    """Reports by name, in the order of their estimates. All hold at once, with equal shares of δ.
 
-    Tables are ranked by their worst column or pair, and other rows by the kernel distance. Any
-    that copy training rows come last. Baselines take no part in the gate.
+    Tables go by their worst column or pair, and other rows by the kernel distance. Any that repeat
+    training rows come last. Only :meth:`relation` and :attr:`leader` say what order is proved.
+    Baselines take no part in the gate.
     """
 
     reports: tuple[Report, ...]
@@ -171,7 +220,9 @@ class Reports(_Shown, Mapping[Hashable, Report]):
     shares: tuple[Share, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "reports", tuple(sorted(self.reports, key=_rank)))
+        ordered = (self[name] for name in by_estimate({r.name: r.claim for r in self.reports}))
+        reports = tuple(sorted(ordered, key=lambda report: report.repeats_training))
+        object.__setattr__(self, "reports", reports)
 
     def __getitem__(self, name: Hashable) -> Report:
         return {report.name: report for report in self.reports}[name]
@@ -183,19 +234,28 @@ class Reports(_Shown, Mapping[Hashable, Report]):
         return len(self.reports)
 
     @property
+    def models(self) -> tuple[Report, ...]:
+        """The reports that are not baselines."""
+        return tuple(report for report in self.reports if not report.is_baseline)
+
+    @property
     def ranked_by(self) -> str:
         return "share" if self.reports[0].columns else "distance"
 
     def interval(self, name: Hashable) -> tuple[float, float]:
-        """The ends of the measure that the ranking goes by."""
-        return _interval(self[name])
+        """Return the ends of the measure that the ranking goes by."""
+        return self[name].claim.lower, self[name].claim.upper
 
-    def relation(self, first: Hashable, second: Hashable) -> str:
-        """``"closer"`` or ``"farther"`` for ``first`` against ``second``, or ``"undecided"``."""
-        (lower, upper), (other_lower, other_upper) = self.interval(first), self.interval(second)
-        if upper < other_lower:
-            return "closer"
-        return "farther" if other_upper < lower else "undecided"
+    def relation(self, first: Hashable, second: Hashable) -> Order:
+        """Say whether ``first`` is proved "closer" or "farther" than ``second``, or "undecided"."""
+        return self[first].claim.order(self[second].claim)
+
+    @property
+    def leader(self) -> Hashable | None:
+        """The first model's name, if it is proved closer than every other model."""
+        first, *others = self.models
+        ahead = others and all(first.claim.order(other.claim) == "closer" for other in others)
+        return first.name if ahead else None
 
     @property
     def ranking(self) -> str:
@@ -204,16 +264,9 @@ class Reports(_Shown, Mapping[Hashable, Report]):
 
         return ranking(self)
 
-    def checks(self, limits: Limits) -> list[Check]:
-        judged = (report for report in self.reports if not report.is_baseline)
-        return [check for report in judged for check in report.checks(limits)]
+    def decide(self, limits: Limits) -> GateDecision:
+        return GateDecision.of([o for report in self.models for o in outcomes_of(report, limits)])
 
-
-def _interval(report: Report) -> tuple[float, float]:
-    return report.worst_share or (float(report.distance.lower), float(report.distance.upper))
-
-
-def _rank(report: Report) -> tuple[float, ...]:
-    # By lower ends first, which agrees with every relation that is proved.
-    lower, upper = _interval(report)
-    return bool(report.copying and report.copying.copied), lower, report.detection.lower, upper
+    def checks(self, limits: Limits) -> list[LimitOutcome]:
+        """Return the gate's outcome for each limit and model."""
+        return [*self.decide(limits).outcomes]

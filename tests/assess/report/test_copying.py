@@ -78,7 +78,7 @@ def test_ties_and_identical_rows_share_the_weight():
     weights = np.array([7 / 12, 7 / 12, 7 / 12, 1 / 4, 2, 0]) / 4
     log = np.log(2 / 0.05)
     limit = 0.5 + np.sqrt(2 * log * 0.25 * (weights**2).sum()) + log * weights.max() / 3
-    assert found.all_samples == pytest.approx((weights @ is_training, limit))
+    assert found.all_samples[:2] == pytest.approx((weights @ is_training, limit))
     # 11.5 is exactly a third as far from 10 as from 16, and the three zeros count as one row.
     assert (found.num_near, found.near_copies.share) == (2, pytest.approx(5 / 6))
     assert (found.matches.sample.tolist(), found.matches.row.tolist()) == ([2, 3], [4, 4])

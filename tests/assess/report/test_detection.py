@@ -19,7 +19,7 @@ def test_the_lower_end_is_below_the_total_variation_and_near_it():
 
 def test_a_classifier_scored_on_its_own_rows_accuses_real_rows(monkeypatch):
     x, y = np.random.default_rng(0).normal(size=(2, 300, 4))
-    assert detect(x, y).lower < 0
+    assert detect(x, y).lower == 0
     monkeypatch.setattr(detection, "fit_and_test", lambda n, k, _: (np.arange(k),) * 2)
     assert detect(x, y).lower > 0.3
 
@@ -40,8 +40,8 @@ def test_faint_noise_on_wide_rows_shows(noise, differs):
     x, y = rng.normal(size=(2, 300, 5)) @ rng.normal(size=(5, 400))
     y = y + noise * rng.normal(size=y.shape)
     lower = detect(x.reshape(-1, 20, 20), y.reshape(-1, 20, 20)).lower
-    assert lower > 0.7 if differs else lower < 0
+    assert lower > 0.7 if differs else lower == 0
 
 
 def test_too_few_rows_fit_nothing():
-    assert detect([np.arange(39.0)], [np.arange(500.0)]) is None
+    assert detect([np.arange(39.0)], [np.arange(500.0)]).num_fitted == (0, 0)
