@@ -141,8 +141,7 @@ def _labels_columns(first: TextRow, below: Sequence[TextRow]) -> bool:
     if whole and labels.tolist() == list(range(first.extent)):
         return True
     values, steps = list(map(_floats, columns)), np.diff(labels)
-    years = whole and np.isin(labels, _YEARS).all()
-    years = years and not np.isin(np.concatenate(values), _YEARS).any()
+    years = np.isin(labels, _YEARS).all() and not np.isin(np.concatenate(values), _YEARS).any()
     fractions = whole and all(re.search("[.,]", "".join(column)) for column in columns)
     counts = whole and len(labels) > 1 and (np.diff(np.sort(labels)) == 1).all()
     if counts and (years or (fractions and (min(labels) == 0 or len(labels) > 2))):

@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import decimal
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +26,7 @@ _CODE = r"\s*(?:\+|0[0-9])"  # a telephone number or a postcode, which a number 
 
 
 def _as_name(name: str) -> str:
-    """A name that neither a spreadsheet nor our reader takes for a formula or a number."""
+    """Mark a name that a spreadsheet or our reader would take for a formula or a number."""
     return name if name[:1].isalpha() and is_name(name) else f"'{name}"
 
 
@@ -36,13 +37,16 @@ def _as_text(cell: object) -> object:
 
 
 def _values(column: "pd.Series") -> list[object]:
-    """Python's values, and None for a missing one. float32 is widened, so it reads back exactly."""
-    return column.astype(object).where(column.notna(), None).tolist()
+    """List Python's values, None if missing. float32 is widened, so it reads back exactly."""
+    cells = column.astype(object).where(column.notna(), None).tolist()
+    if column.dtype.kind not in "OS":
+        return cells
+    return [c.decode(errors="backslashreplace") if isinstance(c, bytes) else c for c in cells]
 
 
 def _as_days(column: "pd.Series") -> "pd.Series":
-    """Dates without a time, if every one is a midnight of no zone."""
-    zoneless = column.dtype.kind == "M" and column.dt.tz is None
+    """Drop the time from dates, if every one is a midnight of no zone."""
+    zoneless = column.dtype.name.startswith(("datetime", "timestamp")) and column.dt.tz is None
     return column.dt.date if zoneless and column.equals(column.dt.normalize()) else column
 
 
@@ -56,8 +60,8 @@ def write_delimited(path: Path, table: RawTable, separator: str) -> None:
     if separator == "," and "," in (table.marks or ()):
         separator = ";"  # as where decimal commas are usual, so that 7.399 is read as it was
     names = list(map(_as_name, table.columns)) if table.named else []
-    textual = [kind.kind == "O" for kind in table.cells.dtypes]
-    texts = (table.cells.iloc[:, p].dropna().astype(str).unique() for p in np.flatnonzero(textual))
+    textual = [kind.kind in "OSU" for kind in table.cells.dtypes]
+    texts = (set(map(str, _values(table.cells.iloc[:, p]))) for p in np.flatnonzero(textual))
     awkward = any(any(map(_MISREAD_UNQUOTED.search, cells)) for cells in (names, *texts))
     awkward |= separator != "," and any("," in name for name in names)
     with path.open("w", encoding="utf-8", newline="") as file:
@@ -70,7 +74,7 @@ def write_delimited(path: Path, table: RawTable, separator: str) -> None:
 
 
 def _typed(table: RawTable) -> "pd.DataFrame":
-    """For formats with types: a text file's columns of numbers become numbers."""
+    """Turn a text file's columns of numbers into numbers, for the formats that have types."""
     cells = table.cells.copy(deep=False)
     for position, (_, column) in enumerate(table.cells.items() if table.from_text else ()):
         numbers, blank = table.numbers(position), (column == "").to_numpy(bool)
@@ -85,9 +89,19 @@ def _typed(table: RawTable) -> "pd.DataFrame":
 
 
 def write_parquet(path: Path, table: RawTable) -> None:
+    import pandas as pd
+
     arrow = optional_module("pyarrow", "parquet")
     columns = []
     for name, column in _typed(table).items():
+        if isinstance(column.dtype, pd.SparseDtype):
+            column = column.sparse.to_dense()
+        elif isinstance(
+            getattr(column.dtype, "categories", None), pd.IntervalIndex | pd.PeriodIndex
+        ):
+            column = column.cat.rename_categories(
+                str
+            )  # Parquet has no such categories, as of pd.cut
         try:
             columns.append(arrow.array(column, from_pandas=True))
         except (arrow.ArrowException, OverflowError) as error:
@@ -97,35 +111,48 @@ def write_parquet(path: Path, table: RawTable) -> None:
 
 
 def _sheet_value(value: object) -> object:
-    """As text, what a sheet would round or has no type for."""
-    if isinstance(value, datetime.datetime) and (value.tzinfo or value.microsecond % 1000):
-        return value.isoformat()
-    if isinstance(value, int) and abs(value) > LARGEST_EXACT:
-        return str(value)
-    return str(value) if isinstance(value, float) and np.isinf(value) else value
+    """Turn into text what a sheet would round, or has no type for."""
+    match value:
+        case datetime.datetime() | datetime.time() if value.tzinfo or value.microsecond % 1000:
+            return value.isoformat()
+        case datetime.timedelta():
+            exact = not value.microseconds % 1000
+        case int():
+            exact = abs(value) <= LARGEST_EXACT
+        case float():
+            exact = not np.isinf(value)
+        case decimal.Decimal():
+            exact = value == decimal.Decimal(f"{float(value):.15g}")
+        case _:
+            exact = isinstance(value, datetime.date | datetime.time | np.number | np.bool_ | None)
+    return value if exact else str(value)
 
 
 def write_sheet(path: Path, table: RawTable) -> None:
     openpyxl = optional_module("openpyxl", "excel")
     book = openpyxl.Workbook()
 
-    def cell(value: object) -> object:
+    def cell(name: str, value: object) -> object:
         value = _sheet_value(value)
-        if isinstance(value, str) and len(value) > _CELL_LENGTH:
-            raise ValueError(f"a cell holds {_CELL_LENGTH:,} characters at most; use .parquet")
         try:
+            if isinstance(value, str) and len(value) > _CELL_LENGTH:
+                raise ValueError("openpyxl would cut it short")
             # openpyxl would write a float with 16 digits, and it takes 17 to read back the same.
             written = repr(float(value)) if isinstance(value, float) else value
             made = openpyxl.cell.Cell(book.active, value=written)
         except (ValueError, openpyxl.utils.exceptions.IllegalCharacterError):
-            raise ValueError(f"a sheet cannot hold {value!r:.60}; use .parquet") from None
+            raise ValueError(
+                f"column {name!r}: a sheet cannot hold {value!r:.60}, as it takes no control "
+                f"characters and {_CELL_LENGTH:,} characters at most; use .parquet"
+            ) from None
         if isinstance(written, str):
             made.data_type = "n" if isinstance(value, float) else "s"
         return made
 
+    names = table.columns
     if table.named:
-        plain = (n if is_name(n) and n[:1] not in "'#" else f"'{n}" for n in table.columns)
-        book.active.append(list(map(cell, plain)))
+        plain = (n if is_name(n) and n[:1] not in "'#" else f"'{n}" for n in names)
+        book.active.append(list(map(cell, names, plain)))
     for row in zip(*(_values(column) for _, column in _typed(table).items()), strict=True):
-        book.active.append(list(map(cell, row)))
+        book.active.append(list(map(cell, names, row)))
     book.save(path)

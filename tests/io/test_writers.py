@@ -1,9 +1,13 @@
 import csv
+import datetime
 import signal
+import uuid
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import jaxbound as jb
@@ -71,7 +75,7 @@ def test_a_text_file_keeps_its_meaning_in_another_format(tmp_path, suffix):
     ("name", "cells", "message"),
     [
         ("out.npy", ["a", "b"], "not a number"),
-        ("out.xlsx", ["a\x01"], "cannot hold"),
+        ("out.xlsx", ["a\x01"], "column 'x'.*cannot hold"),
         ("out.parquet", ["a", 1], "not of one type"),
     ],
 )
@@ -101,3 +105,32 @@ def test_a_write_that_runs_out_of_room_names_the_file_and_keeps_the_old_one(tmp_
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_what_a_format_has_no_type_for_is_written_as_text(tmp_path, suffix):
+    values = {
+        "2024-01": pd.Period("2024-01"),
+        "12345678901234567890.25": Decimal("12345678901234567890.25"),
+        str(uuid.UUID(int=1)): uuid.UUID(int=1),
+        "=a\\xff": b"=a\xff",
+        "03:04:05.000006": datetime.time(3, 4, 5, 6),
+        "(0, 2]": pd.Interval(0, 2),
+        "[1, 2]": [1, 2],
+    }
+    frame = pd.DataFrame([list(values.values())], columns=list("abcdefg"))
+    write_data(tmp_path / f"out{suffix}", frame)
+    assert jb.read_table(tmp_path / f"out{suffix}").cells.iloc[0].tolist() == list(values)
+
+
+def test_columns_of_arrow_types_are_written_like_others(tmp_path):
+    frame = pa.table({"text": ["=1+1"], "day": [datetime.date(2024, 1, 31)]})
+    write_data(tmp_path / "out.csv", frame.to_pandas(types_mapper=pd.ArrowDtype))
+    assert (tmp_path / "out.csv").read_text() == "text,day\n'=1+1,2024-01-31\n"
+
+
+def test_bins_and_sparse_columns_are_written_to_parquet(tmp_path):
+    frame = pd.DataFrame({"bin": pd.cut([1, 5], [0, 2, 9]), "x": pd.arrays.SparseArray([0, 3])})
+    write_data(tmp_path / "out.parquet", frame)
+    cells = pd.read_parquet(tmp_path / "out.parquet")
+    assert cells.values.tolist() == [["(0, 2]", 0], ["(2, 9]", 3]]
