@@ -174,9 +174,12 @@ def _is_spaced(rows: Sequence[TextRow], suffix: str) -> bool:
     numeric, lines = len(numeric_columns(table[named:])), [row.lines[0] for row in table[named:]]
     if all(map(is_number, lines)) or not np.isnan(read_dates(pd.Series(lines)).instants).all():
         return False
-    if start and not named and not rows[start - 1].lines[0].startswith("#"):
-        return numeric > 1 and len(rows[start - 1].cells) == width - 1 > 1  # no name for an index
     regular = np.mean([len(row.cells) == width for row in table])
+    above = rows[start - 1].lines[0] if start and not named else "#"
+    if not above.startswith("#"):  # too many or too few names, which is an error worth naming
+        names = len(above.split())
+        likely = suffix != ".csv" or names == width - 1  # R gives its row index no name
+        return bool(likely and names > 1 and numeric > 1 and regular == 1)
     if named and width > 2:
         return bool(numeric and regular > 0.5)
     return bool(regular == 1 and numeric > (suffix == ".csv"))
@@ -212,7 +215,7 @@ def text_head(content: bytes, reading: Reading, suffix: str) -> TableHead:
     head = find_head(head_below, reading)
     for row in (*head.title, head.first):
         check_quotes(row, head)
-    words = {len(row.cells[0].split()) for row in (head.first, *head.body)}
-    if head.width == len(words) == 1 and 1 not in words and '"' not in head.first.lines[0]:
+    words = {len(row.cells[0].split()) for row in head.body}
+    if head.width == len(words) == 1 and 1 not in words and '"' not in head.body[0].lines[0]:
         head = head._replace(notes=(*head.notes, _ONE_COLUMN))
     return head

@@ -382,11 +382,12 @@ def test_words_that_could_be_columns_get_a_note_that_says_how_to_split_them(read
         ("age job pay\n20 a 1\n21 b 2\n22 c d 3\n23 e 4\n", "line 4 has 4 fields"),
         ("age job pay\n20 a 1\n21 b 2\n22 3\n23 e 4\n", "line 4 has 2 fields"),
         ('"x" "y"\n"1" 5.1 "a"\n"2" 4.9 "b"\n', "line 2 has 3 fields"),
+        ("age job net pay\n20 a 1\n21 b 2\n22 c 3\n", "line 2 has 3 fields"),
     ],
 )
 def test_a_ragged_table_between_spaces_is_not_one_column(read, content, message):
     with pytest.raises(ValueError, match=message):
-        read(content, reader=jb.read_table)
+        read(content, "table.txt", jb.read_table)
 
 
 @pytest.mark.parametrize(
