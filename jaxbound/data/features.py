@@ -1,68 +1,91 @@
 """Rows turned into vectors by a fixed map. A certificate then speaks of the vectors' laws."""
 
 import abc
+import contextlib
 import dataclasses
 import numbers
-import sys
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxbound.data.domain import Ball, Domain
-from jaxbound.data.rows import Table, as_table
+from jaxbound.data.module_features import AS_GIVEN, ModuleCall
+from jaxbound.data.pixels import PixelReader, PixelStats
+from jaxbound.data.rows import AnyData, Table, as_table, concatenated
+from jaxbound.data.thumbnails import is_folder
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.limits import check_size
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.runtime.threads import core_count, thread_map
+from jaxbound.runtime.torch_settings import is_torch_module
 from jaxbound.tables.names import Columns
 from jaxbound.tables.raw_table import is_frame
 
-Features = Callable[[Any], Any]  # from a batch of rows to a batch of vectors
-AnyRows = Table | Sequence[Any]
+Features = Callable[[AnyData], AnyData]  # from a batch of rows to a batch of vectors
+CheckedRows = Table | Sequence[AnyData]
 
-_READABLE: weakref.WeakSet[Any] = weakref.WeakSet()  # folders whose files all decode
+_READABLE: weakref.WeakSet[AnyData] = weakref.WeakSet()  # folders whose files all decode
+
+
+class FeatureBatch(NamedTuple):
+    """The vectors of one batch, their lengths before any scaling, and what its pixels showed."""
+
+    vectors: AnyData
+    lengths: np.ndarray | None = None
+    pixel_stats: Sequence[PixelStats] = ()
 
 
 class Encoder(abc.ABC):
-    """A feature map that knows what it takes and what it gives."""
+    """A feature map that knows what it takes and what it gives.
+
+    Attributes:
+        name: what results call it.
+        preprocessing: one line on what is done to a row before and after the network.
+        unit_length: whether its vectors have length 1 by construction.
+        inception: whether its Fréchet distance is FID. Only its author can say so.
+        pixels: how it reads images, if it converts them.
+    """
 
     name: str
+    preprocessing: str = AS_GIVEN
     batch_size: int = 256
     unit_length: bool = False
     inception: bool = False
+    pixels: PixelReader | None = None
 
-    def __call__(self, rows: Any) -> np.ndarray:
-        """One vector for each row."""
+    def __call__(self, rows: AnyData) -> np.ndarray:
+        """Return one vector for each row."""
         return np.asarray(embed("the rows", rows, self))
 
-    @abc.abstractmethod
-    def encode(self, batch: Any) -> Any:
-        """The vectors of one batch of admitted rows."""
+    @property
+    def digest(self) -> str | None:
+        """The SHA-256 of its weights, where they can be seen."""
+        return None
 
     @abc.abstractmethod
-    def for_data(self, data: AnyRows) -> Self:
-        """The same map, set to read all rows as these are written, unless it is set already."""
+    def for_data(self, data: CheckedRows) -> Self:
+        """Return the same map, set to read all rows as these are written, unless it is set."""
 
     @abc.abstractmethod
-    def admit(self, name: str, rows: AnyRows) -> AnyRows:
-        """The rows, unless a quick look shows that they cannot be embedded."""
+    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
+        """Return the rows, unless a quick look shows that they cannot be embedded."""
 
-    def unseen(self, folder: Sequence[Any]) -> Iterable[int]:
-        """The positions of the files that would have to be decoded."""
-        return range(len(folder))
+    @abc.abstractmethod
+    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
+        """Yield the features of each batch of admitted rows."""
 
 
 @dataclasses.dataclass
-class _Function(Encoder):
-    """A user's function, which may declare ``unit_length``, ``inception`` and ``batch_size``."""
+class FunctionEncoder(Encoder):
+    """A user's function or PyTorch module, which may declare some of an encoder's attributes."""
 
     function: Features
     columns: Columns = None
+    module_call: ModuleCall | None = None
 
     def __post_init__(self) -> None:
         self.name = getattr(self.function, "__name__", type(self.function).__name__)
@@ -70,30 +93,36 @@ class _Function(Encoder):
             declared = getattr(self.function, fact, 0)
             if type(declared) is type(getattr(self, fact)) and declared > 0:
                 setattr(self, fact, declared)
+        if self.module_call is not None:
+            self.preprocessing, self.pixels = str(self.module_call.format), self.module_call.pixels
 
-    def encode(self, batch: Any) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is None or not isinstance(self.function, torch.nn.Module):
-            return self.function(batch if hasattr(batch, "shape") else list(batch))
-        if any(part.training for part in self.function.modules()):
-            raise ValueError(
-                f"{self.name} is in training mode, where a row's features may be random or depend "
-                "on its batch; call .eval() on it"
-            )
-        weight, rows = (
-            next(self.function.parameters(), torch.zeros(())),
-            torch.tensor(np.array(batch)),
-        )
-        with torch.no_grad():
-            dtype = weight.dtype if rows.is_floating_point() else rows.dtype
-            return self.function(rows.to(weight.device, dtype))
+    @property
+    def digest(self) -> str | None:
+        return None if self.module_call is None else self.module_call.digest
 
-    def for_data(self, data: AnyRows) -> Self:
-        return dataclasses.replace(self, columns=self.columns or getattr(data, "columns", None))
+    def for_data(self, data: CheckedRows) -> Self:
+        call = self.module_call
+        if call is None and is_torch_module(self.function):
+            call = ModuleCall(self.function, data)
+        columns = self.columns or getattr(data, "columns", None)
+        return dataclasses.replace(self, columns=columns, module_call=call)
 
-    def admit(self, name: str, rows: AnyRows) -> AnyRows:
+    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
+        # No cache keeps a function's vectors, so a bad file is named before any is embedded.
+        if is_folder(rows) and rows not in _READABLE:
+            for _ in thread_map(rows.__getitem__, range(len(rows)), core_count()):
+                pass
+            _READABLE.add(rows)
         # The function sees bare numbers, and cannot match columns by name itself.
         return rows.arranged(self.columns) if isinstance(rows, Table) else rows
+
+    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
+        for batch in batches:
+            if self.module_call is None:
+                yield FeatureBatch(self.function(batch if hasattr(batch, "shape") else [*batch]))
+            else:
+                vectors, stats = self.module_call(batch)
+                yield FeatureBatch(vectors, pixel_stats=stats)
 
 
 def _as_encoder(features: Features) -> Encoder:
@@ -104,37 +133,26 @@ def _as_encoder(features: Features) -> Encoder:
             f"features must be a function from a batch of rows to a batch of vectors, got "
             f"{features!r:.80}; for an image encoder's name or folder, pass jb.image_features(name)"
         )
-    return _Function(features)
+    return FunctionEncoder(features)
 
 
-def features_for(features: Features, data: Any) -> Encoder:
-    """One map for both sides: it reads samples in the data's order of columns and pixel range."""
+def features_for(features: Features, data: AnyData) -> Encoder:
+    """Make one map for both sides, which reads samples as the data are written."""
     return _as_encoder(features).for_data(_sliceable("data", data))
 
 
 def feature_domain(features: Features, table: Table) -> Domain | None:
-    """The unit ball, if the features are of unit length by construction."""
+    """Return the unit ball, if the features are of unit length by construction."""
     return Ball(0.0, 1.0, table.shape[1:]) if _as_encoder(features).unit_length else None
 
 
-def feature_rows(name: str, rows: Any, features: Features) -> AnyRows:
-    """The rows, ready to be embedded, after every check that needs no embedding."""
-    encoder = _as_encoder(features)
-    rows = encoder.admit(name, _sliceable(name, rows))
-    if is_folder(rows) and rows not in _READABLE:  # so a bad file is named before any is embedded
-        for _ in thread_map(rows.__getitem__, encoder.unseen(rows), core_count()):
-            pass
-        _READABLE.add(rows)
-    return rows
+def feature_rows(name: str, rows: AnyData, features: Features) -> CheckedRows:
+    """Return the rows, ready to be embedded, after every check that needs no embedding."""
+    return _as_encoder(features).admit(name, _sliceable(name, rows))
 
 
-def is_folder(rows: Any) -> bool:
-    """Whether these are files that are decoded one at a time."""
-    return callable(getattr(type(rows), "content", None))
-
-
-def _sliceable(name: str, rows: Any) -> AnyRows:
-    """Numbers as a checked table; texts, pictures and files as a sequence."""
+def _sliceable(name: str, rows: AnyData) -> CheckedRows:
+    """Return numbers as a checked table; texts, pictures and files as a sequence."""
     if isinstance(rows, Table) or is_frame(rows):
         return as_table(name, rows)
     indexed = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
@@ -159,30 +177,45 @@ def _sliceable(name: str, rows: Any) -> AnyRows:
     return as_table(name, rows)
 
 
-def embed(name: str, rows: Any, features: Features, progress: Progress | None = None) -> Table:
-    """The features of every row, a batch at a time. Vectors that are on a device stay there."""
-    encoder, report = _as_encoder(features), progress or silent
-    rows = feature_rows(name, rows, encoder)
-    encoder = encoder.for_data(rows)  # never batch by batch
+def embed(name: str, rows: AnyData, features: Features, progress: Progress | None = None) -> Table:
+    """Compute the features of every row, a batch at a time. Vectors on a device stay there."""
+    rows = _sliceable(name, rows)
+    encoder, report = _as_encoder(features).for_data(rows), progress or silent
+    rows = encoder.admit(name, rows)
     values = rows.values if isinstance(rows, Table) else rows
     names, label = getattr(rows, "row_names", None), f"Features of {name}"
-    parts: list[chex.Array] = []
+    starts, parts = range(0, len(rows), encoder.batch_size), list[FeatureBatch]()
     report(label, 0, len(rows))
-    for start in range(0, len(rows), encoder.batch_size):
-        stop = min(start + encoder.batch_size, len(rows))
-        vectors = _vectors(
-            encoder.encode(values[start:stop]), stop - start, parts[0] if parts else None
-        )
-        check_size(f"the features of {name}", (len(rows), *vectors.shape[1:]))
-        _refuse_non_finite(vectors, start, name, names)
-        parts.append(vectors)
-        report(label, stop, len(rows))
-    joined = (jnp if isinstance(parts[0], jax.Array) else np).concatenate(parts)
+    batches = (values[start : start + starts.step] for start in starts)
+    with contextlib.closing(encoder.encode_batches(batches)) as found:
+        for start, batch in zip(starts, found, strict=True):
+            stop = min(start + starts.step, len(rows))
+            vectors = _vectors(batch.vectors, stop - start, parts[0].vectors if parts else None)
+            check_size(f"the features of {name}", (len(rows), *vectors.shape[1:]))
+            _refuse_non_finite(vectors, start, name, names)
+            parts.append(batch._replace(vectors=vectors))
+            report(label, stop, len(rows))
+    return _joined(name, rows, parts, encoder)
+
+
+def _joined(name: str, rows: CheckedRows, parts: Sequence[FeatureBatch], encoder: Encoder) -> Table:
     notes, warnings = getattr(rows, "notes", ()), getattr(rows, "warnings", ())
-    return Table(joined, None, notes, warnings, f"the features of {name}", names)
+    stats = [image for part in parts for image in part.pixel_stats]
+    if stats and encoder.pixels is not None:
+        own_notes, own_warnings = encoder.pixels.remarks(name, stats)
+        notes, warnings = (*notes, *own_notes), (*warnings, *own_warnings)
+    lengths = [part.lengths for part in parts if part.lengths is not None]
+    return Table(
+        concatenated([part.vectors for part in parts]),
+        notes=notes,
+        warnings=warnings,
+        name=f"the features of {name}",
+        row_names=getattr(rows, "row_names", None),
+        lengths=np.concatenate(lengths) if lengths else None,
+    )
 
 
-def _vectors(output: Any, count: int, first: chex.Array | None) -> chex.Array:
+def _vectors(output: AnyData, count: int, first: chex.Array | None) -> chex.Array:
     on_device = isinstance(output, jax.Array) and output.dtype.kind in "biuf"
     # Copied, since a function may write each batch into one buffer.
     vectors = output if on_device else real_array("what features returned", output).copy()

@@ -4,7 +4,6 @@ import dataclasses
 import io
 import os
 import struct
-import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Sequence
@@ -87,20 +86,26 @@ class ImageFolder(Sequence["Image"]):
     def __getitem__(self, index: int | slice) -> "Image | ImageFolder":
         if isinstance(index, slice):
             return dataclasses.replace(self, row_names=self.row_names[index])
-        return _decode(self._path(index), self.content(index))
+        return self.decoded(index, self.content(index))
 
     def take(self, index: Iterable[int]) -> "ImageFolder":
+        """Return the images at these positions, still unread."""
         return dataclasses.replace(self, row_names=tuple(self.row_names[i] for i in index))
 
-    def _path(self, index: int) -> str:
+    def path(self, index: int) -> str:
+        """Return an image's path, for messages."""
         return os.path.join(self.name, self.row_names[index])
 
     def content(self, index: int) -> bytes:
-        """An image's file, undecoded: cheap to hash."""
+        """Read an image's file without decoding it."""
         try:
             return self._read(self.row_names[index])
         except (OSError, *ZIP_ERRORS) as error:
-            raise ValueError(f"{self._path(index)} is not a readable image ({error})") from None
+            raise ValueError(f"{self.path(index)} is not a readable image ({error})") from None
+
+    def decoded(self, index: int, content: bytes) -> "Image":
+        """Decode what :meth:`content` has read."""
+        return _decode(self.path(index), content)
 
     def table(self) -> Table:
         """All the pixels as (n, height, width, channels), if the images are of one kind."""
@@ -112,8 +117,8 @@ class ImageFolder(Sequence["Image"]):
             image = self[index]
             if (image.size, _mode(image)) != (first.size, _mode(first)):
                 raise ValueError(
-                    f"{self._path(index)} has shape {_pixels(image).shape} ({image.mode}), but "
-                    f"{self._path(0)} has {pixels.shape} ({first.mode}); images are never resized "
+                    f"{self.path(index)} has shape {_pixels(image).shape} ({image.mode}), but "
+                    f"{self.path(0)} has {pixels.shape} ({first.mode}); images are never resized "
                     "or converted, so give them one size and colour mode first, or use --features"
                 )
             values[index] = _pixels(image)
@@ -197,6 +202,8 @@ def _decode(name: str, content: bytes) -> "Image":
             f"{name} has more than 8 bits in each of several channels, and Pillow would cut them "
             "to 8; save the pixels as an .npy array of shape (n, height, width, channels)"
         )
+    if image.format == "PPM" and image.mode == "I":  # 16 bits, which Pillow holds in 32
+        return image.convert("I;16")
     image = _upright(name, image)
     if image.mode in ("P", "PA", "1"):  # stored values that are not intensities
         colours = "RGBA" if image.has_transparency_data else "RGB"
@@ -218,8 +225,7 @@ def _loses_depth(image: "ImageFile") -> bool:
 def _upright(name: str, image: "Image") -> "Image":
     """Turned as its EXIF orientation says. Its other tags do not matter, and may be malformed."""
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            orientation = image.getexif().get(_ORIENTATION, 1)
+        orientation = image.getexif().get(_ORIENTATION, 1)
     except (SyntaxError, ValueError, TypeError, OSError, struct.error) as error:
         raise ValueError(
             f"{name} has malformed EXIF data, so which way is up is unknown ({error}); remove them"

@@ -1,53 +1,64 @@
 """Image encoders as feature maps: any picture becomes 8-bit RGB, and then a cached unit vector."""
 
-import dataclasses
+import copy
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxbound.data.features import AnyRows, Encoder, is_folder
-from jaxbound.data.pixel_scale import Span, pixel_span, usual_range
-from jaxbound.data.rows import Table
-from jaxbound.data.thumbnails import channels_last, holds_images, is_image
-from jaxbound.pretrained.feature_cache import FeatureCache
-from jaxbound.pretrained.image_network import ImageNetwork
+from jaxbound.data.features import CheckedRows, Encoder, FeatureBatch
+from jaxbound.data.pixel_scale import PixelRange, checked_range, range_text
+from jaxbound.data.pixels import PixelReader, PixelStats
+from jaxbound.data.rows import AnyData, Table
+from jaxbound.data.thumbnails import ImageFiles, holds_images, is_folder, is_picture
+from jaxbound.pretrained.cached_network import CachedNetwork
+from jaxbound.pretrained.image_network import Tensors
 from jaxbound.runtime.atomic import PathLike
-from jaxbound.runtime.checks import check_count, optional_module, real_array
-from jaxbound.runtime.chunks import chunks
+from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.threads import core_count, thread_map
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from jaxbound.runtime.torch_settings import TorchDevice
 
 _MAX_SIZE, _MAX_BATCH = 4096, 2**16
-_BYTES = 0, 255
 
 
 def image_features(
     name: PathLike,
     size: int | None = None,
     *,
-    pixel_range: Span | None = None,
+    pixel_range: PixelRange | None = None,
     batch_size: int = 64,
-    device: Any = None,
+    device: TorchDevice = None,
     cache: bool | PathLike = True,
+    revision: str | None = None,
 ) -> "ImageEncoder":
-    """A pretrained image encoder, to pass as ``features=``. Its vectors have unit length.
+    """Load a pretrained image encoder, to pass as ``features=``.
 
     Each image is rounded to 8-bit RGB, as saving it would do, and goes through the encoder's own
-    resizing, cropping and normalisation. The result can also be called on a batch of images.
+    resizing, cropping and normalisation. An encoder that the cache knows is loaded only when an
+    image is new.
 
     Args:
         name: a folder or a Hugging Face Hub name, such as ``"facebook/dinov2-small"``.
-        size: the side in pixels at which the network sees an image; by default its own.
-        pixel_range: the values of black and white in arrays. By default 0..1, −1..1 or 0..255,
-            whichever the data are written on; the samples are read on the same scale.
+        size: the side in pixels at which the network sees an image, rounded up to whole patches;
+            by default its own.
+        pixel_range: the values of black and white, in arrays and in files. By default the range
+            of the pixels' type, or for floats and signed integers the data's usual range.
+        batch_size: images in one call of the network.
         device: where PyTorch runs the network; an accelerator if there is one.
-        cache: a folder that keeps vectors by content and encoder; ``True`` for
-            ``~/.cache/jaxbound/features``, or ``False`` for none.
+        cache: a folder that keeps vectors by content and encoder; ``True`` for the user's cache,
+            or ``False`` for none.
+        revision: a branch, tag or commit of a hub name.
+
+    Returns:
+        A map to vectors of unit length, which can also be called on a batch of images. It has the
+        attributes ``name``, ``preprocessing`` and ``digest``, the SHA-256 of its weights.
+
+    Raises:
+        ValueError: if the encoder cannot be fetched, has no safetensors weights, or cannot run.
+        ImportError: if it needs a package that is not installed.
     """
     if not isinstance(name, str | os.PathLike):
         raise ValueError(f"name must be a folder or a hub name, got {type(name).__name__}")
@@ -55,117 +66,123 @@ def image_features(
         raise ValueError(f"cache must be True, False or a folder, got {cache!r}")
     size = None if size is None else check_count("size", size, _MAX_SIZE)
     batch_size = check_count("batch_size", batch_size, _MAX_BATCH)
-    pixel_range = None if pixel_range is None else _checked_range(pixel_range)
-    network = ImageNetwork(os.fspath(name), size, device)
-    title = os.fspath(name) + (f" at {size} pixels" if size else "")
-    return ImageEncoder(
-        title, batch_size, pixel_range, network, FeatureCache(cache, network.digest)
-    )
+    pixel_range = None if pixel_range is None else checked_range(pixel_range)
+    network = CachedNetwork(os.fspath(name), revision, size, device, cache)
+    return ImageEncoder(network, batch_size, pixel_range)
 
 
-def _checked_range(pixel_range: Any) -> Span:
-    ends = real_array("pixel_range", pixel_range).astype(np.float64)
-    if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
-        raise ValueError(f"pixel_range must be (black, white), such as (0, 1), got {pixel_range}")
-    return float(ends[0]), float(ends[1])
+class _Image(NamedTuple):
+    """One image on its way: with its known vector, or else with the network's input."""
+
+    key: bytes  # of its 8-bit pixels
+    stats: PixelStats
+    vector: np.ndarray | None = None
+    tensors: Tensors | None = None
+    file_key: bytes | None = None  # to keep its vector under as well
 
 
-@dataclasses.dataclass(eq=False)
 class ImageEncoder(Encoder):
     """What :func:`image_features` returns."""
 
-    name: str = dataclasses.field()
-    batch_size: int = dataclasses.field()
-    pixel_range: Span | None = dataclasses.field()
-    _network: ImageNetwork = dataclasses.field(repr=False)
-    _cache: FeatureCache = dataclasses.field(repr=False)
-
     unit_length = True
 
-    def for_data(self, data: AnyRows) -> Self:
+    def __init__(
+        self, network: CachedNetwork, batch_size: int, pixel_range: PixelRange | None
+    ) -> None:
+        self._cached, self.batch_size, self.pixel_range = network, batch_size, pixel_range
+        self.name = network.name + network.facts["size"]
+        given = f" from {range_text(pixel_range)}" if pixel_range else ""
+        self.preprocessing = f"8-bit RGB{given}, {network.facts['preprocessing']}"
+
+    def __repr__(self) -> str:
+        return f"ImageEncoder({self.name!r}: {self.preprocessing})"
+
+    @property
+    def digest(self) -> str:
+        return self._cached.digest
+
+    def for_data(self, data: CheckedRows) -> Self:
+        if self.pixels is not None:
+            return self
         _check_images("data", data)
-        span = self.pixel_range or (_BYTES if is_folder(data) else usual_range("data", data))
-        return dataclasses.replace(self, pixel_range=span)
+        encoder = copy.copy(self)
+        encoder.pixels = PixelReader(data, self.pixel_range)
+        return encoder
 
-    def admit(self, name: str, rows: AnyRows) -> AnyRows:
+    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
         _check_images(name, rows)
-        return self._noting_clipped(name, rows) if isinstance(rows, Table) else rows
+        if isinstance(rows, Table) and self.pixels is not None:
+            self.pixels.check(name, rows)
+        return rows
 
-    def unseen(self, folder: Sequence[Any]) -> Iterator[int]:
-        for start in range(0, len(folder), self.batch_size):
-            keys = self._keys(folder[start : start + self.batch_size])
-            known = self._cache.read(keys)
-            yield from (start + at for at, key in enumerate(keys) if key not in known)
+    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
+        """Yield each batch's features, while other threads prepare the next batch."""
+        ahead = ThreadPoolExecutor(1)
+        try:
+            pending: Future[list[_Image]] | None = None
+            for batch in batches:
+                pending, ready = ahead.submit(self._prepared, batch), pending
+                if ready is not None:
+                    yield self._encoded(ready.result())
+            if pending is not None:
+                yield self._encoded(pending.result())
+        finally:
+            ahead.shutdown(cancel_futures=True)
 
-    def _noting_clipped(self, name: str, table: Table) -> Table:
-        low, high = self.pixel_range or usual_range(name, table)
-        least, most = pixel_span(table)
-        if max(low - least, most - high) > 4 * (high - low):
-            raise ValueError(
-                f"{name} has pixels from {least:g} to {most:g}, far outside {low:g}..{high:g}, as "
-                "when one side is on 0..1 and the other on 0..255; put both on one scale, and give "
-                "an unusual one as pixel_range="
-            )
-        parts = (table.values[part] for part in chunks(len(table), table.values[0].size))
-        outside = sum(int(((part < low) | (part > high)).sum()) for part in parts)
-        note = (
-            f"{outside:,} of the {table.values.size:,} values of {name} lie outside "
-            f"{low:g}..{high:g}, and the encoder sees them as black or white"
-        )
-        return (
-            table.derived(notes=(*table.notes, note))
-            if outside and note not in table.notes
-            else table
-        )
+    def _encoded(self, images: Sequence[_Image]) -> FeatureBatch:
+        cache = self._cached.cache
+        new = {image.key: image.tensors for image in images if image.tensors is not None}
+        found = cache.read([*new])  # the batch before may have held the same image
+        if new := {key: tensors for key, tensors in new.items() if key not in found}:
+            found |= zip(new, self._cached.network(new.values()), strict=True)
+        table = np.stack([found[i.key] if i.vector is None else i.vector for i in images])
+        files = {i.file_key: row for i, row in zip(images, table, strict=True) if i.file_key}
+        cache.write({key: found[key] for key in new} | files)
+        return FeatureBatch(table[:, :-1], table[:, -1], [image.stats for image in images])
 
-    def encode(self, batch: Any) -> np.ndarray:
-        if hasattr(batch, "shape"):
-            batch = np.asarray(batch)
-        keys = self._keys(batch)
-        known = self._cache.read(keys)
-        new = {key: position for position, key in enumerate(keys) if key not in known}
-        if new:
-            prepared = thread_map(
-                lambda position: self._network.prepare(self._rgb(batch[position])),
-                new.values(),
-                core_count(),
-            )
-            computed = dict(zip(new, self._network(prepared), strict=True))
-            self._cache.write(computed)
-            known |= computed
-        return np.stack([known[key] for key in keys])
+    def _prepared(self, batch: AnyData) -> list[_Image]:
+        if is_folder(batch):
+            return self._prepared_files(batch)
+        rows = np.asarray(batch) if hasattr(batch, "shape") else batch
+        return [*thread_map(self._prepared_image, rows, core_count())]
 
-    def _keys(self, batch: Sequence[Any]) -> list[bytes]:
-        if is_folder(batch):  # by the file's bytes, so that a known image is not even decoded
-            scale = np.array(self.pixel_range or _BYTES, float).tobytes()
-            contents = (scale + batch.content(i) for i in range(len(batch)))  # type: ignore[attr-defined]
-        else:
-            contents = (repr(i.size).encode() + i.tobytes() for i in map(self._rgb, batch))
-        return [hashlib.sha256(content).digest() for content in contents]
+    def _prepared_files(self, files: ImageFiles) -> list[_Image]:
+        """Look files up by their bytes, so that a known one is not even decoded."""
 
-    def _rgb(self, image: Any) -> "Image":
-        span = self.pixel_range or _BYTES
-        if hasattr(image, "convert"):
-            if image.mode[0] not in "IF":
-                return image.convert("RGB")
-            if image.mode[0] == "I":  # 16-bit grey, which Pillow would clip and not scale
-                span = 0, 65535
-        pixels = channels_last(real_array("an image", image))
-        if not np.isfinite(pixels).all():
-            raise ValueError("an image has NaN or infinite (non-finite) pixels")
-        if pixels.dtype != np.uint8 or span != _BYTES:
-            shades = (pixels.astype(np.float64) - span[0]) * (255 / (span[1] - span[0]))
-            pixels = np.rint(shades.clip(0, 255)).astype(np.uint8)
-        planes = pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., :3]
-        return optional_module("PIL.Image", "features").fromarray(planes).convert("RGB")
+        def read(position: int) -> tuple[bytes, bytes]:
+            content = files.content(position)
+            return content, _key(("file", self.pixel_range), content)
+
+        contents, keys = zip(*thread_map(read, range(len(files)), core_count()), strict=True)
+        known = self._cached.cache.read(keys)
+
+        def decode(position: int) -> _Image:
+            picture = files.decoded(position, contents[position])
+            image = self._prepared_image(picture, files.path(position))
+            # Any other file is decoded on every run, so that every run has the same notes.
+            return image._replace(file_key=keys[position]) if image.stats.is_ordinary else image
+
+        unknown = [position for position, key in enumerate(keys) if key not in known]
+        decoded = iter([*thread_map(decode, unknown, core_count())])
+        return [_Image(k, PixelStats(), known[k]) if k in known else next(decoded) for k in keys]
+
+    def _prepared_image(self, picture: AnyData, name: str = "an image") -> _Image:
+        assert self.pixels is not None
+        pixels, stats = self.pixels.rounded(picture, name)
+        key = _key(pixels.shape, pixels.tobytes())
+        if (vector := self._cached.cache.read([key]).get(key)) is not None:
+            return _Image(key, stats, vector)
+        return _Image(key, stats, tensors=self._cached.network.preprocessing(pixels))
 
 
-def _check_images(name: str, rows: AnyRows) -> None:
-    if isinstance(rows, list):
-        good = all(hasattr(row, "convert") or is_image(getattr(row, "shape", ())) for row in rows)
-    else:
-        good = is_folder(rows) or holds_images(rows)
-    if not good:
+def _key(form: object, content: bytes) -> bytes:
+    digest = hashlib.sha256(repr(form).encode())
+    digest.update(content)
+    return digest.digest()
+
+
+def _check_images(name: str, rows: CheckedRows) -> None:
+    if not (all(map(is_picture, rows)) if isinstance(rows, list) else holds_images(rows)):
         got = f"shape {rows.shape}" if isinstance(rows, Table) else "other rows"
         raise ValueError(
             f"an image encoder needs {name} as (n, height, width), with or without 1, 3 or 4 "

@@ -1,116 +1,119 @@
-"""Finding a diffusers pipeline's files, and fetching from the hub only those that will be used."""
+"""A diffusers pipeline's files and networks. No pickle is read, and no code of its own runs."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from jaxbound.diffusion.diffusers_schedule import read_config
+from jaxbound.pretrained.model_files import DIFFUSERS_STEM, INDEXES, TRANSFORMERS_STEM, ModelFiles
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import optional_module
 
-_STEM = "diffusion_pytorch_model"
-_INDEXES = f"{_STEM}*safetensors*index*.json"
+if TYPE_CHECKING:
+    import diffusers
+    import torch
+
 _CONFIGS = [
     "model_index.json",
-    *(f"{folder}{name}" for folder in ("", "unet/") for name in ("config.json", _INDEXES)),
+    *(f"{folder}{name}" for folder in ("", "unet/") for name in ("config.json", INDEXES)),
     *(f"{folder}scheduler_config.json" for folder in ("", "scheduler/")),
 ]
-_WEIGHTS = re.compile(rf"{_STEM}(?:\.([\w-]+))?\.safetensors")
-# diffusers has put the variant before "index" and after it.
-_INDEX = re.compile(rf"{_STEM}\.safetensors(?:\.([\w-]+))?\.index(?:\.([\w-]+))?\.json")
+_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja")  # configs and tokenizers
+_PASS_OBJECT = "if you trust it, load it with diffusers and pass the pipeline itself"
+
+
+def pipeline_files(source: PathLike, revision: str | None = None) -> ModelFiles:
+    """Find a pipeline's files, with at least the configs of its UNet and its scheduler."""
+    return ModelFiles(source, revision, _CONFIGS, "torch")
 
 
 def pipeline_folder(source: PathLike) -> Path:
-    """The folder itself, or the hub's copy of a name, with at least its small config files."""
-    return Path(source) if Path(source).is_dir() else _download(source, _CONFIGS)
+    """Return the folder itself, or the hub's copy of a name."""
+    return pipeline_files(source).folder
 
 
-def component_folder(folder: Path, name: str) -> Path:
-    return folder / name if (folder / name).is_dir() else folder  # early pipelines are flat
-
-
-def ready_weights(source: PathLike, folder: Path, variant: str | None) -> str | None:
-    """See that one set of the network's weights is present, as safetensors. Returns its variant.
-
-    ``folder`` is :func:`pipeline_folder` of ``source``.
-    """
-    network, remote = component_folder(folder, "unet"), not Path(source).is_dir()
-    prefix = "" if network == folder else "unet/"
-    # diffusers opens whatever an index names, and unpickles it unless it ends in .safetensors.
-    shards = {_variant_of(index.name): _shards(index) for index in network.glob(_INDEXES)}
-
-    def fetch(variant: str | None) -> None:
-        single = ".".join(filter(None, (_STEM, variant, "safetensors")))
-        _download(source, [prefix + name for name in shards.get(variant, [single])])
-
-    if remote:
-        fetch(variant)
-    if variant in (present := _variants(path.name for path in network.iterdir())):
-        return variant
-    if remote:
-        present = _variants(name.removeprefix(prefix) for name in _listing(source))
-    chosen = _only_variant(source, present, variant)
-    if remote:
-        fetch(chosen)
-    return chosen
-
-
-def _only_variant(source: PathLike, present: set[str | None], wanted: str | None) -> str | None:
-    if not present:
-        raise ValueError(
-            f"{source} has no {_STEM}.safetensors for its network, and pickles are never loaded; "
-            "load it with diffusers, and save it again with save_pretrained"
+def load_network(kind: type, folder: Path, variant: str | None) -> "torch.nn.Module":
+    """Load a network of diffusers or transformers, unless it would be filled in at random."""
+    try:
+        network, report = kind.from_pretrained(  # type: ignore[attr-defined]
+            folder,
+            variant=variant,
+            use_safetensors=True,
+            low_cpu_mem_usage=False,
+            output_loading_info=True,
         )
-    if wanted is None and len(present) == 1:
-        return next(iter(present))
-    names = ", ".join(sorted(repr(name) if name else "the default" for name in present))
-    lacking = "default weights" if wanted is None else f"variant {wanted!r}"
-    raise ValueError(f"{source} has no {lacking}, only {names}; choose with variant= (--variant)")
+    except (OSError, RuntimeError) as error:
+        raise ValueError(f"cannot read the network in {folder}: {error}") from None
+    if report["missing_keys"]:
+        raise ValueError(f"the weights in {folder} lack {sorted(report['missing_keys'])[:3]}")
+    return network
 
 
-def _variant_of(name: str) -> str | None:
-    """None for the default weights, and "" for a file that is neither weights nor their index."""
-    match = _WEIGHTS.fullmatch(name) or _INDEX.fullmatch(name)
-    return next(filter(None, match.groups()), None) if match else ""
-
-
-def _variants(names: Iterable[str]) -> set[str | None]:
-    unsharded = (name for name in names if not re.search(r"-\d{5}-of-\d{5}", name))
-    return set(map(_variant_of, unsharded)) - {""}
-
-
-def _shards(index: Path) -> list[str]:
-    config = read_config(index)
-    files = config.get("weight_map")
-    if not (files and isinstance(files, dict) and isinstance(config.get("metadata"), dict)):
-        raise ValueError(f"{index} is no index of shards: it needs a weight_map and metadata")
-    for name in files.values():
-        if not (isinstance(name, str) and re.fullmatch(r"[\w.-]+\.safetensors", name)):
-            raise ValueError(
-                f"{index} names the shard {name!r}; shards must be .safetensors files beside "
-                "their index, since pickles are never loaded"
-            )
-    return sorted(set(files.values()))
-
-
-def _download(source: PathLike, patterns: list[str]) -> Path:
-    hub = optional_module("huggingface_hub", "torch")
+def load_whole_pipeline(
+    source: PathLike, variant: str | None, revision: str | None
+) -> "diffusers.DiffusionPipeline":
+    """Load any pipeline that is made of diffusers' and transformers' own classes, in float32."""
+    torch, diffusers = optional_module("torch", "torch"), optional_module("diffusers", "torch")
+    files = pipeline_files(source, revision)
+    index = read_config(files.folder / "model_index.json")
+    pipeline_class = _own_class(source, diffusers, index.get("_class_name"))
+    if getattr(pipeline_class, "_load_connected_pipes", False):
+        raise ValueError(f"{source} loads further repositories; {_PASS_OBJECT}")
+    classes = {
+        name: _own_class(source, _library(source, entry[0]), entry[1])
+        for name, entry in index.items()
+        if not name.startswith("_") and isinstance(entry, list) and len(entry) == 2 and entry[0]
+    }
+    files.fetch([f"{name}/{pattern}" for name in classes for pattern in _SMALL_FILES])
+    networks = {name: kind for name, kind in classes.items() if issubclass(kind, torch.nn.Module)}
+    variants = {
+        name: files.weights(files.component(name), _stem(kind), variant, exact=False).variant
+        for name, kind in networks.items()
+    }
+    if variant is not None and variant not in variants.values():
+        raise ValueError(f"{source} has no variant {variant!r}")
+    loaded = {
+        name: load_network(kind, files.component(name), variants[name]).float()
+        for name, kind in networks.items()
+    }
     try:
-        return Path(hub.snapshot_download(str(source), allow_patterns=patterns))
-    except Exception as error:  # the client's errors share no narrower base
-        raise _unreachable(source, error) from None
+        return pipeline_class.from_pretrained(  # type: ignore[attr-defined]
+            files.folder,
+            **loaded,
+            use_safetensors=True,
+            trust_remote_code=False,
+            low_cpu_mem_usage=False,
+        )
+    except (OSError, TypeError, AttributeError) as error:
+        raise ValueError(f"cannot load the pipeline {source}: {error}") from None
 
 
-def _listing(source: PathLike) -> list[str]:
-    try:
-        return optional_module("huggingface_hub", "torch").list_repo_files(str(source))
-    except Exception as error:
-        raise _unreachable(source, error) from None
+def _library(source: PathLike, name: object) -> ModuleType:
+    if name == "diffusers":
+        return optional_module("diffusers", "torch")
+    if name == "transformers":
+        return optional_module("transformers", "features")
+    pipelines = optional_module("diffusers.pipelines", "torch")
+    for package in (pipelines, pipelines.deprecated):
+        if isinstance(library := getattr(package, str(name), None), ModuleType):
+            return library
+    raise ValueError(f"{source} needs code of its own ({name!r}), which never runs; {_PASS_OBJECT}")
 
 
-def _unreachable(source: PathLike, error: Exception) -> ValueError:
-    return ValueError(
-        f"{source} is no folder here, and could not be fetched from the Hugging Face Hub: the "
-        "name may be wrong, access may be refused, or the network may be down "
-        f"({type(error).__name__})"
-    )
+def _own_class(source: PathLike, library: ModuleType, name: object) -> type:
+    # Old pipelines name image processors so, and diffusers renames them.
+    current = str(name).replace("CLIPFeatureExtractor", "CLIPImageProcessor")
+    found = getattr(library, current, None)
+    # The Auto classes would look in the repository for code.
+    if not isinstance(found, type) or re.match("Auto[A-Z]", current):
+        raise ValueError(
+            f"{source} needs {name!r}, which is no plain class of {library.__name__}, and a "
+            f"repository's own code never runs; {_PASS_OBJECT}"
+        )
+    return found
+
+
+def _stem(kind: type) -> str:
+    is_own = issubclass(kind, optional_module("diffusers", "torch").ModelMixin)
+    return DIFFUSERS_STEM if is_own else TRANSFORMERS_STEM

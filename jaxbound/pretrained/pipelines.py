@@ -8,7 +8,8 @@ from jaxbound.data.domain import Box
 from jaxbound.diffusion.diffusers_schedule import read_config, schedule_from_diffusers
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import Schedule
-from jaxbound.pretrained.pipeline_files import component_folder, pipeline_folder, ready_weights
+from jaxbound.pretrained.model_files import DIFFUSERS_STEM, ModelFiles
+from jaxbound.pretrained.pipeline_files import load_network, pipeline_files
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import check_choice, optional_module
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     import torch
 
 _DEFAULT_STEPS = {"DDPMPipeline": 1000, "DDIMPipeline": 50}  # what calling the pipeline uses
-_USE_SAMPLES = "draw its samples with diffusers and pass them to certify_samples"
+_USE_SAMPLES = "use pipeline_generator, whose function goes to certify_samples"
 
 
 def load_pipeline(
@@ -31,6 +32,7 @@ def load_pipeline(
     device: "str | torch.device | None" = None,
     variant: str | None = None,
     null_label: int | None = None,
+    revision: str | None = None,
 ) -> tuple[Model, Schedule]:
     """Load a ``DDPMPipeline`` or ``DDIMPipeline`` as a model and its schedule.
 
@@ -51,6 +53,7 @@ def load_pipeline(
         variant: such as ``"fp16"``. If left out, the default weights, or else the only variant.
             The network runs in float32 either way, as in diffusers.
         null_label: the class label that stood for "no label" in training, which guidance needs.
+        revision: a branch, tag or commit of a hub name.
 
     Returns:
         The model and the schedule, for :func:`sample`, :func:`certify` and :func:`theorem_3_1`.
@@ -59,22 +62,24 @@ def load_pipeline(
         ValueError: if the files cannot be read, or hold a sampler that cannot be matched.
         ImportError: without the ``torch`` extra.
     """
-    folder = pipeline_folder(source)
-    index = read_config(folder / "model_index.json")
-    scheduler, default_steps = _scheduler_config(source, folder, index, sampler)
-    network = _network_config(component_folder(folder, "unet"), index)
+    files = pipeline_files(source, revision)
+    index = read_config(files.folder / "model_index.json")
+    scheduler, default_steps = _scheduler_config(files, index, sampler)
+    folder = files.component("unet")
+    network = _network_config(folder, index)
     domain = _domain(network, pixel_range, channels_last)
     labels = network.get("num_class_embeds")
     if null_label is not None and labels is None:
         raise ValueError(f"null_label needs a class-conditional network, and {source} has none")
     condition = as_condition(labels, null_label)
-    optional_module("torch", "torch")  # before JAX's first array, so that it leaves room on the GPU
+    torch = optional_module("torch", "torch")  # before JAX's first array, to leave it GPU memory
     steps = default_steps if num_inference_steps is None else num_inference_steps
     schedule = schedule_from_diffusers(
         scheduler, steps, eta, use_clipped_model_output=use_clipped_model_output
     )
-    variant = ready_weights(source, folder, variant)
-    unet = _load_unet(component_folder(folder, "unet"), variant, device)
+    variant = files.weights(folder, DIFFUSERS_STEM, variant).variant
+    unet = load_network(optional_module("diffusers", "torch").UNet2DModel, folder, variant)
+    unet.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     model = Model(
         _channels_last(unet) if channels_last else unet,
         None,
@@ -87,8 +92,25 @@ def load_pipeline(
     return model, schedule
 
 
+def is_plain_ddpm(source: PathLike, sampler: str | None = None) -> bool:
+    """Tell from its configs whether :func:`load_pipeline` takes a pipeline, with this ``sampler``.
+
+    Any other pipeline is for :func:`pipeline_generator`.
+    """
+    files = pipeline_files(source)
+    index = read_config(files.folder / "model_index.json")
+    try:
+        scheduler, _ = _scheduler_config(files, index, sampler)
+        _network_config(files.component("unet"), index)
+    except ValueError:
+        return False
+    if str(scheduler.get("variance_type")).startswith("learned"):
+        return False
+    return str(scheduler.get("_class_name")).endswith(("DDPMScheduler", "DDIMScheduler"))
+
+
 def _component_config(path: Path, entry: object) -> dict[str, Any]:
-    """A component's config as diffusers takes it: its class is the one in model_index.json."""
+    """Read a component's config as diffusers takes it: its class is the one in model_index.json."""
     config = read_config(path)
     for name in config.pop("_use_default_values", None) or ():
         config.pop(name, None)
@@ -99,16 +121,16 @@ def _component_config(path: Path, entry: object) -> dict[str, Any]:
 
 
 def _scheduler_config(
-    source: PathLike, folder: Path, index: dict[str, Any], sampler: str | None
+    files: ModelFiles, index: dict[str, Any], sampler: str | None
 ) -> tuple[dict[str, Any], int | None]:
-    """The scheduler that the pipeline runs, and its default number of steps."""
+    """Return the scheduler that the pipeline runs, and its default number of steps."""
     kind = index.get("_class_name")
     if not isinstance(kind, str) or kind not in _DEFAULT_STEPS:
         raise ValueError(
-            f"{source} is a {kind}, and only DDPMPipeline and DDIMPipeline can be matched; "
+            f"{files.source} is a {kind}, and only DDPMPipeline and DDIMPipeline can be matched; "
             f"{_USE_SAMPLES}"
         )
-    path = component_folder(folder, "scheduler") / "scheduler_config.json"
+    path = files.component("scheduler") / "scheduler_config.json"
     config = _component_config(path, index.get("scheduler"))
     if sampler is None and kind == "DDIMPipeline":
         sampler = "ddim"  # that pipeline converts whichever scheduler it is given
@@ -140,20 +162,6 @@ def _domain(network: dict[str, Any], pixel_range: tuple[float, float], channels_
     size, channels = network["sample_size"], network.get("in_channels", 3)
     plane = size if isinstance(size, list) else (size, size)
     return Box(*pixel_range, shape=(*plane, channels) if channels_last else (channels, *plane))
-
-
-def _load_unet(
-    folder: Path, variant: str | None, device: "str | torch.device | None"
-) -> "torch.nn.Module":
-    torch, diffusers = optional_module("torch", "torch"), optional_module("diffusers", "torch")
-    options = {"use_safetensors": True, "low_cpu_mem_usage": False, "output_loading_info": True}
-    try:
-        unet, report = diffusers.UNet2DModel.from_pretrained(folder, variant=variant, **options)
-    except (OSError, RuntimeError) as error:
-        raise ValueError(f"cannot read the network in {folder}: {error}") from None
-    if report["missing_keys"]:  # diffusers would fill them at random
-        raise ValueError(f"the weights in {folder} lack {sorted(report['missing_keys'])[:3]}")
-    return unet.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
 
 
 def _channels_last(unet: "torch.nn.Module") -> "torch.nn.Module":

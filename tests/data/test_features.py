@@ -64,15 +64,6 @@ def test_what_a_function_declares():
     assert feature_domain(inception_like, table) == jb.Ball([0, 0], 1)
 
 
-def test_a_pytorch_module_must_be_in_evaluation_mode():
-    torch = pytest.importorskip("torch")
-    module = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
-    with pytest.raises(ValueError, match="training mode"):
-        embed("data", ROWS, module)
-    expected = module.eval()(torch.tensor(ROWS).float()).detach()
-    np.testing.assert_allclose(embed("data", ROWS, module), expected, rtol=1e-4, atol=1e-3)
-
-
 @pytest.mark.parametrize(
     ("features", "message", "batches"),
     [

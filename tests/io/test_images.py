@@ -87,6 +87,12 @@ def test_deep_colour_is_never_cut_to_8_bits(tmp_path, name, content):
         jb.image_folder(tmp_path)[1]
 
 
+def test_a_deep_pgm_is_16_bit(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5 2 1 65535\n\xfa\x01\x00\x07")
+    expected = np.array([[[[0xFA01], [7]]]], np.uint16)
+    np.testing.assert_array_equal(jb.read_data(tmp_path).values, expected, strict=True)
+
+
 def test_colour_modes_are_not_mixed(tmp_path):
     for mode in ("CMYK", "RGBA"):
         (tmp_path / mode).mkdir()
@@ -104,6 +110,7 @@ def test_grey_images_match_an_array_without_channels(tmp_path):
     np.testing.assert_array_equal(array.inside(jb.Box(0, 255, (4, 5, 1))), images, strict=True)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 def test_a_malformed_exif_tag_does_not_keep_an_image_from_being_turned(tmp_path):
     # Orientation 6, and a resolution that is text where a fraction belongs.
     entries = struct.pack("<HHII", 274, 3, 1, 6) + struct.pack("<HHI4s", 282, 2, 4, b"bad\0")

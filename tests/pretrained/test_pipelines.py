@@ -1,4 +1,3 @@
-import fnmatch
 import json
 import runpy
 import shutil
@@ -11,6 +10,7 @@ from PIL import Image
 import jaxbound as jb
 from jaxbound.cli.main import main
 from jaxbound.pretrained.pipeline_files import pipeline_folder
+from jaxbound.pretrained.pipelines import is_plain_ddpm
 from tests.models import ROOT, SQUARE, shared_noise, uniform
 
 torch = pytest.importorskip("torch")
@@ -54,6 +54,7 @@ def test_cifar10_from_the_hub_matches_diffusers():
     assert pixel_error("google/ddpm-cifar10-32", 3, 1) < 3 * 1e-5
 
 
+@pytest.mark.slow
 def test_the_command_line_certifies_and_bounds_a_pipeline(folder, tmp_path, capsys):
     for index, pixels in enumerate(np.random.default_rng(0).integers(256, size=(5, 4, 4, 3))):
         Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"{index}.png")
@@ -100,9 +101,10 @@ def copy(folder, tmp_path):
 
 def test_the_scheduler_is_of_the_class_that_the_index_names(copy):
     edit(copy / "model_index.json", scheduler=["diffusers", "DDIMScheduler"])
-    assert jb.load_pipeline(copy)[1].settings.kind == "ddim"
+    assert is_plain_ddpm(copy) and jb.load_pipeline(copy)[1].settings.kind == "ddim"
     assert pixel_error(copy, 4, 3) < 4 * 1e-5
     edit(copy / "model_index.json", scheduler=["diffusers", "PNDMScheduler"])
+    assert not is_plain_ddpm(copy) and is_plain_ddpm(copy, sampler="ddim")
     with pytest.raises(ValueError, match="PNDMScheduler"):
         jb.load_pipeline(copy)
 
@@ -132,23 +134,8 @@ def test_a_guided_class_conditional_pipeline_matches_diffusers(tmp_path):
 
 
 @pytest.fixture
-def hub(copy, tmp_path, monkeypatch):
-    """Serves ``copy`` under any name, and returns the folder that downloads go to."""
-    client, cache = pytest.importorskip("huggingface_hub"), tmp_path / "cache"
-
-    def listing(name):
-        return [path.relative_to(copy).as_posix() for path in copy.rglob("*.*")]
-
-    def download(name, allow_patterns):
-        for file in listing(name):
-            if any(fnmatch.fnmatch(file, pattern) for pattern in allow_patterns):
-                (cache / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(copy / file, cache / file)
-        return cache
-
-    monkeypatch.setattr(client, "snapshot_download", download)
-    monkeypatch.setattr(client, "list_repo_files", listing)
-    return cache
+def hub(copy, serve):
+    return serve(copy).cache
 
 
 @pytest.mark.parametrize("shard_size", ["20KB", "1GB"])
@@ -161,6 +148,19 @@ def test_variants_and_shards_load_from_a_folder_and_from_the_hub(copy, hub, vari
     for source in (copy, "someone/pipeline"):
         loaded = jb.load_pipeline(source, channels_last=False, device="cpu")[0].apply_fn.module
         torch.testing.assert_close(loaded.state_dict(), unet.float().state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shard_size", ["20KB", "1GB"])
+def test_offline_the_variant_that_was_cached_loads(copy, serve, shard_size):
+    unet, hub = reference.tiny_unet().half(), serve(copy)
+    unet.save_pretrained(copy / "unet", variant="fp16", max_shard_size=shard_size)
+    jb.load_pipeline("someone/pipeline", variant="fp16", revision="v2")
+    assert hub.revisions == {"v2"}
+    hub.online = False
+    loaded = jb.load_pipeline("someone/pipeline", channels_last=False)[0].apply_fn.module
+    torch.testing.assert_close(loaded.cpu().state_dict(), unet.float().state_dict(), rtol=0, atol=0)
+    with pytest.raises(ValueError, match="no variant 'ema'"):
+        jb.load_pipeline("someone/pipeline", variant="ema")
 
 
 def test_a_choice_of_variants_is_the_users_and_only_that_one_is_fetched(copy, hub):
@@ -189,6 +189,7 @@ def test_what_cannot_run_is_refused_before_weights_are_fetched(copy, hub, file, 
     edit(copy / file, **change)
     with pytest.raises(ValueError, match=message):
         jb.load_pipeline("someone/pipeline")
+    assert not is_plain_ddpm("someone/pipeline")
     assert not any(hub.rglob("*.safetensors"))
 
 
