@@ -11,7 +11,7 @@ import numpy as np
 from jaxbound.cli.outcome import NamedInput
 from jaxbound.data.groups import SUBFOLDERS, take_column
 from jaxbound.data.rows import AnyData, Table, as_rows, as_table
-from jaxbound.io.arrays import Array
+from jaxbound.io.arrays import StoredArray
 from jaxbound.io.data_files import is_data, is_images
 from jaxbound.io.formats import load_images, load_numbers, load_rows, opening
 from jaxbound.io.images import ImageFolder
@@ -20,7 +20,7 @@ from jaxbound.io.reading import OPTIONS, Reading
 from jaxbound.tables.raw_table import RawTable
 from jaxbound.views.progress import note
 
-Contents = TypeVar("Contents", bound=Table | RawTable | Array | ImageFolder)
+Contents = TypeVar("Contents", bound=Table | RawTable | StoredArray | ImageFolder)
 
 _SHOW_WARNINGS_IN_RESULTS = ("certify", "report")
 _FILE_ARGUMENTS = ("data", "models", "training", "bounds_from")
@@ -75,8 +75,8 @@ class Reader:
 
     def rows(self, name: str) -> RawTable | np.ndarray | ImageFolder:
         """Read whatever the file holds: cells of any type, an array with its NaN, or images."""
-        held: RawTable | Array | ImageFolder = self._open(load_rows, name)
-        return held.values if isinstance(held, Array) else held
+        held: RawTable | StoredArray | ImageFolder = self._open(load_rows, name)
+        return held.values if isinstance(held, StoredArray) else held
 
     def cells_or_numbers(self, name: str) -> RawTable | Table:
         held = self.rows(name)
@@ -101,7 +101,7 @@ class Reader:
         self.inputs.append(NamedInput(name, Path(name), held.notes))
         if isinstance(held, RawTable):
             return held
-        return held.values if isinstance(held, Array) else as_rows(name, held)
+        return held.values if isinstance(held, StoredArray) else as_rows(name, held)
 
     def check(self) -> None:
         """Note each flag that fitted no file, and refuse one that would set two files at odds."""

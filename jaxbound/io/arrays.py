@@ -19,14 +19,14 @@ _MAX_DEFLATE_RATIO = 1032
 _MAX_HEADER_BYTES = 2**20  # NumPy's own limit stops at some 500 named columns
 
 
-class Array(NamedTuple):
+class StoredArray(NamedTuple):
     """Numbers of any shape, which may still hold NaN."""
 
     values: np.ndarray
     notes: tuple[str, ...]
 
 
-def read_array(file: InputFile, reading: Reading) -> Array | RawTable:
+def read_array(file: InputFile, reading: Reading) -> StoredArray | RawTable:
     with file.open() as stream:
         if file.suffix == ".npy":
             return _chosen(_load(stream, file.size), reading)
@@ -75,7 +75,7 @@ def _load(file: IO[bytes], size: int) -> np.ndarray:
     return npy.read_array(file, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
 
 
-def _chosen(values: np.ndarray, reading: Reading) -> Array | RawTable:
+def _chosen(values: np.ndarray, reading: Reading) -> StoredArray | RawTable:
     notes: tuple[str, ...] = ()
     if fields := values.dtype.names:
         names = [fields[p] for p in reading.select(column_names(values), len(fields))]
@@ -92,4 +92,4 @@ def _chosen(values: np.ndarray, reading: Reading) -> Array | RawTable:
         return raw_table_of("the array", values)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"it must hold real numbers, got {values.dtype}; convert it first")
-    return Array(values, notes)
+    return StoredArray(values, notes)

@@ -132,8 +132,11 @@ def _read_text(file: InputFile, reading: Reading) -> RawTable:
     head = text_head(content, reading, file.suffix)
     if encoding == "cp1252":  # any other code page would have passed for it
         head = head._replace(notes=(*head.notes, "it is not UTF-8: read as Windows-1252"))
+    if head.width > 1 and content.endswith((b"\n\n", b"\n\r\n")):  # too common to be scanned for
+        content = content.rstrip(b"\r\n")
     chosen = select_columns(head, reading)
-    source, cells = file.content if content is stored else content, None
+    source = file.content if content is stored else content
+    cells = None
     with contextlib.suppress(pd.errors.ParserError):
         cells = _parse(source, content, head)
     if cells is not None and _is_regular(cells, content, head):
@@ -149,9 +152,9 @@ def _read_text(file: InputFile, reading: Reading) -> RawTable:
 
 def _is_regular(cells: "pd.DataFrame", content: bytes, head: TableHead) -> bool:
     """Tell whether each line is one full row. pandas pads short ones, and lets stray quotes by."""
-    separator, blank = head.separator, np.arange(len(cells))
-    for position in cells:
-        blank = blank[cells[position].iloc[blank].str.strip() == ""] if len(blank) else blank
+    separator, blank = head.separator, np.flatnonzero(cells[0].str.strip() == "")
+    for position in cells if len(blank) else ():
+        blank = blank[(cells[position].iloc[blank].str.strip() == "").to_numpy(bool)]
     breaks = content.count(b"\n") + (not content.endswith(b"\n"))
     if len(blank) or breaks != head.lines_above + len(cells):
         return False

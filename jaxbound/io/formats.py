@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxbound.data.rows import Table, as_table
-from jaxbound.io.arrays import Array, read_array
+from jaxbound.io.arrays import StoredArray, read_array
 from jaxbound.io.delimited import read_delimited
 from jaxbound.io.dialect import as_utf8, text_head
 from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
@@ -22,7 +22,7 @@ from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import CertificateWarning
 from jaxbound.tables.raw_table import RawTable, as_raw_table
 
-Contents = Table | RawTable | Array | ImageFolder
+Contents = Table | RawTable | StoredArray | ImageFolder
 
 
 def source_name(path: PathLike) -> str:
@@ -36,7 +36,7 @@ def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
             raise ValueError("--columns needs a table, and this is a folder of images")
     except ValueError as error:
         raise ValueError(f"{source_name(path)}: {error}") from None
-    if reading.missing and isinstance(contents, RawTable | Array):
+    if reading.missing and isinstance(contents, RawTable | StoredArray):
         return blank_missing(contents, reading)
     return image_folder(path) if contents is None else contents
 
@@ -63,16 +63,16 @@ def _read_path(path: Path, reading: Reading, numeric: bool) -> Contents | None:
 
 def load_numbers(path: PathLike, reading: Reading) -> Table:
     name, contents = source_name(path), _read(path, reading, numeric=True)
-    if isinstance(contents, Array):
+    if isinstance(contents, StoredArray):
         contents = Table(contents.values, notes=contents.notes, name=name)
     table = as_table(name, contents)
     return table.derived(warnings=tuple(f"{name}: {warning}" for warning in table.warnings))
 
 
-def load_rows(path: PathLike, reading: Reading) -> RawTable | Array | ImageFolder:
+def load_rows(path: PathLike, reading: Reading) -> RawTable | StoredArray | ImageFolder:
     """Read a file as it is, whichever kind of rows it holds."""
     name, contents = source_name(path), _read(path, reading, numeric=False)
-    if isinstance(contents, ImageFolder | Array):
+    if isinstance(contents, ImageFolder | StoredArray):
         return contents
     named = tuple(f"{name}: {warning}" for warning in contents.warnings)
     return dataclasses.replace(as_raw_table(name, contents), warnings=named)
@@ -82,7 +82,7 @@ def load_cells(path: PathLike, reading: Reading) -> RawTable:
     name, contents = source_name(path), load_rows(path, reading)
     if isinstance(contents, ImageFolder):
         raise ValueError(f"{name} holds images, not a table; open it with image_folder")
-    if isinstance(contents, Array):
+    if isinstance(contents, StoredArray):
         return dataclasses.replace(as_raw_table(name, contents.values), notes=contents.notes)
     return contents
 
@@ -106,7 +106,7 @@ def opening(path: PathLike, reading: Reading) -> TableHead | None:
 
 
 def tell_caller(table_warnings: Sequence[str], reading: Reading) -> tuple[str, ...]:
-    """Issue the warnings. Returns a note for each option that this file had no use for."""
+    """Issue the warnings, and return a note for each option that this file had no use for."""
     for message in table_warnings:
         warnings.warn(message, CertificateWarning, stacklevel=3)
     return tuple(f"{name}= changed nothing: it needs {OPTIONS[name]}" for name in reading.unused())

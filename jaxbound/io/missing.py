@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.io.arrays import Array
+from jaxbound.io.arrays import StoredArray
 from jaxbound.io.reading import Reading
 from jaxbound.tables.numerals import is_number, parse_numbers
 from jaxbound.tables.raw_table import RawTable
@@ -14,17 +14,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def blank_missing(table: RawTable | Array, reading: Reading) -> RawTable | Array:
+def blank_missing(table: RawTable | StoredArray, reading: Reading) -> RawTable | StoredArray:
     """Empty the cells that hold one of the marks, and count them in a note."""
     import pandas as pd
 
     reading.fitted.add("missing")
     marks = [mark.strip() for mark in reading.missing or ()]
     numbers = parse_numbers(pd.Series(list(filter(is_number, marks)), dtype=object), ".").values
-    if isinstance(table, Array):
+    if isinstance(table, StoredArray):
         marked = _equal(table.values, numbers)
         values = np.where(marked, np.nan, table.values) if marked.any() else table.values
-        return Array(values, (*table.notes, _note(marks, marked.sum())))
+        return StoredArray(values, (*table.notes, _note(marks, marked.sum())))
     cells, count = table.cells.copy(deep=False), 0
     for position, (_, column) in enumerate(table.cells.items()):
         if column.dtype.kind in "iuf":
