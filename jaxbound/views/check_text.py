@@ -62,8 +62,9 @@ def utility_sentence(utility: Utility) -> str:
     return (
         f"Predicting {utility.target} on {utility.num_scored:,} real rows, a model trained on "
         f"samples has {utility.metric} {utility.synthetic:.3f}, and one trained on real rows "
-        f"{utility.real:.3f}; a constant gets {utility.chance:.3g}. Over those rows, the difference "
-        f"has a standard error of {utility.standard_error:.2g}. These are estimates, with no guarantee."
+        f"{utility.real:.3f}; a constant gets {utility.chance:.3g}. Over those rows, the "
+        f"difference has a standard error of {utility.standard_error:.2g}. These are estimates, "
+        "with no guarantee."
     )
 
 

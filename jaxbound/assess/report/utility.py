@@ -14,6 +14,8 @@ from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.scores import Scored, accuracy, area_under_curve, r_squared
 from jaxbound.tables.mixed import commonest, is_missing, is_ordered, positions
 from jaxbound.tables.names import column_positions, name_key
+from jaxbound.tables.schema import infer_schema
+from jaxbound.tables.typed import type_tables
 
 _MOST_CLASSES, _MOST_CATEGORIES, _MOST_SCORED = 100, 250, 100_000
 _TREES, _LARGEST = 600, 1e150
@@ -75,24 +77,24 @@ def check_target(
     tried = trial_rows("target", inputs, types, exclude)
     (at,) = column_positions(f"target: {inputs.data.name}", inputs.data.columns, [str(target)])
     name = inputs.data.columns[at]
-    column = next((column for column in tried.columns if column.name == name), None)
-    if column is None:
+    if name not in (column.name for column in tried.columns):
         raise _not_compared(name)
     if len(tried.columns) == 1:
         raise ValueError(f"target: there is no other column from which to predict {name!r}")
-    for table in filter(None, (inputs.data, inputs.training)):
-        cells = table.select([name]).cells.iloc[:, 0].dropna().drop_duplicates()
-        marked = table.select([name]).numbers(0).missing if column.ordered else False
-        if (
-            np.count_nonzero(~(np.broadcast_to(marked, len(table))[cells.index] | (cells == "")))
-            < 2
-        ):
+    stated = {name: kind for own, kind in (types or {}).items() if name_key(own) == name_key(name)}
+    alone = [table.select([name]) for table in (inputs.training, inputs.data) if table is not None]
+    for table in type_tables(infer_schema(alone, types=stated), alone):
+        (whole,) = table.columns.values()
+        count = len(np.unique(whole.values[~whole.missing]))
+        if count < 2:
             raise ValueError(
                 f"target: {name!r} has only one value in {table.name}, so there is nothing to "
                 "predict; choose a column that varies"
             )
-    if len(column.labels) > _MOST_CLASSES:
-        raise ValueError(f"target: {name!r} has more than {_MOST_CLASSES} classes, the limit")
+        if count > _MOST_CLASSES and not whole.ordered:
+            raise ValueError(
+                f"target: {name!r} has {count:,} classes; the limit is {_MOST_CLASSES}"
+            )
     return name
 
 

@@ -16,12 +16,14 @@ class Tally(NamedTuple):
         total: the rows that were tested. Which those are must not depend on their values.
         originals: for repeats, the real row that each one repeats.
         spread: for repeats, how many are left without those of common rows and of favourite ones.
+        numbered: the column only numbers the rows, so its values are no random draws.
     """
 
     hits: np.ndarray
     total: int
     originals: np.ndarray | None = None
     spread: int = 0
+    numbered: bool = False
 
 
 class Criterion(NamedTuple):

@@ -10,8 +10,7 @@ from jaxbound.assess.report.checks.repeats import NearRows
 from jaxbound.assess.report.checks.result import Check
 from jaxbound.assess.report.checks.typed_rows import TypedRows
 
-SHOWN, CONSIDERED = 3, 12
-_MOST_CELLS, _LONGEST = 8, 60
+_SHOWN, _MOST_CELLS, _LONGEST = 3, 8, 60
 _REAL_VALUES_AT_ONCE = 2**22
 
 
@@ -36,14 +35,14 @@ def with_examples(
     check: Check, criterion: Criterion, tally: Tally, samples: TypedRows, safe: np.ndarray
 ) -> Check:
     """Add a check's examples. Only the samples at the positions ``safe`` may be mailed."""
-    revealed = [_example(samples, criterion, at, True) for at in check.rows[:SHOWN]]
+    revealed = [_example(samples, criterion, at, True) for at in check.rows[:_SHOWN]]
     if tally.originals is not None:
         originals = zip(revealed, tally.originals, strict=False)
         revealed = [f"{text} (repeats real row {row})" for text, row in originals]
     if check.kind == "repeat":
-        mailed = [f"sample {at}" for at in check.rows[:SHOWN]]
+        mailed = [f"sample {at}" for at in check.rows[:_SHOWN]]
     else:
-        shown = np.intersect1d(check.rows[:CONSIDERED], safe)[:SHOWN]
+        shown = np.intersect1d(check.rows, safe)[:_SHOWN]
         mailed = [_example(samples, criterion, at, False) for at in shown]
     return dataclasses.replace(check, examples=tuple(mailed), revealed_examples=tuple(revealed))
 

@@ -38,7 +38,8 @@ _METHODS = {  # by accessor
     "dt": ("total_seconds", "normalize", "floor", "day_name", "month_name"),
 }
 _DATE_PARTS = ("year", "quarter", "month", "day", "hour", "minute", "second", "days", "seconds")
-_DATE_PARTS += ("dayofweek", "day_of_week", "weekday", "dayofyear", "day_of_year")
+_DATE_ALIASES = {"dayofweek": "day_of_week", "weekday": "day_of_week", "dayofyear": "day_of_year"}
+_DATE_PARTS += (*_DATE_ALIASES, *_DATE_ALIASES.values())
 _CONSTANTS = {"inf": np.inf}
 # As in pandas, backticks quote a name, and & and | bind as loosely as `and` and `or`.
 _TOKENS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]*)`|[&|]""")
@@ -118,7 +119,8 @@ class Expression:
             case ast.Call(func=ast.Attribute() as method):
                 return self._method(node, method)
             case ast.Attribute(value=ast.Attribute(attr="dt") as dates) if node.attr in _DATE_PARTS:
-                return self._applied(lambda cells: getattr(cells.dt, node.attr), dates.value)
+                part = _DATE_ALIASES.get(node.attr, node.attr)
+                return self._applied(lambda cells: getattr(cells.dt, part), dates.value)
         raise self._refusal(node)
 
     def _applied(self, function: Callable[..., Any], *nodes: ast.expr) -> Term:

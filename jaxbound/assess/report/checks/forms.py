@@ -10,7 +10,7 @@ import numpy as np
 from jaxbound.assess.report.checks.criterion import Criterion, Fitting, Tally
 from jaxbound.assess.report.checks.typed_rows import TypedRows
 
-_MOST_FITTED, _FEWEST_FITTED = 20_000, 20
+_MOST_FITTED, _FEWEST_FITTED = 10_000, 20
 _ON_GRID, _IN_PATTERN, _MOST_PATTERNS = 0.999, 0.99, 8
 _DAY = 86_400
 _DECIMALS = {1.0: "that is not a whole number", 0.1: "with more than 1 decimal"} | {
@@ -92,7 +92,7 @@ def _pattern(
     rows: TypedRows, name: str, read: Callable[[TypedRows], np.ndarray], title: str
 ) -> Iterator[Criterion]:
     """The finest way of writing patterns under which a few cover nearly all the fitted values."""
-    texts = read(rows)[: _MOST_FITTED // 4]
+    texts = read(rows)
     if len(texts) < _FEWEST_FITTED:
         return
     for outline in (_by_character, _by_run, _by_word, _by_presence):

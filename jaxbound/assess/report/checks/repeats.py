@@ -37,7 +37,7 @@ def repeats(fitting: Fitting) -> Iterator[Criterion]:
 
 
 def near_copies(fitting: Fitting, columns: Sequence[int], variant: str) -> Iterator[Criterion]:
-    """Count rows at most a third as far from one fitted row as from the next distinct one."""
+    """Count rows less than a third as far from one fitted row as from the next distinct one."""
     independent = fitting.rows.of(fitting.rows.subset.one_a_group)
     pool = independent.at_most(_POOLED * fitting.max_rows, fitting.generator)
     search = NearRows(pool, columns)
@@ -75,8 +75,11 @@ def columns_typed_alike(held_out: TypedRows, schema: Schema) -> list[int] | None
     return [i for i, column in enumerate(held_out.columns) if name_key(column.name) in keys]
 
 
-def _taken(name: str, known: frozenset[str], rows: TypedRows) -> np.ndarray:
-    return np.fromiter(map(known.__contains__, rows.text(name)), bool, len(rows))
+def _taken(name: str, known: frozenset[str], rows: TypedRows) -> Tally:
+    text = rows.text(name)
+    taken = np.fromiter(map(known.__contains__, text), bool, len(rows))
+    numbered = any(all(cell == str(i) for i, cell in enumerate(text, start)) for start in (0, 1))
+    return Tally(rows.subset.origin[taken], len(rows), numbered=numbered)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,5 +153,6 @@ class NearRows:
         """Find the rows that equal or nearly copy one of the pool's."""
         points, pool = self._points(rows, self._pool)
         found = nearest_rows(points, pool.take(self.originals.rows))
-        hits = np.flatnonzero(found.nearest <= _NEAR_RATIO * (1 + TIE) * found.second)
+        # Strictly less, since in ranks a value beyond the pool's range is at just that ratio.
+        hits = np.flatnonzero(found.nearest < _NEAR_RATIO * (1 - TIE) * found.second)
         return self.originals.tally(rows, hits, found.row[np.searchsorted(found.sample, hits)])

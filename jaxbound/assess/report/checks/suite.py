@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbound.assess.report.checks.criterion import Criterion, Fitting, Tally
-from jaxbound.assess.report.checks.examples import CONSIDERED, near_real_rows, with_examples
+from jaxbound.assess.report.checks.examples import near_real_rows, with_examples
 from jaxbound.assess.report.checks.forms import forms
 from jaxbound.assess.report.checks.relations import relations
 from jaxbound.assess.report.checks.repeats import columns_typed_alike, near_copies, repeats
@@ -34,8 +34,12 @@ KINDS: dict[str, Callable[[Fitting], Iterable[Criterion]]] = {
     "relation": relations,
     "repeat": repeats,
 }
+_CONSIDERED = 12  # samples of each check that are vetted as examples
 _TYPED = 2000  # held-out rows that are enough to decide the types again
 _RARE = 0.01  # where fewer real rows are repeats, a model is unlikely to hit one by chance
+_NUMBERED = (
+    "{!r} only numbers the samples, so the values that it shares with real rows prove no leak."
+)
 
 
 class CheckResults(NamedTuple):
@@ -107,15 +111,17 @@ class CheckSuite:
 
         repeated = [tally.hits for _, tally in counted if tally.originals is not None]
         private = np.unique(np.concatenate([np.zeros(0, int), *repeated]))
-        offered = [c.rows[:CONSIDERED] for c in checks if c.notable and c.kind != "repeat"]
-        safe = np.setdiff1d(np.concatenate([private, *offered]), private)
+        shown = (check.rows for check in checks if check.notable and check.kind != "repeat")
+        offered = [np.setdiff1d(rows, private, assume_unique=True)[:_CONSIDERED] for rows in shown]
+        safe = np.unique(np.concatenate([np.zeros(0, int), *offered]))
         safe = safe[~self.is_private(candidate.samples, safe)]
         checks = [
             with_examples(check, member.criterion, tally, samples, safe) if check.notable else check
             for check, (member, tally) in zip(checks, counted, strict=True)
         ]
         checks.sort(key=lambda check: (-check.lower, not check.breaks_rule, not check.notable))
-        notes = (*self._notes, *self._subset_notes(checks, samples))
+        numbered = (_NUMBERED.format(m.criterion.columns[0]) for m, t in counted if t.numbered)
+        notes = (*self._notes, *self._subset_notes(checks, samples), *numbered)
         return CheckResults(tuple(checks), notes, _fitted_before_the_split(checks), private)
 
     def is_private(self, samples: Subset, positions: np.ndarray) -> np.ndarray:
@@ -181,7 +187,7 @@ class CheckSuite:
 def _check(member: _Member, tally: Tally, delta: float) -> Check:
     criterion, real = member.criterion, member.real
     lower = proved_gap(len(tally.hits), tally.total, len(real.hits), real.total, delta)
-    lacks_variety = False
+    lower, lacks_variety = 0.0 if tally.numbered else lower, False
     if lower and tally.originals is not None and len(real.hits) >= _RARE * real.total:
         lacks_variety = not proved_gap(tally.spread, tally.total, real.spread, real.total, delta)
     return Check(
