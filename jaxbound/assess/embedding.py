@@ -1,5 +1,6 @@
 """From rows as they are given to the numbers that are compared: their features, or themselves."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -24,6 +25,22 @@ class Embedded(NamedTuple):
     table: Table
 
 
+@dataclasses.dataclass(frozen=True)
+class FeatureRecord:
+    """Which features a result is in.
+
+    Attributes:
+        preprocessing: what was done to a row before the network saw it, and to its output.
+        digest: a SHA-256 of the network's weights, where they are known.
+        inception: whether its author declares it to be Inception, whose Fréchet distance is FID.
+    """
+
+    name: str
+    preprocessing: str
+    digest: str | None
+    inception: bool
+
+
 class Embedding:
     """One map for the data, the training rows and all samples.
 
@@ -40,6 +57,11 @@ class Embedding:
     @property
     def name(self) -> str | None:
         return None if self.encoder is None else self.encoder.name
+
+    @property
+    def record(self) -> FeatureRecord | None:
+        own = self.encoder
+        return own and FeatureRecord(own.name, own.preprocessing, own.digest, own.inception)
 
     def checked(self, name: str, rows: AnyData) -> AnyData:
         """Make every check of the rows that needs no embedding."""
@@ -103,4 +125,9 @@ def joined(parts: Sequence[Embedded], name: str) -> Embedded:
 def _joined_tables(tables: Sequence[Table]) -> Table:
     known = [table.lengths for table in tables if table.lengths is not None]
     values = concatenated([table.values for table in tables])
-    return tables[0].derived(values=values, lengths=np.concatenate(known) if known else None)
+    return tables[0].derived(
+        values=values,
+        lengths=np.concatenate(known) if known else None,
+        notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
+        warnings=tuple(dict.fromkeys(warning for table in tables for warning in table.warnings)),
+    )

@@ -33,12 +33,7 @@ class FunctionCalls:
     ) -> None:
         self.function, self._source, self._execution = function, source, execution
         self.title = getattr(function, "__name__", type(function).__name__)
-        self.needs_condition, self.takes_condition = not self._accepts(2), self._accepts(3)
-        if self.needs_condition and not self.takes_condition:
-            raise ValueError(
-                f"the generator {self.title} must take (key, n), or (key, n, condition), and "
-                "return n rows"
-            )
+        self.needs_condition, self.takes_condition = _use_of_conditions(function, self.title)
         self._kept = None if resume is None else KeptBatches(resume)
         self._batch_size = execution.block_size
         self._digests: set[bytes] = set()
@@ -109,14 +104,30 @@ class FunctionCalls:
         self._digests.add(digest)
         return digest
 
-    def _accepts(self, count: int) -> bool:
+
+def _use_of_conditions(function: Generator, title: str) -> tuple[bool, bool]:
+    """Whether the function needs a condition, and whether it takes one."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a built-in, whose signature is unknown
+        return False, False
+
+    def bound(count: int) -> list[str]:
         try:
-            inspect.signature(self.function).bind(*[None] * count)
+            return [*signature.bind(*range(count)).arguments]
         except TypeError:
-            return False
-        except ValueError:  # a built-in, whose signature is unknown
-            return True
-        return True
+            return []
+
+    plain, conditional = bound(2), bound(3)
+    if not (plain or conditional):
+        raise ValueError(
+            f"the generator {title} must take (key, n), or (key, n, condition), and return n rows"
+        )
+    if not conditional:
+        return False, False
+    # A third parameter with a value of its own is a setting, such as steps=8.
+    default = signature.parameters[conditional[-1]].default
+    return not plain, default is None or default is inspect.Parameter.empty
 
 
 def _rows_a_batch(batch: AnyData) -> int:

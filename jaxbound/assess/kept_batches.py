@@ -1,6 +1,5 @@
 """A function's batches, kept in a folder so that an interrupted run can go on."""
 
-import hashlib
 import zipfile
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from jaxbound.data.rows import AnyData
 from jaxbound.runtime.atomic import PathLike, atomic_path
 from jaxbound.runtime.checks import optional_module, real_array
+from jaxbound.runtime.digest import fingerprint
 from jaxbound.tables.raw_table import as_raw_table, is_frame
 
 
@@ -18,9 +18,9 @@ class KeptBatches:
     def __init__(self, folder: PathLike) -> None:
         self._folder, self._run = Path(folder), ""
 
-    def claim(self, fingerprint: bytes) -> None:
+    def claim(self, identity: bytes) -> None:
         """Make the folder this run's, or check that it is."""
-        self._run = hashlib.sha256(fingerprint).hexdigest()[:16]
+        self._run = fingerprint("", [identity])[:16]
         if self._folder.is_file():
             raise ValueError(f"resume: {self._folder} is a file; name a folder")
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ class KeptBatches:
                 np.savez(temporary, rows=real_array("samples", batch))
 
     def _path(self, first: int, count: int, condition: tuple[np.ndarray, ...]) -> Path:
-        call = hashlib.sha256(repr((count, [c.tolist() for c in condition])).encode()).hexdigest()
+        call = fingerprint(repr((count, [c.tolist() for c in condition])))
         return self._folder / f"batch-{self._run}-{first:010d}-{call[:8]}.npz"
 
 

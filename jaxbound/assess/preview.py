@@ -1,11 +1,10 @@
 """The few rows and pictures that a result keeps, so that it can be drawn without its inputs."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-from jaxbound.data.rows import Table
+from jaxbound.data.rows import AnyData, Table
 from jaxbound.data.thumbnails import holds_images, thumbnails, value_span
 
 _EXAMPLES, _IMAGES = 32, 10
@@ -40,7 +39,7 @@ class Preview:
 class Side:
     """One side's input, the table made from it, and which of its rows are certified."""
 
-    given: Any  # a table, or with features any sequence
+    given: AnyData  # a table, or with features any sequence
     table: Table
     positions: np.ndarray
 

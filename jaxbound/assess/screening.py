@@ -7,6 +7,7 @@ import numpy as np
 from jaxbound.assess.embedding import Embedding
 from jaxbound.assess.result import OFFER_SEEN
 from jaxbound.assess.source import FunctionSource, RowSource, Source, blaming
+from jaxbound.assess.split import Units
 from jaxbound.data.pixel_scale import check_same_scale
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.model import Model
@@ -38,13 +39,13 @@ def screen(
     embedding: Embedding,
     sources: Sequence[Source],
     condition: np.ndarray | None,
-    seen: bool,
+    held_out: Units | None,
     same_scale: bool = True,
 ) -> None:
     """Refuse whatever can be seen to be wrong with the sources as they are.
 
-    ``condition`` is each data row's, if the samples are drawn at those. ``same_scale`` asks that
-    pixels be on the data's scale.
+    ``condition`` is each data row's, if the samples are drawn at those. ``held_out`` are the rows
+    that no model may have seen, if any. ``same_scale`` asks that pixels be on the data's scale.
     """
     data = embedding.data
     for source in sources:
@@ -55,7 +56,7 @@ def screen(
             elif isinstance(source, FunctionSource):
                 refuse_missing_condition(source, condition)
             elif source.model is not None:
-                _screen_model(embedding, source.model, condition, seen)
+                _screen_model(embedding, source.model, condition, held_out)
             source.size(len(data))
 
 
@@ -81,7 +82,7 @@ def _screen_rows(
 
 
 def _screen_model(
-    embedding: Embedding, model: Model, condition: np.ndarray | None, seen: bool
+    embedding: Embedding, model: Model, condition: np.ndarray | None, held_out: Units | None
 ) -> None:
     data = embedding.data
     if model.encoding is not None:
@@ -99,18 +100,20 @@ def _screen_model(
     if embedding.encoder is not None:
         centre, reach = model.domain.center, model.domain.half_widths
         check_same_scale(data, np.stack([centre - reach, centre + reach]), "the model's domain")
-    if not seen and (model.training is not None or model.training_digests):
-        rows = _rows_like(data, model, strictly=embedding.encoder is None)
+    if held_out is not None and (model.training is not None or model.training_digests):
+        rows = _rows_like(data, held_out.rows, model, strictly=embedding.encoder is None)
         if rows is not None:
             refuse_training_data(model, rows, HELD_OUT_OR_SEEN)
 
 
-def _rows_like(data: AnyData, model: Model, strictly: bool) -> np.ndarray | None:
+def _rows_like(
+    data: AnyData, positions: np.ndarray, model: Model, strictly: bool
+) -> np.ndarray | None:
     """The rows that the model could have been trained on. With features, sizes may differ."""
     shape = model.domain.shape
     if strictly or (isinstance(data, Table) and data.values.size == len(data) * model.domain.size):
-        return np.asarray(data.arranged(model.columns).shaped(shape))
-    pictures = (np.asarray(data[position]) for position in range(len(data)))
+        return np.asarray(data.arranged(model.columns).shaped(shape))[positions]
+    pictures = (np.asarray(data[int(position)]) for position in positions)
     alike = [
         p.reshape(shape) for p in pictures if p.squeeze().shape == np.empty(shape).squeeze().shape
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxbound.assess.function_calls import FunctionCalls, Generator
 from jaxbound.data.groups import GroupSpec, find_groups, groups_of_samples, take_column
@@ -85,7 +86,7 @@ class RowSource(Source):
 
     can_draw = False
 
-    def __init__(self, name: str, given: AnyData, groups: Any = None) -> None:
+    def __init__(self, name: str, given: AnyData, groups: str | ArrayLike | None = None) -> None:
         self.given, self.groups = find_groups(name, given, groups)
         self.name, self.columns = name, column_names(self.given)
 
@@ -143,7 +144,11 @@ class FunctionSource(Source):
     streams = True
 
     def __init__(
-        self, name: str, function: Generator, drawing: Drawing, groups: Any = None
+        self,
+        name: str,
+        function: Generator,
+        drawing: Drawing,
+        groups: str | ArrayLike | None = None,
     ) -> None:
         if groups is not None and not isinstance(groups, str):
             raise ValueError(f"groups has labels for {name}, a function, whose rows have no groups")
@@ -174,7 +179,7 @@ def _count(drawing: Drawing, default: int) -> int:
 
 
 def as_source(
-    name: str, entry: Samples, drawing: Drawing | None = None, groups: Any = None
+    name: str, entry: Samples, drawing: Drawing | None = None, groups: str | ArrayLike | None = None
 ) -> Source:
     """Wrap rows, a function or a pair ``(params, schedule)``. ``groups`` are those of the rows."""
     if isinstance(entry, Model):

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import chex
 import numpy as np
 
 from jaxbound.data.domain import Box
@@ -10,7 +11,7 @@ from jaxbound.tables.names import Columns
 
 _MUTED_BELOW = 0.1  # of an equal share
 _DECIDING_SHARE = 0.9
-_ROWS_USED = 10_000
+_MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 10_000, 128, 2**20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +33,10 @@ class ColumnWeights:
     widening: tuple[int, ...]
 
 
-def column_weights(rows: np.ndarray, domain: object, columns: Columns) -> ColumnWeights:
-    """From flat rows. A large sample is thinned, since only rough shares are needed."""
-    rows = rows[:: -(-len(rows) // _ROWS_USED)]
+def column_weights(rows: chex.Array, domain: object, columns: Columns) -> ColumnWeights:
+    """Weigh the columns of flat rows. Large samples are thinned: rough shares will do."""
+    used = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_VALUES // rows.shape[1]))
+    rows = rows[:: -(-len(rows) // used)]
     parts = (np.asarray(rows[:, part], np.float64) for part in chunks(rows.shape[1], len(rows)))
     of_spread = _shares(np.concatenate([(part - part[0]).var(axis=0) for part in parts]))
     deciding, muted = _imbalance(of_spread, 1 / 4)

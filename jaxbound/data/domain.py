@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from jaxbound.runtime.checks import check_count, check_each, real_array, real_number
 from jaxbound.runtime.limits import MAX_DIMENSION, check_size
 
-Rows = TypeVar("Rows", np.ndarray, jax.Array)
+ArrayT = TypeVar("ArrayT", np.ndarray, jax.Array)
 Shape = int | Iterable[int] | None
 
 _EPS32 = float(np.finfo(np.float32).eps)
@@ -69,7 +69,7 @@ class Domain(abc.ABC):
         return float(np.linalg.norm(np.ravel(spacing).astype(np.float64)))
 
     @abc.abstractmethod
-    def contains(self, rows: Rows) -> Rows:
+    def contains(self, rows: ArrayT) -> ArrayT:
         """Which rows (NumPy or JAX) lie inside, allowing for float32 rounding of the boundary."""
 
     @abc.abstractmethod
@@ -100,7 +100,14 @@ class Domain(abc.ABC):
 
 
 class Box(Domain):
-    """All points with ``low <= x <= high``. The bounds are numbers or arrays.
+    """All points with ``low <= x <= high``.
+
+    Args:
+        low, high: numbers, or arrays that broadcast to ``shape``.
+        shape: of one row. By default that of the bounds.
+
+    Raises:
+        ValueError: for bounds that are not finite, or that leave no room.
 
     >>> round(Box(-1.0, 1.0, shape=(2,)).diameter, 4)
     2.8284
@@ -123,7 +130,7 @@ class Box(Domain):
         self.half_widths = (self.high - self.low) / 2
         self._identity = ("box", self.shape, self.low.tobytes(), self.high.tobytes())
 
-    def contains(self, rows: Rows) -> Rows:
+    def contains(self, rows: ArrayT) -> ArrayT:
         widths = self.high - self.low
         slack = _MAX_SLACK * np.where(widths > 0, widths, widths[widths > 0].min())
         low = np.clip(self.low.astype(np.float32), self.low - slack, self.low)
@@ -167,6 +174,14 @@ class Box(Domain):
 class Ball(Domain):
     """All points within Euclidean distance ``radius`` of ``center``.
 
+    Args:
+        center: a number, or an array that broadcasts to ``shape``.
+        radius: a positive number.
+        shape: of one row. By default that of the centre.
+
+    Raises:
+        ValueError: for a centre or a radius that is not finite.
+
     >>> Ball([0.0, 0.0, 0.0], 2.0).diameter
     4.0
     """
@@ -184,11 +199,11 @@ class Ball(Domain):
         self._identity = ("ball", self.shape, self.center.tobytes(), self.radius)
         self._center_rounding = _EPS32 * float(np.linalg.norm(np.ravel(self.center)))
 
-    def _distances(self, rows: Rows) -> Rows:
+    def _distances(self, rows: ArrayT) -> ArrayT:
         with np.errstate(over="ignore"):  # a distance too large to square is outside all the same
             return ((rows - self.center[None]).reshape(len(rows), -1) ** 2).sum(axis=1) ** 0.5
 
-    def contains(self, rows: Rows) -> Rows:
+    def contains(self, rows: ArrayT) -> ArrayT:
         slack = min(32 * _EPS32 * self.radius + self._center_rounding, _MAX_SLACK * self.radius)
         return self._distances(rows) <= self.radius + slack
 

@@ -1,7 +1,7 @@
 """Where data and samples meet: one domain, one order of columns and one treatment."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import numpy as np
@@ -136,7 +136,8 @@ class Space:
         return Treatment(data, samples, self.scales.kind, values, self.scales.origin)
 
 
-def flat(rows: Any) -> Any:
+def flat(rows: chex.Array) -> chex.Array:
+    """Give each row one axis."""
     return rows.reshape(len(rows), -1)
 
 

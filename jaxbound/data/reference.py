@@ -1,11 +1,11 @@
 """Bounds and scales for tables that have no natural ones."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxbound.data.domain import Box
-from jaxbound.data.rows import as_table
+from jaxbound.data.rows import AnyData, as_table
 from jaxbound.runtime.checks import check_choice
 
 SCALES = ("std", "range", "none")
@@ -36,15 +36,19 @@ class Reference:
     dividing each column by its scale. Rows that are being certified are refused as a reference.
 
     Args:
+        rows: an array or a numeric frame.
         scale: ``"std"``, ``"range"``, or ``"none"`` to keep the data's units. A constant column
             has scale 1.
+
+    Raises:
+        ValueError: if the rows are not finite, or are all equal.
 
     >>> reference = Reference([[0, 10], [2, 30]])
     >>> reference.domain, reference.scales.tolist()
     (Box([0, 10], [2, 30], shape=(2,)), [1.0, 10.0])
     """
 
-    def __init__(self, rows: Any, scale: str = "std") -> None:
+    def __init__(self, rows: AnyData, scale: str = "std") -> None:
         check_choice("scale", scale, SCALES)
         table = as_table("the reference", rows)
         self.columns, self.rows = table.columns, np.array(table, np.float64)

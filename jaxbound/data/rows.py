@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
-from jaxbound.data.domain import Domain, Rows
+from jaxbound.data.domain import ArrayT, Domain
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.devices import indexable
@@ -56,7 +56,7 @@ class Table:
         if rows.dtype.kind == "f":
             finite = rows.__array_namespace__().isfinite(rows)
             if not finite.all():
-                fix = "remove or repair them" + f", or {USE_REPORT}" * (rows.ndim <= 2)
+                fix = "remove or repair them" + (f", or {USE_REPORT}" if rows.ndim <= 2 else "")
                 good = finite.reshape(len(rows), -1).all(axis=1)
                 self._refuse(good, "NaN or infinite (non-finite)", fix)
 
@@ -146,7 +146,7 @@ def _without_last_one(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[:-1] if shape[-1:] == (1,) else shape
 
 
-def as_table(name: str, value: Any) -> Table:
+def as_table(name: str, value: AnyData) -> Table:
     """Any array or numeric data frame as checked rows, called ``name`` in messages."""
     if isinstance(value, Table):
         return value.derived(name=name)
@@ -167,7 +167,7 @@ def as_table(name: str, value: Any) -> Table:
     return Table(rows, column_names(value), name=name)
 
 
-def _from_frame(name: str, frame: Any) -> Table:
+def _from_frame(name: str, frame: AnyData) -> Table:
     raw = raw_table_of(name, frame)
     names = raw.columns if raw.named else None
     numbered = not raw.named and not raw.from_text
@@ -182,12 +182,12 @@ def concatenated(parts: Sequence[chex.Array]) -> chex.Array:
     return (jax.numpy if on_device else np).concatenate(parts)
 
 
-def as_rows(name: str, value: Any, columns: Columns = None) -> np.ndarray:
+def as_rows(name: str, value: AnyData, columns: Columns = None) -> np.ndarray:
     """Checked rows on the host. A table's columns are put in the order of ``columns``."""
     return np.asarray(as_table(name, value).arranged(columns))
 
 
-def fit_shape(name: str, rows: Rows, shape: tuple[int, ...]) -> Rows:
+def fit_shape(name: str, rows: ArrayT, shape: tuple[int, ...]) -> ArrayT:
     """Rows of the event's shape. A last axis of length 1, as of grey images, is optional."""
     if rows.shape[1:] != shape and _without_last_one(rows.shape[1:]) == _without_last_one(shape):
         return rows.reshape(len(rows), *shape)
@@ -200,7 +200,9 @@ def fit_shape(name: str, rows: Rows, shape: tuple[int, ...]) -> Rows:
     return rows
 
 
-def rows_in_domain(name: str, value: Any, domain: Domain, columns: Columns = None) -> np.ndarray:
+def rows_in_domain(
+    name: str, value: AnyData, domain: Domain, columns: Columns = None
+) -> np.ndarray:
     """Finite rows of the domain's shape that all lie inside it."""
     return np.asarray(as_table(name, value).arranged(columns).inside(domain))
 

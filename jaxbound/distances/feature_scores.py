@@ -1,6 +1,7 @@
-"""The scores that papers report. They are estimates, and carry no guarantee."""
+"""The Fréchet distance, and the KID of every certificate in features. Both are estimates."""
 
 import dataclasses
+import functools
 import math
 
 import chex
@@ -30,40 +31,84 @@ class FeatureScores:
     frechet_name: str
 
 
-def feature_scores(x: chex.Array, y: chex.Array, inception: bool = False) -> FeatureScores:
-    """Both scores of two sets of flat vectors, in float64 on the host."""
-    name = "FID" if inception else "Fréchet distance"
-    if min(len(x), len(y)) < 2:
-        return FeatureScores(None, None, name)
-    x, y = on_host(x), on_host(y)
-    with np.errstate(over="ignore", invalid="ignore"):
-        frechet, kid = (v if math.isfinite(v) else None for v in (_frechet(x, y), _kid(x, y)))
-    return FeatureScores(frechet, kid, name)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Moments:
+    """The mean and the scatter of some rows.
+
+    Attributes:
+        spread: the sum of the centred rows' outer products; or, where that is larger than they
+            are, the centred rows; or ``None`` where both are too large to decompose.
+    """
+
+    count: int
+    mean: np.ndarray
+    spread: np.ndarray | None
+    is_scatter: bool
+
+    @classmethod
+    @np.errstate(over="ignore", invalid="ignore")
+    def of(cls, rows: np.ndarray, index: np.ndarray) -> "Moments":
+        """Measure the rows at these positions, in float64."""
+        count, width = len(index), rows.shape[1]
+        parts = [index[part] for part in chunks(count, width)]
+        mean = sum(rows[part].sum(axis=0, dtype=np.float64) for part in parts) / count
+        centred = (rows[part] - mean for part in parts)
+        if min(count, width) > _MAX_RANK:
+            return cls(count, mean, None, False)
+        if count <= width:
+            return cls(count, mean, np.concatenate([*centred]), False)
+        return cls(count, mean, sum((c.T @ c for c in centred), np.zeros((width, width))), True)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def joined(self, other: "Moments") -> "Moments":
+        """Return the moments of both sets of rows together."""
+        count, step = self.count + other.count, other.mean - self.mean
+        mean = self.mean + step * (other.count / count)
+        if self.spread is None or other.spread is None or min(count, len(mean)) > _MAX_RANK:
+            return Moments(count, mean, None, False)
+        between = step[None] * math.sqrt(self.count * other.count / count)
+        if count <= len(mean):
+            return Moments(count, mean, np.vstack([self.spread, other.spread, between]), False)
+        own = (m.spread if m.is_scatter else m.spread.T @ m.spread for m in (self, other))  # type: ignore[union-attr]
+        return Moments(count, mean, sum(own, between.T @ between), True)
+
+    @functools.cached_property
+    def factor(self) -> np.ndarray | None:
+        """An A with AᵀA the unbiased covariance."""
+        if self.spread is None or self.count < 2 or not np.isfinite(self.spread).all():
+            return None
+        if not self.is_scatter:
+            return self.spread / math.sqrt(self.count - 1)
+        try:
+            return np.linalg.cholesky(self.spread / (self.count - 1)).T
+        except np.linalg.LinAlgError:  # features that are constant, or that depend on others
+            values, vectors = np.linalg.eigh(self.spread / (self.count - 1))
+            return (vectors * np.sqrt(values.clip(0))).T
 
 
-def _frechet(x: np.ndarray, y: np.ndarray) -> float:
-    if min(max(len(x), len(y)), x.shape[1]) > _MAX_RANK:
-        return math.nan
-    (mean_x, a), (mean_y, b) = _mean_and_factor(x), _mean_and_factor(y)
-    total = float(((mean_x - mean_y) ** 2).sum() + (a * a).sum() + (b * b).sum())
+@np.errstate(over="ignore", invalid="ignore")
+def frechet_distance(x: Moments, y: Moments) -> float | None:
+    """Compute the squared Fréchet distance between two Gaussians of these moments."""
+    a, b = x.factor, y.factor
+    if a is None or b is None:
+        return None
+    total = float(((x.mean - y.mean) ** 2).sum() + (a * a).sum() + (b * b).sum())
     if not math.isfinite(total):
-        return math.nan
+        return None
     # The singular values of ABᵀ are the roots of the eigenvalues of Σ₁Σ₂, and are never complex.
     return max(0.0, total - 2 * float(np.linalg.svdvals(a @ b.T).sum()))
 
 
-def _mean_and_factor(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean, and an A with AᵀA the unbiased covariance and no more rows than it needs."""
-    count, width = rows.shape
-    mean = rows.mean(axis=0, dtype=np.float64)
-    centred = ((rows[part] - mean) / math.sqrt(count - 1) for part in chunks(count, width))
-    if count <= width:
-        return mean, np.concatenate(list(centred))
-    covariance = sum((part.T @ part for part in centred), np.zeros((width, width)))
-    if not np.isfinite(covariance).all():
-        return mean, covariance
-    values, vectors = np.linalg.eigh(covariance)
-    return mean, (vectors * np.sqrt(values.clip(0))).T
+def feature_scores(x: chex.Array, y: chex.Array, inception: bool = False) -> FeatureScores:
+    """Compute both scores of two sets of flat vectors, in float64 on the host."""
+    name = "FID" if inception else "Fréchet distance"
+    if min(len(x), len(y)) < 2:
+        return FeatureScores(None, None, name)
+    x, y = on_host(x), on_host(y)
+    frechet = frechet_distance(*(Moments.of(rows, np.arange(len(rows))) for rows in (x, y)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        kid = _kid(x, y)
+    return FeatureScores(frechet, kid if math.isfinite(kid) else None, name)
 
 
 def _kid(x: np.ndarray, y: np.ndarray) -> float:

@@ -1,22 +1,29 @@
 """Certificates as one figure: all intervals on one axis, then a panel for each model."""
 
-import textwrap
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxbound.assess.certify.certificate import Certificate
-from jaxbound.assess.certify.marginal_results import ColumnCertificates
+from jaxbound.assess.certify.marginals import ColumnCertificates
 from jaxbound.data.thumbnails import channels_last, is_image
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.views import text
 from jaxbound.views.certificate_words import cautions, subject
+from jaxbound.views.claims import scope_lines
 from jaxbound.views.notes import adjectives
-from jaxbound.views.plots import DATA_COLOUR, MODEL_COLOUR, draw_intervals, figure_file, label
+from jaxbound.views.plots import (
+    DATA_COLOUR,
+    MODEL_COLOUR,
+    add_caption,
+    draw_intervals,
+    figure_file,
+    label,
+)
 from jaxbound.views.worst_pair import worst_pair
 
-_WIDTH, _PANELS_A_ROW, _CAPTION_WIDTH = 11, 3, 135
+_WIDTH, _PANELS_A_ROW = 11, 3
 _ROLES = {"data": "data", "samples": "samples", "lacking": "data most lacking"}
 _ROLES |= {"unlikely": "least like the data"}
 
@@ -42,7 +49,7 @@ def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -
         grid_rows = -(-len(named) // _PANELS_A_ROW)
         by_column = any(result.per_column is not None for result in named.values())
         heights += [3.7 * grid_rows] + [2.8 * grid_rows] * by_column
-    with figure_file(path, _WIDTH, sum(heights) + 0.2 * len(captions)) as figure:
+    with figure_file(path, _WIDTH, sum(heights) + 0.3 * len(captions)) as figure:
         top, *below = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         _draw_summary(top.subplots(), named)
         if images:
@@ -52,16 +59,18 @@ def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -
             if below[1:]:
                 for axes, result in zip(_grid(below[1], len(named)), named.values(), strict=True):
                     _draw_columns(axes, result.per_column)
-        if captions:
-            figure.supxlabel("\n".join(captions).replace("$", r"\$"), fontsize="small")
+        add_caption(figure, captions)
 
 
 def _captions(results: list[Certificate]) -> list[str]:
-    lines = [line for result in results for line in (*cautions(result), *result.warnings)]
-    lines = [f"Warning: {text.plain(line)}" for line in dict.fromkeys(lines)]
-    if treated := adjectives(results[0].treatment):
+    doubts = (line for result in results for line in (*cautions(result), *result.warnings))
+    lines = [f"Warning: {line}" for line in dict.fromkeys(doubts)]
+    first = results[0]
+    if treated := adjectives(first.treatment):
         lines.append(f"The intervals concern the {treated} rows, which are drawn as given.")
-    return [part for line in lines for part in textwrap.wrap(line, _CAPTION_WIDTH)]
+    if first.per_column is not None:
+        lines.append("The columns' or pixels' intervals spend a δ of their own.")
+    return lines + scope_lines(first.subject)
 
 
 def _draw_summary(axes: Any, results: Mapping[str, Certificate]) -> None:
@@ -114,7 +123,7 @@ def _draw_points(figure: Any, results: Mapping[str, Certificate]) -> None:
         axes.set(title=name, xlabel=names[0], ylabel=names[1] if names[1:] else "density")
         axes.legend(markerscale=2.5, loc="upper left", fontsize="small")
     if data.shape[1] > 2:
-        figure.suptitle(f"The pair of {kind}s that differs most")
+        figure.suptitle(f"The pair of {kind}s that seems to differ most")
 
 
 def _sheets(results: Mapping[str, Certificate]) -> list[list[Sheet]]:
@@ -123,9 +132,9 @@ def _sheets(results: Mapping[str, Certificate]) -> list[list[Sheet]]:
     for name, result in results.items():
         assert result.preview is not None and result.preview.images is not None
         images, columns = result.preview.images, result.per_column
-        sheets = sheets or [Sheet("held-out data", {"data": images["data"]}, None)]
+        sheets = sheets or [Sheet("data", {"data": images["data"]}, None)]
         # Where no difference is proved, the witness may point at nothing but noise.
-        roles = [*_ROLES][1:] if result.lower > 0 else ["samples"]
+        roles = [*_ROLES][1:] if result.differs else ["samples"]
         heat = None
         if columns is not None and is_image(np.shape(columns.lower)):
             heat = channels_last(np.asarray(columns.lower)).max(axis=-1)
@@ -176,4 +185,4 @@ def _draw_columns(axes: Any, columns: ColumnCertificates | None) -> None:
         worst = columns.worst()
         draw_intervals(axes, [(label(row[0]), *row[1:]) for row in worst])
         axes.set_xlim(0, max(axes.get_xlim()[1], 1.05 * max(row[2] for row in worst)))
-        axes.set(xlabel="W1 in that column alone", title="The worst columns")
+        axes.set(xlabel="W1 in that column alone", title="The columns with the highest lower ends")

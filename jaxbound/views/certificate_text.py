@@ -3,9 +3,11 @@
 from jaxbound.assess.certify.certificate import CLOSE, Certificate
 from jaxbound.views import text
 from jaxbound.views.certificate_words import cautions, forecast_words, subject, summary
+from jaxbound.views.claims import scope_lines
 from jaxbound.views.gate_text import gate_sentence
-from jaxbound.views.notes import conditions, family_notes, notes
+from jaxbound.views.notes import conditions, family_notes
 from jaxbound.views.projection_text import columns_text, sliced_text
+from jaxbound.views.scores_text import UNBIASED, features_line, scores_table
 
 _EXAMPLES_SHOWN = 5
 
@@ -16,17 +18,21 @@ def certificate_text(result: Certificate) -> str:
         summary(result),
         *caution_lines(result),
         "",
-        f"{text.capital(result.title)} is in {ends} {conditions(result)}",
+        f"{text.capital(subject(result))} is in {ends} {conditions(result)}",
         text.table(_figures(result)),
         *family_notes(result),
         *setting_lines(result),
         *sample_lines(result),
-        *notes(result),
+        *scope_lines(result.subject, result.leaves_out),
+        result.assumption,
+        *map(text.plain, result.notes()),
     ]
     if result.max_distance is None and result.forecast and not result.limited_by_dimension:
         goal = f"put {subject(result)} on one side of {CLOSE:.0%} of the way"
-        lines.append(forecast_words(result.forecast, goal))
+        lines.append(forecast_words(result.forecast, goal, result.subject.grouped))
     paragraphs = ["\n".join(lines), *own_delta_note(result), *projection_paragraphs(result)]
+    if result.scores is not None:
+        paragraphs.append(scores_table({"samples": result.scores}))
     return "\n\n".join(paragraphs + ([gate_sentence(result)] if result.decision else []))
 
 
@@ -55,13 +61,18 @@ def _figures(result: Certificate) -> list[list[str]]:
     rows.append(["width", span, width + text.nearest(result.transport_gap)])
     if result.treatment.clipped_samples is not None:
         rows.append(["clipped", text.percent(result.treatment.clipped_samples), "of the samples"])
+    if result.p_value is not None:
+        outcome = "a difference is proved" if result.test_rejects else "no difference is proved"
+        rows.append(
+            ["p-value", text.round_up(result.p_value), f"exact test of equal laws: {outcome}"]
+        )
     rows += [[name, value, "estimate, with no guarantee"] for name, value in score_cells(result)]
     return rows
 
 
 def score_cells(result: Certificate) -> list[tuple[str, str]]:
     scores = result.feature_scores
-    if scores is None:
+    if scores is None or result.scores is not None:
         return []
     named = ((scores.frechet_name, scores.frechet), ("KID", scores.kid))
     return [(name, "none" if value is None else text.nearest(value)) for name, value in named]
@@ -70,12 +81,19 @@ def score_cells(result: Certificate) -> list[tuple[str, str]]:
 def setting_lines(result: Certificate) -> list[str]:
     """What all the models of a comparison have in common."""
     lines = []
-    if result.features is not None:
+    if result.encoder is not None:
+        lines.append(features_line(result.encoder))
+    elif result.features is not None:
         lines.append(f"Features: {text.plain(result.features)}.")
+    if score_cells(result):
+        lines.append(
+            f"The last two figures are on the features as certified; scores=True (--scores) gives "
+            f"them as papers do. {UNBIASED}"
+        )
     if result.bandwidth is not None:
         origin = "as given"
         if result.fit is not None:
-            rows = "training rows" if result.fit.from_training else "held-out rows, set aside"
+            rows = "training rows" if result.fit.from_training else "rows of the data, set aside"
             origin = f"from {result.fit.num_rows:,} {rows}"
         lines.append(f"Bandwidth: {text.nearest(result.bandwidth)}, {origin}.")
     if result.condition_diameter is not None:
@@ -98,7 +116,7 @@ def sample_lines(result: Certificate) -> list[str]:
             f"Stopped at look {len(result.looks)} of {result.planned_looks}; the probability "
             "covers them all."
         )
-    if (examples := result.examples) is not None and result.lower > 0:
+    if (examples := result.examples) is not None and result.differs:
         lacking = _some(examples.lacking, examples.lacking_names)
         unlikely = _some(examples.unlikely, examples.unlikely_names)
         lines.append(f"Data most lacking: {lacking}. Samples least like the data: {unlikely}.")
@@ -112,7 +130,7 @@ def _some(positions: tuple[int, ...], names: tuple[str, ...] | None) -> str:
 
 def own_delta_note(result: Certificate) -> list[str]:
     others = result.sliced is not None or result.per_column is not None
-    return ["Each kind of certificate spends a δ of its own."] * others
+    return ["Each kind of certificate spends a δ of its own."] if others else []
 
 
 def projection_paragraphs(result: Certificate) -> list[str]:

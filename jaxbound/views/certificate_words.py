@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from jaxbound.assess.certify.certificate import Certificate
 from jaxbound.assess.certify.forecast import Forecast
 from jaxbound.views import text
-from jaxbound.views.claims import subject_words
+from jaxbound.views.claims import REPLAY, subject_words
 
+DIFFER = "The samples differ; more rows are needed to say by how much."
 _SCALE = "of the way from real rows to the best constant output"
 _USE_ENERGY = 'use --distance energy (distance="energy")'
 
@@ -18,17 +19,31 @@ def subject(result: Certificate) -> str:
 
 
 def verdict(result: Certificate) -> str:
-    grade, found = result.grade, "no difference shows"
+    """Set the interval against the best constant output, in one line that starts with the grade."""
+    claim, grade, constant = result.claim, result.grade, result.baselines.best_constant
+    name, found = subject(result), "no difference shows"
+    if claim.lower > 0:
+        found = f"{name} is at least {text.round_down(claim.lower)}"
+    elif result.differs:
+        found = "an exact test proves a difference of unknown size"
+    if claim.lower == 0 and name != result.title:
+        found += f" in {name}"
     if grade == "uninformative":
-        return f"Uninformative: {found}, but a constant output could score this too."
-    if result.lower > 0:
-        found = f"{result.title} is at least {text.round_down(result.lower)}"
-    if grade == "far":
-        return f"Far: {found}, no better than a constant output is estimated to be."
-    if result.upper >= result.baselines.best_constant:
-        return f"Different: {found}, and may be no better than a constant output."
-    share = f"{result.upper / result.baselines.best_constant:.0%}"
-    return f"{grade.capitalize()}: {found}; the upper end is {share} of a constant output's score."
+        line = f"Uninformative: {found}, but a constant output could score this too."
+    elif grade == "far":
+        line = f"Far: {found}, no better than a constant output is estimated to be."
+    elif claim.upper >= constant:
+        line = f"Different: {found}, and may be no better than a constant output."
+    else:
+        share = f"{claim.upper / constant:.0%}"
+        line = (
+            f"{grade.capitalize()}: {found}; the upper end is {share} of a constant output's score."
+        )
+    return _with_scope(line, result)
+
+
+def _with_scope(sentence: str, result: Certificate) -> str:
+    return f"{sentence} {REPLAY}" if result.subject.seen else sentence
 
 
 def way(result: Certificate) -> str:
@@ -41,9 +56,11 @@ def way(result: Certificate) -> str:
 
 
 def summary(result: Certificate) -> str:
-    name, grade = subject(result), result.grade
-    lower, upper = text.round_down(result.lower), text.round_up(result.upper)
-    proved = f"{name} is proved{', but for the warning below,' * bool(result.warnings)} to be"
+    """Say how far the samples are, whether that is proved, and what to do next."""
+    claim, grade = result.claim, result.grade
+    lower, upper = text.round_down(claim.lower), text.round_up(claim.upper)
+    doubt = ", but for the warning below," if claim.in_doubt else ""
+    proved = f"{subject(result)} is proved{doubt} to be"
     if grade == "far":
         found = f"The samples seem no better than a constant output: {proved} at least {lower}"
     elif grade == "uninformative":
@@ -51,27 +68,30 @@ def summary(result: Certificate) -> str:
             f"There is too little to go on: no difference shows, and {proved} at most {upper}, "
             "but a constant output could score that too"
         )
-    elif result.lower > 0:
+    elif claim.lower > 0:
         found = f"The samples differ from the data: {proved} {lower} to {upper}"
+    elif result.differs:
+        found = f"{DIFFER} {text.capital(proved)} at most {upper}"
     else:
         found = f"The samples may be right, since no difference shows: {proved} at most {upper}"
     if grade not in ("far", "uninformative"):
         found += f", which is {way(result)} {_SCALE}"
-    return f"{found}; {next_step(result)}."
+    return _with_scope(f"{found}; {next_step(result)}.", result)
 
 
 def next_step(result: Certificate) -> str:
     if result.column_weights is not None and result.column_weights.deciding:
         return "but a few columns decide this, so scale the columns first"
-    if result.lower > 0:
+    if result.differs:
         if result.examples is not None and result.preview is not None and result.preview.images:
             return "to see which images are lacking, use --plot (result.plot)"
         return "to see what differs, use jaxbound report (jb.report)"
     if result.limited_by_dimension:
         return f"in this many dimensions, {_USE_ENERGY}"
     if result.grade == "close":
-        return "to check for copied training rows, use jaxbound report --training (jb.report)"
-    return "to narrow the interval, add rows"
+        option = "--seen" if result.subject.seen else "--training"
+        return f"to check for repeated training rows, use jaxbound report {option} (jb.report)"
+    return f"to narrow the interval, add {'groups' if result.subject.grouped else 'rows'}"
 
 
 def cautions(result: Certificate) -> list[str]:
@@ -114,14 +134,14 @@ def _column_cautions(result: Certificate) -> list[str]:
     return []
 
 
-def forecast_words(forecast: Forecast, goal: str) -> str:
+def forecast_words(forecast: Forecast, goal: str, grouped: bool) -> str:
     """``goal`` completes "would ...", as in "decide it"."""
     if forecast.more_samples is not None:
         needed = f"about {forecast.more_samples:,} more samples would {goal}"
     elif forecast.more_rows is not None:
         needed = (
-            f"more samples alone would not {goal}; about {forecast.more_rows:,} more held-out "
-            "rows, with samples to match, would"
+            f"more samples alone would not {goal}; about {forecast.more_rows:,} more "
+            f"{'groups' if grouped else 'held-out rows'}, with samples to match, would"
         )
     else:
         needed = f"no number of rows within reach would {goal}"

@@ -1,4 +1,4 @@
-"""A comparison as text: what is settled, then the models, best first."""
+"""A comparison as text: what is settled, then the models by estimate."""
 
 import itertools
 from collections.abc import Hashable
@@ -14,28 +14,41 @@ from jaxbound.views.certificate_text import (
     setting_lines,
 )
 from jaxbound.views.certificate_words import forecast_words, subject, way
+from jaxbound.views.claims import REPLAY, scope_lines
 from jaxbound.views.gate_text import gate_sentence
 from jaxbound.views.notes import treatment_notes, warning_notes
+from jaxbound.views.scores_text import scores_table
 
 _NAMES_SHOWN = 3
+_PAIRED = (
+    "As paired=True states, sample i of each model depends on noise i alone, and the leads rest "
+    "on that."
+)
 
 
 def comparison_text(comparison: Comparison) -> str:
     ranking, first = comparison.ranking, comparison.certificates[0]
+    units = "groups" if first.subject.grouped else "data"
     cautions = (line for result in comparison.certificates for line in caution_lines(result))
+    left_out = dict.fromkeys(part for own in comparison.certificates for part in own.leaves_out)
     lines = [
         settled(comparison),
         *dict.fromkeys(cautions),
         "",
-        f"{text.capital(subject(first))}, best first (n = {first.num_data:,} data); all intervals "
-        f"hold at once with probability {text.confidence(comparison.delta)}",
+        f"{text.capital(subject(first))}, by estimate (n = {first.num_data:,} {units}); all "
+        f"intervals hold at once with probability {text.confidence(comparison.delta)}",
         text.table(_rows(comparison)),
         '"How far" runs from real rows, 0%, to the best constant output, 100%, which scores about '
         f"{text.nearest(first.baselines.best_constant)}.",
-        *(["The last two columns are estimates, with no guarantee."] * bool(score_cells(first))),
+        *(["The last two columns have no guarantee."] if score_cells(first) else []),
+        *_close_pairs(comparison),
         *_forecast(comparison),
         *setting_lines(first),
         *treatment_notes(first.treatment, samples_too=False),
+        *scope_lines(first.subject, tuple(left_out)),
+        first.assumption,
+        *map(text.plain, first.dependence),
+        *([_PAIRED] if comparison.paired else []),
     ]
     projections, gates = [], []
     for name in ranking:
@@ -43,7 +56,10 @@ def comparison_text(comparison: Comparison) -> str:
         lines += [label + line for line in (*sample_lines(result), *warning_notes(result))]
         projections += [label + paragraph for paragraph in projection_paragraphs(result)]
         gates += [label + gate_sentence(result)] if result.decision else []
-    paragraphs = ["\n".join(lines), *own_delta_note(first), *projections, "\n".join(gates)]
+    paragraphs = ["\n".join(lines), *own_delta_note(first), *projections]
+    if scored := {_label(name): own for name in ranking if (own := comparison[name].scores)}:
+        paragraphs.append(scores_table(scored))
+    paragraphs.append("\n".join(gates))
     return "\n\n".join(filter(None, paragraphs))
 
 
@@ -59,11 +75,39 @@ def settled(comparison: Comparison) -> str:
         elif beaten:
             listed = text.listing([*map(_label, beaten)], most=len(beaten))
             clauses.append(f"{_label(name)} is closer than {listed}")
+    measure = subject(comparison.certificates[0])
     if not clauses:
-        return "No order is settled: the intervals overlap."
-    if not _open_neighbours(comparison):
-        return f"The whole order is settled: {' is closer than '.join(map(_label, ranking))}."
-    return f"Settled: {'; '.join(clauses)}. The rest of the order is open."
+        line = f"No order is settled in {measure}: the intervals overlap."
+    elif all(comparison.relation(*pair) == "closer" for pair in itertools.pairwise(ranking)):
+        chain = " is closer than ".join(map(_label, ranking))
+        line = f"The whole order is settled in {measure}: {chain}."
+    else:
+        line = f"Settled in {measure}: {'; '.join(clauses)}. The rest of the order is open."
+    if any(result.warnings for result in comparison.certificates):
+        line += " A warning below puts this in doubt."
+    return f"{line} {REPLAY}" if comparison.certificates[0].subject.seen else line
+
+
+def _close_pairs(comparison: Comparison) -> list[str]:
+    """For neighbours in the ranking: a paired lead, or else an estimate of their difference."""
+    lines = []
+    for first, second in itertools.pairwise(comparison.ranking):
+        near, far = _label(first), _label(second)
+        relation, found = (
+            comparison.relation(first, second),
+            comparison.squared_difference(first, second),
+        )
+        if relation == "closer" and comparison.paired:
+            lead = text.round_down(comparison.lead(first, second))
+            lines.append(f"{near} is closer than {far} by at least {lead}.")
+        elif relation == "undecided" and found is not None:
+            hint = "" if comparison.paired else "; paired=True (--paired) may prove an order"
+            lines.append(
+                f"Estimate, with no guarantee: the squared distance of {near} less that of {far} "
+                f"is {text.nearest(found.value)}, with a standard error of "
+                f"{text.nearest(found.standard_error)}{hint}."
+            )
+    return lines
 
 
 def _label(name: Hashable) -> str:
@@ -79,7 +123,8 @@ def _forecast(comparison: Comparison) -> list[str]:
     for first, second in _open_neighbours(comparison)[:1]:
         forecast = comparison.forecast(first, second)
         if forecast is not None and not comparison[first].limited_by_dimension:
-            return [forecast_words(forecast, f"order {_label(first)} and {_label(second)}")]
+            goal = f"order {_label(first)} and {_label(second)}"
+            return [forecast_words(forecast, goal, comparison[first].subject.grouped)]
     return []
 
 
@@ -94,7 +139,7 @@ def _rows(comparison: Comparison) -> list[list[str]]:
             "estimate": text.nearest(result.estimate),
             "samples": f"{result.num_samples:,}",
             "how far": way(result),
-            "differs": "proved" if result.lower > 0 else "not shown",
+            "differs": "proved" if result.differs else "not shown",
         }
         if result.treatment.clipped_samples is not None:
             cells["clipped"] = text.percent(result.treatment.clipped_samples)

@@ -7,14 +7,16 @@ GATE_WORDS = {"pass": "passed", "fail": "failed", "undecided": "undecided"}
 
 
 def gate_sentence(result: Certificate) -> str:
+    """Say what was decided about the limit, or what would decide it."""
     limit, forecast = result.max_distance, result.forecast
     if result.decision == "fail":
         return f"Failed: {subject(result)} is above {limit}."
     if result.decision == "pass":
         return f"Passed: {subject(result)} is at most {limit}."
-    if forecast is None:
+    if limit is not None and result.upper <= limit:
         return "Undecided: the warning above puts the guarantee in doubt."
-    return (
-        f"Undecided: the limit {limit} is inside the interval. "
-        f"{forecast_words(forecast, 'decide it')} It would probably {forecast.expected}."
-    )
+    inside = f"Undecided: the limit {limit} is inside the interval."
+    if forecast is None:
+        return inside
+    words = forecast_words(forecast, "decide it", result.subject.grouped)
+    return f"{inside} {words} It would probably {forecast.expected}."

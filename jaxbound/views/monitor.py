@@ -1,9 +1,19 @@
 """A monitor's checks as text and as a band."""
 
+import textwrap
+from typing import TYPE_CHECKING
+
 from jaxbound.assess.certify.monitor import Monitor
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.views import text
-from jaxbound.views.plots import DATA_COLOUR, MODEL_COLOUR, figure_file
+from jaxbound.views.claims import assumption, scope_lines
+from jaxbound.views.frames import frame_of
+from jaxbound.views.plots import DATA_COLOUR, MODEL_COLOUR, add_caption, figure_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TITLE_WIDTH = 85
 
 
 def monitor_text(monitor: Monitor) -> str:
@@ -17,7 +27,29 @@ def monitor_text(monitor: Monitor) -> str:
         for check in monitor.checks
         for message in check.warnings
     ]
-    return "\n".join([_heading(monitor), text.table(rows), *doubts])
+    return "\n".join([_heading(monitor), text.table(rows), *_small_print(monitor), *doubts])
+
+
+def monitor_frame(monitor: Monitor) -> "pd.DataFrame":
+    names = ("estimate", "lower", "upper", "num_samples", "delta")
+    return frame_of(
+        [
+            {"step": check.step, "distance": monitor.title}
+            | {name: getattr(check, name) for name in names}
+            | ({"seen": True} if monitor.subject.seen else {})
+            | check.scores
+            | ({"warnings": " ".join(check.warnings)} if check.warnings else {})
+            for check in monitor.checks
+        ]
+    )
+
+
+def _small_print(monitor: Monitor) -> list[str]:
+    return [
+        *scope_lines(monitor.subject),
+        assumption(monitor.subject),
+        *map(text.plain, monitor.dependence),
+    ]
 
 
 def draw_monitor(path: PathLike, monitor: Monitor) -> None:
@@ -34,8 +66,10 @@ def draw_monitor(path: PathLike, monitor: Monitor) -> None:
         axes.plot(steps, estimate, "o-", color="black", markersize=3, linewidth=1, label="estimate")
         best = (monitor.best.step, monitor.best.estimate)
         axes.plot(*best, "*", color=DATA_COLOUR, markersize=14, label="lowest estimate")
-        axes.set(xlabel="step", ylabel=monitor.title)
-        axes.set_title(_heading(monitor), fontsize="medium")
+        axes.set(xlabel="step", ylabel=textwrap.fill(monitor.title, _TITLE_WIDTH // 2))
+        axes.set_title(textwrap.fill(_heading(monitor), _TITLE_WIDTH), fontsize="medium")
+        doubts = [message for check in checks for message in check.warnings]
+        add_caption(figure, [*scope_lines(monitor.subject), *(f"Warning: {d}" for d in doubts)])
         axes.set_ylim(bottom=0)
         axes.legend()
 

@@ -8,7 +8,8 @@ _SPREADS = {"std": "standard deviation", "range": "range"}
 
 
 def conditions(result: CertifiedEnds) -> str:
-    sizes = f"(n = {result.num_data:,} data, m = {result.num_samples:,} samples)"
+    units = "groups" if result.subject.grouped else "data"
+    sizes = f"(n = {result.num_data:,} {units}, m = {result.num_samples:,} samples)"
     return f"with probability {text.confidence(result.delta)} {sizes}"
 
 
@@ -32,7 +33,8 @@ def adjectives(treatment: Treatment) -> str:
 def treatment_notes(treatment: Treatment, samples_too: bool = True) -> list[str]:
     details = []
     if treatment.clipped_data is not None and treatment.clipped_samples is not None:
-        samples = f" and {text.percent(treatment.clipped_samples)} of the samples" * samples_too
+        samples = f" and {text.percent(treatment.clipped_samples)} of the samples"
+        samples = samples if samples_too else ""
         data = text.percent(treatment.clipped_data)
         details.append(f"{data} of the data's rows{samples} were clipped")
     if treatment.scaled_by is not None:

@@ -1,7 +1,8 @@
 """What all figures share. Users' names are drawn as plain text, never as mathtext."""
 
 import contextlib
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxbound.views import text
 
 DATA_COLOUR, MODEL_COLOUR = "#0072b2", "#d55e00"
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
-_LABEL_LENGTH = 32
+_LABEL_LENGTH, _LETTERS_AN_INCH = 32, 12
 
 
 def check_plot(path: PathLike) -> None:
@@ -34,6 +35,14 @@ def figure_file(path: PathLike, width: float, height: float) -> Iterator[Any]:
         yield figure
         with atomic_path(path) as temporary:
             figure.savefig(temporary, dpi=130)
+
+
+def add_caption(figure: Any, lines: Iterable[str]) -> None:
+    """Write small print under a figure, each line once."""
+    width = int(_LETTERS_AN_INCH * figure.get_figwidth())
+    wrapped = [textwrap.fill(text.plain(line), width) for line in dict.fromkeys(lines)]
+    if wrapped:
+        figure.supxlabel("\n".join(wrapped).replace("$", r"\$"), fontsize="small")
 
 
 def label(name: str) -> str:

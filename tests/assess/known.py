@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxbound as jb
-from jaxbound.assess.source import Source
 from tests.models import SQUARE
 
 LINE = jb.Box(0, 1, shape=(1,))
@@ -20,16 +20,17 @@ def uniform_model(width):
     return jb.Model(_uniform, jnp.float32(width), SQUARE, prediction="sample")
 
 
-class DrawnOnTheHost(Source):
-    """Stands for a model, without the cost of a chain."""
+def host_noise(key):
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
-    name, columns, model = "samples", None, uniform_model(1.0)
 
-    def __init__(self, draw, most=2000):
-        self.draw, self.most = draw, most
+def uniform_function(width, calls=None):
+    """A generator (key, n) that is uniform on [−width, width]², and logs what it returns."""
 
-    def size(self, default):
-        return self.most
+    def generate(key, n):
+        rows = width * host_noise(key).uniform(-1, 1, (n, 2))
+        if calls is not None:
+            calls.append(rows)
+        return rows
 
-    def rows(self, start, stop, condition=None):
-        return self.draw(stop - start)
+    return generate

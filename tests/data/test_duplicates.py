@@ -17,10 +17,7 @@ def continuous(seed, n):
 
 
 def counted(x, y):
-    """The same record for two lists of small integers, without the hashing."""
-    size = max(*x, *y) + 1
-    counts = [np.bincount(rows, minlength=size) for rows in (x, y)]
-    return DistinctRows(*counts, None, None, np.array_equal(x, y))
+    return distinct_rows(*(np.reshape(rows, (-1, 1)) for rows in (x, y)))
 
 
 @pytest.mark.parametrize("first", [np.uint8, np.int64, np.float16, np.float64, jnp.bfloat16])
@@ -59,7 +56,7 @@ def alarm_rate(sizes, n):
     sizes, rate = np.array(sizes), 0
     for counts in itertools.product(*(range(size + 1) for size in sizes)):
         if sum(counts) == n:
-            found = DistinctRows(np.array(counts), sizes - counts, None, None, False)
+            found = DistinctRows(np.array(counts), sizes - counts, None, None, 0.0)
             rate += found.notably_shared * math.prod(map(math.comb, sizes, counts))
     return rate / math.comb(sizes.sum(), n)
 
@@ -90,6 +87,15 @@ def test_independent_draws_rarely_raise_the_alarm(values, n, m):
     assert np.mean(alarms) <= 0.01
 
 
+@pytest.mark.parametrize("columns", [1, 2])
+def test_files_that_are_sorted_by_a_rare_flag_rarely_raise_the_alarm(columns):
+    generator, alarms = np.random.default_rng(0), 0
+    for _ in range(200):
+        x, y = generator.uniform(size=(2, 500, columns)) < [0.01, 0.001][:columns]
+        alarms += distinct_rows(*(rows[np.argsort(rows[:, 0])] for rows in (x, y))).notably_shared
+    assert alarms <= 2
+
+
 def test_a_model_that_keeps_only_common_values_raises_no_alarm():
     generator = np.random.default_rng(0)
     x, y = generator.zipf(1.3, size=(2, 3000)) % 5000
@@ -110,7 +116,7 @@ def test_a_tenth_of_copies_raises_the_alarm(n, m, copied_rows):
 def test_the_same_file_twice_raises_the_alarm():
     generator = np.random.default_rng(0)
     coin, die = (generator.integers(sides, size=(60, 1)) for sides in (2, 6))
-    for x, y in ((coin, coin), (die, die[::-1]), (continuous(0, 5), continuous(0, 5))):
+    for x, y in ((coin, coin), (die, die[::-1]), (continuous(0, 13), continuous(0, 13))):
         assert distinct_rows(x, y).notably_shared
     assert not distinct_rows(coin, coin[::-1]).notably_shared  # equal counts are common for a coin
 

@@ -21,7 +21,7 @@ def test_models_are_drawn_under_their_own_names(tmp_path):
     jb.compare(data, models, jb.Box(-1, 1, shape=(3,)), per_column=True).plot(tmp_path / "a.svg")
     drawn = (tmp_path / "a.svg").read_text()
     assert drawn.count("$model") == drawn.count("<!-- second -->") == 2
-    assert "The pair of columns that differs most" in drawn
+    assert "The pair of columns that seems to differ most" in drawn
 
 
 @pytest.mark.parametrize("shape", [(6, 6), (6, 6, 3), (3, 6, 6)])

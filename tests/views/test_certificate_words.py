@@ -57,24 +57,25 @@ def test_w1_in_high_dimension_warns_of_blur_and_names_the_option():
     x, y, cube = uniform(0, 200, 64), uniform(1, 200, 64), jb.Box(-1, 1, shape=(64,))
     result = jb.compare(x, {"blurred": y / 2, "real": y}, cube)
     assert result["blurred"].estimate < result["real"].estimate
-    assert result.ranking == ["real", "blurred"]
+    assert result.ranking == ["blurred", "real"]
+    assert str(result).startswith("No order is settled in W1")
     assert "prefers blurred samples" in str(result)
     assert "--distance energy" in result["real"].summary
     assert not jb.certify_samples(x, y, cube, 0.05, distance="energy").cautions
     assert not jb.certify_samples(X[:9], Y[:9], SQUARE, 0.05).cautions
 
 
-def test_a_comparison_is_best_first_with_one_line_on_what_is_settled():
+def test_a_comparison_goes_by_estimate_with_one_line_on_what_is_settled():
     models = {"point": 0 * Y + 0.9, "real": Y, "wide": 1.2 * uniform(2, 300), "zero": 0 * Y - 1}
     result = jb.compare(X, models, SQUARE, clip=True, per_column=True)
     lines = str(result).splitlines()
     assert lines[0] == (
-        "Settled: real is closer than point and zero; wide is closer than point and zero. "
-        "The rest of the order is open."
+        "Settled in W1 between the clipped distributions: real is closer than point and zero; "
+        "wide is closer than point and zero. The rest of the order is open."
     )
     assert [line.split()[0] for line in lines[4:8]] == ["real", "wide", "point", "zero"]
     clipped = (np.abs(models["wide"]) > 1).any(1).mean()
-    assert (lines[3].split()[-1], lines[5].split()[-1]) == ("clipped", f"{100 * clipped:.3g}%")
+    assert (lines[3].split()[-1], lines[5].split()[-1]) == ("clipped", f"{100 * clipped:.2g}%")
     explained = "It is 98.75% so that the intervals of all 4 models hold at once"
     assert str(result).count("probability 98.75%") == str(result).count(explained) == 4
     assert explained in str(result["real"])

@@ -1,13 +1,15 @@
 """The two-sided certificate as a result."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flax import struct
 
 from jaxbound.assess.certify.forecast import Forecast, Trend, forecast_limit
-from jaxbound.assess.certify.marginal_results import ColumnCertificates, SlicedCertificate
+from jaxbound.assess.certify.marginals import ColumnCertificates, SlicedCertificate
+from jaxbound.assess.certify.scores import Scores
 from jaxbound.assess.claim import Claim
+from jaxbound.assess.embedding import FeatureRecord
 from jaxbound.assess.gate import Decision
 from jaxbound.assess.preview import Examples, Preview
 from jaxbound.assess.result import CertifiedEnds
@@ -18,6 +20,9 @@ from jaxbound.distances.feature_scores import FeatureScores
 from jaxbound.distances.registry import distance_named
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.tables.names import Columns
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 CLOSE = 0.25  # of the best constant's score
 _LOW_DIMENSION = 3
@@ -61,10 +66,14 @@ class Certificate(CertifiedEnds):
         condition_diameter: the weight of the condition, if the joint law was certified.
         clipped_conditions: the share of vector conditions that lay outside the training range.
         examples: the rows that the samples most lack, and the samples least like the data.
-        feature_scores: the Fréchet distance and KID in the features. They carry no guarantee.
+        encoder: the features' name, preprocessing and weights.
+        feature_scores: the Fréchet distance and KID in the features as they were certified, which
+            for :func:`image_features` have unit length. They carry no guarantee.
+        scores: with ``scores=True``, the papers' figures on the raw features.
         column_weights: each column's share of the spread and of the diameter.
         p_value: of the exact test of equal laws; ``None`` where ``lower`` is positive already, or
             where the test is not valid. It is :attr:`differs` that says what is proved.
+        dependence: a note, if the data's rows look dependent. It changes no decision.
         leaves_out: what the result does not cover, though a reader might think so.
     """
 
@@ -97,6 +106,9 @@ class Certificate(CertifiedEnds):
     preview: Preview | None = struct.field(pytree_node=False, default=None, compare=False)
     outlook: Trend | None = struct.field(pytree_node=False, default=None)
     p_value: float | None = struct.field(pytree_node=False, default=None)
+    encoder: FeatureRecord | None = struct.field(pytree_node=False, default=None)
+    scores: Scores | None = struct.field(pytree_node=False, default=None)
+    dependence: tuple[str, ...] = struct.field(pytree_node=False, default=())
     test_rejects: bool = struct.field(pytree_node=False, default=False)
     leaves_out: tuple[str, ...] = struct.field(pytree_node=False, default=())
 
@@ -183,7 +195,18 @@ class Certificate(CertifiedEnds):
             return None
         return forecast_limit(self.outlook, limit)
 
+    def notes(self) -> list[str]:
+        """List what was done to the rows, any sign that they are dependent, and any warnings."""
+        return [*self.dependence, *super().notes()]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return the result as a pandas frame of one row."""
+        from jaxbound.views.frames import certificate_row, frame_of
+
+        return frame_of([certificate_row("samples", self)])
+
     def to_dict(self) -> dict[str, Any]:
+        """Return the result in strict JSON values."""
         from jaxbound.views.certificate_records import certificate_record
 
         return certificate_record(self)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flax import struct
 
@@ -12,6 +12,9 @@ from jaxbound.assess.claim import by_estimate
 from jaxbound.assess.gate import Decision, worst
 from jaxbound.distances.distance import Estimate
 from jaxbound.runtime.atomic import PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Pair = tuple[int, int]  # two models, by their positions in ``names``
 
@@ -42,7 +45,7 @@ class Comparison:
         return self.certificates[0].distance
 
     def relation(self, first: Hashable, second: Hashable) -> str:
-        """``"closer"`` or ``"farther"`` for ``first`` against ``second``, or ``"undecided"``."""
+        """Say if ``first`` is proved ``"closer"`` or ``"farther"``, or it is ``"undecided"``."""
         if self.lead(first, second) > 0:
             return "closer"
         return "farther" if self.lead(second, first) > 0 else "undecided"
@@ -84,13 +87,25 @@ class Comparison:
         return worst(decisions) if decisions else None
 
     def forecast(self, first: Hashable, second: Hashable) -> Forecast | None:
-        """About what would settle the order of two models, if it is open."""
+        """Estimate what would settle the order of two models, if it is open."""
         one, other = self[first].outlook, self[second].outlook
-        if self.relation(first, second) != "undecided" or one is None or other is None:
+        if (
+            self.relation(first, second) != "undecided"
+            or self.paired
+            or one is None
+            or other is None
+        ):
             return None
         return forecast_order(one, other)
 
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a pandas frame with one row a model, the lowest estimate first."""
+        from jaxbound.views.frames import comparison_frame
+
+        return comparison_frame(self)
+
     def to_dict(self) -> dict[str, Any]:
+        """Return the result in strict JSON values."""
         from jaxbound.views.certificate_records import comparison_record
 
         return comparison_record(self)

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbound.assess.certify.certificate import Certificate, Look
 from jaxbound.assess.certify.forecast import trend_of
-from jaxbound.assess.certify.marginals import marginals_of
+from jaxbound.assess.certify.marginals import Common, column_certificates, sliced_certificate
 from jaxbound.assess.certify.target import Target
 from jaxbound.assess.claim import UNEQUAL_GROUPS
 from jaxbound.assess.embedding import Embedded, joined
@@ -20,6 +20,7 @@ from jaxbound.data.duplicates import distinct_rows
 from jaxbound.data.pairing import flat
 from jaxbound.data.rows import concatenated
 from jaxbound.distances.distance import Measurement
+from jaxbound.distances.exact_test import SMALLEST_LEVEL
 from jaxbound.distances.feature_scores import feature_scores
 from jaxbound.stats.budget import Budget
 
@@ -110,25 +111,32 @@ class Looks:
             self._best = found
         self.measured = found
 
-    def certificate(
-        self, max_distance: float | None = None, family: Family | None = None
-    ) -> Certificate:
-        """Return the result as it stands after the last look."""
-        target, found, last, table = self.target, self.measured, self.taken[-1], self._samples.table
-        space, subject, rows = target.space, target.subject, self._certified_rows()
-        shared_rows, doubts = self._shared_rows(rows)
-        lower, crossed = ordered(last.lower, last.upper)
-        extent = target.distance.domain
-        common: dict[str, Any] = {
+    def common_fields(self, family: Family | None = None) -> tuple[Common, int]:
+        """Return what all certificates of these samples share, and how many equal a data row."""
+        target, table, rows = self.target, self._samples.table, self._certified_rows()
+        space, (shared_rows, doubts) = target.space, self._shared_rows(rows)
+        common = {
             "delta": self.budget.delta,
             "num_data": len(target.rows),
             "num_samples": len(rows),
             "domain": space.domain if isinstance(space.domain, Domain) else None,
             "treatment": space.treatment(target.clipped, self._clipped / len(table)),
-            "warnings": (*target.side.table.warnings, *table.warnings, *doubts, *crossed),
+            "warnings": (*target.side.table.warnings, *table.warnings, *doubts),
             "family": family,
-            "subject": subject,
+            "subject": target.subject,
         }
+        return common, shared_rows
+
+    def certificate(
+        self, max_distance: float | None = None, family: Family | None = None
+    ) -> Certificate:
+        """Return the result as it stands after the last look."""
+        target, found, last = self.target, self.measured, self.taken[-1]
+        space, subject, rows = target.space, target.subject, self._certified_rows()
+        common, shared_rows = self.common_fields(family)
+        lower, crossed = ordered(last.lower, last.upper)
+        common["warnings"] += crossed
+        extent = target.distance.domain
         width = last.upper - float(lower)
         explained = self._best.score.gap if self._best.score and lower else 0.0
         gap = min(max(min(found.estimate, last.upper) - explained, 0.0), width)
@@ -158,6 +166,7 @@ class Looks:
             bandwidth=target.options.get("bandwidth"),
             fit=target.fit,
             features=subject.features,
+            encoder=target.embedding.record,
             condition_diameter=target.condition_diameter,
             clipped_conditions=target.clipped_conditions,
             max_distance=max_distance,
@@ -167,10 +176,23 @@ class Looks:
             outlook=None if subject.seen else trend,
             p_value=None if test is None else test.p_value,
             test_rejects=test is not None and test.rejects,
-            leaves_out=self._leaves_out(),
+            dependence=target.dependence,
+            leaves_out=self._leaves_out(untested=not lower and upper_delta < SMALLEST_LEVEL),
             **self._illustrations(),
-            **marginals_of(target, rows, common, len(self.sizes)),
+            **self._marginals(rows, common),
         )
+
+    def _marginals(self, rows: chex.Array, common: Common) -> dict[str, Any]:
+        target, method, looks = self.target, self.target.method, len(self.sizes)
+        found: dict[str, Any] = {}
+        if method.seen:  # their proofs need held-out rows
+            return found
+        sides = target.rows, rows, common
+        if method.sliced is not None:
+            found["sliced"] = sliced_certificate(*sides, method.sliced, target.key, looks)
+        if method.per_column:
+            found["per_column"] = column_certificates(*sides, target.space.columns, looks)
+        return found
 
     def _shared_rows(self, rows: chex.Array) -> tuple[int, tuple[str, ...]]:
         """How many samples equal a row of the data, and the warning that this may call for."""
@@ -186,12 +208,16 @@ class Looks:
             overlap, qualifier
         )
 
-    def _leaves_out(self) -> tuple[str, ...]:
+    def _leaves_out(self, untested: bool) -> tuple[str, ...]:
         method, found = self.target.method, []
         if method.seen:
             asked = {"per-column certificates": method.per_column, "the sliced one": method.sliced}
             parts = ["the exact test of equal laws", *(name for name in asked if asked[name])]
             found.append(f"{', '.join(parts)}, for want of held-out rows")
+        elif untested:
+            found.append(
+                f"the exact test of equal laws, whose level would be below {SMALLEST_LEVEL:g}"
+            )
         if self.target.units.unequal and self.source.groups is None:
             found.append(UNEQUAL_GROUPS)
         return tuple(found)
@@ -212,6 +238,8 @@ class Looks:
             )
             x, y = (flat(side.table.values) for side in (data, samples))
             shown["feature_scores"] = feature_scores(x, y, encoder.inception)
+        if target.method.scores:
+            shown["scores"] = target.scorer.of(self._samples.table)
         return shown
 
     def _most_samples(self, default: int | None) -> int:

@@ -1,125 +1,100 @@
 """Sliced and per-column certificates, alone or beside a joint one."""
 
+import dataclasses
 from fractions import Fraction
 from typing import Any
 
 import chex
 import numpy as np
+from flax import struct
 
-from jaxbound.assess.certify.marginal_results import ColumnCertificates, SlicedCertificate
-from jaxbound.assess.certify.target import Target
-from jaxbound.assess.result import ordered, shared_row_warnings
-from jaxbound.assess.screening import refuse_tracing
-from jaxbound.data.domain import Domain, check_domain
-from jaxbound.data.duplicates import distinct_rows
-from jaxbound.data.pairing import Space
-from jaxbound.data.reference import Reference
-from jaxbound.data.rows import as_table
-from jaxbound.distances.projections import (
-    check_directions,
-    column_ends,
-    sliced_ends,
-)
+from jaxbound.assess.result import CertifiedEnds, ordered
+from jaxbound.distances.projections import column_ends, sliced_ends
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.tables.names import Columns
 
-Facts = dict[str, Any]  # the fields that every certificate records
+COLUMNS_SHOWN = 10
+Common = dict[str, Any]  # the fields that every certificate of the same rows shares
 
 
-def certify_sliced(
-    data: Any,
-    samples: Any,
-    domain: Domain | Reference,
-    delta: float,
-    *,
-    num_directions: int = 128,
-    key: Seed = None,
-    clip: bool = False,
+@struct.dataclass
+class SlicedCertificate(CertifiedEnds):
+    """An interval for the mean, over the drawn directions, of the distance along each.
+
+    That mean is at most W1, so ``upper`` does not bound W1. The upper end rests on Kantorovich
+    duality and Bernstein's inequality, and the lower end on McDiarmid's inequality.
+    """
+
+    num_directions: int = struct.field(pytree_node=False)
+
+    def __repr__(self) -> str:
+        from jaxbound.views.projection_text import sliced_text
+
+        return sliced_text(self)
+
+
+@struct.dataclass
+class ColumnCertificates(CertifiedEnds):
+    """An interval for the W1 between each column's two laws; all hold at once.
+
+    ``lower``, ``upper`` and ``estimate`` have the domain's shape. No upper end bounds the joint W1.
+    The proof is that of :class:`SlicedCertificate`, with a union bound over the columns.
+    """
+
+    columns: Columns = struct.field(pytree_node=False)
+
+    def name(self, position: int) -> str:
+        """Return a column's name or index, by its position in the flattened event."""
+        if self.columns:
+            return self.columns[position]
+        return str([int(i) for i in np.unravel_index(position, np.shape(self.lower))])
+
+    def worst(self, count: int = COLUMNS_SHOWN) -> list[tuple[str, float, float, float]]:
+        """List the name, ends and estimate of the columns with the highest lower ends."""
+        ends = [np.ravel(values) for values in (self.lower, self.upper, self.estimate)]
+        order = np.lexsort((-ends[2], -ends[0]))[:count]
+        return [
+            (self.name(i), float(ends[0][i]), float(ends[1][i]), float(ends[2][i])) for i in order
+        ]
+
+    def __repr__(self) -> str:
+        from jaxbound.views.projection_text import columns_text
+
+        return columns_text(self)
+
+
+def sliced_certificate(
+    x: chex.Array, y: chex.Array, common: Common, count: int, key: Seed, looks: int
 ) -> SlicedCertificate:
-    """With probability 1 − δ, an interval for ``mean_k W1(θ_k·x, θ_k·y)`` over random unit θ_k.
-
-    The assumptions are those of :func:`certify_samples`. The lower end also bounds W1 from below;
-    the upper end does not bound it.
-    """
-    x, y, facts, _ = _prepare(data, samples, domain, Budget(delta), clip)
-    check_directions(num_directions, facts["domain"])
-    return _sliced(x, y, facts, num_directions, key, looks=1)
+    """Certify flat rows along ``count`` random directions, with a δ of its own."""
+    (whole, budget), generator = _budgets(common, looks), host_generator(key, "directions")
+    ends = sliced_ends(np.asarray(x), np.asarray(y), common["domain"], count, generator, budget)
+    lower, fields = _fields(ends.lower, ends.upper, common, whole, "the sliced distance")
+    upper, estimate = float(ends.upper), float(ends.estimate)
+    return SlicedCertificate(float(lower), upper, estimate, **fields, num_directions=count)
 
 
-def certify_columns(
-    data: Any, samples: Any, domain: Domain | Reference, delta: float, *, clip: bool = False
+def column_certificates(
+    x: chex.Array, y: chex.Array, common: Common, columns: Columns, looks: int
 ) -> ColumnCertificates:
-    """Intervals for the W1 of each column alone, which all hold together with probability 1 − δ.
-
-    The assumptions are those of :func:`certify_samples`. The widths grow only like
-    ``√(log D / n)``, so they stay informative in high dimension.
-
-    >>> import jaxbound as jb
-    >>> x, y = np.random.default_rng(0).uniform(size=(2, 2000, 3))
-    >>> result = certify_columns(x, y * [1, 0.5, 1], jb.Box(0, 1, shape=(3,)), 0.05)
-    >>> (result.lower > 0).tolist()
-    [False, True, False]
-    """
-    return _by_column(*_prepare(data, samples, domain, Budget(delta), clip), looks=1)
+    """Certify each column of flat rows, with a δ of their own."""
+    whole, budget = _budgets(common, looks)
+    ends = column_ends(np.asarray(x), np.asarray(y), common["domain"], budget)
+    lower, fields = _fields(ends.lower, ends.upper, common, whole, "each column's distance")
+    return ColumnCertificates(lower, ends.upper, ends.estimate, **fields, columns=columns)
 
 
-def marginals_of(target: Target, samples: chex.Array, facts: Facts, looks: int) -> Facts:
-    """Those that the method asks for, on the rows of a joint certificate."""
-    method, found = target.method, dict[str, Any]()
-    if method.seen:  # their proofs need held-out rows
-        return found
-    if method.sliced is not None:
-        found["sliced"] = _sliced(target.rows, samples, facts, method.sliced, target.key, looks)
-    if method.per_column:
-        columns = target.space.columns
-        found["per_column"] = _by_column(target.rows, samples, facts, columns, looks)
-    return found
-
-
-def _prepare(
-    data: Any, samples: Any, domain: Domain | Reference, budget: Budget, clip: bool
-) -> tuple[chex.Array, chex.Array, Facts, Columns]:
-    refuse_tracing()
-    data, samples = as_table("data", data), as_table("samples", samples)
-    bounds = domain if isinstance(domain, Reference) else check_domain(domain)
-    space = Space(bounds, clip, data.columns or samples.columns)
-    x, y = space.place(space.admit_data(data)), space.place(space.admit_samples(samples))
-    facts = {
-        "delta": budget.delta,
-        "num_data": len(data),
-        "num_samples": len(samples),
-        "domain": space.domain,
-        "treatment": space.treatment(x.clipped / len(data), y.clipped / len(samples)),
-        "warnings": data.warnings
-        + samples.warnings
-        + shared_row_warnings(distinct_rows(x.rows, y.rows)),
-    }
-    return x.rows, y.rows, facts, space.columns
-
-
-def _budgets(facts: Facts, looks: int) -> tuple[Budget, Budget]:
+def _budgets(common: Common, looks: int) -> tuple[Budget, Budget]:
     """A δ of its own, and its part for one look: where the looks stop depends on these rows."""
-    whole = Budget(facts["delta"])
+    whole = Budget(common["delta"])
     return whole, whole if looks == 1 else whole.part("the last look", Fraction(1, looks))
 
 
-def _sliced(
-    x: chex.Array, y: chex.Array, facts: Facts, count: int, key: Seed, looks: int
-) -> SlicedCertificate:
-    (whole, budget), generator = _budgets(facts, looks), host_generator(key, "directions")
-    ends = sliced_ends(np.asarray(x), np.asarray(y), facts["domain"], count, generator, budget)
-    lower, crossed = ordered(ends.lower, ends.upper)
-    facts = facts | {"warnings": facts["warnings"] + crossed, "shares": whole.shares}
-    upper, estimate = float(ends.upper), float(ends.estimate)
-    return SlicedCertificate(float(lower), upper, estimate, **facts, num_directions=count)
-
-
-def _by_column(
-    x: chex.Array, y: chex.Array, facts: Facts, columns: Columns, looks: int
-) -> ColumnCertificates:
-    whole, budget = _budgets(facts, looks)
-    ends = column_ends(np.asarray(x), np.asarray(y), facts["domain"], budget)
-    lower, crossed = ordered(ends.lower, ends.upper)
-    facts = facts | {"warnings": facts["warnings"] + crossed, "shares": whole.shares}
-    return ColumnCertificates(lower, ends.upper, ends.estimate, **facts, columns=columns)
+def _fields(
+    lower: np.ndarray, upper: np.ndarray, common: Common, budget: Budget, measure: str
+) -> tuple[np.ndarray, Common]:
+    lower, crossed = ordered(lower, upper)
+    subject = dataclasses.replace(common["subject"], measure=measure, joint=False)
+    own = {"warnings": common["warnings"] + crossed, "shares": budget.shares, "subject": subject}
+    return lower, common | own

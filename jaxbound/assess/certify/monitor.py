@@ -1,11 +1,10 @@
 """Watching a model train, with intervals over its checkpoints that all hold at once."""
 
 import dataclasses
-import hashlib
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +13,7 @@ from jaxbound.assess.certify.certificate import Certificate
 from jaxbound.assess.certify.looks import certify_source
 from jaxbound.assess.certify.method import Bounds, Method
 from jaxbound.assess.certify.target import Target
+from jaxbound.assess.claim import Subject
 from jaxbound.assess.result import Family
 from jaxbound.assess.source import Drawing, Samples, as_source
 from jaxbound.data.domain import Domain
@@ -22,6 +22,7 @@ from jaxbound.data.groups import GroupSpec, groups_of_samples
 from jaxbound.data.rows import AnyData, rows_digest
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import check_count, real_number
+from jaxbound.runtime.digest import fingerprint
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.limits import MAX_ROWS
 from jaxbound.runtime.progress import Progress
@@ -29,12 +30,16 @@ from jaxbound.runtime.streams import Seed, stream
 from jaxbound.stats.budget import Budget
 from jaxbound.transport.solver import Solver
 
-_STATE_VERSION = 1
+if TYPE_CHECKING:
+    import pandas as pd
+
+_STATE_VERSION = 2
+_SKETCH_SIZE, _SKETCH_TOLERANCE = 33, 2e-3
 
 
 @dataclasses.dataclass(frozen=True)
-class Check:
-    """One checkpoint's interval, and the share of δ that it spent."""
+class Checkpoint:
+    """One checkpoint's interval, the part of δ that it spent, and its scores if asked for."""
 
     step: int
     lower: float
@@ -43,10 +48,11 @@ class Check:
     delta: float
     num_samples: int
     warnings: tuple[str, ...] = ()
+    scores: dict[str, float] = dataclasses.field(default_factory=dict, hash=False)
 
 
 class Monitor:
-    """Certifies checkpoint after checkpoint on the same held-out rows, under one δ.
+    """Certify checkpoint after checkpoint on the same rows, under one δ.
 
     By the union bound, every interval that it returns holds at once with probability 1 − δ. You
     may stop, or keep the best checkpoint, by these intervals. Changing the training in response
@@ -54,10 +60,14 @@ class Monitor:
     certificate.
 
     Args:
+        data, domain, delta: as in :func:`certify_samples`, which describes the other options too.
         num_checks: the most updates that there will be, each of which then gets δ/num_checks.
             Without it, update k gets δ/(k(k + 1)).
-        num_samples, guidance, precision: for updates that are given a model to draw from.
-        options: those of :func:`certify_samples`.
+        num_samples, guidance, precision: for updates that are given something to draw from.
+        scores: add :func:`scores` to each check, and to :meth:`metrics`.
+
+    Raises:
+        ValueError: as :func:`certify_samples`.
 
     >>> import jaxbound as jb
     >>> x, y = np.random.default_rng(0).uniform(size=(2, 1000, 1))
@@ -80,6 +90,7 @@ class Monitor:
         num_samples: int | None = None,
         guidance: float | None = None,
         precision: str = "highest",
+        block_size: int | None = None,
         key: Seed = None,
         progress: Progress | None = None,
         clip: bool = False,
@@ -101,13 +112,24 @@ class Monitor:
         self.num_checks = num_checks and check_count("num_checks", num_checks, MAX_ROWS)
         if num_checks == 0:
             raise ValueError("num_checks must be at least 1, or None where it is not known")
-        execution = Execution(progress=progress)
+        execution = Execution(block_size, None, progress)
         self._drawing = Drawing(key, num_samples, precision, guidance, execution)
         self._target = Target(data, domain, method, key, execution)
-        self._checks: list[Check] = []
+        self._checks: list[Checkpoint] = []
 
     def update(self, samples: Samples, step: int) -> Certificate:
-        """Certify a checkpoint, given as samples of it or as a pair ``(params, schedule)``."""
+        """Certify a checkpoint.
+
+        Args:
+            samples: its samples, a function ``(key, n)``, or a pair ``(params, schedule)``.
+            step: the training step, to label it with.
+
+        Returns:
+            Its :class:`Certificate`, at this check's part of δ.
+
+        Raises:
+            ValueError: once ``num_checks`` are used, and for bad samples, which spend nothing.
+        """
         if self.checks_left == 0:
             raise ValueError(
                 f"all num_checks={self.num_checks} checks are used, and δ with them; further "
@@ -126,16 +148,18 @@ class Monitor:
         family = Family("checks", self.num_checks, self.delta)
         result = certify_source(target, source, budget, family)
         figures = (result.lower, result.upper, result.estimate, result.delta, result.num_samples)
-        self._checks.append(Check(int(step), *figures, result.warnings))
+        values = {} if result.scores is None else result.scores.values
+        known = {name: value for name, value in values.items() if value is not None}
+        self._checks.append(Checkpoint(int(step), *figures, result.warnings, known))
         return result
 
     @property
-    def checks(self) -> tuple[Check, ...]:
+    def checks(self) -> tuple[Checkpoint, ...]:
         return tuple(self._checks)
 
     @property
-    def best(self) -> Check | None:
-        """The check with the lowest estimate. Upper ends would favour early, larger shares of δ."""
+    def best(self) -> Checkpoint | None:
+        """The check with the lowest estimate. It is not proved to be the closest."""
         return min(self._checks, key=lambda check: check.estimate, default=None)
 
     @property
@@ -152,17 +176,37 @@ class Monitor:
         return math.fsum(check.delta for check in self._checks)
 
     @property
+    def subject(self) -> Subject:
+        """What every interval is about."""
+        return self._target.subject
+
+    @property
+    def dependence(self) -> tuple[str, ...]:
+        """A note, if the data's rows look dependent."""
+        return self._target.dependence
+
+    @property
     def title(self) -> str:
-        return self._target.distance.title
+        """The subject in words."""
+        from jaxbound.views.claims import subject_words
+
+        return subject_words(self.subject)
 
     def metrics(self) -> dict[str, float]:
-        """The latest check as plain numbers, for any logger."""
+        """Return the latest check as plain numbers, for any logger."""
         if self.best is None:
             return {}
         last, best = self._checks[-1], self.best
         figures = {"lower": last.lower, "upper": last.upper, "estimate": last.estimate}
         figures |= {"best_upper": best.upper, "best_step": best.step}
-        return {f"{self.distance}/{name}": value for name, value in figures.items()}
+        named = {f"{self.distance}/{name}": value for name, value in figures.items()}
+        return named | {f"scores/{name}": value for name, value in last.scores.items()}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a pandas frame with one row a check."""
+        from jaxbound.views.monitor import monitor_frame
+
+        return monitor_frame(self)
 
     def plot(self, path: PathLike) -> None:
         """Draw the band over the steps: .png, .pdf or .svg."""
@@ -171,34 +215,68 @@ class Monitor:
         draw_monitor(path, self)
 
     def state_dict(self) -> dict[str, Any]:
-        """What must be saved beside a training state, in JSON values."""
-        checks = [vars(check) | {"warnings": [*check.warnings]} for check in self._checks]
-        return {"version": _STATE_VERSION, "setting": self._setting(), "checks": checks}
+        """Return what must be saved beside a training state, in JSON values."""
+        checks = [dataclasses.asdict(c) | {"warnings": [*c.warnings]} for c in self._checks]
+        state = {"version": _STATE_VERSION, "setting": self._setting(), "checks": checks}
+        return state | {"subject": self._traits(), "features": self._sketch().tolist()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved state. The monitor must be made with the same arguments."""
+        """Go on from a saved state.
+
+        Args:
+            state: from :meth:`state_dict` of a monitor that was made with the same arguments.
+
+        Raises:
+            ValueError: if it is another monitor's, or lacks a check that this one has made.
+        """
         try:
             version, setting = state["version"], state["setting"]
-            checks = [Check(**c | {"warnings": tuple(c["warnings"])}) for c in state["checks"]]
+            if version > _STATE_VERSION:
+                raise ValueError(f"this Monitor state has version {version}; upgrade jaxbound")
+            checks = [Checkpoint(**c | {"warnings": tuple(c["warnings"])}) for c in state["checks"]]
+            # Version 1 recorded neither, and could not be of seen rows.
+            traits = state["subject"] if version > 1 else self._traits() | {"seen": False}
+            sketch = state["features"] if version > 1 else self._sketch()
         except (KeyError, TypeError) as error:
             raise ValueError(f"this is not the state of a Monitor ({error!r})") from None
-        if version > _STATE_VERSION:
-            raise ValueError(f"this Monitor state has version {version}; upgrade jaxbound")
-        if setting != self._setting():
+        if (setting, traits) != (self._setting(), self._traits()) or not self._alike(sketch):
             raise ValueError(
-                "this state belongs to a Monitor with other data, or another domain, distance, δ, "
-                "num_checks or key; make the monitor with the same arguments"
+                "this state belongs to a Monitor with other data or features, or another domain, "
+                "distance, δ, num_checks, key or option; make the monitor with the same arguments"
+            )
+        if checks[: len(self._checks)] != self._checks:
+            raise ValueError(
+                f"this state is older than the monitor, or of another run: it lacks some of the "
+                f"{len(self._checks)} checks already made, whose δ would be spent again; load the "
+                "latest state"
             )
         self._checks = checks
 
+    def _traits(self) -> dict[str, Any]:
+        # An encoder's name may be a path, which moves. The sketch stands for it.
+        return dataclasses.asdict(self.subject) | {"features": self.subject.features is not None}
+
+    def _sketch(self) -> np.ndarray:
+        """Quantiles of the features along one direction, which rounding barely moves."""
+        if self.subject.features is None:
+            return np.zeros(0)
+        rows = np.asarray(self._target.rows)
+        direction = np.cos(np.arange(rows.shape[1]) ** 2, dtype=np.float32)
+        return np.quantile(rows @ direction, np.linspace(0, 1, _SKETCH_SIZE))
+
+    def _alike(self, sketch: ArrayLike) -> bool:
+        own = self._sketch()
+        tolerance = _SKETCH_TOLERANCE * np.ptp(own) if len(own) else 0
+        return np.shape(sketch) == own.shape and np.allclose(sketch, own, 1e-5, tolerance)
+
     def _setting(self) -> str:
         target, method = self._target, self._target.method
-        # An encoder's last digits differ between devices, so features are not compared.
+        # An encoder's last digits differ between devices, so features are compared apart.
         rows = method.features is None and rows_digest(np.asarray(target.distance.data))
         bandwidth = target.fit is None and target.options.get("bandwidth")
         key = np.asarray(stream(target.key, "monitor")).tolist()
         facts = (self.delta, self.num_checks, self.distance, target.space.domain, bandwidth, key)
-        return hashlib.sha256(repr((facts, target.rows.shape, rows)).encode()).hexdigest()
+        return fingerprint(repr((facts, target.rows.shape, rows)))
 
     def __repr__(self) -> str:
         from jaxbound.views.monitor import monitor_text

@@ -67,10 +67,13 @@ def certify_all(
             if running[position].exhausted or _settled(position, latest, leads, question):
                 finish(position)
 
-    pairs = itertools.combinations(range(len(listed)), 2)
-    differences = {
-        (a, b): target.distance.squared_difference(measured[a], measured[b]) for a, b in pairs
-    }
+    differences = {}
+    for a, b in itertools.combinations(range(len(listed)), 2):
+        # Samples that are drawn here share a key, whether or not they are ranked as pairs.
+        drawn_alike = listed[a].can_draw and listed[b].can_draw
+        same_size = latest[a].num_samples == latest[b].num_samples
+        matched = same_size and (question.paired or drawn_alike)
+        differences[a, b] = target.distance.squared_difference(measured[a], measured[b], matched)
     return Comparison(
         tuple(finished[position] for position in range(len(listed))),
         tuple(sources),

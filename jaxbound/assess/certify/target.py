@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxbound.assess.certify.certificate import Fit
 from jaxbound.assess.certify.method import Bounds, Method
+from jaxbound.assess.certify.scores import DataScorer
 from jaxbound.assess.claim import Subject
 from jaxbound.assess.embedding import Embedding
 from jaxbound.assess.preview import Side
@@ -18,6 +19,7 @@ from jaxbound.assess.screening import refuse_tracing, screen
 from jaxbound.assess.source import Source
 from jaxbound.assess.split import Allowance, Units, split_of
 from jaxbound.data.column_weights import ColumnWeights, column_weights
+from jaxbound.data.dependence import row_dependence
 from jaxbound.data.domain import Domain
 from jaxbound.data.groups import data_groups, find_groups, refuse_shared_groups
 from jaxbound.data.joint import as_conditions, beside, condition_points
@@ -25,7 +27,7 @@ from jaxbound.data.pairing import Diameter, Space, flat, refuse_fitted_rows
 from jaxbound.data.reference import Reference
 from jaxbound.data.rows import AnyData, Table, as_table
 from jaxbound.diffusion.model import Model
-from jaxbound.distances.distance import Baselines
+from jaxbound.distances.distance import Baselines, Distance
 from jaxbound.distances.projections import check_directions
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
@@ -62,8 +64,8 @@ class Target:
         count, self.conditions = len(self.embedding.data), None
         if method.condition is not None:
             self.conditions = as_conditions(method.condition, count)
-        self.screen(sources)
         self.units = Units.of("data", count, labels, key)
+        self.screen(sources)
 
         models = [source.model for source in sources if source.model is not None]
         table = self.embedding.embed("data", self.embedding.data).table
@@ -84,14 +86,12 @@ class Target:
         self.options, self.fit = self._fit(rows, training)
         self.condition_diameter: float | None = None
         self.clipped_conditions: float | None = None
-        extent = self.space.domain
+        self._extent = self.space.domain
         if self.conditions is not None:
-            self.split, extent = self.split.halved(key), self._join(self.conditions, models)
+            self.split, self._extent = self.split.halved(key), self._join(self.conditions, models)
         positions = self.split.certified
         self.side = Side(self.embedding.data, table, positions)
         self.rows = rows if len(positions) == len(rows) else rows[positions]
-        joint = self.with_conditions(self.rows, positions)
-        self.distance = method.kind(joint, extent, key, self.execution, **self.options)
         self.subject = dataclasses.replace(encoded or self._subject(), measure=method.kind.title)
 
     def screen(self, sources: Sequence[Source]) -> None:
@@ -99,11 +99,26 @@ class Target:
         method = self.method
         # In pixels, W1 answers for any two samples inside its domain.
         same_scale = method.features is not None or method.kind.stays_informative
-        screen(self.embedding, sources, self.conditions, method.seen, same_scale)
+        screen(
+            self.embedding,
+            sources,
+            self.conditions,
+            None if method.seen else self.units,
+            same_scale,
+        )
 
     def with_conditions(self, rows: chex.Array, positions: np.ndarray) -> chex.Array:
         """Put beside each row the condition of the data's row at its position."""
         return rows if self.conditions is None else beside(rows, self._points[positions])
+
+    @functools.cached_property
+    def distance(self) -> Distance:
+        joint = self.with_conditions(self.rows, self.split.certified)
+        return self.method.kind(joint, self._extent, self.key, self.execution, **self.options)
+
+    @functools.cached_property
+    def scorer(self) -> DataScorer:
+        return DataScorer(self.side.table, self.embedding, self.execution)
 
     @functools.cached_property
     def baselines(self) -> Baselines:
@@ -114,6 +129,13 @@ class Target:
         if self.method.features is not None or self.is_encoded or len(self.side.table.shape) != 2:
             return None
         return column_weights(self.rows, self.space.domain, self.space.columns)
+
+    @functools.cached_property
+    def dependence(self) -> tuple[str, ...]:
+        """A note, if rows that are taken to be independent do not look it."""
+        if self.subject.grouped or self.is_encoded:
+            return ()
+        return row_dependence(self.rows, self.space.columns)
 
     def _subject(self) -> Subject:
         return Subject(

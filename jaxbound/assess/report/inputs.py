@@ -15,12 +15,13 @@ from jaxbound.assess.claim import Subject
 from jaxbound.assess.embedding import Embedded, Embedding, joined
 from jaxbound.assess.screening import screen
 from jaxbound.assess.source import Source, salvaging
+from jaxbound.assess.split import Units
 from jaxbound.data.domain import Domain
 from jaxbound.data.features import Features, is_folder
 from jaxbound.data.pairing import Diameter
 from jaxbound.data.pixel_scale import check_same_scale
 from jaxbound.data.rows import AnyData, Table, as_table
-from jaxbound.distances.kernel.distance import median_bandwidth
+from jaxbound.distances.kernel.bandwidth import median_bandwidth
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.progress import Progress
 from jaxbound.tables.mixed import Mixed, Points, take_rows
@@ -97,6 +98,7 @@ class Inputs(abc.ABC):
     class_position: int | None = None  # of the column that holds the classes
     types: Mapping[str, str] = MappingProxyType({})
     set_aside: Mapping[str, str] = MappingProxyType({})
+    possible_quantities: tuple[str, ...] = ()  # among the columns that were set aside
     notes: tuple[str, ...] = ()
 
     @property
@@ -104,8 +106,11 @@ class Inputs(abc.ABC):
         return True
 
     @abc.abstractmethod
-    def screen(self, source: Source, conditions: np.ndarray | None, seen: bool) -> None:
-        """Refuse at once whatever can be seen to be wrong before sampling."""
+    def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
+        """Refuse at once whatever can be seen to be wrong before sampling.
+
+        ``held_out`` are the rows that no model may have seen, if any.
+        """
 
     def decide_types(self, fitted: np.ndarray) -> None:  # noqa: B027
         """``fitted`` indexes the training rows if there are any, and otherwise the data."""
@@ -168,8 +173,8 @@ class ArrayInputs(Inputs):
         encoder = self._embedding.encoder
         return encoder is None or not encoder.unit_length
 
-    def screen(self, source: Source, conditions: np.ndarray | None, seen: bool) -> None:
-        screen(self._embedding, [source], conditions, seen)
+    def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
+        screen(self._embedding, [source], conditions, held_out)
         if self.features is None and source.model is not None:
             self._like_the_data(as_table(source.name, np.zeros((1, *source.model.domain.shape))))
 

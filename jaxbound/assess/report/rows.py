@@ -86,7 +86,7 @@ def assign_rows(
     conditions = {name: None if own is None else own[at] for name, own in labels.items()}
 
     for name, source in sources.items():
-        inputs.screen(source, labels[name], design.seen)
+        inputs.screen(source, labels[name], None if design.seen else units)
     inputs.decide_types(split.fitting)
     data, training, drawn = _read(inputs, sources, conditions, labelling)
     data, classes = _check_real(inputs, data, training, labelling)

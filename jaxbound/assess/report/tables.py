@@ -12,6 +12,7 @@ from jaxbound.assess.claim import Subject
 from jaxbound.assess.report.inputs import Inputs, KernelMap, Rows, Subset
 from jaxbound.assess.screening import HELD_OUT_OR_SEEN
 from jaxbound.assess.source import RowSource, Source, salvaging
+from jaxbound.assess.split import Units
 from jaxbound.data.conditions import Labels
 from jaxbound.data.pairing import Diameter
 from jaxbound.data.rows import AnyData
@@ -64,20 +65,34 @@ class TableInputs(Inputs):
         """A table that was read from a file goes by the file's name."""
         return as_raw_table(value.name if isinstance(value, RawTable) else name, value)
 
-    def screen(self, source: Source, conditions: np.ndarray | None, seen: bool) -> None:
+    def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
         if isinstance(source, RowSource):
             source.given = self.opened(source.name, source.given)
-        elif source.model is not None and not seen:
-            self._refuse_training_data(source.model)
+        elif source.model is not None:
+            self._take_types(source.model)
+            if held_out is not None:
+                self._refuse_training_data(source.model, held_out)
         source.size(len(self.data))
 
-    def _refuse_training_data(self, model: Model) -> None:
+    def _take_types(self, model: Model) -> None:
+        """Read the columns as the model was told to, where the user does not say otherwise."""
+        if model.encoding is None:
+            return
+        types, exclude = self._options["types"] or {}, self._options["exclude"] or ()
+        exclude = [exclude] if isinstance(exclude, str) else [*exclude]
+        stated = {name_key(str(name)) for name in (*types, *exclude)}
+        unstated = set(map(name_key, self.data.columns)) - stated
+        theirs = {n: t for n, t in model.encoding.stated_types.items() if name_key(n) in unstated}
+        exclude += [name for name in model.encoding.excluded if name_key(name) in unstated]
+        self._options = {"types": {**types, **theirs}, "exclude": exclude}
+
+    def _refuse_training_data(self, model: Model, held_out: Units) -> None:
+        # One row a group, since the test for chance matches needs independent rows.
+        data = self.data if held_out.labels is None else self.data.take(held_out.rows)
         if model.encoding is not None:
             made = set(map(name_key, model.encoding.names))  # not its labels, for one
             own = [name for name in self.data.columns if name_key(name) in made]
-            refuse_training_data(
-                model, self.data.select(own) if own else self.data, HELD_OUT_OR_SEEN
-            )
+            refuse_training_data(model, data.select(own) if own else data, HELD_OUT_OR_SEEN)
             return
         named = model.columns if self.data.named else None
         columns = named or [
@@ -88,7 +103,7 @@ class TableInputs(Inputs):
                 f"the model makes rows of shape {model.domain.shape}, and {self.data.name} has "
                 f"{len(columns)} columns"
             )
-        rows = np.stack([self.data.numbers(name).values for name in columns], axis=1)
+        rows = np.stack([data.numbers(name).values for name in columns], axis=1)
         refuse_training_data(model, rows, HELD_OUT_OR_SEEN)
 
     def conditions(self, source: Source) -> np.ndarray | None:
@@ -110,7 +125,7 @@ class TableInputs(Inputs):
                 drawn.append(batch.cells if isinstance(batch, RawTable) else batch)
                 own = None if conditions is None else conditions[done : done + len(batch)]
                 parts.append(self._cells(source, batch, own) if source.can_draw else batch)
-                self._schema.locate(parts[-1])
+                self.schema.locate(parts[-1])
                 if parts[-1].columns != parts[0].columns:
                     raise ValueError(
                         f"{source.name} came with the columns {list(parts[0].columns)}, and then "
@@ -140,17 +155,17 @@ class TableInputs(Inputs):
         return as_raw_table(source.name, cells.assign(**{self.by: conditions}))
 
     def decide_types(self, fitted: np.ndarray) -> None:
-        self._schema = infer_schema(self._real[-1].take(fitted), **self._options)
-        self._pooled_schema = self._schema
+        self.schema = infer_schema(self._real[-1].take(fitted), **self._options)
+        self._pooled_schema = self.schema
         if self.training is not None:
-            self._schema.locate(self.data)
+            self.schema.locate(self.data)
             self._pooled_schema = infer_schema(self._real[::-1], **self._options)
-        for name, reason in self._schema.set_aside.items():
+        for name, reason in self.schema.set_aside.items():
             if self.by is not None and name_key(name) == name_key(self.by):
                 raise ValueError(f"by: the column {self.by!r} is {reason}, so it gives no classes")
 
     def read(self, samples: Sequence[RawTable]) -> tuple[Subset, Subset | None, list[Subset]]:
-        tables, schema = [*self._real, *samples], self._schema
+        tables, schema = [*self._real, *samples], self.schema
         _check_order(self._real, tables)
         typed, own = type_tables(schema, tables), schema.locate(self.data)
         names = sorted(schema.names, key=name_key)
@@ -159,6 +174,7 @@ class TableInputs(Inputs):
         in_order = sorted(names, key=lambda name: self.data.columns.index(own[name]))
         self.types = {spelled[name]: schema.types[name] for name in in_order}
         self.set_aside = dict(schema.set_aside)
+        self.possible_quantities = schema.possible_quantities
         read = (f"{table.name}: {note}" for table in tables for note in table.notes)
         self.notes = (*read, *schema.notes, *(note for table in typed for note in table.notes))
 

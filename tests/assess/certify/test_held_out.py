@@ -19,7 +19,7 @@ def test_a_bandwidth_comes_from_rows_that_are_not_certified():
     fitted = jb.compare(X, [Y, Y / 2], None, distance="gaussian")
     assert (fitted[0].num_data, fitted[0].fit.num_rows) == (900, 100)
     assert fitted[0].bandwidth == fitted[1].bandwidth
-    assert "from 100 held-out rows, set aside" in str(fitted)
+    assert "from 100 rows of the data, set aside" in str(fitted)
     training = uniform(2, 200)
     result = jb.certify_samples(X, Y, None, 0.05, distance="gaussian", training=training)
     assert result.num_data == 1000

@@ -42,6 +42,7 @@ def test_a_check_past_the_last_is_refused_and_bad_samples_spend_nothing():
         watch.update(uniform(5, 9), 50)
 
 
+@pytest.mark.slow
 def test_fifty_checkpoints_hold_at_once():
     """Coins of known W1, since a perfect model tests only the lower end."""
     generator, misses = np.random.default_rng(0), 0
@@ -71,6 +72,39 @@ def test_the_state_goes_through_json():
         watch.load_state_dict({})
 
 
+def test_a_state_that_would_spend_delta_again_is_refused():
+    watch = jb.Monitor(DATA, SQUARE, num_checks=2)
+    empty = watch.state_dict()
+    watch.update(uniform(1, 300), 1)
+    with pytest.raises(ValueError, match="older than the monitor"):
+        watch.load_state_dict(empty)
+    watch.load_state_dict(watch.state_dict())
+    assert watch.checks_left == 1
+
+
+def test_a_state_of_other_features_or_options_is_refused():
+    def monitor(data=DATA, features=np.sin, **options):
+        return jb.Monitor(data, SQUARE, features=features, **options)
+
+    state = monitor().state_dict()
+    monitor(features=lambda rows: np.sin(rows) * (1 - 1e-4)).load_state_dict(state)  # other device
+    for other in (monitor(uniform(1, 300)), monitor(features=np.tanh), monitor(clip=True)):
+        with pytest.raises(ValueError, match="belongs to a Monitor with other"):
+            other.load_state_dict(state)
+
+
+def test_scores_reach_the_metrics_the_frame_and_the_state():
+    watch, samples = watched(scores=True), 0.5 * uniform(30, 300)
+    assert watch.metrics()["scores/recall"] == jb.scores(DATA, samples).recall < 0.5
+    frame = watch.to_frame()
+    assert frame["step"].tolist() == [10, 20, 30]
+    assert frame["upper"].tolist() == [check.upper for check in watch.checks]
+    assert frame["frechet"].idxmin() == 1
+    restored = jb.Monitor(DATA, SQUARE, 0.06, scores=True)
+    restored.load_state_dict(json.loads(json.dumps(watch.state_dict())))
+    assert restored.metrics() == watch.metrics()
+
+
 def test_it_takes_pytorchs_tensors():
     torch = pytest.importorskip("torch")
     watch = jb.Monitor(torch.tensor(DATA), SQUARE)
@@ -79,7 +113,10 @@ def test_it_takes_pytorchs_tensors():
 
 
 def test_the_band_and_the_text(tmp_path):
-    watch = watched()
+    watch = watched(clip=True)
     watch.plot(tmp_path / "band.svg")
-    assert "W1 at 3 checkpoints" in (tmp_path / "band.svg").read_text()
+    assert (
+        "W1 between the clipped distributions at 3 checkpoints"
+        in (tmp_path / "band.svg").read_text()
+    )
     assert str(watch).splitlines()[3].endswith("lowest estimate")

@@ -6,13 +6,8 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.assess.certify import looks
-from jaxbound.assess.certify.method import Method
-from jaxbound.assess.certify.stopping import certify_all
-from jaxbound.assess.certify.target import Target
-from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation
-from tests.assess.known import LINE, ONE_STEP, DrawnOnTheHost, uniform_model
+from tests.assess.known import LINE, ONE_STEP, host_noise, uniform_function, uniform_model
 from tests.models import SQUARE, exact_cost, uniform
 
 DATA = uniform(0, 1000)
@@ -30,16 +25,14 @@ def test_a_clear_case_stops_at_the_first_look(distance, model, decision):
 
 
 def test_each_look_spends_its_share_on_the_first_samples_of_one_stream():
-    drawn = []
-    source = DrawnOnTheHost(lambda count: drawn.append(uniform(len(drawn), count) / 2) or drawn[-1])
-    run = looks.Run(Target(DATA[:100], SQUARE, Method()), source, Budget(0.05), in_looks=True)
-    run.look()
-    run.look()
-    x, y = DATA[:100], np.concatenate(drawn)
-    assert (run.sizes, [*map(len, drawn)]) == ([500, 1000, 2000], [500, 500])
+    drawn, x = [], DATA[:100]
+    options = {"num_samples": 1000, "max_distance": 0.45}
+    result = jb.certify_samples(x, uniform_function(0.5, drawn), SQUARE, 0.05, **options)
+    y = np.concatenate(drawn)
+    assert [look.num_samples for look in result.looks] == [500, 1000] == [500, len(y)]
     spreads = (8**0.5, x.var(0, ddof=1).sum(), y.var(0, ddof=1).sum())
-    second = exact_cost(x, y) + deviation(100, 1000, *spreads, 0.05 / 3 / 2)
-    assert run.certificate().upper == pytest.approx(min(second, run.looks[0].upper))
+    second = exact_cost(x, y) + deviation(100, 1000, *spreads, 0.05 / 2 / 2)
+    assert result.upper == pytest.approx(min(second, result.looks[0].upper))
 
 
 @pytest.mark.parametrize("distance", ["w1", "energy"])
@@ -61,11 +54,13 @@ def test_a_run_that_never_decides_is_little_wider_than_one_look(distance):
 
 def wrong_decisions(runs=30, delta=0.2):
     """Two coins whose W1 is just the limit. Failing is wrong, and so is any upper end below it."""
-    generator, wrong = np.random.default_rng(0), 0
-    for _ in range(runs):
-        held_out = Target(np.zeros((40, 1)), LINE, Method())
-        source = DrawnOnTheHost(lambda count: generator.integers(2, size=(count, 1)), 2000)
-        (result,) = certify_all(held_out, [source], Budget(delta), 0.5, until_decided=True)
+    options, wrong = {"max_distance": 0.5, "num_samples": 2000}, 0
+
+    def coin(key, n):
+        return host_noise(key).integers(2, size=(n, 1))
+
+    for key in range(runs):
+        result = jb.certify_samples(np.zeros((40, 1)), coin, LINE, delta, key=key, **options)
         wrong += not result.lower <= 0.5 <= result.upper
     return wrong / runs
 
@@ -75,7 +70,7 @@ def test_a_model_at_the_threshold_is_seldom_decided(monkeypatch):
     assert wrong_decisions() <= 0.2
     # The planted fault: margins that take no account of δ or of the looks.
     for module in ("wasserstein", "witness"):
-        target = f"jaxbound.certificates.{module}.deviation"
+        target = f"jaxbound.distances.{module}.deviation"
         monkeypatch.setattr(target, lambda n, m, *_: 0.5 / math.sqrt(m))
     assert wrong_decisions() > 0.2
 
