@@ -19,6 +19,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--scores", action="store_true", help="also Fréchet distance, KID, precision and recall")
     add("--paired", action="store_true", help="rank samples that share their noise, row by row")
     add("--plot", metavar="FILE", help="draw the result: .png, .pdf or .svg")
+    flags.add_table(add)
 
     add = parser.add_argument_group("what is measured").add_argument
     add(
@@ -59,6 +60,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.cli.bounds import certifying_domain
     from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
     from jaxbound.cli.reading import Reader
+    from jaxbound.views.frames import write_table
 
     _check_flags(arguments)
     reader = Reader(arguments)
@@ -101,6 +103,8 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     )
     if arguments.plot:
         comparison.plot(arguments.plot)
+    if arguments.table:
+        write_table(comparison.to_frame(), arguments.table)
     kept = comparison.certificates
     if not arguments.per_column:  # only the plot needed them
         kept = tuple(dataclasses.replace(result, per_column=None) for result in kept)
@@ -109,7 +113,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
-    from jaxbound.cli.destinations import refuse_overwriting
+    from jaxbound.cli.destinations import check_table_out, refuse_overwriting
     from jaxbound.distances.registry import distance_named
     from jaxbound.views.plots import check_plot
 
@@ -125,7 +129,8 @@ def _check_flags(arguments: argparse.Namespace) -> None:
     if arguments.features:
         needed = "pixels or columns; an encoder's features have unit length"
         flags.refuse_flags(arguments, needed, "bounds", "bounds_from", "scale", "clip")
-    refuse_overwriting(arguments, arguments.plot)
+    refuse_overwriting(arguments, arguments.plot, arguments.table)
+    check_table_out(arguments.table)
     if arguments.plot:
         check_plot(arguments.plot)
 

@@ -44,6 +44,19 @@ def has_content(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
 
+def check_table_out(name: str | None) -> None:
+    """Refuse a wrong ending. "--table b.csv" may have been meant as a flag and a second model."""
+    from jaxbound.views.frames import check_table
+
+    if name is None:
+        return
+    check_table(name)
+    if is_data(name) and has_content(Path(name)):
+        with Path(name).open("rb") as file:
+            if not file.readline(2**16).startswith(b"model,"):
+                raise ValueError(f"{name} exists and is no table of results; write somewhere else")
+
+
 def check_checkpoint_out(name: str) -> None:
     check_writable(name)
     if is_data(name) or is_image_name(name):

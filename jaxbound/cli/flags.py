@@ -80,6 +80,10 @@ def add_encoder(add: AddFlag) -> None:
     add("--image-size", type=int, metavar="N", help="for --features (default: the encoder's own)")
 
 
+def add_table(add: AddFlag) -> None:
+    add("--table", metavar="FILE", help="write one row for each model: .csv, .md or .tex")
+
+
 def add_bounds(parser: argparse.ArgumentParser) -> AddFlag:
     """Add the group, and return the function that adds a further flag to it."""
     group = parser.add_argument_group("the domain, fixed without looking at the held-out rows")

@@ -1,6 +1,7 @@
 """Say what is wrong with the samples, in words and as a page. It needs no bounds."""
 
 import argparse
+import dataclasses
 import json
 from pathlib import Path
 
@@ -16,6 +17,8 @@ def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     flags.add_data_and_generators(parser)
     add("--html", metavar="FILE", help="write one self-contained page")
+    add("--show-rows", action="store_true", help="let the page show real rows and their repeats")
+    flags.add_table(add)
     add(
         "--json",
         nargs="?",
@@ -27,8 +30,10 @@ def define(parser: argparse.ArgumentParser) -> None:
 
     group = parser.add_argument_group("what is compared")
     add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
-    add("--training", metavar="FILE", help="the training rows: adds the test for copying")
+    add("--training", metavar="FILE", help="the training rows: adds the tests for copying")
     add("--training-groups", metavar="FILE", help="their labels, if --groups names a file")
+    add("--rule", action="append", metavar="RULE", help="such as 'end >= start'; may be repeated")
+    add("--target", metavar="COLUMN", help="estimate how well the samples teach a model this")
     add("--baselines", action="store_true", help="add real rows, shuffled columns and a copula")
     either("--by", metavar="COLUMN", help="also compare class by class")
     either("--condition", metavar="FILE", help="the same by each DATA row's label, as drawn at")
@@ -41,42 +46,59 @@ def define(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="for the distance and copying (default: %(default)s)",
     )
-
-    add = parser.add_argument_group("a gate: exit with 0 only if it is certain that").add_argument
-    add(
-        "--max-share",
-        type=flags.limit,
-        metavar="X",
-        help="no column or pair is off by more (0.1 is 10%%)",
-    )
-    add("--max-distance", type=flags.limit, metavar="X", help="the kernel distance is at most X")
-    add(
-        "--copying",
-        choices=["any", "near", "ignore"],
-        help="no such alarm on copying is raised (default: any, given --training and a limit)",
-    )
+    _define_gate(parser.add_argument_group("a gate: exit with 0 only if").add_argument)
     flags.add_types(parser)
     flags.add_reading(parser)
     flags.add_drawing(parser)
 
 
+def _define_gate(add: flags.AddFlag) -> None:
+    add("--strict", action="store_true", help="there is no finding, and no rule is newly broken")
+    add(
+        "--max-share",
+        type=flags.limit,
+        metavar="X",
+        help="no column or pair can be off by more (0.1 is 10%%)",
+    )
+    add("--max-distance", type=flags.limit, metavar="X", help="the distance is certainly at most X")
+    add(
+        "--copying",
+        choices=["any", "near", "ignore"],
+        help="no such alarm on copying is raised (default: any, given --training and a limit)",
+    )
+    add(
+        "--min-utility",
+        type=flags.limit,
+        metavar="X",
+        help="the estimated score on --target is at least X times that of real rows",
+    )
+    add(
+        "--ignore-detection",
+        action="store_true",
+        help="let --max-share pass though a larger share of whole rows is proved wrong",
+    )
+
+
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    from jaxbound.assess.gate import worst
     from jaxbound.assess.report.gate import Limits
     from jaxbound.assess.report.inputs import is_tabular
     from jaxbound.assess.report.report import report
     from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
     from jaxbound.cli.reading import Reader
+    from jaxbound.views.frames import write_table
     from jaxbound.views.report_records import gate_record
     from jaxbound.views.report_text import gate_text
 
     json_file = arguments.json if isinstance(arguments.json, str) else None
     _check_outputs(arguments, json_file)
-    limits = Limits(arguments.max_share, arguments.max_distance, arguments.copying)
+    limits = Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)})
     gated, reader = limits != Limits(), Reader(arguments)
     data = reader.rows(arguments.data)
     if gated:
-        limits.refuse_unanswerable(is_tabular(data, arguments.features), bool(arguments.training))
+        has_columns, has_target = is_tabular(data, arguments.features), arguments.target is not None
+        limits.refuse_unanswerable(
+            has_columns, bool(arguments.training), arguments.seen, has_target
+        )
     generators = open_generators(reader, reader.rows)
     training = reader.rows(arguments.training) if arguments.training else None
     by = reader.condition(arguments.condition) if arguments.condition else arguments.by
@@ -91,6 +113,8 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         groups=reader.groups(arguments.groups),
         training_groups=reader.groups(arguments.training_groups),
         features=open_encoder(arguments),
+        rules=arguments.rule,
+        target=arguments.target,
         by=by,
         matched=arguments.matched,
         baselines=arguments.baselines,
@@ -103,22 +127,34 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     )
     text, record, decision = str(result), result.to_dict() if arguments.json else {}, None
     if gated:
-        checks = result.checks(limits)
-        text, record = f"{text}\n\n{gate_text(checks)}", record | gate_record(checks)
-        decision = worst(check.decision for check in checks)
+        decision = result.decide(limits)
+        text += f"\n\n{gate_text(decision.outcomes)}"
+        record |= gate_record(decision.outcomes)
     found = outcome(arguments, reader.inputs, text, record, decision)
     if arguments.html:
-        result.to_html(arguments.html)
+        files = _files(arguments)
+        result.to_html(arguments.html, show_rows=arguments.show_rows, files=files, **vars(limits))
+    if arguments.table:
+        write_table(result.to_frame(), arguments.table)
     if json_file:
         with atomic_path(json_file) as temporary:
             temporary.write_text(json.dumps(found.record, allow_nan=False) + "\n")
     return found
 
 
-def _check_outputs(arguments: argparse.Namespace, json_file: str | None) -> None:
-    from jaxbound.cli.destinations import refuse_overwriting
+def _files(arguments: argparse.Namespace) -> dict[str, str]:
+    names = {"Data": arguments.data, "Samples": ", ".join(arguments.models)}
+    names |= {"Training": arguments.training, "Encoder": arguments.features}
+    return {role: name for role, name in names.items() if name}
 
-    refuse_overwriting(arguments, arguments.html, json_file)
+
+def _check_outputs(arguments: argparse.Namespace, json_file: str | None) -> None:
+    from jaxbound.cli.destinations import check_table_out, refuse_overwriting
+
+    if not arguments.html:
+        flags.refuse_flags(arguments, "--html", "show_rows")
+    refuse_overwriting(arguments, arguments.html, json_file, arguments.table)
+    check_table_out(arguments.table)
     for name, endings in ((arguments.html, (".html", ".htm")), (json_file, (".json",))):
         if name is None:
             continue

@@ -1,31 +1,20 @@
 """A report as one HTML page that needs nothing else: no network, no script and no other file."""
 
+import datetime
 import functools
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import jinja2
 import markupsafe
 
 from jaxbound.assess.report.gate import Limits
-from jaxbound.assess.report.parts import Finding
 from jaxbound.assess.report.result import Report, Reports
 from jaxbound.runtime.atomic import PathLike, atomic_path
-from jaxbound.views import page_charts, page_pictures, report_text, report_words, text
+from jaxbound.views import page_charts, page_pictures, page_words, report_text, text
+from jaxbound.views.claims import scope_lines, subject_words
+from jaxbound.views.page_privacy import as_shown
 from jaxbound.views.report_statements import distance_words
-
-_OF_A_PART, _MOST_FOLDED = 4, 1000
-
-
-def page_html(result: Report | Reports) -> str:
-    """The whole document."""
-    return _render("page.html", result)
-
-
-def notebook_html(result: Report | Reports) -> str:
-    """One element, whose styles apply inside it only."""
-    return _render("body.html", result)
+from jaxbound.views.report_words import data_size, measure
 
 
 def write_page(
@@ -36,24 +25,35 @@ def write_page(
     show_rows: bool = False,
     files: Mapping[str, str] | None = None,
 ) -> None:
-    page = page_html(result)
+    """Write the whole document. ``Report.to_html`` describes the arguments."""
+    page = _render("page.html", result, limits, show_rows, files)
     with atomic_path(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
 
 
-def _render(template: str, result: Report | Reports) -> str:
-    several = isinstance(result, Reports)
-    reports = result.reports if isinstance(result, Reports) else (result,)
-    notes = [report.notes for report in reports]
-    shared = [note for note in notes[0] if all(note in own for own in notes)]
-    own = [
-        f"{report.name}: {note}"
-        for report, its_notes in zip(reports, notes, strict=True)
-        for note in its_notes
-        if note not in shared
-    ]
-    context = {"result": result, "several": several, "reports": reports, "notes": shared + own}
-    return _environment().get_template(template).render(context)
+def notebook_html(result: Report | Reports) -> str:
+    """Return one element, whose styles apply inside it only."""
+    return _render("body.html", result, None, False, None)
+
+
+def _render(
+    template: str,
+    result: Report | Reports,
+    limits: Limits | None,
+    show_rows: bool,
+    files: Mapping[str, str] | None,
+) -> str:
+    result = as_shown(result, show_rows)
+    page = _environment().get_template(template)
+    return page.render(
+        result=result,
+        several=isinstance(result, Reports),
+        reports=result.reports if isinstance(result, Reports) else (result,),
+        gate=None if limits is None else result.decide(limits),
+        show_rows=show_rows,
+        files=files or {},
+        date=datetime.date.today().isoformat(),
+    )
 
 
 @functools.cache
@@ -74,33 +74,26 @@ def _environment() -> jinja2.Environment:
         round_up=text.round_up,
         round_down=text.round_down,
         confidence=text.confidence,
+        capital=text.capital,
         count="{:,}".format,
         place="{:.2%}".format,
     )
     environment.globals.update(
         charts=page_charts,
         pictures=page_pictures,
+        words=page_words,
         alarm=report_text.alarm,
         distance_words=distance_words,
-        measure=report_words.measure,
-        fold_findings=_fold_findings,
+        subject_words=subject_words,
+        scope_lines=scope_lines,
+        data_size=data_size,
+        measure=measure,
     )
     return environment
 
 
-def _visible(value: Any) -> Any:
+def _visible(value: object) -> object:
     """Escaping keeps users' text from being markup; this keeps it from hiding or reordering."""
     if isinstance(value, str) and not isinstance(value, markupsafe.Markup):
         return text.plain(value)
     return value
-
-
-def _fold_findings(found: Sequence[Finding]) -> tuple[list[Finding], list[Finding], int]:
-    """The first few of each part, those to fold away, and how many are left to the JSON."""
-    shown: list[Finding] = []
-    folded: list[Finding] = []
-    counts = Counter[str]()
-    for finding in found:
-        counts[finding.part] += 1
-        (shown if counts[finding.part] <= _OF_A_PART else folded).append(finding)
-    return shown, folded[:_MOST_FOLDED], len(folded[_MOST_FOLDED:])

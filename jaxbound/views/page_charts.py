@@ -1,12 +1,17 @@
 """What the page's charts show, and where. The templates draw them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-from jaxbound.assess.report.parts import ColumnResult, PairResult
+import numpy as np
+
+from jaxbound.assess.report.events import CrossTable
+from jaxbound.assess.report.parts import ClassResult, ColumnResult, PairResult
 from jaxbound.assess.report.result import Report
 
-_CATEGORY_BARS, _MAPPED_COLUMNS = 8, 20
+Bounded = TypeVar("Bounded", ColumnResult, PairResult, ClassResult)
+
+_CATEGORY_BARS, _MAPPED_COLUMNS, _FRAMED = 8, 20, 3
 _SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 HEIGHT = 100  # of a histogram, in its own coordinates; each bin is 1 wide
 
@@ -26,7 +31,7 @@ class Chart(NamedTuple):
     top: float  # the share that a full bar stands for
 
     def outline(self, side: str) -> str:
-        """The histogram of "data" or of "samples", as an SVG path."""
+        """Draw the histogram of "data" or of "samples", as an SVG path."""
         heights = (HEIGHT * (1 - getattr(bar, side) / self.top) for bar in self.bins)
         return f"M0 {HEIGHT}" + "".join(f"V{height:.1f}h1" for height in heights) + f"V{HEIGHT}"
 
@@ -45,7 +50,7 @@ def chart(column: ColumnResult) -> Chart:
 
 
 def _fewer(bars: list[Bar]) -> tuple[list[Bar], Bar | None]:
-    """The commonest categories and those that differ most; and the rest, added up."""
+    """Keep the commonest categories and those that differ most; and the rest, added up."""
     if len(bars) <= _CATEGORY_BARS + 1:
         return bars, None
     half = _CATEGORY_BARS // 2
@@ -57,12 +62,12 @@ def _fewer(bars: list[Bar]) -> tuple[list[Bar], Bar | None]:
     return [bars[i] for i in kept], total
 
 
-def worst_first(results: Iterable[Any]) -> list[Any]:
-    return sorted(results, key=lambda result: (-result.lower, -result.upper))
+def worst_first(results: Iterable[Bounded]) -> list[Bounded]:
+    return sorted(results, key=lambda r: (-r.lower, not getattr(r, "differs", False), -r.upper))
 
 
 def share_scale(uppers: Iterable[float]) -> float:
-    """A round share that no interval passes."""
+    """Find a round share that no interval passes."""
     largest = max(uppers)
     return next((scale for scale in _SCALES if largest <= scale), 1.0)
 
@@ -76,7 +81,7 @@ class PairMap(NamedTuple):
 
 
 def pair_map(report: Report) -> PairMap:
-    """The columns of the worst pairs, as many as fit a phone, in the table's order."""
+    """Map the columns of the worst pairs, as many as fit a phone, in the table's order."""
     pairs = worst_first(report.pairs.values())
     kept = list(dict.fromkeys(name for pair in pairs for name in pair.names))[:_MAPPED_COLUMNS]
     names = [name for name in report.columns if name in kept]
@@ -84,7 +89,21 @@ def pair_map(report: Report) -> PairMap:
     return PairMap(names, rows, pairs[0].lower > 0)
 
 
-def ranked_estimate(report: Report) -> float:
-    """The estimate of the measure that reports are ranked by."""
-    parts: list[Any] = [*report.columns.values(), *report.pairs.values()] or [report.distance]
-    return max(float(part.estimate) for part in parts)
+class Tile(NamedTuple):
+    share: float
+    shade: float  # from 0 to 1, on one scale for the data and the samples
+    framed: bool
+
+
+def tiles(table: CrossTable, proved: bool) -> dict[str, list[list[Tile]]]:
+    """Shade both sides' cells. Where the pair is proved to differ, frame the largest gaps."""
+    sides = {"Data": np.array(table.data), "Samples": np.array(table.samples)}
+    gaps, top = abs(sides["Data"] - sides["Samples"]), max(map(np.max, sides.values()))
+    framed = proved & (gaps > 0) & (gaps >= np.sort(gaps, axis=None)[-_FRAMED:][0])
+    return {
+        side: [
+            [*map(Tile, row, np.sqrt(row / top), frames)]  # by the root, so that rare cells show
+            for row, frames in zip(shares, framed, strict=True)
+        ]
+        for side, shares in sides.items()
+    }

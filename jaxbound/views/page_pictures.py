@@ -17,7 +17,7 @@ def can_draw() -> bool:
 
 
 def address(image: np.ndarray) -> str:
-    """A data URL for 8-bit pixels of shape (height, width, 1 or 3)."""
+    """Make a data URL for 8-bit pixels of shape (height, width, 1 or 3)."""
     from PIL import Image
 
     file = io.BytesIO()
@@ -26,12 +26,12 @@ def address(image: np.ndarray) -> str:
 
 
 def hottest(reports: Iterable[Report]) -> float:
-    """One scale for all the heat maps of a page."""
+    """Find one scale for all the heat maps of a page."""
     return max(float(report.pixels.max()) for report in reports if report.pixels is not None)
 
 
 def heat(values: np.ndarray, top: float) -> np.ndarray:
-    """From white at 0 to dark at ``top``, so that it reads in grey too."""
+    """Shade from white at 0 to dark at ``top``, so that it reads in grey too."""
     shade = np.clip(values / (top or 1.0), 0, 1)[..., None]
     return np.rint(_WHITE + shade * (_HOTTEST - _WHITE)).astype(np.uint8)
 
