@@ -38,6 +38,12 @@ def names(value: str) -> list[str]:
     return [name.strip() for name in value.split(",")]
 
 
+def _integers(text: str) -> list[int]:
+    if not all(item.isdecimal() for item in names(text)):
+        raise argparse.ArgumentTypeError(f"must be whole numbers, such as 0,3,7, got {text!r}")
+    return [int(item) for item in names(text)]
+
+
 def _types(text: str) -> dict[str, str]:
     parts = [item.rpartition("=") for item in names(text)]
     if not all(name and kind for name, _, kind in parts):
@@ -78,6 +84,7 @@ def add_drawing(parser: argparse.ArgumentParser) -> None:
 def add_encoder(add: AddFlag) -> None:
     add("--features", metavar="ENCODER", help="an image encoder: a hub name or a folder")
     add("--image-size", type=int, metavar="N", help="for --features (default: the encoder's own)")
+    add("--revision", metavar="NAME", help="for --features: a branch, tag or commit on the hub")
 
 
 def add_table(add: AddFlag) -> None:
@@ -142,10 +149,12 @@ def add_sampler(parser: argparse.ArgumentParser) -> AddFlag:
     add("--steps", type=int, metavar="N", help="diffusers: the number of inference steps")
     add("--eta", type=float, help="diffusers: DDIM's eta (default: 0)")
     add("--sampler", choices=["ddpm", "ddim"], help="pipelines: in place of their own scheduler")
-    add("--pixel-range", metavar="LOW:HIGH", help="pipelines: the data's units (default: 0:255)")
+    add("--pixel-range", metavar="LOW:HIGH", help="black and white (default: 0:255, or the type's)")
     add("--channels-first", action="store_true", help="pipelines: rows are (channels, h, w)")
     add("--variant", metavar="NAME", help="pipelines: these weights, such as fp16")
     add("--null-label", type=int, metavar="N", help="pipelines: the class that means no label")
+    add("--prompt", action="append", help="pipelines: if it is repeated, each sample draws one")
+    add("--class-labels", type=_integers, metavar="A,B", help="pipelines: each sample draws one")
     return add
 
 

@@ -21,7 +21,8 @@ from jaxbound.diffusion.schedule import Schedule
 from jaxbound.io.data_files import is_data
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FOR_PIPELINES = ("sampler", "channels_first", "variant", "null_label")
+_FOR_DDPMS = ("sampler", "channels_first", "null_label")
+_FOR_PIPELINES = (*_FOR_DDPMS, "variant", "prompt", "class_labels")
 _FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta")
 _IGNORED_WITHOUT_MODEL = ("precision", "block_size", "channels_first")
 
@@ -99,12 +100,14 @@ def _refuse_idle_flags(arguments: argparse.Namespace, opened: dict[str, Samples]
 
 def open_encoder(arguments: argparse.Namespace) -> Features | None:
     if not arguments.features:
-        refuse_flags(arguments, "--features", "image_size")
+        refuse_flags(arguments, "--features", "image_size", "revision")
         return None
     from jaxbound.pretrained.encoders import image_features
 
     pixels = arguments.pixel_range and parse_range("--pixel-range", arguments.pixel_range)
-    return image_features(arguments.features, arguments.image_size, pixel_range=pixels)
+    return image_features(
+        arguments.features, arguments.image_size, pixel_range=pixels, revision=arguments.revision
+    )
 
 
 def _configured(arguments: argparse.Namespace) -> Schedule | None:
@@ -112,11 +115,41 @@ def _configured(arguments: argparse.Namespace) -> Schedule | None:
     return schedule_from_diffusers(config, arguments.steps, arguments.eta or 0) if config else None
 
 
-def _open_pipeline(name: str, reader: Reader) -> tuple[Model, Schedule]:
+def _open_pipeline(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
+    """jaxbound runs a plain DDPM step by step. Any other pipeline runs itself."""
     from jaxbound.pretrained.pipeline_files import pipeline_folder
-    from jaxbound.pretrained.pipelines import load_pipeline
+    from jaxbound.pretrained.pipelines import is_plain_ddpm
 
     arguments = reader.arguments
+    stepwise = arguments.command == "bound" or arguments.sampler or arguments.scheduler_config
+    opened = (_open_ddpm if stepwise or is_plain_ddpm(name) else _open_whole)(name, arguments)
+    reader.inputs.append(NamedInput(name, pipeline_folder(name)))
+    return opened
+
+
+def _open_whole(name: str, arguments: argparse.Namespace) -> Generator:
+    from jaxbound.pretrained.pipeline_generator import pipeline_generator
+
+    refuse_flags(arguments, f"a plain DDPM, and {name} is none", *_FOR_DDPMS)
+    if parse_range("--pixel-range", arguments.pixel_range or "0:255") != (0, 255):
+        raise ValueError(f"--pixel-range must be 0:255, since {name} gives 8-bit images")
+    keywords = {
+        "batch_size": arguments.block_size,
+        "variant": arguments.variant,
+        "num_inference_steps": arguments.steps,
+        "guidance_scale": arguments.guidance,
+        "eta": arguments.eta,
+        "prompt": arguments.prompt,
+        "class_labels": arguments.class_labels,
+    }
+    return pipeline_generator(name, **{k: v for k, v in keywords.items() if v is not None})
+
+
+def _open_ddpm(name: str, arguments: argparse.Namespace) -> tuple[Model, Schedule]:
+    from jaxbound.pretrained.pipelines import load_pipeline
+
+    needed = "a pipeline that runs itself; give a plain DDPM its labels with --condition"
+    refuse_flags(arguments, needed, "prompt", "class_labels")
     if configured := _configured(arguments):
         refuse_flags(arguments, "the pipeline's own scheduler", "sampler")
     model, schedule = load_pipeline(
@@ -129,5 +162,4 @@ def _open_pipeline(name: str, reader: Reader) -> tuple[Model, Schedule]:
         variant=arguments.variant,
         null_label=arguments.null_label,
     )
-    reader.inputs.append(NamedInput(name, pipeline_folder(name)))
     return model, configured or schedule
