@@ -48,6 +48,14 @@ def test_several_models_with_every_kind_of_certificate(run):
     assert bad["sliced"]["upper"] == jb.certify_sliced(X, BAD, SQUARE, 0.025).upper
 
 
+def test_a_table_has_a_row_for_each_model_and_can_be_written_again(run):
+    for _ in range(2):
+        record = run("certify data.csv bad.csv good.npy --bounds=-1:1 --table t.csv --json")
+    table = pd.read_csv("t.csv")
+    assert [*table["model"]] == ["good.npy", "bad.csv"]
+    assert table["upper"][1] == pytest.approx(record["models"][0]["upper"])
+
+
 def test_column_names_stay_plain_text(run):
     names = ["[bold red]a[/]", "$\\frac{$ \x1b[31m"]
     pd.DataFrame(X, columns=names).to_csv("odd.csv", index=False)

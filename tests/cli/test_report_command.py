@@ -2,10 +2,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.cli.main import main
 from tests.shops import COPIES, DATA, OTHER, TRAINING, shuffled
 
 
@@ -17,19 +17,33 @@ def report(run):
     return lambda arguments, code=0: run(f"report {arguments} --quiet", code)
 
 
-def test_the_command_gives_what_python_gives_and_writes_both_files(report, capsys):
-    command = "report held.csv real.csv --training train.csv --html a.html --json a.json"
-    assert main(command.split()) == 0
-    text = capsys.readouterr().out
-    record, expected = (
-        json.loads(Path("a.json").read_text()),
-        jb.report(DATA, OTHER, training=TRAINING),
+def test_the_command_gives_what_python_gives_and_writes_every_file(report):
+    inputs = "held.csv real.csv --training train.csv --rule 'price > weight' --target price"
+    text = report(f"{inputs} --strict --html a.html --json a.json --table a.csv")
+    expected = jb.report(DATA, OTHER, training=TRAINING, rules=["price > weight"], target="price")
+    assert text.startswith(expected.summary) and text.endswith(
+        f"{expected.gate(strict=True).reasons[-1]}\n"
     )
-    assert text.startswith(expected.summary)
-    for part in ("columns", "pairs", "detection", "copying"):
+    record = json.loads(Path("a.json").read_text())
+    for part in ("columns", "pairs", "detection", "copying", "row_checks", "utility"):
         assert record[part] == expected.to_dict()[part]
-    assert [file["name"] for file in record["inputs"]] == ["held.csv", "real.csv", "train.csv"]
-    assert "Nothing is proved wrong" in Path("a.html").read_text()
+    names = ["held.csv", "real.csv", "train.csv"]
+    assert [file["name"] for file in record["inputs"]] == names
+    head = Path("a.html").read_text("utf-8").partition("</header>")[0]
+    assert all(words in head for words in ("Gate passed", *names))
+    assert pd.read_csv("a.csv")["upper"].item() == pytest.approx(expected.worst_share[1])
+
+
+def test_a_stated_rule_and_lost_utility_fail_the_gate(report):
+    broken = OTHER.assign(price=np.random.default_rng(0).permutation(OTHER.price))
+    broken.loc[0, "weight"] = -1
+    broken.to_csv("broken.csv", index=False)
+    limits = "--strict --min-utility 0.9 --max-share 1 --ignore-detection"
+    rules = "--rule 'weight >= 0' --rule 'price == price'"
+    record = report(f"held.csv broken.csv {rules} --target price {limits} --json", 1)
+    decisions = {outcome["part"]: outcome["decision"] for outcome in record["checks"]}
+    assert decisions == {"share": "pass", "strict": "fail", "utility": "fail"}
+    assert sorted(c["sample_count"] for c in record["row_checks"] if c["kind"] == "rule") == [0, 1]
 
 
 def test_the_gate_sets_the_exit_code(report):
@@ -71,6 +85,12 @@ def test_arrays_models_and_labels(report):
         ("real.csv", "named twice"),
         ("--copying any", "needs the training rows"),
         ("--max-share 10", "0.1 for 10%"),
+        ("--min-utility 0.9", "--target"),
+        ("--rule 'price >'", "price >"),
+        ("--table apart.csv", "is no table of results"),
+        ("--table a.txt", "must end in"),
+        ("--show-rows", "only with --html"),
+        ("--revision main", "only with --features"),
         ("--steps 5", "only with"),
         ("--image-size 5", "only with --features"),
         ("--types price", "NAME=KIND"),
