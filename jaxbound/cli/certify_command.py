@@ -60,7 +60,6 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.cli.bounds import certifying_domain
     from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
     from jaxbound.cli.reading import Reader
-    from jaxbound.views.frames import write_table
 
     _check_flags(arguments)
     reader = Reader(arguments)
@@ -104,6 +103,8 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     if arguments.plot:
         comparison.plot(arguments.plot)
     if arguments.table:
+        from jaxbound.views.frames import write_table
+
         write_table(comparison.to_frame(), arguments.table)
     kept = comparison.certificates
     if not arguments.per_column:  # only the plot needed them

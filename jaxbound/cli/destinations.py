@@ -46,10 +46,10 @@ def has_content(path: Path) -> bool:
 
 def check_table_out(name: str | None) -> None:
     """Refuse a wrong ending. "--table b.csv" may have been meant as a flag and a second model."""
-    from jaxbound.views.frames import check_table
-
     if name is None:
         return
+    from jaxbound.views.frames import check_table
+
     check_table(name)
     if is_data(name) and has_content(Path(name)):
         with Path(name).open("rb") as file:

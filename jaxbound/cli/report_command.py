@@ -85,7 +85,6 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.assess.report.report import report
     from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
     from jaxbound.cli.reading import Reader
-    from jaxbound.views.frames import write_table
     from jaxbound.views.report_records import gate_record
     from jaxbound.views.report_text import gate_text
 
@@ -135,6 +134,8 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         files = _files(arguments)
         result.to_html(arguments.html, show_rows=arguments.show_rows, files=files, **vars(limits))
     if arguments.table:
+        from jaxbound.views.frames import write_table
+
         write_table(result.to_frame(), arguments.table)
     if json_file:
         with atomic_path(json_file) as temporary:
