@@ -1,5 +1,6 @@
 """The page's badges and lists. Each is made from a report's grade, claims and sentences."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from jaxbound.assess.report.result import Report
 from jaxbound.views.gate_text import GATE_WORDS
 from jaxbound.views.report_words import measure
 
-_OF_A_PART, _MOST_FOLDED = 4, 1000
+_OF_A_PART, _OF_A_CHECK, _MOST_FOLDED = 4, 2, 1000
 _MARKS = {"pass": "✓", "fail": "✕", "undecided": "?"}
 
 
@@ -37,28 +38,33 @@ def gate_badge(decision: GateDecision, reports: Sequence[Report]) -> Badge:
     return Badge(tone, f"{_MARKS[decision]} Gate {GATE_WORDS[decision]}")
 
 
+def label(finding: Finding) -> str:
+    return finding.part if finding.check is None else finding.check.kind
+
+
 def fold_findings(found: Sequence[Finding]) -> tuple[list[Finding], list[Finding], int]:
-    """Return the first few of each part, those to fold away, and how many are left to the JSON."""
+    """Return the first few of each kind, those to fold away, and how many are left to the JSON."""
     shown: list[Finding] = []
     folded: list[Finding] = []
     counts = Counter[str]()
     for finding in found:
-        counts[finding.part] += 1
-        (shown if counts[finding.part] <= _OF_A_PART else folded).append(finding)
+        counts[kind := label(finding)] += 1
+        most = _OF_A_PART if kind in (finding.part, "rule", "repeat") else _OF_A_CHECK
+        (shown if counts[kind] <= most else folded).append(finding)
     return shown, folded[:_MOST_FOLDED], len(folded[_MOST_FOLDED:])
 
 
 def suspicions(report: Report) -> list[Check]:
     """List the unproved checks that deserve a look: broken rules first, then plain excesses."""
-    checks = [
-        check
-        for check in report.row_checks
-        if check.notable
-        and not check.proved
-        and check.sample_count * check.num_data > check.data_count * check.num_samples
-    ]
-    rules, others = ([c for c in checks if c.breaks_rule == own] for own in (True, False))
-    return rules + others[:_OF_A_PART]
+    checks = [check for check in report.row_checks if check.notable and not check.proved]
+    excesses = [check for check in checks if _stands_out(check) and not check.breaks_rule]
+    return [check for check in checks if check.breaks_rule] + excesses[:_OF_A_PART]
+
+
+def _stands_out(check: Check) -> bool:
+    """Real rows have near copies too, so about as many among the samples are left to the detail."""
+    expected = check.data_count * check.num_samples / check.num_data
+    return check.sample_count > expected + 4 * math.sqrt(expected)
 
 
 def not_examined(report: Report) -> list[str]:

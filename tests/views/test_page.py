@@ -44,15 +44,16 @@ def reports():
     training, copier = awkward(TRAINING, "private"), awkward(COPIES, "made")
     copier.loc[450:, "email"] = training["email"][100:250].to_numpy()
     entries = {"good": awkward(OTHER, "made"), MARKUP: awkward(flawed, "made"), "copier": copier}
-    options = {"training": training, "by": "shop", "target": "shop"}
+    options = {"training": training, "by": "shop", "target": MARKUP}
     return jb.report(awkward(DATA, "held"), entries, **options)
 
 
 @pytest.fixture(scope="module")
 def pictures():
     """The samples' left halves are bright, but for every other one, which is a training image."""
-    data, training, samples = np.random.default_rng(0).integers(100, size=(3, 300, 6, 8))
+    data, training, samples = sides = np.random.default_rng(0).integers(100, size=(3, 300, 6, 8))
     samples[:, :, :4] += 150
+    sides[:, :, 0, -2:] = 0, 255  # so that thumbnails are not stretched
     samples[::2] = training[::2]
     return data, training, samples
 
@@ -131,7 +132,8 @@ def test_every_check_has_both_counts_and_says_whether_it_is_proved(page, reports
     for check in report.checks:
         counts = rf"{check.sample_count:,} (\S+ )?of {check.num_samples:,} {check.data_count:,} "
         result = "at least" if check.proved else "not proved"
-        row = rf"{re.escape(words(html.escape(plain(check.event))))} (\w+ )?{counts}(\S+ )?of \S+ {result}"
+        event = re.escape(plain(check.event))
+        row = rf"{event} (\w+ )?{counts}(\S+ )?of \S+ {result}"
         assert re.search(row, shown), check
     assert report.utility.summary in words(between(markup, "estimates, with no", "</section>"))
 
