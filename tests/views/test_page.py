@@ -44,7 +44,7 @@ def reports():
     training, copier = awkward(TRAINING, "private"), awkward(COPIES, "made")
     copier.loc[450:, "email"] = training["email"][100:250].to_numpy()
     entries = {"good": awkward(OTHER, "made"), MARKUP: awkward(flawed, "made"), "copier": copier}
-    options = {"training": training, "by": "shop", "target": MARKUP}
+    options = {"training": training, "target": MARKUP}
     return jb.report(awkward(DATA, "held"), entries, **options)
 
 
@@ -138,9 +138,9 @@ def test_every_check_has_both_counts_and_says_whether_it_is_proved(page, reports
     assert report.utility.summary in words(between(markup, "estimates, with no", "</section>"))
 
 
-def test_green_is_only_for_what_is_shown_to_be_good(page, reports):
-    good = reports["good"]
-    few = jb.report(DATA[:40], OTHER[:40])
+def test_green_is_only_for_what_is_shown_to_be_good(page):
+    good = jb.report(DATA[["shop"]], OTHER[["shop"]])
+    few = jb.report(DATA[["shop"]][:40], OTHER[["shop"]][:40])
     doubted = dataclasses.replace(good, warnings=("Rows are <empty>.",))
     assert [tone for tone, _ in badges(page(good, max_share=0.5))] == ["good", "good"]
     assert badges(page(few, max_share=1)) == [
@@ -199,7 +199,7 @@ def test_models_stand_by_estimate_and_none_is_called_best(page, reports):
     table = between(markup, 'jb-ranked">', "</table>")
     names = [words(name).removeprefix("✕ ") for name in re.findall(r'"row">(.*?)</th>', table)]
     assert names == ["good", MARKUP, "copier"] and "best first" not in markup
-    assert [tone for tone, _ in badges(markup)] == ["wrong", "good", "wrong", "wrong"]
+    assert [tone for tone, _ in badges(markup)] == ["wrong", "doubt", "wrong", "wrong"]
 
 
 def test_a_page_is_whole_and_a_notebook_gets_a_fragment(page, reports):
@@ -229,6 +229,15 @@ def test_a_chart_loses_no_rows_and_keeps_the_worst_category(page, reports):
     for side in ("data", "samples"):
         shown = map(float, re.findall(rf'title="{side}">([\d.]+)%', chart))
         assert sum(shown) == pytest.approx(100, abs=1)  # each has two digits
+
+
+def test_a_class_that_differs_is_marked(page):
+    data = pd.DataFrame({"side": ["left", "right"] * 300, "size": np.arange(600) % 7})
+    samples = data.assign(size=data["size"].where(data.side == "left", 0))
+    table = words(
+        between(page(jb.report(data, samples, by="side")), "Classes, by side", "</table>")
+    )
+    assert "✕ right" in table and "left" in table and "✕ left" not in table
 
 
 def test_without_pillow_the_page_says_so(page, images, monkeypatch):
