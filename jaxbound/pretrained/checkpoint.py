@@ -29,8 +29,9 @@ from jaxbound.training.flax_network import (
     example_inputs,
     variable_shapes,
 )
+from jaxbound.training.group_record import GROUP_HASH
 
-CHECKPOINT = TensorFormat("jaxbound", 2, "checkpoint")
+CHECKPOINT = TensorFormat("jaxbound", 3, "checkpoint")
 _TABLE = [field.name for field in dataclasses.fields(Schedule) if field.name != "settings"]
 _PROBE_TOLERANCE = 0.01  # of the output's norm: room for another device's rounding
 
@@ -78,6 +79,8 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
         arrays["training/hashes"] = record.hashes
         if record.scales is not None:
             arrays["training/scales"] = record.scales
+        if record.group_bytes:
+            arrays["training/groups"] = np.frombuffer(record.group_bytes, GROUP_HASH)
     CHECKPOINT.write(path, description, arrays)
 
 
@@ -146,7 +149,12 @@ def _restore(
     if record := description.get("training"):
         span = record["condition_range"] and domain_from_dict(record["condition_range"])
         hashes, scales = tensors["training/hashes"], tensors.get("training/scales")
-        fields["training"] = TrainingRecord.of(hashes, scales, record["bounds_from_rows"], span)
+        fields["training"] = dataclasses.replace(
+            TrainingRecord.of(hashes, scales, record["bounds_from_rows"], span),
+            group_bytes=tensors["training/groups"].tobytes()
+            if "training/groups" in tensors
+            else b"",
+        )
     domain = domain_from_dict(description["domain"])
     model = Model(network, None, domain, scale=tensors["scale"], shift=tensors["shift"], **fields)
     sampler = description["sampler"]

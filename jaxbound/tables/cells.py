@@ -1,4 +1,4 @@
-"""One column of one table, read as numbers, dates or categories. Each distinct cell is read once.
+"""One column of one table, read as numbers, times or categories. Each distinct cell is read once.
 
 Ordered values are complex, because float64 alone holds neither every int64 nor a date's
 nanoseconds: the real part is the float, and the imaginary part is what it leaves out. NumPy sorts
@@ -8,59 +8,54 @@ complex numbers by their real parts first, so order and ties are exact.
 import dataclasses
 import re
 import unicodedata
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.tables.dates import Dates, date_text, read_dates
-from jaxbound.tables.numerals import LARGEST_EXACT, Numbers
+from jaxbound.tables.dates import Dates, exact_seconds, read_dates, stored_dates
+from jaxbound.tables.durations import read_durations
+from jaxbound.tables.numerals import Numbers, number_text
 from jaxbound.tables.raw_table import RawTable
+from jaxbound.tables.strings import is_text, matches, probe_rows, stripped
 
 if TYPE_CHECKING:
     import pandas as pd
 
 BOOLEANS = ("false", "true")
-_TRUTHS = {
-    **dict.fromkeys(("false", "f", "no", "n", "0"), "false"),
-    **dict.fromkeys(("true", "t", "yes", "y", "1"), "true"),
-}
-_SPREADSHEET_ERROR = r"(?i)#[a-z/0_]+[!?]"
-_CODE = r"0\d+"
-
-
-@dataclasses.dataclass(frozen=True)
-class ColumnType:
-    """What was decided about a column."""
-
-    name: str
-    kind: str  # number, integer, date, boolean or category
-    holds: str  # what the cells are read as: number, date, boolean or text
-    stated: bool = False  # by the user, and not inferred
-    order: str | None = None  # day-first or month-first
-    zoned: bool = False
-    labels: tuple[str, ...] = ()  # the fitted rows' categories, commonest first
-
-    @property
-    def ordered(self) -> bool:
-        return self.kind in ("number", "integer", "date")
+_TRUTH = "(?i:true|false)"
+_SPREADSHEET_ERROR = "#[A-Za-z/0_]+[!?]"
+_CODE = "0[0-9]+"
+_LONG, _PROBED = 50_000, 4000
+_composed = partial(unicodedata.normalize, "NFC")
 
 
 class Cells:
-    """A column's distinct cells in order of appearance. Every mask is over those cells."""
+    """A column's distinct cells in order of appearance. Every mask is over those cells.
+
+    Repeats are merged to save time, so in a long column that has hardly any, they are left.
+
+    Attributes:
+        index: each row's place among the distinct cells.
+        counts: the number of rows of each distinct cell.
+        dtype: the column's plain dtype; ``table.cells`` has the one that it came in.
+    """
 
     def __init__(self, table: RawTable, column: str) -> None:
         self.table = table.select([column])
         self.name = self.table.columns[0]
-        cells = self.table.cells.iloc[:, 0]
+        self._plain = dataclasses.replace(self.table, cells=self.table.plain(0).to_frame(self.name))
+        cells = self._plain.cells.iloc[:, 0]
         self.dtype = cells.dtype
-        try:
-            self.index = cells.factorize(use_na_sentinel=False)[0]
-        except (TypeError, NotImplementedError):  # lists and the like can only be text
-            self.index = cells.map(repr).factorize()[0]
+        if len(cells) > _LONG and len(self.probe.counts) > 0.99 * _PROBED:
+            self.index, self._distinct = np.arange(len(cells)), self._plain
+        else:
+            self.index = _factorize(cells)
+            first_rows = np.diff(np.maximum.accumulate(self.index), prepend=-1) > 0
+            self._distinct = self._plain.take(np.flatnonzero(first_rows))
         self.counts = np.bincount(self.index)
-        first_rows = np.diff(np.maximum.accumulate(self.index), prepend=-1) > 0
-        self._distinct = self.table.take(np.flatnonzero(first_rows))
+        self._amounts: dict[str | None, Numbers] = {}
+        self._dates: dict[str | None, Dates] = {}
 
     @classmethod
     def of(cls, table: RawTable, column: str) -> "Cells":
@@ -68,6 +63,15 @@ class Cells:
         if column not in table.parsed:
             table.parsed[column] = cls(table, column)
         return table.parsed[column]
+
+    @cached_property
+    def probe(self) -> "Cells":
+        """A few thousand of the rows, which are enough to tell what the column holds."""
+        return Cells(self._plain.take(probe_rows(len(self._plain), _PROBED)), self.name)
+
+    def or_probe(self) -> "Cells":
+        """Return the probe, or these cells themselves if they are as few."""
+        return self if len(self.counts) <= _PROBED else self.probe
 
     @cached_property
     def distinct(self) -> "pd.Series":
@@ -81,24 +85,48 @@ class Cells:
 
         if self.dtype.kind == "f":
             return pd.Series([number_text(value) for value in self.values], dtype=object)
-        return pd.Series(_texts(self.distinct), dtype=object)
-
-    def matching(self, pattern: str, among: np.ndarray) -> np.ndarray:
-        """Which of some cells are text of this pattern. Trying them all could take minutes."""
-        found = np.zeros(len(among), bool)
-        if self.dtype.kind not in "biufM":
-            found[among] = list(map(bool, map(re.compile(pattern).fullmatch, self.texts(among))))
-        return found
+        return _texts(self.distinct)
 
     def texts(self, among: np.ndarray) -> list[str]:
-        return _texts(self.distinct[among])
+        return _texts(self.distinct[among]).tolist()
 
-    @cached_property
+    def matching(self, pattern: str, among: np.ndarray) -> np.ndarray:
+        """Say which of some cells are text of this pattern."""
+        found = np.zeros(len(among), bool)
+        if self.dtype.kind not in "biufmM" and among.any():
+            cells = self.distinct if among.all() else self.distinct[among]
+            found[among] = matches(
+                cells if is_text(cells) else _texts(cells), rf"\s*(?:{pattern})\s*"
+            )
+        return found
+
+    @property
     def numbers(self) -> Numbers:
-        if self.dtype.kind == "M":  # no need to try each date
+        return self.amounts(None)
+
+    def amounts(self, unit: str | None) -> Numbers:
+        """Read the cells as numbers, which may carry this currency or per cent sign."""
+        if self.dtype.kind in "mM":  # no need to try each of them
             missing = self.distinct.isna().to_numpy()
             return Numbers(np.full(len(missing), np.nan), missing, ~missing, missing & False)
-        return self._distinct.numbers(0)
+        if unit not in self._amounts:
+            self._amounts[unit] = self._distinct.numbers(0, unit)
+        return self._amounts[unit]
+
+    def exact(self, unit: str | None) -> np.ndarray:
+        """Return the amounts with nothing rounded away, and NaN where the cell is none."""
+        numbers = self.amounts(unit)
+        values, rounded = numbers.values, numbers.rounded
+        if self.dtype.kind == "f" and self.dtype.itemsize == 4:
+            values = _as_printed(values)
+        exact = values.astype(complex)
+        if rounded.any():
+            exact.imag[rounded] = list(map(_remainder, self.distinct[rounded], values[rounded]))
+        return exact
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.exact(None)
 
     @cached_property
     def errors(self) -> np.ndarray:
@@ -107,104 +135,35 @@ class Cells:
     @cached_property
     def codes(self) -> np.ndarray:
         """Digits such as 007, which a number would not spell."""
-        return self.matching(_CODE, np.modf(self.numbers.values)[0] == 0)
+        return self.matching(_CODE, self.numbers.values == np.floor(self.numbers.values))
 
     @cached_property
     def booleans(self) -> np.ndarray:
         if self.dtype.kind == "b":
             return ~self.missing
-        return self.matching("true|false", self.numbers.unread | np.isin(self.values, (0, 1)))
+        values = self.numbers.values
+        return self.matching(_TRUTH, self.numbers.unread | (values == 0) | (values == 1))
 
-    @property
+    @cached_property
     def missing(self) -> np.ndarray:
         """Blank, or NA in some spelling. Among categories, only a blank is missing."""
         return self.numbers.missing & ~self.errors
 
-    @cached_property
-    def values(self) -> np.ndarray:
-        """Exact numbers, NaN where the cell is none."""
-        values = self.numbers.values
-        if self.dtype.kind == "f" and self.dtype.itemsize == 4:
-            values = _as_printed(values)
-        exact, rounded = values.astype(complex), self.numbers.rounded
-        exact.imag[rounded] = list(map(_remainder, self.distinct[rounded], values[rounded]))
-        return exact
-
     def dates(self, order: str | None) -> Dates:
-        return read_dates(self.distinct, order)
+        if order not in self._dates:
+            self._dates[order] = stored_dates(self.distinct) or read_dates(self.text, order)
+        return self._dates[order]
+
+    @cached_property
+    def durations(self) -> np.ndarray:
+        return exact_seconds(self.distinct) if self.dtype.kind == "m" else read_durations(self.text)
+
+    def subset(self, among: np.ndarray) -> "Cells":
+        """Return these cells alone, so that a question about a few need not read the rest."""
+        return Cells(self._distinct.take(np.flatnonzero(among)), self.name)
 
     def count(self, mask: np.ndarray) -> int:
         return int(self.counts[mask].sum())
-
-    def ordered_values(self, decided: ColumnType) -> np.ndarray:
-        """Each distinct cell as a number or an instant. A stray cell is an error."""
-        return self._instants(decided) if decided.holds == "date" else self._numbers(decided)
-
-    def _numbers(self, decided: ColumnType) -> np.ndarray:
-        if not (self.booleans | self.missing).all():
-            unread = self.numbers.unread | self.errors | self.booleans
-            self.refuse(unread, "is not a number", _repair_or_restate(decided))
-        elif self.dtype.kind != "b":
-            return np.where(self.missing, np.nan, self.text == "true").astype(complex)
-        if self.numbers.doubt:
-            raise ValueError(self.numbers.doubt)
-        if not decided.stated:
-            either = f"say {option(decided.name, 'category')}, or say 'number' to drop the zeros"
-            self.refuse(self.codes, "is a code with leading zeros, among numbers", either)
-        elif decided.kind == "integer":
-            fraction = np.modf(self.values.real)[0]
-            self.refuse(
-                np.abs(fraction) > 0, "is not whole", f"say {option(decided.name, 'number')}"
-            )
-        return self.values
-
-    def _instants(self, decided: ColumnType) -> np.ndarray:
-        dates = self.dates(decided.order)
-        absent = np.isnan(dates.instants)
-        if absent.any():
-            fault = f"is not a {decided.order + ' ' if decided.order else ''}date"
-            fix = f"write dates like 2024-01-31 or 2024-01-31 14:30; {_repair_or_restate(decided)}"
-            self.refuse(absent & ~self.missing, fault, fix)
-        self.refuse(
-            dates.doubtful,
-            "could be day-first or month-first, and no cell of the column settles it",
-            f"say {option(decided.name, 'day-first')}, or 'month-first'",
-        )
-        self.refuse(
-            ~absent & (dates.zoned != decided.zoned),
-            "has no time zone, and other dates of this column have one"
-            if decided.zoned
-            else "has a time zone, and other dates of this column have none",
-            "give all of them a zone in every table, or none",
-        )
-        return dates.instants
-
-    def labels(self, decided: ColumnType) -> np.ndarray:
-        """Each distinct cell's category, spelled alike in every format, and "" if missing."""
-        labels = self.text.to_numpy(object, copy=True)
-        if decided.holds == "text":
-            return labels
-        if decided.holds == "date":
-            dates = self.dates(decided.order)
-            read = ~np.isnan(dates.instants) & ~dates.doubtful
-            labels[read] = list(map(date_text, dates.instants[read], dates.zoned[read]))
-        else:
-            read = ~np.isnan(self.values) & ~self.codes
-            labels[read] = list(map(number_text, self.values[read]))
-        if decided.holds == "boolean":
-            labels[:] = [_TRUTHS.get(label.lower(), label) for label in labels]
-        labels[self.missing] = ""
-        return labels
-
-    def checked_labels(self, decided: ColumnType) -> np.ndarray:
-        """The labels. A value that the fitted rows lack is one more category."""
-        labels = self.labels(decided)
-        if decided.holds == "number" and self.numbers.doubt:
-            raise ValueError(self.numbers.doubt)
-        if decided.kind == "boolean":
-            stray = ~np.isin(labels, ["", *BOOLEANS]) if decided.stated else self.errors
-            self.refuse(stray, "is neither true nor false", _repair_or_restate(decided))
-        return labels
 
     def refuse(self, bad: np.ndarray, fault: str, fix: str) -> None:
         """Raise an error that names the first of these cells and its line, if there is one."""
@@ -217,35 +176,28 @@ class Cells:
             raise ValueError(f"{self.table.name}: {place}: {shown} {fault}{more}; {fix}")
 
 
-def option(name: str, kind: str) -> str:
-    """How to state a column's type, in Python and on the command line."""
-    return f"types={ {name: kind}!r} (--types {f'{name}={kind}'!r})"
+def _factorize(cells: "pd.Series") -> np.ndarray:
+    try:
+        return cells.factorize(use_na_sentinel=False)[0]
+    except TypeError:  # lists and the like can only be text
+        return _texts(cells).factorize()[0]
 
 
-def _repair_or_restate(decided: ColumnType) -> str:
-    return f"repair or empty the cell, or say {option(decided.name, 'category')}"
+def _texts(cells: "pd.Series") -> "pd.Series":
+    import pandas as pd
 
-
-def number_text(value: complex) -> str:
-    """A number as briefly as it can be written, and "" for NaN.
-
-    >>> number_text(3.0), number_text(0.1), number_text(2.0**53 + 1j)
-    ('3', '0.1', '9007199254740993')
-    """
-    number = float(value.real)
-    if number.is_integer() and (value.imag or abs(number) <= LARGEST_EXACT * 2**11):
-        return str(int(number) + int(value.imag))
-    return "" if np.isnan(number) else repr(number)
-
-
-def _texts(cells: "pd.Series") -> list[str]:
-    return list(map(_cell_text, cells.astype(object).where(cells.notna(), "")))
+    if not is_text(cells):
+        objects = cells.astype(object).where(cells.notna(), "")
+        return pd.Series(list(map(_cell_text, objects)), dtype=object)
+    texts = stripped(cells, _composed)
+    truths = matches(texts, _TRUTH)
+    return texts.mask(truths, texts.str.lower()) if truths.any() else texts
 
 
 def _cell_text(cell: object) -> str:
     if isinstance(cell, float):
         return number_text(cell)
-    text = unicodedata.normalize("NFC", str(cell).strip())
+    text = _composed(str(cell.tolist() if isinstance(cell, np.ndarray) else cell).strip())
     return text.lower() if text.lower() in BOOLEANS else text
 
 

@@ -1,4 +1,4 @@
-"""Dates in any common spelling, as exact instants. pandas does the parsing."""
+"""Dates and periods in any common spelling, as exact instants. pandas does the parsing."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,91 +6,177 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxbound.tables.strings import arrow_cast, matches
+
 if TYPE_CHECKING:
     import pandas as pd
 
-_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
-_DAY_AND_CLOCK = (
-    r"^(?P<day>(?:\d{1,4}|[A-Za-z]{3,9})[-/. ](?:\d{1,2}|[A-Za-z]{3,9}),?[-/. ]\d{1,4})"
-    r"(?:,?[T ]\s*(?P<clock>\d{1,2}:\d\d.*))?$"
-)
-_ZONE = r":\d\d.*(?:Z|[+-]\d\d(?::?\d\d)?)$"
-_PLAIN_DAYS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
-)
+YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
 ORDERS = {
-    "day-first": ("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d/%m/%y"),
-    "month-first": ("%m/%d/%Y", "%m.%d.%Y", "%m-%d-%Y", "%m/%d/%y"),
+    order: tuple(mark.join([*parts, year]) for year in ("%Y", "%y") for mark in "/.-")
+    for order, parts in (("day-first", ("%d", "%m")), ("month-first", ("%m", "%d")))
 }
+NAMED_DAYS = (
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y"),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%a, %d %b %Y", "%A, %B %d, %Y"),
+)
+MONTHS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y")
+COMPACT = r"(?:19|20)[0-9]{6}(?:T?[0-9]{6})?"
+ZONE = r"(?:Z|UTC|GMT|[+-][0-9][0-9](?::?[0-9][0-9])?)$"
+
+_YEAR = "(?:1[7-9]|2[01])[0-9][0-9]"
+_MONTH = rf"{_YEAR}[-/][0-9][0-9]|[0-9][0-9]/{_YEAR}|[A-Za-z]{{3,9}}[- ]{_YEAR}"
+_QUARTER = rf"{_YEAR}[- ]?Q[1-4]|Q[1-4][- ]{_YEAR}"
+_WEEK = rf"{_YEAR}-W[0-9][0-9]"
+_ISO_DAY = r"[0-9]{4}-[0-9][0-9]-[0-9][0-9]"
+_SPAN = f"{_ISO_DAY}/{_ISO_DAY}"
+# Codes, seasons and version numbers can look like these.
+VAGUE = rf"{_MONTH}|{_QUARTER}|{_WEEK}|{_SPAN}|{COMPACT}|[0-9]{{1,2}}(?:[-.][0-9]{{1,2}}){{2}}"
+_IN_DIGITS = r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}"
+_IN_WORDS = (
+    r"(?:[A-Za-z]{3,9}, )?(?:[0-9]{1,2}[-/ ]?[A-Za-z]{3,9}[-/ ]?|[A-Za-z]{3,9} [0-9]{1,2},? )"
+    r"[0-9]{2,4}"
+)
+_BEFORE_CLOCK, _CLOCK = r",?[T ]\s*", r"[0-9]{1,2}:[0-9][0-9].*"
 _CLOCKS = [
     clock + zone
-    for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+    for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
     for zone in ("", "%z", " %z")
 ]
 _STRPTIME_DAY = np.datetime64("1900-01-01", "s").astype(np.int64)  # where a bare clock falls
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Dates:
     """An instant is ``seconds + 1j * nanoseconds`` from 1970, in UTC where it has a zone."""
 
     instants: np.ndarray  # NaN where the cell is not a date
     zoned: np.ndarray
     doubtful: np.ndarray  # day-first and month-first both fit the column, and differ here
+    short_year: np.ndarray  # written without its century
+    order: str | None = None  # day-first or month-first, if some cell settles it
+
+    @classmethod
+    def of(cls, instants: np.ndarray, zoned: bool = False) -> "Dates":
+        count = len(instants)
+        return cls(instants, np.full(count, zoned), np.zeros(count, bool), np.zeros(count, bool))
 
 
-def read_dates(cells: "pd.Series", order: str | None = None) -> Dates:
-    """The instants of a column's distinct cells. ``order`` says how to read 01/02/2024."""
+def stored_dates(cells: "pd.Series") -> Dates | None:
+    """Read a column that needs no search for its spelling. A period is read as its start."""
     import pandas as pd
 
-    nowhere = np.zeros(len(cells), bool)
-    if isinstance(cells.array, pd.arrays.DatetimeArray):
-        return Dates(_instants(cells), nowhere | (cells.dt.tz is not None), nowhere)
-    text = cells.astype(str).fillna("").str.strip().str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
-    instants, doubtful = np.full(len(text), np.nan, complex), nowhere.copy()
-    iso = text.str.fullmatch(_ISO).to_numpy(bool)
-    instants[iso] = _parse(text[iso], ["ISO8601"])
-    rest = np.isnan(instants)
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.to_timestamp()
+    if cells.dtype.kind == "M":
+        return Dates.of(exact_seconds(cells), cells.dt.tz is not None)
+    for kind in ("date", "zoned date"):
+        if (cast := arrow_cast(cells, kind)) is not None:
+            return Dates.of(exact_seconds(pd.Series(cast)), kind == "zoned date")
+    return None
+
+
+def read_dates(texts: "pd.Series", order: str | None = None) -> Dates:
+    """Read texts as instants. ``order`` says how to read 01/02/2024."""
+    texts = texts.str.strip().str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
+    dates = Dates.of(_periods(texts))
+    dates.zoned = matches(texts, rf".*:[0-9][0-9].*{ZONE}")
+    iso = matches(texts, rf"{_ISO_DAY}(?:[T ][0-9][0-9]:[0-9][0-9].*)?")
+    dates.instants[iso] = _parse(texts[iso], ["ISO8601"])
+    rest = np.isnan(dates.instants)
+    rest[rest] = matches(texts[rest], f"(?:{_IN_DIGITS}|{_IN_WORDS})(?:{_BEFORE_CLOCK}{_CLOCK})?")
     if rest.any():
-        parts = text[rest].str.extract(_DAY_AND_CLOCK)
-        days, doubtful[rest] = _days(parts["day"].fillna(""), order)
-        instants[rest] = days + _parse(parts["clock"].fillna("0:00"), _CLOCKS) - _STRPTIME_DAY
-    return Dates(instants, text.str.contains(_ZONE).to_numpy(bool), doubtful)
+        parts = texts[rest].str.extract(f"^(?P<day>.*?)(?:{_BEFORE_CLOCK}(?P<clock>{_CLOCK}))?$")
+        days, dates.doubtful[rest], dates.order = _days(parts["day"], order)
+        clocks = parts["clock"].mask(parts["clock"].isna() | (parts["clock"] == ""), "0:00")
+        dates.instants[rest] = days + read_clocks(clocks)
+        dates.short_year[rest] = ~matches(parts["day"], ".*[0-9]{4}.*")
+    return dates
 
 
-def _days(text: "pd.Series", order: str | None) -> tuple[np.ndarray, np.ndarray]:
+def read_clocks(texts: "pd.Series") -> np.ndarray:
+    """Read times of day as the time since midnight."""
+    return _parse(texts, _CLOCKS) - _STRPTIME_DAY
+
+
+def _days(texts: "pd.Series", order: str | None) -> tuple[np.ndarray, np.ndarray, str | None]:
     """One order serves the whole column: the one that reads more of it."""
-    orders = [ORDERS[order]] if order else ORDERS.values()
-    readings = [_parse(text, (*_PLAIN_DAYS, *formats)) for formats in orders]
+    plain = _parse(texts, (*YEAR_FIRST, *NAMED_DAYS))
+    left, names = texts.where(np.isnan(plain), ""), [order] if order else list(ORDERS)
+    readings = [np.where(np.isnan(plain), _parse(left, ORDERS[name]), plain) for name in names]
     first, second = readings[0], readings[-1]
     lead = np.isnan(second).sum() - np.isnan(first).sum()
-    return (first if lead >= 0 else second), (lead == 0) & (np.abs(first - second) > 0)
+    doubtful = (lead == 0) & (np.abs(first - second) > 0)
+    return (first if lead >= 0 else second), doubtful, names[int(lead < 0)] if lead else None
 
 
-def _parse(text: "pd.Series", formats: Sequence[str]) -> np.ndarray:
+def _periods(texts: "pd.Series") -> np.ndarray:
+    """Months, quarters, weeks and compact dates, each as its first instant."""
+    import pandas as pd
+
+    def quarters(found: "pd.Series") -> np.ndarray:
+        usual = found.str.replace(r"^(Q.).(.*)", r"\2\1", regex=True).str.replace(" ", "")
+        return exact_seconds(pd.Series(pd.PeriodIndex(usual, freq="Q").to_timestamp()))
+
+    def compact(found: "pd.Series") -> np.ndarray:
+        digits = found.str.replace("T", "").str.ljust(14, "0")
+        return _parse(digits.str.replace(r"^(....)(..)", r"\1 \2 ", regex=True), ["%Y %m %d%H%M%S"])
+
+    readers = {
+        _MONTH: lambda found: _parse(found, MONTHS),
+        _QUARTER: quarters,
+        _WEEK: lambda found: _parse(found + "-1", ["%G-W%V-%u"]),
+        _SPAN: lambda found: _parse(found.str[:10], ["%Y-%m-%d"]),
+        COMPACT: compact,
+    }
+    instants = np.full(len(texts), np.nan, complex)
+    if matches(texts, VAGUE).any():
+        for pattern, reader in readers.items():
+            if (found := matches(texts, pattern)).any():
+                instants[found] = reader(texts[found])
+    return instants
+
+
+def between_days(numbers: np.ndarray) -> np.ndarray:
+    """Place numbers like 20240145, which are no dates, in their order among those that are.
+
+    Each falls within the last day whose number is below it. NaN stands for one out of all range.
+    """
+    import pandas as pd
+
+    days = pd.date_range("1800", "2200", unit="s")
+    written = (days.year * 10**4 + days.month * 100 + days.day).to_numpy()
+    inside = (numbers >= written[0]) & (numbers <= written[-1])
+    last = np.searchsorted(written, numbers, side="right") - 1
+    fraction, whole = np.modf(np.where(inside, numbers - written[last], 0))
+    return np.where(inside, days.asi8[last] + whole + 1j * np.floor(fraction * 1e9), np.nan)
+
+
+def _parse(texts: "pd.Series", formats: Sequence[str]) -> np.ndarray:
     """Each cell by the first format that fits it."""
     import pandas as pd
 
-    index, distinct = pd.factorize(text)
+    index, distinct = pd.factorize(texts)
     instants = np.full(len(distinct), np.nan, complex)
     for spelling in formats:
         left = np.isnan(instants) & (distinct != "")
-        if left.any():
-            parsed = pd.to_datetime(distinct[left], format=spelling, errors="coerce", utc=True)
-            instants[left] = _instants(pd.Series(parsed))
+        if not left.any():
+            break
+        parsed = pd.to_datetime(distinct[left], format=spelling, errors="coerce", utc=True)
+        instants[left] = exact_seconds(pd.Series(parsed))
     return instants[index]
 
 
-def _instants(dates: "pd.Series") -> np.ndarray:
-    ticks = _TICKS[dates.dt.unit]
-    seconds, rest = np.divmod(dates.array.asi8, ticks)
-    return np.where(dates.isna(), np.nan, seconds + 1j * (rest * (10**9 // ticks)))
+def exact_seconds(times: "pd.Series") -> np.ndarray:
+    """Return dates or durations as ``seconds + 1j * nanoseconds``, and NaN where missing."""
+    ticks = _TICKS[times.dt.unit]
+    seconds, rest = np.divmod(times.array.asi8, ticks)
+    return np.where(times.isna(), np.nan, seconds + 1j * (rest * (10**9 // ticks)))
 
 
 def date_text(instant: complex, zoned: bool) -> str:
-    """An instant as briefly as it can be written.
+    """Write an instant as briefly as possible.
 
     >>> date_text(86400, False), date_text(90 + 5e8j, True)
     ('1970-01-02', '1970-01-01 00:01:30.5 UTC')

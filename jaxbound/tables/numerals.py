@@ -1,4 +1,4 @@
-"""Cells as numbers, however people write them: 1234.5, 1.234,5, 1 234,5, −7 or n/a.
+"""Cells as numbers, however people write them: 1234.5, 1.234,5, 1 234,5, −7, $5 or n/a.
 
 A column has one decimal mark, and the other mark can only group thousands. Most columns show which
 is which. Only those like 7,399 throughout do not, and they are never guessed at in silence.
@@ -7,21 +7,30 @@ is which. Only those like 7,399 throughout do not, and they are never guessed at
 import decimal as exact
 import numbers
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+
+from jaxbound.tables.strings import arrow_cast, is_text, matches, probe_rows, stripped
 
 if TYPE_CHECKING:
     import pandas as pd
 
 LARGEST_EXACT = 2**53  # float64 holds every integer up to here
-_CELLS_TO_INSPECT = 32
-_WORD = "word"
+_TOP_CELLS, _PROBED_CELLS = 32, 1000
 _OTHER = {".": ",", ",": "."}
 _SPELLINGS = str.maketrans("−–－＋．\u00a0\u202f\u2009’０１２３４５６７８９", "---+.   '0123456789")
 _MISSING = re.compile(r"|\?|[-+]?nan|n/?a|<na>|nat|null|none|nil|\\n|#n/a|#div/0!|#[a-z]+[!?]")
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_CURRENCY = (
+    r"[A-Z]{0,2}[$¢-¥\u20a0-\u20c0฿円元]|kr\.?|zł|Kč"
+    r"|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|HKD|INR|BRL|MXN|ZAR|SEK|NOK|DKK|PLN|CZK"
+)
+_AMOUNT = re.compile(
+    rf"[-+−(]?(?:({_CURRENCY})\s*[-−(]?[\d.,][\d.,'’\s]*|[\d.,][\d.,'’\s]*({_CURRENCY}|%))\)?"
+)
+_BRACKETED, _NEGATIVE = r"^\(\s*(.*?)\s*\)$", r"-\1"  # as accountants write a loss
 
 
 def _grammar(decimal: str) -> str:
@@ -51,31 +60,35 @@ def _tidy(cell: str) -> str:
 
 
 def is_number(cell: str, decimal: str | None = None) -> bool:
-    """Whether a cell is a number under this decimal mark, or under either."""
+    """Say whether a cell is a number under this decimal mark, or under either."""
     return bool((_NUMBER[decimal] if decimal else _ANY_NUMBER).fullmatch(_tidy(cell)))
 
 
 def is_missing_mark(cell: str) -> bool:
-    """Whether a cell is blank, NA in some spelling, or a spreadsheet's error."""
+    """Say whether a cell is blank, ?, NA in some spelling, or a spreadsheet's error."""
     return bool(_MISSING.fullmatch(_tidy(cell)))
 
 
-def _texts(cells: "pd.Series") -> list[str]:
-    fewer = cells if cells.dtype == object else cells.unique()  # objects may not be hashable
-    return list(map(_tidy, dict.fromkeys(c for c in fewer.tolist() if isinstance(c, str))))
+def unit_of(cell: str) -> str | None:
+    """Return the currency or per cent sign of an amount.
+
+    >>> unit_of("-$1,000.00"), unit_of("12,5 %"), unit_of("12"), unit_of("Room 12")
+    ('$', '%', None, None)
+    """
+    found = _AMOUNT.fullmatch(cell.strip())
+    return (found[1] or found[2]) if found else None
 
 
-def _matches(pattern: re.Pattern[str], texts: Sequence[str]) -> np.ndarray:
-    return np.fromiter(map(bool, map(pattern.fullmatch, texts)), bool, len(texts))
+def number_text(value: complex) -> str:
+    """Write a number as briefly as possible, and NaN as "".
 
-
-def _evidence(texts: Sequence[str]) -> tuple[str | None, str | None]:
-    """The decimal mark that these cells prove, and one that could be read either way."""
-    point, comma = (_matches(_NUMBER[mark], texts) for mark in ".,")
-    points, commas = np.sum(point & ~comma), np.sum(comma & ~point)
-    proved = None if not points + commas else "." if points >= commas else ","
-    either = [text for text in texts if _EITHER_WAY.fullmatch(text)]
-    return proved, max(either, key=lambda text: "," in text, default=None)
+    >>> number_text(3.0), number_text(0.1), number_text(2.0**53 + 1j)
+    ('3', '0.1', '9007199254740993')
+    """
+    number = float(value.real)
+    if number.is_integer() and (value.imag or abs(number) <= LARGEST_EXACT * 2**11):
+        return str(int(number) + int(value.imag))
+    return "" if np.isnan(number) else repr(number)
 
 
 class Marks(NamedTuple):
@@ -102,14 +115,13 @@ class Marks(NamedTuple):
 def decimal_marks(
     columns: Sequence["pd.Series"], marks: Marks
 ) -> tuple[tuple[str | None, ...], dict[int, str]]:
-    """Each column's decimal mark (None if in doubt), and a cell of those taken as thousands."""
+    """Find each column's decimal mark (None if in doubt), and a cell of those read as thousands."""
     found, shown = [], set()
     for cells in columns:
-        textual = cells.dtype.kind == "O"
-        top = _texts(cells.iloc[:_CELLS_TO_INSPECT]) if textual else []
+        top = _strings(cells.iloc[:_TOP_CELLS])
         proved, either = _evidence(top)
-        if textual and not proved and len(cells) > _CELLS_TO_INSPECT:
-            proved, either = _evidence([t for t in _texts(cells) if "." in t or "," in t])
+        if not proved and len(cells) > _TOP_CELLS:
+            proved, either = _evidence(_marked_strings(cells))
         found.append((proved, either))
         if proved and 2 * sum(is_number(t) or is_missing_mark(t) for t in top) > len(top):
             shown.add(proved)
@@ -122,7 +134,47 @@ def decimal_marks(
     return tuple(decimals), grouped
 
 
-def both_readings(cell: str) -> str:
+def _strings(cells: "pd.Series") -> list[str]:
+    if cells.dtype.kind != "O":
+        return []
+    return list(dict.fromkeys(cell for cell in cells.tolist() if isinstance(cell, str)))
+
+
+def _marked_strings(cells: "pd.Series") -> list[str]:
+    """The cells that could show a decimal mark. A column of words is not searched."""
+    probe = _strings(cells.iloc[probe_rows(len(cells), _PROBED_CELLS)])
+    if cells.dtype.kind != "O" or len(cells) <= _PROBED_CELLS:
+        return probe
+    if not any(is_number(text) or unit_of(text) for text in probe) and not all(
+        map(is_missing_mark, probe)
+    ):
+        return []
+    if not is_text(cells):
+        return _strings(cells)
+    point, comma = (cells.str.contains(mark, regex=False, na=False) for mark in ".,")
+    return _strings(cells[point | comma].drop_duplicates())
+
+
+def _evidence(cells: Sequence[str]) -> tuple[str | None, str | None]:
+    """The decimal mark that these cells prove, and one that could be read either way."""
+    texts = [_digits_of(cell) for cell in cells if "." in cell or "," in cell]
+    votes = [bool(_NUMBER["."].fullmatch(t)) - bool(_NUMBER[","].fullmatch(t)) for t in texts]
+    proved = None if not any(votes) else "." if sum(votes) >= 0 else ","
+    either = [text for text in texts if _EITHER_WAY.fullmatch(text)]
+    return proved, max(either, key=lambda text: "," in text, default=None)
+
+
+def _digits_of(cell: str) -> str:
+    if (unit := unit_of(cell)) is None:
+        return _tidy(cell)
+    digits = _tidy(cell.replace(unit, "").strip("() "))
+    # Those who write $1,000 mean a thousand.
+    if unit in "$£¥₹" and not cell.rstrip().endswith(unit) and digits[-4:-3] == ",":
+        return f"{digits}.0"
+    return digits
+
+
+def _both_readings(cell: str) -> str:
     mark, digits = cell[-4], re.sub("[.,]", "", cell)
     fix = "--decimal , or --thousands none" if mark == "," else "--thousands none"
     return (
@@ -131,8 +183,16 @@ def both_readings(cell: str) -> str:
     )
 
 
-def parse_numbers(cells: "pd.Series", decimal: str | None) -> Numbers:
-    """Cells of any type as float64, each text read exactly as Python's ``float`` reads it."""
+def parse_numbers(cells: "pd.Series", decimal: str | None, unit: str | None = None) -> Numbers:
+    """Read cells of any type as float64, each text exactly as Python's ``float`` reads it.
+
+    Args:
+        cells: one column.
+        decimal: its decimal mark, or ``None`` if that is in doubt.
+        unit: a currency or per cent sign that the cells may carry.
+    """
+    import pandas as pd
+
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(np.float64, na_value=np.nan)
         rounded = np.zeros(len(values), bool)
@@ -140,41 +200,54 @@ def parse_numbers(cells: "pd.Series", decimal: str | None) -> Numbers:
             large = np.abs(values) >= LARGEST_EXACT
             rounded[large] = cells[large].to_numpy(object) != values[large].astype(object)
         return Numbers(values, np.isnan(values), np.zeros(len(values), bool), rounded)
-    try:
-        codes, distinct = cells.factorize()
-    except TypeError:  # lists and the like, which are no numbers
-        codes, distinct = cells.map(lambda c: c if isinstance(c, Hashable) else _WORD).factorize()
-    # The added cell is the one that the code −1, for a missing value, picks.
-    texts = [_as_text(cell, decimal or ".") for cell in distinct.tolist()] + [""]
-    *parts, doubt = _parse_texts(texts, decimal)
+    if decimal == "." and (cast := arrow_cast(cells, "number")) is not None:
+        return Numbers(cast, np.isnan(cast), np.zeros(len(cast), bool), _rounded(cells, cast))
+    if not is_text(cells):
+        texts = [_as_text(cell, decimal or ".") for cell in cells.astype(object)]
+        cells = pd.Series(texts, dtype=object).mask(cells.isna().to_numpy(), "")
+    codes, distinct = cells.factorize(use_na_sentinel=False)
+    *parts, doubt = _parse_texts(pd.Series(distinct, dtype=cells.dtype), decimal, unit)
     values, missing, unread, rounded = (part[codes] for part in parts)
     return Numbers(values, missing, unread, rounded, doubt)
 
 
 def _as_text(cell: object, decimal: str) -> str:
     if isinstance(cell, str):
-        return _tidy(cell)
-    if not isinstance(cell, numbers.Real | exact.Decimal | np.bool_):
-        return _WORD
+        return cell
+    if isinstance(cell, np.timedelta64):  # NumPy counts it among the integers
+        return "no number"
     if isinstance(cell, numbers.Integral | np.bool_):
         return str(int(cell))
+    if not isinstance(cell, numbers.Real | exact.Decimal):
+        return "no number"
     digits = f"{cell:f}" if isinstance(cell, exact.Decimal) else f"{float(cell):.17e}"
-    return digits.lower().replace(".", decimal)
+    return digits.replace(".", decimal)
 
 
-def _parse_texts(texts: list[str], decimal: str | None) -> Numbers:
+def _parse_texts(texts: "pd.Series", decimal: str | None, unit: str | None) -> Numbers:
     mark = decimal or "."
-    readable = _matches(_NUMBER[mark], texts)
-    plain = np.array(texts, object)
-    missing = np.zeros(len(texts), bool)
-    missing[~readable] = _matches(_MISSING, plain[~readable].tolist())
-    joined = "\n".join(plain[readable]).translate(str.maketrans(mark, ".", _OTHER[mark] + " '"))
-    plain[readable] = joined.split()
-    values = np.where(readable, plain, np.nan).astype(np.float64)
-    rounded = np.zeros(len(texts), bool)
-    for index in np.flatnonzero(np.abs(values) >= LARGEST_EXACT):
-        whole = re.fullmatch(r"([-+]?[0-9]{1,308})(\.0*)?", plain[index])
-        rounded[index] = bool(whole and int(whole[1]) != float(values[index]))
-    either = _evidence(texts)[1] if decimal is None else None
-    doubt = both_readings(either) if either else None
-    return Numbers(values, missing, ~readable & ~missing, rounded, doubt)
+    texts = stripped(texts, lambda text: text.translate(_SPELLINGS))
+    if unit is not None:
+        bare = texts.str.replace(unit, "", n=1, regex=False).str.strip()
+        texts = bare.str.replace(_BRACKETED, _NEGATIVE, regex=True)
+        texts = texts.str.replace("- ", "-", regex=False)
+    texts = texts.str.lower()
+    readable, missing = matches(texts, _NUMBER[mark].pattern), np.zeros(len(texts), bool)
+    missing[~readable] = matches(texts[~readable], _MISSING.pattern)
+    plain = texts.where(readable, "nan")
+    for old, new in ((_OTHER[mark], ""), (" ", ""), ("'", ""), (mark, ".")):
+        plain = plain.str.replace(old, new, regex=False)
+    values = plain.to_numpy(object).astype(np.float64)
+    either = _evidence(texts.tolist())[1] if decimal is None else None
+    doubt = _both_readings(either) if either else None
+    return Numbers(values, missing, ~readable & ~missing, _rounded(plain, values), doubt)
+
+
+def _rounded(plain: "pd.Series", values: np.ndarray) -> np.ndarray:
+    """Which texts are integers that their float is not."""
+    large = np.abs(values) >= LARGEST_EXACT
+    wholes = (re.fullmatch(r"([-+]?[0-9]{1,308})(\.0*)?", text) for text in plain[large].tolist())
+    pairs = zip(wholes, values[large].tolist(), strict=True)
+    rounded = np.zeros(len(values), bool)
+    rounded[large] = [bool(whole and int(whole[1]) != value) for whole, value in pairs]
+    return rounded

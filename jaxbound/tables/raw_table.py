@@ -1,8 +1,9 @@
 """Named columns of cells as their source had them, before anything decides what they mean."""
 
+import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,11 @@ import numpy as np
 
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.limits import check_size
+from jaxbound.tables.frames import plain_cells, to_pandas
 from jaxbound.tables.names import column_names, column_positions, default_labels
 from jaxbound.tables.numerals import Marks, Numbers, decimal_marks, parse_numbers
 
 if TYPE_CHECKING:
-    import narwhals as nw
     import pandas as pd
 
 _FRAME_PACKAGES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
@@ -73,12 +74,17 @@ class RawTable:
         title = position + 1 if counted and not self.named else repr(self.columns[position])
         return f"{where}, column {title}"
 
-    def numbers(self, column: str | int) -> Numbers:
-        """A column, by name or position, as numbers under the table's decimal marks."""
+    def plain(self, column: str | int) -> "pd.Series":
+        """Return a column, by name or position, in one of the dtypes that all of pandas takes."""
         position = self._position(column)
-        cells = self.cells.iloc[:, position]
+        with _refusing(self.name, self.columns[position]):
+            return plain_cells(self.cells.iloc[:, position])
+
+    def numbers(self, column: str | int, unit: str | None = None) -> Numbers:
+        """Read a column as numbers, under the table's decimal marks and with or without a unit."""
+        position, cells = self._position(column), self.plain(column)
         mark = self.marks[position] if self.marks else decimal_marks([cells], Marks())[0][0]
-        numbers = parse_numbers(cells, mark)
+        numbers = parse_numbers(cells, mark, unit)
         if numbers.doubt is None:
             return numbers
         first = int(np.argmax(cells.astype(str).str.contains("[.,]").to_numpy(bool)))
@@ -86,6 +92,8 @@ class RawTable:
         return numbers._replace(doubt=doubt)
 
     def take(self, index: np.ndarray | slice) -> "RawTable":
+        if isinstance(index, np.ndarray) and np.array_equal(index, np.arange(len(self))):
+            return self  # with what was parsed of it
         lines = np.arange(len(self)) if self.lines is None else self.lines
         cells = self.cells.iloc[index].reset_index(drop=True)
         return dataclasses.replace(self, cells=cells, lines=lines[index])
@@ -128,7 +136,8 @@ def raw_table_of(name: str, value: Any) -> RawTable:
         value = value.to_frame()
     notes = warnings = tuple[str, ...]()
     if isinstance(value, pd.DataFrame):
-        cells, notes = value, index_note([label for label in value.index.names if label])
+        cells, notes = _selectable(value)
+        notes += index_note([label for label in value.index.names if label])
     elif isinstance(value, np.ndarray) and value.dtype.names:
         cells = _from_records(name, value)
     elif _from_frame_package(value):
@@ -141,6 +150,17 @@ def raw_table_of(name: str, value: Any) -> RawTable:
     names = column_names(cells)
     cells = cells.set_axis(list(names or default_labels(cells.shape[1])), axis=1)
     return RawTable(cells.reset_index(drop=True), name, bool(names), notes=notes, warnings=warnings)
+
+
+def _selectable(frame: "pd.DataFrame") -> tuple["pd.DataFrame", tuple[str, ...]]:
+    """pandas cannot pick rows of Arrow's views of strings and bytes, so those become objects."""
+    notes = []
+    for position, dtype in enumerate(frame.dtypes):
+        if any(view in str(dtype) for view in ("string_view", "binary_view")):
+            frame = frame.copy(deep=False)
+            frame.isetitem(position, plain_cells(frame.iloc[:, position]).to_numpy(object))
+            notes.append(f"the column {frame.columns[position]!r} is not kept as {dtype}")
+    return frame, tuple(notes)
 
 
 def index_note(labels: Sequence[object]) -> tuple[str, ...]:
@@ -193,23 +213,19 @@ def _from_other_frame(name: str, value: Any) -> tuple["pd.DataFrame", tuple[str,
         raise ValueError(f"{name} must be a table in memory with distinct names: {error}") from None
     frame = frame.to_frame() if isinstance(frame, nw.Series) else frame
     index = index_columns(getattr(value, "schema", None))
-    columns = {label: _to_pandas(frame[label]) for label in frame.columns if label not in index}
+    columns = {}
+    for label in (label for label in frame.columns if label not in index):
+        with _refusing(name, label):
+            columns[label] = to_pandas(frame[label])
     return pd.DataFrame(columns, copy=False), index_note(index)
 
 
-def _to_pandas(column: "nw.Series") -> "pd.Series":
-    """Column by column, since polars' own conversion needs pyarrow and makes integers floats."""
-    import narwhals as nw
-    import pandas as pd
-
-    kind = column.dtype
-    if isinstance(kind, nw.Categorical | nw.Enum):
-        return pd.Series(column.to_list(), dtype="category")
-    if kind.is_nested() or kind.is_decimal():
-        return pd.Series(column.to_list(), dtype=object)
-    if column.null_count() and (kind.is_integer() or kind == nw.Boolean):
-        return pd.Series(pd.array(column.to_list()))
-    cells = pd.Series(column.to_numpy())
-    if isinstance(kind, nw.Datetime) and kind.time_zone and cells.dt.tz is None:
-        return cells.dt.tz_localize("UTC").dt.tz_convert(kind.time_zone)
-    return cells
+@contextlib.contextmanager
+def _refusing(name: str, column: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, OverflowError, NotImplementedError, LookupError) as error:
+        raise ValueError(
+            f"{name}: the column {column!r} has a type that cannot be read ({error}); convert it, "
+            "or drop it"
+        ) from None

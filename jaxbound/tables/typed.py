@@ -6,16 +6,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxbound.tables.cells import Cells, ColumnType, number_text
-from jaxbound.tables.dates import date_text
+from jaxbound.tables.cells import Cells
+from jaxbound.tables.column_type import ColumnType
+from jaxbound.tables.dates import Dates, date_text
+from jaxbound.tables.durations import duration_text
 from jaxbound.tables.names import name_key
+from jaxbound.tables.numerals import number_text
 from jaxbound.tables.raw_table import RawTable
 from jaxbound.tables.schema import Schema
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Column:
-    """Numbers and dates as float64 with NaN for missing; categories as int32 codes with −1.
+    """Numbers and times as float64 with NaN for missing; categories as int32 codes with −1.
 
     Only the order and ties of the floats mean anything: where float64 cannot tell a column's
     values apart, they are ranks among ``levels``.
@@ -43,6 +46,8 @@ class Column:
         if not self.ordered:
             return self.labels[int(value)]
         exact = complex(value) if self.levels is None else self.levels[int(value)]
+        if self.kind == "duration":
+            return duration_text(exact)
         return date_text(exact, self.zoned) if self.kind == "date" else number_text(exact)
 
     def take(self, index: np.ndarray | slice) -> "Column":
@@ -99,9 +104,9 @@ def check_exclusions(schema: Schema, tables: Sequence[RawTable]) -> None:
 
 
 def _ordered(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
-    exact = [cells.ordered_values(decided) for cells in parts]
+    exact = [decided.ordered_values(cells) for cells in parts]
     floats, levels = [values.real for values in exact], None
-    if any(values.imag[~np.isnan(values)].any() for values in exact):
+    if any((values.imag != 0)[~np.isnan(values)].any() for values in exact):
         levels = np.unique(np.concatenate([values[~np.isnan(values)] for values in exact]))
         floats = [np.where(np.isnan(v), np.nan, np.searchsorted(levels, v)) for v in exact]
     return [
@@ -113,7 +118,7 @@ def _ordered(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
 def _coded(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
     code_of = {label: code for code, label in enumerate(("", *decided.labels), start=-1)}
     codes = [
-        [code_of.setdefault(label, len(code_of) - 1) for label in cells.checked_labels(decided)]
+        [code_of.setdefault(label, len(code_of) - 1) for label in decided.checked_categories(cells)]
         for cells in parts
     ]
     labels = tuple(code_of)[1:]
@@ -124,20 +129,52 @@ def _coded(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
 
 
 def reading_notes(decided: ColumnType, cells: Cells, labels: Sequence[str]) -> list[str]:
-    """What was read in a way that the user might not expect."""
-    where = f"{cells.table.name}, column {decided.name!r}"
-    if decided.holds != "text":
-        marks = cells.matching(".+", cells.missing)
-        if not marks.any():
-            return []
-        spelled = ", ".join(map(repr, [*dict.fromkeys(cells.texts(marks))][:3]))
-        return [f"{where}: {spelled} is read as missing ({cells.count(marks):,} of the cells)"]
+    """Say what was read in a way that the user might not expect."""
+    if decided.holds in ("text", "mixed"):
+        notes = _look_alikes(set(decided.categories(cells)), labels)
+    elif decided.holds == "date":
+        dates = decided.dates(cells)
+        notes = _on_gaps(cells, np.isnan(dates.instants)) + _on_dates(decided, cells, dates)
+    else:
+        gaps = np.isnan(cells.durations) if decided.holds == "duration" else cells.missing
+        notes = _on_gaps(cells, gaps)
+    return [f"{cells.table.name}, column {decided.name!r}: {note}" for note in notes]
+
+
+def _on_gaps(cells: Cells, gaps: np.ndarray) -> list[str]:
+    marks = cells.matching(r"\S.*", gaps)
+    if marks.any():
+        rest = cells.subset(marks)
+        marks[marks] = rest.missing[rest.index]
+    if not marks.any():
+        return []
+    spelled = ", ".join(map(repr, [*dict.fromkeys(cells.texts(marks))][:3]))
+    return [f"{spelled} is read as missing ({cells.count(marks):,} of the cells)"]
+
+
+def _on_dates(decided: ColumnType, cells: Cells, dates: Dates) -> list[str]:
+    notes, read = [], ~np.isnan(dates.instants)
+    if (short := dates.short_year & read).any():
+        latest = int(np.argmax(np.where(short, dates.instants.real, -np.inf)))
+        notes.append(
+            f"years have no century, and are read as 1969 to 2068, so that "
+            f"{cells.text.iloc[latest]!r} is {date_text(dates.instants[latest], False)}; if that "
+            "is wrong, write four digits"
+        )
+    if decided.compact and (unreal := ~read & ~cells.missing).any():
+        notes.append(
+            f"{cells.texts(unreal)[0]} is no date; such numbers keep their order among the dates "
+            f"({cells.count(unreal):,} of the cells)"
+        )
+    return notes
+
+
+def _look_alikes(present: set[str], labels: Sequence[str]) -> list[str]:
     spellings: dict[str, str] = {}
-    present = set(cells.text)
     for label in labels:
         first = spellings.setdefault(_likeness(label), label)
         if first != label and label in present:
-            return [f"{where}: {label!r} and {first!r} look alike, and are different categories"]
+            return [f"{label!r} and {first!r} look alike, and are different categories"]
     return []
 
 

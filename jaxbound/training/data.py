@@ -70,7 +70,7 @@ def table_examples(
     exclude: Collection[str],
     groups: str | None = None,
 ) -> TrainingSet:
-    from jaxbound.training.encoding import fit_encoding  # it imports pandas
+    from jaxbound.training.encoding import fit_encoding, opened  # it imports pandas
 
     if not is_frame(data):
         raise ValueError(
@@ -82,7 +82,8 @@ def table_examples(
     encoding = dataclasses.replace(fit_encoding(data, types=types, exclude=exclude), groups=groups)
     passes = np.clip(_ENCODED_VALUES // (len(data) * encoding.domain.size), 1, _ENCODINGS)
     generator = host_generator(key, "table encoding")
-    rows = np.concatenate([encoding.encode(data, generator) for _ in range(passes)])
+    table = opened(data)
+    rows = np.concatenate([encoding.encode_cells(table, generator) for _ in range(passes)])
     identities = encoding.identify(data)
     fields = {
         "domain": encoding.domain,

@@ -4,63 +4,26 @@ It keeps each column's quantiles or categories, and nothing of which values shar
 """
 
 import dataclasses
-import hashlib
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxbound.data.domain import Box
-from jaxbound.tables.cells import Cells, ColumnType, option
+from jaxbound.data.rows import AnyData
+from jaxbound.tables.cells import Cells
+from jaxbound.tables.evidence import IDENTIFIER
 from jaxbound.tables.raw_table import RawTable, as_raw_table
-from jaxbound.tables.schema import EXCLUDED, IDENTIFIER, Schema, infer_schema
+from jaxbound.tables.schema import EXCLUDED, Schema, infer_schema
 from jaxbound.tables.typed import check_exclusions, reading_notes
-from jaxbound.training.encoding_codes import LIMIT, Categories, Quantiles, whole_numbers
-from jaxbound.training.encoding_dtypes import Dtype, json_cell
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jaxbound.training.encoded_column import EncodedColumn, fit_column
+from jaxbound.training.encoding_codes import LIMIT, Quantiles
+from jaxbound.training.encoding_dtypes import Dtype
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-
-@dataclasses.dataclass(frozen=True)
-class EncodedColumn:
-    type: ColumnType
-    dtype: Dtype
-    code: Quantiles | Categories
-
-    def encode(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
-        unknown = ("was not in the training rows", "the model has no code for it")
-        if isinstance(self.code, Categories):
-            position_of = {label: position for position, label in enumerate(self.code.labels)}
-            labels = cells.checked_labels(self.type)
-            positions = np.array([position_of.get(label, -1) for label in labels])
-            cells.refuse(positions < 0, *unknown)
-            return self.code.encode(positions[cells.index], rng)
-        values, missing = _ordered_values(cells, self.type)
-        cells.refuse(missing & (not self.code.flagged), *unknown)
-        return self.code.encode(values[cells.index], missing[cells.index], rng)
-
-    def decode(self, coordinates: np.ndarray) -> "pd.Series":
-        if isinstance(self.code, Categories):
-            column = self.dtype.cells(self.code.cells, self.type)
-            return column.iloc[self.code.decode(coordinates)].reset_index(drop=True)
-        values, missing = self.code.decode(coordinates)
-        if self.type.kind != "date":
-            return self.dtype.numbers(values, missing)
-        return self.dtype.dates(values, missing, self.type.zoned, self.code.grid)
-
-    def words(self, cells: Cells) -> np.ndarray:
-        """Two 64-bit words for each distinct cell, which depend on its value alone."""
-        if isinstance(self.code, Categories):
-            texts = (label.encode(errors="replace") for label in cells.labels(self.type))
-            digests = b"".join(hashlib.sha256(text).digest()[:16] for text in texts)
-            return np.frombuffer(digests, "<u8").reshape(-1, 2)
-        values = cells.ordered_values(self.type) + 0.0  # turns −0.0 into 0.0
-        return np.where(np.isnan(values), 0.5j, values).view(np.uint64).reshape(-1, 2)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -114,24 +77,26 @@ class Encoding:
         ignored = () if self.groups is None else (self.groups,)
         return Schema(types, self.set_aside, self.header, self.named, ignored)
 
-    def encode(self, table: Any, rng: np.random.Generator) -> np.ndarray:
+    def encode(self, table: AnyData, rng: np.random.Generator) -> np.ndarray:
         """Rows in float32, in the domain. ``rng`` spreads each tie over its share of rows.
 
         A number beyond the training rows' range takes the score of the nearer end.
         """
-        raw = _raw(table)
-        labels, rows = self._schema.locate(raw), np.empty((len(raw), self.domain.size), np.float32)
+        return self.encode_cells(opened(table), rng)
+
+    def encode_cells(self, table: RawTable, rng: np.random.Generator) -> np.ndarray:
+        """Encode a table whose cells do not change, so that they are parsed once."""
+        labels = self._schema.locate(table)
+        rows = np.empty((len(table), self.domain.size), np.float32)
         for column, part in zip(self.columns, self._parts(), strict=True):
-            rows[:, part] = column.encode(Cells(raw, labels[column.type.name]), rng)
+            rows[:, part] = column.encode(Cells.of(table, labels[column.type.name]), rng)
         return rows
 
-    def decode(self, rows: ArrayLike, first: int = 0) -> "pd.DataFrame":
+    def decode(self, rows: ArrayLike, first: int = 0) -> pd.DataFrame:
         """A frame with the training rows' columns and types.
 
         Identifiers become serial numbers from ``first``, and free text is left empty.
         """
-        import pandas as pd
-
         array = np.asarray(rows)
         if array.shape[1:] != self.domain.shape or not np.isfinite(array).all():
             raise ValueError(
@@ -143,16 +108,18 @@ class Encoding:
             for column, part in zip(self.columns, self._parts(), strict=True)
         }
         for name, reason, dtype in self.aside:
-            columns[name] = dtype.placeholders(first + np.arange(len(array)), reason == IDENTIFIER)
+            if reason != EXCLUDED:
+                serial = first + np.arange(len(array))
+                columns[name] = dtype.placeholders(serial, reason == IDENTIFIER)
         frame = pd.DataFrame({name: columns[name] for name in self.names}, copy=False)
         return frame if self.named else frame.set_axis(list(map(int, self.names)), axis=1)
 
-    def identify(self, table: Any) -> np.ndarray:
+    def identify(self, table: AnyData) -> np.ndarray:
         """A 64-bit hash of each row's values, as four numbers that even float32 holds.
 
         It is the same in every file format. Saved models depend on its form.
         """
-        raw = _raw(table)
+        raw = opened(table)
         hashes = np.zeros(len(raw), np.uint64)
         schema = self._schema
         if raw.named and self.named:  # extra columns do no harm
@@ -176,7 +143,7 @@ class Encoding:
     def from_dict(cls, record: Mapping[str, Any]) -> "Encoding":
         try:
             fields = _nested(tuple, record)
-            columns = tuple(_column_from(**column) for column in fields.pop("columns"))
+            columns = tuple(map(EncodedColumn.from_dict, fields.pop("columns")))
             aside = tuple((name, why, Dtype(**dtype)) for name, why, dtype in fields.pop("aside"))
             encoding = cls(columns, aside=aside, **fields)
             encoding.decode(np.zeros((1, encoding.domain.size)))
@@ -185,7 +152,8 @@ class Encoding:
         return encoding
 
 
-def _raw(table: Any) -> RawTable:
+def opened(table: AnyData) -> RawTable:
+    """Return a table with nothing parsed yet. One from a file keeps its name."""
     return as_raw_table(table.name if isinstance(table, RawTable) else "data", table)
 
 
@@ -198,13 +166,8 @@ def _nested(sequence: type, value: Any) -> Any:
     return value
 
 
-def _column_from(type: Any, dtype: Any, code: Any) -> EncodedColumn:
-    kind = Quantiles if "knots" in code else Categories
-    return EncodedColumn(ColumnType(**type), Dtype(**dtype), kind(**code))
-
-
 def fit_encoding(
-    table: Any, *, types: Mapping[str, str] | None = None, exclude: Collection[str] = ()
+    table: AnyData, *, types: Mapping[str, str] | None = None, exclude: Collection[str] = ()
 ) -> Encoding:
     """Fit the map to the training rows: a data frame, or what ``read_table`` returns.
 
@@ -216,59 +179,27 @@ def fit_encoding(
     >>> encoding.decode(encoding.encode(frame, np.random.default_rng(0))).equals(frame)
     True
     """
-    raw = _raw(table)
+    raw = opened(table)
     schema = infer_schema(raw, types=types, exclude=exclude)
     check_exclusions(schema, [raw])
     columns, notes = {}, list(schema.notes)
     scores = np.empty((len(raw), 0), np.float32)
     for decided in sorted(schema.columns, key=lambda decided: not decided.ordered):
-        cells = Cells(raw, decided.name)
-        columns[decided.name] = column = _fit_column(decided, cells, scores)
+        cells = Cells.of(raw, decided.name)
+        column, on_form = fit_column(decided, cells, scores)
+        columns[decided.name] = column
+        notes.extend(on_form)
         notes.extend(reading_notes(decided, cells, decided.labels))
         if isinstance(column.code, Quantiles):
             score = column.encode(cells, np.random.default_rng(0))[:, :1]
             scores = np.hstack([scores, score], dtype=np.float32)
-    aside = tuple((name, why, Dtype.of(Cells(raw, name))) for name, why in schema.set_aside.items())
+    aside = tuple((name, why, _aside(raw, name, why)) for name, why in schema.set_aside.items())
     if set(schema.set_aside.values()) - {EXCLUDED}:
         notes.append("in the samples, identifiers are serial numbers and free text is empty")
     in_order = tuple(columns[name] for name in schema.names)
     return Encoding(in_order, schema.header, aside, schema.named, tuple(notes))
 
 
-def _fit_column(decided: ColumnType, cells: Cells, scores: np.ndarray) -> EncodedColumn:
-    """``scores`` are the ordered columns', which tell how alike two categories are."""
-    unlabelled, dtype = dataclasses.replace(decided, labels=()), Dtype.of(cells)
-    if decided.ordered:
-        values, missing = (part[cells.index] for part in _ordered_values(cells, decided))
-        if missing.all():
-            raise ValueError(
-                f"{cells.table.name}: the column {decided.name!r} has no value, so it cannot be "
-                f"learnt as a {decided.kind}; leave it out of types="
-            )
-        return EncodedColumn(
-            unlabelled, dtype, Quantiles.fit(values[~missing], bool(missing.any()))
-        )
-    labels, first, positions = np.unique(
-        cells.checked_labels(decided), return_index=True, return_inverse=True
-    )
-    written = [json_cell(cell) for cell in cells.distinct.iloc[first]]
-    if decided.kind == "boolean" and dtype.name is None:
-        written = [{"true": True, "false": False}.get(label, label) for label in labels]
-    written = [cell if label else None for label, cell in zip(labels, written, strict=True)]
-    rows = positions[cells.index]
-    code = Categories(tuple(labels), tuple(written), tuple(np.bincount(rows).tolist()))
-    return EncodedColumn(unlabelled, dtype, code.arranged(rows, scores))
-
-
-def _ordered_values(cells: Cells, decided: ColumnType) -> tuple[np.ndarray, np.ndarray]:
-    """Floats, whole numbers or nanoseconds, with 0 for the missing ones, and which those are."""
-    exact = cells.ordered_values(decided)
-    missing = np.isnan(exact)
-    fix = f"empty the cell, or say {option(decided.name, 'category')}"
-    cells.refuse(np.abs(exact) > 1e307, "is infinite, or too large to be learnt", fix)
-    exact = np.where(missing, 0, exact)
-    if decided.kind == "number" or np.modf(exact.real)[0].any():
-        return exact.real, missing
-    unit = 10**9 if decided.kind == "date" else 1
-    whole = [int(value.real) * unit + int(value.imag) for value in exact.tolist()]
-    return whole_numbers(whole), missing
+def _aside(table: RawTable, name: str, reason: str) -> Dtype:
+    """A column that is left out need not even be readable."""
+    return Dtype(None) if reason == EXCLUDED else Dtype.of(Cells.of(table, name))

@@ -35,6 +35,7 @@ class Quantiles:
     step: int | None  # whole numbers differ by its multiples
     decimals: int | None
     flagged: bool
+    tick: int = 1  # other numbers differ by its multiples, in their last decimal place
 
     def __post_init__(self) -> None:
         edges = np.column_stack([self.starts, self.ends]).ravel()
@@ -59,7 +60,8 @@ class Quantiles:
         whole = distinct.dtype.kind != "f"
         step = (math.gcd(*np.diff(distinct).tolist()) or 1) if whole else None
         knots, lows, highs = (tuple(part[kept].tolist()) for part in (distinct, starts, ends))
-        return cls(knots, lows, highs, step, None if whole else _decimals(distinct), flagged)
+        decimals = None if whole else _decimals(distinct)
+        return cls(knots, lows, highs, step, decimals, flagged, _tick(distinct, decimals))
 
     @property
     def width(self) -> int:
@@ -103,6 +105,9 @@ class Quantiles:
             steps = np.round(beyond / self.step)
             whole = steps.astype(np.int64) if knots.dtype != object else _python_integers(steps)
             return np.minimum(knots[below] + whole * self.step, knots[-1]), missing
+        if self.tick > 1:
+            size = self.tick / 10.0 ** (self.decimals or 0)
+            beyond = np.round(beyond / size) * size
         values = knots[below] + beyond
         return (values if self.decimals is None else values.round(self.decimals)), missing
 
@@ -121,6 +126,12 @@ def _decimals(values: np.ndarray) -> int | None:
     with np.errstate(over="ignore"):
         fitting = (n for n in range(_MAX_DECIMALS + 1) if np.array_equal(values.round(n), values))
         return next(fitting, None)
+
+
+def _tick(values: np.ndarray, decimals: int | None) -> int:
+    if decimals is None or np.abs(values).max() >= 2**52 / 10**decimals:
+        return 1
+    return int(np.gcd.reduce(np.diff(np.round(values * 10**decimals).astype(np.int64)))) or 1
 
 
 @dataclasses.dataclass(frozen=True)

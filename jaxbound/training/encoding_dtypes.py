@@ -1,129 +1,187 @@
 """The pandas type of a column: noted when an encoding is fitted, and restored to its samples."""
 
 import dataclasses
-import datetime
-from typing import TYPE_CHECKING, Any
+import decimal
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from jaxbound.tables.cells import Cells, ColumnType
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jaxbound.runtime.checks import optional_module
+from jaxbound.tables.cells import Cells
+from jaxbound.tables.column_type import ColumnType
+from jaxbound.tables.numerals import number_text
+from jaxbound.training.calendars import Zone, in_zone
+from jaxbound.training.stored_cells import restored_cell, stored_cell, tag_of
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _INT64 = np.iinfo(np.int64)
+_SERIALS: dict[str | None, Callable[[int], object]] = {
+    "text": str,
+    "uuid": lambda number: uuid.UUID(int=number),
+    "bytes": lambda number: str(number).encode(),
+    "decimal": decimal.Decimal,
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Dtype:
-    """A pandas dtype in JSON values. ``name`` is None for the cells of a text file."""
+    """A pandas dtype in JSON values. Checkpoints hold these fields, so a new one needs a default.
+
+    Attributes:
+        name: the dtype's, or ``None`` for the cells of a text file.
+        element: the type of the cells themselves, as ``tag_of`` names it.
+        zone: the time zone of dates.
+        categories: those of a Categorical. ``name`` is then their dtype.
+        ordered: whether the categories are.
+        detail: the decimal places of Decimal cells, or the frequency of periods.
+        arrow: an ArrowDtype's type, in Arrow's own serialisation, as hex.
+        fill: the one value that a sparse column leaves out. ``name`` is then its dense dtype.
+    """
 
     name: str | None
-    element: str | None = None  # in a column of objects: "text" or "day", if it is those
-    zone: str | float | None = None  # a name, or seconds east of UTC
-    categories: tuple[Any, ...] | None = None  # of a Categorical; `name` is then their dtype
+    element: str | None = None
+    zone: Zone | None = None
+    categories: tuple[Any, ...] | None = None
     ordered: bool = False
+    detail: int | str | None = None
+    arrow: str | None = None
+    fill: tuple[Any] | None = None
 
     @classmethod
-    def of(cls, cells: Cells) -> "Dtype":
-        import pandas as pd
-
-        dtype, present = cells.dtype, cells.distinct.dropna()
+    def of(cls, cells: Cells, zone: Zone | None = None) -> "Dtype":
         if cells.table.from_text:
-            return cls(None)
+            return cls(None, zone=zone)
+        dtype, present = cells.table.cells.dtypes.iloc[0], cells.distinct.dropna()
+        element = tag_of(present.iloc[0]) if len(present) else None
+        fields: dict[str, Any] = {"detail": _detail(element, present)}
         if isinstance(dtype, pd.CategoricalDtype):
-            inner = dtype.categories.dtype
-            name = str(inner) if inner.kind in "biufM" else "str"
-            return cls(
-                name, None, None, tuple(map(json_cell, dtype.categories)), bool(dtype.ordered)
-            )
-        first = present.iloc[0] if len(present) else None
-        if isinstance(first, datetime.datetime) and first.tzinfo:
-            known = getattr(first.tzinfo, "key", None) or getattr(first.tzinfo, "zone", None)
-            offsets = {cell.utcoffset() for cell in present if isinstance(cell, datetime.datetime)}
-            fixed = offsets.pop() if len(offsets) == 1 else None
-            zone = known or (fixed.total_seconds() if fixed else "UTC")
-            unit = f"datetime64[{dtype.unit}]" if isinstance(dtype, pd.DatetimeTZDtype) else dtype
-            return cls(str(unit), None, zone)
-        element = {str: "text", datetime.date: "day"}.get(type(first))
-        return cls("string[pyarrow]" if "string[" in str(dtype) else str(dtype), element)
+            categories = tuple(map(stored_cell, dtype.categories))
+            fields |= {"categories": categories, "ordered": bool(dtype.ordered)}
+            dtype = dtype.categories.dtype
+        if isinstance(dtype, pd.SparseDtype):
+            fields["fill"], dtype = (stored_cell(dtype.fill_value),), dtype.subtype
+        if isinstance(dtype, pd.ArrowDtype):
+            schema = optional_module("pyarrow", "parquet").schema([("", dtype.pyarrow_dtype)])
+            fields["arrow"] = schema.serialize().to_pybytes().hex()
+        if isinstance(dtype, pd.DatetimeTZDtype):
+            dtype = f"datetime64[{dtype.unit}]"
+        name = f"string[{dtype.storage}]" if str(dtype) == "string" else str(dtype)
+        return cls(name, element, zone, **fields)
 
-    def numbers(self, values: np.ndarray, missing: np.ndarray) -> "pd.Series":
-        import pandas as pd
-
+    def numbers(self, values: np.ndarray, missing: np.ndarray) -> pd.Series:
+        """Return numbers in the plainest dtype that holds them."""
         if values.dtype.kind == "f":
-            return self._cast(pd.Series(values).mask(missing))
+            return pd.Series(values).mask(missing)
         if values.dtype == object and np.all((values >= _INT64.min) & (values <= _INT64.max)):
             values = values.astype(np.int64)
         nullable = "Int64" if values.dtype != object and missing.any() else values.dtype
-        return self._cast(pd.Series(values, dtype=nullable).mask(missing))
+        return pd.Series(values, dtype=nullable).mask(missing)
 
-    def dates(
-        self, nanoseconds: np.ndarray, missing: np.ndarray, zoned: bool, grid: int
-    ) -> "pd.Series":
-        """``grid`` divides every instant that the column can take."""
-        import pandas as pd
-
+    def times(
+        self, nanoseconds: np.ndarray, missing: np.ndarray, decided: ColumnType, grid: int
+    ) -> pd.Series:
+        """Return dates or durations. ``grid`` divides every one that the column can take."""
         unit = next(unit for unit, size in _NANOSECONDS.items() if grid % size == 0)
         ticks = (nanoseconds // _NANOSECONDS[unit]).astype(np.int64)
-        column = pd.Series(ticks.view(f"datetime64[{unit}]")).mask(missing)
-        if self.name and self.name.startswith("datetime64") and self.categories is None:
-            return self._zoned(column.astype(self.name), zoned)
-        column = self._zoned(column, zoned)
-        return self._cast(column.dt.date.mask(missing, None) if self.element == "day" else column)
+        base = "datetime64" if decided.kind == "date" else "timedelta64"
+        column = pd.Series(ticks.view(f"{base}[{unit}]")).mask(missing)
+        return in_zone(column, self.zone or "UTC") if decided.zoned else column
 
-    def cells(self, cells: tuple[Any, ...], decided: ColumnType) -> "pd.Series":
-        """One row for each category."""
-        import pandas as pd
-
-        column = pd.Series(cells, dtype=object)
-        if self.name is None and decided.kind == "boolean" and set(cells) <= {True, False, None}:
-            return column.astype("boolean" if None in cells else bool)
+    def restore(self, column: pd.Series) -> pd.Series:
+        """Give plain numbers, times or texts the type that the training cells had."""
         if self.name is None:
-            return column.infer_objects()
-        if self.element == "day" or (self.zone is not None and decided.holds == "date"):
-            dates = pd.to_datetime(column, format="ISO8601", utc=True).dt.tz_localize(None)
-            if self.element == "day":
-                return self._cast(dates.dt.date.mask(dates.isna(), None))
-            return self._zoned(dates if self.name == "object" else dates.astype(self.name), True)
+            return column
+        kind = column.dtype.kind
+        if kind == "M" and self.element == "day":
+            column = column.dt.date
+        elif kind == "M" and self.element == "period":
+            column = column.dt.to_period(self.detail)
+        elif kind == "m" and self.element == "time":
+            column = (pd.Timestamp(0) + column).dt.time
+        elif self.element == "decimal":
+            column = each_cell(column, self._decimal)
+        elif self.element == "text":
+            column = each_cell(column, str)
         return self._cast(column)
 
-    def placeholders(self, serial: np.ndarray, numbered: bool) -> "pd.Series":
-        """Serial numbers in place of identifiers, or else empty cells."""
-        import pandas as pd
+    def _decimal(self, number: float) -> decimal.Decimal:
+        exact = decimal.Decimal(number_text(number) if isinstance(number, float) else number)
+        return decimal.Decimal(f"{exact:.{self.detail}f}")
 
-        column = pd.Series(serial if numbered else np.full(len(serial), None))
-        if self.element == "text" or self.name == "object":
-            return self._cast(column)
-        return column  # a narrow type might not hold them all
+    def cells(self, stored: Sequence[Any], decided: ColumnType) -> pd.Series:
+        """Return one row for each category."""
+        column = pd.Series(list(map(restored_cell, stored)), dtype=object)
+        if self.name is None and decided.kind == "boolean" and set(stored) <= {True, False, None}:
+            return column.astype("boolean" if None in stored else bool)
+        return column.infer_objects() if self.name is None else self._cast(column)
 
-    def _zoned(self, column: "pd.Series", zoned: bool) -> "pd.Series":
-        if not zoned:
+    def placeholders(self, serial: np.ndarray, numbered: bool) -> pd.Series:
+        """Return serial numbers in place of identifiers, or else empty cells."""
+        if not numbered or self.element not in (None, "float", *_SERIALS):
+            column = pd.Series(np.full(len(serial), None))
+        elif self.element in _SERIALS:
+            column = each_cell(pd.Series(serial), _SERIALS[self.element])
+        else:
+            column = pd.Series(serial)
+        try:
+            cast = column if self.name is None else self._cast(column)
+        except (ValueError, TypeError, NotImplementedError):
             return column
-        zone: Any = self.zone or "UTC"
-        if not isinstance(zone, str):
-            zone = datetime.timezone(datetime.timedelta(seconds=zone))
-        return column.dt.tz_localize("UTC").dt.tz_convert(zone)
+        wrapped = column.dtype.kind == "i" and not np.array_equal(cast, column)
+        return column if wrapped else cast  # a narrow type might not hold them all
 
-    def _cast(self, column: "pd.Series") -> "pd.Series":
-        import pandas as pd
-
-        if self.name is None:
+    def _cast(self, column: pd.Series) -> pd.Series:
+        if self.categories is None:
+            return self._dense(column) if self.fill is None else self._sparse(self._dense(column))
+        known = self._dense(pd.Series(list(map(restored_cell, self.categories)), dtype=object))
+        present = self._dense(column.dropna())
+        if not present.isin(known).all():  # it was stated to hold numbers or dates
             return column
-        if self.categories is not None:
-            known = pd.Index(self.categories, dtype=self.name)
-            present = column.dropna().astype(self.name)
-            if not present.isin(known).all():  # it was stated to hold numbers or dates
-                return column
-            return present.astype(pd.CategoricalDtype(known, self.ordered)).reindex(column.index)
-        if self.element == "text":
-            column = column.astype(object).map(str).mask(column.isna(), None)
+        dtype = pd.CategoricalDtype(pd.Index(known, tupleize_cols=False), self.ordered)
+        return present.astype(dtype).reindex(column.index)
+
+    def _sparse(self, column: pd.Series) -> pd.Series:
+        return column.astype(pd.SparseDtype(column.dtype, *map(restored_cell, self.fill or ())))
+
+    def _dense(self, column: pd.Series) -> pd.Series:
+        if self.arrow is not None:
+            return _in_arrow(column, self.arrow)
+        if self.name == "object":
+            return column.astype(object).where(column.notna(), None)
+        if (
+            self.zone is not None
+            and str(self.name).startswith("datetime64")
+            and "," not in str(self.name)
+        ):
+            utc = pd.to_datetime(column, format="ISO8601", utc=True).dt.tz_localize(None)
+            return in_zone(utc.astype(self.name), self.zone)
         return column.astype(self.name)
 
 
-def json_cell(cell: Any) -> Any:
-    """A category's value as JSON can hold it. pandas reads the text of the rest back."""
-    cell = cell.item() if isinstance(cell, np.number | np.bool_) else cell
-    plain = isinstance(cell, str | int) or (isinstance(cell, float) and np.isfinite(cell))
-    return cell if plain else str(cell)
+def each_cell(column: pd.Series, convert: Callable[[Any], object]) -> pd.Series:
+    """Convert each distinct value once, to a column of objects with ``None`` where missing."""
+    index, distinct = column.factorize()
+    converted = pd.Series([*map(convert, distinct.tolist()), None], dtype=object)
+    return converted.iloc[index].reset_index(drop=True)
+
+
+def _detail(element: str | None, present: pd.Series) -> int | str | None:
+    if element == "period":
+        return present.iloc[0].freqstr
+    if element != "decimal":
+        return None
+    exponents = (cell.as_tuple().exponent for cell in present if isinstance(cell, decimal.Decimal))
+    return max([0, *(-exponent for exponent in exponents if isinstance(exponent, int))])
+
+
+def _in_arrow(column: pd.Series, serialised: str) -> pd.Series:
+    pyarrow = optional_module("pyarrow", "parquet")
+    wanted = pyarrow.ipc.read_schema(pyarrow.py_buffer(bytes.fromhex(serialised))).field(0).type
+    if column.dtype == object:
+        array = pyarrow.array(column.where(column.notna(), None).tolist(), wanted)
+    else:
+        array = pyarrow.array(column, from_pandas=True).cast(wanted)
+    return pd.Series(pd.arrays.ArrowExtensionArray(array), column.index)

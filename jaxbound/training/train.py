@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import Labels
 from jaxbound.data.domain import Domain
-from jaxbound.data.groups import data_groups
+from jaxbound.data.groups import SUBFOLDERS, data_groups
 from jaxbound.data.reference import Reference
 from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.chain import check_prediction
@@ -39,6 +39,7 @@ from jaxbound.training.flax_network import (
     example_inputs,
     variable_shapes,
 )
+from jaxbound.training.group_record import with_groups
 from jaxbound.training.loop import Hooks, Snapshot, Trainer, TrainingMonitor
 from jaxbound.training.step import Recipe, State, init
 
@@ -144,13 +145,15 @@ def train(
     }
     settings = _settings(TABLE if domain is None else PYTHON, given)
     rows, labels = data_groups(train_data, groups, "train_data")
-    column = groups if isinstance(groups, str) else None
+    column = groups if isinstance(groups, str) and groups != SUBFOLDERS else None
     if domain is None:
         examples = training_data.table_examples(key, rows, types, exclude, column)
         if hidden is None:
             settings = settings._replace(hidden=table_width(examples.rows.shape[1]))
     else:
         examples = training_data.numeric_examples(rows, domain)
+    if column is not None and labels is not None:  # bare labels may be numbered afresh elsewhere
+        examples.fields["training"] = with_groups(examples.fields["training"], labels)
     denoiser = as_network(MLP(settings.hidden, settings.depth) if network is None else network)
     if condition_dropout is None:
         condition_dropout = CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0

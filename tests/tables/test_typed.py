@@ -7,27 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxbound.tables.raw_table import RawTable, as_raw_table
+from jaxbound.tables.raw_table import as_raw_table
 from jaxbound.tables.schema import infer_schema
 from jaxbound.tables.typed import type_tables
-
-
-def raw(name="data", **columns):
-    return as_raw_table(name, pd.DataFrame(columns))
-
-
-def text(name="file.csv", **columns):
-    cells = pd.DataFrame(columns, dtype=object)
-    return RawTable(cells, name, from_text=True, lines=np.arange(len(cells)) + 2, unit="line")
-
-
-def typed(*tables, **options):
-    return type_tables(infer_schema(tables[0], **options), tables)
-
-
-def shown(table, name="a"):
-    column = table.columns[name]
-    return [column.show(value) for value in column.values]
+from tests.tables.made import raw, shown, text, typed
 
 
 def joined(tables):
@@ -215,15 +198,16 @@ def test_identifiers_and_free_text_are_set_aside():
         position=rng.permutation(rows),
         token=[f"u{row}" for row in rows],
         review=[f"this is remark number {row % 70}" for row in rows],
-        price=[f"${row}.50" for row in rows],
+        weight=[f"{row}.5 kg" for row in rows],
         paid=rng.choice(10**6, 100, replace=False),
         store_id=rows % 5,
         rooms=["1", "2", "3", "4+"] * 25,
         when=pd.date_range("2024", periods=100),
     )
     schema = infer_schema(table)
-    identifiers = dict.fromkeys(["customer_id", "position", "token", "price"], "an identifier")
+    identifiers = dict.fromkeys(["customer_id", "position", "token", "weight"], "an identifier")
     assert schema.set_aside == identifiers | {"review": "free text"}
+    assert schema.possible_quantities == ("position", "weight")
     assert list(schema.types.values()) == ["integer", "integer", "category", "date"]
     assert "plain numbers" in schema.notes[4] and "words among" in schema.notes[5]
     assert infer_schema(table, types={"token": "category"}).types["token"] == "category"

@@ -4,7 +4,7 @@ import ot
 import pytest
 
 import jaxbound as jb
-from tests.models import OPTIMISED, SQUARE, uniform
+from tests.models import SQUARE, uniform
 
 QUICK = {"num_steps": 3, "hidden": 4, "depth": 1, "batch_size": 8}
 BRISK = {"num_steps": 800, "hidden": 32, "depth": 2, "batch_size": 64, "learning_rate": 1e-2}
@@ -12,18 +12,15 @@ BRISK = {"num_steps": 800, "hidden": 32, "depth": 2, "batch_size": 64, "learning
 RELEASED = [[0.46901, 0.44869], [-0.05485, 0.17476], [-1.00769, 0.44165], [0.58108, -0.44331]]
 
 
-@pytest.mark.parametrize("prediction", ["epsilon", "sample", "v"])
-@OPTIMISED
+@pytest.mark.parametrize(
+    "prediction", ["epsilon", *(pytest.param(p, marks=pytest.mark.slow) for p in ("sample", "v"))]
+)
 def test_training_learns_two_clusters_in_their_own_units(prediction):
     def clusters(seed, count):
-        generator = np.random.default_rng(seed)
-        return generator.choice([[120, -4], [180, 4]], count) + [3, 0.4] * uniform(seed, count)
+        return np.array([[120, -4], [180, 4]] * (count // 2)) + [3, 0.4] * uniform(seed, count)
 
     schedule, domain = jb.linear_schedule(50, 1e-3, 0.25), jb.Box([100, -10], [200, 10])
-    options = {"num_steps": 1000, "batch_size": 128, "hidden": 32, "learning_rate": 1e-2}
-    model = jb.train(
-        0, schedule, clusters(0, 5000), domain=domain, prediction=prediction, **options
-    )
+    model = jb.train(0, schedule, clusters(0, 5000), domain=domain, prediction=prediction, **BRISK)
     samples, fresh = np.asarray(jb.sample(0, model, schedule, 1000), float), clusters(1, 1000)
     # A constant output scores 30.
     assert ot.emd2([], [], ot.dist(samples, fresh, "euclidean")) < 6
@@ -84,10 +81,12 @@ def test_a_schedule_that_does_not_end_in_noise_gets_a_note():
 
 @pytest.mark.parametrize(
     "values",
-    [np.array(["left", "right"]), np.array([[0.0, 0.0], [500.0, 0.0]])],
+    [
+        np.array(["left", "right"]),
+        pytest.param(np.array([[0.0, 0.0], [500.0, 0.0]]), marks=pytest.mark.slow),
+    ],
     ids=["labels", "vectors"],
 )
-@OPTIMISED
 def test_a_model_follows_its_condition_and_without_one_draws_from_all(schedule, tmp_path, values):
     side = np.arange(2000) % 2
     rows = 0.1 * uniform(0, 2000) + (side[:, None] - 0.5)

@@ -1,12 +1,12 @@
-import types
-
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.training_record import refuse_training_data
-from jaxbound.training.data import table_examples
+from jaxbound.training.group_record import refuse_trained_groups
+
+QUICK = {"num_steps": 2, "hidden": 32, "depth": 2, "batch_size": 64}
 
 
 def table(seed, count):
@@ -35,10 +35,36 @@ def test_a_frame_with_no_domain_gives_frames_like_it(schedule, tmp_path):
     assert ((known["weight"] > 50) == (known["size"] == "large")).mean() > 0.85
 
 
-def test_typed_training_rows_are_recognised_in_another_format(tmp_path):
+def test_typed_training_rows_are_recognised_in_another_format(schedule, tmp_path):
     training, fresh = table(0, 1000), table(1, 300)
-    model = types.SimpleNamespace(**table_examples(0, training, None, ()).fields)
-    refuse_training_data(model, fresh)  # though its rows without a weight all repeat
+    model = jb.train(0, schedule, training, **QUICK)
+    assert not model.training.recognised(model.encoding.identify(fresh))  # though gaps repeat
     pd.concat([fresh, training[:40]])[["weight", "size"]].to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(ValueError, match="trained on"):
-        refuse_training_data(model, jb.read_table(tmp_path / "a.csv"))
+        jb.report(jb.read_table(tmp_path / "a.csv"), (model, schedule))
+
+
+def test_a_column_of_groups_is_not_data(schedule, tmp_path):
+    frame = table(0, 200)
+    visits = frame.assign(Patient=np.arange(200) // 10)
+    model = jb.train(0, schedule, visits, groups="patient", exclude=["patient"], **QUICK)
+    plain = jb.train(0, schedule, frame, **QUICK)
+    assert model.encoding.names == ("size", "weight") and model.encoding.excluded == ()
+    jax.tree.map(np.testing.assert_array_equal, model.weights, plain.weights)
+    for rows in (frame, visits):
+        assert model.training.recognised(model.encoding.identify(rows)) == 200
+    jb.save(tmp_path / "model", model, schedule)
+    record = jb.load(tmp_path / "model")[0].training
+    refuse_trained_groups(record, np.array(["20", "21"]))
+    with pytest.raises(ValueError, match="trained on 1 of the data's groups, such as '19'"):
+        refuse_trained_groups(record, np.array(["19", "20"]))
+
+
+def test_groups_in_a_table_of_numbers(schedule):
+    frame = pd.DataFrame({"day": [*"aaab"], "x": [0.0, 0.5, 1, 0], "y": 0.25, "z": 0.5})
+    with pytest.warns(UserWarning, match="groups have 1 to 3 rows"):
+        model = jb.train(0, schedule, frame, groups="day", domain=jb.Box(0, 1, (3,)), **QUICK)
+    assert model.columns == ("x", "y", "z")
+    for groups, message in [("week", "no column 'week'"), ([1] * 4, "two groups"), ([1], "shape")]:
+        with pytest.raises(ValueError, match=message):
+            jb.train(0, schedule, frame, groups=groups)

@@ -145,6 +145,16 @@ def test_another_runs_file_is_refused_and_left_alone(train, model, schedule, tmp
     jax.tree.map(np.testing.assert_array_equal, jb.load(path)[0], model)
 
 
+@pytest.mark.parametrize("prediction", ["sample", "v"])
+def test_a_constant_learns_the_mean_of_its_target(train, schedule, prediction):
+    rows = np.full((5, 2), [0.9, -0.6])
+    options = {"optimizer": None, "learning_rate": 0.05, "ema": 0, "num_steps": 500}
+    model = train(rows=rows, prediction=prediction, **options)
+    spread = np.sqrt(1 - np.asarray(schedule.alpha_bar)).mean()
+    expected = rows[0] if prediction == "sample" else -spread * rows[0]
+    np.testing.assert_allclose(bias(model), expected, atol=0.1)  # v's noise averages to 0.03
+
+
 def test_an_optimiser_that_needs_the_loss_is_given_it(train):
     optimizer = optax.polyak_sgd(max_learning_rate=0.5)
     rows = np.full((5, 2), [0.5, -0.25])
