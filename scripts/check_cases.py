@@ -1,6 +1,6 @@
 """What a report's checks find, and how often they accuse real rows, at δ = 0.05.
 
-python -m scripts.check_cases [real] [faults] [seen] [groups] [images] [trained] [--splits 40]
+python -m scripts.check_cases [CASE ...] [--splits 40]
 """
 
 import argparse
@@ -58,7 +58,12 @@ def faults() -> None:
     training, data, other = split(0)
     for title, samples in faulty_samples(training, other):
         show(title, jb.report(data, samples, training=training))
-    training, data, other = (part.assign(late=part.arr_delay > 120) for part in split(0))
+
+
+def utility() -> None:
+    """A label that 3% of the flights have: two hours late."""
+    labelled = (part.assign(late=part.arr_delay > 120) for part in split(0))
+    training, data, other = (part.drop(columns="arr_delay") for part in labelled)
     shuffled = other.assign(late=np.random.default_rng(0).permutation(other.late))
     for title, samples in (("a rare label kept", other), ("a rare label shuffled", shuffled)):
         report = jb.report(data, samples, training=training, target="late")
@@ -115,7 +120,7 @@ def trained() -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (real, faults, seen, groups, images, trained)}
+    cases = {case.__name__: case for case in (real, faults, utility, seen, groups, images, trained)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; default: all")
     parser.add_argument("--splits", type=int, help="default: 40 for real, and 20 for groups")

@@ -33,6 +33,8 @@ def check_sentence(check: Check) -> str:
     sentence = f"{counts}: an excess of at least {text.percent_down(check.lower)} of rows."
     if check.kind != "repeat":
         return sentence
+    if check.copying and not check.columns:  # images have no categories
+        return sentence
     return f"{sentence} {_LACKS_VARIETY if check.lacks_variety else _CAVEATS[check.variant]}"
 
 

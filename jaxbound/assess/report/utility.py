@@ -81,7 +81,7 @@ def check_target(
         raise _not_compared(name)
     if len(tried.columns) == 1:
         raise ValueError(f"target: there is no other column from which to predict {name!r}")
-    stated = {name: kind for own, kind in (types or {}).items() if name_key(own) == name_key(name)}
+    stated = {own: kind for own, kind in (types or {}).items() if name_key(own) == name_key(name)}
     alone = [table.select([name]) for table in (inputs.training, inputs.data) if table is not None]
     for table in type_tables(infer_schema(alone, types=stated), alone):
         (whole,) = table.columns.values()

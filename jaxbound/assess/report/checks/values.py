@@ -14,6 +14,7 @@ _MOST_MEMBERS = 64  # of the pairs of categories, and of the orders: each takes 
 _MOST_FITTED, _SCREENED = 20_000, 512
 _FEW_NUMBERS = 31  # a column with no more values, such as a day of the month, pairs as categories
 _ORDER_KEPT, _FEWEST_ORDERED = 0.999, 20
+_OVERLAP = 0.005  # if shuffling breaks an order in fewer rows, it only restates the ranges
 
 
 def ranges(fitting: Fitting) -> Iterator[Criterion]:
@@ -96,8 +97,8 @@ def orders(fitting: Fitting) -> Iterator[Criterion]:
         first, second = rows.numbers(i), rows.numbers(j)
         both = np.count_nonzero(~np.isnan(first) & ~np.isnan(second))
         kept = both >= _FEWEST_ORDERED and np.count_nonzero(first <= second) >= _ORDER_KEPT * both
-        if kept and np.nanmax(first) > np.nanmin(second):
-            at_risk[i, j] = np.count_nonzero(first > second[shuffled])
+        if kept and (overlap := np.count_nonzero(first > second[shuffled]) / both) > _OVERLAP:
+            at_risk[i, j] = overlap
     for i, j in sorted(at_risk, key=lambda pair: -at_risk[pair])[:_MOST_MEMBERS]:
         low, high = rows.columns[i], rows.columns[j]
         event = f"have {low.name} {'after' if low.kind == 'date' else 'above'} {high.name}"
