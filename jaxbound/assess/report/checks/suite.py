@@ -144,7 +144,7 @@ class CheckSuite:
         columns: Sequence[int] | None = ()
         if isinstance(self._inputs, TableInputs):
             typed = self._data.at_most(_TYPED, held_out.generator)
-            columns = columns_typed_alike(typed, self._inputs._schema)
+            columns = columns_typed_alike(typed, self._inputs.schema)
         if columns is None:
             self._notes.append(
                 "Near copies of the held-out rows were not sought, since those rows alone would "
