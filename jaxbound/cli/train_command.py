@@ -165,6 +165,4 @@ def _next_command(arguments: argparse.Namespace, model: "Model", split: "RowSpli
         options["--training"] = training
         if training and "groups" in split.beside:
             options["--training-groups"] = split.file_beside(training, "groups")
-        options["--types"] = ",".join(map("=".join, (arguments.types or {}).items()))
-        options["--exclude"] = ",".join(arguments.exclude or ())
     return ["jaxbound", *words, *(word for pair in options.items() if pair[1] for word in pair)]

@@ -89,9 +89,12 @@ def test_from_one_csv_to_rows_of_the_same_columns_and_types(run):
         }
     )
     table.to_csv("mixed.csv", index=False)
-    output = run(f"train mixed.csv {HOLD} --training-out rest.csv --exclude secret {TINY}")
-    assert "code (category), count (integer), price (number), day (date)" in output
-    assert next_command(output) == "report held.csv m --training rest.csv --exclude secret"
+    stated = "--exclude secret --types count=category"
+    output = run(f"train mixed.csv {HOLD} --training-out rest.csv {stated} {TINY}")
+    assert "code (category), count (category), price (number), day (date)" in output
+    assert next_command(output) == "report held.csv m --training rest.csv"
+    types = run("report held.csv m --json")["types"]  # the model's, without being told again
+    assert types == {"code": "category", "count": "category", "price": "number", "day": "date"}
     run("sample m -n 100 --out new.csv")
     cells = pd.read_csv("new.csv", dtype=str, keep_default_na=False)
     assert list(cells) == ["code", "count", "price", "day"]
