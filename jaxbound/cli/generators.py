@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ _FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta")
 _IGNORED_WITHOUT_MODEL = ("precision", "block_size", "channels_first")
 
 
-def open_generators(reader: Reader, read: Callable[[str], AnyData]) -> dict[str, Samples]:
+def open_generators(reader: Reader, read: Callable[[str], AnyData]) -> dict[Hashable, Samples]:
     """Open each SAMPLES_OR_MODEL as the library takes it. ``read`` opens the files of samples."""
     arguments, names = reader.arguments, reader.arguments.models
     if len(set(names)) < len(names):
@@ -89,11 +89,11 @@ def _pixel_flags(arguments: argparse.Namespace) -> tuple[str, ...]:
     return () if getattr(arguments, "features", None) else ("pixel_range",)
 
 
-def _refuse_idle_flags(arguments: argparse.Namespace, opened: dict[str, Samples]) -> None:
+def _refuse_idle_flags(arguments: argparse.Namespace, opened: dict[Hashable, Samples]) -> None:
     if any(isinstance(generator, tuple) for generator in opened.values()):
         return
     refuse_flags(arguments, "a model that jaxbound samples step by step", "precision")
-    if not any(_is_pipeline(name) and not is_data(name) for name in opened):
+    if not any(_is_pipeline(name) and not is_data(name) for name in map(str, opened)):
         flags = (*_FOR_SAMPLERS, *_FOR_PIPELINES, *_pixel_flags(arguments))
         refuse_flags(arguments, "a diffusion model", *flags)
 
