@@ -18,6 +18,11 @@ ROOT = Path(__file__).parent.parent
 SQUARE = jb.Box(-1.0, 1.0, shape=(2,))
 
 
+def slow(*values):
+    """One case of a parametrised test that runs only with --all."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def uniform(seed, count, dimension=2):
     return np.random.default_rng(seed).uniform(-1, 1, (count, dimension))
 

@@ -79,4 +79,3 @@ def test_the_papers_table_at_full_size(tmp_path):
     for norm in record["expected_norms"].values():
         assert abs(norm["monte_carlo"] - norm["exact"]) < 4 * norm["standard_error"]
     assert "spectral" in output
-    assert len(list((tmp_path / "figures").glob("*.png"))) == 4

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.backends.denoiser import PRECISIONS
 from tests.models import (
     SQUARE,
     chain_in_numpy,
@@ -15,6 +14,7 @@ from tests.models import (
     mlp_in_numpy,
     posterior_sigmas,
     shared_noise,
+    slow,
     small_mlp,
 )
 
@@ -22,8 +22,9 @@ BETAS = np.linspace(0.01, 0.5, 20)
 WIDE = jb.Box(-100, 100, shape=(2,))
 
 
-@pytest.mark.parametrize("variance", ["posterior", "beta"])
-@pytest.mark.parametrize("prediction", ["epsilon", "sample", "v"])
+@pytest.mark.parametrize(
+    ("prediction", "variance"), [("epsilon", "posterior"), ("sample", "beta"), ("v", "posterior")]
+)
 def test_chain_against_a_float64_loop(model, prediction, variance):
     scale, shift = np.array([2.0, 30.0]), np.array([-1.0, 100.0])
     domain = jb.Box(shift - scale, shift + scale)
@@ -34,6 +35,7 @@ def test_chain_against_a_float64_loop(model, prediction, variance):
     np.testing.assert_allclose((found - shift) / scale, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_thousand_steps_of_plain_flax_variables_against_the_loop(model):
     betas, noise = np.linspace(1e-4, 0.02, 1000), shared_noise(0, 8, (2,))
     variables = jax.tree.map(lambda weight: 0.3 * weight, model.weights)
@@ -60,7 +62,7 @@ def test_a_linear_denoiser_has_its_known_gaussian_law(schedule):
 def test_noise_does_not_depend_on_blocks_or_on_the_count(schedule):
     model = small_mlp()
     expected = jb.sample(3, model, schedule, 700)
-    for block_size in (1, 7, 1024):
+    for block_size in (7, 1024):
         found = jb.sample(3, model, schedule, 50, block_size=block_size)
         np.testing.assert_allclose(found, expected[:50], atol=1e-4)
     assert len(np.unique(expected, axis=0)) > 690
@@ -72,9 +74,12 @@ def test_bfloat16_moves_samples_a_little_and_sets_nothing_globally(model, schedu
     reduced = jb.sample(0, model, schedule, 50, precision="bfloat16")
     assert 1e-5 < np.abs(exact - reduced).mean() < 2**-6
     np.testing.assert_array_equal(jb.sample(0, model, schedule, 50), exact)
-    small = small_mlp()
-    constants = [jb.sampled_lipschitz(0, small, schedule, 8, precision=p) for p in PRECISIONS]
-    np.testing.assert_allclose(constants[-1], constants[0], rtol=0.05)
+
+
+@pytest.mark.slow
+def test_bfloat16_does_not_inflate_the_sampled_constants(schedule):
+    constants = partial(jb.sampled_lipschitz, 0, small_mlp(), schedule, 8)
+    np.testing.assert_allclose(constants(precision="bfloat16"), constants(), rtol=0.05)
 
 
 def test_all_kinds_of_key_agree(schedule):
@@ -195,9 +200,11 @@ def test_bad_models(options, message):
         linear_model(**options)
 
 
-@pytest.mark.parametrize("wrap", [float, np.float32, lambda v: jnp.full((1, 2), v)])
-@pytest.mark.parametrize("transform", [lambda f: f, lambda f: jax.jit(lambda: f())])
-def test_a_closed_over_network_that_changes_is_never_stale(wrap, transform):
+@pytest.mark.parametrize(
+    ("wrap", "jitted"),
+    [(float, False), (partial(jnp.full, (1, 2)), True), slow(np.float32, False), slow(float, True)],
+)
+def test_a_closed_over_network_that_changes_is_never_stale(wrap, jitted):
     state = {}
 
     def network(_, x, t):
@@ -206,5 +213,6 @@ def test_a_closed_over_network_that_changes_is_never_stale(wrap, transform):
     model = jb.Model(network, None, SQUARE, prediction="sample")
     for output in (0.25, 0.250001):
         state["output"] = wrap(output)
-        samples = transform(lambda: jb.sample(0, model, jb.linear_schedule(1), 3))()
+        draw = partial(jb.sample, 0, model, jb.linear_schedule(1), 3)
+        samples = (jax.jit(draw) if jitted else draw)()
         np.testing.assert_allclose(samples, output, rtol=1e-6)

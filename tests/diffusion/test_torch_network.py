@@ -12,6 +12,7 @@ pytest.importorskip("diffusers")
 reference = pytest.importorskip("tests.diffusers_reference")
 
 
+@pytest.mark.slow
 def test_a_module_runs_in_evaluation_mode_and_is_left_as_found(schedule):
     unet = reference.tiny_unet().train()
     model = jb.Model(unet, None, jb.Box(-1, 1, shape=(3, 4, 4)))

@@ -46,7 +46,7 @@ def test_certify_and_the_theorem_refuse_a_subset_in_another_column_order(model, 
     frame = pd.DataFrame(TRAINING[:30, ::-1], columns=["b", "a"])
     with pytest.raises(ValueError, match="trained on"):
         jb.certify(named, schedule, frame, 0.05)
-    with pytest.raises(ValueError, match="trained on"):
+    with pytest.raises(ValueError, match="trained on.*held-out rows only.*certify with seen=True"):
         jb.theorem_3_1(named, schedule, frame, 1.0, 0.05)
 
 

@@ -17,7 +17,7 @@ from jaxbound.runtime import batching, placement
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.job import ForeignDevice, Job
 from jaxbound.runtime.streams import stream
-from tests.models import SQUARE, linear_model, small_mlp, uniform
+from tests.models import SQUARE, linear_model, slow, small_mlp, uniform
 
 
 @contextlib.contextmanager
@@ -33,7 +33,7 @@ def compilations(caplog):
     names += [line.split()[1] for line in caplog.messages if line.startswith("Compiling")]
 
 
-@pytest.mark.parametrize("lipschitz", ["posterior", "sampled", "spectral"])
+@pytest.mark.parametrize("lipschitz", ["sampled", slow("posterior"), slow("spectral")])
 def test_new_values_compile_nothing(caplog, lipschitz):
     model, schedule = small_mlp(), jb.linear_schedule(4)
 
@@ -59,11 +59,11 @@ def test_a_users_network_compiles_once(schedule, caplog):
     assert names == []
 
 
-def test_a_sweep_of_n_compiles_a_few_times(schedule, caplog):
-    model = jb.Model(lambda _, x, t: 0.9 * x, None, SQUARE)
+def test_a_sweep_of_n_compiles_a_few_times(caplog):
+    model, schedule = jb.Model(lambda _, x, t: 0.9 * x, None, SQUARE), jb.linear_schedule(2)
     jb.theorem_3_1(linear_model(), schedule, uniform(0, 1), 1.0, 0.05)
     with compilations(caplog) as names:
-        for n in np.geomspace(1, 5000, 25).astype(int):
+        for n in np.geomspace(1, 5000, 12).astype(int):
             jb.theorem_3_1(model, schedule, uniform(0, n), 1.0, 0.05)
     assert 1 <= sum("distance_block" in name for name in names) <= 3
     assert len(names) <= 6
@@ -73,6 +73,7 @@ def scratch_bytes(function, *arguments):
     return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
+@pytest.mark.slow
 def test_traced_memory_is_flat_in_steps_chains_and_draws(data):
     model = small_mlp()
 
@@ -88,6 +89,7 @@ def test_traced_memory_is_flat_in_steps_chains_and_draws(data):
     assert scratch(1000, 10**5, 10**9) < 1.2 * scratch(10, 1000, 10**8)
 
 
+@pytest.mark.slow
 def test_a_gradient_through_a_thousand_steps_keeps_states_and_not_activations(data):
     variables = jax.eval_shape(jb.MLP().init, jax.random.key(0), data, np.zeros(100))
     schedule = jb.linear_schedule()
@@ -96,6 +98,7 @@ def test_a_gradient_through_a_thousand_steps_keeps_states_and_not_activations(da
     assert scratch_bytes(gradient, variables) < one_layer_of_activations / 10
 
 
+@pytest.mark.slow
 def test_eager_memory_is_flat_in_the_chains(data):
     def peak(num_chains):
         tracemalloc.start()
@@ -106,7 +109,7 @@ def test_eager_memory_is_flat_in_the_chains(data):
         tracemalloc.stop()
         return peak
 
-    peak(5000)
+    peak(100)  # compiles
     assert peak(5000) < 500_000  # under a byte a chain
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -13,8 +14,9 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
+from jaxbound.diffusion import sampler
 from jaxbound.runtime import devices
-from tests.models import exact_cost, run_python, small_mlp, uniform
+from tests.models import exact_cost, run_python, slow, small_mlp, uniform
 from tests.runtime.spread_results import results, traced_results
 
 
@@ -74,13 +76,36 @@ def test_beside_pytorch_jax_starts_without_taking_the_gpu(monkeypatch, own_choic
     assert os.environ.get(name) == own_choice
 
 
+@pytest.mark.parametrize(
+    ("capability", "refused"), [("7.0", True), ("7.5", True), ("8.0", False), ("12.0", False)]
+)
+def test_bfloat16_on_a_gpu_that_lacks_it_names_the_option(
+    monkeypatch, schedule, data, capability, refused
+):
+    card = types.SimpleNamespace(device_kind="card", compute_capability=capability, platform="gpu")
+    monkeypatch.setattr(sampler, "devices_of", lambda execution: [card])
+    model, options = small_mlp(), {"precision": "bfloat16"}
+    assert "on gpu" in str(sampler.sampler_record(model, schedule, "tf32"))
+    if not refused:
+        assert "bfloat16" in str(sampler.sampler_record(model, schedule, **options))
+        return
+    for call in (
+        lambda: jb.sample(0, model, schedule, 3, **options),
+        lambda: jb.backward_mean(model, schedule, data, 1, **options),
+        lambda: jb.theorem_3_1(model, schedule, data, None, 0.05, **options),
+        lambda: jb.certify(model, schedule, data, 0.05, **options),
+    ):
+        with pytest.raises(ValueError, match=f"precision='bfloat16' .* card has {capability}"):
+            call()
+
+
 def lowered(function, platform, *arguments):
     module = jax.export.export(jax.jit(function), platforms=[platform])(*arguments).mlir_module()
     assert not re.search("callback|stablehlo.(infeed|outfeed|send|recv)", module)
     return module
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("platform", ["cuda", slow("tpu")])
 @pytest.mark.parametrize(
     ("precision", "request_text"),
     [
@@ -111,7 +136,7 @@ def test_the_chain_lowers_at_the_stated_precision(
     assert all(request_text in line for line in products)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("platform", ["cuda", slow("tpu")])
 @pytest.mark.parametrize("dimension", [2, 3072])
 def test_the_estimates_lower_to_one_loop_on_the_device(platform, dimension):
     def work(x):

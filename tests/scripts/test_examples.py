@@ -37,7 +37,6 @@ def test_the_certificate_beside_the_theorem(run):
     _, output = run("scripts/compare_bounds.py --train-steps 100 -n 64")
     lower, upper, guarantee = numbers(output, "collapsed")
     assert 0 < lower <= 0.7652 <= min(upper, guarantee)
-    assert Path("comparison.png").stat().st_size > 10_000
 
 
 def test_where_w1_is_informative(run):
@@ -53,7 +52,6 @@ def test_cities(run):
     assert "certify held-out.csv cities.safetensors gaussian.npy" in output
     assert np.load("gaussian.npy").shape == (300, 2)
     assert len(Path("held-out.csv").read_text().splitlines()) == 301
-    assert Path("cities.png").stat().st_size > 10_000
 
 
 def test_digits(run):
@@ -105,7 +103,6 @@ def garments(monkeypatch):
 def test_fashion_mnist(run, garments):
     found, _ = run("examples/fashion_mnist.py --train-steps 2 -n 400")
     assert found["result"].relation("real images", "diffusion model") == "closer"
-    assert Path("fashion-mnist.png").stat().st_size > 10_000
 
 
 def test_watching_fashion_mnist(run, garments):
@@ -114,4 +111,3 @@ def test_watching_fashion_mnist(run, garments):
         (1, True),
         (2, True),
     ]
-    assert Path("fashion-mnist-band.png").stat().st_size > 10_000

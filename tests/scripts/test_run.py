@@ -1,9 +1,11 @@
 import os
 import runpy
 import sys
+import tomllib
 import venv
 
 import pytest
+from packaging.requirements import Requirement
 
 
 @pytest.fixture
@@ -35,6 +37,16 @@ def test_only_a_broken_environment_is_rebuilt(damage, working_python, tmp_path):
     assert (packages / "pip/_internal/cli/main.py").exists()
     assert (packages / "installed.py").exists() == (damage == "none")
     assert (tmp_path / "notes.txt").exists()
+
+
+def test_every_dependency_has_a_floor_that_the_script_pins(pytestconfig):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
+    floors = runpy.run_path(str(pytestconfig.rootpath / "scripts/run.py"))["floors"]()
+    pins = {pin.name: str(pin.specifier) for pin in map(Requirement, floors)}
+    assert len(pins) == len(floors), "a package has two floors"
+    for need in map(Requirement, project["dependencies"]):
+        (floor,) = need.specifier
+        assert pins[need.name] == f"=={floor.version}"
 
 
 def test_other_folders_are_left_alone(working_python, tmp_path, monkeypatch):

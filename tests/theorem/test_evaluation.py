@@ -18,6 +18,7 @@ from tests.models import (
     linear_slopes,
     posterior_sigmas,
     shared_noise,
+    slow,
     small_mlp,
     uniform,
 )
@@ -210,7 +211,7 @@ def test_a_noisy_last_step_is_charged_in_the_datas_units(data):
 
 @pytest.mark.parametrize(
     ("lipschitz", "expectations"),
-    [("posterior", "monte_carlo"), ("sampled", "jensen"), ("spectral", "exact")],
+    [("spectral", "exact"), slow("posterior", "monte_carlo"), slow("sampled", "jensen")],
 )
 def test_jit_gives_the_eager_result(data, lipschitz, expectations):
     def bound(model, data, lam, delta):
@@ -230,6 +231,7 @@ def test_jit_may_close_over_data_that_are_a_jax_array(data):
     assert shape.shape == ()
 
 
+@pytest.mark.slow
 def test_vmap_over_lam_and_over_stacked_weights(data):
     lams, models = np.array([5.0, 50.0]), [SMALL, jax.tree.map(lambda w: 0.9 * w, SMALL)]
     mapped = jax.vmap(lambda lam: jb.theorem_3_1(SMALL, SHORT, data, lam, 0.05))(lams)
@@ -242,7 +244,7 @@ def test_vmap_over_lam_and_over_stacked_weights(data):
     assert "guarantee" in str(mapped)
 
 
-@pytest.mark.parametrize("lipschitz", ["posterior", "sampled", "spectral"])
+@pytest.mark.parametrize("lipschitz", ["posterior", slow("sampled"), slow("spectral")])
 def test_grad_against_finite_differences(data, lipschitz):
     def value(model):
         return jb.theorem_3_1(model, SHORT, data, 3.0, 0.5, lipschitz=lipschitz, **FEW).value
@@ -307,6 +309,7 @@ def test_one_step_one_row_and_one_dimension_in_any_type(convert):
     assert bound.guarantee == 255
 
 
+@pytest.mark.slow
 def test_strict_promotion_and_64_bit_mode(data):
     model, schedule = SMALL, SHORT
     options = FEW | {"lipschitz": "sampled", "expectations": "monte_carlo"}
@@ -318,6 +321,7 @@ def test_strict_promotion_and_64_bit_mode(data):
         assert float(found) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_traced_guarantee_allows_for_float32_moving_the_data():
     low = 2.0**24
     model = linear_model(0.0, jb.Box(low, low + 210, shape=(1,)), prediction="sample", shift=low)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import OPTIMISED, uniform
+from tests.models import OPTIMISED, slow, uniform
 
 # From mpmath at 50 digits, for x = all ones: E‖ε − ε′‖, E‖x_T − y_T‖ at ᾱ = 0.5, and under the
 # default schedule the KL at x and at 0.
@@ -50,7 +50,7 @@ def test_kl_of_any_forward_process_against_mpmath(scale, variance):
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("dimension", [1, 2, 3, 7, 64, 3072])
+@pytest.mark.parametrize("dimension", [3, *map(slow, [1, 2, 7, 64, 3072])])
 @OPTIMISED
 def test_a_million_samples_land_within_four_true_standard_errors(dimension):
     x = 3 * uniform(0, 50, dimension) * np.linspace(0, 1, 50)[:, None]
@@ -67,6 +67,7 @@ def test_a_million_samples_land_within_four_true_standard_errors(dimension):
         assert exact < float(call("jensen"))
 
 
+@pytest.mark.slow
 def test_the_standard_error_matches_the_scatter_over_keys():
     exact, x = float(jb.expected_initial_distance([[1, 2], [0, 0]], 1, 1)), [[1, 2], [0, 0]]
     estimates = [
@@ -81,11 +82,12 @@ def test_the_standard_error_matches_the_scatter_over_keys():
 @pytest.mark.parametrize("count", [3, 5000])
 def test_sorted_rows_are_drawn_evenly(count):
     x = np.linspace(0, 100, count)[:, None]
-    estimate = jb.expected_initial_distance(x, 1, 1, "monte_carlo")
+    estimate = jb.expected_initial_distance(x, 1, 1, "monte_carlo", num_samples=200_000)
     exact = float(jb.expected_initial_distance(x, 1, 1))
     assert abs(float(estimate) - exact) < 4 * estimate.standard_error
 
 
+@pytest.mark.slow
 def test_blocks_and_jit_leave_the_draws_alone():
     def estimate(x, **options):
         return jb.expected_initial_distance(x, 1, 1, "monte_carlo", num_samples=50_001, **options)

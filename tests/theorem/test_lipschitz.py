@@ -5,7 +5,7 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.mlp import SILU_MAX_SLOPE
-from tests.models import SQUARE, linear_model, linear_slopes, small_mlp
+from tests.models import SQUARE, linear_model, linear_slopes, slow, small_mlp
 
 BETAS = np.linspace(0.01, 0.5, 20)
 
@@ -23,7 +23,7 @@ def test_products_against_reference_values():
     assert noise / 2 == pytest.approx(0.04366455993822, rel=1e-5)
 
 
-@pytest.mark.parametrize(("dimension", "shortfall"), [(1, 0), (2, 0), (5, 0), (60, 0.02)])
+@pytest.mark.parametrize(("dimension", "shortfall"), [slow(1, 0), (2, 0), slow(5, 0), (60, 0.02)])
 def test_sampled_constants_of_a_linear_map(schedule, dimension, shortfall):
     matrix = np.random.default_rng(0).normal(size=(dimension, dimension)) / dimension**0.5
     scale, domain = np.linspace(2, 3, dimension), jb.Box(-1, 1, shape=(dimension,))
@@ -36,7 +36,7 @@ def test_sampled_constants_of_a_linear_map(schedule, dimension, shortfall):
     assert ratio.max() < 1 + 1e-5
 
 
-@pytest.mark.parametrize("prediction", ["epsilon", "sample", "v_prediction"])
+@pytest.mark.parametrize("prediction", ["epsilon", slow("sample"), slow("v_prediction")])
 @pytest.mark.parametrize(
     "config",
     [

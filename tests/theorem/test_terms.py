@@ -23,6 +23,12 @@ class TestTerms(chex.TestCase):
         found = lemma(CONSTANTS, np.array([0.0, 1.0, 2.0]), X, 1.0, 1.0)
         assert found == pytest.approx(6 * (8**0.5 + 2) / 2 + (0.5 * 1 + 2 * 2) * 2)
 
+    def test_lemma_3_5_as_a_logarithm_is_that_of_the_sum(self):
+        lemma = partial(jb.lemma_3_5, CONSTANTS, [0.0, 1.0, 2.0], X, 1.0, 1.0, "jensen")
+        assert lemma(log=True) == pytest.approx(np.log(lemma()))
+        with pytest.raises(TypeError, match="num_sample"):
+            lemma(num_sample=5)
+
     @chex.variants(with_jit=True, without_jit=True)
     def test_a_logarithm_outlasts_float32(self):
         term = self.variant(partial(jb.initial_gap_term, method="jensen", log=True))
