@@ -57,6 +57,10 @@ def _read(
     files: Mapping[str, InputFile], keys: Mapping[str, "pa.Array"], reading: Reading
 ) -> RawTable:
     """Read files of the same columns as one table. ``keys`` are further columns, a value a file."""
+    import pandas as pd
+
+    # pandas registers its periods and intervals with Arrow only once it has converted one.
+    pd.array([], "period[D]").__arrow_array__()
     schemas, counts, int96 = {}, [], set()
     for name, part in zip(files, _open(files.values(), "us"), strict=True):
         schemas[name] = part.schema_arrow

@@ -2,6 +2,8 @@ import datetime
 import io
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -18,7 +20,7 @@ from numpy.lib import format as npy
 import jaxbound as jb
 from jaxbound.io.data_files import content_hash, is_data, is_images
 from jaxbound.runtime.atomic import atomic_path
-from tests.models import uniform
+from tests.models import ROOT, uniform
 
 ROWS = uniform(0, 6)
 FRAME = pd.DataFrame(ROWS, columns=["a", "b"])
@@ -227,6 +229,14 @@ def test_partitions_keep_their_values_as_pandas_and_polars_write_them(keys):
         cells = jb.read_table(name).cells.sort_values("x")
         assert [None if pd.isna(key) else key for key in cells["key"]] == keys
     assert len(jb.read_table("pandas", columns=["key"])) == 2
+
+
+def test_periods_in_parquet_are_periods_in_a_process_that_wrote_none(tmp_path):
+    pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")}).to_parquet("a.parquet")
+    program = "import sys, jaxbound as jb; print(*jb.read_table(sys.argv[1]).cells['month'])"
+    command = [sys.executable, "-c", program, tmp_path / "a.parquet"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert printed.split() == ["2024-01", "2024-02"]
 
 
 def test_a_table_format_does_not_give_its_deleted_rows():
