@@ -24,13 +24,13 @@ def check_sentence(check: Check) -> str:
     """Give a check's counts, and say what they prove."""
     counts = (
         f"{_count(check.sample_count, check.num_samples, 'samples')} {check.event}, against "
-        f"{_count(check.data_count, check.num_data, 'real rows')}"
+        f"{_count(check.data_count, check.num_data, f'real {check.unit}')}"
     )
     if not check.proved:
         if check.breaks_rule:
             return f"{counts}. No real row breaks it: that is a count, not a proof (not proved)."
         return f"{counts}; an excess is not proved."
-    sentence = f"{counts}: an excess of at least {text.percent_down(check.lower)} of rows."
+    sentence = f"{counts}: an excess of at least {text.percent_down(check.lower)} of {check.unit}."
     if check.kind != "repeat":
         return sentence
     if check.copying and not check.columns:  # images have no categories

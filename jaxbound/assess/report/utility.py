@@ -18,7 +18,7 @@ from jaxbound.tables.schema import infer_schema
 from jaxbound.tables.typed import type_tables
 
 _MOST_CLASSES, _MOST_CATEGORIES, _MOST_SCORED = 100, 250, 100_000
-_TREES, _LARGEST = 600, 1e150
+_TREES, _FEWEST_ROUNDS, _LARGEST = 60, 10, 1e150
 _METRICS = {"AUC": area_under_curve, "accuracy": accuracy, "R²": r_squared}
 
 
@@ -202,13 +202,15 @@ class UtilityTask:
 
         numeric = self._metric == "R²"
         kind = ensemble.HistGradientBoostingClassifier
-        trees_a_round = len(self._classes) if self._metric == "accuracy" else 1
+        rounds = max(
+            _TREES // (len(self._classes) if self._metric == "accuracy" else 1), _FEWEST_ROUNDS
+        )
         # Small trees, since a rare class has few rows to learn from.
         model = (ensemble.HistGradientBoostingRegressor if numeric else kind)(
-            max_iter=int(np.clip(_TREES // trees_a_round, 10, 60)),
+            max_iter=rounds,
             max_leaf_nodes=16 if numeric else 8,
             min_samples_leaf=int(np.clip(len(y) // 10, 1, 20)),
-            learning_rate=0.05 if self._metric == "AUC" else 0.1,
+            learning_rate=(6 if numeric else 3) / rounds,
             l2_regularization=1.0,
             categorical_features=categorical,
             early_stopping=False,

@@ -52,7 +52,7 @@ def test_no_safe_example_shows_a_real_row_or_an_identifier(leaky):
     assert "example.com" not in mailed
     assert repr(float(TRAINING.age[100])) not in mailed
     assert repr(float(TRAINING.age[100])) in repeats(leaky, "exact").revealed_examples[0]
-    assert "real row 100" in repeats(leaky, "exact").revealed_examples[0]
+    assert "real one at 100" in repeats(leaky, "exact").revealed_examples[0]
 
 
 @pytest.mark.parametrize("training", [TRAINING, None], ids=["training rows", "none"])
@@ -71,6 +71,8 @@ def test_seen_images_that_are_replayed_with_noise_are_copies_and_no_warning():
     reports = jb.report(images, {"noisy": noisy, "fresh": fresh}, seen=True)
     near = repeats(reports["noisy"], "near")
     assert (near.sample_count, near.data_count, near.copying) == (120, 0, True)
+    assert "120 images set aside" in near.finding
+    assert "rows" not in near.finding
     assert repeats(reports["noisy"], "exact").sample_count == 0
     assert not any(check.sample_count for check in reports["fresh"].checks)
 

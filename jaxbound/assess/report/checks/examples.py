@@ -38,7 +38,7 @@ def with_examples(
     revealed = [_example(samples, criterion, at, True) for at in check.rows[:_SHOWN]]
     if tally.originals is not None:
         originals = zip(revealed, tally.originals, strict=False)
-        revealed = [f"{text} (repeats real row {row})" for text, row in originals]
+        revealed = [f"{text} (repeats the real one at {row})" for text, row in originals]
     if check.kind == "repeat":
         mailed = [f"sample {at}" for at in check.rows[:_SHOWN]]
     else:

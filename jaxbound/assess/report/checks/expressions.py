@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbound.tables.cells import number_text
 from jaxbound.tables.names import name_key
+from jaxbound.tables.numerals import number_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
-    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
+    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: np.mod},
     **{ast.Pow: operator.pow, ast.USub: operator.neg, ast.UAdd: operator.pos},
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
     **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.And: operator.and_, ast.Or: operator.or_},
@@ -40,6 +40,7 @@ _METHODS = {  # by accessor
 _DATE_PARTS = ("year", "quarter", "month", "day", "hour", "minute", "second", "days", "seconds")
 _DATE_ALIASES = {"dayofweek": "day_of_week", "weekday": "day_of_week", "dayofyear": "day_of_year"}
 _DATE_PARTS += (*_DATE_ALIASES, *_DATE_ALIASES.values())
+_KEYWORDS = ("inclusive", "decimals", "lower", "upper", "case", "regex", "na", "start", "stop")
 _CONSTANTS = {"inf": np.inf}
 # As in pandas, backticks quote a name, and & and | bind as loosely as `and` and `or`.
 _TOKENS = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]*)`|[&|]""")
@@ -148,7 +149,7 @@ class Expression:
         owner, accessor, name = method.value, "", method.attr
         if isinstance(owner, ast.Attribute) and owner.attr in _METHODS:
             owner, accessor = owner.value, owner.attr
-        if name not in _METHODS[accessor] or any(k.arg in (None, "limit") for k in call.keywords):
+        if name not in _METHODS[accessor] or any(k.arg not in _KEYWORDS for k in call.keywords):
             raise self._refusal(call)
         options = {str(keyword.arg): self._literal(keyword.value) for keyword in call.keywords}
         takes_columns = not accessor and name in ("between", "clip", "fillna")

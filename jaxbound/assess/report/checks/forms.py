@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxbound.assess.report.checks.criterion import Criterion, Fitting, Tally
 from jaxbound.assess.report.checks.typed_rows import TypedRows
+from jaxbound.tables.column_type import TIMES
 
 _MOST_FITTED, _FEWEST_FITTED = 10_000, 20
 _ON_GRID, _IN_PATTERN, _MOST_PATTERNS = 0.999, 0.99, 8
@@ -17,7 +18,7 @@ _DECIMALS = {1.0: "that is not a whole number", 0.1: "with more than 1 decimal"}
     10.0**-digits: f"with more than {digits} decimals" for digits in range(2, 7)
 }
 _CLOCK = {_DAY: "days", 3600: "hours", 60: "minutes", 1: "seconds"}
-_TIMES = {step: f"that is not in whole {unit}" for step, unit in _CLOCK.items()}
+_CLOCK_STEPS = {step: f"that is not in whole {unit}" for step, unit in _CLOCK.items()}
 _LETTER, _DIGIT, _RUN = re.compile(r"[^\W\d_]"), re.compile(r"\d"), re.compile(r"(a|9)\1+")
 _WORD = re.compile(r"[^\W_]+")
 
@@ -48,7 +49,7 @@ def _grid(rows: TypedRows, i: int) -> Iterator[Criterion]:
         test = functools.partial(_at_other_times, i, midnights)
         yield Criterion((column.name,), event, test, "grid")
         return
-    for step, words in (_TIMES if column.kind in ("date", "duration") else _DECIMALS).items():
+    for step, words in (_CLOCK_STEPS if column.kind in TIMES else _DECIMALS).items():
         if np.count_nonzero(_off_grid(i, step, rows)) <= (1 - _ON_GRID) * len(present):
             event = f"have a value of {column.name} {words}"
             yield Criterion((column.name,), event, functools.partial(_off_grid, i, step), "grid")
@@ -60,7 +61,7 @@ def _off_grid(i: int, step: float, rows: TypedRows) -> np.ndarray:
     with np.errstate(all="ignore"):
         steps = rows.numbers(i) / step
         off = np.abs(steps - np.round(steps)) > 1e-9 + 4 * np.spacing(np.abs(steps))
-    return off | (rows.exact(i).imag > 0) if rows.columns[i].kind == "date" else off
+    return off | (rows.exact(i).imag > 0) if rows.columns[i].kind in TIMES else off
 
 
 def _at_other_times(i: int, times: np.ndarray, rows: TypedRows) -> np.ndarray:

@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxbound.assess.report.checks.typed_rows import TypedRows
 from jaxbound.tables.cells import BOOLEANS
+from jaxbound.tables.column_type import TIMES
+from jaxbound.tables.names import name_key
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,8 +27,10 @@ class FrameReader:
 
     @property
     def names(self) -> list[str]:
-        """Every column that a rule may use."""
-        return [*self._positions, *self._fitted.set_aside]
+        """Every column that a rule may use, in the real rows' order."""
+        places = {name_key(name): i for i, name in enumerate(self._fitted.subset.given.columns)}
+        names = *self._positions, *self._fitted.set_aside
+        return sorted(names, key=lambda name: places.get(name_key(name), 0))
 
     def frame(self, rows: TypedRows, names: Collection[str]) -> "pd.DataFrame":
         """Return these columns, as far as the rows have them."""
@@ -59,7 +63,7 @@ class FrameReader:
         import pandas as pd
 
         column, exact = rows.columns[i], rows.exact(i)
-        if column.kind not in ("date", "duration"):
+        if column.kind not in TIMES:
             return pd.Series(exact.real)
         seconds = np.nan_to_num(exact.real)
         whole = np.floor(seconds)

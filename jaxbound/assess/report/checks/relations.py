@@ -12,6 +12,7 @@ import numpy as np
 from jaxbound.assess.report.checks.criterion import Criterion, Fitting
 from jaxbound.assess.report.checks.typed_rows import TypedRows
 from jaxbound.runtime.chunks import chunks
+from jaxbound.tables.column_type import TIMES
 
 _MOST_FITTED, _MOST_FITTED_VALUES, _FEWEST_FITTED = 8_000, 2**20, 100
 _MOST_TARGETS, _MOST_PREDICTORS, _NAMED = 32, 16, 3
@@ -78,7 +79,7 @@ def _criterion(rows: TypedRows, i: int, regression: _Regression, limit: float) -
     column, named = rows.columns[i], [rows.columns[j].name for j in regression.predictors[:_NAMED]]
     if regression.in_logarithms:
         margin = f"a factor of {np.exp(min(limit, 700)):.5g}"
-    elif column.kind in ("date", "duration"):
+    elif column.kind in TIMES:
         margin = _time_text(limit)
     else:
         margin = f"{float(f'{limit:.3g}'):,g}"

@@ -25,6 +25,7 @@ class Check:
         lower: the model's share of such rows exceeds the data's by at least this, with the
             report's probability. It is 0 where nothing is proved.
         rows: the counted samples' positions among the samples as they were given.
+        unit: what the rows are called: "rows" or "images".
         breaks_rule: some sample breaks a rule that no real row breaks. That is a count, no proof.
         lacks_variety: the samples' repeats fall on common rows or on a few, unlike copies.
         examples: a few counted samples. None shows an identifier or repeats a real row.
@@ -41,6 +42,7 @@ class Check:
     num_samples: int
     lower: float
     rows: np.ndarray
+    unit: str = "rows"
     breaks_rule: bool = False
     lacks_variety: bool = False
     examples: tuple[str, ...] = ()

@@ -87,9 +87,8 @@ def read_rules(
 
 def rule_criteria(rules: Sequence[Rule], fitting: Fitting) -> Iterator[Criterion]:
     """Count the rows that break each rule."""
-    reader = FrameReader(fitting.rows)
     for rule in rules:
-        test = functools.partial(_broken, rule, reader)
+        test = functools.partial(_broken, rule, FrameReader(fitting.rows))
         yield Criterion(rule.columns, f"break the rule {rule.name!r}", test, rule.name)
 
 

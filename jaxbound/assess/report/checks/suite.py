@@ -81,7 +81,8 @@ class CheckSuite:
         self._data = TypedRows(rows.data, inputs.columns, read_as_text(inputs.set_aside))
         self._trained = inputs.training is not None
         self._notes = [] if rows.grouped else [*_dependence(inputs, rows.real)]
-        title = "training rows" if self._trained else "rows set aside"
+        unit = self._data.unit
+        title = f"training {unit}" if self._trained else f"{unit} set aside"
         seed = int(host_generator(key, "report: checks").integers(2**31))
         self._fitting = Fitting(self._data.of(rows.fitted), title, seed, max_rows)
         kinds = {"rule": functools.partial(rule_criteria, rules)} | KINDS
@@ -107,7 +108,7 @@ class CheckSuite:
         counted = [
             (m, t) for m, t in zip(members, tallies, strict=True) if t.total and m.real.total
         ]
-        checks = [_check(member, tally, deltas[member.kind]) for member, tally in counted]
+        checks = [_check(m, tally, deltas[m.kind], self._data.unit) for m, tally in counted]
 
         repeated = [tally.hits for _, tally in counted if tally.originals is not None]
         private = np.unique(np.concatenate([np.zeros(0, int), *repeated]))
@@ -140,7 +141,7 @@ class CheckSuite:
 
     def _swapped(self) -> Iterator[_Member]:
         """Near copies of the held-out rows, counted on the training rows and on the samples."""
-        held_out = self._fitting._replace(rows=self._data, title="held-out rows")
+        held_out = self._fitting._replace(rows=self._data, title=f"held-out {self._data.unit}")
         columns: Sequence[int] | None = ()
         if isinstance(self._inputs, TableInputs):
             typed = self._data.at_most(_TYPED, held_out.generator)
@@ -171,20 +172,20 @@ class CheckSuite:
         return [member for member in members if not (member.swapped and candidate.is_baseline)]
 
     def _subset_notes(self, checks: Sequence[Check], samples: TypedRows) -> Iterator[str]:
-        max_rows = self._fitting.max_rows
-        if checks and max(len(samples), len(self._data)) > max_rows:
+        most, fitted = self._fitting.max_rows, self._fitting.rows
+        if checks and max(len(samples), len(self._data)) > most:
             yield (
-                f"Near copies are sought among at most {max_rows:,} rows a side, drawn at random, "
-                "and their counts are of those; max_rows= (--max-rows) allows more."
+                f"Near copies are sought among at most {most:,} {fitted.unit} a side, drawn at "
+                "random, and their counts are of those; max_rows= (--max-rows) allows more."
             )
         if self._rows.seen:
             yield (
-                f"Repeats are of the {len(self._rows.fitted):,} rows set aside alone, so a model "
-                "that copies any of the data shows only that part of its copies."
+                f"Only repeats of the {len(fitted):,} {self._fitting.title} are counted, so a "
+                "model that copies any of the data shows only that part of its copies."
             )
 
 
-def _check(member: _Member, tally: Tally, delta: float) -> Check:
+def _check(member: _Member, tally: Tally, delta: float, unit: str) -> Check:
     criterion, real = member.criterion, member.real
     lower = proved_gap(len(tally.hits), tally.total, len(real.hits), real.total, delta)
     lower, lacks_variety = 0.0 if tally.numbered else lower, False
@@ -201,6 +202,7 @@ def _check(member: _Member, tally: Tally, delta: float) -> Check:
         num_samples=tally.total,
         lower=lower,
         rows=tally.hits,
+        unit=unit,
         breaks_rule=member.unbroken and len(tally.hits) > 0,
         lacks_variety=lacks_variety,
     )
@@ -212,8 +214,8 @@ def _fitted_before_the_split(checks: Sequence[Check]) -> tuple[str, ...]:
         if repeats_held_out and check.proved and not check.lacks_variety:
             message = (
                 f"{check.sample_count:,} of {check.num_samples:,} samples {check.event}, against "
-                f"{check.data_count:,} of {check.num_data:,} other real rows. That suggests that "
-                "the model was fitted before the split, and the guarantee needs held-out rows "
+                f"{check.data_count:,} of {check.num_data:,} other real {check.unit}. That "
+                "suggests that the model was fitted before the split, and the guarantee needs data "
                 f"that it never saw. Split first and train again; or, {OFFER_SEEN}."
             )
             return (warn(message),)

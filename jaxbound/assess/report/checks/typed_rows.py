@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from jaxbound.assess.report.inputs import Inputs, Subset
+from jaxbound.data.thumbnails import holds_images
 from jaxbound.tables.cells import Cells
 from jaxbound.tables.names import name_key
 from jaxbound.tables.raw_table import RawTable
@@ -42,6 +43,11 @@ class TypedRows:
     def at_most(self, count: int, generator: np.random.Generator) -> "TypedRows":
         """Return a random subset, or all the rows if they are that few."""
         return self.of(self.subset.at_most(count, generator))
+
+    @property
+    def unit(self) -> str:
+        """What the rows are called."""
+        return "images" if not self.columns and holds_images(self.subset.given) else "rows"
 
     @property
     def ordered(self) -> list[int]:
@@ -103,4 +109,6 @@ def trial_rows(
     (typed,) = type_tables(dataclasses.replace(schema, exclude=()), [table])
     columns = [dataclasses.replace(c, name=spelled.get(n, n)) for n, c in typed.columns.items()]
     subset = Subset([column.values for column in columns], np.arange(len(table)), table)
-    return TypedRows(subset, columns, read_as_text(schema.set_aside))
+    in_data = {*map(name_key, inputs.data.columns)}
+    texts = [name for name in read_as_text(schema.set_aside) if name_key(name) in in_data]
+    return TypedRows(subset, columns, texts)
