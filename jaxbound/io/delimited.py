@@ -152,17 +152,21 @@ def _read_text(file: InputFile, reading: Reading) -> RawTable:
 
 def _is_regular(cells: "pd.DataFrame", content: bytes, head: TableHead) -> bool:
     """Tell whether each line is one full row. pandas pads short ones, and lets stray quotes by."""
-    separator, blank = head.separator, np.flatnonzero(cells[0].str.strip() == "")
-    for position in cells if len(blank) else ():
-        blank = blank[(cells[position].iloc[blank].str.strip() == "").to_numpy(bool)]
-    breaks = content.count(b"\n") + (not content.endswith(b"\n"))
-    if len(blank) or breaks != head.lines_above + len(cells):
+    separator, quotes, blank = head.separator, b'"' in content, cells
+    for position in cells:
+        blank = blank[(blank[position] == "") | blank[position].str.isspace()]
+        if blank.empty:
+            break
+    else:
+        return False
+    last_break = content.endswith(b"\n")
+    if quotes and content.count(b"\n") - last_break + 1 != head.lines_above + len(cells):
         return False
     if not (cells[head.width - 1] == "").any():
         return True
     above = "".join(itertools.islice(lines_of(content), head.lines_above))
     between = content.count(separator.encode()) - above.count(separator)
-    for position in cells if b'"' in content else ():
+    for position in cells if quotes else ():
         quoted = cells[position][cells[position].str.contains(separator, regex=False)]
         between -= quoted.str.count(re.escape(separator)).sum()
     return separator != " " and between == len(cells) * (head.fields - 1)
