@@ -10,19 +10,20 @@ import chex
 import numpy as np
 
 from jaxbound.distances.distance import ExactTest
+from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.devices import on_host
 from jaxbound.runtime.threads import core_count, thread_map
 from jaxbound.stats.permutation import permutation_count, sequential_p_value
 from jaxbound.transport.blas import serial_blas
-from jaxbound.transport.geometry import cached_chunks, shrunk
 
 HostGap = Callable[[np.ndarray], np.ndarray]  # ½‖φ(x) − φ(y)‖², from the squared distance
 
 SMALLEST_LEVEL = 1e-5  # which takes a million permutations
 _MOST_ROWS = 2000  # a side
-_GRAM_WORK, _PERMUTATION_WORK = 2**34, 2**36  # pooled rows², times the columns or the permutations
+_GRAM_WORK, _PERMUTATION_WORK = 2**32, 2**36  # pooled rows², times the columns or the permutations
+_FEWEST_FOLDED = 1024  # columns
 _FLOAT64_UP_TO = 128  # columns
-_STRIP, _CENTRE_ROWS = 256, 15
+_STRIP, _CENTRE_ROWS, _IN_CACHE = 256, 15, 16
 _NEAR_TIE = 1e-5  # of the statistic's mean over the permutations
 
 
@@ -49,8 +50,7 @@ def permutation_test(
     """
     if delta < SMALLEST_LEVEL:
         return None
-    most = subset_size(x.shape[1], delta)
-    pooled, signs = _pooled(on_host(x), on_host(y), most, unit, generator)
+    pooled, signs = _pooled(on_host(x), on_host(y), subset_size(delta), unit, generator)
     gram = _UpperGram(pooled, gap)
     # The statistic's mean over all permutations is the mean gap times 1/n + 1/m.
     threshold = gram.statistics(signs[None])[0] - _NEAR_TIE * gram.mean * (signs @ signs)
@@ -63,14 +63,13 @@ def permutation_test(
     return ExactTest(p_value, p_value <= delta)
 
 
-def subset_size(columns: int, delta: float) -> int:
+def subset_size(delta: float) -> int:
     """Return the most rows a side that the test uses, which bounds its time and memory.
 
-    >>> subset_size(784, 0.025), subset_size(12_288, 0.025), subset_size(784, 1e-4)
-    (2000, 591, 414)
+    >>> subset_size(0.025), subset_size(1e-3), subset_size(1e-5)
+    (2000, 1310, 131)
     """
-    pairs = min(_GRAM_WORK // columns, _PERMUTATION_WORK // permutation_count(delta))
-    return min(_MOST_ROWS, max(1, math.isqrt(pairs) // 2))
+    return min(_MOST_ROWS, math.isqrt(_PERMUTATION_WORK // permutation_count(delta)) // 2)
 
 
 def _pooled(
@@ -89,13 +88,25 @@ def _pooled(
         sides = zip(in_x[part], index[part], strict=True)
         return np.array([(x if first else y)[row] for first, row in sides], np.float64)
 
-    dtype = np.float64 if x.shape[1] <= _FLOAT64_UP_TO else np.float32
-    pooled: np.ndarray = np.empty((n + m, x.shape[1]), dtype)
+    width = min(x.shape[1], max(_GRAM_WORK // (n + m) ** 2, _FEWEST_FOLDED))
+    pooled = np.empty((n + m, width), np.float64 if width <= _FLOAT64_UP_TO else np.float32)
+    scales = generator.choice([-1 / unit, 1 / unit], x.shape[1])
     with np.errstate(all="ignore"):
         centre = np.median(rows_at(slice(_CENTRE_ROWS)), axis=0)
-        for part in cached_chunks(pooled):
-            pooled[part] = shrunk(rows_at(part), centre, unit, dtype)
+        for part in chunks(n + m, _IN_CACHE * x.shape[1]):
+            rows = rows_at(part)
+            rows -= centre
+            rows *= scales
+            pooled[part] = _folded(rows, width)
     return pooled, np.where(in_x, 1 / n, -1 / m)
+
+
+def _folded(rows: np.ndarray, width: int) -> np.ndarray:
+    """Add the columns up into ``width``. With random signs, that keeps distances on average."""
+    for start in range(width, rows.shape[1], width):
+        run = rows[:, start : start + width]
+        rows[:, : run.shape[1]] += run
+    return rows[:, :width]
 
 
 class _UpperGram:

@@ -52,8 +52,9 @@ class Wasserstein(Distance):
     ) -> None:
         super().__init__(data, domain, key, execution)
         self._x, self._diameter = np.ascontiguousarray(data, np.float64), domain.diameter
-        self._solver, self._variance = solver or Solver(), total_variance(self._x)
-        self._halving = host_generator(key, "halves")  # here, as other threads lack JAX's settings
+        self._solver = solver or Solver()
+        # Here, since other threads lack JAX's settings.
+        self._halving, self._thinning = (host_generator(key, u) for u in ("halves", "noise floor"))
 
     @property
     def largest(self) -> float:
@@ -83,11 +84,13 @@ class Wasserstein(Distance):
         witness = functools.partial(best_witness, x, y, delta, split, radius)
         if max(len(x), len(y)) not in _SIDE_BY_SIDE:
             (cost, method), (name, score) = plan(progress=progress), witness()
+            spreads = self._variance, total_variance(y)
         else:
             with ThreadPoolExecutor(2) as pool:
-                found, _ = pool.submit(witness), pool.submit(self.baselines)
-                (cost, method), (name, score) = plan(progress=progress), found.result()
-        spreads = self._variance, total_variance(y)
+                found, _ = pool.submit(witness), pool.submit(lambda: self._rate)
+                summed = pool.submit(lambda: (self._variance, total_variance(y)))
+                cost, method = plan(progress=progress)
+                (name, score), spreads = found.result(), summed.result()
         if radius is None:
             margin = deviation(len(x), len(y), diameter, *spreads, for_upper.spend())
         else:
@@ -95,6 +98,10 @@ class Wasserstein(Distance):
         lower = 0.0 if score is None else max(0.0, score.lower - _ROUNDING * diameter)
         upper = min(diameter, cost + margin)
         return Measurement(lower, upper, cost, spreads, name, score, method, radius=radius)
+
+    @functools.cached_property
+    def _variance(self) -> float:
+        return total_variance(self._x)
 
     def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
         generator = host_generator(self.key, "exact test")  # of the energy distance
@@ -115,5 +122,4 @@ class Wasserstein(Distance):
 
     @functools.cached_property
     def _rate(self) -> float:
-        generator = host_generator(self.key, "noise floor")
-        return shrinking_rate(self._x, self._baselines, self._diameter, generator)
+        return shrinking_rate(self._x, self._baselines, self._diameter, self._thinning)
