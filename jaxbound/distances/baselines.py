@@ -18,7 +18,7 @@ _SHRINK, _MOST_ROWS, _REPEATS = 8, 256, 8
 
 @serial_blas()
 def best_constant_cost(x: np.ndarray) -> float:
-    """The least mean distance from the rows to one point."""
+    """Find the least mean distance from the rows to one point."""
     mean = x.mean(axis=0)
 
     def cost_at(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -52,6 +52,7 @@ def baselines_of(
     solver: Solver,
     progress: Progress | None,
 ) -> Baselines:
+    """Score two random halves of the rows against each other, and the best constant."""
     first, second = np.split(generator.permutation(len(x)), [len(x) // 2])
     real_vs_real = None
     if len(first):
@@ -65,7 +66,7 @@ def baselines_of(
 def shrinking_rate(
     x: np.ndarray, halves: Baselines, diameter: float, generator: np.random.Generator
 ) -> float:
-    """The r for which the cost between n real rows a side falls like n^(−r).
+    """Estimate the r for which the cost between n real rows a side falls like n^(−r).
 
     It is 1/D if the rows fill their D ≥ 2 dimensions, and up to ½ if they lie near a surface or in
     clusters. So it is measured: from the halves' cost and that of much smaller parts.

@@ -109,7 +109,7 @@ class Distance(abc.ABC):
 
     @classmethod
     def fit(cls, rows: chex.Array, **options: Any) -> dict[str, Any]:
-        """The options, completed from rows that are not certified."""
+        """Complete the options from rows that are not certified."""
         return options
 
     @property
@@ -121,7 +121,7 @@ class Distance(abc.ABC):
     def measure(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
-        """Both ends, which hold together within ``budget``. The upper end spends half of it.
+        """Bound the distance from both sides within ``budget``. The upper end spends half of it.
 
         ``earlier`` is the measurement of some first rows of these same samples.
         """
@@ -129,7 +129,7 @@ class Distance(abc.ABC):
     def measure_seen(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
-        """Do as :meth:`measure`, where the samples may depend on the data in any way."""
+        """Do as :meth:`measure`, where the samples' law may depend on the data in any way."""
         raise ValueError(f"{self.title} has no guarantee on rows that the model has seen")
 
     def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
@@ -156,8 +156,8 @@ class Distance(abc.ABC):
 
     @abc.abstractmethod
     def baselines(self) -> Baselines:
-        """The scores of real rows and of a constant."""
+        """Score real rows, and the best constant."""
 
     @abc.abstractmethod
     def noise_floor(self, n: int, m: int) -> float:
-        """About the estimate that a perfect model would get at these sizes, for forecasts."""
+        """Predict the estimate of a perfect model at these sizes."""

@@ -17,12 +17,15 @@ MAX_DIRECTIONS = 10**4
 
 
 class Ends(NamedTuple):
+    """An interval and its estimate: scalars, or one entry a column."""
+
     lower: np.ndarray
     upper: np.ndarray
     estimate: np.ndarray
 
 
 def check_directions(count: int, domain: Domain) -> None:
+    """Refuse a number of directions that is no count, or too large to hold."""
     check_count("num_directions", count, MAX_DIRECTIONS)
     check_size("the directions", (count, domain.size))
 
@@ -35,7 +38,7 @@ def sliced_ends(
     generator: np.random.Generator,
     budget: Budget,
 ) -> Ends:
-    """For the mean W1 of flat rows along ``count`` random directions."""
+    """Bound the mean W1 of flat rows along ``count`` random directions."""
     directions = generator.standard_normal((count, domain.size))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     spread = domain.diameter * float(np.linalg.norm(directions, 2)) / math.sqrt(count)
@@ -48,7 +51,7 @@ def sliced_ends(
 
 
 def column_ends(x: np.ndarray, y: np.ndarray, domain: Domain, budget: Budget) -> Ends:
-    """For the W1 of each column of flat rows, in the domain's shape."""
+    """Bound the W1 of each column of flat rows, in the domain's shape."""
     statistics, deltas = _line_statistics(x, y, None), _deltas(budget, domain.size)
     columns = zip(statistics.T, 2 * np.ravel(domain.half_widths), strict=True)
     ends = [_ends(len(x), len(y), column, width, width, deltas) for column, width in columns]
@@ -61,7 +64,7 @@ def _deltas(budget: Budget, count: int) -> list[float]:
 
 
 def _line_statistics(x: np.ndarray, y: np.ndarray, directions: np.ndarray | None) -> np.ndarray:
-    """For each direction, or each column: the exact empirical W1, and the two variances."""
+    """Compute the empirical W1 and the two variances, for each direction or each column."""
     n, m = len(x), len(y)
     plan, parts = monotone_plan(np.full(n, m), np.full(m, n)), []
     for lines in chunks(x.shape[1] if directions is None else len(directions), (n + m) // 8 + 1):

@@ -14,5 +14,6 @@ DISTANCES = {
 
 
 def distance_named(name: str) -> type[Distance]:
+    """Load the class of a distance, or raise a ``ValueError`` that lists the names."""
     check_choice("distance", name, DISTANCES)
     return pkgutil.resolve_name(DISTANCES[name])

@@ -28,7 +28,7 @@ _SIDE_BY_SIDE = range(500, 6001)
 
 @serial_blas()
 def total_variance(rows: np.ndarray) -> float:
-    """The sum of the columns' unbiased variances, without a copy of the rows."""
+    """Sum the columns' unbiased variances, without a copy of the rows."""
     mean = rows.mean(axis=0)
     offsets = ((rows[part] - mean).ravel() for part in cached_chunks(rows))
     return sum(float(part @ part) for part in offsets) / max(1, len(rows) - 1)

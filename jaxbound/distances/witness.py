@@ -49,6 +49,6 @@ def score(
 def fit_and_test(
     count: int, fitting: int, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that fit a witness, and those that score it. Shuffled, because files come sorted."""
+    """Pick the rows that fit a witness and those that score it: at random, as files come sorted."""
     order = generator.permutation(count)
     return order[:fitting], order[fitting:]

@@ -39,14 +39,14 @@ class Budget:
         self._claims = 0
 
     def part(self, label: str, fraction: Fraction) -> "Budget":
-        """This fraction of the whole δ, for ``label``."""
+        """Hand this fraction of the whole δ to ``label``."""
         self._take(fraction)
         part = Budget(self._checked(self.delta * fraction.numerator / fraction.denominator))
         self._parts.append((label, part))
         return part
 
     def split(self, labels: Iterable[str]) -> list["Budget"]:
-        """All of it, in equal parts."""
+        """Divide all of δ into equal parts."""
         labels = list(labels)
         return [self.part(label, Fraction(1, len(labels))) for label in labels]
 

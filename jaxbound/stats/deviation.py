@@ -8,7 +8,7 @@ _VARIANCE_SHARE = 0.1  # of δ, for each of the two variances
 
 
 def std_upper_bound(variance: float, n: int, spread: float, delta: float) -> float:
-    """With probability 1 − δ, at least the standard deviation of a variable of range ``spread``.
+    """Bound the standard deviation of a variable of range ``spread``, with probability 1 − δ.
 
     ``variance`` is the unbiased estimate from ``n`` independent draws.
     """
@@ -21,7 +21,7 @@ def std_upper_bound(variance: float, n: int, spread: float, delta: float) -> flo
 def deviation(
     n: int, m: int, spread: float, variance_x: float, variance_y: float, delta: float
 ) -> float:
-    """How far a difference of two sample means falls below the true one, with probability 1 − δ.
+    """Bound how far a difference of two means falls below the true one, with probability 1 − δ.
 
     The function is fixed before the samples are drawn, and its range is at most ``spread``. This
     is the smaller of Hoeffding's and Bernstein's thresholds.
@@ -58,5 +58,5 @@ def projection_excess(n: int, m: int, spread: float, width: float, delta: float)
 
 
 def variances(values: np.ndarray) -> np.ndarray:
-    """Unbiased variances along the first axis. For one row they are 0, and go unused."""
+    """Compute unbiased variances along the first axis. For one row they are 0, and go unused."""
     return values.var(axis=0, ddof=1 if len(values) > 1 else 0)

@@ -17,7 +17,7 @@ _lock, _limit, _holders = threading.Lock(), contextlib.ExitStack(), 0
 
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
-    """The setting is the whole process's, so the first thread in sets it and the last undoes it."""
+    """Limit the process's BLAS to one thread, until the last of our threads has left."""
     global _holders
     with _lock:
         if not _holders:

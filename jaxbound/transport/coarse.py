@@ -15,7 +15,7 @@ _CELL_ROWS = 24
 
 
 def _cells(points: np.ndarray) -> np.ndarray:
-    """Each point's cell. Cuts halve boxes, not counts, so they tend to fall between clusters."""
+    """Assign each point a cell. Cuts halve boxes, not counts, so most fall between clusters."""
     tree = cKDTree(points, leafsize=_CELL_ROWS, balanced_tree=False)
     starts, pending = np.zeros(len(points), np.int64), [tree.tree]
     while pending:
@@ -29,7 +29,7 @@ def _cells(points: np.ndarray) -> np.ndarray:
 
 
 def _riders(cloud: Cloud, cells: np.ndarray, ends: np.ndarray, mass: np.ndarray) -> Cloud:
-    """The rows that fill each coarse edge, listed edge by edge. A row may be split among edges."""
+    """List the rows that fill each coarse edge, edge by edge. A row may be split among edges."""
     rows, edges = cells.argsort(kind="stable"), ends.argsort(kind="stable")
     seats = in_order(Cloud(cloud.rows[rows], cloud.mass[rows]), Cloud(edges, mass[edges]))
     seats = seats.take(seats.target.argsort(kind="stable"))
@@ -43,7 +43,7 @@ def coarse_plan(
     targets: Cloud,
     transport: Callable[[np.ndarray, Cloud, Cloud], Plan],
 ) -> Plan:
-    """A complete plan. ``transport`` finds one between two clouds of the cells' centres."""
+    """Build a complete plan. ``transport`` finds one between two clouds of the cells' centres."""
     points = np.concatenate([x[sources.rows], y[targets.rows]])
     cells = _cells(points)
     x_cells, y_cells = np.split(cells, [len(sources.rows)])

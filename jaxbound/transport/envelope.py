@@ -53,7 +53,7 @@ class Envelope:
         return pair_distances(z, rows, self._anchors, anchors) - self._potentials[anchors]
 
     def _by_radius(self, z: np.ndarray) -> np.ndarray:
-        """Each term moves by at most the radius across these rows, so most can never be least."""
+        """Take the minimum of the few terms that come within these rows' diameter of the least."""
         center = z.mean(axis=0, keepdims=True)
         terms = cdist(center, self._anchors)[0] - self._potentials
         near = terms <= terms.min() + 2 * lengths(z - center).max()
@@ -64,7 +64,7 @@ class Envelope:
             yield shrunk(rows[:, run], self._center[run], self._unit, np.float32)
 
     def _floors(self, z: np.ndarray) -> np.ndarray:
-        """A lower bound on every term, from float32 matrix products, in the anchors' unit."""
+        """Bound every term from below, from float32 matrix products, in the anchors' unit."""
         norms = np.zeros(len(z), np.float32)
         floors = np.zeros((len(z), len(self._anchors)), np.float32)
         with np.errstate(over="ignore", invalid="ignore"):

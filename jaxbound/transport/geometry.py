@@ -22,12 +22,12 @@ _IN_CACHE = 32  # times smaller than a chunk
 
 
 def cached_chunks(rows: np.ndarray) -> Iterator[slice]:
-    """Slices so small that their temporary arrays stay in the CPU's cache."""
+    """Cut slices so small that their temporary arrays stay in the CPU's cache."""
     return chunks(len(rows), _IN_CACHE * rows.shape[1])
 
 
 def shrunk(rows: np.ndarray, center: np.ndarray, unit: float, dtype: type) -> np.ndarray:
-    """``(rows − center) / unit``. The difference is taken in float64, and then rounded."""
+    """Compute ``(rows − center) / unit``. The difference is taken in float64, and then rounded."""
     if not 1 / _ORDINARY < unit < _ORDINARY:
         return ((rows - center) / unit).astype(dtype)
     found: np.ndarray = np.empty(rows.shape, dtype)
@@ -38,7 +38,7 @@ def shrunk(rows: np.ndarray, center: np.ndarray, unit: float, dtype: type) -> np
 
 
 def pair_distances(x: np.ndarray, i: np.ndarray, y: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """``‖x[i] − y[j]‖`` from float64 differences. Costs and witnesses are made of these alone."""
+    """Compute ``‖x[i] − y[j]‖`` from float64 differences, as costs and witnesses need it."""
     if x.shape[1] > _WIDE:  # a row at a time, since gathering such rows costs more than Python
         differences = (np.subtract(x[a], y[b], dtype=np.float64) for a, b in zip(i, j, strict=True))
         return np.sqrt([row @ row for row in differences])
@@ -50,7 +50,7 @@ def pair_distances(x: np.ndarray, i: np.ndarray, y: np.ndarray, j: np.ndarray) -
 
 
 def _squares(x: np.ndarray, y: np.ndarray, dtype: type) -> tuple[np.ndarray, np.ndarray, float]:
-    """Squared distances by matrix products, the squared norms that went into them, and the unit."""
+    """Return squared distances by matrix products, the squared norms in them, and their unit."""
     unit = (float(cdist(x[:1], y[:1])[0, 0]) or 1.0) if dtype is np.float32 else 1.0
 
     def sums_over(columns: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -70,7 +70,7 @@ def _squares(x: np.ndarray, y: np.ndarray, dtype: type) -> tuple[np.ndarray, np.
 
 
 def distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """All distances, each good to about eight digits or more wherever the rows lie."""
+    """Compute all distances, each good to about eight digits or more wherever the rows lie."""
     if x.shape[1] <= _DIFFERENCES_UP_TO:
         return cdist(x, y)
     squared, norms, _ = _squares(x, y, np.float64)
@@ -81,7 +81,7 @@ def distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def plan_costs(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """All distances, to six digits or more. Only near ties can change the plan that they give."""
+    """Compute all distances to six digits or more, so that only near ties can change a plan."""
     if x.shape[1] > _WIDE:
         squared, norms, unit = _squares(x, y, np.float32)
         if np.all((squared > _CANCELLED_IN_FLOAT32 * norms + 1e-20) & np.isfinite(norms)):
@@ -90,7 +90,7 @@ def plan_costs(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def rough_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """All distances in float32, in an arbitrary unit: good enough to choose edges by."""
+    """Compute all distances in float32, in an arbitrary unit: good enough to choose edges by."""
     center = x.mean(axis=0)
     radius = max(cdist(center[None], rows).max() for rows in (x, y)) or 1.0
     nearest = np.median(distances(x[:: 1 + len(x) // _PROBES], y).min(axis=1))
@@ -110,7 +110,7 @@ def rough_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def column_order(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The columns, sorted by their values from the first row down.
+    """Sort the columns by their values from the first row down.
 
     Random axes and the breaking of ties depend on the order of the columns. In this one, they
     depend only on what the columns hold.
@@ -153,5 +153,5 @@ class ReorderedRows:
         return self.rows[index].take(self.order, axis=1, mode="clip")  # unchecked, so faster
 
     def along(self, axes: np.ndarray) -> np.ndarray:
-        """The coordinates of every row along these axes."""
+        """Project every row on these axes."""
         return np.concatenate([self[part] @ axes for part in cached_chunks(self.rows)])

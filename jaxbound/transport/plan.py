@@ -16,7 +16,7 @@ class Cloud(NamedTuple):
 
     @classmethod
     def merged(cls, rows: np.ndarray, mass: np.ndarray) -> "Cloud":
-        """Each of these rows once, in order, with all of its mass."""
+        """List each of these rows once, in order, with all of its mass."""
         unique, inverse = np.unique(rows, return_inverse=True)
         return cls(unique, np.bincount(inverse, mass).astype(np.int64))
 
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
         return Plan(*(column[edges] for column in self))
 
     def between(self, sources: Cloud, targets: Cloud) -> "Plan":
-        """From positions in these clouds to rows of the samples."""
+        """Turn positions in these clouds into rows of the samples."""
         return Plan(sources.rows[self.source], targets.rows[self.target], self.mass)
 
     def cost(self, x: np.ndarray, y: np.ndarray) -> float:
@@ -54,7 +54,7 @@ def checked_cost(
     diameter: float,
     weights: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> float:
-    """An upper bound on the exact transport cost between two samples, from any plan P ≥ 0:
+    """Bound the exact transport cost between two samples from above, by any plan P ≥ 0:
 
         c = ⟨P, C⟩ + (Δ/2)·(‖P1 − a‖₁ + ‖Pᵀ1 − b‖₁)
 
@@ -81,14 +81,14 @@ def monotone_plan(x_mass: np.ndarray, y_mass: np.ndarray) -> Plan:
 
 
 def in_order(sources: Cloud, targets: Cloud) -> Plan:
-    """The plan that matches two clouds in the order that they are listed."""
+    """Match two clouds in the order that they are listed."""
     return monotone_plan(sources.mass, targets.mass).between(sources, targets)
 
 
 def cancel(
     x_rows: np.ndarray, x_mass: np.ndarray, y_rows: np.ndarray, y_mass: np.ndarray
 ) -> tuple[Plan, Cloud, Cloud]:
-    """For rows that lie at the same places: the mass that stays, and the clouds that are left.
+    """Match the mass that rows at the same places share. Return that plan, and what is left.
 
     Under a metric, mass that both samples hold at one point is best left there.
     """

@@ -15,16 +15,23 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+import numpy as np
+from scipy.sparse import coo_array
+
 _ALIAS = "_jaxbound_pot"
 _SWITCHES = [f"POT_BACKEND_DISABLE_{name}" for name in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW")]
 _LOADING = threading.Lock()
 
 
-def emd(*arguments: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
-    """``ot.emd``, for NumPy and SciPy arrays."""
+def emd(
+    a: np.ndarray, b: np.ndarray, costs: np.ndarray | coo_array, max_iterations: int
+) -> tuple[np.ndarray | coo_array, dict[str, Any]]:
+    """Call ``ot.emd``. Return the plan, and the log with its duals and its result code."""
     with _LOADING:
-        function = _load_emd()
-    return function(*arguments, **options)
+        solve = _load_emd()
+    return solve(
+        a, b, costs, numItermax=max_iterations, log=True, center_dual=False, check_marginals=False
+    )
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.threads import core_count, thread_map
 from jaxbound.transport.geometry import ReorderedRows, pair_distances, plan_costs, rough_distances
 from jaxbound.transport.plan import Cloud, Plan, join
-from jaxbound.transport.simplex import solve, solve_on_edges
+from jaxbound.transport.simplex import network_simplex, solve
 
 # From the rows of a group, their plan and a cap on iterations, to another plan or to None.
 Improver = Callable[[np.ndarray, np.ndarray, Plan, int], Plan | None]
@@ -32,7 +32,7 @@ def regroup(
     improve: Improver,
     max_iterations: int,
 ) -> Plan:
-    """One pass over groups of edges with near midpoints, on all cores. It never raises the cost."""
+    """Solve groups of edges with near midpoints again, on all cores. The cost never rises."""
 
     def better(edges: np.ndarray) -> Plan:
         sources, source = _renumbered(plan.source[edges])
@@ -49,7 +49,7 @@ def regroup(
 
 
 def _renumbered(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows, and where each of ``rows`` is among them.
+    """Return the distinct rows, and where each of ``rows`` is among them.
 
     They are scrambled, because candidates are picked from runs of rows, and files come sorted.
     """
@@ -58,7 +58,7 @@ def _renumbered(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _groups(coordinates: np.ndarray, index: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    """As few compact groups as will hold ``index``. Coordinates are stored an axis at a time."""
+    """Cut ``index`` into as few compact groups as hold it. Coordinates come an axis at a time."""
     if len(index) <= size:
         yield index
         return
@@ -75,20 +75,20 @@ def _clouds(plan: Plan) -> tuple[Cloud, Cloud]:
 
 
 def on_all_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
-    """The optimum. For small groups."""
+    """Find the optimum of a small group."""
     new, finished = solve(plan_costs(x, y), *_clouds(plan), max_iterations)
     return new if finished else None
 
 
 def _distinct(edges: list[Edges], width: int) -> Edges:
-    """Each edge once, scrambled: the simplex prices runs of edges, and likes them varied."""
+    """List each edge once, scrambled: the simplex prices runs of edges, and likes them varied."""
     codes = np.sort(np.concatenate([np.int64(width) * i + j for i, j in edges]))
     codes = codes[np.diff(codes, prepend=-1) > 0]
     return np.divmod(np.random.default_rng(0).permutation(codes), width)
 
 
 def on_near_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
-    """The optimum if each row may move only near itself or its partner. For few dimensions."""
+    """Find the optimum if each row may move only near itself or its partner, in few dimensions."""
 
     def nearest(rows: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         tree, ranks = KDTree(rows), np.arange(min(_NEIGHBOURS, len(rows))) + 1
@@ -101,12 +101,12 @@ def on_near_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int)
     forward = i.repeat(targets.shape[1]), targets.ravel()
     i, j = _distinct([forward, (sources.ravel(), j.repeat(sources.shape[1]))], len(y))
     costs = coo_array((pair_distances(x, i, y, j), (i, j)), (len(x), len(y)))
-    found = solve_on_edges(costs, *_clouds(plan), max_iterations)
+    found = network_simplex(costs, *_clouds(plan), max_iterations)
     return found.plan if found.finished else None
 
 
 def on_priced_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
-    """Column generation: solve on a few edges, add those that the duals price lowest, repeat.
+    """Generate columns: solve on a few edges, add those that the duals price lowest, repeat.
 
     Trees find no neighbours in many dimensions, and the nearest rows are a few hubs. Reduced
     costs have neither fault.
@@ -123,7 +123,7 @@ def on_priced_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: in
             break
         edges = _distinct([edges, (i, j), _cheapest(table.T, u)[::-1]], len(y))
         costs = coo_array((table[edges].astype(np.float64), edges), table.shape)
-        found = solve_on_edges(costs, *clouds, max_iterations)
+        found = network_simplex(costs, *clouds, max_iterations)
         if not found.finished:
             return None
         plan, u, v = found.plan, found.u - found.u.mean(), found.v + found.u.mean()
@@ -134,7 +134,7 @@ def on_priced_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: in
 
 
 def _cheapest(table: np.ndarray, potentials: np.ndarray) -> Edges:
-    """For each row, the least reduced cost in each of a few runs of columns. No sort is needed."""
+    """Find each row's least reduced cost in each of a few runs of columns, without a sort."""
     (n, m), potentials = table.shape, potentials.astype(np.float32)
     run, best = -(-m // _CANDIDATES), []
     for start in range(0, m, run):

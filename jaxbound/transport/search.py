@@ -43,7 +43,7 @@ class SearchLimits:
         return small == 1 or large <= (self.dense_rows or EXACT_ROWS)
 
     def stages(self, rows: int, dimension: int) -> list[tuple[int, Improver]]:
-        """The edges in a group and their solver, for the first plan and for each pass."""
+        """List a group's size and its solver, for the first plan and for each pass."""
         if self.dense_rows:
             return [(self.dense_rows, on_all_edges)] * (1 + self.passes)
         if dimension <= LOW_DIMENSION:
@@ -62,7 +62,7 @@ def find_plan(
     generator: np.random.Generator,
     report: Callable[[int, int], None],
 ) -> tuple[Plan, str]:
-    """A plan between two clouds of equal mass, and how it was found."""
+    """Find a plan between two clouds of equal mass, and say how it was found."""
     if x.shape[1] == 1:
         return in_order(_sorted(x, sources), _sorted(y, targets)), "exact"
     if limits.is_exact(sources, targets):
@@ -92,7 +92,7 @@ def _sorted(line: np.ndarray, cloud: Cloud) -> Cloud:
 
 
 def _rows(rows: np.ndarray, cloud: Cloud) -> np.ndarray:
-    """Most often they are all of them, and need no copy."""
+    """Select a cloud's rows, without a copy if they are all of them."""
     return rows if np.array_equal(cloud.rows, np.arange(len(rows))) else rows[cloud.rows]
 
 
@@ -103,13 +103,13 @@ def _between_cells(
     excess: Cloud,
     lack: Cloud,
 ) -> Plan:
-    """The same search, one scale up. Its plan must be complete, even if the solver is cut short."""
+    """Search one scale up. The plan must be complete, even if the solver is cut short."""
     plan, method = find_plan(centers, centers, excess, lack, limits, generator, lambda *_: None)
     return in_order(excess, lack) if method == "stopped early" else plan
 
 
 def _main_axes(x: ReorderedRows, y: ReorderedRows, generator: np.random.Generator) -> np.ndarray:
-    """Orthonormal axes to see the rows along. In many dimensions they span the main directions."""
+    """Choose orthonormal axes for the rows. In many dimensions they span the main directions."""
     if x.dimension <= _MAX_AXES:
         return np.eye(x.dimension)
     pooled = np.concatenate([rows[:: 1 + len(rows) // _AXES_SAMPLE] for rows in (x, y)])

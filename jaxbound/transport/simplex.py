@@ -23,15 +23,14 @@ class Solution(NamedTuple):
     v: np.ndarray
 
 
-def _simplex(
+def network_simplex(
     costs: np.ndarray | coo_array, sources: Cloud, targets: Cloud, max_iterations: int
 ) -> Solution:
-    """The plan names positions in the clouds."""
+    """Find the best plan on the edges that ``costs`` holds. It names positions in the clouds."""
     unit = float(costs.max()) or 1.0  # the solver's tolerances are absolute
     whole = 2.0 ** int(sources.mass.sum()).bit_length()  # a power of two keeps the masses exact
     a, b = sources.mass / whole, targets.mass / whole
-    options = {"log": True, "center_dual": False, "check_marginals": False}
-    flow, log = pot.emd(a, b, costs / unit, numItermax=max_iterations, **options)
+    flow, log = pot.emd(a, b, costs / unit, max_iterations)
     if isinstance(flow, np.ndarray):
         rows, columns = np.divmod(np.flatnonzero(flow.ravel() > 0), len(b))
         moved = flow[rows, columns]
@@ -48,7 +47,7 @@ def _simplex(
 
 
 def _reduced(costs: np.ndarray) -> np.ndarray:
-    """Costs with the same optimal plans, and fewer hubs, which slow the simplex on wide rows."""
+    """Shift the costs to keep their optimal plans and lose the hubs, which slow the simplex."""
     reduced = costs - costs.mean(axis=0)
     reduced -= reduced.min(axis=1, keepdims=True)
     reduced -= reduced.min(axis=0)
@@ -58,12 +57,12 @@ def _reduced(costs: np.ndarray) -> np.ndarray:
 def solve(
     costs: np.ndarray, sources: Cloud, targets: Cloud, max_iterations: int
 ) -> tuple[Plan, bool]:
-    """A plan between two clouds of equal mass, and whether it is optimal."""
+    """Find a plan between two clouds of equal mass, and say whether it is optimal."""
     if min(costs.shape) == 1:
         mass = sources.mass if len(targets.mass) == 1 else targets.mass
         return Plan(*np.broadcast_arrays(sources.rows, targets.rows, mass)), True
     while True:
-        plan, finished, _, _ = _simplex(_reduced(costs), sources, targets, max_iterations)
+        plan, finished, _, _ = network_simplex(_reduced(costs), sources, targets, max_iterations)
         # A far outlier drowns the other costs in the solver's tolerance. Masses are whole, so
         # an optimal plan has no edge that costs more than all of this one: cap those, and repeat.
         total = float(costs[plan.source, plan.target] @ plan.mass)
@@ -73,19 +72,12 @@ def solve(
         costs = np.minimum(costs, cap)
 
 
-def solve_on_edges(
-    costs: coo_array, sources: Cloud, targets: Cloud, max_iterations: int
-) -> Solution:
-    """The best plan on the edges that ``costs`` holds. It names positions in the clouds."""
-    return _simplex(costs, sources, targets, max_iterations)
-
-
 def _reach(rows: np.ndarray, origin: np.ndarray) -> float:
     return float(np.maximum(rows.max(axis=0) - origin, origin - rows.min(axis=0)).max())
 
 
 def duals(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Potentials (u, v) for two uniform samples, with ``u_i + v_j ≈ ‖x_i − y_j‖`` on the plan."""
+    """Find optimal potentials of two samples, with ``u_i + v_j ≈ ‖x_i − y_j‖`` on the plan."""
     # Duals are not unique. Snapping to a grid that moves with the data makes the solver pick the
     # same ones after a change of origin, of units or of the columns' order.
     cell = 2.0**-26 * (max(_reach(x, x[0]), _reach(y, x[0])) or 1.0)
@@ -98,5 +90,5 @@ def duals(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return grid
 
     clouds = Cloud(np.arange(n), np.full(n, m)), Cloud(np.arange(m), np.full(m, n))
-    _, _, u, v = _simplex(distances(snapped(x), snapped(y)), *clouds, UNLIMITED)
+    _, _, u, v = network_simplex(distances(snapped(x), snapped(y)), *clouds, UNLIMITED)
     return cell * (u - u.mean()), cell * (v + u.mean())

@@ -64,7 +64,7 @@ def transport_cost(
     progress: Progress | None = None,
     label: str = "Transport",
 ) -> tuple[float, str]:
-    """At least the exact W1 between two float64 samples, and how its plan was found."""
+    """Bound the empirical W1 of two float64 samples from above, and say how the plan was found."""
     distinct, whole = distinct_rows(x, y), math.lcm(len(x), len(y))
     x_mass, y_mass = distinct.x_count * (whole // len(x)), distinct.y_count * (whole // len(y))
     plan, sources, targets = cancel(distinct.x_index, x_mass, distinct.y_index, y_mass)

@@ -81,7 +81,7 @@ class KernelDistance(Distance):
         return self._summation.own(self.data, halves, OwnSums.empty(), "Pairs of data")
 
     def _halves(self, side: str, known: np.ndarray, count: int) -> np.ndarray:
-        """Halves for the rows after ``known``, drawn so that ⌊count/2⌋ of all the rows fit."""
+        """Draw halves for the rows after ``known``, so that ⌊count/2⌋ of all the rows fit."""
         generator = host_generator(self.key, f"kernel halves of the {side} from {len(known)}")
         new = np.full(count - len(known), TEST)
         new[fit_and_test(len(new), count // 2 - len(known) // 2, generator)[0]] = FIT
@@ -199,7 +199,7 @@ class KernelDistance(Distance):
         return Baselines(real_vs_real, (n, m), self._size * _norm(x.mean, 0, self._least_gap()))
 
     def _least_gap(self) -> float:
-        """The mean gap to the better of two points: the mean row, and the most central row."""
+        """Compute the mean gap to the mean row or to the most central one, whichever is less."""
         to_mean = self._summation.mean_gap_to_mean(self.data)
         return min(to_mean, float(self._own.rows.sum(axis=1).min()) / len(self._own))
 
@@ -272,7 +272,7 @@ class Gaussian(KernelDistance):
 
 
 def empirical_distance(summation: KernelSummation, x: chex.Array, y: chex.Array) -> float:
-    """The estimate alone, in the units of the pass."""
+    """Compute the estimate alone, in the units of the pass."""
     sides = [(rows, np.full(len(rows), FIT)) for rows in (x, y)]
     own_x, own_y = (summation.own(*side, OwnSums.empty(), "Pairs") for side in sides)
     return _norm(own_x.mean, own_y.mean, summation.cross(sides[0], sides[1]).mean)
@@ -283,19 +283,19 @@ def _sums_of(measured: Measurement) -> SampleSums:
 
 
 def _norm(within_x: float, within_y: float, between: float) -> float:
-    """The distance between two empirical laws, from their mean gaps."""
+    """Compute the distance between two empirical laws, from their mean gaps."""
     return math.sqrt(max(0.0, 2 * between - within_x - within_y))
 
 
 def _inverse_norm(within_x: float, within_y: float, between: float) -> float:
-    """What scales a witness to a norm of at most 1, whatever the rounding; 0 for no witness."""
+    """Return the factor that gives a witness a norm of at most 1, whatever the rounding."""
     rounding = ROUNDING * (2 * between + within_x + within_y)
     norm = math.sqrt(_norm(within_x, within_y, between) ** 2 + rounding)
     return 1 / norm if norm else 0.0
 
 
 def _witness_on_all(x: OwnSums, y: OwnSums, cross: CrossSums) -> tuple[np.ndarray, np.ndarray]:
-    """The witness of all the rows, to rank them by. Each row is left out of its own value."""
+    """Evaluate the witness of all the rows, to rank them. Each is left out of its own value."""
     n, m, factor = len(x), len(y), _inverse_norm(x.mean, y.mean, cross.mean)
     on_data = cross.data.sum(axis=1) / m - x.rows.sum(axis=1) / max(n - 1, 1)
     on_samples = y.rows.sum(axis=1) / max(m - 1, 1) - cross.samples.sum(axis=1) / n

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import chex
 import jax
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxbound.data.rows import as_table
+from jaxbound.data.rows import AnyData, as_table
 from jaxbound.distances.kernel.bandwidth import bandwidth_rows, check_bandwidth, median_bandwidth
 from jaxbound.distances.kernel.distance import empirical_distance
 from jaxbound.distances.kernel.squares import as_columns, float_block, reduced_tile
@@ -27,7 +26,7 @@ _PAIRS_A_STRIP = 2**22
 def kernel_distance(
     x: ArrayLike, y: ArrayLike, distance: str = "energy", bandwidth: ArrayLike | None = None
 ) -> jax.Array:
-    """The kernel distance between the empirical laws of two sets of rows. It has no guarantee.
+    """Compute the kernel distance between two samples' empirical laws. It has no guarantee.
 
     For ``"energy"``, K² = 2 E‖x − y‖ − E‖x − x′‖ − E‖y − y′‖ over all pairs of rows: K is scipy's
     ``energy_distance`` and the root of dcor's (Székely and Rizzo, 2013). For ``"gaussian"`` it is
@@ -37,8 +36,15 @@ def kernel_distance(
 
     Args:
         x, y: rows of one shape, in any numbers.
+        distance: ``"energy"`` or ``"gaussian"``.
         bandwidth: h. By default half the median distance among up to 512 rows of ``x``, through
             which no gradient flows.
+
+    Returns:
+        K, as a scalar array.
+
+    Raises:
+        ValueError: if the rows are empty, not finite or of two shapes, or an option is wrong.
 
     >>> round(float(kernel_distance([0.0, 1.0], [0.0, 3.0])), 4)
     1.0
@@ -60,7 +66,7 @@ def kernel_distance(
     )
 
 
-def _traceable(name: str, rows: Any) -> chex.Array:
+def _traceable(name: str, rows: AnyData) -> chex.Array:
     if not is_tracer(rows):
         with jax.ensure_compile_time_eval():
             return as_table(name, rows).values
@@ -76,8 +82,8 @@ def _flat(x: chex.Array, y: chex.Array) -> tuple[chex.Array, chex.Array]:
     return x.reshape(len(x), -1), y.reshape(len(y), -1)
 
 
-def _eager(x: Any, y: Any, distance: str, bandwidth: Any) -> jax.Array:
-    """The certificate's own pass: on every core or device, and with float64 rows kept whole."""
+def _eager(x: AnyData, y: AnyData, distance: str, bandwidth: float | None) -> jax.Array:
+    """Run the certificate's own pass: on every core or device, with float64 rows kept whole."""
     first = as_table("x", x)
     x, y = _flat(first.values, as_table("y", y).matched(first).values)
     if distance == "gaussian":
@@ -92,7 +98,7 @@ def _eager(x: Any, y: Any, distance: str, bandwidth: Any) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnames="distance")
-def _traced(x: jax.Array, y: jax.Array, distance: str, bandwidth: Any) -> jax.Array:
+def _traced(x: jax.Array, y: jax.Array, distance: str, bandwidth: chex.Numeric | None) -> jax.Array:
     dtype = jnp.float64 if jnp.float64 in (x.dtype, y.dtype) else jnp.float32
     x, y = x.astype(dtype), y.astype(dtype)
     rows = jnp.concatenate([x, y])
@@ -123,7 +129,7 @@ def _median_distance(rows: jax.Array, centre: jax.Array, scale: jax.Array) -> ja
 def _weighted_gaps(
     gap: Gap, rows: jax.Array, weights: jax.Array, centre: jax.Array, scale: jax.Array
 ) -> jax.Array:
-    """Σ w_i w_j ρ(z_i, z_j), in strips of rows. Each row's own sum has cancelled already."""
+    """Sum w_i w_j ρ(z_i, z_j), in strips of rows. Each row's own sum has cancelled already."""
     count = len(rows)
     strips = -(-count // max(_PAIRS_A_STRIP // count, 1))
     height = -(-count // strips)

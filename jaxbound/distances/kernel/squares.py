@@ -43,27 +43,27 @@ class Block(NamedTuple):
 
 
 def float_block(rows: chex.Array, centre: chex.Array, scale: chex.Array, dtype: DTypeLike) -> Block:
-    """Rows centred at the precision of ``centre``, and only then rounded to ``dtype``."""
+    """Centre rows at the precision of ``centre``, and only then round them to ``dtype``."""
     chex.assert_shape(rows, (None, *centre.shape))
     operand = ((rows.astype(centre.dtype) - centre[None]) * scale).astype(dtype)
     return Block(rows, operand, jnp.sum(operand * operand, axis=1))
 
 
 def integer_block(rows: chex.Array) -> Block:
-    """8-bit rows as int8, the one integer type whose matmul is fast on every platform."""
+    """Hold 8-bit rows as int8, the one integer type whose matmul is fast on every platform."""
     wide = rows.astype(jnp.int32) - (128 if rows.dtype == jnp.uint8 else 0)
     return Block(rows, wide.astype(jnp.int8), jnp.sum(wide * wide, axis=1, dtype=jnp.int32))
 
 
 def as_columns(block: Block) -> Block:
-    """Transposed ahead of the matmul: XLA's CPU backend has no fast int8 kernel for a·bᵀ."""
+    """Transpose ahead of the matmul: XLA's CPU backend has no fast int8 kernel for a·bᵀ."""
     return block._replace(operand=block.operand.T)
 
 
 def reduced_tile(
     reduce: Reduce, left: Block, right: Block, scale: chex.Array, real: chex.Array
 ) -> chex.ArrayTree:
-    """``reduce(squared, real)`` of ‖scale · (a − b)‖², for a in ``left`` and b in ``right``.
+    """Apply ``reduce(squared, real)`` to ‖scale · (a − b)‖², for a in ``left`` and b in ``right``.
 
     ``right`` is ``as_columns``. Equal rows give exactly 0. Only the pairs that ``real`` marks are
     sure to be right.
@@ -96,7 +96,7 @@ def _squared_gaps(a: chex.Array, b: chex.Array, scale: chex.Array, dtype: DTypeL
 def _repaired(
     squared: jax.Array, left: Block, right: Block, scale: chex.Array, real: chex.Array
 ) -> jax.Array:
-    """Each round recomputes the last pair of every row that is still lost."""
+    """Recompute lost pairs from differences: in each round, the last one of every row."""
     rows, columns = (jnp.arange(size, dtype=jnp.int32) for size in squared.shape)
     threshold = lost_below(left.rows.shape[1])
 

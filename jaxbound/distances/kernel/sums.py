@@ -33,13 +33,13 @@ ROUNDING = 2.0**-21
 
 
 def root(squared: jax.Array) -> jax.Array:
-    """The energy kernel's gap. Its slope at 0 is taken as 0, and NaN stays NaN."""
+    """Compute the energy kernel's gap. Its slope at 0 is taken as 0, and NaN stays NaN."""
     zero = squared <= 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)))
 
 
 def gaussian_gap(squared: jax.Array) -> jax.Array:
-    """1 − k, for a squared distance in units of the bandwidth."""
+    """Compute 1 − k, for a squared distance in units of the bandwidth."""
     return -jnp.expm1(-squared / 2)
 
 
@@ -117,6 +117,7 @@ class KernelSummation:
     execution: Execution
 
     def own(self, values: chex.Array, halves: np.ndarray, known: OwnSums, label: str) -> OwnSums:
+        """Sum the gaps within one side."""
         rows = _grown(known.rows, len(halves))
         side, new = (halves, rows), _by_half(values, halves, len(known), len(halves))
         squares = known.squares + self._add(new, None, side, side, label)
@@ -131,7 +132,7 @@ class KernelSummation:
         samples: tuple[chex.Array, np.ndarray],
         known: CrossSums | None = None,
     ) -> CrossSums:
-        """Each side is its rows and their halves."""
+        """Sum the gaps between two sides. Each side is its rows and their halves."""
         n, m = len(data[1]), len(samples[1])
         known = known or CrossSums(np.zeros((n, 2)), np.zeros((0, 2)), 0.0)
         of_data, of_samples = known.data.copy(), _grown(known.samples, m)
@@ -141,7 +142,7 @@ class KernelSummation:
         return CrossSums(of_data, of_samples, known.squares + squares)
 
     def mean_gap_to_mean(self, values: chex.Array) -> float:
-        """The mean gap between the rows and their mean row."""
+        """Compute the mean gap between the rows and their mean row."""
         device = local_devices(self.execution)[0]
         values, parts = on_device(values, device), list(chunks(*values.shape))
         with working_on(device), np.errstate(over="ignore"):  # an infinite distance has a gap too
@@ -174,7 +175,7 @@ class KernelSummation:
 
 @functools.cache
 def tile_sums(gap: Gap) -> Reduce:
-    """A tile's sums by row and by column, and its squares by row."""
+    """Reduce a tile to its sums by row and by column, and its squares by row."""
 
     def reduce(squared: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         # In float32 the errors of equal terms would all lean one way, and K̂² is a small difference.

@@ -73,7 +73,7 @@ def tiles(
     label: str,
     beside: Beside | None = None,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
-    """``(left_index, right_index, reduce(squared, real))`` for each tile, in a fixed order.
+    """Yield ``(left_index, right_index, reduce(squared, real))`` for each tile, in a fixed order.
 
     Args:
         reduce: a hashable JAX function of a square float32 tile of squared distances, in units of
@@ -178,7 +178,7 @@ class _Sweep:
 
 @contextlib.contextmanager
 def working_on(device: jax.Device) -> Iterator[None]:
-    """The settings of the pass, whatever the caller's: they do not reach other threads anyway."""
+    """Apply the pass's own JAX settings. The caller's would not reach other threads anyway."""
     with jax.set_mesh(None), jax.default_device(device), jax.enable_x64(True):
         yield
 
@@ -211,12 +211,12 @@ def _compiled(function: Callable[..., Any], platform: str) -> Callable[..., Any]
 
 
 def local_devices(execution: Execution) -> list[jax.Device]:
-    """Each host makes the whole pass on its own devices, and so all get the same result."""
+    """List this host's devices. Each host makes the whole pass, so all get the same result."""
     return local(devices_of(execution)) or jax.local_devices()
 
 
 def _sizes(left: RowGroups, right: RowGroups, on_cpu: bool) -> tuple[int, int]:
-    """The rows in a block, and the blocks in a panel."""
+    """Choose the rows in a block, and the blocks in a panel."""
     sizes = _CPU_TILES if on_cpu else _ACCELERATOR_TILES
     room = (_CPU_PANEL_VALUES if on_cpu else _ACCELERATOR_PANEL_VALUES) // left.values.shape[1]
     most = max(sum(map(len, side.groups)) for side in (left, right))
@@ -226,7 +226,7 @@ def _sizes(left: RowGroups, right: RowGroups, on_cpu: bool) -> tuple[int, int]:
 
 
 def _arithmetic(left: chex.Array, right: chex.Array, unit: float) -> type:
-    """The type in which two rows are subtracted without loss."""
+    """Choose the type in which two rows are subtracted without loss."""
     # float32 has 24 bits, so it holds integers of two bytes.
     wide = any(a.dtype.itemsize > (2 if a.dtype.kind in "iu" else 4) for a in (left, right))
     if wide or not _FLOAT32_UNITS[0] <= unit <= _FLOAT32_UNITS[1]:
@@ -236,7 +236,7 @@ def _arithmetic(left: chex.Array, right: chex.Array, unit: float) -> type:
 
 
 def on_device(values: chex.Array, device: jax.Device) -> chex.Array:
-    """A device array whole on one device, however it was sharded. Host arrays stay as they are."""
+    """Put a device array whole on one device, however it was sharded. Host arrays stay."""
     if not isinstance(values, jax.Array):
         return values
     with working_on(device):
@@ -244,7 +244,7 @@ def on_device(values: chex.Array, device: jax.Device) -> chex.Array:
 
 
 def rows_at(values: chex.Array, index: np.ndarray) -> np.ndarray:
-    """A few rows on the host, in float64."""
+    """Fetch a few rows to the host, in float64."""
     device = jax.local_devices()[0]
     with working_on(device):
         return np.asarray(jax.device_get(_gathered(on_device(values, device), index)), np.float64)
