@@ -1,9 +1,11 @@
 """What the kernel certificates can tell apart on Fashion-MNIST, at 95% confidence.
 
 python -m scripts.fashion_cases [--folder DIR] [--keys 5] [--encoder facebook/dinov2-small]
+    [--only rankings dropped seen paired few]
 """
 
 import argparse
+import itertools
 
 import numpy as np
 import scipy.ndimage
@@ -14,6 +16,12 @@ from jaxbound.cli.main import prepare_process
 
 PIXELS, ROWS, DELTA = jb.Box(0, 1, shape=(28, 28)), 5000, 0.05
 DROPPED = ("trousers", "ankle boot")
+FOOTWEAR = ("sandal", "sneaker", "ankle boot")
+CASES = ("rankings", "dropped", "seen", "paired", "few")
+
+
+def blurred(images: np.ndarray, width: float) -> np.ndarray:
+    return scipy.ndimage.gaussian_filter(images, (0, width, width)).clip(0, 1)
 
 
 def gaussian_fit(images: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
@@ -28,7 +36,7 @@ def ranking(images: np.ndarray, distance: str) -> None:
     data, real, others, rest = np.split(generator.permutation(images), ROWS * np.arange(1, 4))
     models = {
         "real": real,
-        "blurred": scipy.ndimage.gaussian_filter(others, (0, 1, 1)),
+        "blurred": blurred(others, 1),
         "Gaussian fit": gaussian_fit(rest[:10_000], ROWS, generator),
         "transposed": others.transpose(0, 2, 1),
     }
@@ -60,6 +68,41 @@ def keys(images: np.ndarray, labels: np.ndarray, count: int) -> None:
     print(f"real images' upper end over the mean image's score, median: {np.median(shares):.1%}")
 
 
+def seen(images: np.ndarray) -> None:
+    """Certify on 20,000 training images, as for a model that was trained on all of them."""
+    data, real, others = np.split(np.random.default_rng(0).permutation(images), 3)
+    for name, samples in {"other real images": real, "a blur of 1": blurred(others, 1)}.items():
+        found = jb.certify_samples(data, samples, PIXELS, DELTA, distance="energy", seen=True)
+        constant = found.baselines.best_constant
+        print(
+            f"seen, {name}: [{found.lower:.3f}, {found.upper:.3f}], "
+            f"at most {found.upper / constant:.1%} of a constant's {constant:.3f}"
+        )
+
+
+def paired(images: np.ndarray) -> None:
+    """Rank two blurs of the same images, whose intervals overlap."""
+    data, others = np.split(np.random.default_rng(0).permutation(images)[: 2 * ROWS], 2)
+    for width in (1.1, 1.2):
+        models = {1.0: blurred(others, 1), width: blurred(others, width)}
+        found = jb.compare(data, models, PIXELS, DELTA, distance="energy", paired=True)
+        for name in models:
+            one = found[name]
+            print(f"blur {name}: {one.estimate:.3f} in [{one.lower:.3f}, {one.upper:.3f}]")
+        print(f"blur 1.0 is closer than blur {width} by at least {found.lead(1.0, width):.4f}")
+
+
+def few(images: np.ndarray, labels: np.ndarray, count: int) -> None:
+    """Test 75 images of footwear, and 75 of all classes, against 75 others of all classes."""
+    footwear = np.isin(labels, [CLASSES.index(name) for name in FOOTWEAR])
+    for key, distance in itertools.product(range(count), ("w1", "energy")):
+        data, rest = np.split(np.random.default_rng(key).permutation(len(images)), [75])
+        for name, kept in {"footwear": rest[footwear[rest]], "all classes": rest}.items():
+            rows = images[data], images[kept[:75]]
+            found = jb.certify_samples(*rows, PIXELS, DELTA, distance=distance, key=key)
+            print(f"key {key}, {distance}, {name}: lower {found.lower:.3f}, p {found.p_value}")
+
+
 def noise_in_features(images: np.ndarray, encoder: str) -> None:
     generator = np.random.default_rng(0)
     data, real, others = np.split(generator.permutation(images)[:6000], 3)
@@ -75,6 +118,7 @@ def main() -> None:
     parser.add_argument("--folder", help="holds Fashion-MNIST's four files")
     parser.add_argument("--keys", type=int, default=5)
     parser.add_argument("--encoder", help="compare in this encoder's features, in place of pixels")
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     arguments = parser.parse_args()
     try:
         pixels, labels = load("train", arguments.folder)
@@ -83,9 +127,15 @@ def main() -> None:
     images = pixels.astype(np.float32) / 255
     if arguments.encoder:
         return noise_in_features(images, arguments.encoder)
-    for distance in ("energy", "gaussian"):
-        ranking(images, distance)
-    keys(images, labels, arguments.keys)
+    cases = {
+        "rankings": lambda: [ranking(images, distance) for distance in ("energy", "gaussian")],
+        "dropped": lambda: keys(images, labels, arguments.keys),
+        "seen": lambda: seen(images),
+        "paired": lambda: paired(images),
+        "few": lambda: few(images, labels, arguments.keys),
+    }
+    for name in arguments.only:
+        cases[name]()
 
 
 if __name__ == "__main__":

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
+import jaxbound as jb
 from jaxbound.distances.kernel import sums as kernel_sums
 from jaxbound.distances.kernel.distance import Energy, Gaussian
 from jaxbound.distances.kernel.sums import FIT
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation
+from jaxbound.stats.deviation import deviation, mean_deviation
+from jaxbound.stats.radius import kernel_radius
 from tests.kernel_reference import exact_distance, gram, tight_clusters
 
 D = 24  # one width throughout, so that the tests share their compilations
@@ -29,16 +31,17 @@ def pair(n=230, m=190, shift=1.5):
     return generator.uniform(-1, 1, (n, D)), shift + generator.uniform(-1, 1, (m, D))
 
 
+def variance(rows, bandwidth):
+    centring = np.eye(len(rows)) - 1 / len(rows)
+    return np.linalg.norm(centring @ gram(rows, rows, bandwidth) @ centring) / (len(rows) - 1)
+
+
 def by_the_formulas(measured, found, y, bandwidth, delta=0.05):
     """Both ends from whole Gram matrices, with the halves that the certificate drew."""
     x, spread = measured.data, measured.largest
-
-    def variance(rows):
-        centring = np.eye(len(rows)) - 1 / len(rows)
-        return np.linalg.norm(centring @ gram(rows, rows, bandwidth) @ centring) / (len(rows) - 1)
-
+    variances = variance(x, bandwidth), variance(y, bandwidth)
     upper = exact_distance(x, y, bandwidth)
-    upper += deviation(len(x), len(y), spread, variance(x), variance(y), delta / 2)
+    upper += deviation(len(x), len(y), spread, *variances, delta / 2)
     i, j = measured._own.halves == FIT, found.sums.own.halves == FIT
     a, b = (
         (gram(rows, x[i], bandwidth).mean(1) - gram(rows, y[j], bandwidth).mean(1))
@@ -64,6 +67,52 @@ def test_both_ends_follow_their_formulas(bandwidth, earlier_sizes):
     assert measured.largest == pytest.approx(2**0.5 if bandwidth else 40**0.5)
     assert [(s.claim, s.delta) for s in budget.shares] == [("lower", 0.025), ("upper", 0.025)]
     assert found.score.sizes == (115, 95)
+
+
+@KINDS
+@pytest.mark.parametrize("earlier_sizes", [(), (1, 65)])
+def test_both_ends_on_seen_rows_follow_their_formulas(bandwidth, earlier_sizes):
+    (x, y), found = pair(), None
+    measured = distance(x, bandwidth)
+    for size in (*earlier_sizes, len(y)):
+        found = measured.measure_seen(y[:size], Budget(0.05), found)
+    spread, fits, own = measured.largest, found.sums.own.halves == FIT, gram(x, x, bandwidth)
+    trace = (np.trace(own) - own.sum() / len(x)) / (len(x) - 1)
+    radius = kernel_radius(len(x), spread, trace, variance(x, bandwidth), 0.05 / 2)
+    upper = exact_distance(x, y, bandwidth) + radius
+    upper += mean_deviation(len(y), spread, variance(y, bandwidth), 0.05 / 4)
+    a, b = (
+        (gram(rows, x, bandwidth).mean(1) - gram(rows, y[fits], bandwidth).mean(1))
+        / exact_distance(x, y[fits], bandwidth)
+        for rows in (x, y[~fits])
+    )
+    lower = a.mean() - b.mean() - mean_deviation(len(b), spread, b.var(ddof=1), 0.05 / 4) - radius
+    assert (found.lower, found.upper) == pytest.approx((lower, upper), rel=1e-5)
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_the_squared_difference_is_the_u_statistic_with_the_jackknifes_error(paired):
+    def unbiased(x, a, b):
+        squares = [
+            gram(y, y).sum() / (len(y) * (len(y) - 1)) - 2 * gram(x, y).mean() for y in (a, b)
+        ]
+        return squares[0] - squares[1]
+
+    x, a = pair(30, 20)
+    sides, variance = [x, a, (a if paired else pair(1, 25)[1]) * 1.3], 0
+    for together in [[0], [1, 2]] if paired else [[0], [1], [2]]:
+        count = len(sides[together[0]])
+        left_out = [
+            unbiased(*(np.delete(s, i, 0) if k in together else s for k, s in enumerate(sides)))
+            for i in range(count)
+        ]
+        variance += (count - 1) * np.var(left_out)
+    models = dict(enumerate(sides[1:]))
+    box = jb.Box(-1, 4, shape=(D,))
+    found = jb.compare(x, models, box, distance="energy", paired=paired).squared_difference(0, 1)
+    assert found.value == pytest.approx(unbiased(*sides), rel=1e-5)
+    # Without pairs, the part that the jackknife counts twice is taken out. Here it is small.
+    assert found.standard_error == pytest.approx(variance**0.5, rel=1e-4 if paired else 0.02)
 
 
 def test_no_pair_is_computed_twice(monkeypatch):

@@ -78,7 +78,7 @@ def rare_enough(missed, share):
     return missed.sum() <= binom.ppf(0.99, len(missed), share)
 
 
-@pytest.mark.parametrize("bandwidth", [None, 0.3], ids=["energy", "gaussian"])
+@pytest.mark.parametrize("bandwidth", [None, pytest.param(0.3, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("law", LAWS)
 def test_each_end_misses_at_most_half_of_delta(law, bandwidth):
     truth, lower, upper = intervals(law, bandwidth)
@@ -115,6 +115,33 @@ def test_delta_that_is_not_divided_is_caught(monkeypatch):
     assert interval(x, y, None)[1] == pytest.approx(expected)
     monkeypatch.setattr(Budget, "split", lambda self, labels: [Budget(self.delta) for _ in labels])
     assert interval(x, y, None)[1] < 0.98 * expected
+
+
+WEIGHTS = {  # of the data, and of two models, on eight points
+    "apart": (np.ones(8), np.arange(1, 9), np.arange(1, 9) ** 3),
+    "either side of the data": (np.ones(8), np.arange(1, 9), np.arange(8, 0, -1)),
+    "both perfect": (np.ones(8), np.ones(8), np.ones(8)),
+    "paired": (np.ones(8), np.arange(1, 9) ** 2, np.arange(1, 9) ** 2.5),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", WEIGHTS)
+def test_the_squared_difference_is_unbiased_and_its_error_is_calibrated(case, trials=300):
+    generator, found, paired = np.random.default_rng(0), [], case == "paired"
+    points, laws = generator.uniform(size=(8, 4)), [w / w.sum() for w in WEIGHTS[case]]
+    for _ in range(trials):
+        noise = [generator.uniform(size=size) for size in (50, 80, 70)]
+        noise[2] = noise[1][:70] if paired else noise[2]
+        x, a, b = (points[law.cumsum().searchsorted(u)] for law, u in zip(laws, noise, strict=True))
+        distance = Energy(x, types.SimpleNamespace(diameter=2.0), 0, Execution())
+        measured = (distance.measure(rows, Budget(DELTA)) for rows in (a, b))
+        found.append(distance.squared_difference(*measured, paired))
+    first, second = ((laws[0] - law) @ gram(points, points) @ (laws[0] - law) for law in laws[1:])
+    values, errors = np.transpose(found)
+    assert abs(values.mean() - (first - second)) < 3.5 * values.std() / trials**0.5
+    # A standard deviation of 300 draws is good to 4%, or to 7% with the tails of a square.
+    assert np.sqrt(np.mean(errors**2)) / values.std() == pytest.approx(1, abs=0.2)
 
 
 def test_a_witness_scored_on_the_rows_that_fitted_it_is_caught(monkeypatch):

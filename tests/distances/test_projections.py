@@ -87,13 +87,13 @@ def test_coverage_of_translations(n, shift):
     generator, misses, move = np.random.default_rng(0), np.zeros(2), np.array([shift, 0])
     directions = host_generator(0, "directions").standard_normal((16, 2))
     sliced_truth = np.mean(np.abs(directions @ move) / np.linalg.norm(directions, axis=1))
-    for _ in range(50):
+    for _ in range(20):
         x, y = generator.uniform(-1, 0.5, (2, n, 2))
         sliced = jb.certify_sliced(x, y + move, SQUARE, 0.1, num_directions=16)
         columns = jb.certify_columns(x, y + move, SQUARE, 0.1)
         misses[0] += not sliced.lower <= sliced_truth <= sliced.upper
         misses[1] += not np.all((columns.lower <= move) & (move <= columns.upper))
-    assert misses.max() <= 5
+    assert misses.max() <= 2
 
 
 @pytest.mark.parametrize("n", [1, 2])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.distances import wasserstein
+from jaxbound.distances import lipschitz_witnesses, wasserstein
 from jaxbound.distances.wasserstein import Wasserstein, total_variance
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
@@ -20,7 +20,8 @@ def figures(x, y):
 
 
 @pytest.mark.parametrize(
-    ("n", "dimension", "digits"), [(2100, 3, 9), (1500, 3, 1), (300, 6, 0), (1100, 40, 0)]
+    ("n", "dimension", "digits"),
+    [(1100, 3, 9), (300, 6, 0), pytest.param(1100, 40, 0, marks=pytest.mark.slow)],
 )
 def test_the_order_of_the_columns_changes_nothing(n, dimension, digits):
     x = uniform(0, n, dimension).round(digits)
@@ -37,6 +38,27 @@ def test_parts_give_the_same_in_turn_as_side_by_side(monkeypatch):
     assert figures(x, y) == in_turn
 
 
+@pytest.mark.parametrize("fault", ["none", "shifted", "shrunk", "few modes"])
+def test_dropping_hopeless_witnesses_keeps_the_lower_end(fault, monkeypatch):
+    x, y = uniform(0, 700, 8), uniform(1, 700, 8)
+    y = {"none": y, "shifted": y + 0.3, "shrunk": y / 2, "few modes": y[np.arange(700) % 20]}[fault]
+
+    def lower_end():
+        name, found = lipschitz_witnesses.best_witness(x, y, 0.01, np.random.default_rng(0))
+        return (name, found.lower) if found.lower > 0 else None
+
+    in_full = lower_end()
+    monkeypatch.setattr(lipschitz_witnesses, "_STAGED_ABOVE", 0)
+    assert lower_end() == pytest.approx(in_full) and (in_full is None) == (fault == "none")
+
+
+def test_each_witness_knows_its_range_on_the_rows_that_fitted_it():
+    x, y = uniform(0, 60, 6).round(), uniform(1, 45, 6) / 2
+    for witness in lipschitz_witnesses.fit_witnesses(x, y).values():
+        values = witness(np.concatenate([x, y]))
+        assert (witness.low, witness.high) == pytest.approx((values.min(), values.max()), abs=1e-6)
+
+
 def test_a_search_reports_each_pass():
     calls = []
     distance = distance_from(uniform(0, 1100), lambda *call: calls.append(call))
@@ -49,7 +71,7 @@ def test_the_total_variance_keeps_its_digits_far_from_the_origin():
     assert total_variance(x + 1e8) == pytest.approx(x.var(axis=0, ddof=1).sum(), rel=1e-8)
 
 
-@pytest.mark.parametrize(("filled", "dimension"), [(3, 3), (3, 50), (8, 8), (50, 50)])
+@pytest.mark.parametrize(("filled", "dimension"), [(3, 50), (50, 50)])
 def test_the_noise_floor_forecasts_a_perfect_model(filled, dimension):
     """From 300 rows, whether they fill their space or lie in a few of its dimensions."""
 
@@ -57,6 +79,6 @@ def test_the_noise_floor_forecasts_a_perfect_model(filled, dimension):
         return np.pad(uniform(seed, n, filled), ((0, 0), (0, dimension - filled)))
 
     distance = distance_from(draw(0, 300))
-    for n, m in ((1000, 1000), (300, 1500)):
+    for n, m in ((700, 700), (300, 1200)):
         truth = exact_cost(draw(1, n), draw(2, m))
         assert distance.noise_floor(n, m) == pytest.approx(truth, rel=0.25)

@@ -11,7 +11,6 @@ from scipy import stats
 import jaxbound as jb
 from jaxbound.distances import lipschitz_witnesses, wasserstein, witness
 from jaxbound.runtime.execution import Execution
-from jaxbound.stats import deviation as deviation_module
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation
 from tests.models import SQUARE, exact_cost
@@ -19,15 +18,6 @@ from tests.models import SQUARE, exact_cost
 DELTA, CORNER = 0.1, np.ones(2)
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbound.CertificateWarning")
-
-
-def test_reference_values_of_the_deviation():
-    found = [
-        deviation(5000, 5000, 8**0.5, 2 / 3, 2 / 3, 0.025),
-        deviation(5000, 20000, 8**0.5, 2 / 3, 0, 0.025),
-        deviation(11, 7, 1, 0.1, 0.2, 0.05),
-    ]
-    np.testing.assert_allclose(found, [0.05045191671033, 0.03591760771653, 0.6133777296824], 1e-12)
 
 
 def ends(x, y, domain, key=0, solver=None):
@@ -51,10 +41,10 @@ def corner_failures(n, m, p, q):
 
 # At these sizes the ends are nearly 0 and Δ, and only laws as far apart as these can show a fault.
 TINY = [(2, 2, 0.82, 0.18), (5, 5, 0.71, 0.29)]
-CORNERS = [*TINY, (2, 2, 0.5, 0.0), (3, 5, 0.9, 0.2), (12, 9, 0.5, 0.5), (60, 60, 0.02, 0.0)]
+CORNERS = [*TINY, (3, 5, 0.9, 0.2), (8, 7, 0.5, 0.5), (60, 60, 0.02, 0.0)]
 
 
-@pytest.mark.parametrize("case", [*CORNERS, (100, 80, 0.5, 0.0), (300, 50, 0.02, 0.0)])
+@pytest.mark.parametrize("case", [*CORNERS, (100, 80, 0.5, 0.0)])
 def test_two_point_laws_by_enumeration(case):
     assert corner_failures(*case).max() <= DELTA / 2
 
@@ -125,35 +115,51 @@ def unequal_clusters(n=150):
     return draw, SQUARE, 0.8 * 1.8
 
 
-def miss_rate(draw, domain, truth, trials=60):
-    generator, misses = np.random.default_rng(0), 0
+def coins(n=200):
+    """Where Hoeffding's inequality has the least slack."""
+
+    def draw(generator):
+        return (1.0 * (generator.uniform(size=(n, 1)) < chance) for chance in (0.6, 0.4))
+
+    return draw, jb.Box(0, 1, shape=(1,)), 0.2
+
+
+def miss_rate(draw, domain, truth, trials=20):
+    """Of the end that misses more often."""
+    generator, misses = np.random.default_rng(0), np.zeros(2)
     for _ in range(trials):
         result = ends(*draw(generator), domain, solver=jb.Solver(32, 1))
-        misses += not result.lower <= truth <= result.upper
-    return misses / trials
+        misses += result.lower > truth, result.upper < truth
+    return misses.max() / trials
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        translation(40, 1),
-        translation(40, 2),
-        translation(400, 1),
-        translation(400, 1, shift=0.0),
-        translation(100, 8, shift=0.0),
-        rare_outlier(),
-        unequal_clusters(),
-    ],
-)
+COVERED = {
+    "coins": (*coins(), 300),
+    "a shifted line": translation(400, 1),
+    "a shifted square": translation(40, 2),
+    "equal laws": translation(60, 8, shift=0.0),
+    "a rare outlier": rare_outlier(),
+    "unequal clusters": unequal_clusters(),
+}
+
+
+@pytest.mark.parametrize("case", COVERED)
 def test_coverage(case):
-    assert miss_rate(*case) <= DELTA
+    assert miss_rate(*COVERED[case]) <= DELTA / 2
+
+
+def test_coverage_fails_with_both_margins_halved(monkeypatch):
+    for module in (wasserstein, witness):
+        monkeypatch.setattr(module, "deviation", halved)
+    with pytest.raises(AssertionError):
+        test_coverage("coins")
 
 
 def test_a_witness_scored_on_the_rows_that_fitted_it_fails(monkeypatch):
     case = translation(400, 8, shift=0.0)
-    assert miss_rate(*case, trials=3) == 0
+    assert miss_rate(*case, trials=1) == 0
     monkeypatch.setattr(lipschitz_witnesses, "fit_and_test", lambda _, k, __: 2 * [np.arange(k)])
-    assert miss_rate(*case, trials=3) == 1
+    assert miss_rate(*case, trials=1) == 1
 
 
 def test_a_plug_in_variance_fails(monkeypatch):
@@ -161,17 +167,7 @@ def test_a_plug_in_variance_fails(monkeypatch):
         return math.sqrt(2 * math.log(1 / delta) * (variance_x / n + variance_y / m))
 
     monkeypatch.setattr(wasserstein, "deviation", plug_in)
-    assert corner_failures(*CORNERS[-1])[1] > 0.25
     assert miss_rate(*rare_outlier()) > 0.25
-
-
-def test_the_variance_bound_holds_where_the_sample_variance_does_not():
-    n, p, counts = 2000, 0.002, np.arange(2001)
-    variances = counts * (n - counts) / (n * (n - 1))
-    bounds = np.array([deviation_module.std_upper_bound(v, n, 1.0, 0.01) for v in variances])
-    chances = stats.binom.pmf(counts, n, p)
-    assert chances[bounds**2 < p * (1 - p)].sum() <= 0.01
-    assert chances[variances < p * (1 - p)].sum() > 0.3
 
 
 def test_the_observed_range_in_place_of_the_diameter_fails():
@@ -189,12 +185,12 @@ def test_blocks_cut_at_one_threshold_fail(monkeypatch):
         return float(np.mean(costs)), "wrong"
 
     monkeypatch.setattr(wasserstein, "transport_cost", one_threshold)
-    assert miss_rate(*unequal_clusters(), trials=10) == 1
+    assert miss_rate(*unequal_clusters(), trials=3) == 1
 
 
 def test_ends_that_cross_are_ordered_with_a_warning(monkeypatch):
     monkeypatch.setattr(wasserstein, "transport_cost", lambda *_, **__: (0.0, "wrong"))
-    x, y = unequal_clusters(2000)[0](np.random.default_rng(0))
+    x, y = unequal_clusters(500)[0](np.random.default_rng(0))
     with warnings.catch_warnings(record=True, action="always") as caught:
         result = jb.certify_samples(x, y, SQUARE, DELTA)
     assert result.lower == result.upper

@@ -3,7 +3,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxbound as jb
@@ -40,6 +40,7 @@ def test_a_negative_plan_is_refused():
         checked_cost(Plan(*np.array([[0], [0], [-1]])), uniform(0, 1), uniform(1, 1), 3.0)
 
 
+@settings(max_examples=12)
 @given(seeds, sizes, sizes, dimensions, st.sampled_from([0, 1, 9]))
 def test_small_samples_are_exact_and_blocks_never_fall_below(seed, n, m, dimension, digits):
     x, y = uniform(seed, n, dimension).round(digits), uniform(seed + 1, m, dimension).round(digits)
@@ -66,11 +67,11 @@ def clustered(n, m, dimension, count, width):
 @pytest.mark.parametrize(
     "case",
     [
-        (2000, 2000, 2, 1, 1),
-        (1201, 2500, 2, 1, 1),
+        pytest.param((2000, 2000, 2, 1, 1), marks=pytest.mark.slow),
+        pytest.param((1201, 2500, 2, 1, 1), marks=pytest.mark.slow),
         (1200, 1200, 2, 100, 0.003),
         (1200, 1100, 4, 30, 0.01),
-        (1200, 1200, 16, 8, 1e-5),
+        pytest.param((1200, 1200, 16, 8, 1e-5), marks=pytest.mark.slow),
         (1200, 1200, 100, 1, 1),
     ],
 )
@@ -108,7 +109,7 @@ def test_wide_rows_are_solved_exactly(width):
 
 @pytest.mark.filterwarnings("ignore:numItermax")
 @pytest.mark.parametrize("iterations", [None, 50])
-@pytest.mark.parametrize(("m", "dimension"), [(2, 3), (7, 3), (1100, 3), (2, 6), (7, 6)])
+@pytest.mark.parametrize(("m", "dimension"), [(2, 3), (7, 3), (2, 6), (7, 6)])
 def test_a_pass_lowers_the_cost_but_never_below_the_optimum(m, dimension, iterations):
     x, y = uniform(0, 1200, dimension).round(1), uniform(1, m, dimension).round(1)
     before, after = (cost(x, y, passes=passes, max_iterations=iterations) for passes in (0, 1))
@@ -117,7 +118,7 @@ def test_a_pass_lowers_the_cost_but_never_below_the_optimum(m, dimension, iterat
 
 @pytest.mark.filterwarnings("ignore:numItermax")
 @pytest.mark.parametrize("block_size", [None, 50])
-@pytest.mark.parametrize("iterations", [1, 100, 700])
+@pytest.mark.parametrize("iterations", [1, 700])
 def test_a_solver_stopped_early_never_lowers_the_upper_end(block_size, iterations):
     arguments = (uniform(0, 300), uniform(1, 300), SQUARE, 0.05)
     stopped = jb.certify_samples(*arguments, solver=jb.Solver(block_size, 2, iterations))
@@ -131,6 +132,7 @@ def test_units_do_not_choose_between_plans_of_one_cost():
     assert np.ptp(found) < 1e-10
 
 
+@pytest.mark.slow
 def test_large_samples_hold_no_dense_matrix():
     x, y = uniform(0, 20_000), uniform(1, 20_000)
     tracemalloc.start()

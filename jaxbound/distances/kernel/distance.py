@@ -22,7 +22,7 @@ from jaxbound.distances.distance import (
     Measurement,
     seen_budgets,
 )
-from jaxbound.distances.exact_test import HostGap, permutation_test
+from jaxbound.distances.exact_test import permutation_test
 from jaxbound.distances.kernel.bandwidth import check_bandwidth, median_bandwidth
 from jaxbound.distances.kernel.difference import squared_difference
 from jaxbound.distances.kernel.paired import paired_leads
@@ -53,7 +53,6 @@ class KernelDistance(Distance):
     """
 
     gap: ClassVar[Gap]
-    host_gap: ClassVar[HostGap]  # the same function, in NumPy
     ranks_pairs = True
 
     def __init__(
@@ -66,6 +65,11 @@ class KernelDistance(Distance):
     @abc.abstractmethod
     def _largest_gap(self) -> float:
         """The most that ½‖φ(x) − φ(y)‖² can be, which is 1 in the units of the pass."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def _host_gap(squared: np.ndarray) -> np.ndarray:
+        """Compute ``gap`` in NumPy."""
 
     @property
     def _size(self) -> float:
@@ -155,7 +159,7 @@ class KernelDistance(Distance):
         return score(factor * on_data, factor * on_samples, self.largest, delta, radius)
 
     def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
-        gap, generator = type(self).host_gap, host_generator(self.key, "exact test")
+        gap, generator = self._host_gap, host_generator(self.key, "exact test")
         return permutation_test(self.data, samples, gap, self._summation.unit, delta, generator)
 
     def leads(
@@ -217,7 +221,10 @@ class Energy(KernelDistance):
         "Hoeffding's and Bernstein's inequalities"
     )
     gap = root
-    host_gap = np.sqrt
+
+    @staticmethod
+    def _host_gap(squared: np.ndarray) -> np.ndarray:
+        return np.sqrt(squared)
 
     def __init__(self, data: chex.Array, domain: Extent, key: Seed, execution: Execution) -> None:
         super().__init__(data, domain, key, execution, domain.diameter)
@@ -240,7 +247,7 @@ class Gaussian(KernelDistance):
     gap = gaussian_gap
 
     @staticmethod
-    def host_gap(squared: np.ndarray) -> np.ndarray:
+    def _host_gap(squared: np.ndarray) -> np.ndarray:
         return -np.expm1(squared / -2)
 
     def __init__(

@@ -82,12 +82,12 @@ def _flat(x: chex.Array, y: chex.Array) -> tuple[chex.Array, chex.Array]:
     return x.reshape(len(x), -1), y.reshape(len(y), -1)
 
 
-def _eager(x: AnyData, y: AnyData, distance: str, bandwidth: float | None) -> jax.Array:
+def _eager(x: AnyData, y: AnyData, distance: str, bandwidth: ArrayLike | None) -> jax.Array:
     """Run the certificate's own pass: on every core or device, with float64 rows kept whole."""
     first = as_table("x", x)
     x, y = _flat(first.values, as_table("y", y).matched(first).values)
     if distance == "gaussian":
-        unit, size = bandwidth or median_bandwidth(x), 1.0
+        unit, size = median_bandwidth(x) if bandwidth is None else check_bandwidth(bandwidth), 1.0
     else:
         ends = [np.asarray(end(axis=0), np.float64) for v in (x, y) for end in (v.min, v.max)]
         unit = max(float(np.ptp(ends, axis=0).max()), 1e-300)
