@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 import jaxbound as jb
 from benchmarks.timing import OURS, Effort, Report, installed, lead, race
+from jaxbound.distances.exact_test import SMALLEST_LEVEL
 from jaxbound.transport.solver import transport_cost
 
 POT, TOLERANCE = "POT emd2", 1.03
@@ -93,14 +94,17 @@ def transport(effort: Effort) -> Iterator[Report]:
 def _whole_certificate(n: int, dimension: int, repeats: int) -> Report:
     x, y = np.random.default_rng(0).uniform(size=(2, n, dimension))
     cube, peer = jb.Box(0, 1, shape=(dimension,)), "POT dist and emd2"
+    untested = "without the exact test"
     contestants = {
         OURS: lambda: jb.certify_samples(x, y, cube, 0.05).estimate,
+        untested: lambda: jb.certify_samples(x, y, cube, SMALLEST_LEVEL).estimate,
         peer: lambda: ot.emd2([], [], ot.dist(x, y, "euclidean"), numItermax=10**9),
     }
     timings = race(contestants, repeats)
     excess = {name: float(t.answer / timings[peer].answer) for name, t in timings.items()}
     rows = {name: t.row() | {"cost over exact": excess[name]} for name, t in timings.items()}
     ratios = {f"{OURS}'s time over POT's": timings[OURS].seconds / timings[peer].seconds}
+    ratios[f"the same, {untested}"] = timings[untested].seconds / timings[peer].seconds
     title = f"The whole W1 certificate: n = m = {n:,}, D = {dimension:,}"
     return Report(title, rows, ratios, _is_near(excess[OURS]))
 

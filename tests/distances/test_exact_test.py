@@ -83,6 +83,7 @@ def test_past_the_limit_there_is_no_test():
 @pytest.mark.skipif(not DEBIAN_FOLDER.exists(), reason="needs Fashion-MNIST")
 def test_75_images_of_footwear_differ_from_75_of_all_classes():
     images, labels = load("test")
+    pixels = jb.Box(0, 255, shape=(28, 28))
     footwear = images[75:][np.isin(labels[75:], (5, 7, 9))][:75]
-    found = jb.certify_samples(images[:75], footwear, jb.Box(0, 255, shape=(28, 28)), 0.05)
+    found = jb.certify_samples(images[:75], footwear, pixels, 0.05, distance="energy")
     assert found.differs and (found.lower, found.p_value) == (0, 1 / 401)

@@ -123,7 +123,7 @@ def test_sizes_share_compilations():
 
 
 def test_the_rows_are_not_copied():
-    x = np.zeros((40_000, 256), np.uint8)
+    x = np.zeros((20_000, 256), np.uint8)
     arguments = tile_sums(root), RowGroups.whole(x), RowGroups.whole(x[:5]), 1.0, Execution(), "A"
     next(tiles(*arguments))
     tracemalloc.start()

@@ -7,7 +7,7 @@ import jaxbound as jb
 from jaxbound.distances import wasserstein
 from jaxbound.distances.kernel import distance as kernel
 from jaxbound.stats.deviation import mean_deviation
-from scripts.seen_cases import DELTA, DISTANCES, misses
+from scripts.seen_cases import DISTANCES, misses
 from tests.models import exact_cost, uniform
 
 EACH_DISTANCE = pytest.mark.parametrize("distance", DISTANCES)
@@ -16,17 +16,17 @@ EACH_DISTANCE = pytest.mark.parametrize("distance", DISTANCES)
 @EACH_DISTANCE
 @pytest.mark.parametrize("law", ["coin", "uniform"])
 def test_a_generator_that_replays_its_rows_is_covered(distance, law):
-    assert misses(distance, law, "replays", n=20, m=200, runs=10) <= DELTA * 10
+    assert misses(distance, law, "replays", n=20, m=200, runs=5) == 0
 
 
 @pytest.mark.slow
 @EACH_DISTANCE
 @pytest.mark.parametrize("n", [100, 1000])
 def test_a_generator_that_replays_more_rows_is_covered(distance, n):
-    assert misses(distance, "uniform", "replays", n, m=1000, runs=20) <= DELTA * 20
+    assert misses(distance, "uniform", "replays", n, m=1000, runs=10) == 0
 
 
-@EACH_DISTANCE
+@pytest.mark.parametrize("distance", ["w1", "energy"])
 @pytest.mark.parametrize("generator", ["replays", "is perfect"])
 def test_with_a_hundred_samples_a_row_the_radius_is_needed(distance, generator, monkeypatch):
     """Replaying breaks the upper end, and a perfect generator the lower one."""

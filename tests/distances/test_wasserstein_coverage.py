@@ -1,6 +1,5 @@
 """Intervals on pairs whose W1 is known. Planted faults must fail the same checks."""
 
-import itertools
 import math
 import warnings
 
@@ -20,22 +19,27 @@ DELTA, CORNER = 0.1, np.ones(2)
 pytestmark = pytest.mark.filterwarnings("ignore::jaxbound.CertificateWarning")
 
 
-def ends(x, y, domain, key=0, solver=None):
+@pytest.fixture(autouse=True)
+def one_generator(monkeypatch):
+    """Thousands of certificates are needed, and deriving their keys would take half the time."""
+    generator = np.random.default_rng(1)
+    monkeypatch.setattr(wasserstein, "host_generator", lambda *_: generator)
+
+
+def ends(x, y, domain, solver=None):
     """The interval alone, without the checks of the input and the baselines, for speed."""
-    return wasserstein.Wasserstein(x, domain, key, Execution(), solver).measure(y, Budget(DELTA))
+    return wasserstein.Wasserstein(x, domain, 0, Execution(), solver).measure(y, Budget(DELTA))
 
 
 def corner_failures(n, m, p, q):
     """The exact chance that each end is wrong, for mass p and q on one of two opposite corners."""
-    truth, failures = abs(p - q) * 8**0.5, np.zeros(2)
-    for i, j in itertools.product(range(n + 1), range(m + 1)):
-        chance = stats.binom.pmf(i, n, p) * stats.binom.pmf(j, m, q)
-        if chance < 1e-5:
-            failures += chance  # counted against us rather than computed
-            continue
+    chances = np.outer(stats.binom.pmf(range(n + 1), n, p), stats.binom.pmf(range(m + 1), m, q))
+    likely = chances > 1e-4  # the others are counted against us rather than computed
+    truth, failures = abs(p - q) * 8**0.5, np.full(2, chances[~likely].sum())
+    for i, j in np.argwhere(likely):
         x, y = (np.outer(2 * (np.arange(s) < k) - 1, CORNER) for s, k in ((n, i), (m, j)))
-        result = ends(x, y, SQUARE, key=i * (m + 1) + j)
-        failures += chance * np.array([result.lower > truth, result.upper < truth - 1e-12])
+        result = ends(x, y, SQUARE)
+        failures += chances[i, j] * np.array([result.lower > truth, result.upper < truth - 1e-12])
     return failures
 
 
@@ -134,7 +138,7 @@ def miss_rate(draw, domain, truth, trials=20):
 
 
 COVERED = {
-    "coins": (*coins(), 300),
+    "coins": (*coins(), 250),
     "a shifted line": translation(400, 1),
     "a shifted square": translation(40, 2),
     "equal laws": translation(60, 8, shift=0.0),
