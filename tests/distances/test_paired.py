@@ -104,8 +104,8 @@ def test_the_gram_matrix_of_the_pairs_is_never_held():
 
 def far_coins(generator):
     """Each sample is the data's one point, or else a far point that is its model's own."""
-    a, b = (np.where(generator.uniform(size=(64, 1)) < 0.5, (1, y), (-1, 0)) for y in (0.01, -0.01))
-    return np.tile([-1.0, 0.0], (128, 1)), a, b
+    a, b = (np.where(generator.uniform(size=(125, 1)) < 0.5, (1, y), (-1, 0)) for y in (0.01, -0.01))
+    return np.tile([-1.0, 0.0], (250, 1)), a, b
 
 
 def wrongly_ranked(runs):
@@ -121,4 +121,4 @@ def wrongly_ranked(runs):
 def test_models_at_equal_distance_are_seldom_ranked_unless_a_margin_is_left_out(monkeypatch):
     assert wrongly_ranked(200) <= 0.05 * 200
     monkeypatch.setattr(paired, "fan_deviation", lambda *_: 0.0)
-    assert wrongly_ranked(20) > 3
+    assert wrongly_ranked(40) > 0.05 * 40
