@@ -1,12 +1,15 @@
 """A diffusers pipeline's files and networks. No pickle is read, and no code of its own runs."""
 
+import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from jaxbound.diffusion.diffusers_schedule import read_config
 from jaxbound.pretrained.model_files import DIFFUSERS_STEM, INDEXES, TRANSFORMERS_STEM, ModelFiles
+from jaxbound.pretrained.pipeline_settings import check_keywords
 from jaxbound.runtime.atomic import PathLike
 from jaxbound.runtime.checks import optional_module
 
@@ -51,21 +54,29 @@ def load_network(kind: type, folder: Path, variant: str | None) -> "torch.nn.Mod
 
 
 def load_whole_pipeline(
-    source: PathLike, variant: str | None, revision: str | None
-) -> "diffusers.DiffusionPipeline":
-    """Load any pipeline that is made of diffusers' and transformers' own classes, in float32."""
+    source: PathLike, variant: str | None, revision: str | None, call_keywords: Mapping[str, object]
+) -> tuple["diffusers.DiffusionPipeline", str | None]:
+    """Load any pipeline that is made of diffusers' and transformers' own classes, in float32.
+
+    The keywords of its call are checked before any weights are fetched. The variant that was
+    loaded is returned too.
+    """
     torch, diffusers = optional_module("torch", "torch"), optional_module("diffusers", "torch")
     files = pipeline_files(source, revision)
     index = read_config(files.folder / "model_index.json")
     pipeline_class = _own_class(source, diffusers, index.get("_class_name"))
+    if not issubclass(pipeline_class, diffusers.DiffusionPipeline):
+        raise ValueError(f"{source} is a {pipeline_class.__name__}, and no DiffusionPipeline")
+    check_keywords(pipeline_class, call_keywords)
     if getattr(pipeline_class, "_load_connected_pipes", False):
         raise ValueError(f"{source} loads further repositories; {_PASS_OBJECT}")
+    parts = {k: v for k, v in index.items() if k[:1] != "_" and isinstance(v, list) and len(v) == 2}
     classes = {
-        name: _own_class(source, _library(source, entry[0]), entry[1])
-        for name, entry in index.items()
-        if not name.startswith("_") and isinstance(entry, list) and len(entry) == 2 and entry[0]
+        name: _own_class(source, _library(source, library), kind)
+        for name, (library, kind) in parts.items()
+        if library
     }
-    files.fetch([f"{name}/{pattern}" for name in classes for pattern in _SMALL_FILES])
+    files.fetch([*_CONFIGS, *(f"{name}/{pattern}" for name in classes for pattern in _SMALL_FILES)])
     networks = {name: kind for name, kind in classes.items() if issubclass(kind, torch.nn.Module)}
     variants = {
         name: files.weights(files.component(name), _stem(kind), variant, exact=False).variant
@@ -73,20 +84,33 @@ def load_whole_pipeline(
     }
     if variant is not None and variant not in variants.values():
         raise ValueError(f"{source} has no variant {variant!r}")
-    loaded = {
+    given = dict.fromkeys(parts.keys() - classes.keys()) | {
         name: load_network(kind, files.component(name), variants[name]).float()
         for name, kind in networks.items()
     }
+    return _assembled(pipeline_class, files, given), next(filter(None, variants.values()), None)
+
+
+def _assembled(
+    pipeline_class: type, files: ModelFiles, given: Mapping[str, "torch.nn.Module | None"]
+) -> "diffusers.DiffusionPipeline":
+    """Let diffusers load the parts that have no weights, and put all the parts together."""
+    # It would print the whole of any network that is passed in, if not of its two libraries.
+    logger = logging.getLogger("diffusers.pipelines.pipeline_loading_utils")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
     try:
         return pipeline_class.from_pretrained(  # type: ignore[attr-defined]
             files.folder,
-            **loaded,
+            **given,
             use_safetensors=True,
             trust_remote_code=False,
             low_cpu_mem_usage=False,
         )
     except (OSError, TypeError, AttributeError) as error:
-        raise ValueError(f"cannot load the pipeline {source}: {error}") from None
+        raise ValueError(f"cannot load the pipeline {files.source}: {error}") from None
+    finally:
+        logger.setLevel(level)
 
 
 def _library(source: PathLike, name: object) -> ModuleType:

@@ -69,16 +69,17 @@ def pipeline_generator(
     """
     batch_size = check_count("batch_size", batch_size, MAX_ROWS)
     if isinstance(pipeline, str | os.PathLike):
-        pipeline = load_whole_pipeline(pipeline, variant, revision)
+        pipeline, variant = load_whole_pipeline(pipeline, variant, revision, call_keywords)
     elif isinstance(pipeline, optional_module("diffusers", "torch").DiffusionPipeline):
         refuse_unused("a folder or a hub name", variant=variant, revision=revision)
+        check_keywords(type(pipeline), call_keywords)
     else:
         raise ValueError(
             f"pipeline must be a diffusers pipeline, a folder or a hub name, got "
             f"{type(pipeline).__name__}"
         )
-    check_keywords(pipeline, call_keywords)
-    return PipelineGenerator(pipeline, place_pipeline(pipeline, device), batch_size, call_keywords)
+    placed = place_pipeline(pipeline, device)
+    return PipelineGenerator(pipeline, placed, batch_size, call_keywords, variant)
 
 
 class PipelineGenerator:
@@ -94,9 +95,14 @@ class PipelineGenerator:
         device: "torch.device",
         batch_size: int,
         keywords: Mapping[str, object],
+        variant: str | None,
     ) -> None:
-        self.pipeline, self._device, self._given = pipeline, device, keywords
-        self.__name__, self._parameters = type(pipeline).__name__, call_parameters(pipeline)
+        self.pipeline, self._device, self._given = (
+            pipeline,
+            device,
+            {**keywords, "variant": variant},
+        )
+        self.__name__, self._parameters = type(pipeline).__name__, call_parameters(type(pipeline))
         self._keywords = {name: value for name, value in keywords.items() if value is not None}
         names = [name for name in ("prompt", "class_labels") if name in self._parameters]
         self._condition = names[0] if names and "prompt_embeds" not in self._keywords else None

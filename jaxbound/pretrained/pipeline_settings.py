@@ -17,9 +17,9 @@ _DEFAULTS_RECORDED = ("num_inference_steps", "guidance_scale", "eta")
 _LONGEST_VALUE = 200
 
 
-def call_parameters(pipeline: "diffusers.DiffusionPipeline") -> dict[str, inspect.Parameter]:
+def call_parameters(pipeline_class: type) -> dict[str, inspect.Parameter]:
     """Return the named parameters of the call, looking through subclasses that only forward."""
-    for kind in type(pipeline).__mro__:
+    for kind in pipeline_class.__mro__:
         if "__call__" in vars(kind):
             _, *parameters = inspect.signature(kind.__call__).parameters.values()
             named = {
@@ -27,12 +27,12 @@ def call_parameters(pipeline: "diffusers.DiffusionPipeline") -> dict[str, inspec
             }
             if "generator" in named:
                 return named
-    raise ValueError(f"{type(pipeline).__name__} takes no generator, so it cannot be seeded")
+    raise ValueError(f"{pipeline_class.__name__} takes no generator, so it cannot be seeded")
 
 
-def check_keywords(pipeline: "diffusers.DiffusionPipeline", keywords: Mapping[str, object]) -> None:
+def check_keywords(pipeline_class: type, keywords: Mapping[str, object]) -> None:
     """Refuse keywords that would tie the samples together, or that the call might ignore."""
-    known = [name for name in call_parameters(pipeline) if name not in _SET_HERE]
+    known = [name for name in call_parameters(pipeline_class) if name not in _SET_HERE]
     for name in keywords:
         if name in _SET_HERE:
             raise ValueError(
@@ -41,7 +41,7 @@ def check_keywords(pipeline: "diffusers.DiffusionPipeline", keywords: Mapping[st
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
             hint = f"did you mean {close[0]}?" if close else f"it takes {', '.join(known)}"
-            raise ValueError(f"{type(pipeline).__name__} takes no {name}; {hint}")
+            raise ValueError(f"{pipeline_class.__name__} takes no {name}; {hint}")
 
 
 def networks_of(pipeline: "diffusers.DiffusionPipeline") -> list["torch.nn.Module"]:
@@ -63,7 +63,7 @@ def pipeline_record(
     pipeline: "diffusers.DiffusionPipeline", keywords: Mapping[str, object], device: "torch.device"
 ) -> SamplerRecord:
     """Describe the sampler: its call, and what its scheduler's config changes."""
-    parameters, scheduler = call_parameters(pipeline), getattr(pipeline, "scheduler", None)
+    parameters, scheduler = call_parameters(type(pipeline)), getattr(pipeline, "scheduler", None)
     call = {name: parameters[name].default for name in _DEFAULTS_RECORDED if name in parameters}
     call |= keywords
     steps = call.pop("num_inference_steps", None)

@@ -167,6 +167,12 @@ def copy(folder, tmp_path):
     return shutil.copytree(folder, tmp_path / "copy")
 
 
+def test_a_folder_that_was_saved_without_some_parts(tmp_path):
+    pipeline = build(flow, "FlowMatchEulerDiscrete")
+    pipeline.save_pretrained(tmp_path)
+    same(*(pipeline_generator(source, **STEPS)(0, 2, "a") for source in (tmp_path, pipeline)))
+
+
 def test_a_folder_a_hub_name_and_its_cached_variant_offline(text_pipeline, copy, serve):
     expected = pipeline_generator(text_pipeline, **STEPS)(0, 2, "a")
     same(pipeline_generator(copy, **STEPS)(0, 2, "a"), expected)
@@ -174,11 +180,15 @@ def test_a_folder_a_hub_name_and_its_cached_variant_offline(text_pipeline, copy,
         (weights,) = (copy / name).glob("*.safetensors")
         shutil.copy(weights, weights.with_suffix(".fp16.safetensors"))
     hub = serve(copy)
+    with pytest.raises(ValueError, match="takes no steps"):
+        pipeline_generator("someone/pipeline", steps=3)
     pipeline_generator("someone/pipeline", variant="fp16", revision="v2")
     fetched = sorted(path.suffixes[0] for path in hub.cache.rglob("*.safetensors"))
     assert fetched == [".fp16", ".fp16", ".safetensors"] and hub.revisions == {"v2"}
     hub.online = False
-    same(pipeline_generator("someone/pipeline", **STEPS)(0, 2, "a"), expected)
+    cached = pipeline_generator("someone/pipeline", **STEPS)
+    same(cached(0, 2, "a"), expected)
+    assert "variant fp16" in str(cached.record)
 
 
 @pytest.mark.parametrize(
