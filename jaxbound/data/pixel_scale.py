@@ -30,7 +30,6 @@ class RangeGuess(NamedTuple):
     pixel_range: PixelRange
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    is_usual: bool = True
 
 
 def checked_range(pixel_range: AnyData) -> PixelRange:
@@ -69,10 +68,22 @@ def guess_range(data: AnyData) -> RangeGuess:
     if not guessed:
         return RangeGuess(chosen)
     if not _fits_a_usual_range(low, high):
-        doubt = f"the data has pixels from {low:g} to {high:g}, which is none of 0..1, −1..1, "
-        doubt += f"0..255 and 0..65535; {GIVE_RANGE}"
-        return RangeGuess(chosen, warnings=(doubt,), is_usual=False)
+        return RangeGuess(chosen, warnings=(_unusual(low, high),))
     return _qualified(chosen, count, sum(vote > winner for vote in votes), len(votes))
+
+
+def refuse_unusual_range(data: AnyData) -> None:
+    """Refuse data that are on none of the usual ranges."""
+    low, high = _span(data)
+    if not _fits_a_usual_range(low, high):
+        raise ValueError(_unusual(low, high))
+
+
+def _unusual(low: float, high: float) -> str:
+    return (
+        f"the data has pixels from {low:g} to {high:g}, which is none of 0..1, −1..1, 0..255 and "
+        f"0..65535; {GIVE_RANGE}"
+    )
 
 
 def _qualified(chosen: PixelRange, count: int, too_wide: int, total: int) -> RangeGuess:
@@ -113,6 +124,11 @@ def _row_spans(rows: AnyData) -> Iterator[PixelRange]:
         yield float(values.min()), float(values.max())
 
 
+def _span(rows: AnyData) -> PixelRange:
+    lows, highs = zip(*_row_spans(rows), strict=True)
+    return min(lows), max(highs)
+
+
 def check_same_scale(data: AnyData, samples: AnyData, name: str = "samples") -> None:
     """Refuse pictures on 0..1 or −1..1 against pictures on 0..255. Any other rows pass."""
     pictures = holds_images(data) and holds_images(samples)
@@ -121,8 +137,7 @@ def check_same_scale(data: AnyData, samples: AnyData, name: str = "samples") -> 
     sides = data, samples
     if all(any(most > _UNIT_PEAK for _, most in _row_spans(side)) for side in sides):
         return  # usually after one row of each, so that folders are hardly decoded
-    ends = (np.array([*_row_spans(side)]) for side in sides)
-    spans = [(float(end.min()), float(end.max())) for end in ends]
+    spans = _span(data), _span(samples)
     small, large = sorted(spans, key=lambda span: span[1])
     if pictures:  # samples of one shade are a poor model, and not a mistake of scale
         mixed = small[0] < small[1] and max(-small[0], small[1]) <= _UNIT_PEAK

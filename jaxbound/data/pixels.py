@@ -14,9 +14,10 @@ from jaxbound.data.pixel_scale import (
     guess_range,
     range_of_type,
     range_text,
+    refuse_unusual_range,
     spread_rows,
 )
-from jaxbound.data.rows import AnyData
+from jaxbound.data.rows import AnyData, Table
 from jaxbound.data.thumbnails import stored_pixels
 
 _DIM, _BLACK = 1 / 16, 1.5 / 255  # of white: 12 bits stored in 16, and 1 bit stored in 8
@@ -84,11 +85,12 @@ class PixelReader:
             return BYTES
         return self._given
 
-    def check(self, name: str, rows: AnyData) -> None:
+    def check(self, name: str, rows: Table) -> None:
         """Refuse an array that is plainly on another scale than it would be read on."""
+        data = self._data
+        if isinstance(data, Table) and not (self._given or range_of_type(data.values.dtype)):
+            refuse_unusual_range(data)
         images = [*map(stored_pixels, spread_rows(rows))]
-        if not (self._given or range_of_type(images[0].dtype) or self.guess.is_usual):
-            raise ValueError(self.guess.warnings[0])
         far = [pixels for pixels in images if self._is_far_outside(pixels)]
         if 2 * len(far) > len(images):
             least, most = min(p.min() for p in far), max(p.max() for p in far)

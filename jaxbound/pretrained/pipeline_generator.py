@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import Labels, labels_in
+from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.sampler import SamplerRecord
 from jaxbound.pretrained.pipeline_files import load_whole_pipeline
 from jaxbound.pretrained.pipeline_settings import (
@@ -106,7 +107,7 @@ class PipelineGenerator:
         self._keywords = {name: value for name, value in keywords.items() if value is not None}
         names = [name for name in ("prompt", "class_labels") if name in self._parameters]
         self._condition = names[0] if names and "prompt_embeds" not in self._keywords else None
-        fixed = self._keywords.pop(self._condition or "", None)
+        fixed: AnyData = self._keywords.pop(self._condition or "", None)
         self._choices = None if fixed is None else self._conditions(fixed, np.size(fixed))
         self._batch_size = batch_size if self._keeps_samples_apart() else 1
         self.__signature__ = self._signature()

@@ -81,6 +81,15 @@ def test_grey_images_several_sizes_and_a_declared_range():
     close(found.values[1:], expected(Network(), PLANES[1:2, :, :4] / 127.5 - 1))
 
 
+def test_a_result_names_the_format_and_the_weights():
+    pictures = [*map(Image.fromarray, IMAGES)]
+    found = jb.certify_samples(
+        pictures, IMAGES // 2, None, 0.05, distance="gaussian", bandwidth=1, features=Inception()
+    )
+    record = str(found.to_dict())
+    assert "uint8 on 0..255" in record and features_for(Inception(), IMAGES).digest in record
+
+
 def test_the_digest_is_of_the_weights():
     changed = Network()
     changed.layers[1].running_mean[0] = 1e-3

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.pretrained.pipeline_generator import pipeline_generator
 
 torch, diffusers = pytest.importorskip("torch"), pytest.importorskip("diffusers")
 transformers = pytest.importorskip("transformers")
@@ -109,7 +108,9 @@ def test_the_images_are_diffusers_for_their_seeds_at_any_batch_size(
     pipeline, found = build(make, scheduler), []
     state, given = torch.get_rng_state(), [np.array(conditions)] if conditions else []
     for size in (1, 3):
-        generate = pipeline_generator(pipeline, batch_size=size, device="cpu", **STEPS, **keywords)
+        generate = jb.pipeline_generator(
+            pipeline, batch_size=size, device="cpu", **STEPS, **keywords
+        )
         found.append(generate(7, 5, *given))
     assert torch.equal(state, torch.get_rng_state())
     expected = by_diffusers(pipeline, generate.seeds(7, 5), conditions, **keywords)
@@ -124,28 +125,28 @@ def text_pipeline():
 
 
 def test_seeds_depend_on_the_key_and_the_index_alone(text_pipeline):
-    seeds = pipeline_generator(text_pipeline).seeds
+    seeds = jb.pipeline_generator(text_pipeline).seeds
     assert seeds(0, 5)[:3] == seeds(0, 3) and len({*seeds(0, 5), *seeds(1, 5)}) == 10
 
 
 def test_fixed_conditions(text_pipeline):
     options = STEPS | {"negative_prompt": "b", "device": "cpu"}
-    fixed = pipeline_generator(text_pipeline, prompt="a", **options)
-    free = pipeline_generator(text_pipeline, **options)
+    fixed = jb.pipeline_generator(text_pipeline, prompt="a", **options)
+    free = jb.pipeline_generator(text_pipeline, **options)
     assert [len(inspect.signature(f).parameters) for f in (fixed, free)] == [2, 3]
     each = {prompt: free(0, 16, prompt) for prompt in ("a", "b a")}
     same(fixed(0, 16), each["a"])
-    mixture = pipeline_generator(text_pipeline, prompt=[*each], **options)(0, 16)
+    mixture = jb.pipeline_generator(text_pipeline, prompt=[*each], **options)(0, 16)
     first, second = (np.abs(mixture - 1.0 * one).max(axis=(1, 2, 3)) <= 1 for one in each.values())
     assert (first != second).all() and first.any() and second.any()
     with torch.no_grad():
         embeddings = text_pipeline.encode_prompt("a", "cpu", 1, True, "b")
     given = dict(zip(("prompt_embeds", "negative_prompt_embeds"), embeddings, strict=True))
-    same(pipeline_generator(text_pipeline, **STEPS, **given)(0, 3), each["a"][:3])
+    same(jb.pipeline_generator(text_pipeline, **STEPS, **given)(0, 3), each["a"][:3])
 
 
 def test_a_certificate_passes_the_conditions_and_records_the_sampler(text_pipeline):
-    generate, prompts = pipeline_generator(text_pipeline, **STEPS), np.array(["a", "b"] * 4)
+    generate, prompts = jb.pipeline_generator(text_pipeline, **STEPS), np.array(["a", "b"] * 4)
     data, box = generate(1, 8, prompts), jb.Box(0, 255, shape=(8, 8, 3))
     found = jb.certify_samples(data, generate, box, 0.05, distance="energy", condition=prompts)
     record = json.loads(json.dumps(found.to_dict()))["sampler"]
@@ -170,23 +171,23 @@ def copy(folder, tmp_path):
 def test_a_folder_that_was_saved_without_some_parts(tmp_path):
     pipeline = build(flow, "FlowMatchEulerDiscrete")
     pipeline.save_pretrained(tmp_path)
-    same(*(pipeline_generator(source, **STEPS)(0, 2, "a") for source in (tmp_path, pipeline)))
+    same(*(jb.pipeline_generator(source, **STEPS)(0, 2, "a") for source in (tmp_path, pipeline)))
 
 
 def test_a_folder_a_hub_name_and_its_cached_variant_offline(text_pipeline, copy, serve):
-    expected = pipeline_generator(text_pipeline, **STEPS)(0, 2, "a")
-    same(pipeline_generator(copy, **STEPS)(0, 2, "a"), expected)
+    expected = jb.pipeline_generator(text_pipeline, **STEPS)(0, 2, "a")
+    same(jb.pipeline_generator(copy, **STEPS)(0, 2, "a"), expected)
     for name in ("unet", "text_encoder"):
         (weights,) = (copy / name).glob("*.safetensors")
         shutil.copy(weights, weights.with_suffix(".fp16.safetensors"))
     hub = serve(copy)
     with pytest.raises(ValueError, match="takes no steps"):
-        pipeline_generator("someone/pipeline", steps=3)
-    pipeline_generator("someone/pipeline", variant="fp16", revision="v2")
+        jb.pipeline_generator("someone/pipeline", steps=3)
+    jb.pipeline_generator("someone/pipeline", variant="fp16", revision="v2")
     fetched = sorted(path.suffixes[0] for path in hub.cache.rglob("*.safetensors"))
     assert fetched == [".fp16", ".fp16", ".safetensors"] and hub.revisions == {"v2"}
     hub.online = False
-    cached = pipeline_generator("someone/pipeline", **STEPS)
+    cached = jb.pipeline_generator("someone/pipeline", **STEPS)
     same(cached(0, 2, "a"), expected)
     assert "variant fp16" in str(cached.record)
 
@@ -205,7 +206,7 @@ def test_a_repository_s_own_code_never_runs(copy, change):
     index = copy / "model_index.json"
     index.write_text(json.dumps(json.loads(index.read_text()) | change))
     with pytest.raises(ValueError, match="never runs"):
-        pipeline_generator(copy)
+        jb.pipeline_generator(copy)
 
 
 def test_pickles_and_missing_weights_are_refused(text_pipeline, copy):
@@ -213,11 +214,11 @@ def test_pickles_and_missing_weights_are_refused(text_pipeline, copy):
     weights, file = text_pipeline.text_encoder.state_dict(), copy / "text_encoder/model.safetensors"
     safetensors.save_file(dict([*weights.items()][1:]), file)
     with pytest.raises(ValueError, match="text_encoder lack"):
-        pipeline_generator(copy)
+        jb.pipeline_generator(copy)
     file.unlink()
     torch.save(weights, file.with_name("pytorch_model.bin"))
     with pytest.raises(ValueError, match="no text_encoder/model.safetensors.*pickles are never"):
-        pipeline_generator(copy)
+        jb.pipeline_generator(copy)
 
 
 @pytest.mark.parametrize(
@@ -239,6 +240,6 @@ def test_pickles_and_missing_weights_are_refused(text_pipeline, copy):
 )
 def test_bad_calls(make, options, condition, message):
     with pytest.raises(ValueError, match=message):
-        pipeline_generator(build(make, "DDIM", clip_sample=False), **STEPS, **options)(
+        jb.pipeline_generator(build(make, "DDIM", clip_sample=False), **STEPS, **options)(
             0, 2, condition
         )

@@ -93,6 +93,17 @@ def test_what_is_clipped_or_doubtful_is_said_on_every_run(folder, tmp_path):
         assert "the guarantee does not cover" in embed("data", mixed, encoder).warnings[0]
 
 
+def test_a_certificate_says_what_was_guessed_and_a_doubt_holds_its_gate(encode):
+    images = np.random.default_rng(0).integers(0, 256, (2, 40, 8, 8))
+    data, samples = images / 127.5 - 1
+    options = {"distance": "energy", "features": encode, "max_distance": 1.9}
+    clear = jb.certify_samples(data, samples, None, 0.05, **options)
+    assert clear.decision == "pass" and "the guess adds up to 1e-06 to δ" in str(clear)
+    data[::3] = images[0, ::3] / 255
+    with pytest.warns(jb.CertificateWarning, match="26 of 40 data images"):
+        assert jb.certify_samples(data, samples, None, 0.05, **options).decision == "undecided"
+
+
 def test_pixels_on_no_usual_range(encode, tmp_path):
     with pytest.raises(ValueError, match="far outside -1..1"):
         features_for(encode, IMAGES / 127.5 - 1)(IMAGES * 1.0)
