@@ -13,6 +13,7 @@ from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.training_record import refuse_training_data
 from jaxbound.runtime.tracing import under_trace
+from jaxbound.training.group_record import refuse_trained_groups
 
 HELD_OUT_OR_SEEN = f"pass held-out rows, or {OFFER_SEEN}"
 
@@ -101,6 +102,7 @@ def _screen_model(
         centre, reach = model.domain.center, model.domain.half_widths
         check_same_scale(data, np.stack([centre - reach, centre + reach]), "the model's domain")
     if held_out is not None and (model.training is not None or model.training_digests):
+        refuse_trained_groups(model.training, held_out.labels)
         rows = _rows_like(data, held_out.rows, model, strictly=embedding.encoder is None)
         if rows is not None:
             refuse_training_data(model, rows, HELD_OUT_OR_SEEN)

@@ -88,7 +88,7 @@ class Cells:
         return _texts(self.distinct)
 
     def texts(self, among: np.ndarray) -> list[str]:
-        return _texts(self.distinct[among]).tolist()
+        return _texts(self.distinct[among]).tolist() if among.any() else []
 
     def matching(self, pattern: str, among: np.ndarray) -> np.ndarray:
         """Say which of some cells are text of this pattern."""

@@ -139,6 +139,8 @@ class ColumnEvidence:
 
         They belong in a scale like 1, 2, 3, 4+, and in codes like 31013 and PC 17599.
         """
+        if self.numeric == self.present:
+            return False
         values = np.concatenate([cells.values[~np.isnan(cells.values)] for cells in self.probes])
         least = self.present / 20
         if self.present - self.numeric >= max(3, least) and len(set(values)) <= _ENOUGH_TO_TELL:

@@ -24,7 +24,8 @@ def plain_cells(cells: "pd.Series") -> "pd.Series":
         return plain_cells(cells.sparse.to_dense())
     if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
         size = min(max(dtype.itemsize, 4), 8) if dtype.kind == "f" else dtype.itemsize
-        return cells.astype(f"{dtype.kind}{size}")  # pandas cannot hash the rest
+        native = np.dtype(f"{dtype.kind}{size}")  # pandas cannot hash the rest
+        return cells if dtype == native else cells.astype(native)
     known = pd.CategoricalDtype | pd.PeriodDtype | pd.StringDtype
     return cells if dtype.kind in "biufmM" or isinstance(dtype, known) else cells.astype(object)
 

@@ -118,9 +118,9 @@ def decimal_marks(
     """Find each column's decimal mark (None if in doubt), and a cell of those read as thousands."""
     found, shown = [], set()
     for cells in columns:
-        top = _strings(cells.iloc[:_TOP_CELLS])
+        top = _strings(cells.iloc[:_TOP_CELLS]) if cells.dtype.kind == "O" else []
         proved, either = _evidence(top)
-        if not proved and len(cells) > _TOP_CELLS:
+        if not proved and len(cells) > _TOP_CELLS and cells.dtype.kind == "O":
             proved, either = _evidence(_marked_strings(cells))
         found.append((proved, either))
         if proved and 2 * sum(is_number(t) or is_missing_mark(t) for t in top) > len(top):
@@ -135,19 +135,16 @@ def decimal_marks(
 
 
 def _strings(cells: "pd.Series") -> list[str]:
-    if cells.dtype.kind != "O":
-        return []
     return list(dict.fromkeys(cell for cell in cells.tolist() if isinstance(cell, str)))
 
 
 def _marked_strings(cells: "pd.Series") -> list[str]:
     """The cells that could show a decimal mark. A column of words is not searched."""
     probe = _strings(cells.iloc[probe_rows(len(cells), _PROBED_CELLS)])
-    if cells.dtype.kind != "O" or len(cells) <= _PROBED_CELLS:
+    if len(cells) <= _PROBED_CELLS:
         return probe
-    if not any(is_number(text) or unit_of(text) for text in probe) and not all(
-        map(is_missing_mark, probe)
-    ):
+    filled = [text for text in probe if not is_missing_mark(text)]
+    if filled and not any(is_number(text) or unit_of(text) for text in filled):
         return []
     if not is_text(cells):
         return _strings(cells)
@@ -196,8 +193,7 @@ def parse_numbers(cells: "pd.Series", decimal: str | None, unit: str | None = No
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(np.float64, na_value=np.nan)
         rounded = np.zeros(len(values), bool)
-        if cells.dtype.kind in "iu":
-            large = np.abs(values) >= LARGEST_EXACT
+        if cells.dtype.kind in "iu" and (large := np.abs(values) >= LARGEST_EXACT).any():
             rounded[large] = cells[large].to_numpy(object) != values[large].astype(object)
         return Numbers(values, np.isnan(values), np.zeros(len(values), bool), rounded)
     if decimal == "." and (cast := arrow_cast(cells, "number")) is not None:
@@ -246,6 +242,8 @@ def _parse_texts(texts: "pd.Series", decimal: str | None, unit: str | None) -> N
 def _rounded(plain: "pd.Series", values: np.ndarray) -> np.ndarray:
     """Which texts are integers that their float is not."""
     large = np.abs(values) >= LARGEST_EXACT
+    if not large.any():
+        return large
     wholes = (re.fullmatch(r"([-+]?[0-9]{1,308})(\.0*)?", text) for text in plain[large].tolist())
     pairs = zip(wholes, values[large].tolist(), strict=True)
     rounded = np.zeros(len(values), bool)

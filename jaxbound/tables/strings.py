@@ -1,5 +1,6 @@
 """Operations on whole columns of text, with no loop in Python where Arrow holds the cells."""
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import numpy as np
 if TYPE_CHECKING:
     import pandas as pd
 
+SHORT = 2000  # below this, Python's own loop is faster than a call to Arrow
 _USUAL_GAPS = ["", "NA", "N/A", "null", "NULL", "?"]
 
 
@@ -20,15 +22,21 @@ def is_text(cells: "pd.Series") -> bool:
 
 def matches(texts: "pd.Series", pattern: str) -> np.ndarray:
     """Say which texts match a pattern whole. Python and RE2 must read the pattern alike."""
-    if not len(texts):
-        return np.zeros(0, bool)
+    if len(texts) < SHORT or texts.dtype == object:
+        match = re.compile(pattern, re.ASCII).fullmatch
+        return np.array([isinstance(t, str) and bool(match(t)) for t in texts.tolist()], bool)
     return texts.str.fullmatch(f"(?:{pattern})", na=False).to_numpy(bool, copy=True)
 
 
 def stripped(texts: "pd.Series", beyond_ascii: Callable[[str], str]) -> "pd.Series":
     """Strip the texts, and apply a function to those that are not ASCII. A null becomes ""."""
-    texts = texts.where(texts.notna(), "").str.strip()
-    odd = texts.str.contains(r"[^\x00-\x7f]").to_numpy(bool)
+    import pandas as pd
+
+    if len(texts) < SHORT or texts.dtype == object:
+        bare = (text.strip() if isinstance(text, str) else "" for text in texts.tolist())
+        return pd.Series([t if t.isascii() else beyond_ascii(t) for t in bare], dtype=object)
+    texts = texts.fillna("").str.strip().reset_index(drop=True)
+    odd = ~matches(texts, r"[\x00-\x7f]*")
     if odd.any():
         texts.iloc[np.flatnonzero(odd)] = list(map(beyond_ascii, texts[odd].tolist()))
     return texts

@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.training.group_record import refuse_trained_groups
 
 QUICK = {"num_steps": 2, "hidden": 32, "depth": 2, "batch_size": 64}
 
@@ -54,10 +53,11 @@ def test_a_column_of_groups_is_not_data(schedule, tmp_path):
     for rows in (frame, visits):
         assert model.training.recognised(model.encoding.identify(rows)) == 200
     jb.save(tmp_path / "model", model, schedule)
-    record = jb.load(tmp_path / "model")[0].training
-    refuse_trained_groups(record, np.array(["20", "21"]))
+    others = table(1, 200).assign(patient=np.arange(19, 219))
     with pytest.raises(ValueError, match="trained on 1 of the data's groups, such as '19'"):
-        refuse_trained_groups(record, np.array(["19", "20"]))
+        jb.report(others, jb.load(tmp_path / "model"), groups="patient")
+    report = jb.report(others[1:], (model, schedule), groups="patient")
+    assert list(report.types) == ["size", "weight"]
 
 
 def test_groups_in_a_table_of_numbers(schedule):
@@ -65,6 +65,8 @@ def test_groups_in_a_table_of_numbers(schedule):
     with pytest.warns(UserWarning, match="groups have 1 to 3 rows"):
         model = jb.train(0, schedule, frame, groups="day", domain=jb.Box(0, 1, (3,)), **QUICK)
     assert model.columns == ("x", "y", "z")
+    with pytest.raises(ValueError, match="trained on 2 of the data's groups"):
+        jb.certify(model, schedule, frame.assign(y=0.75), 0.05, groups="day")
     for groups, message in [("week", "no column 'week'"), ([1] * 4, "two groups"), ([1], "shape")]:
         with pytest.raises(ValueError, match=message):
             jb.train(0, schedule, frame, groups=groups)

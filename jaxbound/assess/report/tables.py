@@ -23,6 +23,7 @@ from jaxbound.tables.names import column_positions, name_key
 from jaxbound.tables.raw_table import RawTable, as_raw_table
 from jaxbound.tables.schema import Schema, infer_schema
 from jaxbound.tables.typed import type_tables
+from jaxbound.training.group_record import refuse_trained_groups
 
 _MOST_COLUMNS = 500  # 124,750 pairs
 _ABSENT = -np.finfo(float).max / math.pi  # stands for NaN, which would equal nothing
@@ -87,6 +88,7 @@ class TableInputs(Inputs):
         self._options = {"types": {**types, **theirs}, "exclude": exclude}
 
     def _refuse_training_data(self, model: Model, held_out: Units) -> None:
+        refuse_trained_groups(model.training, held_out.labels)
         # One row a group, since the test for chance matches needs independent rows.
         data = self.data if held_out.labels is None else self.data.take(held_out.rows)
         if model.encoding is not None:
