@@ -4,6 +4,7 @@ The device only rules out rows that are too far even allowing for its rounding. 
 that of an exact search, ties included, on any device.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from jaxbound.runtime.progress import Progress, silent
 from jaxbound.tables.mixed import Points
 
 TIE = 1e-9  # squared distances this close, relatively, are equal: ranks are rounded in float64
-_GROUPS, _SMALLEST_TILE = 4, 256
+_NARROW, _SMALLEST_TILE = 256, 256
 _SAMPLES_A_TILE, _ROWS_A_TILE, _VALUES_A_TILE = 256, 4096, 2**25
 
 
@@ -38,30 +39,40 @@ class Tile(NamedTuple):
     norms: chex.Array  # infinite for padding
 
 
-@jax.jit
-def screen(
-    samples: Tile, rows: Tile, least: chex.Array, weight: chex.Array
-) -> tuple[chex.Array, chex.Array]:
-    """Which rows could be among each sample's nearest two, given the tiles so far.
+@functools.partial(jax.jit, static_argnames="bundle")
+def bundle_minima(samples: Tile, rows: Tile, weight: chex.Array, bundle: int) -> chex.Array:
+    """Each sample's least rounded squared distance to each bundle of rows.
 
-    ``least`` holds each sample's rounded squared distances to two near rows, and is returned
-    updated. ``weight`` is what an unequal code adds.
+    Of B bundles, number b holds the rows b, b + B, b + 2B, and so on, so that the minimum is taken
+    between whole slices, in the loop that adds the codes. ``weight`` is what an unequal code adds.
     """
     chex.assert_equal_shape_prefix([samples.coordinates, rows.coordinates], 1)
-    chex.assert_shape(least, (len(samples.norms), 2))
-    chex.assert_is_divisible(len(rows.norms), _GROUPS)
+    chex.assert_is_divisible(len(rows.norms), bundle)
     products = jnp.matmul(samples.coordinates.T, rows.coordinates, precision="highest")
-    squared = samples.norms[:, None] + rows.norms[None, :] - 2 * products
-    for first, second in zip(samples.codes, rows.codes, strict=True):
-        squared += jnp.where(first[:, None] != second[None, :], weight, 0)
-    of_groups = squared.reshape(len(least), _GROUPS, -1).min(axis=2)
-    least = jnp.sort(jnp.concatenate([least, of_groups], axis=1), axis=1)[:, :2]
+    count = len(rows.norms) // bundle
+
+    def squared(part: slice) -> chex.Array:
+        total = rows.norms[part] - 2 * products[:, part]
+        for first, second in zip(samples.codes, rows.codes, strict=True):
+            total += jnp.where(first[:, None] != second[part], weight, 0)
+        return total
+
+    slices = (squared(slice(start, start + count)) for start in range(0, len(rows.norms), count))
+    return samples.norms[:, None] + functools.reduce(jnp.minimum, slices)
+
+
+def _within_reach(minima: np.ndarray, norms: np.ndarray, terms: int) -> np.ndarray:
+    """Mark the bundles that could hold one of each sample's nearest two rows."""
+    each, nearest = np.arange(len(minima)), minima.argmin(axis=1)
+    minima[each, nearest] = np.inf
     # Rounding moves d² by at most c(‖x‖² + ‖y‖² + codes) ≤ c(3‖x‖² + 2d²). This c is the worst case
     # for a float32 sum of so many terms, four times over for TPUs' products.
-    c = 4 * (len(rows.coordinates) + len(rows.codes) + 8) * float(jnp.finfo(jnp.float32).eps)
-    slack = 3 * c * samples.norms + 1e-30
-    reach = (least[:, 1] + slack) * ((1 + 2 * c) / max(1 - 2 * c, 1e-30)) + slack
-    return least, squared <= jnp.minimum(reach, jnp.finfo(jnp.float32).max)[:, None]
+    c = 4 * (terms + 8) * float(np.finfo(np.float32).eps)
+    slack = 3 * c * norms.astype(float) + 1e-30
+    reach = (minima.min(axis=1) + slack) * ((1 + 2 * c) / max(1 - 2 * c, 1e-30)) + slack
+    possible = minima <= np.minimum(reach, np.finfo(np.float32).max).astype(np.float32)[:, None]
+    possible[each, nearest] = True
+    return possible
 
 
 def nearest_rows(samples: Points, rows: Points, progress: Progress = silent) -> Neighbours:
@@ -74,21 +85,33 @@ def nearest_rows(samples: Points, rows: Points, progress: Progress = silent) -> 
     """
     count, width = samples.coordinates.shape
     centre, scale = _frame(samples, rows)
-    most = max(1, _VALUES_A_TILE // max(width, 1) // _GROUPS) * _GROUPS
+    terms = width + rows.codes.shape[1]
+    bundle = _bundle(width, rows.codes.shape[1])
+    most = max(1, _VALUES_A_TILE // max(width, 1) // bundle) * bundle
     size = min(_ROWS_A_TILE, most, _padded(len(rows.codes)))
-    tiles = [*_tiles(rows, size, centre, scale)]
+    tiles = [tile for _, tile in _tiles(rows, size, centre, scale)]
+    members = np.arange(size * len(tiles)).reshape(len(tiles), bundle, -1)
+    members = members.transpose(0, 2, 1).reshape(-1, bundle)
     weight = np.float32(scale**-2 if rows.codes.size else 0)
     step, parts = min(_SAMPLES_A_TILE, most), []
     for start, block in _tiles(samples, step, centre, scale):
-        own = samples.take(slice(start, start + step))
-        least, kept = np.full((step, 2), np.inf, np.float32), _Candidates.none()
-        for first, tile in tiles:
-            least, possible = screen(block, tile, least, weight)
-            sample, row = np.divmod(np.flatnonzero(possible), size)
-            kept = kept.extended(sample, first + row, own, rows, scale)
+        own, kept = samples.take(slice(start, start + step)), _Candidates.none()
+        used = slice(len(own.codes))
+        minima = np.hstack([bundle_minima(block, tile, weight, bundle) for tile in tiles])
+        possible = np.flatnonzero(_within_reach(minima[used], np.asarray(block.norms)[used], terms))
+        for part in chunks(len(possible), bundle):
+            sample, number = np.divmod(possible[part], len(members))
+            sample, row = sample.repeat(bundle), members[number].ravel()
+            real = row < len(rows.codes)
+            kept = kept.extended(sample[real], row[real], own, rows, scale)
         parts.append(kept.neighbours(start, len(own.codes), scale))
         progress("Nearest rows", min(start + step, count), count)
     return Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _bundle(coordinates: int, codes: int) -> int:
+    """Large bundles spare the host a pass over all pairs, and cost float64 work and compilation."""
+    return 8 if coordinates + 8 * codes <= _NARROW else 2
 
 
 def _padded(count: int) -> int:
