@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from jaxbound.assess.report import neighbours as copying_neighbours
 from jaxbound.assess.report.leaning import Pool, examine_copying
-from jaxbound.assess.report.neighbours import Tile, nearest_rows, screen
+from jaxbound.assess.report.neighbours import Tile, bundle_minima, nearest_rows
 from jaxbound.stats.budget import Budget
 from jaxbound.tables.mixed import Points, as_points
 
@@ -20,6 +20,7 @@ CASES = {
     "tight clusters, far apart": NORMAL * 1e-7 + np.sign(RNG.normal(size=(900, 3))),
     "huge": NORMAL * 2.0**400,
     "tiny": NORMAL * 2.0**-400,
+    "wide": RNG.normal(size=(900, 300)),
     "bytes on a grid": RNG.permutation(np.indices((10, 10, 9)).reshape(3, -1).T * 28).astype("u1"),
 }
 
@@ -53,18 +54,18 @@ class TestScreen(chex.TestCase):
         values = NORMAL[:256].T.astype(np.float32)
         norms = np.where(np.arange(256) < 200, (values**2).sum(0), np.inf)
         tile = Tile(values, np.zeros((1, 256), np.int32), norms)
-        return tile, tile, np.full((256, 2), np.inf, np.float32), np.float32(1)
+        return tile, tile, np.float32(1), 2
 
     @chex.variants(with_jit=True, without_jit=True)
-    def test_it_keeps_the_nearest_two_and_little_else(self):
-        possible = np.asarray(self.variant(screen.__wrapped__)(*self.arguments())[1])
-        two = np.argsort(cdist(NORMAL[:200], NORMAL[:200]), axis=1)[:, :2]
-        assert np.take_along_axis(possible[:200], two, axis=1).all()
-        assert possible.sum() == possible[:200, :200].sum() < 4 * 200
+    def test_it_finds_each_bundles_nearest_row(self):
+        minima = self.variant(bundle_minima.__wrapped__, static_argnums=3)(*self.arguments())
+        squared = cdist(NORMAL[:200], NORMAL[:256], "sqeuclidean")
+        squared[:, 200:] = np.inf
+        np.testing.assert_allclose(minima[:200], squared.reshape(200, 2, -1).min(1), atol=1e-4)
 
     def test_it_lowers_for_accelerators_at_full_precision(self):
         for platform in ("cuda", "tpu"):
-            exported = jax.export.export(screen, platforms=[platform])(*self.arguments())
+            exported = jax.export.export(bundle_minima, platforms=[platform])(*self.arguments())
             assert "HIGHEST" in exported.mlir_module()
 
 

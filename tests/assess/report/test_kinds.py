@@ -7,19 +7,12 @@ import pytest
 from scipy import stats
 
 import jaxbound as jb
-from jaxbound.assess.report import builder
 from jaxbound.diffusion.training_record import TrainingRecord, stored_hashes
 from jaxbound.training.encoding import fit_encoding
 from tests.models import uniform
 from tests.shops import DATA, OTHER, TRAINING
 
 SWAP = np.array([1, 0, 2])
-
-
-@pytest.fixture(autouse=True)
-def no_classifier(monkeypatch, request):
-    if "images" not in request.node.name:
-        monkeypatch.setattr(builder, "detect", lambda *_: None)
 
 
 def pictures(seed, labels):

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import jaxbound as jb
-from jaxbound.assess.report import builder
 from jaxbound.assess.report.baselines import gaussian_copula, shuffled_columns
+from jaxbound.assess.report.gate import Limits
 from tests.shops import COPIES, DATA, OTHER, TRAINING, orders, shuffled
 
 SPOILED = orders(3, 900).dropna().assign(shop=lambda f: f.shop.replace("007", "east"))[:600]
@@ -24,12 +24,6 @@ def real():
 def several():
     samples = {"copier": COPIES, "apart": shuffled(OTHER), "spoiled": SPOILED, "good": OTHER}
     return jb.report(DATA, samples, training=TRAINING)
-
-
-@pytest.fixture
-def no_classifier(monkeypatch):
-    """For tests that are not about detection, which is the slowest part of a small report."""
-    monkeypatch.setattr(builder, "detect", lambda *_: None)
 
 
 def test_real_rows_are_accused_of_nothing_and_told_what_is_right(real):
@@ -61,27 +55,29 @@ def test_estimates_are_scipys_and_pandas(real):
 
 
 def test_delta_is_divided_among_models_then_parts_then_members(real, several):
-    spent = {share.claim: share for share in real.shares}
-    assert (spent["pairs / upper"].delta, spent["pairs / upper"].count) == (
-        pytest.approx(0.005),
-        10,
-    )
-    assert spent["detection"].delta == real.distance.delta == pytest.approx(0.01)
+    spent, part = {share.claim: share for share in real.shares}, 0.05 / 6
+    each = spent["pairs / upper / each"]
+    assert (each.delta, each.count) == (pytest.approx(part / 4), 10)
+    assert spent["detection"].delta == real.distance.delta == pytest.approx(part)
     for result in (real, several):
         assert sum(share.delta for share in result.shares) == pytest.approx(0.05)
-    margin = np.sqrt(np.log(2 / (0.05 / 4 / 5 / 5)) / 600)
     column = several["good"].columns["price"]
-    assert column.upper == pytest.approx(column.estimate + margin)
+    assert column.upper == pytest.approx(column.estimate + np.sqrt(np.log(4 * 4 * 5 / part) / 600))
+    worst = max(pair.estimate for pair in real.pairs.values()) + np.sqrt(np.log(4 / part) / 600)
+    assert real.worst_share == (0, pytest.approx(worst))
 
 
 def test_shuffled_columns_accuse_the_pair_and_no_column(several):
     found = several["apart"]
-    assert [(f.part, f.subject) for f in found.findings[:2]] == [
-        ("pair", ("price", "weight")),
-        ("detection", ()),
-    ]
+    assert (found.findings[0].part, found.findings[0].subject) == ("pair", ("price", "weight"))
     assert not any(column.lower for column in found.columns.values())
     assert found.detection.accuracy > 0.75
+    table = found.cross_tables[0]
+    assert table.names == ("price", "weight")
+    assert np.trace(table.data) > 0.9 > 0.3 > np.trace(table.samples)
+    assert (len(table.row_labels), len(table.column_labels)) == np.shape(table.data)
+    sample = int(found.findings[0].examples[0].split()[1][:-1])
+    assert f"price = {shuffled(OTHER).price[sample]}," in found.findings[0].examples[0]
 
 
 def test_faults_are_worded_as_what_they_are_and_bury_no_pair(several):
@@ -97,7 +93,7 @@ def test_faults_are_worded_as_what_they_are_and_bury_no_pair(several):
     assert found.columns["shop"].finding.endswith("Only the samples have east.")
     assert found.columns["shop"].unseen == ("east",)
     assert any(pair.lower for pair in found.pairs.values())
-    assert {f.part for f in found.findings} <= {"column", "detection", "distance"}
+    assert {f.part for f in found.findings} <= {"column", "check", "detection", "distance"}
 
 
 def test_copies_are_named_and_ranked_last(several):
@@ -115,19 +111,45 @@ def test_copies_are_named_and_ranked_last(several):
 
 def test_the_gate(real, several):
     lower, upper = several["apart"].worst_share
-    assert [several["apart"].gate(x) for x in (lower - 0.01, lower, upper)] == [
-        "fail",
-        "undecided",
-        "pass",
-    ]
+    decisions = [several["apart"].gate(x, ignore_detection=True) for x in (lower - 0.01, lower, upper)]
+    assert decisions == ["fail", "undecided", "pass"]
     assert real.gate() == real.gate(max_distance=real.distance.upper) == "pass"
+    assert (real.gate(strict=True), several["apart"].gate(strict=True)) == ("pass", "fail")
     assert real.gate(max_distance=0) == "undecided"
     assert several.gate(1) == several["copier"].gate(copying="near") == "fail"
     assert several.gate(1, copying="ignore") == "pass"
-    with pytest.raises(ValueError, match="0.1 for 10%"):
-        real.gate(10)
-    with pytest.raises(ValueError, match="nothing to decide"):
-        real.gate(copying="ignore")
+    assert several["copier"].gate(strict=True, copying="ignore") == "pass"
+    for limits, message in (
+        ({"max_share": 10}, "0.1 for 10%"),
+        ({"copying": "ignore"}, "nothing to decide"),
+        ({"min_utility": 0.9}, "target="),
+        ({"ignore_detection": True}, "only with max_share"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            real.gate(**limits)
+
+
+def test_checks_are_a_sequence_and_still_give_the_gates_outcomes(real, several):
+    assert {check.kind for check in real.checks} >= {"range", "repeat"}
+    assert [outcome.part for outcome in real.checks(Limits(0.5))] == ["share", "copying"]
+    assert [outcome.model for outcome in several.checks(Limits())] == [*several]
+
+
+def test_a_frame_has_one_row_a_model(real, several):
+    frame = several.to_frame()
+    assert frame.model.tolist() == [*several]
+    assert [*zip(frame.lower, frame.upper, strict=True)] == [*map(several.interval, several)]
+    assert frame.copying.tolist() == ["no alarm"] * 3 + ["copies"]
+    assert real.to_frame().distance_upper.tolist() == [real.distance.upper]
+
+
+def test_no_real_row_is_shown(several):
+    """Weights have three decimals, so a copied row would give its own away."""
+    copier, weights = several["copier"], {str(weight) for weight in TRAINING.weight[100:250]}
+    shown = [example for finding in copier.findings for example in finding.examples]
+    assert shown
+    assert not any(weight in line for weight in weights for line in (*shown, *copier.findings))
+    assert "revealed" not in json.dumps(copier.to_dict())
 
 
 def test_results_are_strict_json(several):
@@ -154,7 +176,7 @@ def test_order_labels_and_library_change_nothing(real):
     assert numbers(found) == numbers(real)
 
 
-def test_the_held_out_rows_themselves_hold_the_gate(no_classifier):
+def test_the_held_out_rows_themselves_hold_the_gate():
     with pytest.warns(jb.CertificateWarning, match="identical to rows of the data"):
         found = jb.report(DATA, DATA.sample(frac=1, random_state=0), max_rows=300)
     assert len(found.warnings) == 1
@@ -162,7 +184,7 @@ def test_the_held_out_rows_themselves_hold_the_gate(no_classifier):
     assert found.gate(1) == "undecided"
 
 
-def test_rows_that_fix_anything_are_not_certified_and_subsets_count_alone(no_classifier):
+def test_rows_that_fix_anything_are_not_certified_and_subsets_count_alone():
     found = jb.report(DATA.assign(id=range(600)), OTHER, max_rows=200)
     assert (found.num_data, found.copying) == (540, None)
     assert (found.distance.num_data, found.distance.num_samples) == (200, 200)
@@ -170,7 +192,7 @@ def test_rows_that_fix_anything_are_not_certified_and_subsets_count_alone(no_cla
     assert found.set_aside == {"id": "an identifier"}
 
 
-def test_a_thinned_pool_still_names_the_right_rows(no_classifier):
+def test_a_thinned_pool_still_names_the_right_rows():
     copies = TRAINING.sample(600, random_state=0)
     found = jb.report(orders(4, 12_000), copies, training=TRAINING, max_rows=200)
     assert (found.copying.num_samples, found.copying.num_pooled) == (40, 10_000)
@@ -180,7 +202,7 @@ def test_a_thinned_pool_still_names_the_right_rows(no_classifier):
     assert all(copies.index[match.sample] == match.training_row for match in exact)
 
 
-def test_copying_types_its_columns_without_the_split(no_classifier):
+def test_copying_types_its_columns_without_the_split():
     """The codes look like identifiers in the training rows, and repeat in the pool."""
     codes = np.array([f"c{i}" for i in range(900)])
     training = TRAINING[["weight"]].assign(code=codes)
@@ -212,7 +234,7 @@ def test_baselines_keep_the_columns_and_the_copula_their_correlation():
         assert (codes == -1).mean() == pytest.approx(0.1, abs=0.02)
 
 
-def test_odd_tables_get_a_right_answer(no_classifier):
+def test_odd_tables_get_a_right_answer():
     odd = pd.DataFrame({"gone": np.nan, "same": 1.5, "far": [np.inf, -np.inf, 1e308, 0] * 30})
     found = jb.report(
         odd, odd[:1].assign(same=2.0), training=odd[:50].assign(same=np.arange(50) / 7)
@@ -225,9 +247,11 @@ def test_odd_tables_get_a_right_answer(no_classifier):
     assert "more rows would say more" in str(found)
 
 
-def test_users_text_cannot_steer_a_terminal(no_classifier):
+def test_users_text_cannot_steer_a_terminal():
     data = pd.DataFrame({"a\x1b[2J": ["x\ny", "z"] * 200})
-    text = str(jb.report(data, {"m\x07": data.assign(**{"a\x1b[2J": "z"})}))
+    found = jb.report(data, {"m\x07": data.assign(**{"a\x1b[2J": "z"})})
+    one = found["m\x07"]
+    text = " ".join([str(found), found.summary, one.summary, *one.findings, *one.gate(0.1).reasons])
     assert "a\\x1b[2J is " in text
     assert not {"\x1b", "\x07"} & set(text)
 
@@ -263,6 +287,11 @@ def test_users_text_cannot_steer_a_terminal(no_classifier):
 def test_bad_input_names_its_cause(changes, message):
     with pytest.raises(ValueError, match=message):
         jb.report(**{"data": DATA, "samples": OTHER} | changes)
+
+
+def test_a_misspelt_keyword_is_an_error():
+    with pytest.raises(TypeError, match="trainig"):
+        jb.report(DATA, OTHER, trainig=None)
 
 
 def test_many_copies_of_a_few_rows_never_pass_the_gate():
