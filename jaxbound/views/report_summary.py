@@ -128,7 +128,9 @@ def _whole_rows(report: Report, first: Finding) -> str:
             f"{_DIFFER} as whole rows, though no one column or pair is: {proof}; look for rules "
             "that tie columns together exactly"
         )
-    look = "; a page with show_rows=True (--show-rows) shows what they lack" if report.images else ""
+    look = (
+        "; a page with show_rows=True (--show-rows) shows what they lack" if report.images else ""
+    )
     return f"{_DIFFER}: {proof}{look}"
 
 

@@ -129,7 +129,12 @@ def false_statements(cases):
     found = []
     for case in cases:
         report = dataclasses.replace(case.report)  # with no sentence cached
-        for statement in (report.summary, *report.findings, *report.assurances, *report.inconclusive):
+        for statement in (
+            report.summary,
+            *report.findings,
+            *report.assurances,
+            *report.inconclusive,
+        ):
             if (claim := statement.claim) is None:
                 found += [statement] if statement in report.findings else []
                 continue

@@ -111,7 +111,9 @@ def test_copies_are_named_and_ranked_last(several):
 
 def test_the_gate(real, several):
     lower, upper = several["apart"].worst_share
-    decisions = [several["apart"].gate(x, ignore_detection=True) for x in (lower - 0.01, lower, upper)]
+    decisions = [
+        several["apart"].gate(x, ignore_detection=True) for x in (lower - 0.01, lower, upper)
+    ]
     assert decisions == ["fail", "undecided", "pass"]
     assert real.gate() == real.gate(max_distance=real.distance.upper) == "pass"
     assert (real.gate(strict=True), several["apart"].gate(strict=True)) == ("pass", "fail")

@@ -17,8 +17,8 @@ from jaxbound.assess.report.column_shares import (
     largest_gap,
 )
 from jaxbound.assess.report.pair_shares import Binning, certify_pairs, certify_seen_pairs
-from jaxbound.stats.budget import Budget
 from jaxbound.stats.binomial import binomial_gap
+from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import ks_p_value
 
 
@@ -82,7 +82,11 @@ def test_a_pairs_estimate_is_the_total_variation_of_pandas_cross_table():
 
 def test_the_ends_follow_the_formulas_and_spend_all_of_delta():
     x, y = np.repeat([0, 1], [900, 100]), np.repeat([0, 1], [800, 0])
-    budget, generator, root = Budget(0.05), np.random.default_rng(0), np.sqrt((1 / 1000 + 1 / 800) / 2)
+    budget, generator, root = (
+        Budget(0.05),
+        np.random.default_rng(0),
+        np.sqrt((1 / 1000 + 1 / 800) / 2),
+    )
     quarters = first_quarters(1000, 800, generator)
     (found, _), worst = certify_shares([x, x], [y, y], [x, x], "ab", quarters, budget, generator)
     assert found.upper == pytest.approx(0.1 + root * np.sqrt(np.log(4 / 0.025)))
@@ -107,7 +111,9 @@ def test_the_exact_test_gives_the_share_of_all_orders_and_ties_make_it_safer():
         return max(abs((x <= t).mean() - (y <= t).mean()) for t in (*x, *y))
 
     for values in (np.arange(11.0), np.array([0, 0, 1, 1, 1, 2, 2, 3, 3, np.inf, np.inf])):
-        splits = [(values[[*own]], np.delete(values, own)) for own in itertools.combinations(range(11), 5)]
+        splits = [
+            (values[[*own]], np.delete(values, own)) for own in itertools.combinations(range(11), 5)
+        ]
         gaps = np.array([statistic(*split) for split in splits])
         for at in (0, 3, 9, 40):
             exact = np.mean(gaps >= gaps[at] - 1e-12)
