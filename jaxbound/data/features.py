@@ -7,6 +7,7 @@ import numbers
 import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
+from warnings import warn
 
 import chex
 import jax
@@ -58,8 +59,11 @@ class Encoder(abc.ABC):
     pixels: PixelReader | None = None
 
     def __call__(self, rows: AnyData) -> np.ndarray:
-        """Return one vector for each row."""
-        return np.asarray(embed("the rows", rows, self))
+        """Return one vector for each row. With no result to carry them, doubts are warned of."""
+        table = embed("the rows", rows, self)
+        for doubt in table.warnings:
+            warn(doubt, stacklevel=2)
+        return np.asarray(table)
 
     @property
     def digest(self) -> str | None:

@@ -182,7 +182,7 @@ def test_a_folder_a_hub_name_and_its_cached_variant_offline(text_pipeline, copy,
         shutil.copy(weights, weights.with_suffix(".fp16.safetensors"))
     hub = serve(copy)
     with pytest.raises(ValueError, match="takes no steps"):
-        jb.pipeline_generator("someone/pipeline", steps=3)
+        jb.pipeline_generator("someone/pipeline", revision="v2", steps=3)
     jb.pipeline_generator("someone/pipeline", variant="fp16", revision="v2")
     fetched = sorted(path.suffixes[0] for path in hub.cache.rglob("*.safetensors"))
     assert fetched == [".fp16", ".fp16", ".safetensors"] and hub.revisions == {"v2"}

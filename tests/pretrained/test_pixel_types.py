@@ -91,6 +91,8 @@ def test_what_is_clipped_or_doubtful_is_said_on_every_run(folder, tmp_path):
         assert "960 values, in 2 of the 2 images of samples, lie outside -1..1" in table.notes[-1]
         assert "nearly black" in embed("data", binary, encoder).warnings[0]
         assert "the guarantee does not cover" in embed("data", mixed, encoder).warnings[0]
+    with pytest.warns(UserWarning, match="nearly black.*pixel_range="):
+        encoder(IMAGES % 2)
 
 
 def test_a_certificate_says_what_was_guessed_and_a_doubt_holds_its_gate(encode):
@@ -100,8 +102,8 @@ def test_a_certificate_says_what_was_guessed_and_a_doubt_holds_its_gate(encode):
     clear = jb.certify_samples(data, samples, None, 0.05, **options)
     assert clear.decision == "pass" and "the guess adds up to 1e-06 to δ" in str(clear)
     data[::3] = images[0, ::3] / 255
-    with pytest.warns(jb.CertificateWarning, match="26 of 40 data images"):
-        assert jb.certify_samples(data, samples, None, 0.05, **options).decision == "undecided"
+    split = jb.certify_samples(data, samples, None, 0.05, **options)
+    assert split.decision == "undecided" and "26 of 40 data images" in split.warnings[0]
 
 
 def test_pixels_on_no_usual_range(encode, tmp_path):
