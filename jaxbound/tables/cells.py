@@ -54,7 +54,7 @@ class Cells:
             first_rows = np.diff(np.maximum.accumulate(self.index), prepend=-1) > 0
             self._distinct = self._plain.take(np.flatnonzero(first_rows))
         self.counts = np.bincount(self.index)
-        self._amounts: dict[str | None, Numbers] = {}
+        self._amounts: dict[tuple[str | None, str | None], Numbers] = {}
         self._dates: dict[str | None, Dates] = {}
 
     @classmethod
@@ -104,18 +104,17 @@ class Cells:
     def numbers(self) -> Numbers:
         return self.amounts(None)
 
-    def amounts(self, unit: str | None) -> Numbers:
+    def amounts(self, unit: str | None, usual_mark: str | None = None) -> Numbers:
         """Read the cells as numbers, which may carry this currency or per cent sign."""
         if self.dtype.kind in "mM":  # no need to try each of them
             missing = self.distinct.isna().to_numpy()
             return Numbers(np.full(len(missing), np.nan), missing, ~missing, missing & False)
-        if unit not in self._amounts:
-            self._amounts[unit] = self._distinct.numbers(0, unit)
-        return self._amounts[unit]
+        if (unit, usual_mark) not in self._amounts:
+            self._amounts[unit, usual_mark] = self._distinct.numbers(0, unit, usual_mark)
+        return self._amounts[unit, usual_mark]
 
-    def exact(self, unit: str | None) -> np.ndarray:
-        """Return the amounts with nothing rounded away, and NaN where the cell is none."""
-        numbers = self.amounts(unit)
+    def exact(self, numbers: Numbers) -> np.ndarray:
+        """Return these cells' numbers with nothing rounded away."""
         values, rounded = numbers.values, numbers.rounded
         if self.dtype.kind == "f" and self.dtype.itemsize == 4:
             values = _as_printed(values)
@@ -126,7 +125,7 @@ class Cells:
 
     @cached_property
     def values(self) -> np.ndarray:
-        return self.exact(None)
+        return self.exact(self.numbers)
 
     @cached_property
     def errors(self) -> np.ndarray:

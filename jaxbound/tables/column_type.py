@@ -31,6 +31,7 @@ class ColumnType:
         zoned: whether the dates have a time zone.
         labels: the fitted rows' categories, commonest first.
         unit: the currency or per cent sign that the numbers may carry.
+        usual_mark: "," if the fitted amounts have a decimal comma, so that 1.234 € is 1234.
         usual_order: the fitted dates' order. It serves a table in which no cell settles its own.
         compact: whether the fitted dates are written like 20240131.
     """
@@ -43,6 +44,7 @@ class ColumnType:
     zoned: bool = False
     labels: tuple[str, ...] = ()
     unit: str | None = None
+    usual_mark: str | None = None
     usual_order: str | None = None
     compact: bool = False
 
@@ -107,7 +109,9 @@ class ColumnType:
         )
 
     def _numbers(self, cells: Cells) -> np.ndarray:
-        numbers = cells.amounts(self.unit)
+        numbers = cells.numbers
+        if self.unit and numbers.unread.any():
+            numbers = cells.amounts(self.unit, self.usual_mark)
         if not (cells.booleans | cells.missing).all():
             fault = f"is not an amount in {self.unit}" if self.unit else "is not a number"
             cells.refuse(numbers.unread | cells.errors | cells.booleans, fault, self._repair)
@@ -115,7 +119,7 @@ class ColumnType:
             return np.where(cells.missing, np.nan, cells.text == "true").astype(complex)
         if numbers.doubt:
             raise ValueError(numbers.doubt)
-        values = cells.exact(self.unit) if self.unit else cells.values
+        values = cells.exact(numbers) if self.unit else cells.values
         if not self.stated:
             either = f"say {self.option('category')}, or say 'number' to drop the zeros"
             cells.refuse(cells.codes, "is a code with leading zeros, among numbers", either)

@@ -60,8 +60,9 @@ class ColumnEvidence:
         else:
             holds = "number" if kind == "integer" else kind
         decided = ColumnType(self.name, kind, holds, stated is not None, order)
-        if holds == "number" and decided.ordered:
-            return dataclasses.replace(decided, unit=self._unit)
+        if holds == "number" and decided.ordered and self._unit:
+            comma = self.probes[0].table.decimal_mark(0) == ","
+            return dataclasses.replace(decided, unit=self._unit, usual_mark="," if comma else None)
         if kind != "date":
             return decided
         dates = [cells.dates(order) for cells in self.parts]

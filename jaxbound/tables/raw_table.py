@@ -80,11 +80,18 @@ class RawTable:
         with _refusing(self.name, self.columns[position]):
             return plain_cells(self.cells.iloc[:, position])
 
-    def numbers(self, column: str | int, unit: str | None = None) -> Numbers:
+    def decimal_mark(self, column: str | int, usual: str | None = None) -> str | None:
+        """Return a column's decimal mark. ``usual`` serves if its own cells prove none."""
+        if self.marks and usual is None:
+            return self.marks[self._position(column)]
+        return decimal_marks([self.plain(column)], Marks(usual))[0][0]
+
+    def numbers(
+        self, column: str | int, unit: str | None = None, usual_mark: str | None = None
+    ) -> Numbers:
         """Read a column as numbers, under the table's decimal marks and with or without a unit."""
         position, cells = self._position(column), self.plain(column)
-        mark = self.marks[position] if self.marks else decimal_marks([cells], Marks())[0][0]
-        numbers = parse_numbers(cells, mark, unit)
+        numbers = parse_numbers(cells, self.decimal_mark(position, usual_mark), unit)
         if numbers.doubt is None:
             return numbers
         first = int(np.argmax(cells.astype(str).str.contains("[.,]").to_numpy(bool)))

@@ -157,7 +157,7 @@ def _fit_ordered(
         )
     spelling, notes = None, list[str]()
     if is_text(cells.distinct) or decided.compact:
-        tried = np.flatnonzero(~missing)[probe_rows(np.count_nonzero(~missing), _SPELLED)]
+        tried = np.flatnonzero(~missing)[_telling(values[~missing])]
         grid = int(np.gcd.reduce(values)) if decided.kind in TIMES else 1
         plain = _plain(decided, dtype, values[tried], missing[tried], grid)
         spelling, notes = _spelling(decided, cells, plain.tolist(), tried)
@@ -166,6 +166,14 @@ def _fit_ordered(
         values = calendar.counts(values)
     code = Quantiles.fit(values[cells.index][~missing[cells.index]], bool(missing.any()))
     return EncodedColumn(decided, dtype, code, spelling, calendar), notes
+
+
+def _telling(values: np.ndarray) -> np.ndarray:
+    """A few positions to try spellings on, with both extremes and any finer grid among them."""
+    tried = np.append(probe_rows(len(values), _SPELLED), [values.argmin(), values.argmax()])
+    while values.dtype.kind != "f" and (off := values % (np.gcd.reduce(values[tried]) or 1)).any():
+        tried = np.append(tried, np.argmax(off != 0))
+    return np.unique(tried)
 
 
 def _spelling(

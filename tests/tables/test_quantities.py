@@ -62,9 +62,10 @@ def test_any_type_is_read_with_its_ties_and_gaps():
         assert len(set(words)) == 3 or "None" in name, name
 
 
+@pytest.mark.slow
 def test_a_report_takes_every_type_at_once():
     frames = {name: frame["a"] for name, _, frame in every_type() if name.startswith("pandas")}
-    data = pd.DataFrame({str(n): cells for n, cells in enumerate([*frames.values()][::3])})
+    data = pd.DataFrame({str(n): cells for n, cells in enumerate(frames.values())})
     data = pd.concat([data] * 10, ignore_index=True).add_prefix("c")
     report = jb.report(data, data[:30], key=0)
     assert not report.set_aside and not any(each.lower for each in report.columns.values())
@@ -137,6 +138,11 @@ def test_a_guessed_century_gets_a_note():
 def test_the_fitted_order_serves_a_table_that_does_not_settle_its_own():
     assert shown(typed(text(a=["13/02/2024"]), text(a=["01/02/2024"]))[1]) == ["2024-02-01"]
     assert shown(typed(text(a=["02/13/2024"]), text(a=["01/02/2024"]))[1]) == ["2024-01-02"]
+
+
+def test_amounts_keep_the_fitted_decimal_comma_and_bare_numbers_their_own_mark():
+    _, amounts, bare = typed(text(a=["1.000,50 €"]), text(a=["1.234 €"]), text(a=["1.234"]))
+    assert (shown(amounts), shown(bare)) == (["1234"], ["1.234"])
 
 
 def test_what_is_set_aside_says_whether_it_may_be_a_quantity():

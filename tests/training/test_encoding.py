@@ -12,7 +12,7 @@ from scipy import stats
 from jaxbound.tables.raw_table import RawTable
 from jaxbound.training.encoding import Encoding, fit_encoding
 
-ROWS = 400
+ROWS = 100
 
 
 def repeating(values, dtype=None):

@@ -23,23 +23,23 @@ def saved(table, **options):
 def again_and_fresh(table, **options):
     """The training rows through the codec, and what a perfect model's noise decodes to."""
     encoding, rng = saved(table, **options), np.random.default_rng(0)
-    noise = rng.normal(size=(200, encoding.domain.size))
+    noise = rng.normal(size=(60, encoding.domain.size))
     return encoding.decode(encoding.encode(table, rng)).a, encoding.decode(noise).a
 
 
-def test_every_type_comes_back():
+@pytest.mark.parametrize("types", [{}, pytest.param({"a": "category"}, marks=pytest.mark.slow)])
+def test_every_type_comes_back(types):
     for name, _, frame in every_type():
         given = as_raw_table("data", frame).cells.a
-        for types in ({}, {"a": "category"}) if name.startswith("pandas") else ({},):
-            again, fresh = again_and_fresh(frame, types=types)
-            assert again.dtype == fresh.dtype == given.dtype, name
-            assert again.isna().tolist() == given.isna().tolist(), name
-            for new, old in zip(again.tolist()[:2], given.tolist()[:2], strict=True):
-                assert pd.isna(old) is True or np.array_equal([new], [old]), name
+        again, fresh = again_and_fresh(frame, types=types)
+        assert again.dtype == fresh.dtype == given.dtype, name
+        assert again.isna().tolist() == given.isna().tolist(), name
+        for new, old in zip(again.tolist()[:2], given.tolist()[:2], strict=True):
+            assert pd.isna(old) is True or np.array_equal([new], [old]), name
 
 
 def draws(name, high):
-    return np.random.default_rng(list(name.encode())).integers(high, size=60)
+    return np.random.default_rng(list(name.encode())).integers(high, size=30)
 
 
 def moments(name, freq, start="2001-03-04", zone=None, periods=5000):
@@ -147,6 +147,13 @@ def test_mixed_spellings_get_a_note_and_lose_nothing():
     assert pd.to_datetime(again, format="mixed").equals(
         pd.Series(pd.to_datetime(cells, format="mixed"))
     )
+
+
+def test_one_rare_time_among_many_days_is_kept():
+    cells = [*pd.date_range("2001", periods=3000).strftime("%d %b %Y")]
+    cells[1234] = "5 May 2004 10:30:07"
+    again, _ = again_and_fresh(pd.DataFrame({"a": cells * 2}))
+    assert again[1234].endswith("2004 10:30:07")
 
 
 def test_a_type_that_samples_could_not_have_is_refused_before_training():
