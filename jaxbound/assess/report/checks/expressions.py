@@ -19,27 +19,31 @@ from jaxbound.tables.numerals import number_text
 if TYPE_CHECKING:
     import pandas as pd
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
-    **{ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: np.mod},
-    **{ast.Pow: operator.pow, ast.USub: operator.neg, ast.UAdd: operator.pos},
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.And: operator.and_, ast.Or: operator.or_},
-}
-_FUNCTIONS = ("abs", "sqrt", "exp", "expm1", "log", "log1p", "log10", "floor", "ceil", "arctan2")
-_FUNCTIONS += ("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh")
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow,
+    ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv, ast.Mod: np.mod,
+    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.And: operator.and_, ast.Or: operator.or_,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge,
+}  # fmt: skip
+_FUNCTIONS = (
+    "abs", "sqrt", "exp", "expm1", "log", "log1p", "log10", "floor", "ceil", "sin", "cos", "tan",
+    "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh",
+)  # fmt: skip
 _ON_MISSING = ("isna", "isnull", "notna", "notnull", "fillna")
 _METHODS = {  # by accessor
     "": (*_ON_MISSING, "abs", "round", "clip", "between", "isin"),
     "str": (
-        *("len", "lower", "upper", "strip", "slice", "count", "startswith", "endswith"),
-        *("contains", "match", "fullmatch", "isdigit", "isalpha", "isalnum", "islower", "isupper"),
+        "len", "lower", "upper", "strip", "slice", "count", "startswith", "endswith", "contains",
+        "match", "fullmatch", "isdigit", "isalpha", "isalnum", "islower", "isupper",
     ),
     "dt": ("total_seconds", "normalize", "floor", "day_name", "month_name"),
-}
-_DATE_PARTS = ("year", "quarter", "month", "day", "hour", "minute", "second", "days", "seconds")
+}  # fmt: skip
 _DATE_ALIASES = {"dayofweek": "day_of_week", "weekday": "day_of_week", "dayofyear": "day_of_year"}
-_DATE_PARTS += (*_DATE_ALIASES, *_DATE_ALIASES.values())
+_DATE_PARTS = (
+    "year", "quarter", "month", "day", "hour", "minute", "second", "days", "seconds",
+    *_DATE_ALIASES, *_DATE_ALIASES.values(),
+)  # fmt: skip
 _KEYWORDS = ("inclusive", "decimals", "lower", "upper", "case", "regex", "na", "start", "stop")
 _CONSTANTS = {"inf": np.inf}
 # As in pandas, backticks quote a name, and & and | bind as loosely as `and` and `or`.
@@ -148,7 +152,8 @@ class Expression:
     def _method(self, call: ast.Call, method: ast.Attribute) -> Term:
         owner, accessor, name = method.value, "", method.attr
         if isinstance(owner, ast.Attribute) and owner.attr in _METHODS:
-            owner, accessor = owner.value, owner.attr
+            accessor = owner.attr
+            owner = owner.value
         if name not in _METHODS[accessor] or any(k.arg not in _KEYWORDS for k in call.keywords):
             raise self._refusal(call)
         options = {str(keyword.arg): self._literal(keyword.value) for keyword in call.keywords}

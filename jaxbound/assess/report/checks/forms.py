@@ -70,7 +70,7 @@ def _at_other_times(i: int, times: np.ndarray, rows: TypedRows) -> np.ndarray:
 
 def _is_open_ended(codes: np.ndarray) -> bool:
     """Whether real rows often bring new categories, so that a new one shows little in itself."""
-    return np.count_nonzero(np.bincount(codes + 1) == 1) > len(codes) / 1000
+    return bool(np.count_nonzero(np.bincount(codes + 1) == 1) > len(codes) / 1000)
 
 
 def _by_character(text: str) -> str:

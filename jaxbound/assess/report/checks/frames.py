@@ -57,7 +57,7 @@ class FrameReader:
 
         i = self._positions.get(name)
         cells = rows.text(name) if i is None else rows.labels(i)
-        return pd.Series(np.where(cells == "", None, cells), dtype="string")
+        return pd.Series(cells, dtype="string").mask(cells == "")
 
     def _ordered(self, rows: TypedRows, i: int) -> "pd.Series":
         import pandas as pd
