@@ -6,11 +6,13 @@ import json
 import os
 import pkgutil
 import platform
+import re
 import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from benchmarks.targets import target_rows, targets_on
 from jaxbound.cli.main import prepare_process
 
 # Each section is a function of that name, in this module of the package.
@@ -21,7 +23,11 @@ SECTIONS = {
     "transport": "transport",
     "wide_rows": "transport",
     "kernels": "kernels",
+    "scores": "scores",
+    "most_scores": "scores",
+    "encoders": "encoders",
     "tables": "tables",
+    "report_command": "report_command",
     "reading": "reading",
     "training": "training",
     "stopping": "stopping",
@@ -29,7 +35,25 @@ SECTIONS = {
     "growth": "scale",
     "largest": "scale",
 }
-PACKAGES = ("jaxbound", "jax", "numpy", "POT", "torch", "diffusers", "ott-jax", "sdmetrics")
+PACKAGES = (
+    *("jaxbound", "jax", "numpy", "pandas", "scikit-learn", "POT"),
+    *("torch", "diffusers", "transformers", "ott-jax", "sdmetrics", "prdc"),
+)
+# Those that decide the rate of a matrix product, by Linux's names.
+INSTRUCTION_SETS = (
+    *("avx", "avx2", "fma", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16"),
+    *("amx_int8", "amx_bf16", "asimd", "asimddp", "i8mm", "bf16", "sve", "sve2"),
+)
+
+
+def instruction_sets(cpuinfo: str) -> str:
+    """The vector instructions that /proc/cpuinfo lists, or without it those that NumPy finds."""
+    if listed := re.search(r"^(?:flags|Features)\s*:(.*)", cpuinfo, re.MULTILINE):
+        return " ".join(name for name in INSTRUCTION_SETS if name in listed[1].split())
+    import numpy as np
+
+    found = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    return " ".join(found.get("baseline", []) + found.get("found", []))
 
 
 def machine() -> dict[str, Any]:
@@ -37,12 +61,14 @@ def machine() -> dict[str, Any]:
 
     from jaxbound.runtime.threads import core_count
 
-    cpu, info = platform.processor(), Path("/proc/cpuinfo")
-    if info.exists():
-        cpu = info.read_text().partition("model name")[2].partition("\n")[0].strip("\t: ") or cpu
+    info = Path("/proc/cpuinfo")
+    cpuinfo = info.read_text() if info.exists() else ""
+    cpu = cpuinfo.partition("model name")[2].partition("\n")[0].strip("\t: ")
     present = {package.name: package.version for package in metadata.distributions()}
     return {
-        "cpu": cpu,
+        "cpu": cpu or platform.processor(),
+        "instruction sets": instruction_sets(cpuinfo),
+        "XLA_FLAGS": os.environ.get("XLA_FLAGS", ""),  # which can take some of those away
         "cores": core_count(),
         "devices": [device.device_kind for device in jax.local_devices()],
         "python": platform.python_version(),
@@ -53,41 +79,58 @@ def cell(value: Any) -> str:
     return " to ".join(map(cell, value)) if isinstance(value, list) else f"{value:.3g}"
 
 
+def table(title: str, header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join([f"### {title}\n", *(f"| {' | '.join(line)} |" for line in lines)])
+
+
 def markdown(report: Any) -> str:
     columns = list(next(iter(report.rows.values())))
-    lines = [["", *columns], ["---"] * (len(columns) + 1)]
-    lines += [[name, *(cell(row[c]) for c in columns)] for name, row in report.rows.items()]
+    rows = [[name, *(cell(row[c]) for c in columns)] for name, row in report.rows.items()]
     notes = [f"- {name}: {ratio:.2f}" for name, ratio in report.ratios.items()]
     notes += [] if report.agree else ["- THE ANSWERS DISAGREE"]
-    return "\n".join(
-        [f"### {report.title}\n", *(f"| {' | '.join(c)} |" for c in lines), "", *notes]
-    )
+    return "\n".join([table(report.title, ["", *columns], rows), "", *notes])
 
 
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    sections = parser.add_mutually_exclusive_group()
+    sections.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+    sections.add_argument("--targets", action="store_true", help="only the sections that have one")
     parser.add_argument("--json", type=Path, default=Path("benchmark.json"), metavar="FILE")
     parser.add_argument("--repeats", type=int, choices=range(1, 100), default=3, metavar="N")
     parser.add_argument(
         "--small", action="store_true", help="check that it runs; times mean little"
     )
-    arguments = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> int:
+    arguments = parse_arguments()
     prepare_process()
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # compile times must be real
 
-    from benchmarks.timing import Effort
+    import jax
+
+    from benchmarks.timing import Effort, Report
     from jaxbound.runtime.atomic import atomic_path
 
-    record: dict[str, Any] = {"machine": machine(), "reports": []}
+    backend, effort = jax.default_backend(), Effort(arguments.repeats, 50 if arguments.small else 1)
+    names = [t.section for t in targets_on(backend)] if arguments.targets else arguments.only
+    record: dict[str, Any] = {"machine": machine(), "reports": [], "targets": []}
+    reports: dict[str, list[Report]] = {}
     print(json.dumps(record["machine"]), end="\n\n")
-    for name in arguments.only:
-        section = pkgutil.resolve_name(f"benchmarks.{SECTIONS[name]}:{name}")
-        for report in section(Effort(arguments.repeats, 50 if arguments.small else 1)):
+    for name in dict.fromkeys(names):
+        reports[name] = []
+        for report in pkgutil.resolve_name(f"benchmarks.{SECTIONS[name]}:{name}")(effort):
             print(markdown(report), end="\n\n", flush=True)
+            reports[name].append(report)
             record["reports"].append(dataclasses.asdict(report))
+            record["targets"] = [] if arguments.small else list(target_rows(reports, backend))
             with atomic_path(arguments.json) as temporary:
                 temporary.write_text(json.dumps(record, indent=1))
+    if not arguments.small and (rows := list(target_rows(reports, backend))):
+        print(table("Targets", ["Work", "Figure", "Measured", "Target", ""], rows))
     return 0 if all(report["agree"] for report in record["reports"]) else 1
 
 

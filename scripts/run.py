@@ -26,7 +26,7 @@ class Job(NamedTuple):
 JOBS = {
     "table": Job([str(ROOT / "scripts" / "reproduce_table.py")], "plot"),
     "test": Job(PYTEST, "test"),
-    "benchmark": Job(["-m", "benchmarks"], "benchmark", ("torch",)),
+    "benchmark": Job(["-m", "benchmarks"], "benchmark", ("torch", "features")),
 }
 ALL_TESTS = Job([*PYTEST, "--all"], "dev", ("torch", "features"))
 

@@ -35,7 +35,7 @@ class Configured(Protocol):
 
 Config = PathLike | Mapping[str, Any] | Configured
 
-_USE_SAMPLES = "draw the samples with diffusers and pass them to certify_samples"
+_USE_SAMPLES = "pass pipeline_generator(pipeline), or its samples, to certify_samples"
 _PREDICTIONS = {"epsilon": "epsilon", "sample": "sample", "v_prediction": "v"}
 _VARIANCES = {"fixed_small": "posterior", "fixed_small_log": "posterior", "fixed_large": "beta"}
 _SHARED_DEFAULTS: dict[str, Any] = {

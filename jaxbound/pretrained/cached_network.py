@@ -12,6 +12,7 @@ from jaxbound.pretrained.feature_cache import FeatureCache
 from jaxbound.pretrained.image_network import ImageNetwork
 from jaxbound.pretrained.model_files import INDEXES, TRANSFORMERS_STEM, ModelFiles
 from jaxbound.runtime.atomic import PathLike
+from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.torch_settings import TorchDevice
 
 _CONFIGS = ("config.json", "preprocessor_config.json", "processor_config.json")
@@ -35,6 +36,7 @@ class CachedNetwork:
         device: TorchDevice,
         cache: bool | PathLike,
     ) -> None:
+        leave_room_for_torch(expected=True)  # a new image would import it, after JAX has started
         try:
             files = ModelFiles(name, revision, [*_CONFIGS, INDEXES], "features")
             weights = files.weights(files.folder, TRANSFORMERS_STEM, None)

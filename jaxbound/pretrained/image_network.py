@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxbound.pretrained.image_preprocessing import Preprocessing
 from jaxbound.runtime.checks import optional_module
-from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.torch_settings import TorchDevice, best_device, exact_inference
 
 if TYPE_CHECKING:
@@ -34,7 +33,6 @@ class ImageNetwork:
     ) -> None:
         pillow = optional_module("PIL.Image", "features")
         self._torch = optional_module("torch", "features")
-        leave_room_for_torch()
         self._device = best_device(device)
         processor, self._model, missing = _load(name, folder, variant)
         # A classifier's checkpoint has no pooler, and transformers would fill one in at random.

@@ -115,9 +115,12 @@ def replicated(tree: chex.ArrayTree) -> chex.ArrayTree:
     return jax.tree.map(replicate, tree)
 
 
-def leave_room_for_torch() -> None:
-    """Call before JAX's first array: beside PyTorch, it must not take 75% of the GPU at once."""
-    if "torch" in sys.modules and _PREALLOCATE not in os.environ:
+def leave_room_for_torch(expected: bool = False) -> None:
+    """Call before JAX's first array: beside PyTorch, it must not take 75% of the GPU at once.
+
+    ``expected`` says that PyTorch may yet be imported.
+    """
+    if (expected or "torch" in sys.modules) and _PREALLOCATE not in os.environ:
         _start_without_preallocation()
 
 

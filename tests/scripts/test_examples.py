@@ -105,6 +105,14 @@ def test_fashion_mnist(run, garments):
     assert found["result"].relation("real images", "diffusion model") == "closer"
 
 
+def test_flow_matching(run, garments):
+    found, _ = run("examples/flow_matching.py --train-steps 150 --steps 1 8 -n 700")
+    one, many = (found["result"][f"{count}-step"] for count in (1, 8))
+    # A single step gives the mean image, whatever the noise.
+    assert one.lower > 0 and many.estimate < one.estimate
+    assert found["result"].lead("1-step", "8-step") == 0
+
+
 def test_watching_fashion_mnist(run, garments):
     found, _ = run("examples/fashion_mnist_watch.py --train-steps 2 --checks 2 -n 700")
     assert [(check.step, check.lower > 0) for check in found["watch"].checks] == [

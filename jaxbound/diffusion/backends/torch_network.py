@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -11,14 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxbound.runtime.devices import UNKNOWN_CAPACITY
+from jaxbound.runtime.torch_settings import evaluating, float32_mode
 
 if TYPE_CHECKING:
     import torch
-
-
-def is_torch_module(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.nn.Module)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -56,7 +51,7 @@ class TorchNetwork:
         def pull(cotangent: ArrayLike) -> np.ndarray:
             seed = self._to_torch(cotangent).to(outputs.dtype)
             # The backward pass reads the flags anew, and checkpointed layers run again in it.
-            with _evaluating(self.module), _float32_mode(precision == "tf32"):
+            with evaluating(self.module), float32_mode(precision == "tf32"):
                 return _to_numpy(torch.autograd.grad(outputs, inputs, seed, retain_graph=True)[0])
 
         return pull
@@ -106,59 +101,14 @@ class TorchNetwork:
 
         device, reduced = self.placement[0].type, precision == "bfloat16"
         with (
-            _evaluating(self.module),
-            _float32_mode(precision == "tf32"),
+            evaluating(self.module),
+            float32_mode(precision == "tf32"),
             torch.autocast(device, torch.bfloat16, enabled=reduced),
         ):
             yield
 
     def __repr__(self) -> str:
         return f"TorchNetwork({type(self.module).__name__})"
-
-
-@contextlib.contextmanager
-def _evaluating(module: "torch.nn.Module") -> Iterator[None]:
-    """In training mode, dropout is unseeded and batch statistics tie the chains together."""
-    training = [part for part in module.modules() if part.training]
-    try:
-        for part in training:
-            part.training = False
-        yield
-    finally:
-        for part in training:
-            part.training = True
-
-
-@contextlib.contextmanager
-def _float32_mode(tf32: bool) -> Iterator[None]:
-    """Float32 products in TF32 or in full, whatever the caller has set.
-
-    PyTorch has an older and a newer set of flags. Reading the older, as ``cudnn.flags()`` does,
-    fails while the two disagree, so both are set, unless the caller left them disagreeing.
-    """
-    import torch
-
-    cudnn, cpu = torch.backends.cudnn, torch.backends.mkldnn
-    switches = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, cpu.matmul, cpu.conv, cpu.rnn)
-    with contextlib.ExitStack() as restore:
-        for switch in switches:
-            restore.callback(_restore, switch, switch.fp32_precision)
-        with contextlib.suppress(RuntimeError):
-            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-            cudnn.allow_tf32 = tf32
-        with contextlib.suppress(RuntimeError):
-            set_products = torch.set_float32_matmul_precision
-            restore.callback(set_products, torch.get_float32_matmul_precision())
-            set_products("high" if tf32 else "highest")
-        for switch in switches:
-            switch.fp32_precision = "tf32" if tf32 else "ieee"
-        yield
-
-
-def _restore(switch: "torch.backends._FP32Precision", setting: str) -> None:
-    switch.fp32_precision = "none"  # it then inherits, and may well have done so before
-    if switch.fp32_precision != setting:
-        switch.fp32_precision = setting
 
 
 def _to_numpy(tensor: "torch.Tensor") -> np.ndarray:
