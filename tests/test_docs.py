@@ -70,9 +70,10 @@ def test_the_readme_goes_from_two_folders_to_what_is_lacking(capsys):
     output = run_all(commands("README.md", "--plot images"), capsys)
     assert output.startswith("The samples differ from the data: the energy distance is proved")
     assert re.search(r"Data most lacking: (lower-\d+.png, ){4}lower", output)
-    assert Path("images.png").exists()
+    assert Image.open("images.png").format == "PNG"
 
 
+@pytest.mark.slow
 def test_the_readme_embeds_two_folders(capsys):
     pytest.importorskip("transformers")
     try:
@@ -84,6 +85,7 @@ def test_the_readme_embeds_two_folders(capsys):
     assert all(words in output for words in ("Fréchet distance", "KID", "n = 4 data"))
 
 
+@pytest.mark.slow
 def test_the_readme_goes_from_a_csv_to_what_is_wrong(capsys):
     generator = np.random.default_rng(0)
     price = generator.gamma(2, 500, 3000).round(2)
@@ -110,6 +112,7 @@ def test_the_readmes_other_commands_name_real_jobs_and_extras():
         assert f'"{job}": (' in (ROOT / script).read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_command_lines_page(capsys):
     places = pd.DataFrame(
         np.random.default_rng(0).normal(size=(1000, 2)) * 10, columns=["lon", "lat"]
@@ -122,9 +125,15 @@ def test_the_command_lines_page(capsys):
 
 @pytest.mark.parametrize(
     ("page", "words"),
-    [("README.md", "W1 is in"), ("docs/guide.md", "joint law"), ("docs/report.md", "shop is web")],
+    [
+        ("README.md", "W1 is in"),
+        ("docs/guide.md", "joint law"),
+        ("docs/report.md", "shop is web"),
+        ("docs/checks.md", "break the rule"),
+    ],
 )
 @OPTIMISED
+@pytest.mark.slow
 def test_a_pages_python_runs_in_order(page, words, capsys):
     exec("\n".join(blocks(page, "python")), {})
     assert words in capsys.readouterr().out

@@ -1,6 +1,7 @@
 """Imports point down the layout, and a new distance is one class and one line."""
 
 import ast
+import inspect
 import math
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from jaxbound.stats.deviation import deviation
 from tests.models import ROOT, uniform
 
 PACKAGE = Path(jb.__file__).parent
-LAYERS = ["cli", "views", "io pretrained", "assess", "distances theorem", "training"]
+LAYERS = ["cli", "views", "pretrained", "io", "assess", "distances theorem", "training"]
 LAYERS += ["diffusion transport", "data", "tables", "stats", "runtime"]
 DEPTH = {folder: depth for depth, line in enumerate(LAYERS) for folder in line.split()}
 
@@ -47,6 +48,22 @@ def test_imports_point_down():
         if other != own and DEPTH.get(other, -1) <= DEPTH[own]
     ]
     assert not upward
+
+
+def test_a_types_name_has_one_meaning():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in PACKAGE.rglob("*.py"))
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert not {name for name in names if names.count(name) > 1}
+
+
+def test_every_public_function_documents_its_arguments_and_result():
+    functions = [item for name in jb.__all__ if inspect.isroutine(item := getattr(jb, name))]
+    undocumented = [
+        function.__name__
+        for function in functions
+        if not all(part in function.__doc__ for part in ("Args:", "Returns:", "Raises:"))
+    ]
+    assert not undocumented
 
 
 def test_the_tests_mirror_the_package():

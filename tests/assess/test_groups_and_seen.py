@@ -132,3 +132,13 @@ def test_seen_rows_stop_early_and_fit_nothing_on_themselves():
     ]:
         with pytest.raises(ValueError, match=message):
             jb.certify(fitted, ONE_STEP, rows, 0.05, seen=True, **options)
+
+
+def test_other_rows_of_a_group_that_was_trained_on_are_not_held_out():
+    training, held_out = jb.split_rows(patients(0, 20, 10))
+    options = {"groups": "patient", "num_steps": 1, "batch_size": 8, "hidden": 4}
+    model = jb.train(0, ONE_STEP, training, domain=SQUARE, **options)
+    with pytest.raises(ValueError, match="was trained on .* of the data's groups"):
+        jb.certify(model, ONE_STEP, held_out, 0.05, groups="patient")
+    with pytest.raises(ValueError, match="was trained on .* of the data's groups"):
+        jb.report(held_out, (model, ONE_STEP), groups="patient")
