@@ -104,7 +104,9 @@ def test_the_gram_matrix_of_the_pairs_is_never_held():
 
 def far_coins(generator):
     """Each sample is the data's one point, or else a far point that is its model's own."""
-    a, b = (np.where(generator.uniform(size=(125, 1)) < 0.5, (1, y), (-1, 0)) for y in (0.01, -0.01))
+    a, b = (
+        np.where(generator.uniform(size=(125, 1)) < 0.5, (1, y), (-1, 0)) for y in (0.01, -0.01)
+    )
     return np.tile([-1.0, 0.0], (250, 1)), a, b
 
 
