@@ -108,8 +108,8 @@ def test_the_readmes_other_commands_name_real_jobs_and_extras():
     ((*_, requirement),) = commands("README.md", "pip install")
     assert all(f"\n{extra} = [" in project for extra in requirement.strip(".[]").split(","))
     for _, script, job in commands("README.md", "scripts/run.py"):
-        subprocess.run([sys.executable, ROOT / script, job, "--help"], check=True)
-        assert f'"{job}": (' in (ROOT / script).read_text(encoding="utf-8")
+        usage = subprocess.check_output([sys.executable, ROOT / script, "--help"], text=True)
+        assert job in re.search(r"\{(.*)\}", usage)[1].split(",")
 
 
 @pytest.mark.slow

@@ -60,8 +60,9 @@ class Embedding:
 
     @property
     def record(self) -> FeatureRecord | None:
-        own = self.encoder
-        return own and FeatureRecord(own.name, own.preprocessing, own.digest, own.inception)
+        if (own := self.encoder) is None:
+            return None
+        return FeatureRecord(own.name, own.preprocessing, own.digest, own.inception)
 
     def checked(self, name: str, rows: AnyData) -> AnyData:
         """Make every check of the rows that needs no embedding."""

@@ -1,7 +1,7 @@
 """Which rows are images, and small 8-bit pictures of them for people to look at."""
 
 from collections.abc import Iterable
-from typing import Protocol, TypeGuard
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
@@ -44,7 +44,8 @@ def is_folder(rows: AnyData) -> TypeGuard[ImageFiles]:
 
 def row_at(rows: AnyData, position: int) -> AnyData:
     """Return one row of a table, an array or a sequence."""
-    return getattr(rows, "values", rows)[int(position)]
+    indexed: Any = getattr(rows, "values", rows)
+    return indexed[int(position)]
 
 
 def channels_last(image: np.ndarray) -> np.ndarray:

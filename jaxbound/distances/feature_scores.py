@@ -51,7 +51,7 @@ class Moments:
         """Measure the rows at these positions, in float64."""
         count, width = len(index), rows.shape[1]
         parts = [index[part] for part in chunks(count, width)]
-        mean = sum(rows[part].sum(axis=0, dtype=np.float64) for part in parts) / count
+        mean = np.sum([rows[part].sum(axis=0, dtype=np.float64) for part in parts], axis=0) / count
         centred = (rows[part] - mean for part in parts)
         if min(count, width) > _MAX_RANK:
             return cls(count, mean, None, False)
@@ -69,8 +69,10 @@ class Moments:
         between = step[None] * math.sqrt(self.count * other.count / count)
         if count <= len(mean):
             return Moments(count, mean, np.vstack([self.spread, other.spread, between]), False)
-        own = (m.spread if m.is_scatter else m.spread.T @ m.spread for m in (self, other))  # type: ignore[union-attr]
-        return Moments(count, mean, sum(own, between.T @ between), True)
+        scatter = between.T @ between
+        for spread, is_scatter in (self.spread, self.is_scatter), (other.spread, other.is_scatter):
+            scatter += spread if is_scatter else spread.T @ spread
+        return Moments(count, mean, scatter, True)
 
     @functools.cached_property
     def factor(self) -> np.ndarray | None:

@@ -114,10 +114,8 @@ class Scorer:
         return [_Cloud(values, *everything, moments[0].joined(moments[1])), *clouds]
 
     def _between(self, x: _Cloud, y: _Cloud) -> ScoreValues:
-        (n, m), sides = (
-            (len(x.index), len(y.index)),
-            [RowGroups(c.values, [c.index]) for c in (x, y)],
-        )
+        n, m = len(x.index), len(y.index)
+        sides = RowGroups(x.values, [x.index]), RowGroups(y.values, [y.index])
         if min(n, m) < 2:
             return ScoreValues()
         balls, sums = np.zeros(len(y.values), int), np.zeros(3)

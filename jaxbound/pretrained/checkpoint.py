@@ -48,7 +48,11 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
         params: the :class:`Model`.
         schedule: the schedule to sample it with.
 
+    Returns:
+        Nothing. :func:`load` gives the model and the schedule back.
+
     Raises:
+        OSError: if the write fails, as on a full disk. An older file is left as it was.
         ValueError: if the model's network is neither a Flax module nor the built-in MLP.
     """
     model = as_model(params)

@@ -53,7 +53,7 @@ class Cells:
             self.index = _factorize(cells)
             first_rows = np.diff(np.maximum.accumulate(self.index), prepend=-1) > 0
             self._distinct = self._plain.take(np.flatnonzero(first_rows))
-        self.counts = np.bincount(self.index)
+        self.counts: np.ndarray = np.bincount(self.index)
         self._amounts: dict[tuple[str | None, str | None], Numbers] = {}
         self._dates: dict[str | None, Dates] = {}
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 MISSING = -1
+_ABSENT = -np.finfo(float).max / math.pi  # stands for NaN, which would equal nothing
 _FLAG = math.sqrt(0.75)  # with a rank of ½, a missing value is at most 1 from any other
 _MOST_SLOTS, _FEWEST_SLOTS, _SLOTS_IN_ALL = 128, 8, 2048
 
@@ -37,6 +38,13 @@ def is_ordered(column: np.ndarray) -> bool:
 
 def is_missing(column: np.ndarray) -> np.ndarray:
     return np.isnan(column) if is_ordered(column) else column == MISSING
+
+
+def comparable_rows(columns: Mixed) -> np.ndarray:
+    """Stack the columns as float rows that are equal wherever their cells are, missing ones too."""
+    rows = np.stack(columns, axis=1, dtype=float)
+    rows[np.isnan(rows)] = _ABSENT
+    return rows
 
 
 def take_rows(columns: Mixed, index: np.ndarray) -> list[np.ndarray]:

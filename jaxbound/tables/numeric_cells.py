@@ -22,10 +22,10 @@ def numeric_cells(table: RawTable) -> np.ndarray:
     plain = [isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds]
     for position, kind in enumerate(kinds):
         if kind.name == "category" or kind.kind in "mMc":
-            label = repr(table.columns[position]) if table.named else position + 1
+            column = table.title(position, counted=True)
             held = "categories" if kind.name == "category" else f"{kind.name} values"
             raise ValueError(
-                f"{table.name}: column {label} holds {held}, not real numbers; {SELECT_HINT}, or "
+                f"{table.name}: {column} holds {held}, not real numbers; {SELECT_HINT}, or "
                 f"{USE_REPORT}"
             )
     if kinds and all(plain):

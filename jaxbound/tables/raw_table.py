@@ -62,17 +62,15 @@ class RawTable:
         return column_positions(self.name, self.columns, [column])[0]
 
     def place(self, row: int, column: str | int | None = None, counted: bool = False) -> str:
-        """Say where a row or a cell is in the source.
-
-        A column without a name goes by its label, as in ``types=``, or if ``counted`` by its
-        number from 1, as in ``columns=``.
-        """
+        """Say where a row or a cell is in the source."""
         where = f"{self.unit} {row if self.lines is None else self.lines[row]}"
-        if column is None:
-            return where
+        return where if column is None else f"{where}, {self.title(column, counted)}"
+
+    def title(self, column: str | int, counted: bool = False) -> str:
+        """Call a column by its label. ``counted`` adds its number from 1, if it has no name."""
         position = self._position(column)
-        title = position + 1 if counted and not self.named else repr(self.columns[position])
-        return f"{where}, column {title}"
+        number = f" (number {position + 1})" if counted and not self.named else ""
+        return f"column {self.columns[position]!r}{number}"
 
     def plain(self, column: str | int) -> "pd.Series":
         """Return a column, by name or position, in one of the dtypes that all of pandas takes."""

@@ -27,7 +27,7 @@ _DAYS = (
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
 _ZONES = ("Z", " UTC", " GMT", "%z", " %z", "%:z", " %:z", "%3z")
 _DIGITS = re.compile(r"[.,]?[0-9](?:[0-9.,'’\s]*[0-9])?(?:[eE][-+]?[0-9]+)?")
-_SECONDS = {"d": 86400, "h": 3600, "mi": 60, "s": 1, "ms": decimal.Decimal("0.001")}
+_SECONDS = {"d": "86400", "h": "3600", "mi": "60", "s": "1", "ms": "0.001"}
 _LENGTHS: dict[str, Callable[[pd.Timedelta], str]] = {
     "pandas": str,
     "python": lambda length: str(length.to_pytimedelta()),
@@ -77,7 +77,7 @@ class Spelling:
             return _LENGTHS[self.layout](length)
         if self.layout.startswith("{}"):
             unit = self.layout[2:].strip()
-            seconds = _SECONDS.get(unit[:2]) or _SECONDS[unit[0]]
+            seconds = decimal.Decimal(_SECONDS.get(unit[:2]) or _SECONDS[unit[0]])
             return self.layout.replace("{}", _in_units(length, seconds))
         hours = abs(length) // pd.Timedelta(hours=1)  # they may pass 23
         layout = self.layout.replace("%H", f"{hours:02}").replace("%-H", str(hours))
@@ -163,18 +163,29 @@ def _variants(layouts: Iterable[str]) -> list[str]:
 
 
 def _date_spelling(moments: Sequence[pd.Timestamp], texts: Sequence[str]) -> Spelling:
-    """Part by part, the choice that explains the most of what is left of the texts."""
-    clocks = [gap + clock for gap in ("T", " ", ", ") for clock in _variants(_CLOCKS)]
-    fractions = [f".%{count}f" for count in range(1, 10)]
+    """Part by part, the choice that explains the most of what is left of the texts.
+
+    A part that some moment needs is never left out, though no text may show how it is spelled.
+    """
+    clocks = [gap + clock for gap in (" ", "T", ", ") for clock in _variants(_CLOCKS)]
+    clocks += ["%H%M%S", "T%H%M%S"]
+    places = max(len(_strftime(moment, "%9f").rstrip("0")) for moment in moments)
+    fractions = [f".%{count}f" if count else "" for count in range(places, 10)]
+    zones = ["%:z", *_ZONES] if moments[0].tzinfo else [""]
+    if places or any(moment.second for moment in moments):
+        clocks = [clock for clock in clocks if "%S" in clock]
+    elif not any(moment.hour or moment.minute or moment.tzinfo for moment in moments):
+        clocks.insert(0, "")
     layout, left = "", list(texts)
 
     def explained(choice: str) -> list[int]:
         written = (_strftime(moment, choice) for moment in moments)
         return [len(w) if rest.startswith(w) else 0 for w, rest in zip(written, left, strict=True)]
 
-    for choices in (_variants(_DAYS), [*clocks, "%H%M%S", "T%H%M%S"], fractions, _ZONES):
+    for choices in (_variants(_DAYS), clocks, fractions, zones):
+        best = choices[0]
         if any(left):
-            best = max(["", *choices], key=lambda choice: sum(explained(choice)))
+            best = max(choices, key=lambda choice: sum(explained(choice)))
             left = [rest[size:] for rest, size in zip(left, explained(best), strict=True)]
-            layout += best
+        layout += best
     return Spelling("date", layout)

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from jaxbound.assess.certify.certificate import Certificate
 from jaxbound.assess.certify.forecast import Forecast
 from jaxbound.views import text
-from jaxbound.views.claims import REPLAY, subject_words
+from jaxbound.views.claims import DIFFER, REPLAY, subject_words
 
-DIFFER = "The samples differ; more rows are needed to say by how much."
 _SCALE = "of the way from real rows to the best constant output"
 _USE_ENERGY = 'use --distance energy (distance="energy")'
 

@@ -3,6 +3,7 @@
 from jaxbound.assess.claim import Subject
 from jaxbound.views import text
 
+DIFFER = "The samples differ; more rows are needed to say by how much."
 REPLAY = "The model may have seen these rows, and one that only replayed them would score well too."
 
 

@@ -13,10 +13,10 @@ from jaxbound.assess.report.parts import (
     Worded,
 )
 from jaxbound.views import text
+from jaxbound.views.claims import DIFFER
 from jaxbound.views.text import percent, percent_down, percent_up
 
 NO_PRIVACY = "No alarm is not a privacy guarantee"
-DIFFER = "The samples differ; more rows are needed to say by how much."
 _VALUES_SHOWN, _MATCHES_SHOWN = 4, 3
 
 

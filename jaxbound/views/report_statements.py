@@ -9,8 +9,7 @@ from jaxbound.assess.report.claims import Ceiling, claim_of
 from jaxbound.assess.report.parts import ClassResult, ColumnResult, Finding, PairResult, Statement
 from jaxbound.assess.report.result import Report
 from jaxbound.views import text
-from jaxbound.views.claims import subject_words
-from jaxbound.views.findings import DIFFER
+from jaxbound.views.claims import DIFFER, subject_words
 
 _EVENTS = {"column": "is a threshold or a set of categories", "pair": "is the cross table"}
 

@@ -149,11 +149,15 @@ def test_mixed_spellings_get_a_note_and_lose_nothing():
     )
 
 
-def test_one_rare_time_among_many_days_is_kept():
-    cells = [*pd.date_range("2001", periods=3000).strftime("%d %b %Y")]
-    cells[1234] = "5 May 2004 10:30:07"
+@pytest.mark.parametrize(
+    ("usual", "rare"),
+    [("", " 10:30:07"), ("", " 10:30"), (" 08:15", " 10:30:07"), (" 08:15", " 10:30:07.25")],
+)
+def test_one_rare_time_among_many_days_is_kept(usual, rare):
+    cells = [*pd.date_range("2001", periods=3000).strftime(f"%d %b %Y{usual}")]
+    cells[1234] = f"5 May 2004{rare}"
     again, _ = again_and_fresh(pd.DataFrame({"a": cells * 2}))
-    assert again[1234].endswith("2004 10:30:07")
+    assert again[1234] == f"05 May 2004{rare}"
 
 
 def test_a_type_that_samples_could_not_have_is_refused_before_training():

@@ -30,7 +30,6 @@ from jaxbound.assess.report.pictures import (
     images_of,
     pixel_gaps,
     private_images,
-    unit_of,
 )
 from jaxbound.assess.report.result import Report
 from jaxbound.assess.report.rows import Candidate, ReportRows
@@ -62,7 +61,7 @@ class ReportBuilder:
         self.inputs, self.rows, self.data, self.classes = inputs, rows, rows.data, rows.classes
         self.delta, self.max_rows, self.key, self.execution = delta, max_rows, key, execution
         self.subject = Subject("", features=inputs.features, grouped=rows.grouped, seen=rows.seen)
-        self.unit = unit_of(self.data)
+        self.unit = self.data.unit
         self._task = None if target is None else UtilityTask(inputs, rows, target, max_rows, key)
         self._suite = CheckSuite(inputs, rows, rules, max_rows, key, execution.report)
         self._columns = fitted_columns(inputs, rows)
@@ -117,7 +116,7 @@ class ReportBuilder:
             unit=self.unit,
             worst_column_upper=shares.worst_column_upper,
             worst_pair_upper=shares.worst_pair_upper,
-            possible_quantities=getattr(inputs, "possible_quantities", ()),
+            possible_quantities=inputs.possible_quantities,
             unknown_classes=self._unknown_classes(samples),
             row_checks=checks.checks,
             utility=None if self._task is None else self._task.score(candidate),

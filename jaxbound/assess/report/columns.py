@@ -167,7 +167,7 @@ def _cross_table(
 ) -> CrossTable:
     used = [np.flatnonzero((found.data + found.samples).sum(axis)) for axis in (1, 0)]
     rows, columns = (
-        tuple(clauses[i][cell].label for cell in cells)
+        tuple(clauses[i][cell].label for cell in cells.tolist())
         for i, cells in zip(found.columns, used, strict=True)
     )
     data, samples = (

@@ -17,8 +17,6 @@ from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions, take_
 
 _FEWEST_FITTED = 20  # scikit-learn's smallest leaf: with fewer rows a side, no tree can split
 _MOST_FITTED, _MOST_FITTED_VALUES = 50_000, 2**26
-# Few rows gain nothing from many small steps. Large tables get scikit-learn's 100 steps of 0.1.
-_FEWEST_TREES, _MOST_TREES, _ROWS_A_TREE, _SHRINKAGE = 25, 100, 100, 10
 _MOST_CATEGORIES = 250  # scikit-learn takes 255
 _WIDEST, _COMPONENTS = 256, 48
 _LARGEST = 1e300  # the trees average neighbouring values
@@ -78,13 +76,8 @@ def _fit(fitted: Rows, is_data: np.ndarray, seed: int) -> RowMap:
         categorical = None
     else:
         encode, categorical = _typed(fitted), [not is_ordered(column) for column in fitted]
-    trees = min(max(len(is_data) // _ROWS_A_TREE, _FEWEST_TREES), _MOST_TREES)
     classifier = HistGradientBoostingClassifier(
-        max_iter=trees,
-        learning_rate=_SHRINKAGE / trees,
-        categorical_features=categorical,
-        early_stopping=False,
-        random_state=seed,
+        categorical_features=categorical, early_stopping=False, random_state=seed
     ).fit(encode(fitted), is_data)
     return lambda rows: classifier.predict(encode(rows))
 

@@ -21,6 +21,7 @@ from jaxbound.data.features import Features, is_folder
 from jaxbound.data.pairing import Diameter
 from jaxbound.data.pixel_scale import check_same_scale
 from jaxbound.data.rows import AnyData, Table, as_table
+from jaxbound.data.thumbnails import holds_images
 from jaxbound.distances.kernel.bandwidth import median_bandwidth
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.progress import Progress
@@ -53,6 +54,13 @@ class Subset:
 
     def __len__(self) -> int:
         return len(self.origin)
+
+    @property
+    def unit(self) -> str:
+        """What the rows are called."""
+        return (
+            "images" if isinstance(self.rows, np.ndarray) and holds_images(self.given) else "rows"
+        )
 
     def take(self, index: np.ndarray) -> "Subset":
         """The rows at these positions, which are sorted and distinct."""

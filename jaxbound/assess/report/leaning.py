@@ -9,14 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbound.assess.report.neighbours import TIE, nearest_rows
+from jaxbound.assess.report.neighbours import NEAR_RATIO, TIE, nearest_rows
 from jaxbound.data.rows import row_keys
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.leaning import held_out_needed, weight_limit
 from jaxbound.tables.mixed import Points
-
-_NEAR_RATIO = 1 / 3  # of the two least distances, as in Yoon et al. (2023)
 
 
 class Lean(NamedTuple):
@@ -83,7 +81,7 @@ def examine_copying(
     tied_rows = np.bincount(sample, pool.counts[row])
     weight = 1 / tied_rows[sample]
     ratio = np.divide(nearest, second, out=np.ones_like(second), where=second > 0)
-    near = ratio <= _NEAR_RATIO * (1 + TIE)
+    near = ratio <= NEAR_RATIO * (1 + TIE)
     of_near = near[sample]
     near_lean = pool.lean(row[of_near], weight[of_near], near_delta) if near.any() else None
 

@@ -18,6 +18,7 @@ from jaxbound.runtime.progress import Progress, silent
 from jaxbound.tables.mixed import Points
 
 TIE = 1e-9  # squared distances this close, relatively, are equal: ranks are rounded in float64
+NEAR_RATIO = 1 / 3  # of a near copy's two least distances, as in Yoon et al. (2023)
 _NARROW, _SMALLEST_TILE = 256, 256
 _SAMPLES_A_TILE, _ROWS_A_TILE, _VALUES_A_TILE = 256, 4096, 2**25
 
@@ -31,7 +32,7 @@ class Neighbours(NamedTuple):
     second: np.ndarray  # equal to the nearest under a tie; infinite if there is only one row
 
 
-class Tile(NamedTuple):
+class DevicePoints(NamedTuple):
     """Points for the device, one a column, with the squared lengths of their coordinates."""
 
     coordinates: chex.Array
@@ -40,7 +41,9 @@ class Tile(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnames="bundle")
-def bundle_minima(samples: Tile, rows: Tile, weight: chex.Array, bundle: int) -> chex.Array:
+def bundle_minima(
+    samples: DevicePoints, rows: DevicePoints, weight: chex.Array, bundle: int
+) -> chex.Array:
     """Each sample's least rounded squared distance to each bundle of rows.
 
     Of B bundles, number b holds the rows b, b + B, b + 2B, and so on, so that the minimum is taken
@@ -90,8 +93,8 @@ def nearest_rows(samples: Points, rows: Points, progress: Progress = silent) -> 
     most = max(1, _VALUES_A_TILE // max(width, 1) // bundle) * bundle
     size = min(_ROWS_A_TILE, most, _padded(len(rows.codes)))
     tiles = [tile for _, tile in _tiles(rows, size, centre, scale)]
-    members = np.arange(size * len(tiles)).reshape(len(tiles), bundle, -1)
-    members = members.transpose(0, 2, 1).reshape(-1, bundle)
+    places = np.arange(size * len(tiles)).reshape(len(tiles), bundle, -1)
+    members = places.transpose(0, 2, 1).reshape(-1, bundle)
     weight = np.float32(scale**-2 if rows.codes.size else 0)
     step, parts = min(_SAMPLES_A_TILE, most), []
     for start, block in _tiles(samples, step, centre, scale):
@@ -132,7 +135,7 @@ def _frame(samples: Points, rows: Points) -> tuple[np.ndarray, float]:
 
 def _tiles(
     points: Points, size: int, centre: np.ndarray, scale: float
-) -> Iterator[tuple[int, Tile]]:
+) -> Iterator[tuple[int, DevicePoints]]:
     for start in range(0, len(points.codes), size):
         coordinates, codes = points.take(slice(start, start + size))
         centred = (coordinates.astype(np.float64) / scale - centre).astype(np.float32)
@@ -140,7 +143,7 @@ def _tiles(
         padding = (0, size - len(codes))
         centred, codes = (np.pad(part.T, [(0, 0), padding]) for part in (centred, codes))
         norms = np.pad(norms, padding, constant_values=np.inf)
-        yield start, jax.device_put(Tile(centred, codes, norms))
+        yield start, jax.device_put(DevicePoints(centred, codes, norms))
 
 
 class _Candidates(NamedTuple):

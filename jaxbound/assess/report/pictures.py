@@ -11,16 +11,11 @@ from jaxbound.assess.report.checks.suite import CheckSuite
 from jaxbound.assess.report.inputs import Subset
 from jaxbound.assess.report.parts import CopyingResult
 from jaxbound.assess.report.rows import Candidate
-from jaxbound.data.thumbnails import channels_last, holds_images, thumbnails, value_span
+from jaxbound.data.thumbnails import channels_last, thumbnails, value_span
 from jaxbound.runtime.chunks import chunks
 from jaxbound.tables.typed import Column
 
 _PICTURES, _ROWS_A_PIXEL, _EXAMPLES = 10, 1000, 3
-
-
-def unit_of(side: Subset) -> str:
-    """What the rows are called."""
-    return "images" if isinstance(side.rows, np.ndarray) and holds_images(side.given) else "rows"
 
 
 def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certificate:
@@ -31,7 +26,7 @@ def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certific
         unlikely = tuple(samples.origin[[*examples.unlikely]].tolist())
         examples = preview.Examples(lacking, unlikely, ours.names(lacking), theirs.names(unlikely))
     found = dataclasses.replace(found, examples=examples)
-    if unit_of(data) == unit_of(samples) == "images":
+    if data.unit == samples.unit == "images":
         return dataclasses.replace(found, preview=preview.preview_of(ours, theirs, examples))
     return found
 

@@ -18,7 +18,7 @@ from jaxbound.data.pairing import Diameter
 from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.training_record import refuse_training_data
-from jaxbound.tables.mixed import Points, as_points, as_vectors
+from jaxbound.tables.mixed import Points, as_points, as_vectors, comparable_rows
 from jaxbound.tables.names import column_positions, name_key
 from jaxbound.tables.raw_table import RawTable, as_raw_table
 from jaxbound.tables.schema import Schema, infer_schema
@@ -26,7 +26,6 @@ from jaxbound.tables.typed import type_tables
 from jaxbound.training.group_record import refuse_trained_groups
 
 _MOST_COLUMNS = 500  # 124,750 pairs
-_ABSENT = -np.finfo(float).max / math.pi  # stands for NaN, which would equal nothing
 
 
 class TableInputs(Inputs):
@@ -200,8 +199,7 @@ class TableInputs(Inputs):
         return sides[0], None if self.training is None else sides[1], sides[len(self._real) :]
 
     def exact(self, side: Subset) -> np.ndarray:
-        rows = np.stack([*self.compared(side)], axis=1, dtype=float)
-        return np.nan_to_num(rows, copy=False, nan=_ABSENT)
+        return comparable_rows([*self.compared(side)])
 
     def compared(self, side: Subset) -> Rows:
         return side.rows[: len(self.columns)]

@@ -72,7 +72,7 @@ def drawn(option, fault, rng):
     if option == "features":
         data, samples, vectors = x[:, None] * 1.0, y[:, None] * 1.0, POINTS
         options = {"features": on_the_sphere}
-    report = jb.report(data, samples, 0.01, **options)
+    report = jb.report(data, samples, 0.01, max_rows=400, **options)
     return Case(report, np.array([law, model]), vectors, option in ("zip", "exclude"))
 
 

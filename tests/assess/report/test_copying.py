@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from jaxbound.assess.report import neighbours as copying_neighbours
 from jaxbound.assess.report.leaning import Pool, examine_copying
-from jaxbound.assess.report.neighbours import Tile, bundle_minima, nearest_rows
+from jaxbound.assess.report.neighbours import DevicePoints, bundle_minima, nearest_rows
 from jaxbound.stats.budget import Budget
 from jaxbound.tables.mixed import Points, as_points
 
@@ -53,7 +53,7 @@ class TestScreen(chex.TestCase):
     def arguments():
         values = NORMAL[:256].T.astype(np.float32)
         norms = np.where(np.arange(256) < 200, (values**2).sum(0), np.inf)
-        tile = Tile(values, np.zeros((1, 256), np.int32), norms)
+        tile = DevicePoints(values, np.zeros((1, 256), np.int32), norms)
         return tile, tile, np.float32(1), 2
 
     @chex.variants(with_jit=True, without_jit=True)

@@ -40,7 +40,7 @@ def test_copied_images_are_shown_beside_their_originals():
     samples = np.concatenate([pictures(2, labels(2, 500)), TRAINED[:100] + 1])
     found = jb.report(IMAGES, samples, training=TRAINED)
     assert (len(found.columns), len(found.pairs), found.distance.distance) == (0, 0, "gaussian")
-    assert [finding.part for finding in found.findings] == ["copying"]
+    assert [finding.part for finding in found.findings] == ["copying"] * 2  # nearest, and counted
     assert {(m.sample - 500, m.distance) for m in found.copying.matches} == {
         (i, 4) for i in range(100)
     }
@@ -96,7 +96,7 @@ def test_swapped_classes_are_named_though_the_marginal_passes():
     assert (found.distance.lower, named(found), found.num_data) == (0, {0, 1}, 540)
     assert found.gate(max_distance=0.5) == "fail"
     assert sum(share.delta for share in found.shares if "classes" in share.claim) == pytest.approx(
-        0.05 / 3
+        0.05 / 4  # beside detection, the distance and the checks
     )
 
 

@@ -179,9 +179,10 @@ def test_order_labels_and_library_change_nothing(real):
 
 
 def test_the_held_out_rows_themselves_hold_the_gate():
-    with pytest.warns(jb.CertificateWarning, match="identical to rows of the data"):
+    with pytest.warns(jb.CertificateWarning):
         found = jb.report(DATA, DATA.sample(frac=1, random_state=0), max_rows=300)
-    assert len(found.warnings) == 1
+    identical, fitted = found.warnings
+    assert "identical to rows of the data" in identical and "fitted before the split" in fitted
     assert found.summary.startswith("In doubt")
     assert found.gate(1) == "undecided"
 

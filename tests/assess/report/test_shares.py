@@ -126,7 +126,8 @@ def test_the_exact_test_proves_what_no_lower_end_can():
     rng = np.random.default_rng(0)
     x, same, moved = rng.normal([[[0]], [[0]], [[0.9]]], size=(3, 40, 60))
     found = [columns([a], [b], [a])[0] for a, b in zip(x, moved, strict=True)]
-    assert np.mean([column.lower > 0 for column in found]) < 0.6
+    unbounded = [column for column in found if column.lower == 0]
+    assert np.mean([column.test_rejects for column in unbounded]) > 0.5
     assert np.mean([column.lower > 0 or column.test_rejects for column in found]) > 0.85
     assert not any(column.test_rejects for column in columns([*x.round()], [*same.round()], [*x]))
 

@@ -2,23 +2,20 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from jaxbound.assess.report.checks.criterion import Criterion, Fitting, Tally
 from jaxbound.assess.report.checks.typed_rows import TypedRows
-from jaxbound.assess.report.neighbours import TIE, nearest_rows
+from jaxbound.assess.report.neighbours import NEAR_RATIO, TIE, nearest_rows
 from jaxbound.data.hashing import row_hashes
 from jaxbound.runtime.chunks import chunks
-from jaxbound.tables.mixed import Points, as_points
+from jaxbound.tables.mixed import Points, as_points, comparable_rows
 from jaxbound.tables.names import name_key
 from jaxbound.tables.schema import Schema, infer_schema
 
-_NEAR_RATIO = 1 / 3  # of the two least distances, as in Yoon et al. (2023)
 _POOLED = 3  # the most real rows that are searched, in units of max_rows
-_ABSENT = -np.finfo(float).max / math.pi  # stands for NaN, which would equal nothing
 
 
 def repeats(fitting: Fitting) -> Iterator[Criterion]:
@@ -114,9 +111,7 @@ class _EqualRows:
     def _flat(rows: TypedRows, index: np.ndarray | slice) -> np.ndarray:
         if not rows.columns:
             return np.asarray(rows.subset.rows)[index]
-        columns = [rows.values(i)[index] for i in range(len(rows.columns))]
-        flat = np.stack(columns, axis=1, dtype=float)
-        return np.where(np.isnan(flat), _ABSENT, flat)
+        return comparable_rows([rows.values(i)[index] for i in range(len(rows.columns))])
 
     def _hashes(self, rows: TypedRows) -> np.ndarray:
         parts = chunks(len(rows), self._flat(rows, slice(1)).size)
@@ -154,5 +149,5 @@ class NearRows:
         points, pool = self._points(rows, self._pool)
         found = nearest_rows(points, pool.take(self.originals.rows))
         # Strictly less, since in ranks a value beyond the pool's range is at just that ratio.
-        hits = np.flatnonzero(found.nearest < _NEAR_RATIO * (1 - TIE) * found.second)
+        hits = np.flatnonzero(found.nearest < NEAR_RATIO * (1 - TIE) * found.second)
         return self.originals.tally(rows, hits, found.row[np.searchsorted(found.sample, hits)])

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from jaxbound.assess.report.inputs import Inputs, Subset
-from jaxbound.data.thumbnails import holds_images
 from jaxbound.tables.cells import Cells
 from jaxbound.tables.names import name_key
 from jaxbound.tables.raw_table import RawTable
@@ -47,7 +46,7 @@ class TypedRows:
     @property
     def unit(self) -> str:
         """What the rows are called."""
-        return "images" if not self.columns and holds_images(self.subset.given) else "rows"
+        return self.subset.unit
 
     @property
     def ordered(self) -> list[int]:
