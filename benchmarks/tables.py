@@ -1,4 +1,4 @@
-"""Reports on tables: columns and pairs beside SDMetrics, and the largest jobs."""
+"""Reports on tables: beside SDMetrics on the same questions, and the largest jobs."""
 
 import functools
 import json
@@ -6,81 +6,95 @@ import subprocess
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import jaxbound as jb
 from benchmarks.scale import _peak_resident_bytes
 from benchmarks.timing import OURS, Effort, Report, installed, lead, race
-from jaxbound.assess.report.column_shares import first_quarters
-from jaxbound.assess.report.columns import ShareParts
-from jaxbound.assess.report.tables import TableInputs
-from jaxbound.runtime.progress import silent
-from jaxbound.stats.budget import Budget
 from scripts.flights import NUM_ROWS, flights, split
 
-_FITTED = 256
+_REPORTS, _NEW_ROWS, _OVERFITTING = "quality and diagnostic", "new rows", "overfitting"
 
 
-def columns_and_pairs(data: pd.DataFrame, samples: pd.DataFrame) -> dict[str, float]:
-    """Those two parts of a report, from the frames as they come. Returns the columns' estimates.
-
-    The first rows of ``data`` fix the types and cells, as in a report without training rows.
-    """
-    inputs, fitted = TableInputs(data, None, None, (), None), np.arange(_FITTED)
-    inputs.decide_types(fitted)
-    whole, _, (y,) = inputs.read({"samples": inputs.opened("samples", samples)})
-    x = whole.take(np.arange(_FITTED, len(whole)))
-    parts = ShareParts(inputs.columns, whole.take(fitted).rows, [None] * len(inputs.columns))
-    rows = x.rows, y.rows, first_quarters(len(x), len(y), np.random.default_rng(0))
-    for_columns, for_pairs = Budget(0.05).split(["columns", "pairs"])
-    columns = parts.certify_columns(*rows, for_columns, silent)
-    parts.certify_pairs(*rows, for_pairs, columns, silent)
+def _column_distances(
+    training: pd.DataFrame, data: pd.DataFrame, samples: pd.DataFrame
+) -> dict[str, float]:
+    columns = jb.report(data, samples, training=training).columns
     return {name: column.estimate for name, column in columns.items()}
 
 
-def quality_report(data: pd.DataFrame, samples: pd.DataFrame) -> dict[str, float]:
-    kinds = {"O": "categorical", "M": "datetime"}
-    columns = {name: {"sdtype": kinds.get(data[name].dtype.kind, "numerical")} for name in data}
-    with warnings.catch_warnings(action="ignore"):
-        from sdmetrics.reports.single_table import QualityReport
+class _SDMetrics:
+    """What a user of SDMetrics runs to learn what a report says, with its default settings."""
 
-        report = QualityReport()
-        report.generate(data, samples, {"columns": columns}, verbose=False)
-    shapes = report.get_details("Column Shapes")
-    return dict(zip(shapes["Column"], 1 - shapes["Score"], strict=True))
+    def __init__(self, training: pd.DataFrame, data: pd.DataFrame, samples: pd.DataFrame) -> None:
+        self.training, self.data, self.samples = training, data, samples
+        kinds = {"O": "categorical", "M": "datetime"}
+        self.metadata = {
+            "columns": {
+                name: {"sdtype": kinds.get(data[name].dtype.kind, "numerical")} for name in data
+            }
+        }
+        self.seconds: dict[str, float] = {}  # of each part, in the last run
 
+    def reports(self) -> dict[str, float]:
+        from sdmetrics.reports.single_table import DiagnosticReport, QualityReport
 
-def _ours(training: pd.DataFrame, data: pd.DataFrame, samples: pd.DataFrame) -> Callable[[], Any]:
-    return functools.partial(columns_and_pairs, pd.concat([training[:_FITTED], data]), samples)
+        quality = QualityReport()
+        for report in (quality, DiagnosticReport()):
+            report.generate(self.data, self.samples, self.metadata, verbose=False)
+        shapes = quality.get_details("Column Shapes")
+        return dict(zip(shapes["Column"], 1 - shapes["Score"], strict=True))
+
+    def new_rows(self) -> float:
+        from sdmetrics.single_table import NewRowSynthesis
+
+        return NewRowSynthesis.compute(self.training, self.samples, self.metadata)
+
+    def overfitting(self) -> float:
+        from sdmetrics.single_table import DCROverfittingProtection
+
+        return DCROverfittingProtection.compute(
+            self.training, self.samples, self.data, self.metadata, table_name=None
+        )
+
+    def __call__(self) -> dict[str, float]:
+        parts = {_REPORTS: self.reports, _NEW_ROWS: self.new_rows, _OVERFITTING: self.overfitting}
+        answers: dict[str, Any] = {}
+        for name, part in parts.items():
+            start = time.perf_counter()
+            with warnings.catch_warnings(action="ignore"):
+                answers[name] = part()
+            self.seconds[name] = time.perf_counter() - start
+        return answers[_REPORTS]
 
 
 def _beside_sdmetrics(effort: Effort) -> Report:
-    training, data, samples = split(0, NUM_ROWS // effort.shrink)
-    contestants = {OURS: _ours(training, data, samples)}
+    _, data, samples = frames = split(0, NUM_ROWS // effort.shrink)
+    contestants = {OURS: functools.partial(_column_distances, *frames)}
+    peer = _SDMetrics(*frames)
     if installed("sdmetrics"):
-        contestants["SDMetrics' quality report"] = functools.partial(quality_report, data, samples)
-    contestants["the whole report"] = lambda: jb.report(data, samples, training=training).delta
+        contestants["SDMetrics"] = peer
     timings = race(contestants, effort.repeats)
     # SDMetrics drops missing values, so only complete columns have the same target.
     complete = [name for name in data if data[name].notna().all() and samples[name].notna().all()]
-    answers = [t.answer for t in timings.values() if isinstance(t.answer, dict)]
+    answers = [timing.answer for timing in timings.values()]
     agree = all(abs(answers[0][name] - answers[-1][name]) < 1e-6 for name in complete)
-    title = f"Columns and pairs: {data.shape[1]} columns of flights, {len(data):,} rows a side"
+    title = f"The whole report: {data.shape[1]} columns of flights, {len(data):,} rows a side"
     rows = {name: timing.row() for name, timing in timings.items()}
-    return Report(title, rows, lead(timings, "SDMetrics"), agree)
+    parts = {f"SDMetrics, {name}, s": seconds for name, seconds in peer.seconds.items()}
+    return Report(title, rows, lead(timings, "SDMetrics") | parts, agree)
 
 
 def _growth(effort: Effort) -> Report:
     sizes = [count // effort.shrink for count in (10_000, 100_000)]
-    work = {f"{n:,} rows a side": _ours(*split(0, n)) for n in sizes}
+    work = {f"{n:,} rows a side": functools.partial(_column_distances, *split(0, n)) for n in sizes}
     timings = race(work, effort.repeats)
     few, many = (timing.seconds for timing in timings.values())
     rows = {name: timing.row() for name, timing in timings.items()}
-    return Report("Columns and pairs: growth", rows, {"time for ten times the rows": many / few})
+    return Report("Reports: growth", rows, {"time for ten times the rows": many / few})
 
 
 def _long(shrink: int) -> list[pd.DataFrame]:
