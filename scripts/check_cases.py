@@ -117,6 +117,8 @@ def trained() -> None:
         if check.proved or check.kind == "repeat":
             print(f"    {check.kind}: {check.finding}")
     print(f"    {report.utility}")
+    for name, own in jb.report(data, samples, training=training, baselines=True).items():
+        print(f"    {name}: detection {own.detection.estimate:.3f}, {own.copying.detected = }")
 
 
 def main() -> None:

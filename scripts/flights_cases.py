@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from flights import split
 
 import jaxbound as jb
 from jaxbound.cli.main import prepare_process
+from scripts.flights import split
 
 CARRIER, COPIED, NOISE = "WN", 0.2, 0.01  # WN has 3.6% of the flights; noise is in deviations
 HEADINGS = "samples", "columns accused", "pair, lower", "upper", "detection", "copying", "first"
