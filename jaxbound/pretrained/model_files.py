@@ -51,9 +51,10 @@ class ModelFiles:
         if not self._remote:
             return
         hub = optional_module("huggingface_hub", self._extra)
+        utils = optional_module("huggingface_hub.utils", self._extra)  # the package is lazy
         name, revision = str(self.source), self._revision
         try:
-            with hub.utils.disable_progress_bars() if quietly else contextlib.nullcontext():
+            with utils.disable_progress_bars() if quietly else contextlib.nullcontext():
                 found = hub.snapshot_download(name, revision=revision, allow_patterns=[*patterns])
             self.folder = Path(found)
         except Exception as error:  # the client's errors share no narrower base

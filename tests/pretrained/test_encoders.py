@@ -222,6 +222,17 @@ def test_a_hub_name_at_a_revision_and_then_offline(folder, encode, serve):
     assert hub.revisions == {"v2"}
 
 
+def test_a_hub_name_is_fetched_when_nothing_has_used_the_client_yet(folder):
+    program = (
+        "import sys, huggingface_hub\n"
+        "from jaxbound.pretrained.model_files import ModelFiles\n"
+        "huggingface_hub.snapshot_download = lambda *name, **options: sys.argv[1]\n"
+        "print(ModelFiles('a/b', None, ['config.json'], 'features').folder)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", program, folder], text=True)
+    assert output.strip() == str(folder)
+
+
 def test_pickles_are_neither_fetched_nor_converted(tmp_path, serve):
     folder = tmp_path / "encoder"
     torch.save(save_encoder(folder).state_dict(), folder / "pytorch_model.bin")
