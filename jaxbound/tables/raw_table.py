@@ -158,10 +158,10 @@ def raw_table_of(name: str, value: Any) -> RawTable:
 
 
 def _selectable(frame: "pd.DataFrame") -> tuple["pd.DataFrame", tuple[str, ...]]:
-    """pandas cannot pick rows of Arrow's views of strings and bytes, so those become objects."""
+    """pandas cannot pick rows of Arrow's runs, or views of text and bytes: they become objects."""
     notes = []
     for position, dtype in enumerate(frame.dtypes):
-        if any(view in str(dtype) for view in ("string_view", "binary_view")):
+        if any(kind in str(dtype) for kind in ("string_view", "binary_view", "run_end_encoded")):
             frame = frame.copy(deep=False)
             frame.isetitem(position, plain_cells(frame.iloc[:, position]).to_numpy(object))
             notes.append(f"the column {frame.columns[position]!r} is not kept as {dtype}")

@@ -48,6 +48,7 @@ ARROW = [
     ("integer", [1, 5], [getattr(pa, f"{u}int{n}")() for u in ("", "u") for n in _WIDTHS]),
     ("number", [0.5, -2.25], [pa.float16(), pa.float32(), pa.float64()]),
     ("number", DECIMALS, [pa.decimal128(10, 2), pa.decimal256(50, 2)]),
+    ("number", [0.5, -2.25], [pa.run_end_encoded(pa.int32(), pa.float64())]),
     ("boolean", [True, False], [pa.bool_()]),
     ("date", DAYS, [pa.date32(), pa.date64()]),
     ("date", MOMENTS, [pa.timestamp("s"), pa.timestamp("ns", "Europe/Oslo")]),
