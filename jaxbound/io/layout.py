@@ -18,6 +18,7 @@ from jaxbound.tables.numerals import is_missing_mark, is_number
 ROWS_TO_INSPECT = 64
 _ROWS_TO_COMPARE = 12
 _YEARS = range(1900, 2101)
+_REMARK = re.compile("```|# .*: ")  # a title even above one column, unlike numpy's "# name"
 
 # What a first line looks like. "odd" and "none" are rows, of which the former is unlike the others.
 HeaderEvidence = Literal["names", "likely", "unsure", "odd", "none"]
@@ -181,7 +182,7 @@ def _title_length(rows: Sequence[TextRow]) -> int:
 def _could_be_title(row: TextRow, width: int, gap: bool) -> bool:
     count, wordy = len(row.filled), not any(map(is_number, row.filled))
     narrow = 2 * count <= width or (count < width and wordy)
-    return narrow or (gap and wordy) or _is_comment(row)
+    return narrow or (gap and wordy) or _is_comment(row) or bool(_REMARK.match(row.cells[0]))
 
 
 def _is_comment(row: TextRow) -> bool:
@@ -194,7 +195,9 @@ def _opens_table(
     evidence = _evidence(first, below)
     if evidence == "names":
         return 2 * len(first.filled) >= width
-    if any(len(row.filled) > 1 or not row.cells[0].strip() for row in title) or width == 1:
+    if width == 1:
+        return evidence == "likely" and all(_REMARK.match(row.cells[0]) for row in title)
+    if any(len(row.filled) > 1 or not row.cells[0].strip() for row in title):
         return False
     if evidence == "likely":  # nothing but text, where a short line could be a row as well
         apart = first.line > title[-1].last_line + 1 or _is_comment(title[-1])

@@ -230,6 +230,14 @@ def test_empty_rows_are_counted_in_a_warning_until_accepted(read, reader, header
     assert "3 of its 304" in accepted.notes[0]
 
 
+@pytest.mark.parametrize("cells", [["Oslo", "Bern", "Oslo"], ["2", "1", "0"]])
+def test_one_column_below_a_comment_or_a_fence(read, cells):
+    clean = "\n".join(["label", *cells, ""])
+    for content in (HABITS["comments"](clean), HABITS["fenced"](clean), f"# {clean}"):
+        table = read(content, reader=jb.read_table)
+        assert table.cells.to_dict("list") == {"label": cells}
+
+
 def test_in_one_column_a_blank_line_is_an_empty_row(read):
     with pytest.warns(jb.CertificateWarning, match="1 of its 3 rows"):
         read("x\n1\n\n2\n")
