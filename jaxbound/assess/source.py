@@ -12,7 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxbound.assess.function_calls import FunctionCalls, Generator
-from jaxbound.data.groups import GroupSpec, find_groups, groups_of_samples, take_column
+from jaxbound.data.groups import (
+    GroupSpec,
+    find_groups,
+    groups_of_samples,
+    share_a_group,
+    take_column,
+)
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.model import Model, Params, as_model
 from jaxbound.diffusion.sampler import Sampler, SamplerRecord
@@ -69,6 +75,15 @@ class Source(abc.ABC):
     def record(self) -> SamplerRecord | None:
         """The sampler's settings, where they are known."""
         return None
+
+    def refuse_groups_at_conditions(self) -> None:
+        """Refuse samples in groups, where each must be a draw of its own at a row's condition."""
+        if self.groups is not None and share_a_group(self.groups):
+            raise ValueError(
+                f"several rows of {self.name} are in one group, but samples that were drawn at the "
+                "data's own conditions or labels must be independent, one for each row; draw "
+                "each one from a group of its own"
+            )
 
     @abc.abstractmethod
     def size(self, default: int) -> int:
@@ -169,8 +184,15 @@ class FunctionSource(Source):
         self, start: int, stop: int, condition: np.ndarray | None = None
     ) -> Iterator[AnyData]:
         for batch in self.calls.batches(start, stop, condition):
-            column = self._group_column
-            yield batch if column is None else take_column(self.name, batch, column)[0]
+            if (column := self._group_column) is not None:
+                batch, labels = take_column(self.name, batch, column)
+                if labels is not None and share_a_group(labels):
+                    raise ValueError(
+                        f"the generator {self.calls.title} returned several rows of one group in "
+                        f"{column!r}, and a function's rows must be independent; draw the samples "
+                        "first and pass them as rows, or return one row of each group"
+                    )
+            yield batch
 
 
 def _count(drawing: Drawing, default: int) -> int:

@@ -70,7 +70,7 @@ def _define_gate(add: flags.AddFlag) -> None:
         "--min-utility",
         type=flags.limit,
         metavar="X",
-        help="the estimated score on --target is at least X times that of real rows",
+        help="on --target, samples gain at least X times what real rows gain over a constant",
     )
     add(
         "--ignore-detection",

@@ -76,6 +76,13 @@ def refuse_shared_groups(data: np.ndarray | None, training: np.ndarray | None) -
         )
 
 
+def share_a_group(labels: ArrayLike) -> bool:
+    """Tell whether any two rows have the same label."""
+    import pandas as pd
+
+    return bool(pd.Series(np.asarray(labels, object)).dropna().duplicated().any())
+
+
 def one_row_a_group(labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """Draw one row of each group, uniformly. The positions are sorted."""
     order = generator.permutation(len(labels))

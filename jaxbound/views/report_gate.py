@@ -10,7 +10,11 @@ from jaxbound.views.text import percent_down, percent_up
 
 _FIXED = {
     "warning": "the warning above puts the guarantee in doubt",
-    "classes": "the limit applies in each class, and not every class could be compared",
+    "classes": "not every class could be compared",
+    "few repeats": (
+        "samples repeat a few training rows, or common ones, more often than real rows do, as "
+        "copying or too little variety would"
+    ),
     "repeats": "samples repeat training rows, exactly or nearly, more often than real rows do",
     "near": "the test of nearest rows raised an alarm on near copies",
     "leaning": 'the samples lean toward the training rows, which copying="near" would allow',
@@ -59,6 +63,11 @@ def _cause(cause: Cause) -> str:
                 f"{percent_down(cause.size)} of the rows wrong, which ignore_detection=True "
                 "(--ignore-detection) would allow"
             )
+        case "merged":
+            return (
+                f"with the rarer categories told apart, {names} may be off by up to "
+                f"{percent_up(cause.size)}: held-out rows would settle it, or exclude= (--exclude)"
+            )
         case "identifiers":
             return f"samples take {names} from the training rows more often than real rows do"
         case "findings":
@@ -71,8 +80,8 @@ def _cause(cause: Cause) -> str:
         case "utility":
             return (
                 f"a model of {cause.names[0]} that learns from the samples gets "
-                f"{cause.size:.1%} of the {cause.names[1]} that real rows give (an estimate, not a "
-                "proof)"
+                f"{max(cause.size, 0):.1%} of the {cause.names[1]} that real rows gain over a "
+                "constant (an estimate, not a proof)"
             )
         case "no skill":
             return f"even real rows do not predict {names} better than chance"

@@ -170,6 +170,8 @@ def _reservation(report: Report) -> str | None:
             f"{text.listing(report.possible_quantities)} may be a quantity, so give it a type "
             "(types=) or exclude it (exclude=)"
         )
+    if merged := claims.merged_beyond(report, claims.CLOSE_SHARE):
+        return f"{text.listing([*merged])} may be far off in the rarer categories"
     if report.copying is not None and not report.copying.can_tell:
         return "the test for copying cannot tell"
     return None

@@ -179,6 +179,8 @@ def alarm(report: Report) -> str:
         return "copies"
     if report.repeats_training:
         return "repeats" if "exact" in proved else "too near"
+    if any(check.repeats_rows for check in report.row_checks):
+        return "repeats a few rows"
     if copying is None:
         return "no repeats proved" if report.subject.seen else "not tested"
     if copying.leaning:

@@ -93,6 +93,8 @@ def ranking(reports: Reports) -> str:
     else:
         rest = "" if settled == pairs else " The rest of the order is not proved."
         sentence = f"By {measure(reports)}, it is proved that {'; '.join(claims)}.{rest}"
+        if any(report.warnings for report in reports.values()):
+            sentence += " A warning puts this in doubt."
     if copiers := [str(r.name) for r in reports.values() if r.repeats_training]:
         sentence += f" Last, for lying too near the training rows: {text.listing(copiers)}."
     return text.plain(sentence)

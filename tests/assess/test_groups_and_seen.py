@@ -1,5 +1,6 @@
 """Rows in groups, and rows that the model has seen."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -142,3 +143,46 @@ def test_other_rows_of_a_group_that_was_trained_on_are_not_held_out():
         jb.certify(model, ONE_STEP, held_out, 0.05, groups="patient")
     with pytest.raises(ValueError, match="was trained on .* of the data's groups"):
         jb.report(held_out, (model, ONE_STEP), groups="patient")
+
+
+def test_a_function_whose_rows_share_groups_is_refused():
+    def generator(visits):
+        def generate(key, n):
+            return patients(np.asarray(jax.random.key_data(key)), n, visits)[:n]
+
+        return generate
+
+    data = patients(0, 100, 2)
+    assert not jb.certify_samples(data, generator(1), SQUARE, 0.05, groups="patient").differs
+    with pytest.raises(ValueError, match="several rows of one group in 'patient'"):
+        jb.certify_samples(data, generator(8), SQUARE, 0.05, groups="patient")
+
+
+def test_samples_at_the_rows_own_conditions_must_not_share_groups():
+    data, samples, labels = patients(0, 100, 2), patients(1, 10, 20), np.arange(200) % 2
+    with pytest.raises(ValueError, match="must be independent, one for each row"):
+        jb.certify_samples(data, samples, SQUARE, 0.05, groups="patient", condition=labels)
+    with pytest.raises(ValueError, match="must be independent, one for each row"):
+        jb.report(data, samples, groups="patient", by=labels)
+
+
+def test_samples_that_take_real_labels_of_groups_get_a_note():
+    data, training = patients(0, 50, 2), patients(1, 50, 2, first=50)
+    samples = {"taken": patients(2, 50, 2, first=80), "new": patients(2, 50, 2, first=100)}
+    found = jb.report(data, samples, training=training, groups="patient")
+    notes = [note for note in found["taken"].notes if "label of a real group" in note]
+    assert [note.partition(" have")[0] for note in notes] == ["20 groups of taken"]
+
+
+def test_merged_categories_of_seen_rows_hold_the_gate():
+    generator = np.random.default_rng(0)
+    towns = np.char.add("town ", generator.integers(400, size=6000).astype(str))
+    data = pd.DataFrame({"town": towns})
+    common = data.town.value_counts().index[:150]
+    samples = data.assign(town=data.town.where(data.town.isin(common), data.town.iloc[-1]))
+    found = jb.report(data, samples.sample(2000, random_state=0), seen=True, max_rows=500)
+    column = found.columns["town"]
+    assert column.upper < 0.5 < column.upper + column.merged
+    decision = found.gate(0.5, copying="ignore", ignore_detection=True)
+    assert decision == "undecided"
+    assert "rarer categories told apart" in decision.reasons[0]

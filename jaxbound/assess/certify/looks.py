@@ -72,6 +72,8 @@ class Looks:
             most = self._most_samples(default_size)
             self.sizes = look_sizes(most) if several else [most]
         else:
+            if target.split.replaced is not None:
+                source.refuse_groups_at_conditions()
             self._add(0, source.size(0))  # bad rows are refused before any sampling
             self.sizes = [len(self.positions)]
         labels = [f"look {number}" for number in range(1, len(self.sizes) + 1)]

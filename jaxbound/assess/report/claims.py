@@ -56,6 +56,16 @@ def values_left_out(columns: Mapping[str, ColumnResult]) -> list[str]:
     return [f"the rarer categories of {name}" for name, column in columns.items() if column.merged]
 
 
+def merged_beyond(report: "Report", limit: float) -> dict[str, float]:
+    """Bound the columns that may pass ``limit`` once their rarer categories are told apart."""
+    found: dict[str, float] = {}
+    for columns in (report.columns, *(result.columns for result in report.classes.values())):
+        for name, column in columns.items():
+            if column.merged and (upper := min(1.0, column.upper + column.merged)) > limit:
+                found[name] = max(upper, found.get(name, 0.0))
+    return found
+
+
 def classes_left_out(report: "Report") -> list[str]:
     empty = [label for label, result in report.classes.items() if result.estimate is None]
     found = [f"the class {label} (no {report.unit} on one side)" for label in empty]

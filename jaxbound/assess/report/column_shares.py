@@ -67,7 +67,7 @@ class ColumnShares(NamedTuple):
     fixed: list[Gap]
     p_value: float | None = None
     test_rejects: bool = False
-    merged: bool = False
+    merged: float = 0.0
 
 
 class Bounded(Protocol):
@@ -183,7 +183,7 @@ def _seen_column(
         )
         chosen = _proved([Gap(event, share, float(on_y.mean()), lower)])
     upper = seen_upper_end(estimate, len(y), radius, deltas.upper)
-    merged = kept is not None and bool((cells_x == len(kept)).any())
+    merged = 0.0 if kept is None else float(np.mean(cells_x == len(kept)))
     return ColumnShares(
         chosen[0].lower if chosen else 0.0, upper, estimate, chosen, [], merged=merged
     )

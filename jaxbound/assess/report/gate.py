@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 ALARMS = ("any", "near", "ignore")
 _FEWEST_FOR_FINDINGS = 40  # a side: with fewer, no classifier is trained and little can be proved
 _FEWEST_FOR_REPEATS = 100  # a side: with fewer, even a replay of seen rows may go unproved
+_MANY_IN_A_CLASS = 10  # rows that one side would be expected to have, going by the other
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Limits:
 
     def __post_init__(self) -> None:
         check_limit("max_distance", self.max_distance)
-        for name, whole in (("max_share", "rows"), ("min_utility", "the real rows' score")):
+        for name, whole in (("max_share", "rows"), ("min_utility", "the real rows' gain")):
             if (check_limit(name, value := getattr(self, name)) or 0) > 1:
                 raise ValueError(
                     f"{name} is a fraction of {whole}, at most 1, got {value}; use 0.1 for 10%"
@@ -67,8 +68,8 @@ class Cause(NamedTuple):
     """Something besides an interval that fails a limit or keeps it from passing."""
 
     kind: Literal[
-        "warning", "quantity", "whole rows", "classes", "near", "leaning",
-        "repeats", "identifiers", "cannot tell", "findings", "rule", "utility", "no skill",
+        "warning", "quantity", "whole rows", "merged", "classes", "near", "leaning", "repeats",
+        "few repeats", "identifiers", "cannot tell", "findings", "rule", "utility", "no skill",
     ]  # fmt: skip
     names: tuple[str, ...] = ()
     size: float = 0.0
@@ -166,7 +167,7 @@ def _on_claim(
     found = found._replace(decision="undecided")
     if not found.causes:
         found = found._replace(rows_needed=claims.rows_to_decide(claim, limit, *sizes))
-    if all(cause.kind == "whole rows" for cause in found.causes):
+    if all(cause.kind in ("whole rows", "merged") for cause in found.causes):
         least = max([claim.upper, *(cause.size for cause in found.causes)])
         found = found._replace(could_pass=least)
     return found
@@ -176,9 +177,11 @@ def _on_shares(
     report: "Report", claim: Claim, limit: float, ignore_detection: bool
 ) -> LimitOutcome:
     holds = [Cause("quantity", report.possible_quantities)] if report.possible_quantities else []
+    if merged := claims.merged_beyond(report, limit):
+        holds.append(Cause("merged", (*merged,), max(merged.values())))
     # A check, like the classifier, is an event of whole rows. Repeats have a limit of their own.
     checks = (check for check in report.row_checks if check.kind != "repeat")
-    proofs = [Cause("whole rows", check.columns, check.lower) for check in checks]
+    proofs = [Cause("whole rows", check.columns, check.wrong_share) for check in checks]
     if report.detection is not None:
         proofs.append(Cause("whole rows", (), report.detection.lower))
     largest = max(proofs, key=lambda cause: cause.size, default=None)
@@ -203,8 +206,10 @@ def _on_copying(report: "Report", near_only: bool) -> LimitOutcome:
     else:
         unclear, needed = not copying.can_tell or copying.near_unclear, copying.rows_needed or 0
     holds = [Cause("cannot tell")] if unclear else []
+    if any(check.repeats_rows for check in report.row_checks):
+        holds.append(Cause("few repeats"))
     found = _outcome(report, "copying", fails, holds)
-    return found._replace(rows_needed=needed if holds and needed and not fails else None)
+    return found._replace(rows_needed=needed if unclear and needed and not fails else None)
 
 
 def _on_findings(report: "Report", limits: Limits) -> LimitOutcome:
@@ -216,6 +221,8 @@ def _on_findings(report: "Report", limits: Limits) -> LimitOutcome:
     fails += [Cause("rule", (str(check.variant),), check.sample_count) for check in broken]
     if too_few := _fewer_than(report, _FEWEST_FOR_FINDINGS):
         holds.append(Cause("cannot tell"))
+    if _many_in_one_sided_classes(report):
+        holds.append(Cause("classes"))
     if report.loses_utility and limits.min_utility is None:
         holds.append(_utility(report))
     needed = _FEWEST_FOR_FINDINGS if too_few and not fails else None
@@ -236,9 +243,18 @@ def _on_utility(report: "Report", limit: float) -> LimitOutcome:
 def _utility(report: "Report") -> Cause:
     utility = report.utility
     assert utility is not None
-    if not utility.real > max(utility.chance, 0):
+    if utility.kept is None:
         return Cause("no skill", (utility.target,))
-    return Cause("utility", (utility.target, utility.metric), utility.synthetic / utility.real)
+    return Cause("utility", (utility.target, utility.metric), utility.kept)
+
+
+def _many_in_one_sided_classes(report: "Report") -> bool:
+    """Whether a class that one side lacks is too large on the other for chance to explain."""
+    n, m = report.num_data, report.num_samples
+    lacking = (own.num_data for own in report.classes.values() if not own.num_samples)
+    expected = [count * m / n for count in lacking]
+    expected += [count * n / m for count in report.unknown_classes.values()]
+    return max(expected, default=0) >= _MANY_IN_A_CLASS
 
 
 def _takes_identifiers(finding: Finding) -> bool:

@@ -56,10 +56,11 @@ def draw_labels(
 def matched_samples(
     data: Subset, samples: Subset, name: str, generator: np.random.Generator
 ) -> np.ndarray:
-    """Give each row of the data a sample of its own at its label. Any such sample will do."""
+    """Give each row of the data a sample of its own at its label.
+
+    They are matched at random, since in two sorted files a row's position tells of its value.
+    """
     ours, theirs = np.asarray(data.labels), np.asarray(samples.labels)
-    if _equal(ours, theirs):
-        return np.arange(len(ours))
     if not _equal(np.sort(ours), np.sort(theirs)):
         raise ValueError(
             f"matched says that one sample was drawn at each row's label, but {name} and the data "

@@ -44,7 +44,8 @@ class ColumnResult(Worded):
         unseen: categories of the samples that no row of the data or the training rows has.
         p_value: of the exact Kolmogorov–Smirnov test, for numbers and dates whose lower end is 0.
         test_rejects: that test proves that the two laws differ. It names no size.
-        merged: with ``seen``, the data have rarer categories that count as one in the upper end.
+        merged: with ``seen``, the data's share in rarer categories, which count as one in the upper
+            end. ``upper + merged`` bounds the whole column.
     """
 
     name: str
@@ -57,7 +58,7 @@ class ColumnResult(Worded):
     unseen: tuple[str, ...] = ()
     p_value: float | None = None
     test_rejects: bool = False
-    merged: bool = False
+    merged: float = 0.0
 
     @property
     def differs(self) -> bool:

@@ -27,7 +27,7 @@ from jaxbound.assess.report.utility import Utility
 from jaxbound.stats.budget import Share
 
 Grade = Literal["wrong", "doubt", "inconclusive", "good"]
-_LOST, _LOST_ERRORS = 0.1, 3  # of the real rows' score, and in standard errors
+_LOST, _LOST_ERRORS = 0.1, 3  # of the real rows' gain over a constant, and in standard errors
 
 
 class CheckSequence(tuple[Check, ...]):
@@ -134,11 +134,11 @@ class Report(Shown):
 
     @property
     def loses_utility(self) -> bool:
-        """Whether the samples' score is estimated to be clearly over a tenth below real rows'."""
-        if (utility := self.utility) is None or not utility.real > max(utility.chance, 0):
+        """Whether samples clearly lose over a tenth of what real rows gain over a constant."""
+        if (utility := self.utility) is None or utility.kept is None:
             return False
-        loss = utility.real - utility.synthetic
-        return loss > max(_LOST * utility.real, _LOST_ERRORS * utility.standard_error)
+        clearly = utility.real - utility.synthetic > _LOST_ERRORS * utility.standard_error
+        return clearly and utility.kept < 1 - _LOST
 
     @property
     def unexamined(self) -> tuple[str, ...]:
@@ -163,6 +163,7 @@ class Report(Shown):
             not all(own.is_good for own in claims.ceilings(self) if own.part in parts),
             self.copying is not None and not self.copying.can_tell,
             self.possible_quantities or claims.classes_left_out(self),
+            claims.merged_beyond(self, claims.CLOSE_SHARE),
             self.loses_utility or any(check.breaks_rule for check in self.row_checks),
         )
         return "inconclusive" if any(reservations) else "good"
@@ -252,10 +253,10 @@ class Reports(Shown, Mapping[Hashable, Report]):
 
     @property
     def leader(self) -> Hashable | None:
-        """The first model's name, if it is proved closer than every other model."""
+        """The first model's name, if it is proved closer than every other, with no warning."""
         first, *others = self.models
         ahead = others and all(first.claim.order(other.claim) == "closer" for other in others)
-        return first.name if ahead else None
+        return first.name if ahead and not any(own.warnings for own in self.models) else None
 
     @property
     def ranking(self) -> str:

@@ -107,6 +107,7 @@ def assign_rows(
         elif not source.can_draw:
             warnings += () if design.seen else unstated_matching(data, samples, notes)
             samples = samples.take(Units.of("samples", len(samples), source.groups, key).rows)
+        notes += _real_group_labels(source, design)
         leaves_out = (UNEQUAL_GROUPS,) if units.unequal and source.groups is None else ()
         facts = (source.record, warnings, leaves_out)
         candidates.append(Candidate(name, samples, training, False, *facts))
@@ -163,6 +164,7 @@ def _is_matched(name: Hashable, source: Source, design: Design) -> bool:
             "pass the model or function itself, or draw the labels at random and give "
             "by=(data's labels, samples' labels)"
         )
+    source.refuse_groups_at_conditions()
     return True
 
 
@@ -216,6 +218,18 @@ def _shared_rows(
     if inputs.features is not None:
         return shared_row_warnings(overlap, " in their features")
     return shared_row_warnings(overlap, " in the compared columns" if inputs.set_aside else "")
+
+
+def _real_group_labels(source: Source, design: Design) -> list[str]:
+    real = [own for own in (design.data_groups, design.training_groups) if own is not None]
+    if source.groups is None or not real:
+        return []
+    if not (count := len(np.intersect1d(source.groups, np.concatenate(real)))):
+        return []
+    return [
+        f"{count:,} groups of {source.name} have the label of a real group. Labels of groups are "
+        "neither compared nor checked, so see that they give no identifier away."
+    ]
 
 
 def _baselines(

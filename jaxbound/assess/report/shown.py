@@ -46,8 +46,8 @@ class Shown(abc.ABC):
                 those on repeats and ``"near"`` copies of whole rows, or ``"ignore"``.
             strict: fail on any finding, and on any sample that breaks a stated rule which no real
                 row breaks.
-            min_utility: the least score on ``target`` of a model that is trained on the samples,
-                as a fraction of the score from real rows. This goes by estimates.
+            min_utility: the least that a model of ``target`` which is trained on the samples must
+                gain over a constant, as a fraction of the gain from real rows, by estimate.
             ignore_detection: let ``max_share`` pass whatever is proved of whole rows.
 
         Returns:

@@ -48,6 +48,13 @@ class Utility:
     notes: tuple[str, ...] = ()
 
     @property
+    def kept(self) -> float | None:
+        """The samples' gain over a constant, as a fraction of the real rows' gain, if any."""
+        if not self.real > max(self.chance, 0):
+            return None
+        return (self.synthetic - self.chance) / (self.real - self.chance)
+
+    @property
     def summary(self) -> str:
         """Both scores in a sentence."""
         from jaxbound.views.check_text import utility_sentence
@@ -61,7 +68,9 @@ class Utility:
         return utility_record(self)
 
     def __repr__(self) -> str:
-        return f"Utility({self.summary!r})"
+        from jaxbound.views.text import plain
+
+        return plain(self.summary)
 
 
 def check_target(

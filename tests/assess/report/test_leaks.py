@@ -101,6 +101,16 @@ def test_a_model_without_variety_is_not_called_a_copier():
     assert not any("split" in warning for warning in report.warnings)
 
 
+def test_a_replay_of_a_few_rows_does_not_pass_for_a_lack_of_variety():
+    cells = np.random.default_rng(0).integers(40, size=(3, 2000, 3))
+    data, samples, training = (pd.DataFrame(rows, columns=[*"abc"]) for rows in cells)
+    samples = pd.concat([samples[600:], training[:3].sample(600, replace=True, random_state=0)])
+    report = jb.report(data, samples, training=training)
+    assert repeats(report, "exact").lacks_variety
+    assert report.gate(0.9, ignore_detection=True) != "pass"
+    assert report.gate(0.9, copying="ignore", ignore_detection=True) == "pass"
+
+
 def test_row_numbers_are_counted_and_are_no_leak():
     ids = np.random.default_rng(0).permutation(1600)
     data, training = DATA[["age"]].assign(id=ids[:600]), TRAINING[["age"]].assign(id=ids[600:])

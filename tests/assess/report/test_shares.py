@@ -202,7 +202,7 @@ def test_seen_ends_follow_the_formulas_and_name_merged_categories():
     assert many.upper - many.estimate == pytest.approx(samples + radius)
     assert 0.4 < number.lower < 0.5 < number.upper == worst
     assert 0.15 < many.lower < 62 / 200 < many.upper
-    assert (many.merged, few.merged, many.chosen[0].event.relation) == (True, False, "not among")
+    assert (many.merged > 0.5, few.merged, many.chosen[0].event.relation) == (True, 0, "not among")
 
 
 def test_an_event_must_not_be_counted_on_the_rows_that_chose_it():

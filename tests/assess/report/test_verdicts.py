@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
+from jaxbound.assess.report.inputs import Subset
+from jaxbound.assess.report.matching import matched_samples
 
 ROWS = 1600
 
@@ -181,3 +183,49 @@ def test_a_rare_new_category_is_in_the_notes():
     data = pd.DataFrame({"shop": ["north", "south"] * 100})
     found = jb.report(data, data.assign(shop=data.shop.mask(data.index == 0, "east")))
     assert any("Only the samples have east" in note for note in found.notes)
+
+
+def test_utility_counts_from_a_constant_and_not_from_zero():
+    rng = np.random.default_rng(0)
+    training, data, other = (
+        pd.DataFrame({"x": x, "band": np.select([x > 1.9, x < -1.9], ["high", "low"], "usual")})
+        for x in rng.normal(size=(3, ROWS))
+    )
+    shuffled = other.assign(band=rng.permutation(other.band))
+    found = jb.report(data, shuffled, training=training, target="band")
+    assert found.utility.synthetic > 0.9 * found.utility.real
+    assert (found.gate(min_utility=0.5), found.loses_utility) == ("fail", True)
+
+
+def test_a_constant_identifier_is_not_said_to_make_more_rows_wrong_than_it_does():
+    rng = np.random.default_rng(0)
+    mails = np.array([f"u{code:x}@x.org" for code in rng.integers(10**9, size=2 * ROWS)], object)
+    mails[rng.random(2 * ROWS) < 0.04] = "no@x.org"
+    training, data = TRAINING.assign(mail=mails[:ROWS]), DATA.assign(mail=mails[ROWS:])
+    found = jb.report(data, OTHER.assign(mail="no@x.org"), training=training)
+    (cause,) = (c for c in found.gate(0.2).outcomes[0].causes if c.kind == "whole rows")
+    assert 0.8 < cause.size < 0.96  # the total variation
+
+
+def test_strict_is_held_by_many_samples_in_classes_that_the_data_lack():
+    labels = np.arange(400) % 2
+    many, one = np.arange(400) % 4, np.r_[2, labels[1:]]
+    samples = {"many": OTHER[:400], "one": OTHER[:400]}
+    found = jb.report(DATA[:400], samples, by=(labels, {"many": many, "one": one}))
+    assert [found[name].gate(strict=True) for name in samples] == ["undecided", "pass"]
+
+
+def test_no_model_leads_under_a_warning():
+    with pytest.warns(jb.CertificateWarning):
+        found = jb.report(DATA, {"replay": DATA, "far": OTHER + 1000})
+    assert (found.relation("replay", "far"), found.leader) == ("closer", None)
+    assert "A warning puts this in doubt" in found.ranking
+
+
+def test_sorted_files_are_not_matched_by_position():
+    """Each half would hold just the ranks that the other lacks, which widens their difference."""
+    values = np.arange(400.0)
+    sides = [Subset([values], np.arange(400), labels=np.zeros(400))] * 2
+    partners = matched_samples(*sides, "samples", np.random.default_rng(0))
+    assert sorted(partners) == [*range(400)]
+    assert abs(np.corrcoef(partners, values)[0, 1]) < 0.2

@@ -54,10 +54,21 @@ class Check:
         return self.lower > 0
 
     @property
-    def copying(self) -> bool:
+    def wrong_share(self) -> float:
+        """The least share of the samples that would have to change, by this check."""
+        # Variety is an event of two rows, and a change to either of them can undo it.
+        of_two_rows = (self.kind, self.variant) == ("form", "variety")
+        return 1 - math.sqrt(1 - self.lower) if of_two_rows else self.lower
+
+    @property
+    def repeats_rows(self) -> bool:
         """Whether it proves that samples repeat whole rows which the model may have learnt from."""
-        whole_rows = self.kind == "repeat" and self.variant in WHOLE_ROWS
-        return whole_rows and self.proved and not self.lacks_variety
+        return self.kind == "repeat" and self.variant in WHOLE_ROWS and self.proved
+
+    @property
+    def copying(self) -> bool:
+        """Whether it proves such repeats, and they spread over the rows as copies do."""
+        return self.repeats_rows and not self.lacks_variety
 
     @property
     def notable(self) -> bool:
