@@ -24,11 +24,17 @@ Contents = TypeVar("Contents", bound=Table | RawTable | StoredArray | ImageFolde
 
 _SHOW_WARNINGS_IN_RESULTS = ("certify", "report")
 _FILE_ARGUMENTS = ("data", "models", "training", "bounds_from")
+_LABEL_ARGUMENTS = ("condition", "groups", "training_groups")
 
 
 def names_file(value: str | None) -> bool:
     """Tell a file from a column, for a flag that takes either."""
     return value is not None and Path(value).is_file() and is_data(value)
+
+
+def _first_line_in_doubt(name: str) -> bool:
+    head = opening(name, Reading(header=False))
+    return head is not None and head.evidence == "unsure"
 
 
 def condition_in(held: RawTable | np.ndarray) -> np.ndarray:
@@ -39,7 +45,7 @@ def condition_in(held: RawTable | np.ndarray) -> np.ndarray:
         return as_rows(held.name, held)
     cells = held.cells.iloc[:, 0]
     if held.numbers(0).unread.any():
-        return cells.to_numpy()
+        return cells.map(lambda cell: cell.strip() if isinstance(cell, str) else cell).to_numpy()
     whole = cells.astype(str).str.fullmatch(r"\s*[+-]?\d+\s*").all()
     return as_rows(held.name, held)[:, 0].astype(np.int64 if whole else np.float64)
 
@@ -51,6 +57,7 @@ class Reader:
         self.arguments = arguments
         self.inputs: list[NamedInput] = []
         self._readings: dict[str, Reading] = {}
+        self._label_flags: set[str] = set()
         groups = getattr(arguments, "groups", None)
         self.group_column = None if groups == SUBFOLDERS or names_file(groups) else groups
 
@@ -93,11 +100,14 @@ class Reader:
         return held.cells.to_numpy() if isinstance(held, RawTable) else held
 
     def _labels_file(self, name: str) -> RawTable | np.ndarray:
-        """Read a value for each row of another file. No reading flag applies."""
-        held = load_rows(name, Reading())
+        """Read a value for each row of another file. Only flags that settle a doubt apply."""
+        header = self._header(name) if _first_line_in_doubt(name) else None
+        reading = Reading(header=header, allow_empty_rows=self._asked().allow_empty_rows)
+        held = load_rows(name, reading)
         if warnings := getattr(held, "warnings", ()):
             # A skipped row would give every later row its neighbour's label.
             raise ValueError(f"{name} must hold a value in every row: {warnings[0]}")
+        self._label_flags |= reading.fitted & {"header", "allow_empty_rows"}
         self.inputs.append(NamedInput(name, Path(name), held.notes))
         if isinstance(held, RawTable):
             return held
@@ -106,7 +116,7 @@ class Reader:
     def check(self) -> None:
         """Note each flag that fitted no file, and refuse one that would set two files at odds."""
         asked, readings = self._asked(), self._readings.items()
-        asked.fitted = set().union(*(reading.fitted for _, reading in readings))
+        asked.fitted = self._label_flags.union(*(reading.fitted for _, reading in readings))
         for option in asked.unused():
             note(f"--{option.replace('_', '-')} changed nothing: it needs {OPTIONS[option]}")
         moved = next((name for name, reading in readings if reading.reordered), None)
@@ -140,6 +150,8 @@ class Reader:
         names = {name}
         for given in filter(None, map(vars(self.arguments).get, _FILE_ARGUMENTS)):
             names.update(given if isinstance(given, list) else [given])
+        labels = (vars(self.arguments).get(argument) for argument in _LABEL_ARGUMENTS)
+        names.update(n for n in labels if n and names_file(n) and _first_line_in_doubt(n))
         layouts = {n: opening(n, self._asked()) for n in names if is_data(n)}
         found = {n: layout for n, layout in layouts.items() if layout}
         return name in files_with_header(found, self.arguments.header == "yes")

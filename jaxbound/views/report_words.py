@@ -6,6 +6,7 @@ from jaxbound.assess.report.result import Report, Reports
 from jaxbound.views import text
 from jaxbound.views.claims import assumption, scope_lines, subject_words
 from jaxbound.views.findings import NO_PRIVACY
+from jaxbound.views.scores_text import features_line
 
 
 def sizes(report: Report) -> str:
@@ -57,7 +58,9 @@ def assumptions(result: Report | Reports) -> tuple[str, ...]:
             "lie within its upper end. The distance is between rows of ranks and categories."
         )
     if report.features:
-        found.append(f"Everything is measured in the features of {report.features}.")
+        found.append(
+            f"Everything is measured in features. {features_line(report.distance.encoder)}"
+        )
     if report.copying is not None:
         found.append(
             "The test of nearest rows needs training and held-out rows split at random, row "

@@ -111,3 +111,13 @@ def test_a_mistake_gets_one_message_and_writes_nothing(run, command, message):
     before = sorted(Path().iterdir())
     assert message in run(command, 2)
     assert sorted(Path().iterdir()) == before
+
+
+def test_a_file_of_labels_may_have_no_header_spaces_and_blank_lines(run):
+    pd.DataFrame(X, columns=["x", "y"]).to_csv("named.csv", index=False)
+    lines = [f"{('cat', 'dog')[i % 2]}{' ' * (i % 3)}" for i in range(len(X))]
+    Path("pets.csv").write_text("\n".join([*lines, "", "", ""]))
+    command = f"train named.csv --bounds=-1:1 --condition pets.csv {TINY} --out m"
+    run(f"{command} --header no --allow-empty-rows")
+    model = jb.load("m")[0]
+    assert (model.condition.values, model.columns) == (("cat", "dog"), ("x", "y"))

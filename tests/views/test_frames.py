@@ -25,7 +25,7 @@ def test_a_row_a_model_by_estimate(comparison):
 
 def test_csv_keeps_every_digit_and_runs_no_formula(comparison, tmp_path):
     write_table(comparison.to_frame(), tmp_path / "t.csv")
-    read = pd.read_csv(tmp_path / "t.csv", float_precision="round_trip")
+    read = pd.read_csv(tmp_path / "t.csv", converters={"lower": float})
     assert read["model"].tolist() == ["real", f"'{NAME}"]
     assert read["lower"].tolist() == comparison.to_frame()["lower"].tolist()
 

@@ -192,7 +192,9 @@ class ReportBuilder:
             )
         absent = (f"the column {name}" for name in self.inputs.set_aside)
         leaves_out = (*found.leaves_out, *absent, *candidate.leaves_out)
-        found = dataclasses.replace(found, sampler=candidate.sampler, leaves_out=leaves_out)
+        found = dataclasses.replace(
+            found, sampler=candidate.sampler, encoder=self.inputs.encoder, leaves_out=leaves_out
+        )
         return illustrations(found, data, samples)
 
     def _classes(self, samples: Subset, budget: Budget) -> dict[int | str, ClassResult]:

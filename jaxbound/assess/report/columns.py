@@ -98,6 +98,7 @@ class ShareParts:
             found, worst = certify_shares(
                 *rows, self._names, self._quarters, budget, self._generator
             )
+        found = [own._replace(upper=min(own.upper, worst)) for own in found]
         results = map(self._column, self._columns, found, self._x, self._y)
         return Columns(zip(self._names, results, strict=True)), worst
 
@@ -129,6 +130,7 @@ class ShareParts:
         clauses = [_cell_clauses(o.column, b) for o, b in zip(self._columns, bins, strict=True)]
         certify = certify_seen_pairs if self._seen else certify_pairs
         found, worst = certify(self._x, self._y, bins, self._quarters, budget)
+        found = [pair._replace(upper=min(pair.upper, worst)) for pair in found]
         own = [*columns.values()]
         results = [_pair(pair, clauses, [own[i] for i in pair.columns]) for pair in found]
         shown = sorted(

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxbound.assess.certify.method import Method
 from jaxbound.assess.claim import Subject
-from jaxbound.assess.embedding import Embedded, Embedding, joined
+from jaxbound.assess.embedding import Embedded, Embedding, FeatureRecord, joined
 from jaxbound.assess.screening import screen
 from jaxbound.assess.source import Source, salvaging
 from jaxbound.assess.split import Units
@@ -102,6 +102,7 @@ class Inputs(abc.ABC):
     data: AnyData
     training: AnyData
     features: str | None = None
+    encoder: FeatureRecord | None = None
     columns: Sequence[Column] = ()  # in the order of a side's first rows
     class_position: int | None = None  # of the column that holds the classes
     types: Mapping[str, str] = MappingProxyType({})
@@ -172,6 +173,7 @@ class ArrayInputs(Inputs):
     ) -> None:
         self._embedding = Embedding(data, features, progress)
         self.features, self.data, self.training = self._embedding.name, self._embedding.data, None
+        self.encoder = self._embedding.record
         if training is not None:
             self.training = self._embedding.checked("training", training)
             check_same_scale(self.data, self.training, "training")

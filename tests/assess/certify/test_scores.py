@@ -67,6 +67,9 @@ def test_they_equal_torchmetrics_with_the_same_module():
     assert result.frechet == pytest.approx(float(metrics[0].compute()), 1e-4)
     assert result.kid == pytest.approx(float(metrics[1].compute()[0]), 1e-4)
     assert f"weights {result.features.digest[:12]}" in str(result)
+    report = jb.report(x, y, features=network)
+    assert report.to_dict()["distance"]["encoder"]["digest"] == result.features.digest
+    assert f"weights {result.features.digest[:12]}" in " ".join(report.assumptions)
 
 
 def test_few_rows_give_what_they_can():
