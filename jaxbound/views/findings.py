@@ -174,7 +174,7 @@ def _on_near_copies(result: CopyingResult) -> str:
     if result.near_limit < 1:
         lean = _lean(result.near_share, result.near_limit, result.unit)
         return f"Of the {result.num_near:,} near copies, {lean}."
-    return f"For the near copies ({result.num_near:,}) there are {_too_few(result)}."
+    return f"The near copies ({result.num_near:,}) are too few to tell."
 
 
 def _too_few(result: CopyingResult) -> str:

@@ -36,10 +36,13 @@ def findings(report: Report) -> tuple[Finding, ...]:
     checks = [_of_check(report, check) for check in report.row_checks if check.proved]
     members = _worst_first([*_of_members(report)])
     classes = [_of_class(report, result) for result in report.classes.values() if result.differs]
+    # A faulty column sets checks off too, and explains them unless they are far larger.
+    explained = 2 * max((finding.size for finding in members), default=0.0)
     found = [
         *(finding for finding in checks if finding.part == "copying"),
+        *(finding for finding in checks if finding.part == "check" and finding.size > explained),
         *(finding for finding in members if finding.size),
-        *(finding for finding in checks if finding.part == "check"),
+        *(finding for finding in checks if finding.part == "check" and finding.size <= explained),
         *(finding for finding in members if not finding.size),
         *_worst_first(classes),
         *_of_whole_rows(report),

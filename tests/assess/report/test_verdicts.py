@@ -229,3 +229,10 @@ def test_sorted_files_are_not_matched_by_position():
     partners = matched_samples(*sides, "samples", np.random.default_rng(0))
     assert sorted(partners) == [*range(400)]
     assert abs(np.corrcoef(partners, values)[0, 1]) < 0.2
+
+
+def test_a_check_that_most_rows_fail_comes_before_a_slightly_faulty_column():
+    price = OTHER.price.mask(first(OTHER, 0.2), 7)
+    found = jb.report(DATA, OTHER.assign(price=price, end=OTHER.start - 1), training=TRAINING)
+    assert found.columns["price"].lower > 0
+    assert (found.findings[0].part, {*found.findings[0].subject}) == ("check", {"start", "end"})
