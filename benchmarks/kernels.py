@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbound as jb
-from benchmarks.scale import _peak_resident_bytes
+from benchmarks.scale import peak_resident_bytes
 from benchmarks.timing import OURS, Contestants, Effort, Report, installed, lead, race
 from jaxbound.distances.exact_test import SMALLEST_LEVEL
 from jaxbound.distances.kernel.distance import Energy
@@ -195,5 +195,5 @@ def kernels(effort: Effort) -> Iterator[Report]:
 if __name__ == "__main__":
     images, start = _images(int(sys.argv[1]), 3072), time.perf_counter()
     _certify(*images)
-    seconds, peak = time.perf_counter() - start, _peak_resident_bytes()
+    seconds, peak = time.perf_counter() - start, peak_resident_bytes()
     print(json.dumps({"s": seconds, "peak GB": peak / 1e9, "rows GB": images.nbytes / 1e9}))

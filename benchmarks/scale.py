@@ -68,7 +68,7 @@ def largest(effort: Effort) -> Iterator[Report]:
     yield Report("The largest jobs, cold, each in its own process", rows)
 
 
-def _peak_resident_bytes() -> int:
+def peak_resident_bytes() -> int:
     status = Path("/proc/self/status")
     if status.exists():  # Linux's ru_maxrss would include the parent's memory
         return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
@@ -80,7 +80,7 @@ def _peak_resident_bytes() -> int:
 if __name__ == "__main__":
     start = time.perf_counter()
     answer = LARGEST[sys.argv[1]](int(sys.argv[2]))
-    row = {"s": time.perf_counter() - start, "peak GB": _peak_resident_bytes() / 1e9}
+    row = {"s": time.perf_counter() - start, "peak GB": peak_resident_bytes() / 1e9}
     if memory := jax.local_devices()[0].memory_stats():
         row["device peak GB"] = memory["peak_bytes_in_use"] / 1e9
     print(json.dumps(row | {"answer": answer}))

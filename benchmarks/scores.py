@@ -14,13 +14,14 @@ from benchmarks.timing import OURS, Effort, Report, installed, lead, race
 
 _WIDTH = 768
 _LARGEST = """
-import resource, sys, time
+import sys, time
 import jaxbound as jb
+from benchmarks.scale import peak_resident_bytes
 from benchmarks.scores import features
 x, y = features(int(sys.argv[1]))
 start = time.perf_counter()
 jb.scores(x, y)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+print(time.perf_counter() - start, peak_resident_bytes() / 1e9)
 """
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 import jaxbound as jb
-from benchmarks.scale import _peak_resident_bytes
+from benchmarks.scale import peak_resident_bytes
 from benchmarks.timing import OURS, Effort, Report, installed, lead, race
 from scripts.flights import NUM_ROWS, flights, split
 
@@ -133,6 +133,6 @@ if __name__ == "__main__":
     training, data, samples = LARGEST[sys.argv[1]](int(sys.argv[2]))
     start = time.perf_counter()
     found = jb.report(data, samples, training=training)
-    row = {"s": time.perf_counter() - start, "peak GB": _peak_resident_bytes() / 1e9}
+    row = {"s": time.perf_counter() - start, "peak GB": peak_resident_bytes() / 1e9}
     row |= {"upper end": found.worst_share[1], "findings": len(found.findings)}
     print(json.dumps({f"{len(data):,} rows a side, {data.shape[1]} columns": row}))

@@ -4,10 +4,12 @@ They are estimates, and carry no guarantee. A row's ball reaches to its k-th nea
 its own side (Kynkäänniemi et al., 2019; Naeem et al., 2020).
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import chex
 import jax
@@ -15,11 +17,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbound.distances.feature_scores import Moments, frechet_distance
+from jaxbound.distances.kernel.squares import Reduce
 from jaxbound.distances.kernel.tiles import RowGroups, tiles
 from jaxbound.runtime.devices import on_host
 from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.threads import Output
+from jaxbound.transport.blas import serial_blas
 
 _POWERS = np.arange(1, 4)
+_MOST_MINIMA, _LARGE_TILE = 8, 256  # beyond these, minima do not repay their compilation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,119 +56,158 @@ class _Cloud:
 
     values: chex.Array
     index: np.ndarray
-    facts: np.ndarray  # for each row of ``values``: its squared length, and its ball's
+    norms: np.ndarray  # squared, for each row of ``values``
+    nearest: np.ndarray  # likewise: its least k + 1 squared distances in the cloud, its own first
     power_sums: np.ndarray  # of x·y over ordered pairs of distinct rows
     moments: Moments
 
+    @property
+    def facts(self) -> np.ndarray:
+        """Each row's squared length, and its ball's."""
+        return np.stack([self.norms, self.nearest[:, -1]], axis=1)
+
 
 class Scorer:
-    """Scores samples against one set of flat rows, whose own pairs are visited once."""
+    """Scores samples against one set of flat rows, whose own pairs are visited once.
+
+    Attributes:
+        real: what one random half of the data scores against the other.
+    """
 
     def __init__(self, data: chex.Array, k: int, execution: Execution) -> None:
         self.k, self._execution = k, execution
         self._unit = math.ldexp(1, math.frexp(float(abs(data[:1024]).max()))[1])
         order = np.random.default_rng(0).permutation(len(data))  # files come sorted
         halves = [np.sort(half) for half in np.array_split(order, 2) if len(half)]
-        self._data, *self._halves = self._clouds(data, halves)
+        first, *others = self._clouds(data, halves)
+        self._data, self.real = first, ScoreValues()
+        for second in others:
+            nearest = np.minimum(first.nearest, second.nearest)  # each is infinite on the other
+            self.real, across = self._between(first, second, nearest)
+            self._data = _Cloud(
+                data,
+                np.arange(len(data)),
+                first.norms,
+                nearest,
+                first.power_sums + second.power_sums + 2 * across,
+                first.moments.joined(second.moments),
+            )
 
     def of(self, samples: chex.Array) -> ScoreValues:
         """Score the samples."""
-        return self._between(self._data, self._clouds(samples, [np.arange(len(samples))])[0])
-
-    @functools.cached_property
-    def real(self) -> ScoreValues:
-        """What one random half of the data scores against the other."""
-        return self._between(*self._halves) if self._halves else ScoreValues()
+        return self._between(self._data, *self._clouds(samples, [np.arange(len(samples))]))[0]
 
     def _clouds(self, values: chex.Array, parts: Sequence[np.ndarray]) -> list[_Cloud]:
-        """All the rows, and then each of the parts if there are two."""
-        host, count = on_host(values), self.k + 1
-        norms = (np.einsum("ij,ij->i", host, host, dtype=np.float64) / self._unit**2).astype(
-            np.float32
-        )
-        part_of = np.zeros(len(values), int)
-        part_of[parts[-1]] = len(parts) - 1
-        # A row's nearest rows in each part, itself among them.
-        nearest = np.full((len(parts), len(values), count), np.inf, np.float32)
-        sums, reduce = np.zeros((len(parts), len(parts), 3)), _within(count)
-        beside = norms[:, None], norms[:, None]
-        passed = tiles(
-            reduce,
-            RowGroups(values, parts),
-            None,
-            self._unit,
-            self._execution,
-            "Neighbours",
-            beside,
-        )
-        for left, right, (to_right, to_left, powers) in passed:
-            for own, other, least in [(left, right, to_right), (right, left, to_left)]:
-                known = nearest[part_of[other[0]]]
-                known[own] = np.sort(np.hstack([known[own], least[: len(own)]]))[:, :count]
-                sums[part_of[own[0]], part_of[other[0]]] += powers
-                if left is right:
-                    break
-        moments, clouds = [Moments.of(host, part) for part in parts], []
-        for number, part in enumerate(parts):
-            sums[number, number] -= np.power.outer(norms[part], _POWERS, dtype=float).sum(axis=0)
-            facts = np.stack([norms, nearest[number, :, -1]], axis=1)
-            clouds.append(_Cloud(values, part, facts, sums[number, number], moments[number]))
-        if len(parts) == 1:
-            return clouds
-        facts = np.stack([norms, np.sort(np.hstack([*nearest]))[:, self.k]], axis=1)
-        everything = np.arange(len(values)), facts, sums.sum(axis=(0, 1))
-        return [_Cloud(values, *everything, moments[0].joined(moments[1])), *clouds]
+        host, clouds = on_host(values), []
+        norms = np.einsum("ij,ij->i", host, host, dtype=np.float64) / self._unit**2
+        norms = norms.astype(np.float32)
+        for part in parts:
+            nearest = np.full((len(values), self.k + 1), np.inf, np.float32)
+            sums = -np.power.outer(norms[part], _POWERS, dtype=float).sum(axis=0)
+            sides, beside = (RowGroups(values, [part]), None), (norms[:, None], norms[:, None])
+            reduce = _with_count(_within, self.k + 1)
+            passed = tiles(reduce, *sides, self._unit, self._execution, "Neighbours", beside)
+            with _meanwhile(Moments.of, host, part) as moments:
+                for left, right, (least, powers) in passed:
+                    _keep_nearest(nearest, left, right, least)
+                    sums += powers if left is right else 2 * powers
+            clouds.append(_Cloud(values, part, norms, nearest, sums, moments.result()))
+        return clouds
 
-    def _between(self, x: _Cloud, y: _Cloud) -> ScoreValues:
+    def _between(
+        self, x: _Cloud, y: _Cloud, nearest: np.ndarray | None = None
+    ) -> tuple[ScoreValues, np.ndarray]:
+        """Return the scores and the pairs' power sums. Two halves update ``nearest`` on the way."""
         n, m = len(x.index), len(y.index)
         sides = RowGroups(x.values, [x.index]), RowGroups(y.values, [y.index])
-        if min(n, m) < 2:
-            return ScoreValues()
         balls, sums = np.zeros(len(y.values), int), np.zeros(3)
         covered, recalled = np.zeros((2, len(x.values)), bool)
-        passed = tiles(_across, *sides, self._unit, self._execution, "Scores", (x.facts, y.facts))
-        for left, right, (holding, holds_sample, in_ball, powers) in passed:
-            balls[right] += holding[: len(right)]
-            covered[left] |= holds_sample[: len(left)]
-            recalled[left] |= in_ball[: len(left)]
-            sums += powers
+        reduce = _with_count(_across, 0 if nearest is None else self.k + 1)
+        passed = tiles(reduce, *sides, self._unit, self._execution, "Scores", (x.facts, y.facts))
+        with _meanwhile(frechet_distance, x.moments, y.moments) as frechet:
+            for left, right, (holding, holds_sample, in_ball, powers, least) in passed:
+                balls[right] += holding[: len(right)]
+                covered[left] |= holds_sample[: len(left)]
+                recalled[left] |= in_ball[: len(left)]
+                sums += powers
+                if nearest is not None:
+                    _keep_nearest(nearest, left, right, least)
+        if min(n, m) < 2:
+            return ScoreValues(), sums
         means = x.power_sums / (n * (n - 1)) + y.power_sums / (m * (m - 1)) - 2 * sums / (n * m)
         with np.errstate(over="ignore", invalid="ignore"):
             scale = np.float64(self._unit) ** 2 / x.values.shape[1]
             kid = float(means @ ([3, 3, 1] * scale**_POWERS))  # (t + 1)³, whose constant cancels
-        found = frechet_distance(x.moments, y.moments), kid if math.isfinite(kid) else None
+        found = frechet.result(), kid if math.isfinite(kid) else None
         if min(n, m) <= self.k:
-            return ScoreValues(*found)
-        return ScoreValues(
+            return ScoreValues(*found), sums
+        values = ScoreValues(
             *found,
             precision=int(np.count_nonzero(balls)) / m,
             recall=int(recalled.sum()) / n,
             density=int(balls.sum()) / (self.k * m),
             coverage=int(covered.sum()) / n,
         )
+        return values, sums
+
+
+@contextlib.contextmanager
+def _meanwhile(function: Callable[..., Output], *arguments: object) -> Iterator[Future[Output]]:
+    """Do the host's linear algebra beside the tiles, on one thread: it gains little from more."""
+    with serial_blas(), ThreadPoolExecutor(1) as pool:
+        yield pool.submit(function, *arguments)
+
+
+def _keep_nearest(
+    nearest: np.ndarray, left: np.ndarray, right: np.ndarray, least: Sequence[np.ndarray]
+) -> None:
+    for own, new in zip([left] if left is right else [left, right], least, strict=False):
+        nearest[own] = np.sort(np.hstack([nearest[own], new[: len(own)]]))[:, : nearest.shape[1]]
 
 
 @functools.cache
-def _within(count: int) -> functools.partial:
-    return functools.partial(_nearest, count)
+def _with_count(reduce: Reduce, count: int) -> Reduce:
+    return functools.partial(reduce, count)
 
 
-def _nearest(
+def _within(
     count: int, squared: jax.Array, real: jax.Array, left: jax.Array, right: jax.Array
 ) -> chex.ArrayTree:
-    negated, count = jnp.where(real, -squared, -jnp.inf), min(count, len(squared))
-    least = (-jax.lax.top_k(tile, count)[0] for tile in (negated, negated.T))
-    return *least, _power_sums(squared, real, left, right)
+    return _nearest(count, squared, real), _power_sums(squared, real, left, right)
 
 
 def _across(
-    squared: jax.Array, real: jax.Array, left: jax.Array, right: jax.Array
+    count: int, squared: jax.Array, real: jax.Array, left: jax.Array, right: jax.Array
 ) -> chex.ArrayTree:
     in_data_ball = real & (squared < left[:, 1][:, None])
     in_sample_ball = real & (squared < right[:, 1][None, :])
     counts = in_data_ball.sum(axis=0, dtype=jnp.int32)
     powers = _power_sums(squared, real, left, right)
-    return counts, in_data_ball.any(axis=1), in_sample_ball.any(axis=1), powers
+    least = _nearest(count, squared, real) if count else None
+    return counts, in_data_ball.any(axis=1), in_sample_ball.any(axis=1), powers, least
+
+
+def _nearest(count: int, squared: jax.Array, real: jax.Array) -> list[jax.Array]:
+    """The least ``count`` entries of each row, and of each column."""
+    kept = jnp.where(real, squared, jnp.inf)
+    return [_least(min(count, len(kept)), kept, axis) for axis in (1, 0)]
+
+
+def _least(count: int, tile: jax.Array, axis: int) -> jax.Array:
+    """Take one minimum after another, which is faster than ``top_k`` but passes over ties."""
+
+    def by_top_k() -> jax.Array:
+        return -jax.lax.top_k(-jnp.moveaxis(tile, axis, 1), count)[0]
+
+    if count > _MOST_MINIMA or len(tile) < _LARGE_TILE:
+        return by_top_k()
+    minima = [tile.min(axis, keepdims=True)]
+    for _ in range(count - 1):
+        minima.append(jnp.where(tile > minima[-1], tile, jnp.inf).min(axis, keepdims=True))
+    least = jnp.stack([minimum.ravel() for minimum in minima], axis=1)
+    last = jnp.minimum(minima[-1], jnp.finfo(tile.dtype).max)
+    passed = jnp.sum(tile <= last, axis, dtype=jnp.float32)
+    return jax.lax.cond(jnp.all(passed == jnp.isfinite(least).sum(axis=1)), lambda: least, by_top_k)
 
 
 def _power_sums(

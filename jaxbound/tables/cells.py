@@ -8,16 +8,18 @@ complex numbers by their real parts first, so order and ties are exact.
 import dataclasses
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxbound.runtime.threads import core_count, thread_map
 from jaxbound.tables.dates import Dates, exact_seconds, read_dates, stored_dates
 from jaxbound.tables.durations import read_durations
 from jaxbound.tables.numerals import Numbers, number_text
 from jaxbound.tables.raw_table import RawTable
-from jaxbound.tables.strings import is_text, matches, probe_rows, stripped
+from jaxbound.tables.strings import arrow_cast, is_text, matches, probe_rows, stripped
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +49,7 @@ class Cells:
         self._plain = dataclasses.replace(self.table, cells=self.table.plain(0).to_frame(self.name))
         cells = self._plain.cells.iloc[:, 0]
         self.dtype = cells.dtype
-        if len(cells) > _LONG and len(self.probe.counts) > 0.99 * _PROBED:
+        if len(cells) > _LONG and self._repeats_little():
             self.index, self._distinct = np.arange(len(cells)), self._plain
         else:
             self.index = _factorize(cells)
@@ -56,6 +58,13 @@ class Cells:
         self.counts: np.ndarray = np.bincount(self.index)
         self._amounts: dict[tuple[str | None, str | None], Numbers] = {}
         self._dates: dict[str | None, Dates] = {}
+
+    def _repeats_little(self) -> bool:
+        """Whether merging would cost more than it saves. Plain numbers are parsed very fast."""
+        share = len(self.probe.counts) / _PROBED
+        return share > 0.99 or (
+            share > 0.5 and arrow_cast(self.probe.distinct, "number") is not None
+        )
 
     @classmethod
     def of(cls, table: RawTable, column: str) -> "Cells":
@@ -173,6 +182,12 @@ class Cells:
             more = f" (and {others:,} more)" if others else ""
             place = self._distinct.place(first, 0)
             raise ValueError(f"{self.table.name}: {place}: {shown} {fault}{more}; {fix}")
+
+
+def read_ahead(table: RawTable, columns: Sequence[str]) -> None:
+    """Read a long table's columns on all cores, since Arrow lets other threads run."""
+    if len(table) > _LONG:
+        list(thread_map(lambda name: Cells.of(table, name).numbers, columns, core_count()))
 
 
 def _factorize(cells: "pd.Series") -> np.ndarray:

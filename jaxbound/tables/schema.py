@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
 from jaxbound.runtime.checks import check_choice
-from jaxbound.tables.cells import Cells
+from jaxbound.tables.cells import Cells, read_ahead
 from jaxbound.tables.column_type import TIMES, ColumnType
 from jaxbound.tables.dates import ORDERS
 from jaxbound.tables.evidence import IDENTIFIER, ColumnEvidence
@@ -81,6 +81,7 @@ def infer_schema(
     left_out = set(map(name_key, exclude))
     stated = _stated_types(first, types, left_out)
     columns, set_aside, notes, doubtful = [], {}, [], []
+    read_ahead(first, [name for name in first.columns if name_key(name) not in left_out])
     for name in first.columns:
         if name_key(name) in left_out:
             set_aside[name] = EXCLUDED

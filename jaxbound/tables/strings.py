@@ -22,10 +22,17 @@ def is_text(cells: "pd.Series") -> bool:
 
 def matches(texts: "pd.Series", pattern: str) -> np.ndarray:
     """Say which texts match a pattern whole. Python and RE2 must read the pattern alike."""
-    if len(texts) < SHORT or texts.dtype == object:
+    if len(texts) < SHORT or not _in_arrow(texts):
         match = re.compile(pattern, re.ASCII).fullmatch
         return np.array([isinstance(t, str) and bool(match(t)) for t in texts.tolist()], bool)
-    return texts.str.fullmatch(f"(?:{pattern})", na=False).to_numpy(bool, copy=True)
+    import pyarrow.compute  # itself, since pandas turns to a Python loop for \s and \d
+
+    found = pyarrow.compute.match_substring_regex(pyarrow.array(texts), rf"\A(?:{pattern})\z")
+    return np.array(found.fill_null(False), bool)
+
+
+def _in_arrow(texts: "pd.Series") -> bool:
+    return getattr(texts.dtype, "storage", None) == "pyarrow"
 
 
 def stripped(texts: "pd.Series", beyond_ascii: Callable[[str], str]) -> "pd.Series":
@@ -53,7 +60,7 @@ def arrow_cast(texts: "pd.Series", kind: str) -> np.ndarray | None:
         The values, NaN or NaT where a cell is missing. ``None`` if Arrow does not hold the texts,
         or if any of them is written another way.
     """
-    if getattr(texts.dtype, "storage", None) != "pyarrow":
+    if not _in_arrow(texts):
         return None
     import pyarrow
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxbound.tables.cells import Cells
+from jaxbound.tables.cells import Cells, read_ahead
 from jaxbound.tables.column_type import ColumnType
 from jaxbound.tables.dates import Dates, date_text
 from jaxbound.tables.durations import duration_text
@@ -80,6 +80,8 @@ def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[TypedTable]:
     """
     check_exclusions(schema, tables)
     located = [schema.locate(table) for table in tables]
+    for table, at in zip(tables, located, strict=True):
+        read_ahead(table, [at[decided.name] for decided in schema.columns])
     columns: list[dict[str, Column]] = [{} for _ in tables]
     notes: list[list[str]] = [[] for _ in tables]
     for decided in schema.columns:

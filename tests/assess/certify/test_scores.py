@@ -41,6 +41,13 @@ def test_they_equal_prdc_and_the_formulas(n, m, width):
         assert (found.frechet, found.kid) == pytest.approx(frechet_and_kid(*sides), 1e-4, 1e-5)
 
 
+def test_rows_that_tie_or_repeat_score_as_in_prdc():
+    prdc = pytest.importorskip("prdc")
+    x, y = (np.uint8(side.clip(0) * 2) for side in clouds(600, 300, 5))
+    expected = prdc.compute_prdc(np.float64(x), np.float64(y), 5)
+    assert {name: jb.scores(x, y).values[name] for name in expected} == pytest.approx(expected)
+
+
 def test_they_equal_torchmetrics_with_the_same_module():
     torch = pytest.importorskip("torch")
     fid, kid = (pytest.importorskip(f"torchmetrics.image.{name}") for name in ("fid", "kid"))
