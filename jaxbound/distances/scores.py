@@ -95,7 +95,8 @@ class Scorer:
 
     def of(self, samples: chex.Array) -> ScoreValues:
         """Score the samples."""
-        return self._between(self._data, *self._clouds(samples, [np.arange(len(samples))]))[0]
+        (cloud,) = self._clouds(samples, [np.arange(len(samples))])
+        return self._between(self._data, cloud)[0]
 
     def _clouds(self, values: chex.Array, parts: Sequence[np.ndarray]) -> list[_Cloud]:
         host, clouds = on_host(values), []
