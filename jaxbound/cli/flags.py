@@ -133,9 +133,14 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="further marks for a missing value, as in --missing=-999,unknown",
     )
-    add("--header", choices=["yes", "no"], help="whether a first line in doubt holds names")
     add("--array", metavar="NAME", help="which array of an .npz file")
     add("--sheet", metavar="NAME", help="which sheet of an .xlsx file")
+    add_doubts(add)
+
+
+def add_doubts(add: AddFlag) -> None:
+    """Add the flags that settle a doubt, which are all that a file of labels takes."""
+    add("--header", choices=["yes", "no"], help="whether a first line in doubt holds names")
     add("--allow-empty-rows", action="store_true", help="accept that empty rows are skipped")
 
 

@@ -140,7 +140,7 @@ class Reader:
         return held
 
     def _asked(self) -> Reading:
-        options = {option: getattr(self.arguments, option) for option in OPTIONS}
+        options = {name: given for name, given in vars(self.arguments).items() if name in OPTIONS}
         return Reading(**options | {"header": options["header"] and options["header"] == "yes"})
 
     def _header(self, name: str) -> bool | None:

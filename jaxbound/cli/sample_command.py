@@ -22,9 +22,11 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help=flags.MODEL_HELP)
     add("-n", "--num-samples", type=int, required=True, metavar="N")
     add("--out", required=True, metavar="FILE", help=".csv, .tsv, .parquet, .xlsx, .npy or .npz")
-    either = parser.add_argument_group("a conditional model").add_mutually_exclusive_group()
+    conditional = parser.add_argument_group("a conditional model")
+    either = conditional.add_mutually_exclusive_group()
     either.add_argument("--label", help="one label for every sample")
     either.add_argument("--condition", metavar="FILE", help="a label or a vector for each sample")
+    flags.add_doubts(conditional.add_argument)
     add = flags.add_sampler(parser)
     add("--resume", metavar="DIR", help="for unfinished work (default: FILE.parts)")
 

@@ -56,10 +56,10 @@ def test_any_pipeline_is_sampled_certified_and_reported(run):
         "dit"
     )
     flags = "--steps 2 --guidance 1"
-    run(f"sample dit -n 12 {flags} --class-labels 3 --out fixed.npy")
-    run(f"sample dit -n 12 {flags} --label 3 --out labelled.npy")
+    run(f"sample dit -n 20 {flags} --class-labels 3 --out fixed.npy")
+    run(f"sample dit -n 20 {flags} --label 3 --out labelled.npy")
     np.testing.assert_array_equal(np.load("fixed.npy"), np.load("labelled.npy"))
-    assert np.load("fixed.npy").shape == (12, 4, 4, 3) and not [*Path().glob("*.parts")]
+    assert np.load("fixed.npy").shape == (20, 4, 4, 3) and not [*Path().glob("*.parts")]
 
     save_images("real", np.load("fixed.npy"))
     record = run(f"certify real dit {flags} --class-labels 3,5 --distance energy --json")
@@ -69,7 +69,7 @@ def test_any_pipeline_is_sampled_certified_and_reported(run):
     pixels = jb.Box(0, 255, shape=(4, 4, 3))
     expected = jb.certify_samples(np.load("fixed.npy"), generate, pixels, 0.05, distance="energy")
     assert (record["upper"], record["sampler"]["num_steps"]) == (expected.upper, 2)
-    assert run(f"report real dit {flags} --class-labels 3 --json")["num_samples"] == 12
+    assert run(f"report real dit {flags} --class-labels 3 --json")["num_samples"] == 20
     for flag, message in [
         ("", "--label"),
         ("--pixel-range 0:1", "8-bit"),

@@ -33,6 +33,9 @@ def test_a_conditional_model_is_given_its_label(run):
     run("sample own.py:make -n 3 --label 7 --out s.npy")
     np.testing.assert_allclose(np.load("s.npy"), 1)  # the code of the second label
     Path("labels.csv").write_text("label\n7\n5\n7\n")
+    Path("bare.csv").write_text("7\n5\n7\n")
+    run("sample own.py:make -n 3 --condition bare.csv --header no --out bare.npy")
+    np.testing.assert_allclose(np.load("bare.npy"), [[1], [0], [1]], atol=1e-6)
     run("sample own.py:make -n 3 --condition labels.csv --out s.npy")
     np.testing.assert_allclose(np.load("s.npy")[:, 0], [1, 0, 1])
     for option, message in [("", "--condition"), ("--label cat", "never saw")]:

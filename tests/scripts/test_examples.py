@@ -106,7 +106,7 @@ def test_fashion_mnist(run, garments):
 
 
 def test_flow_matching(run, garments):
-    found, _ = run("examples/flow_matching.py --train-steps 150 --steps 1 8 -n 700")
+    found, _ = run("examples/flow_matching.py --train-steps 500 --steps 1 8 -n 700")
     one, many = (found["result"][f"{count}-step"] for count in (1, 8))
     # A single step gives the mean image, whatever the noise.
     assert one.lower > 0 and many.estimate < one.estimate

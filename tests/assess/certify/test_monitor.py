@@ -49,8 +49,8 @@ def test_fifty_checkpoints_hold_at_once():
     for _ in range(10):
         watch = jb.Monitor(generator.uniform(size=(400, 1)) < 0.5, LINE, 0.2)
         for step in range(50):
-            watch.update(generator.uniform(size=(100, 1)) < 0.8, step)
-        misses += any(not check.lower <= 0.3 <= check.upper for check in watch.checks)
+            watch.update(generator.uniform(size=(200, 1)) < 0.9, step)
+        misses += any(not check.lower <= 0.4 <= check.upper for check in watch.checks)
         assert watch.spent == pytest.approx(0.2 * 50 / 51)
     assert misses <= 2
 
