@@ -74,29 +74,12 @@ def row(name: str, report: "jb.Report") -> list[str]:
     ]
 
 
-def real_rows(splits: int, rows: int) -> str:
-    accused, upper = 0, 0.0
-    for seed in range(splits):
-        training, data, other = split(seed, rows)
-        report = jb.report(data, other, training=training, key=seed)
-        accused += bool(report.findings or report.warnings)
-        upper = max(upper, report.worst_share[1])
-    return (
-        f"Other real rows: a finding, alarm or warning in {accused} of {splits} splits; the "
-        f"largest upper end of a column or pair is {upper:.3f}."
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rows", type=int, default=5000, help="a side (default: 5000)")
-    parser.add_argument("--splits", type=int, help="in place of the table: real rows, this often")
     prepare_process()
     arguments = parser.parse_args()
-    if arguments.splits:
-        print(real_rows(arguments.splits, arguments.rows))
-        return
     print(f"| {' | '.join(HEADINGS)} |\n{'| --- ' * len(HEADINGS)}|")
     for case in cases(arguments.seed, arguments.rows):
         print(f"| {' | '.join(row(*case))} |", flush=True)
