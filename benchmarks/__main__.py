@@ -64,7 +64,7 @@ def machine() -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
     cpuinfo = info.read_text() if info.exists() else ""
     cpu = cpuinfo.partition("model name")[2].partition("\n")[0].strip("\t: ")
-    present = {package.name: package.version for package in metadata.distributions()}
+    present = {package.name for package in metadata.distributions()}
     return {
         "cpu": cpu or platform.processor(),
         "instruction sets": instruction_sets(cpuinfo),
@@ -72,7 +72,7 @@ def machine() -> dict[str, Any]:
         "cores": core_count(),
         "devices": [device.device_kind for device in jax.local_devices()],
         "python": platform.python_version(),
-    } | {name: present[name] for name in PACKAGES if name in present}
+    } | {name: metadata.version(name) for name in PACKAGES if name in present}
 
 
 def cell(value: Any) -> str:
