@@ -29,12 +29,10 @@ def _images(count: int, width: int) -> np.ndarray:
     return np.random.default_rng(0).integers(0, 256, (2, count, width), np.uint8)
 
 
-def _certify(
-    x: np.ndarray, y: np.ndarray, delta: float = SMALLEST_LEVEL, scores: bool = False
-) -> float:
-    """Certify; by default at a δ so small that there is no exact test, as the peers have none."""
+def _certify(x: np.ndarray, y: np.ndarray) -> float:
+    """Certify at a δ so small that there is no exact test, as the peers have none."""
     domain = jb.Box(0, 255, shape=x.shape[1:])
-    return jb.certify_samples(x, y, domain, delta, distance="energy", scores=scores).estimate
+    return jb.certify_samples(x, y, domain, SMALLEST_LEVEL, distance="energy").estimate
 
 
 def _measure(x: np.ndarray, y: np.ndarray) -> float:
@@ -105,31 +103,6 @@ def _against_peers(effort: Effort, count: int, width: int) -> Report:
     return Report(f"Energy certificate: n = m = {count:,}, D = {width:,}", rows, ratios, agree)
 
 
-def _with_extras(effort: Effort, count: int, width: int) -> Report:
-    x, y = _images(count, width).astype(np.float32)
-    alone, box = "the certificate alone", jb.Box(0, 255, shape=(width,))
-    contestants: Contestants = {
-        alone: lambda: _certify(x, y),
-        "with the exact test": lambda: _certify(x, y, 0.05),
-        "with the exact test and scores": lambda: _certify(x, y, 0.05, scores=True),
-        "two models, paired": lambda: (
-            jb.compare(x, {0: y, 1: 0.99 * y}, box, 0.05, distance="energy", paired=True)[
-                0
-            ].estimate
-        ),
-    }
-    timings = race(contestants, effort.repeats)
-    ratios = {
-        f"{name}, over {alone}": timing.seconds / timings[alone].seconds
-        for name, timing in timings.items()
-        if name != alone
-    }
-    rows = {name: timing.row() for name, timing in timings.items()}
-    agree = len({timing.answer for timing in timings.values()}) == 1
-    title = f"Energy certificate and its extras: n = m = {count:,}, D = {width:,}"
-    return Report(title, rows, ratios, agree)
-
-
 def _against_dcor(effort: Effort, count: int, width: int) -> Report:
     x, y = _images(count, width).astype(np.float32)
     timings = race({OURS: lambda: _certify(x, y), "dcor": lambda: dcor_distance(x, y)}, repeats=1)
@@ -184,7 +157,6 @@ def kernels(effort: Effort) -> Iterator[Report]:
     on_cpu = jax.default_backend() == "cpu"
     for width in (784, 3072):
         yield _against_peers(effort, (5000 if on_cpu else 50_000) // effort.shrink, width)
-    yield _with_extras(effort, 5000 // effort.shrink, 784)
     if installed("dcor"):  # on few rows, since it holds n × n × D differences
         for count, width in ((600, 784), (300, 3072)):
             yield _against_dcor(effort, count // effort.shrink, width)

@@ -41,10 +41,8 @@ def _prdc(x: np.ndarray, y: np.ndarray) -> dict[str, float]:
         return importlib.import_module("prdc").compute_prdc(x, y, 5)
 
 
-def scores(effort: Effort) -> Iterator[Report]:
-    count = 10_000 // effort.shrink
+def _beside_prdc(effort: Effort, count: int) -> Report:
     x, y = features(count)
-    ball, options = jb.Ball(0, 100, (_WIDTH,)), {"distance": "energy"}
     contestants = {OURS: lambda: jb.scores(x, y)}
     if installed("prdc"):
         contestants["prdc"] = lambda: _prdc(x, y)
@@ -52,26 +50,32 @@ def scores(effort: Effort) -> Iterator[Report]:
     theirs = timings["prdc"].answer if "prdc" in timings else {}
     agree = all(abs(getattr(timings[OURS].answer, n) - v) < 1e-3 for n, v in theirs.items())
     rows = {name: timing.row() for name, timing in timings.items()}
-    yield Report(f"Scores, {count:,} a side, {_WIDTH} features", rows, lead(timings, "prdc"), agree)
+    title = f"Scores, {count:,} a side, {_WIDTH} features"
+    return Report(title, rows, lead(timings, "prdc"), agree)
 
-    # A lower end above 0 skips the exact test, and the other half of the data needs it.
-    x, alike = np.split(x, 2)
-    timings = race(
-        {
-            "the certificate alone": lambda: jb.certify_samples(
-                x, alike + 1, ball, 0.05, **options
-            ),
-            "with scores and the exact test": lambda: jb.certify_samples(
-                x, alike, ball, 0.05, scores=True, **options
-            ),
-        },
-        effort.repeats,
-    )
-    alone, both = timings.values()
+
+def _extras(effort: Effort, count: int) -> Report:
+    """The exact test runs only where the lower end is 0, so a shifted sample goes without it."""
+    x, alike = np.split(features(2 * count)[0], 2)
+    options = {"domain": jb.Ball(0, 100, (_WIDTH,)), "delta": 0.05, "distance": "energy"}
+    shifted, models = alike + 1, {"alike": alike, "shrunk": 0.99 * alike}
+    contestants = {
+        "the certificate alone": lambda: jb.certify_samples(x, shifted, **options),
+        "the exact test": lambda: jb.certify_samples(x, alike, **options),
+        "scores and the exact test": lambda: jb.certify_samples(x, alike, scores=True, **options),
+        "a second model, paired": lambda: jb.compare(x, models, paired=True, **options),
+    }
+    timings = race(contestants, effort.repeats)
+    alone, tested, *_ = timings.values()
     rows = {name: timing.row() for name, timing in timings.items()}
-    agree = alone.answer.p_value is None and both.answer.p_value is not None
-    ratios = {"time with both": both.seconds / alone.seconds}
-    yield Report(f"The energy certificate, {len(x):,} a side", rows, ratios, agree)
+    ratios = {f"time with {n}": t.seconds / alone.seconds for n, t in [*timings.items()][1:]}
+    agree = alone.answer.p_value is None and tested.answer.p_value is not None
+    return Report(f"The energy certificate, {count:,} a side", rows, ratios, agree)
+
+
+def scores(effort: Effort) -> Iterator[Report]:
+    yield _beside_prdc(effort, 10_000 // effort.shrink)
+    yield _extras(effort, 5000 // effort.shrink)
 
 
 def most_scores(effort: Effort) -> Iterator[Report]:

@@ -46,7 +46,7 @@ TARGETS = [
     Target("tables", "The whole report", "jaxbound against SDMetrics", least=10),
     Target("report_command", "The report", "the command, over the imports and the call", most=1.5),
     Target("wide_rows", ".*12,288", "jaxbound's time over POT's", most=1),
-    Target("scores", "The energy certificate", "time with both", most=2.5),
+    Target("scores", "The energy", "time with scores and the exact test", most=2.5),
     Target("chains", f"{_MANY}, highest", SECONDS, most=3, platform="gpu"),
     Target("chains", f"{_MANY}, tf32", SECONDS, most=1.5, platform="gpu"),
     Target("chains", _MANY, _TORCH, least=2, platform="gpu"),
