@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbound.runtime.threads import core_count, thread_map
+
 MISSING = -1
 _ABSENT = -np.finfo(float).max / math.pi  # stands for NaN, which would equal nothing
 _FLAG = math.sqrt(0.75)  # with a rank of ½, a missing value is at most 1 from any other
@@ -93,8 +95,9 @@ def as_points(tables: Sequence[Mixed], fitted: Mixed) -> list[Points]:
     def points(table: Mixed) -> Points:
         coordinates = np.empty((len(table[0]), len(ordered) + len(flagged)))
         codes = np.empty((len(table[0]), len(coded)), np.int32)
-        for place, i in enumerate(ordered):
-            coordinates[:, place] = mid_ranks(table[i], fitted[i])
+        ranks = thread_map(lambda i: mid_ranks(table[i], fitted[i]), ordered, core_count())
+        for place, column in enumerate(ranks):
+            coordinates[:, place] = column
         for place, i in enumerate(flagged, len(ordered)):
             coordinates[:, place] = _FLAG * np.isnan(table[i])
         for place, i in enumerate(coded):
