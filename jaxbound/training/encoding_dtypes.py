@@ -181,7 +181,10 @@ def _in_arrow(column: pd.Series, serialised: str) -> pd.Series:
     pyarrow = optional_module("pyarrow", "parquet")
     wanted = pyarrow.ipc.read_schema(pyarrow.py_buffer(bytes.fromhex(serialised))).field(0).type
     if column.dtype == object:
-        array = pyarrow.array(column.where(column.notna(), None).tolist(), wanted)
+        cells = column.where(column.notna(), None).tolist()
+        if wanted == pyarrow.uuid():  # older releases of pyarrow take only the bytes
+            cells = [cell.bytes if isinstance(cell, uuid.UUID) else cell for cell in cells]
+        array = pyarrow.array(cells, wanted)
     else:
         array = pyarrow.array(column, from_pandas=True).cast(wanted)
     return pd.Series(pd.arrays.ArrowExtensionArray(array), column.index)

@@ -8,6 +8,8 @@ import json
 from pathlib import Path
 
 import pytest
+import sklearn
+from packaging.version import Version
 
 from tests.released import first, second
 
@@ -21,7 +23,9 @@ ENDS |= {"near_limit", "w1/lower", "w1/upper", "w1/best_upper"}
 FREE = {"findings", "events", "listed", "differs", "relations", "grade", "witness", "forecast"}
 FREE |= {"shares", "examples", "notes", "assurances", "assumptions", "cautions", "example"}
 FREE |= {"leaning", "versions", "arguments", "inputs"}
-CORRECTED = ("distance", "shared_rows")  # a report counted rows of equal ranks as identical
+UNPINNED = {("distance", "shared_rows")}  # a report counted rows of equal ranks as identical
+if Version(sklearn.__version__) < Version("1.9"):  # its trees differ, in the release too
+    UNPINNED.add(("detection", "estimate"))
 
 # What functions took through a ** parameter, whose own name is no promise.
 METHOD = "training clip scale bandwidth solver condition condition_domain condition_diameter "
@@ -38,7 +42,7 @@ RESULTS = ("Certificate", "ColumnCertificates", "SlicedCertificate", "Comparison
 def differences(new, old, path, slack=0.1):
     """Yields each place where a result breaks the promise."""
     name = next(step for step in reversed(path) if isinstance(step, str))
-    free = not FREE.isdisjoint(path) or path[-2:] == CORRECTED
+    free = not FREE.isdisjoint(path) or path[-2:] in UNPINNED
     free |= name == "delta" and "distance" in path  # one part of a report's δ
     if free and (new is None or old is None):
         return

@@ -46,7 +46,8 @@ _WIDTHS = (8, 16, 32, 64)
 # Each has its kind, two values, and types that hold them.
 ARROW = [
     ("integer", [1, 5], [getattr(pa, f"{u}int{n}")() for u in ("", "u") for n in _WIDTHS]),
-    ("number", [0.5, -2.25], [pa.float16(), pa.float32(), pa.float64()]),
+    ("number", [0.5, -2.25], [pa.float32(), pa.float64()]),
+    ("number", list(np.float16([0.5, -2.25])), [pa.float16()]),
     ("number", DECIMALS, [pa.decimal128(10, 2), pa.decimal256(50, 2)]),
     ("number", [0.5, -2.25], [pa.run_end_encoded(pa.int32(), pa.float64())]),
     ("boolean", [True, False], [pa.bool_()]),
