@@ -180,9 +180,10 @@ def _detail(element: str | None, present: pd.Series) -> int | str | None:
 def _in_arrow(column: pd.Series, serialised: str) -> pd.Series:
     pyarrow = optional_module("pyarrow", "parquet")
     wanted = pyarrow.ipc.read_schema(pyarrow.py_buffer(bytes.fromhex(serialised))).field(0).type
-    if column.dtype == object:
+    # Older releases of pyarrow make no float16 from a Python float, and no UUID from a UUID.
+    if column.dtype == object and wanted != pyarrow.float16():
         cells = column.where(column.notna(), None).tolist()
-        if wanted == pyarrow.uuid():  # older releases of pyarrow take only the bytes
+        if wanted == pyarrow.uuid():
             cells = [cell.bytes if isinstance(cell, uuid.UUID) else cell for cell in cells]
         array = pyarrow.array(cells, wanted)
     else:
