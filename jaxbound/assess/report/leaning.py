@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxbound.assess.report.neighbours import NEAR_RATIO, TIE, nearest_rows
 from jaxbound.data.rows import row_keys
+from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.leaning import held_out_needed, weight_limit
@@ -96,8 +97,12 @@ def examine_copying(
 def _distinct(points: Points) -> tuple[np.ndarray, np.ndarray]:
     """Where each distinct row first appears, and which of them each row is."""
     parts = [part for part in points if part.shape[1]]
-    rows = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-    _, first, group = np.unique(row_keys(rows), return_index=True, return_inverse=True)
+    keys = row_keys(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1))
+    ranked, starts = np.argsort(keys, kind="stable"), np.ones(len(keys), bool)
+    for part in chunks(len(keys) - 1, keys.itemsize):  # np.unique would copy the keys three times
+        starts[1:][part] = keys[ranked[1:][part]] != keys[ranked[:-1][part]]
+    first, group = ranked[starts], np.empty_like(ranked)
+    group[ranked] = np.cumsum(starts) - 1
     # The search rules rows out soonest if neighbours are not stored together.
     order = np.random.default_rng(0).permutation(len(first))
     return first[order], np.argsort(order)[group]
