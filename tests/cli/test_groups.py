@@ -63,6 +63,7 @@ def test_subfolders_are_groups(run):
     assert sorted(np.load("b.npy").reshape(3, -1)[:, 0]) == [3 * group + i for i in range(3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", ["--bounds=-1:1", ""])
 def test_training_leaves_the_groups_out_of_the_model_and_in_the_file(run, bounds):
     output = run(f"train visits.csv {bounds} --groups patient --out m --holdout-out h.csv {TINY}")
@@ -73,6 +74,7 @@ def test_training_leaves_the_groups_out_of_the_model_and_in_the_file(run, bounds
     assert run(f"{next_command(output)} -n 120 --json")["num_data"] <= 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [[3, 5], ["east", "west"]])
 def test_train_learns_a_condition_and_the_other_commands_take_it(run, labels):
     side = np.where(X[:, 0] > 0, *labels)

@@ -77,6 +77,7 @@ def test_taking_a_deal_for_coin_tosses_fails(monkeypatch):
     assert alarm_rate([2] * 8, 8) > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [2, 10, 300, 10_000])
 @pytest.mark.parametrize(("n", "m"), [(1, 1), (6, 6), (100, 100), (20, 1000), (1000, 300)])
 def test_independent_draws_rarely_raise_the_alarm(values, n, m):

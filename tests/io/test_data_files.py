@@ -231,6 +231,7 @@ def test_partitions_keep_their_values_as_pandas_and_polars_write_them(keys):
     assert len(jb.read_table("pandas", columns=["key"])) == 2
 
 
+@pytest.mark.slow
 def test_periods_in_parquet_are_periods_in_a_process_that_wrote_none(tmp_path):
     pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")}).to_parquet("a.parquet")
     program = "import sys, jaxbound as jb; print(*jb.read_table(sys.argv[1]).cells['month'])"

@@ -59,6 +59,7 @@ def test_a_users_network_compiles_once(schedule, caplog):
     assert names == []
 
 
+@pytest.mark.slow
 def test_a_sweep_of_n_compiles_a_few_times(caplog):
     model, schedule = jb.Model(lambda _, x, t: 0.9 * x, None, SQUARE), jb.linear_schedule(2)
     jb.theorem_3_1(linear_model(), schedule, uniform(0, 1), 1.0, 0.05)

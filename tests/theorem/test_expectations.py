@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from tests.models import OPTIMISED, slow, uniform
+from tests.models import OPTIMISED, uniform
 
 # From mpmath at 50 digits, for x = all ones: E‖ε − ε′‖, E‖x_T − y_T‖ at ᾱ = 0.5, and under the
 # default schedule the KL at x and at 0.
@@ -50,7 +50,8 @@ def test_kl_of_any_forward_process_against_mpmath(scale, variance):
     np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("dimension", [3, *map(slow, [1, 2, 7, 64, 3072])])
+@pytest.mark.slow
+@pytest.mark.parametrize("dimension", [1, 2, 3, 7, 64, 3072])
 @OPTIMISED
 def test_a_million_samples_land_within_four_true_standard_errors(dimension):
     x = 3 * uniform(0, 50, dimension) * np.linspace(0, 1, 50)[:, None]

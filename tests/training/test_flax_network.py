@@ -18,6 +18,7 @@ def train_images(schedule, network):
     return jb.train(0, schedule, IMAGES, domain=PIXELS, condition=LABELS, **options)
 
 
+@pytest.mark.slow
 def test_an_image_network_is_trained_saved_and_known_again(schedule, tmp_path):
     network, path = Convolutional([4]), tmp_path / "model"
     model = train_images(schedule, network)

@@ -12,6 +12,7 @@ def shifted(seed, n, m, limit):
     return jb.certify_samples(x, y, WIDE, 0.05, max_distance=limit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "outcome"), [(0.26, "pass"), (0.12, "fail")])
 def test_the_rows_forecast_is_within_a_factor_of_two(limit, outcome):
     results = [shifted(seed, 600, 600, limit) for seed in range(15)]

@@ -78,6 +78,7 @@ def conditional(sign):
     return jb.Model(by_label, jnp.float32(sign), SQUARE, prediction="sample", condition=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", ["w1", "energy"])
 def test_only_the_joint_law_exposes_a_wrong_label(distance):
     data, labels = uniform(2, 2000), (uniform(2, 2000)[:, 0] > 0).astype(int)

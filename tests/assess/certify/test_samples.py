@@ -37,6 +37,7 @@ def test_a_perfect_sampler():
     assert result.sampling_error == pytest.approx(0.0504519, abs=5e-4)  # at variances of 2/3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spoil", "truth", "width"),
     [(lambda y: (y + np.array([0.2, 0])).clip(-1, 1), 0.19, 0.11), (np.zeros_like, 0.7652, 0.08)],

@@ -35,6 +35,7 @@ def test_each_look_spends_its_share_on_the_first_samples_of_one_stream():
     assert result.upper == pytest.approx(min(second, result.looks[0].upper))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distance", ["w1", "energy"])
 def test_a_run_that_never_decides_is_little_wider_than_one_look(distance):
     options = {"distance": distance, "num_samples": 4000, "per_column": True}

@@ -29,6 +29,7 @@ def proved(report):
     return {(check.kind, *sorted(check.columns)) for check in report.checks if check.proved}
 
 
+@pytest.mark.slow
 def test_an_undecided_gate_forecasts_the_rows_that_decide_it():
     small = jb.report(DATA[:500], OTHER[:500], training=TRAINING)
     outcome = small.gate(0.15).outcomes[0]
@@ -93,6 +94,7 @@ def test_halves_among_integers_and_one_broken_rule():
     assert "1 of the samples break the rule end > start" in found.summary
 
 
+@pytest.mark.slow
 def test_a_shuffled_rare_label_shows_in_utility():
     rng = np.random.default_rng(0)
     training, data, other = (
