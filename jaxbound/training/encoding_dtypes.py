@@ -183,9 +183,8 @@ def _in_arrow(column: pd.Series, serialised: str) -> pd.Series:
     # Older releases of pyarrow make no float16 from a Python float, and no UUID from a UUID.
     if column.dtype == object and wanted != pyarrow.float16():
         cells = column.where(column.notna(), None).tolist()
-        if wanted == pyarrow.uuid():
-            cells = [cell.bytes if isinstance(cell, uuid.UUID) else cell for cell in cells]
-        array = pyarrow.array(cells, wanted)
+        plain = [cell.bytes if isinstance(cell, uuid.UUID) else cell for cell in cells]
+        array = pyarrow.array(plain, wanted)
     else:
         array = pyarrow.array(column, from_pandas=True).cast(wanted)
     return pd.Series(pd.arrays.ArrowExtensionArray(array), column.index)
