@@ -7,9 +7,6 @@ how far a 2-step DDIM sampler is from the same network run for more steps.
 import argparse
 
 import jaxbound as jb
-from jaxbound.cli.main import prepare_process
-
-prepare_process()
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("pipeline", nargs="?", default="google/ddpm-cifar10-32")

@@ -1,7 +1,7 @@
 """64 dimensions: scikit-learn's handwritten digits against a Gaussian fit.
 
-With 898 images the upper end is mostly the bias of transport in high dimension. The lower end and
-the per-pixel certificate still show that a Gaussian is not the data.
+With 898 images the upper bound is mostly the bias of transport in high dimension. The lower bound
+and the per-pixel certificate still show that a Gaussian is not the data.
 
 The digits are by E. Alpaydin and C. Kaynak, from the UCI Machine Learning Repository (CC BY 4.0).
 """
@@ -10,9 +10,6 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 import jaxbound as jb
-from jaxbound.cli.main import prepare_process
-
-prepare_process()
 
 generator = np.random.default_rng(0)
 images = generator.permutation(load_digits().images)

@@ -8,12 +8,10 @@ import argparse
 import numpy as np
 
 import jaxbound as jb
-from jaxbound.cli.main import prepare_process
 
 SAMPLER = {"_class_name": "DDIMScheduler", "timestep_spacing": "trailing", "clip_sample": False}
 TOLERANCE = 0.15
 
-prepare_process()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, nargs="+", default=[1, 2, 4, 8, 20, 50])
 parser.add_argument("--train-steps", type=int, default=4000, help="default: 4000")

@@ -10,7 +10,6 @@ from flax import nnx
 from own_denoiser import DOMAIN, SCHEDULE, exact_model, two_clusters
 
 import jaxbound as jb
-from jaxbound.cli.main import prepare_process
 
 
 class Denoiser(nnx.Module):
@@ -46,7 +45,6 @@ def nnx_model(generator: np.random.Generator, steps: int) -> tuple[jb.Model, jb.
 
 
 if __name__ == "__main__":
-    prepare_process()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="a quick run with a poor model")
     steps, rows = (50, 300) if parser.parse_args().small else (4000, 5000)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxbound as jb
-from jaxbound.cli.main import prepare_process
 
 CENTRES, SPREAD = np.array([[-0.5, -0.5], [0.5, 0.5]], np.float32), 0.1
 DOMAIN, SCHEDULE = jb.Box(-1.0, 1.0, shape=(2,)), jb.cosine_schedule(200)
@@ -24,8 +23,8 @@ def exact_denoiser(centres: jax.Array, x: jax.Array, t: jax.Array) -> jax.Array:
     alpha_bar = SCHEDULE.alpha_bar[t][:, None, None]
     variance = alpha_bar * SPREAD**2 + 1 - alpha_bar
     offsets = x[:, None] - jnp.sqrt(alpha_bar) * centres
-    shares = jax.nn.softmax(-(offsets**2 / variance).sum(2, keepdims=True) / 2, axis=1)
-    return (shares * (centres + jnp.sqrt(alpha_bar) * SPREAD**2 / variance * offsets)).sum(axis=1)
+    weights = jax.nn.softmax(-(offsets**2 / variance).sum(2, keepdims=True) / 2, axis=1)
+    return (weights * (centres + jnp.sqrt(alpha_bar) * SPREAD**2 / variance * offsets)).sum(axis=1)
 
 
 def exact_model() -> tuple[jb.Model, jb.Schedule]:
@@ -33,6 +32,5 @@ def exact_model() -> tuple[jb.Model, jb.Schedule]:
 
 
 if __name__ == "__main__":
-    prepare_process()
     held_out = two_clusters(np.random.default_rng(0), 5000)
     print(jb.certify(*exact_model(), held_out, delta=0.05))
