@@ -59,7 +59,7 @@ def instruction_sets(cpuinfo: str) -> str:
 def machine() -> dict[str, Any]:
     import jax
 
-    from jaxbound.runtime.threads import core_count
+    from jaxbound.runtime.host import core_count
 
     info = Path("/proc/cpuinfo")
     cpuinfo = info.read_text() if info.exists() else ""
@@ -113,7 +113,7 @@ def main() -> int:
     import jax
 
     from benchmarks.timing import Effort, Report
-    from jaxbound.runtime.atomic import atomic_path
+    from jaxbound.runtime.files import atomic_path
 
     backend, effort = jax.default_backend(), Effort(arguments.repeats, 50 if arguments.small else 1)
     names = [t.section for t in targets_on(backend)] if arguments.targets else arguments.only

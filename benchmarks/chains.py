@@ -12,7 +12,7 @@ from scipy import stats
 
 import jaxbound as jb
 from benchmarks.timing import OURS, Contestants, Effort, Report, installed, lead, race
-from jaxbound.diffusion.backends.denoiser import PRECISIONS
+from jaxbound.diffusion.denoiser import PRECISIONS
 
 STEPS, HIDDEN = 1000, 128
 FLOPS_A_STEP = 2 * (2 * HIDDEN + 2 * HIDDEN**2 + HIDDEN * 2)  # the products that each chain needs

@@ -16,7 +16,7 @@ import jaxbound as jb
 from benchmarks.scale import peak_resident_bytes
 from benchmarks.timing import OURS, Contestants, Effort, Report, installed, lead, race
 from jaxbound.distances.exact_test import SMALLEST_LEVEL
-from jaxbound.distances.kernel.distance import Energy
+from jaxbound.distances.kernel import Energy
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
 

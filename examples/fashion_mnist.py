@@ -12,7 +12,7 @@ from fashion_network import PIXELS, SmallUNet, ddim_schedule
 
 import jaxbound as jb
 from jaxbound.cli.main import prepare_process
-from jaxbound.views.progress import progress_display
+from jaxbound.runtime.progress import progress_display
 
 prepare_process()
 parser = argparse.ArgumentParser(description=__doc__)

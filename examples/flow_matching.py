@@ -19,7 +19,7 @@ from fashion_mnist_data import load
 
 import jaxbound as jb
 from jaxbound.cli.main import prepare_process
-from jaxbound.views.progress import progress_display
+from jaxbound.runtime.progress import progress_display
 
 PIXELS, BATCH = 28 * 28, 128
 

@@ -8,9 +8,15 @@ from paper_setting import DELTA, NUM_DATA, square, train_model, uniform_points
 
 import jaxbound as jb
 from jaxbound.cli.main import prepare_process
-from jaxbound.views import text
-from jaxbound.views.plots import DATA_COLOUR, MODEL_COLOUR, check_plot, draw_intervals, figure_file
-from jaxbound.views.progress import progress_display
+from jaxbound.runtime import text
+from jaxbound.runtime.plots import (
+    DATA_COLOUR,
+    MODEL_COLOUR,
+    check_plot,
+    draw_intervals,
+    figure_file,
+)
+from jaxbound.runtime.progress import progress_display
 
 
 def main() -> None:

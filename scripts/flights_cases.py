@@ -28,7 +28,7 @@ def with_copies(
 
 def cases(seed: int, rows: int) -> Iterator[tuple[str, "jb.Report"]]:
     """Each case has a report, and a δ of 0.05, to itself."""
-    from jaxbound.assess.report.baselines import gaussian_copula, shuffled_columns
+    from jaxbound.reports.rows import gaussian_copula, shuffled_columns
 
     training, data, other = split(seed, rows)
     more = split(seed, 2 * rows)[2]  # so that a full sample is left after some are dropped

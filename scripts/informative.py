@@ -6,7 +6,7 @@ import numpy as np
 
 import jaxbound as jb
 from jaxbound.cli.main import prepare_process
-from jaxbound.views import text
+from jaxbound.runtime import text
 
 
 def table_row(dimension: int, n: int, generator: np.random.Generator) -> list[str]:

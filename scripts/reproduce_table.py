@@ -23,12 +23,12 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from jaxbound.runtime.atomic import atomic_path, check_writable
+    from jaxbound.runtime import text
     from jaxbound.runtime.checks import check_count
-    from jaxbound.views import text
-    from jaxbound.views.plots import check_plot
-    from jaxbound.views.progress import progress_display
-    from jaxbound.views.records import jsonable
+    from jaxbound.runtime.files import atomic_path, check_writable
+    from jaxbound.runtime.plots import check_plot
+    from jaxbound.runtime.progress import progress_display
+    from jaxbound.runtime.text import jsonable
 
     seed = check_count("--seed", arguments.seed, 2**32 - 1, minimum=0)
     n = check_count("-n", arguments.n, 10**7)
@@ -92,7 +92,7 @@ def run(arguments: argparse.Namespace) -> None:
 def draw_figures(
     folder: Path, data: np.ndarray, samples: np.ndarray, bound: jb.Bound, sources: dict[str, Any]
 ) -> None:
-    from jaxbound.views.plots import DATA_COLOUR, MODEL_COLOUR, figure_file
+    from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, figure_file
 
     for name, points, colour, origin in (
         ("figure_2_data", data, DATA_COLOUR, "the data-generating distribution"),

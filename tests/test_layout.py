@@ -1,8 +1,12 @@
 """Imports point down the layout, and a new distance is one class and one line."""
 
 import ast
+import graphlib
 import inspect
 import math
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,39 +19,74 @@ from jaxbound.stats.deviation import deviation
 from tests.models import ROOT, uniform
 
 PACKAGE = Path(jb.__file__).parent
-LAYERS = ["cli", "views", "pretrained", "io", "assess", "distances theorem", "training"]
-LAYERS += ["diffusion transport", "data", "tables", "stats", "runtime"]
-DEPTH = {folder: depth for depth, line in enumerate(LAYERS) for folder in line.split()}
+LAYERS = ["cli", "reports", "certificates", "io images", "training", "tables"]
+CORE = ["theorem distances", "diffusion transport", "data", "stats", "runtime"]
+DEPTH = {folder: depth for depth, line in enumerate(LAYERS + CORE) for folder in line.split()}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path
+    for path in PACKAGE.glob("*/**/*.py")
+}
 
 
-def imported_folders(path):
-    """All but the views that a result imports inside a method, in order to show itself."""
-    tree = ast.parse(path.read_text(encoding="utf-8"))
-    classes = [node for node in tree.body if isinstance(node, ast.ClassDef)]
-    in_methods = {node for owner in classes for node in ast.walk(owner)}
-    for node in ast.walk(tree):
-        if node in in_methods and getattr(node, "module", "").startswith("jaxbound.views"):
-            continue
+def imported_modules(path):
+    """Every import of ours counts: at the top, in a function, or for type checking alone."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
             assert not node.level, f"{path} has a relative import"
             names = [f"{node.module}.{alias.name}" for alias in node.names]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for parts in (name.split(".") for name in names):
-            if parts[0] == "jaxbound" and parts[1:] != ["__version__"]:
-                yield parts[1] if parts[1:] else "the whole package"
+        for name in names:
+            package, _, rest = name.partition(".")
+            if package == "jaxbound" and rest != "__version__":
+                yield rest if rest in MODULES else rest.rpartition(".")[0]
+
+
+IMPORTS = {module: set(imported_modules(path)) for module, path in MODULES.items()}
+
+
+def folder_of(module):
+    return module.partition(".")[0]
 
 
 def test_imports_point_down():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(DEPTH)
+    assert set(map(folder_of, MODULES)) == set(DEPTH)
     upward = [
-        (path.name, own, other)
-        for own in DEPTH
-        for path in (PACKAGE / own).rglob("*.py")
-        for other in imported_folders(path)
-        if other != own and DEPTH.get(other, -1) <= DEPTH[own]
+        (module, other)
+        for module, others in IMPORTS.items()
+        for other in others
+        if folder_of(other) != folder_of(module)
+        and DEPTH.get(folder_of(other), -1) <= DEPTH[folder_of(module)]
     ]
     assert not upward
+
+
+@pytest.mark.parametrize("folder", DEPTH)
+def test_no_import_goes_in_a_circle(folder):
+    graph = {module: others for module, others in IMPORTS.items() if folder_of(module) == folder}
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # raises on a circle
+    assert set(graph) <= set(order)
+
+
+@pytest.mark.parametrize("folder", " ".join(CORE).split())
+def test_the_core_names_no_flag(folder):
+    sources = {path.name: path.read_text("utf-8") for path in (PACKAGE / folder).glob("*.py")}
+    assert not {name for name, source in sources.items() if re.search(r"\W--[a-z]", source)}
+
+
+def test_the_theorem_loads_few_modules_and_no_table_library():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["pandas", "sklearn", "ot"]))  # importing them now fails
+import numpy as np
+import jaxbound as jb
+model = jb.Model(lambda w, x, t: w * x, 0.5, jb.Box(-1, 1, shape=(2,)))
+print(jb.theorem_3_1(model, jb.linear_schedule(3), np.zeros((5, 2)), 5.0, 0.05), file=sys.stderr)
+print(sum(name.partition(".")[0] == "jaxbound" for name in sys.modules))
+"""
+    run = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert int(run.stdout) <= 40
 
 
 def test_a_types_name_has_one_meaning():

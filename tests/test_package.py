@@ -45,7 +45,7 @@ def test_the_command_works_when_installed_elsewhere(tmp_path, source):
         requirement = f"git+{project.as_uri()}"
     run_python("-m", "pip", "install", "--no-deps", "--target", site, requirement, cwd=tmp_path)
     shutil.rmtree(project)
-    for name in ("py.typed", "__init__.pyi", "views/templates/figures.html"):
+    for name in ("py.typed", "__init__.pyi", "reports/templates/figures.html"):
         assert (site / "jaxbound" / name).exists()
     np.save(tmp_path / "x.npy", uniform(0, 9))
     np.save(tmp_path / "y.npy", uniform(1, 9))

@@ -28,7 +28,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.cli.generators import open_generator
     from jaxbound.cli.reading import Reader
-    from jaxbound.theorem.evaluation import theorem_3_1
+    from jaxbound.theorem.bound import theorem_3_1
 
     flags.refuse_flags(arguments, "a conditional model, which the theorem leaves out", "guidance")
     reader, lam = Reader(arguments), arguments.lam

@@ -7,17 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxbound.assess.source import Samples
+from jaxbound.certificates.source import Samples
 from jaxbound.cli.flags import refuse_flags
+from jaxbound.cli.outputs import RowSplit
 from jaxbound.cli.reading import Reader
-from jaxbound.cli.splitting import RowSplit
 from jaxbound.data.domain import Box
-from jaxbound.data.pairing import refuse_fitted_rows
-from jaxbound.data.reference import Reference
-from jaxbound.data.rows import AnyData, Table, rows_digest
+from jaxbound.data.rows import AnyData, Columns, Table, column_names, column_positions, rows_digest
+from jaxbound.data.space import Reference, refuse_fitted_rows
 from jaxbound.distances.registry import distance_named
 from jaxbound.io.data_files import is_images
-from jaxbound.tables.names import Columns, column_names, column_positions
 from jaxbound.tables.raw_table import RawTable
 
 _EXAMPLE = "write --bounds=-1:1, or by column --bounds lon=-180:180,lat=-90:90"

@@ -56,7 +56,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    from jaxbound.assess.certify.calls import compare
+    from jaxbound.certificates.calls import compare
     from jaxbound.cli.bounds import certifying_domain
     from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
     from jaxbound.cli.reading import Reader
@@ -103,7 +103,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     if arguments.plot:
         comparison.plot(arguments.plot)
     if arguments.table:
-        from jaxbound.views.frames import write_table
+        from jaxbound.io.writers import write_table
 
         write_table(comparison.to_frame(), arguments.table)
     kept = comparison.certificates
@@ -114,9 +114,9 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
-    from jaxbound.cli.destinations import check_table_out, refuse_overwriting
+    from jaxbound.cli.outputs import check_table_out, refuse_overwriting
     from jaxbound.distances.registry import distance_named
-    from jaxbound.views.plots import check_plot
+    from jaxbound.runtime.plots import check_plot
 
     title = distance_named(arguments.distance).title
     if arguments.max_w1 is not None:

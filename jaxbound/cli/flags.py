@@ -172,7 +172,7 @@ def refuse_flags(arguments: argparse.Namespace, needed: str, *options: str) -> N
 
 def ignore_flags(arguments: argparse.Namespace, needed: str, *options: str) -> None:
     """Note and clear flags that change nothing here, and that version 0.1.0 accepted."""
-    from jaxbound.views.progress import note
+    from jaxbound.runtime.progress import note
 
     for option in options:
         for flag in _given(arguments, (option,)):

@@ -1,30 +1,168 @@
 """What a name on the command line stands for: samples, a generator or an encoder."""
 
 import argparse
+import contextlib
+import dataclasses
+import functools
+import importlib
+import inspect
 import re
-from collections.abc import Callable, Hashable, Iterable
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxbound.assess.function_calls import Generator
-from jaxbound.assess.source import Samples
+import numpy as np
+import pandas as pd
+
+from jaxbound.certificates.batches import Generator
+from jaxbound.certificates.source import Drawing, FunctionSource, Samples
 from jaxbound.cli.bounds import parse_range
 from jaxbound.cli.flags import ignore_flags, refuse_flags
 from jaxbound.cli.outcome import NamedInput
 from jaxbound.cli.reading import Reader
-from jaxbound.cli.user_code import load_code, names_code
-from jaxbound.data.features import Features
-from jaxbound.data.rows import AnyData
+from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
-from jaxbound.diffusion.model import Model
-from jaxbound.diffusion.schedule import Schedule
-from jaxbound.io.data_files import is_data
+from jaxbound.diffusion.model import Model, as_model
+from jaxbound.diffusion.sampling import SamplerRecord
+from jaxbound.diffusion.schedule import Schedule, check_schedule
+from jaxbound.images.features import Features
+from jaxbound.io.data_files import check_destination, is_data
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.progress import Progress
+from jaxbound.tables.raw_table import RawTable, numeric_table
+
+_NAME = re.compile(r"(?:(?P<file>.+\.py)|(?P<module>\w+(?:\.\w+)*)):(?P<function>\w+)")
+_FORMS = "it must take (key, n) and return n rows, or take nothing and return (model, schedule)"
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FOR_DDPMS = ("sampler", "channels_first", "null_label")
 _FOR_PIPELINES = (*_FOR_DDPMS, "variant", "prompt", "class_labels")
 _FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta")
 _IGNORED_WITHOUT_MODEL = ("precision", "block_size", "channels_first")
+
+
+def names_code(name: str) -> bool:
+    return bool(_NAME.fullmatch(name)) and not Path(name).exists()
+
+
+def load_code(name: str) -> tuple[Generator | tuple[Model, Schedule], Path]:
+    """Return the generator or the model that a name stands for, and the file of its code."""
+    parts = _NAME.fullmatch(name)
+    assert parts is not None
+    if parts["file"] and not Path(parts["file"]).is_file():
+        raise ValueError(f"{parts['file']}: no such file or folder")
+    with _blaming(name):
+        names = _run_script(parts["file"]) if parts["file"] else _import(parts["module"])
+    function, path = names.get(parts["function"]), Path(str(names.get("__file__")))
+    if not callable(function):
+        raise ValueError(f"{name.rpartition(':')[0]} defines no function {parts['function']}")
+    if not _takes_nothing(function):
+        return _blamed(name, function), path
+    with _blaming(name):
+        made = function()
+    if callable(made) and not isinstance(made, Model):  # it loaded weights, and made a generator
+        return _blamed(name, made), path
+    if not (isinstance(made, tuple | list) and len(made) == 2):
+        raise ValueError(f"{name} returned {type(made).__name__}; {_FORMS}")
+    with _blaming(name):
+        return (as_model(made[0]), check_schedule(made[1])), path
+
+
+def _run_script(file: str) -> dict[str, object]:
+    sys.path.insert(0, str(Path(file).resolve().parent))  # as Python does for a script
+    return runpy.run_path(file)
+
+
+def _import(module: str) -> dict[str, object]:
+    sys.path.insert(0, str(Path.cwd()))  # as python -m does
+    return vars(importlib.import_module(module))
+
+
+def _takes_nothing(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _blamed(name: str, function: Generator) -> Generator:
+    if not inspect.isfunction(function):  # an object keeps its attributes, such as its settings
+        return function
+
+    @functools.wraps(function)
+    def generate(*arguments: object) -> AnyData:
+        with _blaming(name):
+            return function(*arguments)
+
+    return generate
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """Turn a fault in the user's code into bad input. Its sys.exit must not read as a verdict."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        module = name.rpartition(":")[0].removesuffix(".py").replace(".", "/")
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename).stem == Path(module).stem]
+        place = f" at line {lines[-1]}" if lines else ""
+        raise ValueError(f"{name} raised {type(error).__name__}{place}: {error}") from None
+
+
+def draw_rows(
+    arguments: argparse.Namespace,
+    function: Generator,
+    condition: np.ndarray | None,
+    resume: Path | None,
+    progress: Progress | None,
+) -> tuple[RawTable | Table, SamplerRecord | None]:
+    """Return the rows, and the sampler's settings where they are known."""
+    execution = Execution(arguments.block_size, None, progress)
+    drawing = Drawing(
+        arguments.seed, arguments.num_samples, execution=execution, resume=resume, purpose="sample"
+    )
+    source = FunctionSource(arguments.model, function, drawing)
+    count = source.size(arguments.num_samples)
+    batches: list[AnyData] = []
+    for drawn in source.batches(0, count, _condition(arguments, source, condition, count)):
+        batch = drawn if isinstance(drawn, RawTable) else numeric_table(source.name, drawn)
+        if not batches:
+            check_destination(arguments.out, batch.shape[1:])
+        elif (batch.columns, batch.shape[1:]) != (batches[0].columns, batches[0].shape[1:]):
+            raise ValueError(f"{source.name} must give the same shape and columns in every call")
+        batches.append(batch)
+    if isinstance(batches[0], RawTable):
+        cells = pd.concat([batch.cells for batch in batches], ignore_index=True)
+        return dataclasses.replace(batches[0], cells=cells), source.record
+    return Table(np.concatenate(batches)), source.record
+
+
+def discard_batches(folder: Path) -> None:
+    """Remove what a run kept, and the folder if nothing else is in it."""
+    for path in folder.glob("batch-*"):
+        path.unlink()
+    if not any(folder.iterdir()):
+        folder.rmdir()
+
+
+def _condition(
+    arguments: argparse.Namespace, source: FunctionSource, given: np.ndarray | None, count: int
+) -> np.ndarray | None:
+    label = arguments.label
+    if not source.calls.takes_condition:
+        refuse_flags(arguments, "a function of (key, n, condition)", "label", "condition")
+    if label is not None:
+        return np.full(count, int(label) if label.removeprefix("-").isdecimal() else label)
+    if given is None and source.calls.needs_condition:
+        raise ValueError(f"{source.name} takes a condition; give --label or --condition")
+    if given is not None and len(given) != count:
+        raise ValueError(f"--condition has {len(given):,} rows for {count:,} samples")
+    return given
 
 
 def open_generators(reader: Reader, read: Callable[[str], AnyData]) -> dict[Hashable, Samples]:
@@ -64,7 +202,7 @@ def _open(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
     if names_code(name):
         opened, path = load_code(name)
     elif path.is_file():
-        from jaxbound.pretrained.checkpoint import load
+        from jaxbound.training.checkpoint import load
 
         opened = load(path)
     else:
@@ -102,7 +240,7 @@ def open_encoder(arguments: argparse.Namespace) -> Features | None:
     if not arguments.features:
         refuse_flags(arguments, "--features", "image_size", "revision")
         return None
-    from jaxbound.pretrained.encoders import image_features
+    from jaxbound.images.encoders import image_features
 
     pixels = arguments.pixel_range and parse_range("--pixel-range", arguments.pixel_range)
     return image_features(
@@ -117,8 +255,7 @@ def _configured(arguments: argparse.Namespace) -> Schedule | None:
 
 def _open_pipeline(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
     """jaxbound runs a plain DDPM step by step. Any other pipeline runs itself."""
-    from jaxbound.pretrained.pipeline_files import pipeline_folder
-    from jaxbound.pretrained.pipelines import is_plain_ddpm
+    from jaxbound.images.pipelines import is_plain_ddpm, pipeline_folder
 
     arguments = reader.arguments
     stepwise = arguments.command == "bound" or arguments.sampler or arguments.scheduler_config
@@ -128,7 +265,7 @@ def _open_pipeline(name: str, reader: Reader) -> Generator | tuple[Model, Schedu
 
 
 def _open_whole(name: str, arguments: argparse.Namespace) -> Generator:
-    from jaxbound.pretrained.pipeline_generator import pipeline_generator
+    from jaxbound.images.pipeline_generator import pipeline_generator
 
     refuse_flags(arguments, f"a plain DDPM, and {name} is none", *_FOR_DDPMS)
     if parse_range("--pixel-range", arguments.pixel_range or "0:255") != (0, 255):
@@ -146,7 +283,7 @@ def _open_whole(name: str, arguments: argparse.Namespace) -> Generator:
 
 
 def _open_ddpm(name: str, arguments: argparse.Namespace) -> tuple[Model, Schedule]:
-    from jaxbound.pretrained.pipelines import load_pipeline
+    from jaxbound.images.pipelines import load_pipeline
 
     needed = "a pipeline that runs itself; give a plain DDPM its labels with --condition"
     refuse_flags(arguments, needed, "prompt", "class_labels")

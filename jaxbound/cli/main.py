@@ -11,8 +11,28 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 
-from jaxbound.cli.parser import COMMANDS, parse_arguments
-from jaxbound.cli.program import INTERRUPTED, INTERRUPTED_MESSAGE
+from jaxbound import __version__
+from jaxbound.cli import (
+    bound_command,
+    certify_command,
+    report_command,
+    sample_command,
+    split_command,
+    train_command,
+)
+from jaxbound.cli.outcome import INTERRUPTED, INTERRUPTED_MESSAGE
+
+# Each has define(parser), run(arguments, progress), and a docstring that --help shows.
+COMMANDS = {
+    "certify": certify_command,
+    "report": report_command,
+    "split": split_command,
+    "train": train_command,
+    "sample": sample_command,
+    "bound": bound_command,
+}
+_EXIT_CODES = "exit codes: 0 done or passed, 1 failed the gate, 2 bad input, 3 undecided"
+_RANGE_FLAGS = ("--bounds", "--pixel-range")
 
 BAD_INPUT, INTERNAL_ERROR = 2, 70
 
@@ -22,6 +42,34 @@ _OUT_OF_MEMORY = re.compile(
     r"RESOURCE_EXHAUSTED: |(?:CUDA|HIP|XPU|MPS backend|error:) out of memory"
     r"|Out of memory (?:allocating|while)|DefaultCPUAllocator: "
 )
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="jaxbound",
+        description="How far is a generative model from its data, and is it fit to use?",
+        epilog=_EXIT_CODES,
+    )
+    parser.add_argument("--version", action="version", version=f"jaxbound {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in COMMANDS.items():
+        summary = module.__doc__
+        command = commands.add_parser(
+            name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
+        )
+        module.define(command)
+        command.add_argument("--seed", type=int, default=0, help="default: 0")
+        if command.get_default("json") is None:  # report has its own, which takes a file
+            command.add_argument("--json", action="store_true", help="print one JSON object")
+        command.add_argument("--quiet", action="store_true", help="show no progress")
+    # argparse would take the "-1:1" of "--bounds -1:1" for a flag.
+    words: list[str] = []
+    for word in argv:
+        if words and words[-1] in _RANGE_FLAGS and ":" in word:
+            words[-1] += f"={word}"
+        else:
+            words.append(word)
+    return parser.parse_args(words)
 
 
 def _text_streams() -> list[io.TextIOWrapper]:
@@ -49,7 +97,7 @@ def _escaping() -> Iterator[None]:
 
 def _run(arguments: argparse.Namespace) -> int:
     from jaxbound.runtime.checks import CertificateWarning
-    from jaxbound.views.progress import progress_display
+    from jaxbound.runtime.progress import progress_display
 
     # Standard output holds the result alone, whatever a user's network prints.
     with (
@@ -86,7 +134,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if (complaint := _complaint(error, arguments)) is None:
             traceback.print_exc()
             return INTERNAL_ERROR  # Python's own exit code, 1, would read as a verdict
-        from jaxbound.views.text import plain
+        from jaxbound.runtime.text import plain
 
         print(f"jaxbound: error: {plain(complaint)}", file=sys.stderr)
         return BAD_INPUT

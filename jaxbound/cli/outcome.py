@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from jaxbound import __version__
 
+INTERRUPTED = 130
+INTERRUPTED_MESSAGE = "jaxbound: interrupted; no file was left half-written"
 _PACKAGES = ("jax", "jaxlib", "flax", "numpy", "scipy", "POT")
 _OPTIONAL_PACKAGES = ("torch", "diffusers", "transformers")
 _EXIT_CODES = {None: 0, "pass": 0, "fail": 1, "undecided": 3}  # by the gate's decision
@@ -40,8 +42,8 @@ def outcome(
         return Outcome(text, {}, _EXIT_CODES[decision])
     from importlib import metadata
 
-    from jaxbound.io.data_files import content_hash
-    from jaxbound.views.records import jsonable
+    from jaxbound.io.reading import content_hash
+    from jaxbound.runtime.text import jsonable
 
     packages = [*_PACKAGES, *(name for name in _OPTIONAL_PACKAGES if name in sys.modules)]
     versions = {"jaxbound": __version__, "python": platform.python_version()}

@@ -17,8 +17,8 @@ import time
 from types import FrameType
 from typing import NoReturn
 
-INTERRUPTED = 130
-INTERRUPTED_MESSAGE = "jaxbound: interrupted; no file was left half-written"
+from jaxbound.cli.outcome import INTERRUPTED, INTERRUPTED_MESSAGE
+
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 _GRACE = 0.7  # seconds that a command gets to unwind by itself
 _SHOW_CURSOR = "\x1b[?25h"  # progress bars hide it
@@ -64,7 +64,7 @@ class _Process:
         """End now. Writing to the descriptor takes no lock that another thread may hold."""
         with self._ending:
             try:
-                if atomic := sys.modules.get("jaxbound.runtime.atomic"):
+                if atomic := sys.modules.get("jaxbound.runtime.files"):
                     atomic.remove_unfinished()
                 if self.code != INTERRUPTED:
                     cursor = f"\n{_SHOW_CURSOR}" if os.isatty(2) else ""
@@ -88,7 +88,7 @@ def _is_importing(frame: FrameType | None) -> bool:
 
 
 def _cache_compilations() -> None:
-    from jaxbound.runtime.cache import cache_folder
+    from jaxbound.runtime.files import cache_folder
 
     with contextlib.suppress(OSError, RuntimeError):  # without a cache it is only slower
         cache = cache_folder()

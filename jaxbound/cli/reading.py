@@ -9,16 +9,15 @@ from typing import TypeVar
 import numpy as np
 
 from jaxbound.cli.outcome import NamedInput
-from jaxbound.data.groups import SUBFOLDERS, take_column
-from jaxbound.data.rows import AnyData, Table, as_rows, as_table
-from jaxbound.io.arrays import StoredArray
-from jaxbound.io.data_files import is_data, is_images
-from jaxbound.io.formats import load_images, load_numbers, load_rows, opening
+from jaxbound.data.rows import AnyData, Table, as_rows
+from jaxbound.io.binary import StoredArray
+from jaxbound.io.data_files import is_data, is_images, load_images, load_numbers, load_rows, opening
 from jaxbound.io.images import ImageFolder
 from jaxbound.io.layout import files_with_header
 from jaxbound.io.reading import OPTIONS, Reading
-from jaxbound.tables.raw_table import RawTable
-from jaxbound.views.progress import note
+from jaxbound.runtime.progress import note
+from jaxbound.tables.groups import SUBFOLDERS, take_column
+from jaxbound.tables.raw_table import RawTable, numeric_table
 
 Contents = TypeVar("Contents", bound=Table | RawTable | StoredArray | ImageFolder)
 
@@ -70,7 +69,7 @@ class Reader:
     def numbers_in(self, rows: RawTable | Table) -> Table:
         if self.group_column is not None:
             rows = take_column(rows.name, rows, self.group_column)[0]
-        return as_table(rows.name, rows)
+        return numeric_table(rows.name, rows)
 
     def numbers_and_groups(self, name: str) -> RawTable | Table:
         """Read numbers, and keep the column of groups, which may hold text."""
@@ -87,7 +86,7 @@ class Reader:
 
     def cells_or_numbers(self, name: str) -> RawTable | Table:
         held = self.rows(name)
-        return held if isinstance(held, RawTable) else as_table(name, held)
+        return held if isinstance(held, RawTable) else numeric_table(name, held)
 
     def condition(self, name: str) -> np.ndarray:
         return condition_in(self._labels_file(name))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jaxbound.cli import flags
 from jaxbound.cli.outcome import Outcome, outcome
-from jaxbound.runtime.atomic import atomic_path, check_writable
+from jaxbound.runtime.files import atomic_path, check_writable
 from jaxbound.runtime.progress import Progress
 
 _MAX_ROWS = 20_000
@@ -80,13 +80,12 @@ def _define_gate(add: flags.AddFlag) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    from jaxbound.assess.report.gate import Limits
-    from jaxbound.assess.report.inputs import is_tabular
-    from jaxbound.assess.report.report import report
     from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
     from jaxbound.cli.reading import Reader
-    from jaxbound.views.report_records import gate_record
-    from jaxbound.views.report_text import gate_text
+    from jaxbound.reports.gate import Limits
+    from jaxbound.reports.inputs import is_tabular
+    from jaxbound.reports.report import report
+    from jaxbound.reports.text import gate_record, gate_text
 
     json_file = arguments.json if isinstance(arguments.json, str) else None
     _check_outputs(arguments, json_file)
@@ -134,7 +133,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         files = _files(arguments)
         result.to_html(arguments.html, show_rows=arguments.show_rows, files=files, **vars(limits))
     if arguments.table:
-        from jaxbound.views.frames import write_table
+        from jaxbound.io.writers import write_table
 
         write_table(result.to_frame(), arguments.table)
     if json_file:
@@ -150,7 +149,7 @@ def _files(arguments: argparse.Namespace) -> dict[str, str]:
 
 
 def _check_outputs(arguments: argparse.Namespace, json_file: str | None) -> None:
-    from jaxbound.cli.destinations import check_table_out, refuse_overwriting
+    from jaxbound.cli.outputs import check_table_out, refuse_overwriting
 
     if not arguments.html:
         flags.refuse_flags(arguments, "--html", "show_rows")

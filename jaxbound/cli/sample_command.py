@@ -11,7 +11,7 @@ from jaxbound.runtime.progress import Progress
 if TYPE_CHECKING:
     import numpy as np
 
-    from jaxbound.assess.function_calls import Generator
+    from jaxbound.certificates.batches import Generator
     from jaxbound.data.conditions import Condition, Label
     from jaxbound.diffusion.model import Model
     from jaxbound.diffusion.schedule import Schedule
@@ -32,12 +32,12 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    from jaxbound.cli.destinations import check_rows_out
     from jaxbound.cli.generators import open_generator
+    from jaxbound.cli.outputs import check_rows_out
     from jaxbound.cli.reading import Reader
     from jaxbound.io.data_files import check_destination
-    from jaxbound.views.progress import note
-    from jaxbound.views.text import plain
+    from jaxbound.runtime.progress import note
+    from jaxbound.runtime.text import plain
 
     check_rows_out(arguments, arguments.out)
     reader, count = Reader(arguments), arguments.num_samples
@@ -70,8 +70,7 @@ def _sample_model(
 
     from jaxbound.data.rows import Table
     from jaxbound.diffusion.resume import discard_parts
-    from jaxbound.diffusion.sampler import sampler_record
-    from jaxbound.diffusion.sampling import sample
+    from jaxbound.diffusion.sampling import sample, sampler_record
     from jaxbound.io.data_files import check_destination, write_data
 
     typed, precision = model.encoding is not None, arguments.precision or "highest"
@@ -102,8 +101,7 @@ def _sample_function(
     parts: Path,
     progress: Progress | None,
 ) -> dict[str, object]:
-    from jaxbound.cli.drawing import discard_batches, draw_rows
-    from jaxbound.cli.user_code import names_code
+    from jaxbound.cli.generators import discard_batches, draw_rows, names_code
     from jaxbound.io.data_files import write_data
 
     # Only a function that is determined by its key can resume, and only its author knows that.

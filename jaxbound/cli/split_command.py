@@ -14,11 +14,10 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    from jaxbound.cli.destinations import check_rows_out
+    from jaxbound.cli.outputs import RowSplit, check_rows_out
     from jaxbound.cli.reading import Reader
-    from jaxbound.cli.splitting import RowSplit
     from jaxbound.io.data_files import write_data
-    from jaxbound.views.text import plain
+    from jaxbound.runtime.text import plain
 
     check_rows_out(arguments, arguments.training_out, arguments.holdout_out)
     reader = Reader(arguments)

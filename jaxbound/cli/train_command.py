@@ -11,8 +11,8 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.training.defaults import COMMAND_LINE, TABLE, Defaults
 
 if TYPE_CHECKING:
+    from jaxbound.cli.outputs import RowSplit
     from jaxbound.cli.reading import Reader
-    from jaxbound.cli.splitting import RowSplit
     from jaxbound.data.rows import AnyData
     from jaxbound.diffusion.model import Model
 
@@ -47,15 +47,15 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.cli.bounds import training_domain
+    from jaxbound.cli.outputs import RowSplit
     from jaxbound.cli.reading import Reader
-    from jaxbound.cli.splitting import RowSplit
     from jaxbound.data.rows import rows_digest
     from jaxbound.diffusion.schedule import cosine_schedule, linear_schedule
     from jaxbound.diffusion.training_record import identities
     from jaxbound.io.data_files import write_data
-    from jaxbound.pretrained.checkpoint import save
+    from jaxbound.runtime.progress import note
+    from jaxbound.training.checkpoint import save
     from jaxbound.training.train import TrainingNote, train
-    from jaxbound.views.progress import note
 
     _check_outputs(arguments)
     reader = Reader(arguments)
@@ -103,7 +103,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
 def _read(reader: "Reader") -> tuple["AnyData", "AnyData"]:
     """Read DATA and its condition. A column that holds the condition is no part of the rows."""
     from jaxbound.cli.reading import condition_in, names_file
-    from jaxbound.tables.names import column_positions
+    from jaxbound.data.rows import column_positions
     from jaxbound.tables.raw_table import as_raw_table
 
     arguments, given = reader.arguments, reader.arguments.condition
@@ -118,7 +118,7 @@ def _read(reader: "Reader") -> tuple["AnyData", "AnyData"]:
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
-    from jaxbound.cli.destinations import check_checkpoint_out, check_rows_out, refuse_overwriting
+    from jaxbound.cli.outputs import check_checkpoint_out, check_rows_out, refuse_overwriting
 
     if arguments.holdout_out is None:
         flags.refuse_flags(arguments, "--holdout-out FILE", "holdout", "training_out")
@@ -140,7 +140,7 @@ def _fill_defaults(arguments: argparse.Namespace, defaults: Defaults) -> None:
 
 
 def _text(arguments: argparse.Namespace, model: "Model", split: "RowSplit") -> str:
-    from jaxbound.views.text import plain
+    from jaxbound.runtime.text import plain
 
     lines = [f"Trained on {split.record()['num_train']:,} rows, and saved {arguments.out}"]
     if model.encoding is not None:

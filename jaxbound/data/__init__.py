@@ -1,1 +1,1 @@
-"""Tables, domains, references and features: parsed and checked once."""
+"""Numeric rows, domains and conditions, each checked once."""

@@ -11,8 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxbound.runtime.checks import check_count, check_each, real_array, real_number
-from jaxbound.runtime.limits import MAX_DIMENSION, check_size
+from jaxbound.runtime.checks import (
+    MAX_DIMENSION,
+    check_count,
+    check_each,
+    check_size,
+    real_array,
+    real_number,
+)
 
 ArrayT = TypeVar("ArrayT", np.ndarray, jax.Array)
 Shape = int | Iterable[int] | None

@@ -3,29 +3,73 @@
 import copy
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import Any, Self, TypeAlias
 
 import chex
 import jax
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import DTypeLike
 
 from jaxbound.data.domain import ArrayT, Domain
-from jaxbound.runtime.checks import real_array
-from jaxbound.runtime.chunks import chunks
+from jaxbound.runtime.checks import check_size, real_array
 from jaxbound.runtime.devices import indexable
-from jaxbound.runtime.limits import check_size
-from jaxbound.tables.names import Columns, column_names, column_positions, default_labels
-from jaxbound.tables.numerals import LARGEST_EXACT
-from jaxbound.tables.numeric_cells import USE_REPORT, numeric_cells, refuse_rounding
-from jaxbound.tables.raw_table import is_frame, raw_table_of
+from jaxbound.runtime.host import chunks
+
+Columns = tuple[str, ...] | None
 
 # What users pass as rows: an array of any library, a data frame, a list, or what a reader returns.
 # No static type covers them all, and they are checked on the way in.
 AnyData: TypeAlias = Any
 
+LARGEST_EXACT = 2**53  # float64 holds every integer up to here
+ROUNDED = (
+    "an integer past 2^53, which float64 would round; subtract a common offset from both sides"
+)
+USE_REPORT = "use `jaxbound report` (jb.report), which takes text, categories and missing values"
 _WIDER_DOMAIN = "check the units, or fix a wider domain without looking at these rows"
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column's name have in common."""
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+
+
+def excluded_names(exclude: Collection[str] | None) -> tuple[str, ...]:
+    """Return ``exclude=`` as names. One name may stand alone."""
+    return (exclude,) if isinstance(exclude, str) else tuple(map(str, exclude or ()))
+
+
+def default_labels(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def column_names(table: Any) -> Columns:
+    """The names of a table's columns, if it has any. pandas' default 0, 1, ... are not names."""
+    # Arrow's `columns` are the data, and a pandas frame could have a column called column_names.
+    attribute = "column_names" if hasattr(type(table), "column_names") else "columns"
+    labels = getattr(table, attribute, None)
+    if labels is None:
+        labels = getattr(getattr(table, "dtype", None), "names", None) or ()
+    names = tuple(str(label).strip() for label in labels)
+    unnamed = names == default_labels(len(names)) or getattr(table, "named", True) is False
+    return None if unnamed else names
+
+
+def column_positions(name: str, present: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """Where each wanted column is, whatever its letter case or surrounding spaces."""
+    keys = [name_key(column) for column in present]
+    counts, repeats = Counter(keys), Counter(map(name_key, wanted))
+    for column in wanted:
+        if not counts[name_key(column)]:
+            raise ValueError(f"{name} has no column {column!r}; its columns are {list(present)}")
+        if counts[name_key(column)] > 1 or repeats[name_key(column)] > 1:
+            raise ValueError(f"{name}: the column {column!r} is named twice; rename one")
+    position = {key: index for index, key in enumerate(keys)}
+    return [position[name_key(column)] for column in wanted]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -147,31 +191,41 @@ def _without_last_one(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def as_table(name: str, value: AnyData) -> Table:
-    """Any array or numeric data frame as checked rows, called ``name`` in messages."""
+    """Return anything that NumPy can convert as checked rows, called ``name`` in messages."""
     if isinstance(value, Table):
         return value.derived(name=name)
-    if is_frame(value):
-        return _from_frame(name, value)
-    if callable(getattr(type(value), "table", None)):  # a folder of images, not yet read
-        return value.table().derived(name=name)
+    if callable(getattr(type(value), "table", None)):  # what a reader returns makes its own rows
+        return value.table(name)
     if getattr(value, "shape", ()):
         check_size(name, value.shape)
     if isinstance(value, jax.Array) and value.dtype.kind in "biuf":
         return Table(indexable(value), name=name)
-    if str(getattr(value, "dtype", "")).lower().startswith(("categor", "enum")):
+    kinds = [value.dtype] if hasattr(value, "dtype") else getattr(value, "dtypes", ())
+    if any(str(kind).lower().startswith(("categor", "enum")) for kind in kinds):
         raise ValueError(f"{name} holds categories, not real numbers; {USE_REPORT}")
+    names = column_names(value)
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        value = structured_to_unstructured(value)
     rows = real_array(name, value)
-    converted = isinstance(value, list | tuple) or str(getattr(value, "dtype", "")) == "object"
+    converted = not isinstance(value, np.ndarray) or value.dtype == object
     if converted and rows.dtype == np.float64 and (large := np.abs(rows) >= LARGEST_EXACT).any():
-        refuse_rounding(name, np.asarray(value, object)[large])
-    return Table(rows, column_names(value), name=name)
+        exact = value.to_numpy(object) if hasattr(value, "iloc") else np.asarray(value, object)
+        refuse_rounding(name, exact[large])
+    numbered = names is None and rows.ndim == 2 and hasattr(type(value), "columns")
+    return Table(rows, names, name=name, numbered=numbered)
 
 
-def _from_frame(name: str, frame: AnyData) -> Table:
-    raw = raw_table_of(name, frame)
-    names = raw.columns if raw.named else None
-    numbered = not raw.named and not raw.from_text
-    return Table(numeric_cells(raw), names, raw.notes, raw.warnings, name, numbered=numbered)
+def refuse_rounding(name: str, rows: np.ndarray) -> None:
+    """Certificates work in float64, and would be about other numbers than these."""
+    if rows.dtype.kind not in "iuO" or rows.dtype.itemsize < 8 or not rows.size:
+        return
+    if rows.dtype.kind == "O":
+        large = [cell for cell in rows.flat if isinstance(cell, int | np.integer)]
+    else:
+        large = rows[(rows > LARGEST_EXACT) | (rows < -LARGEST_EXACT)].tolist()
+    for number in map(int, large):
+        if number.bit_length() > 1023 or number != float(number):
+            raise ValueError(f"{name} holds {number}, {ROUNDED}")
 
 
 def concatenated(parts: Sequence[chex.Array]) -> chex.Array:

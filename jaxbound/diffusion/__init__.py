@@ -1,1 +1,1 @@
-"""Schedules, the forward process, models, the backward chain and training."""
+"""Schedules, the forward process, models and the backward chain."""

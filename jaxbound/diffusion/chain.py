@@ -3,29 +3,125 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import usable_codes
-from jaxbound.diffusion.backends.denoiser import PRECISIONS, Denoiser
-from jaxbound.diffusion.backends.jax_denoiser import JaxDenoiser
-from jaxbound.diffusion.backends.torch_denoiser import TorchDenoiser
-from jaxbound.diffusion.backends.torch_network import TorchNetwork
+from jaxbound.diffusion.denoiser import PRECISIONS, Denoiser, JaxDenoiser, TorchDenoiser
 from jaxbound.diffusion.forward import by_row
-from jaxbound.diffusion.guidance import guidance_scale
 from jaxbound.diffusion.model import Model, Params, as_model, without_records
-from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.diffusion.step import step_mean
-from jaxbound.runtime.checks import check_choice, is_tracer
+from jaxbound.diffusion.schedule import SamplerSettings, Schedule, check_schedule
+from jaxbound.diffusion.torch_network import TorchNetwork
+from jaxbound.runtime.checks import check_choice, is_tracer, real_number
 from jaxbound.runtime.devices import replicated
-from jaxbound.runtime.job import Tree
-from jaxbound.runtime.streams import normal_at
+from jaxbound.runtime.execution import BlockFunction, Execution, Job, Tree
+from jaxbound.runtime.streams import Stream, normal_at
 
 Observer = Callable[[jax.Array, Schedule, jax.Array], Tree]
+
+
+class Linear(NamedTuple):
+    """The combination ``x·x_t + output·(the network's output)``."""
+
+    x: jax.Array
+    output: jax.Array
+
+    def of(self, x: jax.Array, output: jax.Array) -> jax.Array:
+        return by_row(self.x, x) * x + by_row(self.output, x) * output
+
+
+def clips(settings: SamplerSettings) -> bool:
+    return settings.clip_range is not None or settings.threshold is not None
+
+
+def conversions(step: Schedule, prediction: str) -> tuple[Linear, Linear]:
+    """The predicted data x̂₀ and the predicted noise ε̂."""
+    signal, noise = jnp.sqrt(step.alpha_bar), jnp.sqrt(step.one_minus_alpha_bar)
+    itself = Linear(jnp.zeros_like(signal), jnp.ones_like(signal))
+    if prediction == "epsilon":
+        return Linear(1 / signal, -noise / signal), itself
+    if prediction == "sample":
+        return itself, Linear(1 / noise, -signal / noise)
+    return Linear(signal, -noise), Linear(noise, signal)
+
+
+def unclipped_part(step: Schedule, prediction: str) -> Linear:
+    """All of the step's mean that clipping leaves alone: the whole of it, if nothing clips."""
+    data, noise = conversions(step, prediction)
+    x0_weight = 0.0 if clips(step.settings) else step.x0_weight
+    return Linear(
+        step.x_weight + step.noise_weight * noise.x + x0_weight * data.x,
+        step.noise_weight * noise.output + x0_weight * data.output,
+    )
+
+
+@partial(jax.jit, static_argnames="prediction")
+def step_mean(step: Schedule, prediction: str, x: jax.Array, output: jax.Array) -> jax.Array:
+    """The mean of x_{t−1} at unit scale. A non-finite output gives a non-finite mean, always."""
+    mean = unclipped_part(step, prediction).of(x, output)
+    if not clips(step.settings):
+        return mean
+    x_0 = _limited(conversions(step, prediction)[0].of(x, output), step.settings)
+    return mean + by_row(step.x0_weight, x) * x_0
+
+
+def _limited(x_0: jax.Array, settings: SamplerSettings) -> jax.Array:
+    if settings.threshold is None:
+        assert settings.clip_range is not None
+        return jnp.clip(x_0, -settings.clip_range, settings.clip_range)
+    # Dynamic thresholding (Saharia et al., 2022).
+    ratio, cap = settings.threshold
+    quantile = jnp.quantile(jnp.abs(x_0).reshape(len(x_0), -1), ratio, axis=1)
+    limit = by_row(jnp.minimum(jnp.maximum(quantile, 1.0), cap).astype(x_0.dtype), x_0)
+    return jnp.clip(x_0, -limit, limit) / limit
+
+
+def condition_codes(model: Model, condition: ArrayLike | None, count: int) -> chex.Array | None:
+    """What the network receives for each of ``count`` rows, from one condition or one each."""
+    if model.condition is None:
+        if condition is not None:
+            raise ValueError(
+                "a condition was given, but the model is unconditional; leave it out, or make the "
+                "model with condition="
+            )
+        return None
+    if condition is None:
+        raise ValueError(
+            f"the model is conditional, on {model.condition}, and no condition was given; pass "
+            "condition=, with one for all samples or one for each"
+        )
+    return model.condition.encode(condition, count)
+
+
+def guidance_scale(model: Model, guidance: chex.Numeric | None) -> chex.Numeric | None:
+    """The g of ``null + g·(conditional − null)``, or None where the null pass is not needed."""
+    if guidance is None:
+        return None
+    if model.condition is None:
+        raise ValueError("guidance needs a conditional model, and this one has no condition")
+    if is_tracer(guidance):
+        if jnp.ndim(guidance):
+            raise ValueError(f"guidance must be one number, got shape {jnp.shape(guidance)}")
+        guidance = jnp.asarray(guidance, jnp.float32)
+    else:
+        guidance = real_number("guidance", guidance)
+        if not abs(guidance) <= float(np.finfo(np.float32).max):
+            raise ValueError(f"guidance must be finite, got {guidance}")
+        if guidance == 1:
+            return None
+    if model.condition.null is None:
+        raise ValueError(
+            "guidance needs a network that also learnt to run without its condition: train with "
+            "condition_dropout, or say what stands for none with Model(null_condition=) or "
+            "load_pipeline(null_label=)"
+        )
+    return guidance
 
 
 @struct.dataclass
@@ -124,3 +220,56 @@ def check_prediction(prediction: str, schedule: Schedule) -> None:
                 f"alpha_bar_T = {alpha_bar:g}, zero in float32; use prediction='v' or 'sample', "
                 "or smaller betas"
             )
+
+
+def chain_job(
+    label: str,
+    function: BlockFunction,
+    chain: Chain,
+    noise: Stream,
+    count: int,
+    execution: Execution,
+    *,
+    rows: chex.ArrayTree | None = None,
+    repeats: int = 1,
+    first: int = 0,
+) -> Job:
+    """``count`` chains of a function whose shared input is ``(chain, noise)``."""
+    size = chain.model.domain.size
+    return Job(
+        label,
+        function,
+        (reporting_steps(chain, label, count, execution), noise),
+        count,
+        size,
+        rows=rows,
+        repeats=repeats,
+        first=first,
+        gradient_values=chain.schedule.num_steps * size,
+        foreign=chain.denoiser.foreign_device(),
+    )
+
+
+def reporting_steps(chain: Chain, label: str, count: int, execution: Execution) -> Chain:
+    """One block of a large network can take hours, so a loop on the host reports its steps."""
+    row_steps = 0
+
+    def on_step(rows: int) -> None:
+        nonlocal row_steps
+        row_steps += rows
+        execution.report(label, row_steps // chain.schedule.num_steps, count)
+
+    return dataclasses.replace(chain, denoiser=chain.denoiser.reporting(on_step))
+
+
+def require_finite(values: chex.Numeric) -> None:
+    """Refuse eager results of chains that diverged. Values on a device stay there."""
+    if is_tracer(values):
+        return
+    with jax.core.eval_context():
+        finite = (jnp if isinstance(values, jax.Array) else np).isfinite(values).all()
+    if not finite:
+        raise ValueError(
+            "the backward chain became NaN or infinite (non-finite); check that the weights are "
+            "finite, and that the prediction type and the schedule are those used in training"
+        )

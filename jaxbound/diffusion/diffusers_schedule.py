@@ -21,9 +21,8 @@ from jaxbound.diffusion.schedule import (
     ddim_table,
     ddpm_table,
 )
-from jaxbound.runtime.atomic import PathLike
-from jaxbound.runtime.checks import check_choice, check_count, real_number
-from jaxbound.runtime.limits import MAX_STEPS
+from jaxbound.runtime.checks import MAX_STEPS, check_choice, check_count, real_number
+from jaxbound.runtime.files import PathLike
 
 
 class Configured(Protocol):

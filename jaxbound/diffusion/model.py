@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import Condition, ConditionSpelling, as_condition
 from jaxbound.data.domain import Box, Domain, check_domain, compact, event_array
-from jaxbound.diffusion.backends.torch_network import TorchNetwork
+from jaxbound.data.rows import Columns
 from jaxbound.diffusion.mlp import architecture_of, as_mlp_apply
+from jaxbound.diffusion.torch_network import TorchNetwork
 from jaxbound.runtime.checks import check_choice, check_each
 from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.torch_settings import is_torch_module
-from jaxbound.tables.names import Columns
 
 ApplyFn = Callable[..., Any]  # (weights, x, t), and c if there is a condition
 

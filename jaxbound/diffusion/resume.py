@@ -13,15 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbound.diffusion.jobs import reporting_steps, require_finite
-from jaxbound.runtime.atomic import PathLike, atomic_path
+from jaxbound.diffusion.chain import reporting_steps, require_finite
 from jaxbound.runtime.batching import blocks
-from jaxbound.runtime.devices import local
-from jaxbound.runtime.digest import fingerprint
-from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.job import Job
-from jaxbound.runtime.placement import placement_of
-from jaxbound.runtime.tracing import under_trace
+from jaxbound.runtime.devices import local, under_trace
+from jaxbound.runtime.execution import Execution, Job, placement_of
+from jaxbound.runtime.files import PathLike, atomic_path
+from jaxbound.runtime.storage import fingerprint
 
 _MANIFEST = "run.json"
 _NUMBER = "[0-9]" * 10

@@ -1,4 +1,8 @@
-"""Drawing from a model, and its single steps."""
+"""Drawing from a model: the sampler, the record of how it ran, and its single steps."""
+
+import dataclasses
+import itertools
+from typing import Any
 
 import chex
 import jax
@@ -8,19 +12,119 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import AnyData, as_rows, fit_shape
+from jaxbound.diffusion.chain import Chain, chain_job, condition_codes, make_chain, require_finite
 from jaxbound.diffusion.forward import by_row
-from jaxbound.diffusion.guidance import condition_codes
-from jaxbound.diffusion.jobs import require_finite
-from jaxbound.diffusion.model import Params, decode
-from jaxbound.diffusion.sampler import Sampler
+from jaxbound.diffusion.model import Params, as_model, decode
+from jaxbound.diffusion.resume import RunName, check_resumable, collect_resumably
 from jaxbound.diffusion.schedule import Schedule, step_at
-from jaxbound.runtime.atomic import PathLike
-from jaxbound.runtime.checks import is_tracer
-from jaxbound.runtime.devices import on_host, replicated
-from jaxbound.runtime.execution import Execution
+from jaxbound.runtime import text
+from jaxbound.runtime.batching import collect
+from jaxbound.runtime.checks import MAX_DRAWS, MAX_ROWS, check_count, check_size, is_tracer
+from jaxbound.runtime.devices import on_host, replicated, under_trace
+from jaxbound.runtime.execution import Execution, devices_of
+from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress
-from jaxbound.runtime.streams import Seed, stream
-from jaxbound.runtime.tracing import under_trace
+from jaxbound.runtime.storage import fingerprint
+from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
+
+_ANYWHERE = Execution()
+
+
+@dataclasses.dataclass(frozen=True)
+class SamplerRecord:
+    """The sampler's settings as it ran, which is what a result is about."""
+
+    settings: tuple[tuple[str, Any], ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(self.settings)
+
+    def __str__(self) -> str:
+        return sampler_text(self)
+
+
+class Sampler:
+    """A model, its schedule and the sampler's options, checked once."""
+
+    def __init__(
+        self,
+        params: Params,
+        schedule: Schedule,
+        precision: str = "highest",
+        execution: Execution = _ANYWHERE,
+        guidance: chex.Numeric | None = None,
+    ) -> None:
+        self.model, self.execution = as_model(params), execution
+        self.chain = make_chain(self.model, schedule, precision, guidance)
+        self.chain.denoiser.check_devices(devices_of(execution))
+
+    @property
+    def record(self) -> SamplerRecord:
+        chain, denoiser = self.chain, self.chain.denoiser
+        facts = chain.schedule.describe() | {"prediction": self.model.prediction}
+        if chain.guidance is not None:
+            facts["guidance"] = chain.guidance
+        backend = denoiser.backend(devices_of(self.execution)[0].platform)
+        facts |= {"precision": denoiser.precision, "on": backend}
+        return SamplerRecord(tuple(facts.items()))
+
+    def draw(
+        self,
+        stream: Stream,
+        count: int,
+        *,
+        first: int = 0,
+        condition: ArrayLike | None = None,
+        resume: PathLike | None = None,
+    ) -> chex.Array:
+        """Samples ``first`` to ``first + count`` of a stream, as the model's own numbers.
+
+        They are in NumPy, unless an accelerator holds them or the call is traced. ``condition``
+        is one for all of these samples, or one for each.
+        """
+        count = check_count("num_samples", count, MAX_ROWS)
+        check_count("first", first, MAX_DRAWS - count, minimum=0)
+        check_size("the sample", (count, *self.model.domain.shape))
+        codes, execution = condition_codes(self.model, condition, count), self.execution
+        job = chain_job(
+            "Sampling", _sample_block, self.chain, stream, count, execution, rows=codes, first=first
+        )
+        if resume is not None:
+            check_resumable(job, execution)
+            run = self._run_name(stream, first, count, codes)
+            return collect_resumably(job, execution, resume, run)
+        samples = collect(job, execution)
+        require_finite(samples)
+        return samples
+
+    def _run_name(
+        self, stream: Stream, first: int, count: int, codes: chex.Array | None
+    ) -> RunName:
+        """Equal for two draws only if they give the same samples."""
+        model, chain = self.model, self.chain
+        facts = repr((count, jax.__version__, self.record, model.domain.to_dict()))
+        # Code has no digest, so its answers to a fixed question stand in for one.
+        probed = chain.given(model.condition and model.condition.examples(2))
+        ends = np.asarray(chain.schedule.timesteps)[[0, -1]]
+        answers = probed.denoise(chain.start(keys_at(stream, jnp.arange(2))), ends)
+        arrays = jax.tree.leaves((chain, stream, codes, model.scale, model.shift, answers))
+        name = fingerprint(facts, itertools.chain(arrays, chain.denoiser.identity()))
+        # Version 0.1.0 took PyTorch's weights in, but not what a JAX network closes over.
+        return RunName(f"{name}+{first}", [fingerprint(facts, arrays), name])
+
+
+def sampler_record(
+    params: Params, schedule: Schedule, precision: str = "highest", guidance: float | None = None
+) -> SamplerRecord:
+    """How :func:`sample` runs with these options."""
+    return Sampler(params, schedule, precision, guidance=guidance).record
+
+
+def _sample_block(
+    shared: tuple[Chain, Stream], index: jax.Array, codes: jax.Array | None
+) -> jax.Array:
+    chain, keys = shared[0].given(codes), keys_at(shared[1], index)
+    return decode(chain.model, chain.run(keys, chain.start(keys))[0])
 
 
 def sample(
@@ -134,3 +238,16 @@ def backward_mean(
     mean = jnp.where(by_row(jnp.asarray(t) == 1, mean), decode(chain.model, mean), mean)
     require_finite(mean)
     return mean[0] if single else mean
+
+
+def sampler_text(record: SamplerRecord) -> str:
+    """List a sampler's settings. A pipeline's may lack a kind or steps, and hold users' text."""
+    facts = {k: v for k, v in record.to_dict().items() if v is not None and v is not False}
+    words = []
+    if "kind" in facts:
+        kind = str(facts.pop("kind"))
+        words.append(kind.upper() if kind.islower() else kind)
+    if "num_steps" in facts:
+        steps = facts.pop("num_steps")
+        words.append("1 step" if steps == 1 else f"{steps} steps")
+    return text.plain(", ".join(words + [f"{name} {value}" for name, value in facts.items()]))

@@ -11,9 +11,15 @@ import numpy as np
 from flax import struct
 from numpy.typing import ArrayLike
 
-from jaxbound.runtime.checks import check_choice, check_count, check_each, is_tracer, real_array
+from jaxbound.runtime.checks import (
+    MAX_STEPS,
+    check_choice,
+    check_count,
+    check_each,
+    is_tracer,
+    real_array,
+)
 from jaxbound.runtime.devices import leave_room_for_torch
-from jaxbound.runtime.limits import MAX_STEPS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,9 +1,4 @@
-"""What a model remembers of its training rows, so that they cannot be used to certify it.
-
-Honest held-out rows of discrete data equal training rows too, so a match alone proves nothing.
-Pool the two sets: for honest rows, every split of the pool is equally likely, whatever the law.
-Rows are refused where their matches would be too unlikely under such a split.
-"""
+"""What a model remembers of its training rows, so that they cannot be used to certify it."""
 
 import dataclasses
 import hashlib
@@ -13,10 +8,20 @@ import numpy as np
 from jaxbound.data.domain import Domain
 from jaxbound.data.rows import AnyData, rows_digest
 from jaxbound.diffusion.model import Model
-from jaxbound.runtime.chunks import chunks
+from jaxbound.runtime.host import chunks
 
 FALSE_ALARM = 1e-3  # the most that the two tests together refuse honest rows
 HASH_TYPE = np.dtype("<u4")
+
+
+GROUP_HASH = np.dtype("<u8")  # with 32 bits, two large sets of labels would meet by chance
+
+
+# What a model remembers of its training rows, so that they cannot be used to certify it.
+#
+# Honest held-out rows of discrete data equal training rows too, so a match alone proves nothing.
+# Pool the two sets: for honest rows, every split of the pool is equally likely, whatever the law.
+# Rows are refused where their matches would be too unlikely under such a split.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -154,3 +159,28 @@ def refuse_training_data(model: Model, rows: AnyData, advice: str = "pass held-o
         f"{found} that this model was trained on, and this guarantee needs rows that it never "
         f"saw; {advice}"
     )
+
+
+def with_groups(record: TrainingRecord, labels: np.ndarray) -> TrainingRecord:
+    """Add a hash of each group's label to a record."""
+    return dataclasses.replace(record, group_bytes=np.sort(_hashes(np.unique(labels))).tobytes())
+
+
+def refuse_trained_groups(record: TrainingRecord | None, labels: np.ndarray | None) -> None:
+    """Refuse rows of the groups that a model was trained on, if both sides name their groups."""
+    if record is None or labels is None or not record.group_bytes:
+        return
+    distinct = np.unique(labels)
+    both = distinct[np.isin(_hashes(distinct), np.frombuffer(record.group_bytes, GROUP_HASH))]
+    if len(both):
+        raise ValueError(
+            f"this model was trained on {len(both):,} of the data's groups, such as "
+            f"{str(both[0])!r}, so the data are not held out; split by group (jb.split_rows with "
+            "groups=, jaxbound split --groups), or use seen=True"
+        )
+
+
+def _hashes(labels: np.ndarray) -> np.ndarray:
+    """Saved models depend on their form."""
+    texts = (label.encode(errors="replace") for label in labels.tolist())
+    return np.frombuffer(b"".join(hashlib.sha256(text).digest()[:8] for text in texts), GROUP_HASH)

@@ -10,11 +10,11 @@ import chex
 import numpy as np
 
 from jaxbound.distances.distance import ExactTest
-from jaxbound.runtime.chunks import chunks
 from jaxbound.runtime.devices import on_host
-from jaxbound.runtime.threads import core_count, thread_map
-from jaxbound.stats.permutation import permutation_count, sequential_p_value
-from jaxbound.transport.blas import serial_blas
+from jaxbound.runtime.host import chunks, core_count, serial_blas, thread_map
+
+_HITS = 10  # about this many permutations must reach the statistic for the test to give up
+_FIRST_BATCH, _LARGEST_BATCH = 32, 2048
 
 HostGap = Callable[[np.ndarray], np.ndarray]  # ½‖φ(x) − φ(y)‖², from the squared distance
 
@@ -25,6 +25,38 @@ _FEWEST_FOLDED = 1024  # columns
 _FLOAT64_UP_TO = 128  # columns
 _STRIP, _CENTRE_ROWS, _IN_CACHE = 256, 15, 16
 _NEAR_TIE = 1e-5  # of the statistic's mean over the permutations
+
+
+def permutation_count(delta: float) -> int:
+    """Return how many permutations a test at level ``delta`` draws at most."""
+    return math.ceil(_HITS / delta)
+
+
+def sequential_p_value(reached: Callable[[int], np.ndarray], delta: float) -> float:
+    """Draw permutations until the test at level ``delta`` is decided, and return its p-value.
+
+    For equal laws, it is at most any t with probability at most t. They also stop early: the mean
+    number of draws grows only like log(1/δ).
+
+    Args:
+        reached: draws this many new permutations, and says which reach the observed statistic.
+        delta: the level.
+
+    >>> sequential_p_value(lambda count: np.zeros(count, bool), 0.025) == 1 / 401
+    True
+    >>> sequential_p_value(lambda count: np.ones(count, bool), 0.025)
+    1.0
+    """
+    most = permutation_count(delta)
+    enough = math.floor((most + 1) * delta)
+    drawn = hits = 0
+    while drawn < most:
+        batch = min(max(drawn, _FIRST_BATCH), _LARGEST_BATCH, most - drawn)
+        places = np.flatnonzero(reached(batch))
+        if hits + len(places) >= enough:
+            return (1 + enough) / (2 + drawn + int(places[enough - hits - 1]))
+        drawn, hits = drawn + batch, hits + len(places)
+    return (1 + hits) / (1 + most)
 
 
 @serial_blas()

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbound.data.domain import Domain
-from jaxbound.runtime.checks import check_count
-from jaxbound.runtime.chunks import chunks
-from jaxbound.runtime.limits import check_size
+from jaxbound.runtime.checks import check_count, check_size
+from jaxbound.runtime.host import chunks
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation, projection_excess, variances
 from jaxbound.transport.plan import monotone_plan

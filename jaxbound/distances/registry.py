@@ -8,8 +8,8 @@ from jaxbound.runtime.checks import check_choice
 # Named rather than imported, so that a run loads only the distance that it uses.
 DISTANCES = {
     "w1": "jaxbound.distances.wasserstein:Wasserstein",
-    "energy": "jaxbound.distances.kernel.distance:Energy",
-    "gaussian": "jaxbound.distances.kernel.distance:Gaussian",
+    "energy": "jaxbound.distances.kernel:Energy",
+    "gaussian": "jaxbound.distances.kernel:Gaussian",
 }
 
 

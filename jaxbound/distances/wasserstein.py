@@ -1,29 +1,243 @@
 """The two-sided certificate on W1. docs/proofs/wasserstein.md has the proof."""
 
+import dataclasses
 import functools
+import itertools
+import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import chex
 import numpy as np
+import scipy.optimize
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
-from jaxbound.data.pairing import Extent
-from jaxbound.distances.baselines import baselines_of, shrinking_rate
-from jaxbound.distances.distance import Baselines, Distance, ExactTest, Measurement, seen_budgets
+from jaxbound.data.space import Extent
+from jaxbound.distances.distance import (
+    Baselines,
+    Distance,
+    ExactTest,
+    Measurement,
+    Score,
+    fit_and_test,
+    score,
+    seen_budgets,
+)
 from jaxbound.distances.exact_test import permutation_test
-from jaxbound.distances.lipschitz_witnesses import NUM_WITNESSES, best_witness
 from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.host import chunks, core_count, lengths, serial_blas, thread_map
+from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation, mean_deviation
-from jaxbound.stats.radius import transport_radius
-from jaxbound.transport.blas import serial_blas
-from jaxbound.transport.geometry import cached_chunks
+from jaxbound.stats.deviation import deviation, mean_deviation, transport_radius
+from jaxbound.transport.geometry import COMPACT_UP_TO, Envelope, cached_chunks
+from jaxbound.transport.plan import duals
 from jaxbound.transport.solver import Solver, transport_cost
+
+_SHRINK, _MOST_ROWS, _REPEATS = 8, 256, 8
+
+NUM_WITNESSES = 4
+_MAX_FITTING_ROWS = 1000
+# Wide rows are scored in stages, and a witness that can no longer win is dropped on the way.
+_STAGED_ABOVE, _FEWEST_STAGED = 256, 512  # columns, and rows a side
+_STAGES = (1 / 8, 1 / 4, 1 / 2, 1.0)
+_HOPE = 3.5  # standard errors
 
 _ROUNDING = 1e-12  # of the diameter: without it, two equal point masses could differ by 1e-33
 # At these sizes the plan keeps one core busy, and no other part is long enough to need a
 # progress bar or to hold up Ctrl-C. Above them, each part uses all cores in turn.
 _SIDE_BY_SIDE = range(500, 6001)
+
+
+@serial_blas()
+def best_constant_cost(x: np.ndarray) -> float:
+    """Find the least mean distance from the rows to one point."""
+    mean = x.mean(axis=0)
+
+    def cost_at(point: np.ndarray) -> tuple[float, np.ndarray]:
+        cost, gradient = 0.0, np.zeros_like(point)
+        for part in cached_chunks(x):
+            offsets = point - x[part]
+            distances = lengths(offsets)
+            cost += distances.sum()
+            gradient += (1 / np.where(distances > 0, distances, np.inf)) @ offsets
+        return cost / len(x), gradient / len(x)
+
+    unit, slope = cost_at(mean)
+    if unit == 0:
+        return 0.0
+
+    def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
+        cost, gradient = cost_at(mean + unit * step) if step.any() else (unit, slope)
+        return cost / unit, gradient
+
+    options = {"maxiter": 100, "maxcor": 5}
+    found = scipy.optimize.minimize(
+        objective, 0 * mean, jac=True, method="L-BFGS-B", options=options
+    )
+    return float(unit * min(found.fun, 1.0))
+
+
+def baselines_of(
+    x: np.ndarray,
+    diameter: float,
+    generator: np.random.Generator,
+    solver: Solver,
+    progress: Progress | None,
+) -> Baselines:
+    """Score two random halves of the rows against each other, and the best constant."""
+    first, second = np.split(generator.permutation(len(x)), [len(x) // 2])
+    real_vs_real = None
+    if len(first):
+        solver = dataclasses.replace(solver, passes=solver.passes_for(*x.shape))
+        real_vs_real, _ = transport_cost(
+            x[first], x[second], diameter, generator, solver, progress=progress, label="Baseline"
+        )
+    return Baselines(real_vs_real, (len(first), len(second)), best_constant_cost(x))
+
+
+def shrinking_rate(
+    x: np.ndarray, halves: Baselines, diameter: float, generator: np.random.Generator
+) -> float:
+    """Estimate the r for which the cost between n real rows a side falls like n^(−r).
+
+    It is 1/D if the rows fill their D ≥ 2 dimensions, and up to ½ if they lie near a surface or in
+    clusters. So it is measured: from the halves' cost and that of much smaller parts.
+    """
+    half = halves.half_sizes[0]
+    size = min(half // _SHRINK, _MOST_ROWS)
+    if x.shape[1] <= 2 or size < 4 or not halves.real_vs_real:
+        return 1 / max(2, x.shape[1])
+    parts = generator.choice(len(x), (_REPEATS, 2, size), replace=False)
+    costs = [transport_cost(x[i], x[j], diameter, generator, Solver())[0] for i, j in parts]
+    growth = max(1.0, float(np.mean(costs)) / halves.real_vs_real)
+    return min(0.5, math.log(growth) / math.log(half / size))
+
+
+class Witness(NamedTuple):
+    """A 1-Lipschitz function, and its range on the rows that fitted it."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+    low: float
+    high: float
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self.function(rows)
+
+
+def _linear(x: np.ndarray, y: np.ndarray, x_mean: np.ndarray, y_mean: np.ndarray) -> Witness:
+    """Fit the coordinate along the difference of the means."""
+    direction = (x_mean - y_mean) / (np.linalg.norm(x_mean - y_mean) or 1.0)
+
+    def along(z: np.ndarray) -> np.ndarray:
+        return np.concatenate([(z[part] - x_mean) @ direction for part in cached_chunks(z)])
+
+    values = np.concatenate([along(x), along(y)])
+    return Witness(along, float(values.min()), float(values.max()))
+
+
+def _radial(x: np.ndarray, y: np.ndarray, centers: np.ndarray) -> Witness:
+    """Fit plus or minus the distance to one of the centres, whichever tells x from y best."""
+    to_x, to_y = cdist(centers, x), cdist(centers, y)
+    gaps = to_x.mean(axis=1) - to_y.mean(axis=1)
+    best = np.abs(gaps).argmax()
+    sign = 1 if gaps[best] >= 0 else -1
+    values = sign * np.concatenate([to_x[best], to_y[best]])
+    ends = float(values.min()), float(values.max())
+    return Witness(lambda z: sign * cdist(centers[best, None], z)[0], *ends)
+
+
+def fit_witnesses(x: np.ndarray, y: np.ndarray) -> dict[str, Witness]:
+    """Fit four exactly 1-Lipschitz functions that tend to be larger on x than on y."""
+    x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
+    u, v = duals(x, y)
+    to_data = Envelope(x, u)
+    # With optimal duals, both envelopes are u on x and −v on y.
+    ends = float(min(u.min(), -v.max())), float(max(u.max(), -v.min()))
+    return {
+        "linear": _linear(x, y, x_mean, y_mean),
+        "radial": _radial(x, y, np.stack([x_mean, y_mean])),
+        "distance to samples": Witness(Envelope(y, v), *ends),
+        "distance to data": Witness(lambda z: -to_data(z), *ends),
+    }
+
+
+def _evaluate(witnesses: list[Witness], rows: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Evaluate and clip each witness on these rows, in some order that is the same for all."""
+    if rows.shape[1] <= COMPACT_UP_TO:  # so that each chunk of rows is compact
+        index = index[KDTree(rows[index], leafsize=256, balanced_tree=False).indices]
+
+    def on_chunk(part: slice) -> list[np.ndarray]:
+        chunk = rows[index[part]]
+        return [f(chunk).clip(f.low, f.high) for f in witnesses]
+
+    # A matrix product needs some hundreds of rows to run at speed, however wide they are.
+    parts = list(chunks(len(index), max(rows.shape[1] // 3, 2 * _MAX_FITTING_ROWS)))
+    return np.concatenate(list(thread_map(on_chunk, parts, min(core_count(), len(parts)))), axis=1)
+
+
+def _contenders(scores: dict[str, Score], sizes: tuple[int, int]) -> list[str]:
+    """Name the best witness so far, and those that may yet beat both it and 0 at these sizes."""
+
+    def outlook(found: Score, errors: float) -> float:
+        sides = zip(found.variances, found.sizes, sizes, strict=True)
+        error = math.sqrt(sum(variance * (1 / now - 1 / later) for variance, now, later in sides))
+        return found._replace(gap=found.gap + errors * error, sizes=sizes).lower
+
+    best = max(scores, key=lambda name: outlook(scores[name], 0))
+    bar = max(0.0, outlook(scores[best], -_HOPE))
+    return [name for name in scores if name == best or outlook(scores[name], _HOPE) > bar]
+
+
+@serial_blas()
+def best_witness(
+    x: np.ndarray,
+    y: np.ndarray,
+    delta: float,
+    generator: np.random.Generator,
+    radius: float | None = None,
+) -> tuple[str, Score] | tuple[None, None]:
+    """Find the witness with the highest lower end. ``delta`` is that of each of the four.
+
+    With a ``radius``, the samples may depend on the data, and every data row is scored.
+    """
+    if min(len(x), len(y)) < 4:
+        return None, None
+    (x_fit, x_test), (y_fit, y_test) = (
+        fit_and_test(len(rows), min(len(rows) // 4, _MAX_FITTING_ROWS), generator)
+        for rows in (x, y)
+    )
+    if radius is not None:
+        x_test = generator.permutation(len(x))
+    scores = _scores(fit_witnesses(x[x_fit], y[y_fit]), [(x, x_test), (y, y_test)], delta, radius)
+    return max(scores.items(), key=lambda item: item[1].lower)
+
+
+def _scores(
+    witnesses: dict[str, Witness],
+    sides: list[tuple[np.ndarray, np.ndarray]],
+    delta: float,
+    radius: float | None,
+) -> dict[str, Score]:
+    """Score the witnesses that stay in contention. Each side is its rows, and those to score."""
+    (x, x_test), (_, y_test) = sides
+    sizes = len(x_test), len(y_test)
+    staged = x.shape[1] > _STAGED_ABOVE and min(sizes) >= _FEWEST_STAGED
+    values = {name: [np.zeros(0), np.zeros(0)] for name in witnesses}
+    for start, stop in itertools.pairwise((0, *_STAGES) if staged else (0, 1)):
+        for side, (rows, index) in enumerate(sides):
+            part = index[int(start * len(index)) : int(stop * len(index))]
+            found = _evaluate([witnesses[name] for name in values], rows, part)
+            for known, new in zip(values.values(), found, strict=True):
+                known[side] = np.concatenate([known[side], new])
+        scores = {
+            name: score(on_x, on_y, witnesses[name].high - witnesses[name].low, delta, radius)
+            for name, (on_x, on_y) in values.items()
+        }
+        values = {name: values[name] for name in _contenders(scores, sizes)}
+    return scores
 
 
 @serial_blas()

@@ -1,1 +1,1 @@
-"""Data files, checkpoints and diffusers pipelines. Nothing here ever unpickles."""
+"""Data files in and out. Nothing here ever unpickles."""

@@ -3,31 +3,180 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterable
+import warnings
+import zipfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.data.rows import Table, as_table
-from jaxbound.io.formats import load_cells, load_numbers, tell_caller
-from jaxbound.io.images import files_under, is_image_name
-from jaxbound.io.input_files import content_hash as content_hash
-from jaxbound.io.input_files import has_data_suffix, is_stream, open_input
-from jaxbound.io.reading import Reading, column_list, mark_list
+from jaxbound.data.rows import Table
+from jaxbound.io.binary import (
+    StoredArray,
+    is_part,
+    read_array,
+    read_parquet,
+    read_parts,
+    read_sheet,
+    sheet_head,
+)
+from jaxbound.io.delimited import as_utf8, read_delimited, text_head
+from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
+from jaxbound.io.layout import TableHead
+from jaxbound.io.reading import (
+    OPTIONS,
+    Reading,
+    column_list,
+    has_data_suffix,
+    is_stream,
+    mark_list,
+    open_input,
+)
 from jaxbound.io.writers import write_delimited, write_parquet, write_sheet
-from jaxbound.runtime.atomic import PathLike, atomic_path, check_writable
-from jaxbound.runtime.checks import optional_module
-from jaxbound.tables.raw_table import RawTable, raw_table_of
+from jaxbound.runtime.checks import CertificateWarning, optional_module
+from jaxbound.runtime.files import PathLike, atomic_path, check_writable
+from jaxbound.tables.numerals import is_number, parse_numbers
+from jaxbound.tables.raw_table import RawTable, as_raw_table, numeric_table, raw_table_of
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+Contents = Table | RawTable | StoredArray | ImageFolder
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 ARRAY_SUFFIXES = (".npy", ".npz")
 DATA_SUFFIXES = ARRAY_SUFFIXES + TABLE_SUFFIXES
 _SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14  # one row is kept for the names
 _EXTRAS = {".parquet": ("pyarrow", "parquet"), ".xlsx": ("openpyxl", "excel")}
+
+
+def blank_missing(table: RawTable | StoredArray, reading: Reading) -> RawTable | StoredArray:
+    """Empty the cells that hold one of the marks, and count them in a note."""
+    import pandas as pd
+
+    reading.fitted.add("missing")
+    marks = [mark.strip() for mark in reading.missing or ()]
+    numbers = parse_numbers(pd.Series(list(filter(is_number, marks)), dtype=object), ".").values
+    if isinstance(table, StoredArray):
+        marked = _equal(table.values, numbers)
+        values = np.where(marked, np.nan, table.values) if marked.any() else table.values
+        return StoredArray(values, (*table.notes, _note(marks, marked.sum())))
+    cells, count = table.cells.copy(deep=False), 0
+    for position, (_, column) in enumerate(table.cells.items()):
+        if column.dtype.kind in "iuf":
+            marked = _equal(column.to_numpy(), numbers)
+        else:
+            marked = column.astype(str).str.strip().isin(marks).to_numpy(bool)
+            if len(numbers):  # -999 is also -999.0
+                marked = marked | _equal(table.numbers(position).values, numbers)
+        if marked.any():
+            cells.isetitem(position, _emptied(column, marked, table.from_text))
+            count += marked.sum()
+    return dataclasses.replace(table, cells=cells, notes=(*table.notes, _note(marks, count)))
+
+
+def _equal(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Compare at the values' own precision: float32's -99.9 is not float64's."""
+    return np.isin(values, numbers.astype(values.dtype) if values.dtype.kind == "f" else numbers)
+
+
+def _emptied(column: "pd.Series", marked: np.ndarray, from_text: bool) -> "pd.Series":
+    if from_text:
+        return column.mask(marked, "")
+    return (column.convert_dtypes() if column.dtype.kind in "biu" else column).mask(marked)
+
+
+def _note(marks: list[str], count: int) -> str:
+    return f"cells that hold {' or '.join(map(repr, marks))} were read as missing: {count:,}"
+
+
+def source_name(path: PathLike) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
+    try:
+        contents = _read_path(Path(path), reading, numeric)
+        if isinstance(contents, ImageFolder | None) and reading.columns is not None:
+            raise ValueError("--columns needs a table, and this is a folder of images")
+    except ValueError as error:
+        raise ValueError(f"{source_name(path)}: {error}") from None
+    if reading.missing and isinstance(contents, RawTable | StoredArray):
+        return blank_missing(contents, reading)
+    return image_folder(path) if contents is None else contents
+
+
+def _read_path(path: Path, reading: Reading, numeric: bool) -> Contents | None:
+    """Read a file or a folder of Parquet files. Any other folder, of images, gives None."""
+    if path.is_dir():
+        files = [file.relative_to(path).as_posix() for file in files_under(path)]
+        tabular = any(map(is_part, files)) and not any(map(is_image_name, files))
+        return read_parts(path, files, reading) if tabular else None
+    file = open_input(path)
+    match file.suffix:
+        case ".csv" | ".txt":
+            return read_delimited(file, reading, numeric)
+        case ".xlsx":
+            return read_sheet(file, reading)
+        case ".parquet":
+            return read_parquet(file, reading)
+        case ".zip":
+            source = file.content if isinstance(file.content, Path) else file.open()
+            return zipped_images(source_name(path), zipfile.ZipFile(source))
+    return read_array(file, reading)
+
+
+def load_numbers(path: PathLike, reading: Reading) -> Table:
+    name, contents = source_name(path), _read(path, reading, numeric=True)
+    if isinstance(contents, StoredArray):
+        contents = Table(contents.values, notes=contents.notes, name=name)
+    table = numeric_table(name, contents)
+    return table.derived(warnings=tuple(f"{name}: {warning}" for warning in table.warnings))
+
+
+def load_rows(path: PathLike, reading: Reading) -> RawTable | StoredArray | ImageFolder:
+    """Read a file as it is, whichever kind of rows it holds."""
+    name, contents = source_name(path), _read(path, reading, numeric=False)
+    if isinstance(contents, ImageFolder | StoredArray):
+        return contents
+    named = tuple(f"{name}: {warning}" for warning in contents.warnings)
+    return dataclasses.replace(as_raw_table(name, contents), warnings=named)
+
+
+def load_cells(path: PathLike, reading: Reading) -> RawTable:
+    name, contents = source_name(path), load_rows(path, reading)
+    if isinstance(contents, ImageFolder):
+        raise ValueError(f"{name} holds images, not a table; open it with image_folder")
+    if isinstance(contents, StoredArray):
+        return dataclasses.replace(as_raw_table(name, contents.values), notes=contents.notes)
+    return contents
+
+
+def load_images(path: PathLike, reading: Reading) -> ImageFolder:
+    contents = load_rows(path, reading)
+    if not isinstance(contents, ImageFolder):
+        raise ValueError(f"{source_name(path)} is not a folder or zip of images")
+    return contents
+
+
+def opening(path: PathLike, reading: Reading) -> TableHead | None:
+    """Find how a text file or a sheet starts. Other formats and unreadable files give None."""
+    with contextlib.suppress(ValueError, OSError):
+        file = open_input(Path(path))
+        if file.suffix == ".xlsx":
+            return sheet_head(file, reading)
+        if file.suffix in (".csv", ".txt"):
+            return text_head(as_utf8(file.read())[0], reading, file.suffix)
+    return None
+
+
+def tell_caller(table_warnings: Sequence[str], reading: Reading) -> tuple[str, ...]:
+    """Issue the warnings, and return a note for each option that this file had no use for."""
+    for message in table_warnings:
+        warnings.warn(message, CertificateWarning, stacklevel=3)
+    return tuple(f"{name}= changed nothing: it needs {OPTIONS[name]}" for name in reading.unused())
 
 
 def read_data(
@@ -169,7 +318,7 @@ def write_data(path: PathLike, table: "Table | RawTable | pd.DataFrame") -> None
     suffix = Path(path).suffix.lower()
     with atomic_path(path) as temporary:
         if suffix in ARRAY_SUFFIXES:
-            rows = np.asarray(as_table(f"the rows for {path}", table))
+            rows = np.asarray(numeric_table(f"the rows for {path}", table))
             with temporary.open("wb") as file:
                 (np.save if suffix == ".npy" else np.savez)(file, rows)
             return

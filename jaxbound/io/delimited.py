@@ -2,30 +2,240 @@
 
 import codecs
 import contextlib
+import csv
 import io
 import itertools
+import math
 import re
 import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.data.rows import Table
-from jaxbound.io.dialect import as_utf8, check_quotes, lines_of, split_rows, text_head, top_bytes
-from jaxbound.io.grid import grid_table, is_total, select_columns
-from jaxbound.io.input_files import InputFile
-from jaxbound.io.layout import TableHead, check_fields
-from jaxbound.io.reading import Reading
-from jaxbound.runtime.limits import check_size
-from jaxbound.tables.numerals import LARGEST_EXACT, is_number
+from jaxbound.data.rows import LARGEST_EXACT, Table
+from jaxbound.io.layout import (
+    ROWS_TO_INSPECT,
+    TableHead,
+    TextRow,
+    check_fields,
+    find_head,
+    grid_table,
+    head_of,
+    is_total,
+    numeric_columns,
+    select_columns,
+    top_rows,
+)
+from jaxbound.io.reading import InputFile, Reading
+from jaxbound.runtime.checks import check_size
+from jaxbound.tables.dates import read_dates
+from jaxbound.tables.numerals import is_missing_mark, is_number
 from jaxbound.tables.raw_table import RawTable
 
 if TYPE_CHECKING:
     import pandas as pd
 
+
+_SEPARATORS = "\t;|,"  # in order of preference: commas also occur inside numbers
+_NO_CONTENT = f'{_SEPARATORS} "\r\n'
+_ANNOUNCED = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_SIGNS_OF_SEPARATOR = re.compile(f'[{_SEPARATORS}"]')
+_ONE_COLUMN = (
+    "it was read as one column of several words; if spaces separate columns, put a line 'sep= ', "
+    "with that space, above it"
+)
+
 _FORMULA_SIGNS = r"[=+\-@\t\r]"
 FORMULA = f"'*{_FORMULA_SIGNS}"  # text that starts so is written after an apostrophe
+
+
+def as_utf8(content: bytes) -> tuple[bytes, str]:
+    """Return text in UTF-8, as the same object if nothing changed, and its former encoding."""
+    import charset_normalizer
+
+    # The encodings that spreadsheets save in, judged by validity alone. A table is not prose: by
+    # its looks, UTF-8's minus sign passes for Windows-1252, and a few accents for any code page.
+    best = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
+        preemptive_behaviour=False,  # or it believes any cell that says "charset=..."
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+    ).best()
+    if best is None or "\0" in str(best)[:4]:
+        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    if best.encoding != "utf_8":
+        content = str(best).encode()
+    if content.partition(b"\r")[2].startswith(b"\r\n"):  # Python's csv module, on Windows
+        content = content.replace(b"\r\r\n", b"\r\n")
+    if content[-64:].rstrip().endswith(b"\n```"):  # from Markdown; the other fence is a title
+        content = content.rstrip().removesuffix(b"```")
+    return content, best.encoding
+
+
+def top_bytes(file: InputFile, reading: Reading) -> bytes:
+    """Read enough whole lines to show how a file's table starts."""
+    with file.open() as stream:
+        return b"".join(itertools.islice(stream, reading.skip_rows + 4 * ROWS_TO_INSPECT))
+
+
+def lines_of(content: bytes, skipped: int = 0) -> Iterator[str]:
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
+    return itertools.islice(lines, skipped, None)
+
+
+def split_rows(content: bytes, separator: str, skipped: int) -> Iterator[TextRow]:
+    """Split the lines below line ``skipped``. A quote that never closes spans a last, empty one."""
+    taken: list[str] = []
+
+    def recorded() -> Iterator[str]:
+        for text in itertools.chain(lines_of(content, skipped), [""]):
+            taken.append(text)
+            yield text.replace("\t", " ") if separator == " " else text
+
+    line = skipped + 1
+    try:
+        for cells in csv.reader(recorded(), delimiter=separator, skipinitialspace=True):
+            if taken[0]:
+                yield TextRow(line, cells, tuple(taken))
+            line += len(taken)
+            taken.clear()
+    except csv.Error as error:
+        raise ValueError(f"line {line}: a quote is never closed, or the {error}") from None
+
+
+def check_quotes(row: TextRow, head: TableHead) -> None:
+    """Refuse a stray quote, which makes one cell of all the rows up to the next one."""
+    if len(row.lines) == 1:
+        return
+    opens = f"line {row.line} opens a quote that"
+    fix = "close it, or double it inside a quoted cell"
+    if not row.lines[-1]:
+        raise ValueError(f"{opens} is never closed; {fix}")
+    with contextlib.suppress(csv.Error):
+        list(csv.reader(row.lines, delimiter=head.separator, skipinitialspace=True, strict=True))
+        split = (line.split(head.separator) for line in row.lines)
+        like_rows = sum(len(c) == len(row.cells) and _has_numbers(c, head.numeric) for c in split)
+        if 2 * like_rows <= len(row.lines):
+            return
+    raise ValueError(f"{opens} swallows the rows down to line {row.last_line}; {fix}")
+
+
+def _has_numbers(cells: list[str], positions: list[int]) -> bool:
+    found = [cells[position].strip('"\r\n ') for position in positions if position < len(cells)]
+    return any(map(is_number, found)) and all(is_number(c) or is_missing_mark(c) for c in found)
+
+
+def _top(content: bytes, separator: str, skipped: int) -> list[TextRow]:
+    rows = top_rows(split_rows(content, separator, skipped))
+    for row in rows:
+        if separator == " " and row.cells[0] == "#":  # numpy.savetxt's header
+            row.cells.pop(0)
+    return rows
+
+
+def _usual_width(rows: Sequence[TextRow]) -> int:
+    counts = Counter(len(row.cells) for row in rows[len(rows) // 3 :])
+    return max(counts, key=lambda width: (counts[width], width), default=1)
+
+
+def _fit(rows: Sequence[TextRow]) -> tuple[bool, float] | None:
+    """Score a separator: best are equal numbers of cells, with no other separator left in them."""
+    width = _usual_width(rows)
+    if width == 1:
+        return None
+    regular = [row for row in rows if len(row.cells) == width]
+    cells = [cell.strip() for row in regular[-8:] for cell in row.cells]
+    whole = sum(not _SIGNS_OF_SEPARATOR.search(cell) or is_number(cell) for cell in cells)
+    return len(regular) == len(rows), len(regular) / len(rows) + whole / len(cells)
+
+
+def _separator(content: bytes, skipped: int, reading: Reading, suffix: str) -> str:
+    filled = (line for line in lines_of(content, skipped) if line.strip(_NO_CONTENT))
+    opening = list(itertools.islice(filled, ROWS_TO_INSPECT))
+    fits = {}
+    for separator in filter("".join(opening).__contains__, _SEPARATORS):
+        with contextlib.suppress(ValueError):  # under this separator, a quote runs on
+            if fit := _fit(_top(content, separator, skipped)):
+                fits[separator] = fit
+    best = max(fits, key=fits.__getitem__, default=",")
+    if best == "," and _is_one_column(opening, reading):
+        return ";"
+    last, unquoted = "".join(opening[-1:]), re.sub('"[^"]*"', "", "".join(opening))
+    aligned = best == "\t" and re.search(r"\d  +-?\d", last)  # with a tab before the last column
+    if fits and best in unquoted and not aligned:
+        return best
+    words = last.split()
+    if not fits and len(words) > 1 and all(map(is_number, words)) and not is_number(last):
+        return " "
+    with contextlib.suppress(ValueError):
+        if _is_spaced(_top(content, " ", skipped), suffix):
+            return " "
+    return best
+
+
+def _is_spaced(rows: Sequence[TextRow], suffix: str) -> bool:
+    """Tell columns between spaces from one column of several words, like 12 Main St or 5 kg."""
+    import pandas as pd
+
+    rows = [row._replace(cells=row.cells[: row.extent]) for row in rows]
+    width = _usual_width(rows)
+    if width < 2:
+        return False
+    start = next(n for n, row in enumerate(rows) if len(row.cells) == width)
+    table, named = rows[start:], not any(map(is_number, rows[start].cells))
+    numeric, lines = len(numeric_columns(table[named:])), [row.lines[0] for row in table[named:]]
+    if all(map(is_number, lines)) or not np.isnan(read_dates(pd.Series(lines)).instants).all():
+        return False
+    regular = np.mean([len(row.cells) == width for row in table])
+    above = rows[start - 1].lines[0] if start and not named else "#"
+    if not above.startswith("#"):  # too many or too few names, which is an error worth naming
+        names = len(above.split())
+        likely = suffix != ".csv" or names == width - 1  # R gives its row index no name
+        return bool(likely and names > 1 and numeric > 1 and regular == 1)
+    if named and width > 2:
+        return bool(numeric and regular > 0.5)
+    return bool(regular == 1 and numeric > (suffix == ".csv"))
+
+
+def _is_one_column(lines: Sequence[str], reading: Reading) -> bool:
+    """Tell whether the commas in lines like 7,5 are inside single numbers."""
+    start = next((n for n, line in enumerate(lines) if is_number(line)), len(lines))
+    body = [line.strip() for line in lines[start:] if not is_missing_mark(line)]
+    if not any("," in line for line in body) or (start and "," in lines[start - 1]):
+        return False
+    if reading.decimal == "," or reading.thousands == ",":
+        return all(is_number(line, "." if reading.thousands == "," else ",") for line in body)
+    if not start or not all(map(is_number, body)):
+        return False
+    if any("," not in line or re.search(",0[0-9]", line) for line in body):
+        return True
+    raise ValueError(
+        f"{body[0]!r}, below the single word or title {lines[start - 1].strip()[:40]!r}, could be "
+        f"one number (say --decimal , or --thousands ,) or two columns (say --skip-rows {start})"
+    )
+
+
+def text_head(content: bytes, reading: Reading, suffix: str) -> TableHead:
+    """Find the separator of UTF-8 text, and where its table starts."""
+    announced = _ANNOUNCED.fullmatch(next(lines_of(content), ""))
+
+    def head_below(skipped: int) -> TableHead:
+        skipped = max(skipped, 1) if announced else skipped
+        separator = announced[1] if announced else _separator(content, skipped, reading, suffix)
+        return head_of(_top(content, separator, skipped), skipped, reading, separator)
+
+    head = find_head(head_below, reading)
+    for row in (*head.title, head.first):
+        check_quotes(row, head)
+    words = {len(row.cells[0].split()) for row in head.body}
+    if head.width == len(words) == 1 and 1 not in words and '"' not in head.body[0].lines[0]:
+        head = head._replace(notes=(*head.notes, _ONE_COLUMN))
+    return head
 
 
 def read_delimited(file: InputFile, reading: Reading, numeric: bool) -> RawTable | Table:

@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 
 from jaxbound.data.rows import Table
-from jaxbound.runtime.atomic import PathLike
-from jaxbound.runtime.checks import optional_module
-from jaxbound.runtime.limits import check_size
+from jaxbound.runtime.checks import check_size, optional_module
+from jaxbound.runtime.files import PathLike
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -107,7 +106,7 @@ class ImageFolder(Sequence["Image"]):
         """Decode what :meth:`content` has read."""
         return _decode(self.path(index), content)
 
-    def table(self) -> Table:
+    def table(self, name: str) -> Table:
         """All the pixels as (n, height, width, channels), if the images are of one kind."""
         first = self[0]
         pixels = _pixels(first)
@@ -122,7 +121,7 @@ class ImageFolder(Sequence["Image"]):
                     "or converted, so give them one size and colour mode first, or use --features"
                 )
             values[index] = _pixels(image)
-        return Table(values, None, self.notes, (), self.name, self.row_names, _mode(first))
+        return Table(values, None, self.notes, (), name, self.row_names, _mode(first))
 
 
 def image_folder(path: PathLike) -> ImageFolder:

@@ -1,11 +1,21 @@
-"""Options for reading one file."""
+"""Options for reading one file, and its bytes: from a path, a pipe or a compressed file."""
 
+import bz2
 import dataclasses
-from collections.abc import Iterable
+import functools
+import gzip
+import hashlib
+import io
+import lzma
+import sys
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple
 
-from jaxbound.runtime.checks import check_choice, check_count
-from jaxbound.runtime.limits import MAX_ROWS
-from jaxbound.tables.names import Columns, column_positions, name_key
+from jaxbound.data.rows import Columns, column_positions, name_key
+from jaxbound.io.images import ZIP_ERRORS, files_under, is_hidden, is_image_name, zip_members
+from jaxbound.runtime.checks import MAX_ROWS, check_choice, check_count
 
 OPTIONS = {
     "columns": "a table",
@@ -18,6 +28,17 @@ OPTIONS = {
     "allow_empty_rows": "a text file or sheet",
     "missing": "a table or an array",
 }
+
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat", ".tab", ".psv", ".test")
+FILE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".xlsx", ".npy", ".npz", ".zip")
+_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_SIGNATURES = {b"\x93NUMPY": ".npy", b"PAR1\x15": ".parquet", b"PK\3\4": ".zip", b"\x1f\x8b": ".gz"}
+_MAX_UNPACKED = 2**32
+_BLOCK = 2**24
 
 
 @dataclasses.dataclass
@@ -97,3 +118,110 @@ def mark_list(missing: Iterable[str | float] | str | float | None) -> list[str] 
     if isinstance(missing, str) or not isinstance(missing, Iterable):
         return [str(missing)]
     return [str(mark) for mark in missing] or None
+
+
+class InputFile(NamedTuple):
+    """Bytes that can be read more than once, and the ending that names their format."""
+
+    suffix: str
+    content: Path | bytes
+
+    def open(self) -> IO[bytes]:
+        if isinstance(self.content, bytes):
+            return io.BytesIO(self.content)
+        return self.content.open("rb")
+
+    def read(self) -> bytes:
+        return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
+
+    @property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+
+def is_stream(path: Path) -> bool:
+    return str(path) == "-" or path.is_fifo()
+
+
+def has_data_suffix(path: Path) -> bool:
+    return path.suffix.lower() in (*FILE_SUFFIXES, *_DECOMPRESSORS, ".xls")
+
+
+def open_input(path: Path) -> InputFile:
+    """Open a file, unpacked if it is compressed or is the only one in a zip."""
+    if is_stream(path):
+        return _unpacked("stream.txt", _drain(path))
+    if not path.is_file():
+        raise ValueError("no such file or folder")
+    return _unpacked(path.name, path)
+
+
+def _drain(path: Path) -> bytes:
+    if str(path) != "-":
+        return _drain_once(path, path.stat().st_ino)
+    if sys.stdin is None or sys.stdin.isatty():
+        raise ValueError("nothing is piped to standard input")
+    return _drain_once(path, sys.stdin.buffer)
+
+
+@functools.lru_cache(maxsize=8)
+def _drain_once(path: Path, identity: object) -> bytes:
+    """A stream can be read only once, and the record of a run needs its hash afterwards."""
+    return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+
+
+def _unpacked(name: str, content: Path | bytes, depth: int = 0) -> InputFile:
+    stem, suffix = PurePosixPath(name).stem, PurePosixPath(name).suffix.lower()
+    file = InputFile(suffix, content)
+    if suffix in TEXT_SUFFIXES or (depth and not suffix):
+        with file.open() as stream:
+            start = stream.read(8)
+        known = (ending for mark, ending in _SIGNATURES.items() if start.startswith(mark))
+        file = file._replace(suffix=next(known, ".csv" if suffix in (".csv", ".tsv") else ".txt"))
+    if file.suffix not in (*FILE_SUFFIXES, *_DECOMPRESSORS) or depth > 2:
+        raise ValueError(
+            f"data must be {', '.join(FILE_SUFFIXES)}, perhaps compressed, or a folder of images "
+            "or of Parquet files; save it as one of those"
+        )
+    try:
+        if file.suffix in _DECOMPRESSORS:
+            with file.open() as packed, _DECOMPRESSORS[file.suffix](packed) as stream:
+                return _unpacked(stem, _read_limited(stream), depth + 1)
+        return _from_zip(file, depth) if file.suffix == ".zip" else file
+    except (OSError, lzma.LZMAError, *ZIP_ERRORS) as error:
+        raise ValueError(f"it is truncated, or is not a {file.suffix} file ({error})") from None
+
+
+def _from_zip(file: InputFile, depth: int) -> InputFile:
+    with file.open() as packed, zipfile.ZipFile(packed) as archive:
+        names = [name for name in zip_members(archive) if not is_hidden(name)]
+        if "xl/workbook.xml" in names:
+            return file._replace(suffix=".xlsx")
+        if any(map(is_image_name, names)):
+            return file
+        if names and all(name.endswith(".npy") for name in names):
+            return file._replace(suffix=".npz")
+        if len(names) != 1:
+            raise ValueError(f"a zip must hold images or one table, and it holds {names[:5]}")
+        with archive.open(names[0]) as stream:
+            return _unpacked(names[0], _read_limited(stream), depth + 1)
+
+
+def _read_limited(stream: IO[bytes]) -> bytes:
+    content = io.BytesIO()
+    while block := stream.read(_BLOCK):
+        if content.write(block) and content.tell() > _MAX_UNPACKED:
+            raise ValueError(f"it unpacks to more than {_MAX_UNPACKED:,} bytes; unpack it first")
+    return content.getvalue()
+
+
+def content_hash(path: Path) -> str:
+    """Compute the SHA-256 of a file, or of the names and hashes of all files in a folder."""
+    if is_stream(path):
+        return hashlib.sha256(_drain(path)).hexdigest()
+    if path.is_dir():
+        files = (file for file in files_under(path) if file.is_file())
+        listing = [(file.relative_to(path).as_posix(), content_hash(file)) for file in files]
+        return hashlib.sha256(ascii(listing).encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,28 +1,35 @@
-"""Tables as CSV, Parquet or xlsx. Text stays text: no spreadsheet takes it for a formula."""
+"""Tables as CSV, Parquet or xlsx, and results as Markdown or LaTeX. Text stays text."""
 
 import csv
 import datetime
 import decimal
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxbound.data.rows import LARGEST_EXACT
 from jaxbound.io.delimited import FORMULA
 from jaxbound.io.layout import is_name
+from jaxbound.runtime import text
 from jaxbound.runtime.checks import optional_module
-from jaxbound.runtime.chunks import chunks
-from jaxbound.tables.numerals import LARGEST_EXACT, is_number
+from jaxbound.runtime.files import PathLike, atomic_path, check_writable
+from jaxbound.runtime.host import chunks
+from jaxbound.tables.numerals import is_number
 from jaxbound.tables.raw_table import RawTable
 
 if TYPE_CHECKING:
     import pandas as pd
 
+
 _CELL_LENGTH = 32_767
 _MISREAD_UNQUOTED = re.compile(r"[;|\t\r]|^ |^#")
 _CODE = r"\s*(?:\+|0[0-9])"  # a telephone number or a postcode, which a number would not keep
+
+_ENDINGS = (".csv", ".md", ".tex")
+_LATEX_SIGNS = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"})
 
 
 def _as_name(name: str) -> str:
@@ -156,3 +163,47 @@ def write_sheet(path: Path, table: RawTable) -> None:
     for row in zip(*(_values(column) for _, column in _typed(table).items()), strict=True):
         book.active.append(list(map(cell, names, row)))
     book.save(path)
+
+
+def check_table(path: PathLike) -> None:
+    """Refuse a table's destination before the work that fills it."""
+    if Path(path).suffix.lower() not in _ENDINGS:
+        raise ValueError(f"cannot write the table {path}: it must end in {', '.join(_ENDINGS)}")
+    check_writable(path)
+
+
+def write_table(frame: "pd.DataFrame", path: PathLike) -> None:
+    """Write CSV in full precision, or Markdown or LaTeX with the ends rounded outward."""
+    check_table(path)
+    ending = Path(path).suffix.lower()
+    if ending == ".csv":
+        content = frame.map(_not_a_formula).to_csv(index=False, lineterminator="\n")
+    elif ending == ".md":
+        shown = _rounded(frame).map(lambda cell: re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell))
+        content = shown.to_markdown(index=False, disable_numparse=True) + "\n"
+    else:
+        style = _rounded(frame).style.hide().format(escape="latex")
+        content = style.format_index(escape="latex", axis=1).to_latex(hrules=True)
+        content = content.translate(_LATEX_SIGNS)
+    with atomic_path(path) as temporary:
+        temporary.write_text(content, encoding="utf-8")
+
+
+def _not_a_formula(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(cell, str):
+        return cell
+    return f"'{text.plain(cell)}" if cell.startswith(("=", "+", "-", "@")) else text.plain(cell)
+
+
+def _rounded(frame: "pd.DataFrame") -> "pd.DataFrame":
+    import pandas as pd
+
+    outward: Mapping[str, Any] = {"lower": text.round_down, "upper": text.round_up}
+
+    def spell(column: "pd.Series") -> "pd.Series":
+        rounding = outward.get(str(column.name).rpartition("_")[2], text.nearest)
+        cells = (rounding(c) if isinstance(c, float) else text.plain(str(c)) for c in column)
+        return pd.Series([*cells], column.index).where(column.notna(), "")
+
+    return frame.apply(spell)

@@ -1,13 +1,35 @@
-"""Checks of arguments. Each error names the argument, its value and the fix."""
+"""Checks of arguments and sizes. Each error names the argument, its value and the fix."""
 
 import importlib
+import math
 import numbers
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+
+MAX_ROWS = 10**8
+MAX_DIMENSION = 2**22
+MAX_VALUES = 2**31
+MAX_STEPS = 10**5
+MAX_DRAWS = 2 * 10**9  # chains and Monte Carlo samples are addressed by an int32
+
+
+def check_size(name: str, shape: Sequence[int]) -> None:
+    """Refuse an array of this shape, rows first, if it is past a limit."""
+    rows, dimension = shape[0], math.prod(shape[1:])
+    for count, limit, unit in (
+        (rows, MAX_ROWS, "rows"),
+        (dimension, MAX_DIMENSION, "values a row"),
+        (rows * dimension, MAX_VALUES, "values in all"),
+    ):
+        if count > limit:
+            raise ValueError(
+                f"{name} of shape {tuple(shape)} has {count:,} {unit}, past the limit of "
+                f"{limit:,}; use fewer"
+            )
 
 
 class CertificateWarning(UserWarning):

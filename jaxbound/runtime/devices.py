@@ -6,14 +6,20 @@ import sys
 
 import chex
 import jax
+import jax.extend.core
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 from numpy.typing import ArrayLike
 
-from jaxbound.runtime.tracing import under_trace
-
 UNKNOWN_CAPACITY = 2**32  # assumed of a device that does not report its memory
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+
+
+def under_trace() -> bool:
+    """Whether any JAX transformation is active, even one whose tracers are only closed over."""
+    state = jax.extend.core.get_opaque_trace_state()
+    with jax.core.eval_context():
+        return bool(state != jax.extend.core.get_opaque_trace_state())
 
 
 def is_accelerator(platform: str) -> bool:

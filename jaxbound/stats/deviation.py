@@ -1,10 +1,15 @@
-"""The one deviation bound behind every certificate. docs/proofs/deviation.md has its proof."""
+"""Deviation bounds on means and distances. docs/proofs/deviation.md has the main proof."""
 
 import math
 
 import numpy as np
 
 _VARIANCE_SHARE = 0.1  # of δ, for each of the two variances
+
+
+_MOMENT_PART = 0.1  # of δ, for the trace and for the top eigenvalue
+
+_STEPS = 1 / (1 + np.geomspace(1e-6, 1e6, 1000))  # values of λ, dense near both 0 and 1
 
 
 def std_upper_bound(variance: float, n: int, spread: float, delta: float) -> float:
@@ -60,3 +65,70 @@ def projection_excess(n: int, m: int, spread: float, width: float, delta: float)
 def variances(values: np.ndarray) -> np.ndarray:
     """Compute unbiased variances along the first axis. For one row they are 0, and go unused."""
     return values.var(axis=0, ddof=1 if len(values) > 1 else 0)
+
+
+# Bounds on the distance between n independent rows and their own law.
+#
+# They hold for every witness at once, so the witness may depend on the rows. docs/proofs/seen.md
+# has the proofs.
+
+
+def kernel_radius(n: int, spread: float, trace: float, variance: float, delta: float) -> float:
+    """Bound a kernel distance between n rows and their law, with probability 1 − δ.
+
+    This is Bousquet's inequality, with its mean and variance bounded from the rows.
+
+    Args:
+        n: the number of rows.
+        spread: a bound on the distance between any two rows' features.
+        trace: of the features' unbiased sample covariance.
+        variance: at least the top eigenvalue of that covariance.
+        delta: the chance of failure.
+
+    >>> round(kernel_radius(5000, 56**0.5, 11, 1.5, 0.025), 10)
+    0.1186148356
+    """
+    log_term = -math.log((1 - 2 * _MOMENT_PART) * delta)
+    mean = std_upper_bound(trace, n, math.sqrt(2) * spread, _MOMENT_PART * delta) / math.sqrt(n)
+    std = std_upper_bound(variance, n, spread, _MOMENT_PART * delta)
+    tail = math.sqrt(2 * log_term * (std**2 + 2 * spread * mean) / n) + spread * log_term / (3 * n)
+    return min(spread, mean + tail)
+
+
+def transport_radius(n: int, diameter: float, halves_cost: float | None, delta: float) -> float:
+    """Bound W1 between n rows and their law, with probability 1 − δ.
+
+    This is McDiarmid's inequality, for that distance less the one between two halves.
+
+    Args:
+        n: the number of rows.
+        diameter: of their domain.
+        halves_cost: at least W1 between two random halves of the rows; ``None`` for one row.
+        delta: the chance of failure.
+
+    >>> round(transport_radius(900, 1.0, 0.05, math.exp(-2)), 6)
+    0.15
+    """
+    if halves_cost is None:
+        return diameter
+    influence = diameter * (1 / n + 1 / (n // 2))
+    return min(diameter, halves_cost + influence * math.sqrt(-n * math.log(delta) / 2))
+
+
+def fan_deviation(m: int, mean_square: float, pilot: float, delta: float) -> float:
+    """Bound how far a mean of m draws in [−1, 1] exceeds the true one, with probability 1 − δ.
+
+    It follows from exp(λξ − ψ(λ)ξ²) ≤ 1 + λξ, with ψ(λ) = −log(1 − λ) − λ (Fan, Grama and Liu).
+
+    Args:
+        m: the number of independent draws.
+        mean_square: at least the mean of their squares. It may depend on them.
+        pilot: a guess at that mean, which chooses λ. It must not depend on the draws.
+        delta: the chance of failure.
+
+    >>> round(fan_deviation(3000, 0.01, 0.01, 0.01), 4)
+    0.0066
+    """
+    psi, log_term = -np.log1p(-_STEPS) - _STEPS, -math.log(delta) / m
+    best = np.argmin((pilot * psi + log_term) / _STEPS)
+    return float((mean_square * psi[best] + log_term) / _STEPS[best])

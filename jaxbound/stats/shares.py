@@ -1,16 +1,58 @@
-"""Bounds on the largest gap between two laws over a family of events.
+"""Bounds on fractions of rows, and on the largest gap between two distributions over events."""
 
-Each holds with probability 1 − δ. docs/proofs/report.md has the proofs.
-"""
-
+import functools
 import math
 
 import numpy as np
+import scipy.special
 
-from jaxbound.stats.binomial import proved_gap
 from jaxbound.stats.deviation import mean_deviation
 
+_STEPS = 64
+
 _NEVER_SIGNIFICANT = 0.5  # a scaled Kolmogorov–Smirnov statistic this small has p above 0.9
+
+
+# An exact bound on the gap between two shares of rows. docs/proofs/checks.md has its proof.
+
+
+def binomial_gap(k: int, n: int, j: int, m: int, delta: float) -> float:
+    """Bound one law's share of an event, less another's, from below with probability 1 − δ.
+
+    The event is fixed beforehand, and seen in ``k`` of ``n`` rows of the first law and in ``j``
+    of ``m`` rows of the second. The result may be negative.
+
+    >>> round(binomial_gap(25, 5000, 0, 5000, 1e-5), 10)
+    0.0009558795
+    """
+    return float(np.min(_gaps(k, n, j, m, delta, np.arange(1, _STEPS + 1))))
+
+
+def proved_gap(k: int, n: int, j: int, m: int, delta: float) -> float:
+    """Return :func:`binomial_gap` where it is positive, and otherwise 0."""
+    # The bound is the least of its steps, so one step rules out most events cheaply.
+    if k * m <= j * n or _gaps(k, n, j, m, delta, np.asarray(_STEPS // 2)) <= 0:
+        return 0.0
+    return max(0.0, binomial_gap(k, n, j, m, delta))
+
+
+def _gaps(k: int, n: int, j: int, m: int, delta: float, steps: np.ndarray) -> np.ndarray:
+    """The first law's lower end less the second's upper end, at each way to divide the level."""
+    log_step = _log_threshold(delta) / _STEPS
+    levels, others = np.exp(log_step * steps), np.exp(log_step * (_STEPS + 1 - steps))
+    first = scipy.special.betaincinv(k, n - k + 1, levels) if k else 0 * levels
+    return first - (scipy.special.betainccinv(j + 1, m - j, others) if j < m else 1.0)
+
+
+@functools.lru_cache
+def _log_threshold(delta: float) -> float:
+    """log c: the product of two p-values is below c with probability c(1 − log c) = δ at most."""
+    return 1 + float(scipy.special.lambertw(-delta / math.e, -1).real)
+
+
+# Bounds on the largest gap between two laws over a family of events.
+#
+# Each holds with probability 1 − δ. docs/proofs/report.md has the proofs.
 
 
 def upper_end(estimate: float, n: int, m: int, delta: float) -> float:
@@ -67,3 +109,28 @@ def ks_p_value(x: np.ndarray, y: np.ndarray) -> float:
     if abs(gaps).max() < _NEVER_SIGNIFICANT * math.sqrt(1 / len(x) + 1 / len(y)):
         return 1.0  # SciPy's sum can round above 1 there, and it then turns to an approximation
     return float(scipy.stats.ks_2samp(x, y, method="exact").pvalue)
+
+
+def weight_limit(expected: float, squares: float, largest: float, delta: float) -> float:
+    """Bound the total weight of a uniform subset with probability 1 − δ, by Bernstein's inequality.
+
+    The subset is the share ``expected`` of the pool. The weights add up to 1, their squares add up
+    to ``squares``, and none is above ``largest``.
+    """
+    log_term = -math.log(delta)
+    margin = math.sqrt(2 * log_term * expected * (1 - expected) * squares)
+    return float(expected + margin + log_term * largest / 3)
+
+
+def held_out_needed(training: int, squares: float, largest: float, delta: float) -> int:
+    """Forecast the held-out rows at which weights like these could raise an alarm.
+
+    Past ``training``, the training rows and the samples grow too, and so the weights thin out.
+    """
+    count = 1
+    while True:
+        thinner = min(1.0, training / count)
+        expected = max(0.5, training / (training + count))
+        if weight_limit(expected, thinner * squares, thinner * largest, delta) < 1:
+            return count
+        count = math.ceil(1.1 * count)

@@ -1,1 +1,1 @@
-"""Frames of cells, and the types that their columns are read as."""
+"""Cells, the types of their columns, and the codec between tables and vectors."""

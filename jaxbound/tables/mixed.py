@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbound.runtime.threads import core_count, thread_map
+from jaxbound.runtime.host import core_count, thread_map
 
 MISSING = -1
 _ABSENT = -np.finfo(float).max / math.pi  # stands for NaN, which would equal nothing

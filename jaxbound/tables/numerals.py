@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from jaxbound.data.rows import LARGEST_EXACT
 from jaxbound.tables.strings import arrow_cast, is_text, matches, probe_rows, stripped
 
 if TYPE_CHECKING:
     import pandas as pd
 
-LARGEST_EXACT = 2**53  # float64 holds every integer up to here
 _TOP_CELLS, _PROBED_CELLS = 32, 1000
 _OTHER = {".": ",", ",": "."}
 _SPELLINGS = str.maketrans("−–－＋．\u00a0\u202f\u2009’０１２３４５６７８９", "---+.   '0123456789")

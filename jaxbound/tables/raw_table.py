@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,16 +10,86 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbound.runtime.checks import real_array
-from jaxbound.runtime.limits import check_size
-from jaxbound.tables.frames import plain_cells, to_pandas
-from jaxbound.tables.names import column_names, column_positions, default_labels
-from jaxbound.tables.numerals import Marks, Numbers, decimal_marks, parse_numbers
+from jaxbound.data.rows import (
+    ROUNDED,
+    USE_REPORT,
+    AnyData,
+    Table,
+    as_table,
+    column_names,
+    column_positions,
+    default_labels,
+)
+from jaxbound.runtime.checks import check_size, real_array
+from jaxbound.tables.numerals import (
+    Marks,
+    Numbers,
+    decimal_marks,
+    is_number,
+    parse_numbers,
+)
 
 if TYPE_CHECKING:
+    import narwhals as nw
     import pandas as pd
 
+
 _FRAME_PACKAGES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
+
+SELECT_HINT = "choose the numeric columns with --columns (columns= in Python)"
+_DECORATED_NUMBER = re.compile(r"\W*\d[\W\d]*")
+_NEAR_TOP = 2
+
+
+def plain_cells(cells: "pd.Series") -> "pd.Series":
+    """Return a column as numbers, times, periods, strings, a Categorical or Python's objects."""
+    import pandas as pd
+
+    dtype = cells.dtype
+    if isinstance(dtype, pd.ArrowDtype):
+        import narwhals as nw
+        import pyarrow
+
+        stored = pyarrow.chunked_array(cells.array.__arrow_array__())
+        return plain_cells(to_pandas(nw.from_native(stored, series_only=True)))
+    if isinstance(dtype, pd.SparseDtype):
+        return plain_cells(cells.sparse.to_dense())
+    if isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+        size = min(max(dtype.itemsize, 4), 8) if dtype.kind == "f" else dtype.itemsize
+        native = np.dtype(f"{dtype.kind}{size}")  # pandas cannot hash the rest
+        return cells if dtype == native else cells.astype(native)
+    known = pd.CategoricalDtype | pd.PeriodDtype | pd.StringDtype
+    return cells if dtype.kind in "biufmM" or isinstance(dtype, known) else cells.astype(object)
+
+
+def to_pandas(column: "nw.Series") -> "pd.Series":
+    """Convert one column. polars' own conversion needs pyarrow, and makes integers floats."""
+    import narwhals as nw
+    import pandas as pd
+
+    kind, native = column.dtype, column.to_native()
+    if hasattr(getattr(native, "type", None), "to_pandas_dtype") and "pandas." in str(native.type):
+        return native.to_pandas()  # periods and intervals
+    if isinstance(kind, nw.Categorical | nw.Enum):
+        return _categorical(column)
+    if kind == nw.Boolean or (kind.is_integer() and kind not in (nw.Int128, nw.UInt128)):
+        if column.null_count():
+            return pd.Series(column.to_list(), dtype=str(kind).replace("Boolean", "boolean"))
+    elif not (kind.is_float() or kind in (nw.String, nw.Date, nw.Datetime, nw.Duration)):
+        return pd.Series(column.to_list(), dtype=object)
+    cells = pd.Series(column.to_numpy())
+    if isinstance(kind, nw.Datetime) and kind.time_zone and cells.dt.tz is None:
+        return cells.dt.tz_localize("UTC").dt.tz_convert(kind.time_zone)
+    return cells
+
+
+def _categorical(column: "nw.Series") -> "pd.Series":
+    import narwhals as nw
+    import pandas as pd
+
+    if isinstance(column.dtype, nw.Enum):
+        return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories, ordered=True))
+    return pd.Series(column.to_list(), dtype="category")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,6 +154,13 @@ class RawTable:
         if self.marks and usual is None:
             return self.marks[self._position(column)]
         return decimal_marks([self.plain(column)], Marks(usual))[0][0]
+
+    def table(self, name: str) -> Table:
+        """Return the cells as checked numeric rows, or name the first that is no number."""
+        raw = dataclasses.replace(self, name=name)
+        names = raw.columns if raw.named else None
+        numbered = not raw.named and not raw.from_text
+        return Table(_numeric_cells(raw), names, raw.notes, raw.warnings, name, numbered=numbered)
 
     def numbers(
         self, column: str | int, unit: str | None = None, usual_mark: str | None = None
@@ -234,3 +312,66 @@ def _refusing(name: str, column: str) -> Iterator[None]:
             f"{name}: the column {column!r} has a type that cannot be read ({error}); convert it, "
             "or drop it"
         ) from None
+
+
+def numeric_table(name: str, value: AnyData) -> Table:
+    """Return any array or numeric data frame as checked rows, called ``name`` in messages."""
+    return as_table(name, raw_table_of(name, value) if is_frame(value) else value)
+
+
+def _numeric_cells(table: RawTable) -> np.ndarray:
+    """The cells at their own precision. NaN among floats with no line numbers is left to Table."""
+    kinds = list(table.cells.dtypes)
+    plain = [isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds]
+    for position, kind in enumerate(kinds):
+        if kind.name == "category" or kind.kind in "mMc":
+            column = table.title(position, counted=True)
+            held = "categories" if kind.name == "category" else f"{kind.name} values"
+            raise ValueError(
+                f"{table.name}: {column} holds {held}, not real numbers; {SELECT_HINT}, or "
+                f"{USE_REPORT}"
+            )
+    if kinds and all(plain):
+        for position, kind in enumerate(kinds):
+            if table.lines is not None or (kind.kind in "iu" and kind.itemsize == 8):
+                _column(table, position)
+        return table.cells.to_numpy(np.result_type(*set(kinds)))
+    values = np.empty(table.shape)
+    for position in range(len(kinds)):
+        values[:, position] = _column(table, position)
+    return values
+
+
+def _column(table: RawTable, position: int) -> np.ndarray:
+    numbers = table.numbers(position)
+    bad = ~np.isfinite(numbers.values) | numbers.rounded
+    if bad.any():
+        row = int(np.argmax(bad))
+        fault = _fault(table, numbers, row, position)
+        raise ValueError(f"{table.name}: {table.place(row, position, counted=True)}: {fault}")
+    if numbers.doubt:
+        raise ValueError(numbers.doubt)
+    return numbers.values
+
+
+def _fault(table: RawTable, numbers: Numbers, row: int, position: int) -> str:
+    held = table.cells.iat[row, position]
+    cell = "" if held is None else str(held).strip()[:40]
+    if numbers.rounded[row]:
+        return f"{cell} is {ROUNDED}"
+    if not numbers.unread[row]:
+        return (
+            f"the value {cell!r} is missing or not finite; fill it, remove the row, leave the "
+            f"column out with --columns, or {USE_REPORT}"
+        )
+    if is_number(cell):
+        return f"{cell!r} has another decimal mark than the rest of its column; correct it"
+    expected = "a plain number like -1234.5" if _DECORATED_NUMBER.fullmatch(cell) else "a number"
+    if np.isnan(numbers.values).all():
+        return f"{cell!r} is not {expected}; {SELECT_HINT}, or {USE_REPORT}"
+    if table.from_text and row < _NEAR_TOP:
+        return (
+            f"{cell!r} is not {expected}; if the table starts below a title, skip its lines with "
+            "--skip-rows; if the first line holds names, use --header yes; or correct the row"
+        )
+    return f"{cell!r} is not {expected}; correct or remove the row, or {SELECT_HINT}"

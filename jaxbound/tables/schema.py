@@ -5,18 +5,267 @@ a later cell that does not fit is an error: it never changes the decision.
 """
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 
+import numpy as np
+
+from jaxbound.data.rows import column_positions, excluded_names, name_key
 from jaxbound.runtime.checks import check_choice
-from jaxbound.tables.cells import Cells, read_ahead
-from jaxbound.tables.column_type import TIMES, ColumnType
-from jaxbound.tables.dates import ORDERS
-from jaxbound.tables.evidence import IDENTIFIER, ColumnEvidence
-from jaxbound.tables.names import column_positions, excluded_names, name_key
+from jaxbound.tables.cells import BOOLEANS, TIMES, Cells, ColumnType, read_ahead
+from jaxbound.tables.dates import COMPACT, ORDERS, VAGUE
+from jaxbound.tables.numerals import unit_of
 from jaxbound.tables.raw_table import RawTable
+from jaxbound.tables.strings import is_text, matches
+
+IDENTIFIER, FREE_TEXT = "an identifier", "free text"
+
+_ENOUGH_TO_TELL = 20  # among fewer values, nearly all may differ by chance
+_FEW_WORDS, _FEW_NAMES = 12, 5  # enough if every one differs; and if the name says so too
+_NEARLY_ALL = 0.95
+_SURE_NAME = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uuid|guid)$|^id[\W_]|^unnamed|^(?:index|idx|key|row|serial|)$)|[a-z]I[Dd]$"
+)
+_LIKELY_NAME = re.compile(rf"{_SURE_NAME.pattern}|(?i:[\W_](?:key|index|idx|row|serial)$)")
+_PERSONAL_NAME = re.compile(r"(?i)(?:name|e-?mail|phone|address)$")
+_WITH_UNIT = r"[-+]?[$€£¥(] ?-?[0-9][0-9.,]*\)?|[-+<>~]?[0-9][0-9.,:]*(?: ?[^0-9\s]{1,8})"
+_LETTERED_CODE = r"[^a-z]*(?:[A-Z][^a-z]*[0-9]|[0-9][^a-z]*[A-Z])[^a-z]*"
+
+CellTest = Callable[[Cells], np.ndarray]
 
 TYPES = ("number", "integer", "boolean", "category", *TIMES, *ORDERS)
 EXCLUDED = "left out as asked"
+
+
+class ColumnEvidence:
+    """A column's fitted cells, in one table or several.
+
+    Shares are taken on a probe of each, so that a long column is read in one way only.
+    """
+
+    def __init__(self, name: str, parts: Sequence[Cells]) -> None:
+        self.name, self.parts = name, parts
+        self.probes = [cells.or_probe() for cells in parts]
+        self.categorical = parts[0].dtype == "category"
+        self.present = self.probed(lambda cells: ~cells.numbers.missing)
+        self.numeric = self.probed(lambda cells: ~np.isnan(cells.values) & ~cells.booleans)
+
+    def probed(self, test: CellTest) -> int:
+        """Count the probes' rows whose cell passes a test."""
+        return sum(cells.count(test(cells)) for cells in self.probes)
+
+    def _any(self, test: CellTest) -> bool:
+        return any(test(cells).any() for cells in self.parts)
+
+    def decide(self, stated: str | None) -> ColumnType:
+        """Choose the type. The categories are left to :meth:`with_labels`."""
+        order = stated if stated in ORDERS else None
+        kind = "date" if order else stated
+        if kind is None or kind == "category":
+            holds = self._holds(as_categories=kind is not None or self.categorical)
+            kind = kind or self._kind(holds)
+        else:
+            holds = "number" if kind == "integer" else kind
+        decided = ColumnType(self.name, kind, holds, stated is not None, order)
+        if holds == "number" and decided.ordered and self._unit:
+            comma = self.probes[0].table.decimal_mark(0) == ","
+            return dataclasses.replace(decided, unit=self._unit, usual_mark="," if comma else None)
+        if kind != "date":
+            return decided
+        dates = [cells.dates(order) for cells in self.parts]
+        zoned = np.concatenate([part.zoned[~np.isnan(part.instants)] for part in dates])
+        return dataclasses.replace(
+            decided,
+            zoned=bool(2 * zoned.sum() > len(zoned)),
+            usual_order=dates[0].order,
+            compact=2 * self.numeric > self.present,
+        )
+
+    def _holds(self, as_categories: bool) -> str:
+        """Categories are not searched for amounts, periods or durations: they keep their text."""
+        if (stored := self.parts[0].dtype.kind) in "mM" and self.present:
+            return "date" if stored == "M" else "duration"
+        if not self.present:
+            blank = not self.probed(lambda cells: (cells.text != "").to_numpy(bool))
+            return "number" if blank or self.probed(lambda cells: cells.errors) else "text"
+        if self.probed(lambda cells: cells.booleans) == self.present:
+            return "boolean"
+        if not as_categories and (quantity := self._quantity()):
+            return quantity
+        if 2 * self.numeric < self.present and self._dated(surely=True):
+            return "date"
+        if not self.numeric or self._any(lambda cells: cells.codes):
+            return "text"
+        return (
+            "number" if 2 * self.numeric >= self.present and not self._words_belong() else "mixed"
+        )
+
+    def _quantity(self) -> str | None:
+        if self._unit is not None:
+            return "number"
+        if 2 * self.numeric >= self.present:
+            return "date" if self._compact() else None
+        if self._dated(surely=False):
+            return "date"
+        lasting = self.probed(lambda cells: ~np.isnan(cells.durations))
+        return "duration" if lasting >= _NEARLY_ALL * self.present else None
+
+    @cached_property
+    def _unit(self) -> str | None:
+        """The one currency or per cent sign, if nearly all the cells are amounts in it."""
+        units = {
+            unit_of(text) for cells in self.probes for text in cells.texts(cells.numbers.unread)
+        }
+        units.discard(None)
+        if len(units) != 1 or 2 * self.numeric > self.present:
+            return None
+        (unit,) = units
+        read = self.probed(lambda cells: ~np.isnan(cells.amounts(unit).values))
+        return unit if read >= _NEARLY_ALL * self.present else None
+
+    def _compact(self) -> bool:
+        """Whether every cell is a date like 20240131."""
+
+        def other(cells: Cells) -> np.ndarray:
+            unfit = ~matches(cells.text, COMPACT) | np.isnan(cells.dates(None).instants)
+            return unfit & ~cells.missing
+
+        small = self.probed(lambda cells: cells.numbers.values < 19_000_000)
+        return not (small or self.probed(other) or self._any(other))
+
+    def _dated(self, surely: bool) -> bool:
+        """Whether half the cells can only be dates, or else whether nearly all can be."""
+
+        def dated(cells: Cells) -> np.ndarray:
+            read = ~np.isnan(cells.dates(None).instants)
+            return read & ~matches(cells.text, VAGUE) if surely else read
+
+        return self.probed(dated) >= (0.5 if surely else _NEARLY_ALL) * self.present
+
+    def _words_belong(self) -> bool:
+        """Whether the words among the numbers are too common to be slips.
+
+        They belong in a scale like 1, 2, 3, 4+, and in codes like 31013 and PC 17599.
+        """
+        if self.numeric == self.present:
+            return False
+        values = np.concatenate([cells.values[~np.isnan(cells.values)] for cells in self.probes])
+        least = self.present / 20
+        if self.present - self.numeric >= max(3, least) and len(set(values)) <= _ENOUGH_TO_TELL:
+            return True
+        codes = self.probed(lambda cells: cells.matching(_LETTERED_CODE, cells.numbers.unread))
+        return codes >= least and not np.modf(values.real)[0].any()
+
+    def _kind(self, holds: str) -> str:
+        if self.categorical or holds in ("text", "mixed"):
+            return "category"
+        if not self.present:
+            return "number" if self.probed(lambda cells: cells.errors) else "category"
+        if holds != "number":
+            return holds
+
+        def fractional(cells: Cells) -> np.ndarray:
+            values = cells.amounts(self._unit).values
+            return values > np.floor(values)
+
+        return "number" if self.probed(fractional) or self._any(fractional) else "integer"
+
+    def with_labels(self, decided: ColumnType) -> ColumnType:
+        """Add the categories. Ties go by first appearance, so that relabelling changes nothing."""
+        if decided.ordered:
+            return decided
+        if decided.kind == "boolean":
+            return dataclasses.replace(decided, labels=BOOLEANS)
+        counts: Counter[str] = Counter()
+        for cells in self.parts:
+            for label, count in zip(decided.categories(cells), cells.counts.tolist(), strict=True):
+                counts[label] += count
+        labels = tuple(label for label, _ in counts.most_common() if label)
+        return dataclasses.replace(decided, labels=labels)
+
+    def reason_to_set_aside(self, decided: ColumnType) -> str | None:
+        """Say why the column would differ between any two tables, if it would."""
+        if decided.stated or self.categorical or decided.unit or not self.present:
+            return None
+        if decided.kind == "integer":
+            return IDENTIFIER if self._numbers_identify() else None
+        if decided.kind != "category":
+            return None
+        if self.present < _ENOUGH_TO_TELL:
+            named = _LIKELY_NAME.search(self.name) or _PERSONAL_NAME.search(self.name)
+            if self._variety < 1 or self.present < (_FEW_NAMES if named else _FEW_WORDS):
+                return None
+        if self._variety > 0.5:
+            texts = [text for cells in self.probes for text in cells.texts(~cells.missing)]
+            if np.mean([len(text.split()) for text in texts]) >= 4:
+                return FREE_TEXT
+        return IDENTIFIER if self._variety > 0.9 else None
+
+    @cached_property
+    def _variety(self) -> float:
+        """The distinct values, as a share of the rows that have one."""
+        import pandas as pd
+
+        distinct, rows = [], 0
+        for cells, probe in zip(self.parts, self.probes, strict=True):
+            written = cells.distinct if is_text(cells.distinct) else cells.text
+            gaps = written.isna() | written.isin(probe.texts(probe.numbers.missing))
+            distinct.append(written[~gaps])
+            rows += cells.count(~gaps.to_numpy(bool))
+        return pd.concat(distinct).nunique() / rows
+
+    def _numbers_identify(self) -> bool:
+        """All different, and either named so or packed too closely for chance."""
+        if self._any(lambda cells: (cells.counts > 1) & ~cells.missing):
+            return False
+        values = np.concatenate([cells.values[~np.isnan(cells.values)] for cells in self.parts])
+        packed = len(values) >= 50 and values.real.max() - values.real.min() < 2 * len(values)
+        if len(values) < _ENOUGH_TO_TELL or not (packed or _LIKELY_NAME.search(self.name)):
+            return False
+        ordered = np.sort(values if values.imag.any() else values.real)
+        return bool(np.all(ordered[1:] != ordered[:-1]))
+
+    def may_be_quantity(self) -> bool:
+        """Say whether what looks like an identifier could measure or classify something."""
+        if _SURE_NAME.search(self.name):
+            return False
+        if 2 * self.numeric >= self.present or self._has_units():
+            return True
+        return self._variety < 1 and not _PERSONAL_NAME.search(self.name)
+
+    def _has_units(self) -> bool:
+        found = self.probed(lambda cells: cells.matching(_WITH_UNIT, cells.numbers.unread))
+        return 2 * found > self.present
+
+    def note_on_setting_aside(self, decided: ColumnType, reason: str) -> str:
+        note = f"{self.name!r} was set aside as {reason}, since its values seldom or never repeat"
+        return f"{note}; {self._on_units() or f'to keep it, say {decided.option(decided.kind)}'}"
+
+    def _on_units(self) -> str | None:
+        if self._has_units():
+            return "its cells look like numbers with units or brackets: write them as plain numbers"
+        return None
+
+    def notes(self, decided: ColumnType) -> list[str]:
+        """Say what was decided in a way that the user might not expect."""
+        if decided.unit:
+            return [f"{self.name!r} is read as numbers, without its {decided.unit}"]
+        if decided.compact and not decided.stated:
+            return [f"{self.name!r} is read as dates; if not, say {decided.option('integer')}"]
+        if decided.kind != "category" or decided.stated or self.categorical:
+            return []
+        read = f"{self.name!r} is read as categories"
+        if not decided.labels:
+            return [
+                f"{read}, as the rows that decide types hold no value; types= can say otherwise"
+            ]
+        if units := self._on_units():
+            return [f"{read}; {units}"]
+        if self.probed(lambda cells: cells.codes):
+            return [f"{read}, since it has codes with leading zeros"]
+        return [f"{read}, since it has words among its numbers"] if self.numeric else []
 
 
 @dataclasses.dataclass(frozen=True)

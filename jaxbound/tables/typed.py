@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from jaxbound.tables.cells import Cells, read_ahead
-from jaxbound.tables.column_type import ColumnType
-from jaxbound.tables.dates import Dates, date_text
-from jaxbound.tables.durations import duration_text
-from jaxbound.tables.names import name_key
+from jaxbound.data.rows import name_key
+from jaxbound.tables.cells import Cells, ColumnType, read_ahead
+from jaxbound.tables.dates import Dates, date_text, duration_text
 from jaxbound.tables.numerals import number_text
 from jaxbound.tables.raw_table import RawTable
 from jaxbound.tables.schema import Schema

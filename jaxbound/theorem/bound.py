@@ -1,17 +1,118 @@
-"""The result of Theorem 3.1."""
+"""Theorem 3.1 for a model and its held-out data, and its result."""
 
-from typing import Any
+import dataclasses
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
-from jaxbound.diffusion.sampler import SamplerRecord
-from jaxbound.stats.budget import Share
-from jaxbound.theorem.expectations import Expectation
-from jaxbound.theorem.guarantee import divide_delta
-from jaxbound.theorem.terms import Terms
+from jaxbound.diffusion.forward import forward_marginal
+from jaxbound.diffusion.model import Model, Params
+from jaxbound.diffusion.sampling import Sampler, SamplerRecord
+from jaxbound.diffusion.schedule import Schedule
+from jaxbound.runtime import text
+from jaxbound.runtime.checks import MAX_DRAWS, check_choice, check_count, is_tracer
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import Seed
+from jaxbound.runtime.text import fields_dict, jsonable
+from jaxbound.stats.budget import Budget, Share
+from jaxbound.theorem.expectations import (
+    METHODS,
+    Expectation,
+    expected_initial_distance,
+    expected_noise_distance,
+    kl_at,
+)
+from jaxbound.theorem.lipschitz import chosen_constants
+from jaxbound.theorem.reconstruction import (
+    centered,
+    chain_count,
+    covered_model,
+    held_out_rows,
+    mean_loss,
+    unit_scale,
+)
+from jaxbound.theorem.terms import (
+    Terms,
+    checked_delta,
+    checked_lam,
+    diameter_term,
+    initial_gap_term,
+    lemma_3_2,
+    log_constants,
+    log_inverse_delta,
+    log_sum,
+    prior_matching_term,
+    reconstruction_term,
+    safe_log,
+    step_noise_term,
+)
+
+_CHAIN_SHARE = Fraction(1, 10)
+_STAND_IN = 0.5  # a power of two, so that scaling its shares adds no rounding
+
+_LIPSCHITZ_NOTES = {
+    "posterior": "posterior, the paper's K′_t: no property of the network, and K′_1 = 0 erases "
+    "every product of them",
+    "sampled": "sampled Jacobian norms: estimates, so the last two terms may be too small",
+    "spectral": "spectral norms of the weights: proved upper bounds, in exact arithmetic",
+    "supplied": "supplied by the caller, and not checked against the network",
+}
+
+
+# The part of Theorem 3.1 that holds for any network; docs/theorem.md has the proof.
+
+
+class DeltaParts(NamedTuple):
+    """The δ of each claim, for one value of λ."""
+
+    chains: chex.Numeric  # the reconstruction term is estimated from finitely many chains
+    lemma: chex.Numeric  # Lemma 3.2
+    shares: tuple[Share, ...]
+
+
+def divide_delta(delta: chex.Numeric, num_lambdas: int) -> DeltaParts:
+    """A budget holds one known number, so a traced or stacked δ scales a stand-in's shares."""
+    known = isinstance(delta, float)
+    budget = Budget(delta if known else _STAND_IN)
+    factor = 1.0 if known else delta / _STAND_IN
+    chains = budget.part("reconstruction loss", _CHAIN_SHARE).spend(num_lambdas)
+    lemma = budget.part("Lemma 3.2", 1 - _CHAIN_SHARE).spend(num_lambdas)
+    shares = (dataclasses.replace(share, delta=factor * share.delta) for share in budget.shares)
+    return DeltaParts(factor * chains, factor * lemma, tuple(shares))
+
+
+def chain_error(diameter: float, num_chains_in_all: int, delta: chex.Numeric) -> chex.Numeric:
+    """Hoeffding: by how much the mean of that many distances may fall short of its expectation."""
+    return diameter * (log_inverse_delta(delta) / (2.0 * num_chains_in_all)) ** 0.5
+
+
+def data_free_lambda(model: Model, schedule: Schedule, n: int, delta: chex.Numeric) -> jax.Array:
+    """The best λ depends on the KL sum, which lies between two values whatever the data."""
+    domain = model.domain
+    squared_norms = np.square(domain.norm_range(model.shift, model.scale)).astype(np.float32)
+    sizes = float(n), float(domain.size), domain.diameter
+    return _between(schedule, squared_norms, *sizes, log_inverse_delta(delta))
+
+
+@jax.jit
+def _between(
+    schedule: Schedule,
+    squared_norms: chex.Array,
+    n: float,
+    dimension: float,
+    diameter: float,
+    log_inverse: chex.Numeric,
+) -> jax.Array:
+    low, high = n * kl_at(squared_norms, dimension, *forward_marginal(schedule)) + log_inverse
+    return jnp.sqrt(8 * n * jnp.sqrt(low) * jnp.sqrt(high)) / diameter
 
 
 @struct.dataclass
@@ -69,11 +170,247 @@ class Bound:
 
     def to_dict(self) -> dict[str, Any]:
         """Return strict JSON values: a figure that overflows is ``None``, beside its logarithm."""
-        from jaxbound.views.bound_text import bound_dict
-
         return bound_dict(self)
 
     def __repr__(self) -> str:
-        from jaxbound.views.bound_text import bound_text
-
         return bound_text(self)
+
+
+def bound_dict(bound: Bound) -> dict[str, Any]:
+    fields = {name: value for name, value in fields_dict(bound).items() if name != "lipschitz"}
+    return fields | {"shares": jsonable(bound.shares)}
+
+
+def bound_text(bound: Bound) -> str:
+    if is_tracer(bound) or not hasattr(bound.value, "shape"):
+        return f"Bound(value={bound.value!r}, guarantee={bound.guarantee!r})"
+    rows = [["λ", *map(text.nearest, np.ravel(bound.lam))]]
+    for field in dataclasses.fields(bound.log_terms):
+        rows.append([field.name, *_from_logs(getattr(bound.log_terms, field.name))])
+    rows.append(["value (equation 8)", *_from_logs(bound.log_value)])
+    rows.append(["guarantee", *map(text.round_up, np.ravel(bound.guarantee))])
+    heading = f"Theorem 3.1: n = {bound.num_data:,}, diameter {text.nearest(bound.diameter)}"
+    return "\n".join([heading, text.table(rows), *_notes(bound)])
+
+
+def _notes(bound: Bound) -> list[str]:
+    notes = [
+        _guarantee_sentence(bound),
+        "This assumes that the rows are independent draws from a law within the domain, and that "
+        "the model, the domain and λ were chosen without them.",
+        "value: the paper's formula, which is no guarantee, since its first term is an estimate.",
+        f"Lipschitz constants: {_LIPSCHITZ_NOTES[bound.lipschitz_source]}.",
+        f"Expected norms: {bound.noise_distance.method.replace('_', ' ')}. "
+        f"Chains a data point: {bound.num_chains:,}. Sampler: {bound.sampler}.",
+    ]
+    if np.any(bound.value > bound.diameter):
+        notes.append("A value above exceeds the diameter, which W1 never does: it is vacuous.")
+    if np.any(bound.guarantee >= np.float32(bound.diameter)):
+        notes.append("A guarantee above is capped at the diameter, which holds for any model.")
+    return [*notes, "This bound cannot rank models; certify can."]
+
+
+def _guarantee_sentence(bound: Bound) -> str:
+    deltas = ", ".join(f"{delta:.6g}" for delta in np.unique(bound.delta))
+    sentence = (
+        "guarantee: W1 between the data's law and the model's is at most this, with probability "
+        f"at least 1 − δ, δ = {deltas}; it needs no Lipschitz constant."
+    )
+    if np.size(bound.guarantee) > bound.num_lambdas:  # stacked by vmap
+        return f"{sentence} Each mapped call spends all its δ, so the smallest is no guarantee."
+    if bound.num_lambdas > 1:
+        return f"{sentence} All {bound.num_lambdas} hold together, so the smallest may be taken."
+    return sentence
+
+
+def _from_logs(logs: jax.Array) -> list[str]:
+    return [text.from_log(float(value)) for value in np.ravel(logs)]
+
+
+def theorem_3_1(
+    params: Params,
+    schedule: Schedule,
+    data: ArrayLike,
+    lam: ArrayLike | None,
+    delta: chex.Numeric,
+    *,
+    key: Seed = None,
+    lipschitz: str | ArrayLike | None = None,
+    expectations: str = "exact",
+    num_mc_samples: int = 10**6,
+    num_chains: int = 1,
+    num_trajectories: int = 256,
+    precision: str = "highest",
+    block_size: int | None = None,
+    mesh: Mesh | None = None,
+    progress: Progress | None = None,
+) -> Bound:
+    """Bound W1(data's law, model's law) by Theorem 3.1 of Mbacke and Rivasplata (2024).
+
+    The result's ``value`` is equation 8. Its ``guarantee`` holds with probability at least 1 − δ
+    for any network, if the rows are i.i.d. from a law within the domain, and independent of the
+    model, the domain, λ and the key.
+
+    Args:
+        params: a :class:`Model`, or the Flax variables of :class:`MLP`.
+        schedule: the sampler's steps.
+        data: held-out rows, in their own units.
+        lam: λ > 0; ``None`` for a good choice that needs no data; or a 1-D array of G values, in
+            which case each guarantee uses δ/G so that the smallest may be taken. Under ``vmap``
+            each λ spends the whole δ, so the smallest of those is no guarantee.
+        delta: the probability with which the guarantee may fail.
+        key: a JAX key or an integer seed; 0 by default.
+        lipschitz: ``"posterior"``, ``"sampled"``, ``"spectral"`` or an array K_1..K_T. The default
+            is ``"posterior"``; DDIM has no such constants, and its default is ``"sampled"``.
+        expectations: ``"exact"``, ``"monte_carlo"`` or ``"jensen"`` (the paper's §3.3).
+        num_mc_samples: the draws for each Monte Carlo expectation.
+        num_chains: reconstructions of each data point.
+        num_trajectories: how many are searched for sampled constants.
+        precision, block_size, mesh, progress: as for :func:`sample`.
+
+    Returns:
+        The :class:`Bound`. Under a JAX transformation, a bad value makes it NaN.
+
+    Raises:
+        ValueError: for a conditional model or one of a typed table, for rows that are outside the
+            domain or that the model is known to have been trained on, and for a bad option.
+
+    >>> import jaxbound as jb
+    >>> collapsed = jb.Model(lambda w, x, t: 0 * x, None, jb.Box(-1, 1, shape=(1,)),
+    ...                      prediction="sample")
+    >>> bound = theorem_3_1(collapsed, jb.linear_schedule(), [[-1], [1]] * 500, 100.0, 0.05)
+    >>> float(bound.terms.reconstruction), round(float(bound), 2)
+    (1.0, 1.08)
+    """
+    model = covered_model(params)
+    sampler = Sampler(model, schedule, precision, Execution(block_size, mesh, progress))
+    lam, delta = _checked(lam, delta, expectations, num_mc_samples)
+    num_lambdas = 1 if lam is None else np.size(lam)
+    spent = divide_delta(delta, num_lambdas)
+    rows = centered(model, held_out_rows(model, data))
+    n, dimension, diameter = len(rows), model.domain.size, model.domain.diameter
+    error = chain_error(diameter, chain_count(n, num_chains), spent.chains)
+
+    # What the theorem is stated in: K_t, σ_t, q(x_T | x_0), the loss and two expected norms.
+    source, constants = chosen_constants(lipschitz, key, sampler, num_trajectories)
+    log_lipschitz = log_constants(constants, schedule.num_steps)
+    x = unit_scale(model, rows)
+    q: tuple[jax.Array, jax.Array]
+    q, sigmas = _noise_of(schedule, float(model.scale.max()))
+    loss = mean_loss(key, sampler, rows, num_chains)
+    initial = expected_initial_distance(
+        x, *q, expectations, key=key, num_samples=num_mc_samples, mesh=mesh
+    )
+    noise = expected_noise_distance(
+        dimension, expectations, key=key, num_samples=num_mc_samples, mesh=mesh
+    )
+    if lam is None:
+        lam = data_free_lambda(model, schedule, n, spent.lemma)
+
+    # Equation 8. The products of the K_t overflow easily, so their terms come as logarithms.
+    value, log_value, terms, log_terms = _summed(
+        reconstruction_term(loss),
+        prior_matching_term(x, *q, lam, delta),
+        diameter_term(diameter, n, lam),
+        initial_gap_term(constants, x, *q, initial, log=True),
+        step_noise_term(constants, sigmas, dimension, noise, log=True),
+    )
+
+    # Traced rows arrive in float32, which has moved each by up to half a step of its grid.
+    rounding = model.domain.float32_spacing / 2 if is_tracer(data) else 0.0
+    uncapped = lemma_3_2(loss, x, *q, diameter, lam, spent.lemma) + (error + rounding)
+    return Bound(
+        value=value,
+        log_value=log_value,
+        terms=terms,
+        log_terms=log_terms,
+        guarantee=jnp.minimum(np.float32(diameter), uncapped),
+        lam=jnp.asarray(lam),
+        delta=delta,
+        lipschitz=jnp.exp(log_lipschitz),
+        initial_distance=initial,
+        noise_distance=noise,
+        lipschitz_source=source,
+        diameter=diameter,
+        num_data=n,
+        num_chains=num_chains,
+        sampler=sampler.record,
+        num_lambdas=num_lambdas,
+    )
+
+
+def _checked(
+    lam: ArrayLike | None, delta: chex.Numeric, expectations: str, num_mc_samples: int
+) -> tuple[chex.Array | None, chex.Numeric]:
+    lams, delta = None if lam is None else checked_lam(lam), checked_delta(delta)
+    if lams is not None and (lams.ndim > 1 or lams.size == 0):
+        raise ValueError(f"lam must be a number, None or a 1-D array, got shape {lams.shape}")
+    if np.ndim(delta):
+        raise ValueError(f"delta must be one number, got shape {np.shape(delta)}")
+    check_choice("expectations", expectations, METHODS)
+    check_count("num_mc_samples", num_mc_samples, MAX_DRAWS, minimum=2)
+    return lams, delta if is_tracer(delta) else np.float64(delta)
+
+
+@jax.jit
+def _noise_of(schedule: Schedule, scale: float) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
+    """The mean scale and variance of q(x_T | x_0), and the σ_t, with σ_1 in the data's units."""
+    return forward_marginal(schedule), schedule.sigmas.at[0].multiply(scale)
+
+
+@jax.jit
+def _summed(*five: jax.Array) -> tuple[jax.Array, jax.Array, Terms, Terms]:
+    """The sum and the terms, each also as logarithms, from three terms and two logarithms."""
+    plain, logged = five[:3], five[3:]
+    terms = jnp.stack(jnp.broadcast_arrays(*plain, *map(jnp.exp, logged)))
+    logs = jnp.stack(jnp.broadcast_arrays(*map(safe_log, plain), *logged))
+    return terms.sum(axis=0), log_sum(logs), Terms(*terms), Terms(*logs)
+
+
+def special_case_bound(
+    params: Params,
+    schedule: Schedule,
+    data: ArrayLike,
+    lam: ArrayLike | None,
+    delta: chex.Numeric,
+    *,
+    key: Seed = None,
+    lipschitz: str | ArrayLike | None = None,
+    num_mc_samples: int = 10**6,
+    num_chains: int = 1,
+    num_trajectories: int = 256,
+    precision: str = "highest",
+    block_size: int | None = None,
+    mesh: Mesh | None = None,
+    progress: Progress | None = None,
+) -> Bound:
+    """Bound W1 by the special case that ends the paper's §3.3, which uses Jensen's inequality.
+
+    Args:
+        params, schedule, data, lam, delta, key, lipschitz, num_chains, num_trajectories,
+            precision, block_size, mesh, progress: as for :func:`theorem_3_1`.
+        num_mc_samples: has no effect, since no expectation is sampled.
+
+    Returns:
+        The :class:`Bound` of :func:`theorem_3_1` with ``expectations="jensen"``.
+
+    Raises:
+        ValueError: as :func:`theorem_3_1` does.
+    """
+    return theorem_3_1(
+        params,
+        schedule,
+        data,
+        lam,
+        delta,
+        key=key,
+        lipschitz=lipschitz,
+        expectations="jensen",
+        num_mc_samples=num_mc_samples,
+        num_chains=num_chains,
+        num_trajectories=num_trajectories,
+        precision=precision,
+        block_size=block_size,
+        mesh=mesh,
+        progress=progress,
+    )

@@ -8,23 +8,51 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import fit_shape, rows_in_domain
-from jaxbound.diffusion.chain import Chain
+from jaxbound.diffusion.chain import Chain, chain_job, require_finite
 from jaxbound.diffusion.forward import by_row, forward_marginal
-from jaxbound.diffusion.jobs import chain_job, require_finite
-from jaxbound.diffusion.model import Model, Params, decode, event_constant
-from jaxbound.diffusion.sampler import Sampler
-from jaxbound.diffusion.sampling import as_batch
+from jaxbound.diffusion.model import Model, Params, as_model, decode, event_constant
+from jaxbound.diffusion.sampling import Sampler, as_batch
 from jaxbound.diffusion.schedule import Schedule
+from jaxbound.diffusion.training_record import refuse_training_data
 from jaxbound.runtime.batching import collect, total
-from jaxbound.runtime.checks import check_count, is_tracer
+from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size, is_tracer
 from jaxbound.runtime.devices import replicated
-from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.job import BlockFunction, Job
-from jaxbound.runtime.limits import MAX_DRAWS, check_size
+from jaxbound.runtime.execution import BlockFunction, Execution, Job
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
-from jaxbound.theorem.gaussian import squared_norms
-from jaxbound.theorem.scope import covered_model
+from jaxbound.theorem.expectations import squared_norms
+
+_HELD_OUT = (
+    "Theorem 3.1 holds for held-out rows only, so pass those, or use certify with seen=True, "
+    "which allows training rows"
+)
+
+
+def covered_model(params: Params) -> Model:
+    """The model, unless it is of a kind that the paper is not about."""
+    model = as_model(params)
+    if model.condition is not None:
+        raise ValueError(
+            "Theorem 3.1 and its parts are about one law, and a conditional model has a law for "
+            "each condition; use certify(condition=), or fix one condition inside apply_fn and "
+            "pass that condition's rows"
+        )
+    if model.encoding is not None:
+        raise ValueError(
+            "Theorem 3.1 and its parts measure distances between rows of numbers, and this model "
+            "makes typed tables, whose encoded distances mean nothing in the data's units; use "
+            "report"
+        )
+    return model
+
+
+def held_out_rows(model: Model, data: ArrayLike) -> chex.Array:
+    """The data as checked rows of the model's domain, unless they are its training data."""
+    if is_tracer(data):
+        return data
+    rows = rows_in_domain("data", data, model.domain, model.columns)
+    refuse_training_data(model, rows, _HELD_OUT)
+    return rows
 
 
 def _origin(model: Model) -> np.ndarray:

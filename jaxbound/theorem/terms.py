@@ -20,10 +20,11 @@ from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.streams import Seed
 from jaxbound.theorem.expectations import (
     Expectation,
+    event_size,
     expected_initial_distance,
     expected_noise_distance,
+    total_prior_kl,
 )
-from jaxbound.theorem.gaussian import event_size, total_prior_kl
 
 _FLOAT32 = np.finfo(np.float32)
 

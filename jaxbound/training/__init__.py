@@ -1,1 +1,1 @@
-"""The training loop, Flax networks, and the codec between tables and vectors."""
+"""The training loop, Flax networks and checkpoints."""

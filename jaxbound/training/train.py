@@ -11,26 +11,20 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import Labels
 from jaxbound.data.domain import Domain
-from jaxbound.data.groups import SUBFOLDERS, data_groups
-from jaxbound.data.reference import Reference
 from jaxbound.data.rows import AnyData
+from jaxbound.data.space import Reference
 from jaxbound.diffusion.chain import check_prediction
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLP, MLPApply
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.runtime.atomic import PathLike
-from jaxbound.runtime.checks import check_count, real_number, refuse_unused
-from jaxbound.runtime.limits import MAX_DRAWS, check_size
+from jaxbound.diffusion.training_record import with_groups
+from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size, real_number, refuse_unused
+from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.runtime.streams import Seed, host_generator, stream
-from jaxbound.training import data as training_data
-from jaxbound.training.defaults import (
-    CONDITION_DROPOUT,
-    PYTHON,
-    TABLE,
-    Defaults,
-    table_width,
-)
+from jaxbound.tables.groups import SUBFOLDERS, data_groups
+from jaxbound.training import step as training_data
+from jaxbound.training.defaults import CONDITION_DROPOUT, PYTHON, TABLE, Defaults, table_width
 from jaxbound.training.flax_network import (
     FlaxModule,
     Network,
@@ -39,7 +33,6 @@ from jaxbound.training.flax_network import (
     example_inputs,
     variable_shapes,
 )
-from jaxbound.training.group_record import with_groups
 from jaxbound.training.loop import Hooks, Snapshot, Trainer, TrainingMonitor
 from jaxbound.training.step import Recipe, State, init
 

@@ -1,22 +1,330 @@
-"""The checked transport cost between two samples of any size."""
+"""The checked transport cost between two samples: exact for small ones, else coarse to fine."""
 
 import dataclasses
 import functools
 import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.spatial import KDTree, cKDTree
 
 from jaxbound.data.duplicates import distinct_rows
 from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.host import chunks, core_count, serial_blas, thread_map
 from jaxbound.runtime.progress import Progress, silent
-from jaxbound.transport.blas import serial_blas
-from jaxbound.transport.plan import cancel, checked_cost, join
-from jaxbound.transport.search import LOW_DIMENSION, SearchLimits, find_plan
-from jaxbound.transport.simplex import UNLIMITED
+from jaxbound.transport.geometry import (
+    ReorderedRows,
+    column_order,
+    pair_distances,
+    plan_costs,
+    rough_distances,
+)
+from jaxbound.transport.plan import (
+    UNLIMITED,
+    Cloud,
+    Plan,
+    cancel,
+    checked_cost,
+    in_order,
+    join,
+    network_simplex,
+    solve,
+)
+
+_CELL_ROWS = 24
+
+# From the rows of a group, their plan and a cap on iterations, to another plan or to None.
+Improver = Callable[[np.ndarray, np.ndarray, Plan, int], Plan | None]
+Edges = tuple[np.ndarray, np.ndarray]
+
+_TIE = 1 + 1e-13  # between plans of one cost, rounding must not choose: units would then matter
+_NEIGHBOURS = 4
+_CANDIDATES, _PRICING_ROUNDS, _GOOD_ENOUGH, _WORTH_A_ROUND = 8, 4, 0.02, 0.005
+_PAIRS_IN_FLIGHT = 2**27
+_SCRAMBLE = np.int64(2_654_435_761)  # odd, so one to one; near 2³² over the golden ratio
+
+EXACT_ROWS = 1024
+LOW_DIMENSION = 3
+_SMALL_BLOCK, _NEAR_REGION, _PRICED_REGION = 112, 2500, 6000
+_MAX_AXES, _AXES_SAMPLE = 16, 1024
 
 MAX_BLOCK = 20_000
 _SPARSE_PASSES = 2
 _PASS_BUDGET = 10**6  # rows times passes
+
+
+# A first plan that is right on the large scale: transport between cells, handed down to rows.
+#
+# Within a cell, the two samples cancel. Only the excess travels, so tight clusters exchange exactly
+# the mass that they must, however far apart they are.
+
+
+def _cells(points: np.ndarray) -> np.ndarray:
+    """Assign each point a cell. Cuts halve boxes, not counts, so most fall between clusters."""
+    tree = cKDTree(points, leafsize=_CELL_ROWS, balanced_tree=False)
+    starts, pending = np.zeros(len(points), np.int64), [tree.tree]
+    while pending:
+        node = pending.pop()
+        starts[node.start_idx] = 1
+        if node.lesser is not None:
+            pending += [node.lesser, node.greater]
+    cells = np.empty_like(starts)
+    cells[tree.indices] = starts.cumsum() - 1
+    return cells
+
+
+def _riders(cloud: Cloud, cells: np.ndarray, ends: np.ndarray, mass: np.ndarray) -> Cloud:
+    """List the rows that fill each coarse edge, edge by edge. A row may be split among edges."""
+    rows, edges = cells.argsort(kind="stable"), ends.argsort(kind="stable")
+    seats = in_order(Cloud(cloud.rows[rows], cloud.mass[rows]), Cloud(edges, mass[edges]))
+    seats = seats.take(seats.target.argsort(kind="stable"))
+    return Cloud(seats.source, seats.mass)
+
+
+def coarse_plan(
+    x: np.ndarray,
+    y: np.ndarray,
+    sources: Cloud,
+    targets: Cloud,
+    transport: Callable[[np.ndarray, Cloud, Cloud], Plan],
+) -> Plan:
+    """Build a complete plan. ``transport`` finds one between two clouds of the cells' centres."""
+    points = np.concatenate([x[sources.rows], y[targets.rows]])
+    cells = _cells(points)
+    x_cells, y_cells = np.split(cells, [len(sources.rows)])
+    sizes = np.bincount(cells)
+    centers = np.column_stack([np.bincount(cells, column) / sizes for column in points.T])
+    every = np.arange(len(sizes))
+    x_mass, y_mass = (
+        np.bincount(own, cloud.mass, len(sizes)).astype(np.int64)
+        for own, cloud in ((x_cells, sources), (y_cells, targets))
+    )
+    plan, excess, lack = cancel(every, x_mass, every, y_mass)
+    if len(excess.rows):
+        plan = join([plan, transport(centers, excess, lack)])
+    return in_order(
+        _riders(sources, x_cells, plan.source, plan.mass),
+        _riders(targets, y_cells, plan.target, plan.mass),
+    )
+
+
+def regroup(
+    x: ReorderedRows,
+    y: ReorderedRows,
+    plan: Plan,
+    midpoints: np.ndarray,
+    group_size: int,
+    improve: Improver,
+    max_iterations: int,
+) -> Plan:
+    """Solve groups of edges with near midpoints again, on all cores. The cost never rises."""
+
+    def better(edges: np.ndarray) -> Plan:
+        sources, source = _renumbered(plan.source[edges])
+        targets, target = _renumbered(plan.target[edges])
+        a, b, old = x[sources], y[targets], Plan(source, target, plan.mass[edges])
+        new = improve(a, b, old, max_iterations)
+        best = new if new is not None and new.cost(a, b) <= _TIE * old.cost(a, b) else old
+        return Plan(sources[best.source], targets[best.target], best.mass)
+
+    groups = _groups(np.ascontiguousarray(midpoints.T), np.arange(len(plan.mass)), group_size)
+    count = -(-len(plan.mass) // group_size)
+    threads = min(core_count(), count, 1 + _PAIRS_IN_FLIGHT // group_size**2)
+    return join(thread_map(better, groups, threads))
+
+
+def _renumbered(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows, and where each of ``rows`` is among them.
+
+    They are scrambled, because candidates are picked from runs of rows, and files come sorted.
+    """
+    _, first, inverse = np.unique(rows * _SCRAMBLE % 2**32, return_index=True, return_inverse=True)
+    return rows[first], inverse
+
+
+def _groups(coordinates: np.ndarray, index: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Cut ``index`` into as few compact groups as hold it. Coordinates come an axis at a time."""
+    if len(index) <= size:
+        yield index
+        return
+    count = -(-len(index) // size)
+    first = len(index) * (count // 2) // count
+    axis = coordinates.take(index[:: 1 + len(index) // 256], axis=1).var(axis=1).argmax()
+    order = index[np.argpartition(coordinates[axis][index], first)]
+    for part in (order[:first], order[first:]):
+        yield from _groups(coordinates, np.sort(part), size)
+
+
+def _clouds(plan: Plan) -> tuple[Cloud, Cloud]:
+    return Cloud.merged(plan.source, plan.mass), Cloud.merged(plan.target, plan.mass)
+
+
+def on_all_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
+    """Find the optimum of a small group."""
+    new, finished = solve(plan_costs(x, y), *_clouds(plan), max_iterations)
+    return new if finished else None
+
+
+def _distinct(edges: list[Edges], width: int) -> Edges:
+    """List each edge once, scrambled: the simplex prices runs of edges, and likes them varied."""
+    codes = np.sort(np.concatenate([np.int64(width) * i + j for i, j in edges]))
+    codes = codes[np.diff(codes, prepend=-1) > 0]
+    return np.divmod(np.random.default_rng(0).permutation(codes), width)
+
+
+def on_near_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
+    """Find the optimum if each row may move only near itself or its partner, in few dimensions."""
+
+    def nearest(rows: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        tree, ranks = KDTree(rows), np.arange(min(_NEIGHBOURS, len(rows))) + 1
+        return tree.query(rows, ranks)[1], tree.query(others, ranks)[1]
+
+    (x_near_x, x_near_y), (y_near_y, y_near_x) = nearest(x, y), nearest(y, x)
+    i, j = plan.source, plan.target
+    targets = np.column_stack([j, y_near_x[i], y_near_y[j]])
+    sources = np.column_stack([x_near_y[j], x_near_x[i]])
+    forward = i.repeat(targets.shape[1]), targets.ravel()
+    i, j = _distinct([forward, (sources.ravel(), j.repeat(sources.shape[1]))], len(y))
+    costs = coo_array((pair_distances(x, i, y, j), (i, j)), (len(x), len(y)))
+    found = network_simplex(costs, *_clouds(plan), max_iterations)
+    return found.plan if found.finished else None
+
+
+def on_priced_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
+    """Generate columns: solve on a few edges, add those that the duals price lowest, repeat.
+
+    Trees find no neighbours in many dimensions, and the nearest rows are a few hubs. Reduced
+    costs have neither fault.
+    """
+    table, clouds = rough_distances(x, y), _clouds(plan)
+    v = table.min(axis=0)
+    u = np.concatenate([(table[part] - v).min(axis=1) for part in chunks(len(x), 8 * len(y))])
+    edges, cost = (plan.source, plan.target), np.inf
+    for _ in range(_PRICING_ROUNDS):
+        i, j = _cheapest(table, v)
+        least = (table[i, j] - v[j]).reshape(-1, len(x)).min(axis=0)
+        floor = least @ clouds[0].mass + v @ clouds[1].mass  # no plan costs less, by duality
+        if cost <= (1 + _GOOD_ENOUGH) * floor:
+            break
+        edges = _distinct([edges, (i, j), _cheapest(table.T, u)[::-1]], len(y))
+        costs = coo_array((table[edges].astype(np.float64), edges), table.shape)
+        found = network_simplex(costs, *clouds, max_iterations)
+        if not found.finished:
+            return None
+        plan, u, v = found.plan, found.u - found.u.mean(), found.v + found.u.mean()
+        cost, before = table[plan.source, plan.target] @ plan.mass, cost
+        if cost > (1 - _WORTH_A_ROUND) * before:
+            break
+    return plan
+
+
+def _cheapest(table: np.ndarray, potentials: np.ndarray) -> Edges:
+    """Find each row's least reduced cost in each of a few runs of columns, without a sort."""
+    (n, m), potentials = table.shape, potentials.astype(np.float32)
+    run, best = -(-m // _CANDIDATES), []
+    for start in range(0, m, run):
+        columns = slice(start, start + run)
+        for part in chunks(n, 8 * run):
+            best.append(start + (table[part, columns] - potentials[columns]).argmin(axis=1))
+    targets = np.concatenate(best)
+    return np.arange(len(targets)) % n, targets
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchLimits:
+    """What a search may spend.
+
+    Attributes:
+        dense_rows: the most rows a side in one dense solve. If it is given, every pass is made
+            of such solves; otherwise the passes solve larger regions on a few of their edges.
+        passes: of refinement, after the first plan.
+    """
+
+    dense_rows: int | None
+    passes: int
+    max_iterations: int
+
+    def is_exact(self, sources: Cloud, targets: Cloud) -> bool:
+        small, large = sorted((len(sources.rows), len(targets.rows)))
+        return small == 1 or large <= (self.dense_rows or EXACT_ROWS)
+
+    def stages(self, rows: int, dimension: int) -> list[tuple[int, Improver]]:
+        """List a group's size and its solver, for the first plan and for each pass."""
+        if self.dense_rows:
+            return [(self.dense_rows, on_all_edges)] * (1 + self.passes)
+        if dimension <= LOW_DIMENSION:
+            return [(_SMALL_BLOCK, on_all_edges)] + [(_NEAR_REGION, on_near_edges)] * self.passes
+        if rows <= _PRICED_REGION:  # one region holds every edge, so a second pass finds nothing
+            return [(3 * rows, on_priced_edges)]
+        return [(_PRICED_REGION, on_priced_edges)] * (1 + self.passes)
+
+
+def find_plan(
+    x: np.ndarray,
+    y: np.ndarray,
+    sources: Cloud,
+    targets: Cloud,
+    limits: SearchLimits,
+    generator: np.random.Generator,
+    report: Callable[[int, int], None],
+) -> tuple[Plan, str]:
+    """Find a plan between two clouds of equal mass, and say how it was found."""
+    if x.shape[1] == 1:
+        return in_order(_sorted(x, sources), _sorted(y, targets)), "exact"
+    if limits.is_exact(sources, targets):
+        costs = plan_costs(_rows(x, sources), _rows(y, targets))
+        plan, finished = solve(costs, sources, targets, limits.max_iterations)
+        return plan, "exact" if finished else "stopped early"
+    order = column_order(x, y)
+    stages = limits.stages(max(len(sources.rows), len(targets.rows)), x.shape[1])
+    report(0, len(stages))
+    samples = ReorderedRows(x, order), ReorderedRows(y, order)
+    axes = _main_axes(*samples, generator)
+    x_seen, y_seen = (rows.along(axes) for rows in samples)
+    between_cells = functools.partial(_between_cells, limits, generator)
+    plan = coarse_plan(x_seen, y_seen, sources, targets, between_cells)
+    for done, (size, improve) in enumerate(stages, 1):
+        turn = np.linalg.qr(generator.standard_normal(2 * [axes.shape[1]]))[0]
+        midpoints = (x_seen[plan.source] + y_seen[plan.target]) @ turn
+        plan = regroup(*samples, plan, midpoints, size, improve, limits.max_iterations)
+        report(done, len(stages))
+    method = f"blocks of {limits.dense_rows}" if limits.dense_rows else "coarse to fine"
+    return plan, f"{method}, refinement passes: {len(stages) - 1}"
+
+
+def _sorted(line: np.ndarray, cloud: Cloud) -> Cloud:
+    order = line[cloud.rows, 0].argsort()
+    return Cloud(cloud.rows[order], cloud.mass[order])
+
+
+def _rows(rows: np.ndarray, cloud: Cloud) -> np.ndarray:
+    """Select a cloud's rows, without a copy if they are all of them."""
+    return rows if np.array_equal(cloud.rows, np.arange(len(rows))) else rows[cloud.rows]
+
+
+def _between_cells(
+    limits: SearchLimits,
+    generator: np.random.Generator,
+    centers: np.ndarray,
+    excess: Cloud,
+    lack: Cloud,
+) -> Plan:
+    """Search one scale up. The plan must be complete, even if the solver is cut short."""
+    plan, method = find_plan(centers, centers, excess, lack, limits, generator, lambda *_: None)
+    return in_order(excess, lack) if method == "stopped early" else plan
+
+
+def _main_axes(x: ReorderedRows, y: ReorderedRows, generator: np.random.Generator) -> np.ndarray:
+    """Choose orthonormal axes for the rows. In many dimensions they span the main directions."""
+    if x.dimension <= _MAX_AXES:
+        return np.eye(x.dimension)
+    pooled = np.concatenate([rows[:: 1 + len(rows) // _AXES_SAMPLE] for rows in (x, y)])
+    pooled -= pooled.mean(axis=0)
+    axes = generator.standard_normal((x.dimension, _MAX_AXES))
+    for _ in range(2):
+        axes = np.linalg.qr(pooled.T @ (pooled @ axes))[0]
+    return axes
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,7 @@ PROGRAM = """
 import gc, hashlib, os, signal, sys, threading, time, types
 from jaxbound.cli import program
 program._GRACE = 600 if sys.argv[1] == "python" else 0.05
-from jaxbound.runtime.atomic import atomic_path
+from jaxbound.runtime.files import atomic_path
 
 def press():
     os.kill(os.getpid(), int(sys.argv[2]))

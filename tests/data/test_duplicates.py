@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from jaxbound.data import duplicates
-from jaxbound.data.duplicates import DistinctRows, distinct_rows
-from jaxbound.data.hashing import row_hashes
+from jaxbound.data.duplicates import DistinctRows, distinct_rows, row_hashes
 
 
 def continuous(seed, n):

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import jaxbound as jb
 from jaxbound.diffusion.chain import make_chain
-from jaxbound.diffusion.cpu_layers import quick_silu
+from jaxbound.diffusion.mlp import quick_silu
 from tests.models import mlp_in_numpy, small_mlp, uniform
 
 EPSILON = np.finfo(np.float32).eps

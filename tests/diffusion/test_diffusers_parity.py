@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.step import step_mean
+from jaxbound.diffusion.chain import step_mean
 from tests.models import shared_noise
 
 torch = pytest.importorskip("torch")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.sampler import sampler_record
+from jaxbound.diffusion.sampling import sampler_record
 from tests.models import SQUARE, chain_in_numpy, linear_model, shared_noise, uniform
 
 BETAS = np.array([0.1, 0.2, 0.3, 0.2])

@@ -7,7 +7,7 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.resume import discard_parts, has_parts
-from jaxbound.diffusion.sampler import Sampler
+from jaxbound.diffusion.sampling import Sampler
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import stream
 from tests.models import SQUARE, small_mlp

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.backends.torch_network import TorchNetwork
 from jaxbound.diffusion.chain import make_chain
+from jaxbound.diffusion.torch_network import TorchNetwork
 from tests.models import SQUARE
 
 torch = pytest.importorskip("torch")

@@ -7,8 +7,8 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxbound as jb
-from jaxbound.distances.kernel import tiles as kernel_tiles
-from jaxbound.distances.kernel.distance import Energy
+from jaxbound.distances import tiles as kernel_tiles
+from jaxbound.distances.kernel import Energy
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
 from tests.kernel_reference import exact_distance

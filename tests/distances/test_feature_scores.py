@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from jaxbound.distances import feature_scores as module
-from jaxbound.distances.feature_scores import FeatureScores, feature_scores
+from jaxbound.distances import scores as module
+from jaxbound.distances.scores import FeatureScores, feature_scores
 
 
 def vectors(n, m, width):

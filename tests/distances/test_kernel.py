@@ -7,13 +7,12 @@ import pytest
 from scipy.spatial.distance import pdist
 
 import jaxbound as jb
-from jaxbound.distances.kernel import sums as kernel_sums
-from jaxbound.distances.kernel.distance import Energy, Gaussian
-from jaxbound.distances.kernel.sums import FIT
+from jaxbound.distances import kernel_sums
+from jaxbound.distances.kernel import Energy, Gaussian
+from jaxbound.distances.kernel_sums import FIT
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation, mean_deviation
-from jaxbound.stats.radius import kernel_radius
+from jaxbound.stats.deviation import deviation, kernel_radius, mean_deviation
 from tests.kernel_reference import exact_distance, gram, tight_clusters
 
 D = 24  # one width throughout, so that the tests share their compilations

@@ -12,10 +12,9 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.stats import binom
 
-from jaxbound.distances import witness
-from jaxbound.distances.kernel import distance as kernel
-from jaxbound.distances.kernel import sums as kernel_sums
-from jaxbound.distances.kernel.distance import Energy, Gaussian
+from jaxbound.distances import distance as witness
+from jaxbound.distances import kernel, kernel_sums
+from jaxbound.distances.kernel import Energy, Gaussian
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation

@@ -12,7 +12,7 @@ from scipy.stats import energy_distance
 import jaxbound as jb
 from benchmarks.kernels import dcor_distance
 from benchmarks.timing import installed
-from jaxbound.distances.kernel import estimate as kernel_estimate
+from jaxbound.distances import kernel as kernel_estimate
 from tests.kernel_reference import exact_distance, tight_clusters
 
 GENERATOR = np.random.default_rng(0)

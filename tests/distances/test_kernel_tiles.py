@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from jaxbound.distances.kernel import tiles as kernel_tiles
-from jaxbound.distances.kernel.squares import MAX_EXACT_DIMENSION, Block, lost_below
-from jaxbound.distances.kernel.sums import gaussian_gap, root, tile_sums
-from jaxbound.distances.kernel.tiles import RowGroups, tiles
+from jaxbound.distances import tiles as kernel_tiles
+from jaxbound.distances.kernel_sums import gaussian_gap, root, tile_sums
+from jaxbound.distances.tiles import MAX_EXACT_DIMENSION, Block, RowGroups, lost_below, tiles
 from jaxbound.runtime.execution import Execution
 from tests.kernel_reference import tight_clusters
 from tests.models import run_python

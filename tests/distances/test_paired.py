@@ -7,8 +7,8 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import jaxbound as jb
-from jaxbound.distances.kernel import paired
-from jaxbound.distances.kernel.distance import Energy, Gaussian
+from jaxbound.distances import paired
+from jaxbound.distances.kernel import Energy, Gaussian
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import host_generator
 from jaxbound.stats.budget import Budget

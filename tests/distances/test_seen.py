@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.distances import wasserstein
-from jaxbound.distances.kernel import distance as kernel
+from jaxbound.distances import kernel, wasserstein
 from jaxbound.stats.deviation import mean_deviation
 from scripts.seen_cases import DISTANCES, misses
 from tests.models import exact_cost, uniform

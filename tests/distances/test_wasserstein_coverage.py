@@ -8,7 +8,9 @@ import pytest
 from scipy import stats
 
 import jaxbound as jb
-from jaxbound.distances import lipschitz_witnesses, wasserstein, witness
+from jaxbound.distances import distance as witness
+from jaxbound.distances import wasserstein
+from jaxbound.distances import wasserstein as lipschitz_witnesses
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation

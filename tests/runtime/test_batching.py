@@ -10,12 +10,11 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.chain import make_chain
-from jaxbound.diffusion.jobs import chain_job
-from jaxbound.diffusion.sampler import Sampler
-from jaxbound.runtime import batching, placement
-from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.job import ForeignDevice, Job
+from jaxbound.diffusion.chain import chain_job, make_chain
+from jaxbound.diffusion.sampling import Sampler
+from jaxbound.runtime import batching
+from jaxbound.runtime import execution as placement
+from jaxbound.runtime.execution import Execution, ForeignDevice, Job
 from jaxbound.runtime.streams import stream
 from tests.models import SQUARE, linear_model, slow, small_mlp, uniform
 

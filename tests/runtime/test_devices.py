@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion import sampler
+from jaxbound.diffusion import sampling as sampler
 from jaxbound.runtime import devices
 from tests.models import exact_cost, run_python, slow, small_mlp, uniform
 from tests.runtime.spread_results import results, traced_results

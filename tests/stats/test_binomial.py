@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from jaxbound.stats.binomial import binomial_gap, proved_gap
+from jaxbound.stats.shares import binomial_gap, proved_gap
 
 SHARES = np.concatenate([[0, 0.001, 0.003], np.linspace(0.01, 0.99, 50), [0.997, 0.999, 1]])
 

@@ -4,9 +4,14 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from jaxbound.stats.deviation import deviation, mean_deviation, std_upper_bound
-from jaxbound.stats.fan import fan_deviation
-from jaxbound.stats.radius import kernel_radius, transport_radius
+from jaxbound.stats.deviation import (
+    deviation,
+    fan_deviation,
+    kernel_radius,
+    mean_deviation,
+    std_upper_bound,
+    transport_radius,
+)
 
 
 def coin(n, p):

@@ -6,8 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from jaxbound.data.rows import as_table
-from jaxbound.tables.raw_table import as_raw_table
+from jaxbound.tables.raw_table import as_raw_table, numeric_table
 
 FRAMES = [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch]
 
@@ -20,7 +19,7 @@ def test_every_kind_of_frame_keeps_its_cells(make):
     assert table.cells.iloc[0].tolist() == [2**60 + 1, "NA", noon]
     assert table.cells["s"].isna().tolist() == [False, True]
     assert table.take(np.array([1])).select(["S"]).place(0, "s") == "row 1, column 's'"
-    numbers = as_table("t", make({"a": [1.5, 2], "b": [3, 4]}))
+    numbers = numeric_table("t", make({"a": [1.5, 2], "b": [3, 4]}))
     assert (numbers.columns, numbers.values.tolist()) == (("a", "b"), [[1.5, 3], [2, 4]])
 
 
@@ -57,7 +56,7 @@ def test_missing_marks_are_told_from_words():
 )
 def test_what_is_not_numbers_is_sent_to_report(value):
     with pytest.raises(ValueError, match="jb.report"):
-        as_table("data", value)
+        numeric_table("data", value)
 
 
 @pytest.mark.parametrize(
@@ -72,25 +71,25 @@ def test_what_is_not_numbers_is_sent_to_report(value):
     ],
 )
 def test_an_integer_that_float64_would_round_is_refused(make):
-    assert abs(int(as_table("data", make(2**60)).values.flat[0])) == 2**60
+    assert abs(int(numeric_table("data", make(2**60)).values.flat[0])) == 2**60
     with pytest.raises(ValueError, match=r"2\^53"):
-        as_table("data", make(2**53 + 1))
+        numeric_table("data", make(2**53 + 1))
 
 
 def test_integer_labels_are_matched_by_label():
     frame = pd.DataFrame([[0.25, 0.75]])
-    plain, swapped = as_table("a", frame), as_table("b", frame[[1, 0]])
+    plain, swapped = numeric_table("a", frame), numeric_table("b", frame[[1, 0]])
     assert swapped.matched(plain).values.tolist() == [[0.25, 0.75]]
     assert plain.matched(swapped).values.tolist() == [[0.75, 0.25]]
-    by_position = as_table("c", frame[[1, 0]].to_numpy())
+    by_position = numeric_table("c", frame[[1, 0]].to_numpy())
     assert by_position.matched(swapped).values.tolist() == [[0.75, 0.25]]
     with pytest.raises(ValueError, match="no column '0'"):
-        as_table("d", frame.set_axis([1, 2], axis=1)).matched(plain)
+        numeric_table("d", frame.set_axis([1, 2], axis=1)).matched(plain)
 
 
 def test_a_row_index_is_not_data():
     frame = pd.DataFrame({"id": [7, 9, 2], "x": [0.5, 1.5, 2]}).set_index("id")
     for value in (frame, pa.Table.from_pandas(frame)):
-        table = as_table("data", value)
+        table = numeric_table("data", value)
         assert table.columns == ("x",)
         assert "index 'id'" in table.notes[0]

@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 import jaxbound as jb
-from jaxbound.theorem import evaluation, guarantee
+from jaxbound.theorem import bound as evaluation
+from jaxbound.theorem.bound import DeltaParts, chain_error, divide_delta
 from jaxbound.theorem.terms import Terms
 from tests.models import (
     SQUARE,
@@ -118,9 +119,9 @@ def test_the_guarantee_counts_every_share_of_delta():
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
-        ("chain_error", lambda *arguments: guarantee.chain_error(*arguments) / 2),
-        ("divide_delta", lambda delta, count: guarantee.divide_delta(delta, 1)),
-        ("divide_delta", lambda d, count: guarantee.DeltaParts(d / count, d / count, ())),
+        ("chain_error", lambda *arguments: chain_error(*arguments) / 2),
+        ("divide_delta", lambda delta, count: divide_delta(delta, 1)),
+        ("divide_delta", lambda d, count: DeltaParts(d / count, d / count, ())),
     ],
     ids=["half the width", "δ not divided among the λ", "δ not divided between the claims"],
 )
@@ -161,7 +162,7 @@ def test_the_guarantee_is_valid_and_nearly_tight_where_w1_is_known():
 )
 def test_the_data_free_lambda(dimension, expected):
     model = linear_model(domain=jb.Box(-1, 1, shape=(dimension,)))
-    lam = guarantee.data_free_lambda(model, jb.linear_schedule(), 5000, 0.9 * 0.05)
+    lam = evaluation.data_free_lambda(model, jb.linear_schedule(), 5000, 0.9 * 0.05)
     assert lam == pytest.approx(expected, rel=1e-5)
 
 
@@ -169,7 +170,7 @@ def test_it_prefers_a_collapsed_model_to_a_trained_one(model, schedule):
     x = uniform(3, 3000)
     good, bad = (jb.theorem_3_1(m, schedule, x, None, 0.05) for m in (model, COLLAPSED))
     assert bad.terms.reconstruction == pytest.approx(0.7651957164642, abs=4 * 0.29 / 3000**0.5)
-    assert bad.lam == guarantee.data_free_lambda(COLLAPSED, schedule, 3000, 0.9 * 0.05)
+    assert bad.lam == evaluation.data_free_lambda(COLLAPSED, schedule, 3000, 0.9 * 0.05)
     assert bad.guarantee < good.guarantee
     assert good.terms.initial_gap == good.terms.step_noise == 0
     assert "posterior" in str(good)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import jaxbound as jb
 from jaxbound.data import duplicates
-from jaxbound.transport import search
+from jaxbound.transport import solver as search
 from jaxbound.transport.plan import Plan, checked_cost
 from jaxbound.transport.solver import transport_cost
 from tests.models import SQUARE, exact_cost, uniform

@@ -1,0 +1,375 @@
+"""The calls that certify: any samples, a diffusion model, several generators, or columns alone."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import chex
+from jax.sharding import Mesh
+from numpy.typing import ArrayLike
+
+from jaxbound.certificates.certificate import Certificate
+from jaxbound.certificates.claim import check_limit
+from jaxbound.certificates.comparison import Comparison
+from jaxbound.certificates.marginals import (
+    ColumnCertificates,
+    Common,
+    SlicedCertificate,
+    column_certificates,
+    sliced_certificate,
+)
+from jaxbound.certificates.source import (
+    Drawing,
+    RowSource,
+    Samples,
+    as_source,
+    labelled_sources,
+    refuse_unused_drawing,
+)
+from jaxbound.certificates.stopping import Looks, Question, certify_all
+from jaxbound.certificates.target import Bounds, Method, Target
+from jaxbound.data.domain import Domain, check_domain
+from jaxbound.data.rows import AnyData
+from jaxbound.data.space import Reference
+from jaxbound.diffusion.model import Params
+from jaxbound.diffusion.schedule import Schedule, check_schedule
+from jaxbound.distances.projections import check_directions
+from jaxbound.images.features import Features
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import Seed
+from jaxbound.stats.budget import Budget
+from jaxbound.tables.groups import GroupSpec, groups_of_samples
+from jaxbound.transport.solver import Solver
+
+
+def certify_samples(
+    data: AnyData,
+    samples: Samples,
+    domain: Bounds,
+    delta: float,
+    *,
+    distance: str = "w1",
+    features: Features | None = None,
+    max_distance: float | None = None,
+    stop_early: bool = True,
+    clip: bool = False,
+    scale: str | None = None,
+    bandwidth: float | None = None,
+    solver: Solver | None = None,
+    training: AnyData = None,
+    seen: bool = False,
+    groups: GroupSpec | None = None,
+    condition: ArrayLike | None = None,
+    condition_domain: Domain | None = None,
+    condition_diameter: float | None = None,
+    per_column: bool = False,
+    sliced: int | None = None,
+    scores: bool = False,
+    key: Seed = None,
+    num_samples: int | None = None,
+    guidance: float | None = None,
+    precision: str = "highest",
+    block_size: int | None = None,
+    mesh: Mesh | None = None,
+    progress: Progress | None = None,
+    resume: PathLike | None = None,
+) -> Certificate:
+    """Bound the distance between the data's law and a generator's, with probability 1 − δ.
+
+    The data must be independent draws that the generator never saw, unless ``groups`` or ``seen``
+    says otherwise. The domain, the generator, the sizes, δ, the key and every option must be fixed
+    without looking at the data. docs/proofs has the proofs.
+
+    Args:
+        data: rows of the domain's shape. Tables are matched by column name, and the domain
+            follows the order of the data's columns.
+        samples: independent rows; or a function ``(key, n)`` that returns n of them, as an array,
+            a frame or images; or a pair ``(params, schedule)``.
+        domain: a :class:`Box`, a :class:`Ball` or a :class:`Reference`; with ``features``, theirs.
+            It may be ``None`` for ``"gaussian"``, and for an :func:`image_features` encoder.
+        delta: the chance that anything in the result is wrong.
+        distance: ``"w1"``; or ``"energy"`` or ``"gaussian"``, which stay informative in any
+            dimension and do not bound W1.
+        features: a function or PyTorch module from a batch of rows to a batch of vectors, which
+            is applied first.
+        max_distance: the limit that the result's ``decision`` is about. Samples are then drawn in
+            doubling looks, up to the first whose interval lies on one side of it.
+        stop_early: ``False`` draws all the samples even so, for a narrower interval.
+        clip: project rows that lie outside on the domain, instead of refusing them. The result
+            is then about the clipped distributions, and says so.
+        scale: divide each column by its ``"range"`` in the domain, or by its ``"std"`` in
+            ``training`` or in the rows that a model was trained on.
+        bandwidth: of ``"gaussian"``. By default it is fitted on ``training``, or else on up to
+            256 rows of the data, which are then not certified.
+        solver: how hard W1 looks for a transport plan.
+        training: rows that are not being certified, for the bandwidth or the scales.
+        seen: the generator may have been trained on the data. The interval is wider.
+        groups: where rows are not independent but their groups are: a column's name,
+            ``"subfolders"``, the data's labels, or ``(data's labels, samples' labels)``. One row
+            is drawn from each group.
+        condition: each data row's label or vector, to certify the joint law of condition and row.
+            Sample ``i`` must have been drawn at condition ``i``, and a function is called with
+            ``(key, n, condition)``. Half of each side is used.
+        condition_domain: the Box or Ball of vector conditions, if no model gives it.
+        condition_diameter: how far apart two labels are; by default the domain's diameter.
+        per_column, sliced: also give :func:`certify_columns`, or :func:`certify_sliced` with this
+            many directions, on the same rows. Each spends a δ of its own.
+        scores: also give :func:`scores` of the same rows.
+        key: shuffles the rows and draws the samples; ``jax.random.key(0)`` by default.
+        num_samples: the most to draw; by default as many as the data have rows.
+        guidance, precision: for a model, as in :func:`sample`.
+        block_size: the most samples to draw in one call.
+        mesh: the devices to use.
+        progress: called with a label, the work done and all of it.
+        resume: a folder that keeps the samples, so that an interrupted run goes on from there.
+
+    Returns:
+        A :class:`Certificate`.
+
+    Raises:
+        ValueError: for rows outside the domain or of another shape, for options that do not go
+            together, and for a function that ignores its key or returns another count. If a
+            function had drawn anything, the error's attribute ``batches`` holds it.
+
+    >>> import numpy as np, jax, jaxbound as jb
+    >>> x, y = np.random.default_rng(0).uniform(size=(2, 2000, 1))
+    >>> line = jb.Box(0, 2, shape=(1,))
+    >>> certificate = certify_samples(x, y + 1, line, 0.05)
+    >>> 0.9 < certificate.lower < 1 < certificate.upper < 1.1
+    True
+    >>> too_wide = lambda key, n: 2 * jax.random.uniform(key, (n, 1))
+    >>> result = certify_samples(x, too_wide, line, 0.05, num_samples=64_000, max_distance=0.1)
+    >>> result.decision, result.num_samples
+    ('fail', 500)
+    """
+    method, budget = Method.of(locals()), Budget(delta)
+    limit, execution = (
+        check_limit("max_distance", max_distance),
+        Execution(block_size, mesh, progress),
+    )
+    drawing = Drawing(key, num_samples, precision, guidance, execution, resume)
+    source = as_source("samples", samples, drawing, groups_of_samples(groups, "samples"))
+    refuse_unused_drawing([source], num_samples=num_samples, resume=resume, guidance=guidance)
+    target = Target(data, domain, method, key, execution, [source])
+    question = Question(limit, until_decided=stop_early and limit is not None)
+    return certify_all(target, {source.name: source}, budget, question).certificates[0]
+
+
+def certify(
+    params: Params,
+    schedule: Schedule,
+    data: AnyData,
+    delta: float,
+    *,
+    distance: str = "w1",
+    features: Features | None = None,
+    domain: Bounds = None,
+    max_distance: float | None = None,
+    stop_early: bool = True,
+    clip: bool = False,
+    scale: str | None = None,
+    bandwidth: float | None = None,
+    solver: Solver | None = None,
+    training: AnyData = None,
+    seen: bool = False,
+    groups: GroupSpec | None = None,
+    condition: ArrayLike | None = None,
+    condition_domain: Domain | None = None,
+    condition_diameter: float | None = None,
+    per_column: bool = False,
+    sliced: int | None = None,
+    scores: bool = False,
+    key: Seed = None,
+    num_samples: int | None = None,
+    guidance: float | None = None,
+    precision: str = "highest",
+    block_size: int | None = None,
+    mesh: Mesh | None = None,
+    progress: Progress | None = None,
+    resume: PathLike | None = None,
+) -> Certificate:
+    """Bound the distance between the data's law and a diffusion model's, with probability 1 − δ.
+
+    This is :func:`certify_samples` of ``(params, schedule)``, which describes the other arguments.
+
+    Args:
+        params: a :class:`Model`.
+        schedule: its sampler's steps.
+        data: rows that the model never saw, unless ``seen`` says otherwise.
+        delta: the chance that anything in the result is wrong.
+        domain: in place of the model's own; with ``features``, theirs.
+
+    Returns:
+        A :class:`Certificate`.
+
+    Raises:
+        ValueError: as :func:`certify_samples`, and for data that the model records as its
+            training rows.
+
+    >>> import jaxbound as jb
+    >>> collapsed = jb.Model(lambda w, x, t: 0 * x, None, jb.Box(-1, 1, shape=(1,)),
+    ...                      prediction="sample")
+    >>> result = certify(collapsed, jb.linear_schedule(10), [[-1], [1]] * 500, 0.05,
+    ...                  max_distance=0.5, num_samples=64_000)
+    >>> result.estimate, result.decision, result.num_samples
+    (1.0, 'fail', 500)
+    """
+    options = {
+        name: value for name, value in locals().items() if name not in ("params", "schedule")
+    }
+    return certify_samples(samples=(params, check_schedule(schedule)), **options)
+
+
+def compare(
+    data: AnyData,
+    models: Mapping[Hashable, Samples] | Sequence[Samples],
+    domain: Bounds = None,
+    delta: float = 0.05,
+    *,
+    distance: str = "w1",
+    features: Features | None = None,
+    max_distance: float | None = None,
+    stop_early: bool | None = None,
+    paired: bool = False,
+    clip: bool = False,
+    scale: str | None = None,
+    bandwidth: float | None = None,
+    solver: Solver | None = None,
+    training: AnyData = None,
+    seen: bool = False,
+    groups: GroupSpec | None = None,
+    condition: ArrayLike | None = None,
+    condition_domain: Domain | None = None,
+    condition_diameter: float | None = None,
+    per_column: bool = False,
+    sliced: int | None = None,
+    scores: bool = False,
+    key: Seed = None,
+    num_samples: int | None = None,
+    guidance: float | None = None,
+    precision: str = "highest",
+    block_size: int | None = None,
+    mesh: Mesh | None = None,
+    progress: Progress | None = None,
+    resume: PathLike | None = None,
+) -> Comparison:
+    """Certify several generators under one δ, and say which are closer to the data than which.
+
+    :func:`certify_samples` describes the other arguments.
+
+    Args:
+        data: rows that no generator saw, unless ``seen`` says otherwise.
+        models: a mapping from names, or a list. Each entry is samples that are already drawn,
+            which are all used; a function ``(key, n)``; or a pair ``(params, schedule)``.
+        domain: may be left out if there are diffusion models, and they share one.
+        delta: the chance that anything in the result is wrong.
+        max_distance: decide each generator against this, and stop drawing from it once decided.
+        stop_early: ``True`` goes on until a generator's rank is settled, and then stops. ``False``
+            draws all the samples, even with ``max_distance``.
+        paired: also rank by the differences between samples on the same noise, which orders far
+            closer generators under a kernel distance. Diffusion models and pipelines share their
+            noise sample by sample. Of functions and rows you state that sample ``i`` of each
+            depends on noise ``i`` alone; sorting or deduplicating breaks that.
+
+    Returns:
+        A :class:`Comparison`.
+
+    Raises:
+        ValueError: as :func:`certify_samples`, and for paired samples of unequal numbers.
+
+    >>> import numpy as np, jaxbound as jb
+    >>> x, y = np.random.default_rng(0).uniform(size=(2, 2000, 1))
+    >>> result = compare(x, {"good": y, "narrow": y / 2}, jb.Box(0, 1, shape=(1,)), 0.05)
+    >>> result.relation("good", "narrow")
+    'closer'
+    """
+    method, budget = Method.of(locals()), Budget(delta)
+    limit, execution = (
+        check_limit("max_distance", max_distance),
+        Execution(block_size, mesh, progress),
+    )
+    if not isinstance(models, Mapping | list | tuple) or not models:
+        raise ValueError("models must be a non-empty mapping or list of samples or of models")
+    entries = dict[Hashable, Samples](models if isinstance(models, Mapping) else enumerate(models))
+    if stop_early and len(entries) == 1:
+        raise ValueError("stopping early by rank needs two models; for one, give a max_distance")
+    if paired and len(entries) == 1:
+        raise ValueError("paired ranks models against each other, and needs at least two")
+    if paired and not method.kind.ranks_pairs:
+        raise ValueError(
+            f'{method.kind.title} has no paired ranking; use distance="energy" or "gaussian" '
+            "(--distance)"
+        )
+    drawing = Drawing(key, num_samples, precision, guidance, execution, resume)
+    sources = labelled_sources(entries, drawing, groups)
+    refuse_unused_drawing(sources, stop_early=stop_early or None, resume=resume, guidance=guidance)
+    target = Target(data, domain, method, key, execution, sources)
+    until_decided = limit is not None and stop_early is not False
+    question = Question(limit, until_decided, bool(stop_early), bool(paired))
+    return certify_all(target, dict(zip(entries, sources, strict=True)), budget, question)
+
+
+def certify_sliced(
+    data: AnyData,
+    samples: AnyData,
+    domain: Domain | Reference,
+    delta: float,
+    *,
+    num_directions: int = 128,
+    key: Seed = None,
+    clip: bool = False,
+) -> SlicedCertificate:
+    """Bound ``mean_k W1(θ_k·x, θ_k·y)`` over random unit θ_k, with probability 1 − δ.
+
+    The lower end also bounds W1 from below; the upper end does not bound it.
+
+    Args:
+        data, samples, domain, delta, clip: as in :func:`certify_samples`, for rows at hand.
+        num_directions: how many directions to draw.
+        key: draws the directions.
+
+    Returns:
+        A :class:`SlicedCertificate`.
+
+    Raises:
+        ValueError: for rows outside the domain or of another shape.
+    """
+    target, rows, common = _compared(data, samples, domain, delta, clip)
+    check_directions(num_directions, common["domain"])
+    return sliced_certificate(target.rows, rows, common, num_directions, key, looks=1)
+
+
+def certify_columns(
+    data: AnyData, samples: AnyData, domain: Domain | Reference, delta: float, *, clip: bool = False
+) -> ColumnCertificates:
+    """Bound the W1 of each column alone, all together with probability 1 − δ.
+
+    The widths grow only like ``√(log D / n)``, so they stay informative in high dimension.
+
+    Args:
+        data, samples, domain, delta, clip: as in :func:`certify_samples`, for rows at hand.
+
+    Returns:
+        :class:`ColumnCertificates`.
+
+    Raises:
+        ValueError: for rows outside the domain or of another shape.
+
+    >>> import numpy as np, jaxbound as jb
+    >>> x, y = np.random.default_rng(0).uniform(size=(2, 2000, 3))
+    >>> result = certify_columns(x, y * [1, 0.5, 1], jb.Box(0, 1, shape=(3,)), 0.05)
+    >>> (result.lower > 0).tolist()
+    [False, True, False]
+    """
+    target, rows, common = _compared(data, samples, domain, delta, clip)
+    return column_certificates(target.rows, rows, common, target.space.columns, looks=1)
+
+
+def _compared(
+    data: AnyData, samples: AnyData, domain: Domain | Reference, delta: float, clip: bool
+) -> tuple[Target, chex.Array, Common]:
+    budget, source = Budget(delta), RowSource("samples", samples)
+    bounds = domain if isinstance(domain, Reference) else check_domain(domain)
+    target = Target(data, bounds, Method(clip=clip), sources=[source])
+    looks = Looks(target, source, budget)
+    return target, looks.compared(), looks.common_fields()[0]

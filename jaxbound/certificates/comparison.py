@@ -1,0 +1,304 @@
+"""Several models against one data set, as a result, with its text."""
+
+import itertools
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from flax import struct
+
+from jaxbound.certificates.certificate import (
+    Certificate,
+    caution_lines,
+    certificate_row,
+    forecast_words,
+    gate_record,
+    gate_sentence,
+    own_delta_note,
+    projection_paragraphs,
+    sample_lines,
+    score_cells,
+    setting_lines,
+    subject,
+    way,
+)
+from jaxbound.certificates.claim import (
+    REPLAY,
+    Decision,
+    by_estimate,
+    scope_lines,
+    warning_notes,
+    worst,
+)
+from jaxbound.certificates.forecast import Forecast, forecast_order
+from jaxbound.certificates.scores import scores_table
+from jaxbound.data.space import treatment_notes
+from jaxbound.distances.distance import Estimate
+from jaxbound.runtime import text
+from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.text import frame_of, jsonable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+Pair = tuple[int, int]  # two models, by their positions in ``names``
+
+_NAMES_SHOWN = 3
+_PAIRED = (
+    "As paired=True states, sample i of each model depends on noise i alone, and the leads rest "
+    "on that."
+)
+
+
+@struct.dataclass
+class Comparison:
+    """One certificate for each of several models, by name.
+
+    By the union bound, all the intervals, relations and leads hold at once with probability 1 − δ.
+
+    Attributes:
+        paired: whether the samples were matched one by one, and ranked by their differences too.
+        leads, differences: what :meth:`lead` and :meth:`squared_difference` read.
+    """
+
+    certificates: tuple[Certificate, ...]
+    names: tuple[Hashable, ...] = struct.field(pytree_node=False)
+    delta: float = struct.field(pytree_node=False)
+    paired: bool = struct.field(pytree_node=False, default=False)
+    leads: tuple[tuple[Pair, float], ...] = struct.field(pytree_node=False, default=())
+    differences: tuple[tuple[Pair, Estimate], ...] = struct.field(pytree_node=False, default=())
+
+    def __getitem__(self, name: Hashable) -> Certificate:
+        return dict(zip(self.names, self.certificates, strict=True))[name]
+
+    @property
+    def distance(self) -> str:
+        return self.certificates[0].distance
+
+    def relation(self, first: Hashable, second: Hashable) -> str:
+        """Say if ``first`` is proved ``"closer"`` or ``"farther"``, or it is ``"undecided"``."""
+        if self.lead(first, second) > 0:
+            return "closer"
+        return "farther" if self.lead(second, first) > 0 else "undecided"
+
+    def lead(self, first: Hashable, second: Hashable) -> float:
+        """Bound from below how much closer ``first`` is than ``second``; 0 if that is not proved.
+
+        It is the gap between their intervals, or the paired bound where that is larger.
+        """
+        apart = self[second].claim.lower - self[first].claim.upper
+        return max(0.0, apart, dict(self.leads).get(self._pair(first, second), 0.0))
+
+    def squared_difference(self, first: Hashable, second: Hashable) -> Estimate | None:
+        """Estimate ``first``'s squared kernel distance less ``second``'s, with its standard error.
+
+        It carries no guarantee, and is ``None`` for W1.
+        """
+        known = dict(self.differences)
+        if reverse := known.get(self._pair(second, first)):
+            return reverse._replace(value=-reverse.value)
+        return known.get(self._pair(first, second))
+
+    def _pair(self, first: Hashable, second: Hashable) -> Pair:
+        return self.names.index(first), self.names.index(second)
+
+    @property
+    def relations(self) -> list[tuple[Hashable, str, Hashable]]:
+        return [(a, self.relation(a, b), b) for a, b in itertools.combinations(self.names, 2)]
+
+    @property
+    def ranking(self) -> list[Hashable]:
+        """The names by their estimates, the lowest first. :meth:`relation` says what is proved."""
+        return by_estimate({name: self[name].claim for name in self.names})
+
+    @property
+    def decision(self) -> Decision | None:
+        """The worst of the models' decisions against ``max_distance``."""
+        decisions = [result.decision for result in self.certificates if result.decision]
+        return worst(decisions) if decisions else None
+
+    def forecast(self, first: Hashable, second: Hashable) -> Forecast | None:
+        """Estimate what would settle the order of two models, if it is open."""
+        one, other = self[first].outlook, self[second].outlook
+        if (
+            self.relation(first, second) != "undecided"
+            or self.paired
+            or one is None
+            or other is None
+        ):
+            return None
+        return forecast_order(one, other)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a pandas frame with one row a model, the lowest estimate first."""
+        return comparison_frame(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result in strict JSON values."""
+        return comparison_record(self)
+
+    def plot(self, path: PathLike) -> None:
+        """Draw the models on shared axes, the lowest estimate first: .png, .pdf or .svg."""
+        ranked = {name: self[name] for name in self.ranking}
+        from jaxbound.certificates.plots import draw_certificates
+
+        draw_certificates(path, ranked)
+
+    def __repr__(self) -> str:
+        return comparison_text(self)
+
+
+def comparison_text(comparison: Comparison) -> str:
+    ranking, first = comparison.ranking, comparison.certificates[0]
+    units = "groups" if first.subject.grouped else "data"
+    cautions = (line for result in comparison.certificates for line in caution_lines(result))
+    left_out = dict.fromkeys(part for own in comparison.certificates for part in own.leaves_out)
+    lines = [
+        settled(comparison),
+        *dict.fromkeys(cautions),
+        "",
+        f"{text.capital(subject(first))}, by estimate (n = {first.num_data:,} {units}); all "
+        f"intervals hold at once with probability {text.confidence(comparison.delta)}",
+        text.table(_rows(comparison)),
+        '"How far" runs from real rows, 0%, to the best constant output, 100%, which scores about '
+        f"{text.nearest(first.baselines.best_constant)}.",
+        *(["The last two columns have no guarantee."] if score_cells(first) else []),
+        *_close_pairs(comparison),
+        *_forecast(comparison),
+        *setting_lines(first),
+        *treatment_notes(first.treatment, samples_too=False),
+        *scope_lines(first.subject, tuple(left_out)),
+        first.assumption,
+        *map(text.plain, first.dependence),
+        *([_PAIRED] if comparison.paired else []),
+    ]
+    projections, gates = [], []
+    for name in ranking:
+        result, label = comparison[name], f"{_label(name)}: "
+        lines += [label + line for line in (*sample_lines(result), *warning_notes(result))]
+        projections += [label + paragraph for paragraph in projection_paragraphs(result)]
+        gates += [label + gate_sentence(result)] if result.decision else []
+    paragraphs = ["\n".join(lines), *own_delta_note(first), *projections]
+    if scored := {_label(name): own for name in ranking if (own := comparison[name].scores)}:
+        paragraphs.append(scores_table(scored))
+    paragraphs.append("\n".join(gates))
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def settled(comparison: Comparison) -> str:
+    """One line on which parts of the order are proved."""
+    ranking, clauses = comparison.ranking, []
+    if len(ranking) == 1:
+        return comparison[ranking[0]].summary
+    for position, name in enumerate(ranking):
+        beaten = [other for other in ranking if comparison.relation(name, other) == "closer"]
+        if len(beaten) > _NAMES_SHOWN and beaten == ranking[position + 1 :]:
+            clauses.append(f"{_label(name)} is closer than all below it")
+        elif beaten:
+            listed = text.listing([*map(_label, beaten)], most=len(beaten))
+            clauses.append(f"{_label(name)} is closer than {listed}")
+    measure = subject(comparison.certificates[0])
+    if not clauses:
+        line = f"No order is settled in {measure}: the intervals overlap."
+    elif all(comparison.relation(*pair) == "closer" for pair in itertools.pairwise(ranking)):
+        chain = " is closer than ".join(map(_label, ranking))
+        line = f"The whole order is settled in {measure}: {chain}."
+    else:
+        line = f"Settled in {measure}: {'; '.join(clauses)}. The rest of the order is open."
+    if any(result.warnings for result in comparison.certificates):
+        line += " A warning below puts this in doubt."
+    return f"{line} {REPLAY}" if comparison.certificates[0].subject.seen else line
+
+
+def _close_pairs(comparison: Comparison) -> list[str]:
+    """For neighbours in the ranking: a paired lead, or else an estimate of their difference."""
+    lines = []
+    for first, second in itertools.pairwise(comparison.ranking):
+        near, far = _label(first), _label(second)
+        relation, found = (
+            comparison.relation(first, second),
+            comparison.squared_difference(first, second),
+        )
+        if relation == "closer" and comparison.paired:
+            lead = text.round_down(comparison.lead(first, second))
+            lines.append(f"{near} is closer than {far} by at least {lead}.")
+        elif relation == "undecided" and found is not None:
+            hint = "" if comparison.paired else "; paired=True (--paired) may prove an order"
+            lines.append(
+                f"Estimate, with no guarantee: the squared distance of {near} less that of {far} "
+                f"is {text.nearest(found.value)}, with a standard error of "
+                f"{text.nearest(found.standard_error)}{hint}."
+            )
+    return lines
+
+
+def _label(name: Hashable) -> str:
+    return text.plain(str(name))
+
+
+def _open_neighbours(comparison: Comparison) -> list[tuple[Hashable, Hashable]]:
+    pairs = itertools.pairwise(comparison.ranking)
+    return [pair for pair in pairs if comparison.relation(*pair) == "undecided"]
+
+
+def _forecast(comparison: Comparison) -> list[str]:
+    for first, second in _open_neighbours(comparison)[:1]:
+        forecast = comparison.forecast(first, second)
+        if forecast is not None and not comparison[first].limited_by_dimension:
+            goal = f"order {_label(first)} and {_label(second)}"
+            return [forecast_words(forecast, goal, comparison[first].subject.grouped)]
+    return []
+
+
+def _rows(comparison: Comparison) -> list[list[str]]:
+    rows = []
+    for name in comparison.ranking:
+        result = comparison[name]
+        cells = {
+            "model": _label(name),
+            "lower": text.round_down(result.lower),
+            "upper": text.round_up(result.upper),
+            "estimate": text.nearest(result.estimate),
+            "samples": f"{result.num_samples:,}",
+            "how far": way(result),
+            "differs": "proved" if result.differs else "not shown",
+        }
+        if result.treatment.clipped_samples is not None:
+            cells["clipped"] = text.percent(result.treatment.clipped_samples)
+        cells |= score_cells(result)
+        rows.append(list(cells.values()))
+    return [list(cells), *rows]
+
+
+def comparison_frame(comparison: Comparison) -> "pd.DataFrame":
+    """Put each model in a row, by estimate, with those that it is proved to be closer than."""
+    ranking, rows = comparison.ranking, []
+    for name in ranking:
+        beaten = (str(other) for other in ranking if comparison.relation(name, other) == "closer")
+        rows.append(certificate_row(name, comparison[name]) | {"closer_than": ", ".join(beaten)})
+    return frame_of(rows)
+
+
+def comparison_record(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "delta": comparison.delta,
+        "distance": comparison.distance,
+        "subject": jsonable(comparison.certificates[0].subject),
+        "paired": comparison.paired,
+        "columns": jsonable(comparison.certificates[0].columns),
+        "summary": settled(comparison),
+        "ranking": [str(name) for name in comparison.ranking],
+        "models": [{"name": str(name), **comparison[name].to_dict()} for name in comparison.names],
+        "relations": [
+            {"first": str(a), "relation": relation, "second": str(b)}
+            | {"forecast": jsonable(comparison.forecast(a, b))}
+            | {"lead": max(comparison.lead(a, b), comparison.lead(b, a))}
+            | {"squared_difference": _estimate(comparison.squared_difference(a, b))}
+            for a, relation, b in comparison.relations
+        ],
+        "decision": comparison.decision,
+    } | gate_record(comparison)
+
+
+def _estimate(estimate: Estimate | None) -> dict[str, Any] | None:
+    return None if estimate is None else jsonable(estimate._asdict())

@@ -1,0 +1,136 @@
+"""Sliced and per-column certificates, alone or beside a joint one."""
+
+import dataclasses
+from fractions import Fraction
+from typing import Any
+
+import chex
+import numpy as np
+from flax import struct
+
+from jaxbound.certificates.claim import (
+    CertifiedEnds,
+    conditions,
+    family_notes,
+    notes,
+    ordered,
+    subject_words,
+)
+from jaxbound.data.rows import Columns
+from jaxbound.distances.projections import column_ends, sliced_ends
+from jaxbound.runtime import text
+from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.stats.budget import Budget
+
+COLUMNS_SHOWN = 10
+Common = dict[str, Any]  # the fields that every certificate of the same rows shares
+
+
+@struct.dataclass
+class SlicedCertificate(CertifiedEnds):
+    """An interval for the mean, over the drawn directions, of the distance along each.
+
+    That mean is at most W1, so ``upper`` does not bound W1. The upper end rests on Kantorovich
+    duality and Bernstein's inequality, and the lower end on McDiarmid's inequality.
+    """
+
+    num_directions: int = struct.field(pytree_node=False)
+
+    def __repr__(self) -> str:
+        return sliced_text(self)
+
+
+@struct.dataclass
+class ColumnCertificates(CertifiedEnds):
+    """An interval for the W1 between each column's two laws; all hold at once.
+
+    ``lower``, ``upper`` and ``estimate`` have the domain's shape. No upper end bounds the joint W1.
+    The proof is that of :class:`SlicedCertificate`, with a union bound over the columns.
+    """
+
+    columns: Columns = struct.field(pytree_node=False)
+
+    def name(self, position: int) -> str:
+        """Return a column's name or index, by its position in the flattened event."""
+        if self.columns:
+            return self.columns[position]
+        return str([int(i) for i in np.unravel_index(position, np.shape(self.lower))])
+
+    def worst(self, count: int = COLUMNS_SHOWN) -> list[tuple[str, float, float, float]]:
+        """List the name, ends and estimate of the columns with the highest lower ends."""
+        ends = [np.ravel(values) for values in (self.lower, self.upper, self.estimate)]
+        order = np.lexsort((-ends[2], -ends[0]))[:count]
+        return [
+            (self.name(i), float(ends[0][i]), float(ends[1][i]), float(ends[2][i])) for i in order
+        ]
+
+    def __repr__(self) -> str:
+        return columns_text(self)
+
+
+def sliced_certificate(
+    x: chex.Array, y: chex.Array, common: Common, count: int, key: Seed, looks: int
+) -> SlicedCertificate:
+    """Certify flat rows along ``count`` random directions, with a δ of its own."""
+    (whole, budget), generator = _budgets(common, looks), host_generator(key, "directions")
+    ends = sliced_ends(np.asarray(x), np.asarray(y), common["domain"], count, generator, budget)
+    lower, fields = _fields(ends.lower, ends.upper, common, whole, "the sliced distance")
+    upper, estimate = float(ends.upper), float(ends.estimate)
+    return SlicedCertificate(float(lower), upper, estimate, **fields, num_directions=count)
+
+
+def column_certificates(
+    x: chex.Array, y: chex.Array, common: Common, columns: Columns, looks: int
+) -> ColumnCertificates:
+    """Certify each column of flat rows, with a δ of their own."""
+    whole, budget = _budgets(common, looks)
+    ends = column_ends(np.asarray(x), np.asarray(y), common["domain"], budget)
+    lower, fields = _fields(ends.lower, ends.upper, common, whole, "each column's distance")
+    return ColumnCertificates(lower, ends.upper, ends.estimate, **fields, columns=columns)
+
+
+def _budgets(common: Common, looks: int) -> tuple[Budget, Budget]:
+    """A δ of its own, and its part for one look: where the looks stop depends on these rows."""
+    whole = Budget(common["delta"])
+    return whole, whole if looks == 1 else whole.part("the last look", Fraction(1, looks))
+
+
+def _fields(
+    lower: np.ndarray, upper: np.ndarray, common: Common, budget: Budget, measure: str
+) -> tuple[np.ndarray, Common]:
+    lower, crossed = ordered(lower, upper)
+    subject = dataclasses.replace(common["subject"], measure=measure, joint=False)
+    own = {"warnings": common["warnings"] + crossed, "shares": budget.shares, "subject": subject}
+    return lower, common | own
+
+
+def sliced_text(result: SlicedCertificate, with_notes: bool = True) -> str:
+    ends = text.interval(result.lower, result.upper)
+    lines = [
+        f"{text.capital(subject_words(result.subject))} is in {ends} {conditions(result)}",
+        f"  estimate {text.nearest(result.estimate)}, over {result.num_directions} random "
+        "directions. The upper end does not bound W1.",
+    ]
+    return "\n".join([*lines, *family_notes(result), *(_small_print(result) if with_notes else ())])
+
+
+def _small_print(result: CertifiedEnds) -> list[str]:
+    return [result.assumption, *notes(result)]
+
+
+def columns_text(result: ColumnCertificates, with_notes: bool = True) -> str:
+    rows = [["column", "lower", "upper", "estimate"]]
+    for name, lower, upper, estimate in result.worst():
+        ends = [text.round_down(lower), text.round_up(upper), text.nearest(estimate)]
+        rows.append([text.plain(name), *ends])
+    count = np.size(result.lower)
+    summary = f"{np.count_nonzero(result.lower):,} of {count:,} columns certainly differ"
+    if count > COLUMNS_SHOWN:
+        summary += f"; the {COLUMNS_SHOWN} with the highest lower ends are shown"
+    lines = [
+        f"{text.capital(subject_words(result.subject))} (W1 in that column alone), all at once "
+        f"{conditions(result)}",
+        text.table(rows),
+        f"{summary}. No upper end here bounds the joint W1.",
+    ]
+    return "\n".join([*lines, *family_notes(result), *(_small_print(result) if with_notes else ())])

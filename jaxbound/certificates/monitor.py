@@ -1,0 +1,345 @@
+"""Watching a model train, with intervals over its checkpoints that all hold at once."""
+
+import dataclasses
+import math
+import textwrap
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxbound.certificates.certificate import Certificate
+from jaxbound.certificates.claim import Family, Subject, assumption, scope_lines, subject_words
+from jaxbound.certificates.source import Drawing, Samples, as_source
+from jaxbound.certificates.stopping import certify_source
+from jaxbound.certificates.target import Bounds, Method, Target
+from jaxbound.data.domain import Domain
+from jaxbound.data.rows import AnyData, rows_digest
+from jaxbound.images.features import Features
+from jaxbound.runtime import text
+from jaxbound.runtime.checks import MAX_ROWS, check_count, real_number
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, add_caption, figure_file
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.storage import fingerprint
+from jaxbound.runtime.streams import Seed, stream
+from jaxbound.runtime.text import frame_of
+from jaxbound.stats.budget import Budget
+from jaxbound.tables.groups import GroupSpec, groups_of_samples
+from jaxbound.transport.solver import Solver
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+_STATE_VERSION = 2
+_SKETCH_SIZE, _SKETCH_TOLERANCE = 33, 2e-3
+
+_TITLE_WIDTH = 85
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """One checkpoint's interval, the part of δ that it spent, and its scores if asked for."""
+
+    step: int
+    lower: float
+    upper: float
+    estimate: float
+    delta: float
+    num_samples: int
+    warnings: tuple[str, ...] = ()
+    scores: dict[str, float] = dataclasses.field(default_factory=dict, hash=False)
+
+
+class Monitor:
+    """Certify checkpoint after checkpoint on the same rows, under one δ.
+
+    By the union bound, every interval that it returns holds at once with probability 1 − δ. You
+    may stop, or keep the best checkpoint, by these intervals. Changing the training in response
+    to them voids the later ones, and a checkpoint chosen by them needs new rows for any later
+    certificate.
+
+    Args:
+        data, domain, delta: as in :func:`certify_samples`, which describes the other options too.
+        num_checks: the most updates that there will be, each of which then gets δ/num_checks.
+            Without it, update k gets δ/(k(k + 1)).
+        num_samples, guidance, precision: for updates that are given something to draw from.
+        scores: add :func:`scores` to each check, and to :meth:`metrics`.
+
+    Raises:
+        ValueError: as :func:`certify_samples`.
+
+    >>> import jaxbound as jb
+    >>> x, y = np.random.default_rng(0).uniform(size=(2, 1000, 1))
+    >>> watch = Monitor(x, jb.Box(0, 1, shape=(1,)), 0.05, num_checks=2)
+    >>> [watch.update(y**power, step).lower > 0 for step, power in ((10, 3), (20, 1))]
+    [True, False]
+    >>> watch.best.step
+    20
+    """
+
+    def __init__(
+        self,
+        data: AnyData,
+        domain: Bounds,
+        delta: float = 0.05,
+        *,
+        distance: str = "w1",
+        features: Features | None = None,
+        num_checks: int | None = None,
+        num_samples: int | None = None,
+        guidance: float | None = None,
+        precision: str = "highest",
+        block_size: int | None = None,
+        key: Seed = None,
+        progress: Progress | None = None,
+        clip: bool = False,
+        scale: str | None = None,
+        bandwidth: float | None = None,
+        solver: Solver | None = None,
+        training: AnyData = None,
+        seen: bool = False,
+        groups: GroupSpec | None = None,
+        condition: ArrayLike | None = None,
+        condition_domain: Domain | None = None,
+        condition_diameter: float | None = None,
+        per_column: bool = False,
+        sliced: int | None = None,
+        scores: bool = False,
+    ) -> None:
+        method = Method.of(locals())
+        self.delta, self.distance = Budget(delta).delta, distance
+        self.num_checks = num_checks and check_count("num_checks", num_checks, MAX_ROWS)
+        if num_checks == 0:
+            raise ValueError("num_checks must be at least 1, or None where it is not known")
+        execution = Execution(block_size, None, progress)
+        self._drawing = Drawing(key, num_samples, precision, guidance, execution)
+        self._target = Target(data, domain, method, key, execution)
+        self._checks: list[Checkpoint] = []
+
+    def update(self, samples: Samples, step: int) -> Certificate:
+        """Certify a checkpoint.
+
+        Args:
+            samples: its samples, a function ``(key, n)``, or a pair ``(params, schedule)``.
+            step: the training step, to label it with.
+
+        Returns:
+            Its :class:`Certificate`, at this check's part of δ.
+
+        Raises:
+            ValueError: once ``num_checks`` are used, and for bad samples, which spend nothing.
+        """
+        if self.checks_left == 0:
+            raise ValueError(
+                f"all num_checks={self.num_checks} checks are used, and δ with them; further "
+                "checkpoints need a new Monitor, which spends a δ of its own"
+            )
+        if not real_number("step", step).is_integer():
+            raise ValueError(f"step must be a whole number, got {step}")
+        number, target = len(self._checks) + 1, self._target
+        drawing = dataclasses.replace(self._drawing, purpose=f"monitor samples {number}")
+        source = as_source(
+            "samples", samples, drawing, groups_of_samples(target.method.groups, step)
+        )
+        target.screen([source])
+        share = Fraction(1, self.num_checks or number * (number + 1))
+        budget = Budget(self.delta).part(f"check {number}", share)
+        family = Family("checks", self.num_checks, self.delta)
+        result = certify_source(target, source, budget, family)
+        figures = (result.lower, result.upper, result.estimate, result.delta, result.num_samples)
+        values = {} if result.scores is None else result.scores.values
+        known = {name: value for name, value in values.items() if value is not None}
+        self._checks.append(Checkpoint(int(step), *figures, result.warnings, known))
+        return result
+
+    @property
+    def checks(self) -> tuple[Checkpoint, ...]:
+        return tuple(self._checks)
+
+    @property
+    def best(self) -> Checkpoint | None:
+        """The check with the lowest estimate. It is not proved to be the closest."""
+        return min(self._checks, key=lambda check: check.estimate, default=None)
+
+    @property
+    def checks_since_best(self) -> int:
+        return 0 if self.best is None else len(self._checks) - 1 - self._checks.index(self.best)
+
+    @property
+    def checks_left(self) -> int | None:
+        return None if self.num_checks is None else self.num_checks - len(self._checks)
+
+    @property
+    def spent(self) -> float:
+        """The part of δ that has been used."""
+        return math.fsum(check.delta for check in self._checks)
+
+    @property
+    def subject(self) -> Subject:
+        """What every interval is about."""
+        return self._target.subject
+
+    @property
+    def dependence(self) -> tuple[str, ...]:
+        """A note, if the data's rows look dependent."""
+        return self._target.dependence
+
+    @property
+    def title(self) -> str:
+        """The subject in words."""
+        return subject_words(self.subject)
+
+    def metrics(self) -> dict[str, float]:
+        """Return the latest check as plain numbers, for any logger."""
+        if self.best is None:
+            return {}
+        last, best = self._checks[-1], self.best
+        figures = {"lower": last.lower, "upper": last.upper, "estimate": last.estimate}
+        figures |= {"best_upper": best.upper, "best_step": best.step}
+        named = {f"{self.distance}/{name}": value for name, value in figures.items()}
+        return named | {f"scores/{name}": value for name, value in last.scores.items()}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a pandas frame with one row a check."""
+        return monitor_frame(self)
+
+    def plot(self, path: PathLike) -> None:
+        """Draw the band over the steps: .png, .pdf or .svg."""
+        draw_monitor(path, self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what must be saved beside a training state, in JSON values."""
+        checks = [dataclasses.asdict(c) | {"warnings": [*c.warnings]} for c in self._checks]
+        state = {"version": _STATE_VERSION, "setting": self._setting(), "checks": checks}
+        return state | {"subject": self._traits(), "features": self._sketch().tolist()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a saved state.
+
+        Args:
+            state: from :meth:`state_dict` of a monitor that was made with the same arguments.
+
+        Raises:
+            ValueError: if it is another monitor's, or lacks a check that this one has made.
+        """
+        try:
+            version, setting = state["version"], state["setting"]
+            if version > _STATE_VERSION:
+                raise ValueError(f"this Monitor state has version {version}; upgrade jaxbound")
+            checks = [Checkpoint(**c | {"warnings": tuple(c["warnings"])}) for c in state["checks"]]
+            # Version 1 recorded neither, and could not be of seen rows.
+            traits = state["subject"] if version > 1 else self._traits() | {"seen": False}
+            sketch = state["features"] if version > 1 else self._sketch()
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"this is not the state of a Monitor ({error!r})") from None
+        if (setting, traits) != (self._setting(), self._traits()) or not self._alike(sketch):
+            raise ValueError(
+                "this state belongs to a Monitor with other data or features, or another domain, "
+                "distance, δ, num_checks, key or option; make the monitor with the same arguments"
+            )
+        if checks[: len(self._checks)] != self._checks:
+            raise ValueError(
+                f"this state is older than the monitor, or of another run: it lacks some of the "
+                f"{len(self._checks)} checks already made, whose δ would be spent again; load the "
+                "latest state"
+            )
+        self._checks = checks
+
+    def _traits(self) -> dict[str, Any]:
+        # An encoder's name may be a path, which moves. The sketch stands for it.
+        return dataclasses.asdict(self.subject) | {"features": self.subject.features is not None}
+
+    def _sketch(self) -> np.ndarray:
+        """Quantiles of the features along one direction, which rounding barely moves."""
+        if self.subject.features is None:
+            return np.zeros(0)
+        rows = np.asarray(self._target.rows)
+        direction = np.cos(np.arange(rows.shape[1]) ** 2, dtype=np.float32)
+        return np.quantile(rows @ direction, np.linspace(0, 1, _SKETCH_SIZE))
+
+    def _alike(self, sketch: ArrayLike) -> bool:
+        own = self._sketch()
+        tolerance = _SKETCH_TOLERANCE * np.ptp(own) if len(own) else 0
+        return np.shape(sketch) == own.shape and np.allclose(sketch, own, 1e-5, tolerance)
+
+    def _setting(self) -> str:
+        target, method = self._target, self._target.method
+        # An encoder's last digits differ between devices, so features are compared apart.
+        rows = method.features is None and rows_digest(np.asarray(target.distance.data))
+        bandwidth = target.fit is None and target.options.get("bandwidth")
+        key = np.asarray(stream(target.key, "monitor")).tolist()
+        facts = (self.delta, self.num_checks, self.distance, target.space.domain, bandwidth, key)
+        return fingerprint(repr((facts, target.rows.shape, rows)))
+
+    def __repr__(self) -> str:
+        return monitor_text(self)
+
+
+def monitor_text(monitor: Monitor) -> str:
+    rows = [["step", "lower", "upper", "estimate", ""]]
+    for check in monitor.checks:
+        ends = [text.round_down(check.lower), text.round_up(check.upper)]
+        remark = "lowest estimate" if check is monitor.best else ""
+        rows.append([f"{check.step:,}", *ends, text.nearest(check.estimate), remark])
+    doubts = [
+        f"Warning, step {check.step:,}: {text.plain(message)}"
+        for check in monitor.checks
+        for message in check.warnings
+    ]
+    return "\n".join([_heading(monitor), text.table(rows), *_small_print(monitor), *doubts])
+
+
+def monitor_frame(monitor: Monitor) -> "pd.DataFrame":
+    names = ("estimate", "lower", "upper", "num_samples", "delta")
+    return frame_of(
+        [
+            {"step": check.step, "distance": monitor.title}
+            | {name: getattr(check, name) for name in names}
+            | ({"seen": True} if monitor.subject.seen else {})
+            | check.scores
+            | ({"warnings": " ".join(check.warnings)} if check.warnings else {})
+            for check in monitor.checks
+        ]
+    )
+
+
+def _small_print(monitor: Monitor) -> list[str]:
+    return [
+        *scope_lines(monitor.subject),
+        assumption(monitor.subject),
+        *map(text.plain, monitor.dependence),
+    ]
+
+
+def draw_monitor(path: PathLike, monitor: Monitor) -> None:
+    if monitor.best is None:
+        raise ValueError("the monitor has no checks to draw yet; call update first")
+    checks = sorted(monitor.checks, key=lambda check: check.step)
+    steps, lower, upper, estimate = zip(
+        *((check.step, check.lower, check.upper, check.estimate) for check in checks), strict=True
+    )
+    with figure_file(path, 7.5, 4) as figure:
+        axes = figure.subplots()
+        axes.fill_between(steps, lower, upper, color=MODEL_COLOUR, alpha=0.15, linewidth=0)
+        axes.vlines(steps, lower, upper, color=MODEL_COLOUR, linewidth=3, label="guarantee")
+        axes.plot(steps, estimate, "o-", color="black", markersize=3, linewidth=1, label="estimate")
+        best = (monitor.best.step, monitor.best.estimate)
+        axes.plot(*best, "*", color=DATA_COLOUR, markersize=14, label="lowest estimate")
+        axes.set(xlabel="step", ylabel=textwrap.fill(monitor.title, _TITLE_WIDTH // 2))
+        axes.set_title(textwrap.fill(_heading(monitor), _TITLE_WIDTH), fontsize="medium")
+        doubts = [message for check in checks for message in check.warnings]
+        add_caption(figure, [*scope_lines(monitor.subject), *(f"Warning: {d}" for d in doubts)])
+        axes.set_ylim(bottom=0)
+        axes.legend()
+
+
+def _heading(monitor: Monitor) -> str:
+    return (
+        f"{text.capital(monitor.title)} at {len(monitor.checks)} checkpoints; all hold at once "
+        f"with probability {text.confidence(monitor.delta)}"
+    )

@@ -1,0 +1,220 @@
+"""Which rows fit and which are certified, and the refusals made before any sampling."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbound.certificates.claim import OFFER_SEEN
+from jaxbound.certificates.embedding import Embedding
+from jaxbound.certificates.source import FunctionSource, RowSource, Source, blaming
+from jaxbound.data.rows import AnyData, Table
+from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.training_record import refuse_trained_groups, refuse_training_data
+from jaxbound.images.pixels import check_same_scale
+from jaxbound.runtime.devices import under_trace
+from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.tables.groups import one_row_a_group
+
+_NONE = np.zeros(0, int)
+
+HELD_OUT_OR_SEEN = f"pass held-out rows, or {OFFER_SEEN}"
+
+
+class Allowance(NamedTuple):
+    """How much of the data is set aside for fitting where there are no training rows."""
+
+    most: int = 256
+    one_in: int = 10
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Units:
+    """The independent draws behind some rows: the rows themselves, or their groups.
+
+    Attributes:
+        rows: one row of each unit, drawn at random. Together they are an i.i.d. sample.
+        labels: each row's group, or ``None`` if every row is a unit.
+    """
+
+    rows: np.ndarray
+    labels: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, name: str, count: int, labels: np.ndarray | None, key: Seed) -> "Units":
+        if labels is None:
+            return cls(np.arange(count))
+        return cls(one_row_a_group(labels, host_generator(key, f"groups of the {name}")), labels)
+
+    def whole(self, picked: np.ndarray) -> np.ndarray:
+        """Return all the rows of the units that these rows stand for."""
+        if self.labels is None:
+            return picked
+        return np.flatnonzero(np.isin(self.labels, self.labels[picked]))
+
+    @property
+    def unequal(self) -> bool:
+        """Whether the groups differ in size, so that weighing them equally changes the law."""
+        return self.labels is not None and bool(np.ptp(np.unique_counts(self.labels).counts))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    """Positions of the rows that play each part. A group plays one part only.
+
+    Attributes:
+        certified: the data's rows that are compared with the samples, sorted.
+        fitting: the rows that fix types, scales and events. They are training rows if
+            ``from_training``, and otherwise rows of the data.
+        fitting_units: one of those for each group, in random order.
+        spare: training rows that fit nothing, and so can stand for real rows.
+        replaced: after :meth:`halved`, the data's rows that give their conditions to the samples.
+    """
+
+    certified: np.ndarray
+    fitting: np.ndarray
+    fitting_units: np.ndarray
+    from_training: bool
+    spare: np.ndarray
+    replaced: np.ndarray | None = None
+
+    def halved(self, key: Seed) -> "Split":
+        """Give half of the certified rows' conditions to the samples, and certify the others.
+
+        A sample that is drawn at a row's condition depends on that row, so they cannot both count.
+        """
+        if len(self.certified) < 2:
+            raise ValueError("a condition needs at least two held-out rows: one for each side")
+        shuffled = host_generator(key, "joint halves").permutation(self.certified)
+        replaced, kept = np.split(shuffled, [len(shuffled) // 2])
+        return dataclasses.replace(self, certified=np.sort(kept), replaced=replaced)
+
+
+def split_of(
+    data: Units,
+    training: Units | None,
+    allowance: Allowance | None,
+    generator: np.random.Generator,
+    spare: int = 0,
+) -> Split:
+    """Set rows aside for fitting: the training rows, or else as much of the data as is allowed.
+
+    ``allowance`` is ``None`` where nothing is fitted. Up to ``spare`` training rows, and at most
+    half, are kept out of the fit.
+    """
+    if training is not None:
+        order = training.rows[generator.permutation(len(training.rows))]
+        unused, picked = np.split(order, [min(spare, len(order) // 2)])
+        return Split(data.rows, np.sort(training.whole(picked)), picked, True, np.sort(unused))
+    if allowance is None:
+        return Split(data.rows, _NONE, _NONE, False, _NONE)
+    count = min(allowance.most, len(data.rows) // allowance.one_in)
+    if data.labels is not None:  # one group may hold enough rows
+        count = max(count, 1)
+    picked, rest = np.split(data.rows[generator.permutation(len(data.rows))], [count])
+    return Split(np.sort(rest), np.sort(data.whole(picked)), picked, False, _NONE)
+
+
+def refuse_tracing() -> None:
+    """Refuse to run under a JAX transformation."""
+    if under_trace():
+        raise ValueError(
+            "certificates and reports finish on the host, not under jit, vmap or grad; "
+            "kernel_distance is an estimate that works there"
+        )
+
+
+def refuse_seen_with_training(seen: bool, training: AnyData) -> None:
+    """Refuse two statements on the model's training rows that contradict each other."""
+    if seen and training is not None:
+        raise ValueError(
+            "seen=True (--seen) says that the data are the model's training rows, and training= "
+            "(--training) says that those are other rows; give one of the two"
+        )
+
+
+def screen(
+    embedding: Embedding,
+    sources: Sequence[Source],
+    condition: np.ndarray | None,
+    held_out: Units | None,
+    same_scale: bool = True,
+) -> None:
+    """Refuse whatever can be seen to be wrong with the sources as they are.
+
+    ``condition`` is each data row's, if the samples are drawn at those. ``held_out`` are the rows
+    that no model may have seen, if any. ``same_scale`` asks that pixels be on the data's scale.
+    """
+    data = embedding.data
+    for source in sources:
+        with blaming(source.label):
+            if isinstance(source, RowSource):
+                source.given = embedding.checked(source.name, source.given)
+                _screen_rows(data, source, condition, same_scale)
+            elif isinstance(source, FunctionSource):
+                refuse_missing_condition(source, condition)
+            elif source.model is not None:
+                _screen_model(embedding, source.model, condition, held_out)
+            source.size(len(data))
+
+
+def refuse_missing_condition(source: FunctionSource, condition: np.ndarray | None) -> None:
+    """Refuse a function of ``(key, n, condition)`` where the rows have no conditions."""
+    if source.calls.needs_condition and condition is None:
+        raise ValueError(
+            f"the generator {source.calls.title} takes a condition: pass each data row's condition "
+            "as condition=, or in a report as by= (--condition FILE)"
+        )
+
+
+def _screen_rows(
+    data: AnyData, source: RowSource, condition: np.ndarray | None, same_scale: bool
+) -> None:
+    if condition is not None and len(source.given) != len(data):
+        raise ValueError(
+            f"there are {len(source.given):,} samples for {len(data):,} conditions; under a "
+            "condition, sample i must have been drawn at the condition of data row i"
+        )
+    if same_scale:
+        check_same_scale(data, source.given, source.name)
+
+
+def _screen_model(
+    embedding: Embedding, model: Model, condition: np.ndarray | None, held_out: Units | None
+) -> None:
+    data = embedding.data
+    if model.encoding is not None:
+        raise ValueError(
+            "this model makes typed rows, which have no distance in their own units; use report "
+            "(jaxbound report)"
+        )
+    if model.condition is not None:
+        if condition is None:
+            raise ValueError(
+                "the model is conditional: pass each data row's condition as condition= "
+                "(--condition FILE)"
+            )
+        model.condition.encode(condition, len(data))
+    if embedding.encoder is not None:
+        centre, reach = model.domain.center, model.domain.half_widths
+        check_same_scale(data, np.stack([centre - reach, centre + reach]), "the model's domain")
+    if held_out is not None and (model.training is not None or model.training_digests):
+        refuse_trained_groups(model.training, held_out.labels)
+        rows = _rows_like(data, held_out.rows, model, strictly=embedding.encoder is None)
+        if rows is not None:
+            refuse_training_data(model, rows, HELD_OUT_OR_SEEN)
+
+
+def _rows_like(
+    data: AnyData, positions: np.ndarray, model: Model, strictly: bool
+) -> np.ndarray | None:
+    """The rows that the model could have been trained on. With features, sizes may differ."""
+    shape = model.domain.shape
+    if strictly or (isinstance(data, Table) and data.values.size == len(data) * model.domain.size):
+        return np.asarray(data.arranged(model.columns).shaped(shape))[positions]
+    pictures = (np.asarray(data[int(position)]) for position in positions)
+    alike = [
+        p.reshape(shape) for p in pictures if p.squeeze().shape == np.empty(shape).squeeze().shape
+    ]
+    return np.stack(alike) if alike else None

@@ -1,0 +1,256 @@
+"""Where samples come from: rows that are already drawn, or anything that can draw more."""
+
+import abc
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxbound.certificates.batches import FunctionCalls, Generator
+from jaxbound.data.rows import AnyData, Columns, Table, column_names
+from jaxbound.diffusion.model import Model, Params, as_model
+from jaxbound.diffusion.sampling import Sampler, SamplerRecord
+from jaxbound.diffusion.schedule import Schedule
+from jaxbound.runtime.checks import MAX_ROWS, check_count, check_size, refuse_unused
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.streams import Seed, stream
+from jaxbound.tables.groups import (
+    GroupSpec,
+    find_groups,
+    groups_of_samples,
+    share_a_group,
+    take_column,
+)
+
+Samples = AnyData | Generator | tuple[Params, Schedule]  # what users pass for one generator
+
+
+@dataclasses.dataclass(frozen=True)
+class Drawing:
+    """How samples are drawn."""
+
+    key: Seed = None
+    num_samples: int | None = None
+    precision: str = "highest"
+    guidance: float | None = None
+    execution: Execution = dataclasses.field(default_factory=Execution)
+    resume: PathLike | None = None
+    # A stream of its own: data that were made by ``sample`` with this key stay independent.
+    purpose: str = "certificate samples"
+
+    def within(self, folder: str) -> "Drawing":
+        """Return the same settings, with finished work kept in a subfolder."""
+        resume = None if self.resume is None else Path(self.resume, folder)
+        return dataclasses.replace(self, resume=resume)
+
+
+class Source(abc.ABC):
+    """Independent samples, numbered from 0.
+
+    Attributes:
+        can_draw: whether it makes samples on request, or has them already.
+        streams: whether they come in many batches, which need not all stay in memory.
+        label: its name among several sources.
+        model: the diffusion model behind it, for what that knows of its domain and training rows.
+        groups: each sample's group, if the samples have any.
+    """
+
+    can_draw = True
+    streams = False
+    name: str
+    label: str | None = None
+    columns: Columns = None
+    model: Model | None = None
+    groups: np.ndarray | None = None
+
+    @property
+    def record(self) -> SamplerRecord | None:
+        """The sampler's settings, where they are known."""
+        return None
+
+    def refuse_groups_at_conditions(self) -> None:
+        """Refuse samples in groups, where each must be a draw of its own at a row's condition."""
+        if self.groups is not None and share_a_group(self.groups):
+            raise ValueError(
+                f"several rows of {self.name} are in one group, but samples that were drawn at the "
+                "data's own conditions or labels must be independent, one for each row; draw "
+                "each one from a group of its own"
+            )
+
+    @abc.abstractmethod
+    def size(self, default: int) -> int:
+        """Return the most samples that it will give."""
+
+    @abc.abstractmethod
+    def batches(
+        self, start: int, stop: int, condition: np.ndarray | None = None
+    ) -> Iterator[AnyData]:
+        """Yield the samples from ``start`` up to ``stop``, drawn at these conditions."""
+
+
+class RowSource(Source):
+    """Rows as the user gave them. All of them are used, at once."""
+
+    can_draw = False
+
+    def __init__(self, name: str, given: AnyData, groups: str | ArrayLike | None = None) -> None:
+        self.given, self.groups = find_groups(name, given, groups)
+        self.name, self.columns = name, column_names(self.given)
+
+    def size(self, default: int) -> int:
+        return len(self.given)
+
+    def batches(
+        self, start: int, stop: int, condition: np.ndarray | None = None
+    ) -> Iterator[AnyData]:
+        yield self.given
+
+
+class ModelSource(Source):
+    """A diffusion model under one schedule."""
+
+    model: Model
+
+    def __init__(self, name: str, params: Params, schedule: Schedule, drawing: Drawing) -> None:
+        self.name, self.model = name, as_model(params)
+        self.columns, self._schedule, self._drawing = self.model.columns, schedule, drawing
+
+    @functools.cached_property
+    def _sampler(self) -> Sampler:  # made late, so that bad data are refused before a network runs
+        drawing = self._drawing
+        settings = (drawing.precision, drawing.execution, drawing.guidance)
+        return Sampler(self.model, self._schedule, *settings)
+
+    @property
+    def record(self) -> SamplerRecord:
+        return self._sampler.record
+
+    def size(self, default: int) -> int:
+        count = _count(self._drawing, default)
+        check_size("the sample", (count, *self.model.domain.shape))
+        return count
+
+    def batches(
+        self, start: int, stop: int, condition: np.ndarray | None = None
+    ) -> Iterator[Table]:
+        drawing = self._drawing
+        values = self._sampler.draw(
+            stream(drawing.key, drawing.purpose),
+            stop - start,
+            first=start,
+            # An unconditional model is one that ignores its condition, and is certified as that.
+            condition=None if self.model.condition is None else condition,
+            resume=drawing.resume,
+        )
+        yield Table(values, self.columns, name=self.name)
+
+
+class FunctionSource(Source):
+    """A function ``(key, n)``, or ``(key, n, condition)``, that returns n independent rows."""
+
+    streams = True
+
+    def __init__(
+        self,
+        name: str,
+        function: Generator,
+        drawing: Drawing,
+        groups: str | ArrayLike | None = None,
+    ) -> None:
+        if groups is not None and not isinstance(groups, str):
+            raise ValueError(f"groups has labels for {name}, a function, whose rows have no groups")
+        self.name, self._drawing, self._group_column = name, drawing, groups
+        # Apart from the models' stream, or a batch's key would be one sample's key there.
+        source = stream(drawing.key, f"{drawing.purpose} of a function")
+        self.calls = FunctionCalls(function, source, drawing.execution, drawing.resume)
+
+    @property
+    def record(self) -> SamplerRecord | None:
+        record = getattr(self.calls.function, "record", None)
+        return record if isinstance(record, SamplerRecord) else None
+
+    def size(self, default: int) -> int:
+        return _count(self._drawing, default)
+
+    def batches(
+        self, start: int, stop: int, condition: np.ndarray | None = None
+    ) -> Iterator[AnyData]:
+        for batch in self.calls.batches(start, stop, condition):
+            if (column := self._group_column) is not None:
+                batch, labels = take_column(self.name, batch, column)
+                if labels is not None and share_a_group(labels):
+                    raise ValueError(
+                        f"the generator {self.calls.title} returned several rows of one group in "
+                        f"{column!r}, and a function's rows must be independent; draw the samples "
+                        "first and pass them as rows, or return one row of each group"
+                    )
+            yield batch
+
+
+def _count(drawing: Drawing, default: int) -> int:
+    asked = drawing.num_samples
+    return default if asked is None else check_count("num_samples", asked, MAX_ROWS)
+
+
+def as_source(
+    name: str, entry: Samples, drawing: Drawing | None = None, groups: str | ArrayLike | None = None
+) -> Source:
+    """Wrap rows, a function or a pair ``(params, schedule)``. ``groups`` are those of the rows."""
+    if isinstance(entry, Model):
+        raise ValueError(f"{name} is a model without its schedule; pass (model, schedule)")
+    if isinstance(entry, tuple | list) and len(entry) == 2 and isinstance(entry[1], Schedule):
+        return ModelSource(name, entry[0], entry[1], drawing or Drawing())
+    if callable(entry):
+        return FunctionSource(name, entry, drawing or Drawing(), groups)
+    return RowSource(name, entry, groups)
+
+
+def labelled_sources(
+    entries: Mapping[Hashable, Samples], drawing: Drawing, groups: GroupSpec | None
+) -> list[Source]:
+    """Wrap several generators. They share one key, and each resumes in a folder of its own."""
+    sources = []
+    for position, (name, entry) in enumerate(entries.items()):
+        own = drawing.within(f"model-{position}")
+        with blaming(str(name)):
+            sources.append(as_source("samples", entry, own, groups_of_samples(groups, name)))
+        sources[-1].label = str(name)
+    return sources
+
+
+def refuse_unused_drawing(sources: Sequence[Source], **options: object) -> None:
+    """Refuse options of drawing that none of these sources would use."""
+    for_models = {name: options.pop(name, None) for name in ("guidance", "precision")}
+    if not any(source.can_draw for source in sources):
+        refuse_unused("a model or a function; these samples are already drawn", **options)
+    if not any(isinstance(source, ModelSource) for source in sources):
+        refuse_unused("a model, given as (model, schedule)", **for_models)
+
+
+@contextlib.contextmanager
+def blaming(label: str | None) -> Iterator[None]:
+    """Make an error say which of several sources it is about."""
+    try:
+        yield
+    except ValueError as error:
+        if label is not None:
+            error.args = (f"{label}: {error}",)
+        raise
+
+
+@contextlib.contextmanager
+def salvaging(source: Source, batches: list[Any]) -> Iterator[None]:
+    """Hand the batches that a function has drawn so far to any error that ends the run."""
+    try:
+        yield
+    except Exception as error:
+        if source.streams and batches:
+            vars(error)["batches"] = batches
+            error.add_note("What was drawn before this is in the error's attribute `batches`.")
+        raise

@@ -1,0 +1,291 @@
+"""Where data and samples meet: one domain, one order of columns, and any clipping or scaling."""
+
+import dataclasses
+from typing import NamedTuple
+
+import chex
+import numpy as np
+
+from jaxbound.data.domain import Box, Domain, check_domain, compact
+from jaxbound.data.duplicates import distinct_rows
+from jaxbound.data.rows import AnyData, Columns, Table, as_table, name_key
+from jaxbound.runtime import text
+from jaxbound.runtime.checks import check_choice
+from jaxbound.runtime.host import chunks
+
+SCALES = ("std", "range", "none")
+
+_OUTSIDE = (
+    "check the units; or clip both sides to the domain with --clip (clip=True), which the result "
+    "reports; or fix a wider domain without looking at these rows"
+)
+
+_MUTED_BELOW = 0.1  # of an equal share
+_DECIDING_SHARE = 0.9
+_MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 10_000, 128, 2**20
+
+_SPREADS = {"std": "standard deviation", "range": "range"}
+
+
+class Scales(NamedTuple):
+    """What each column is divided by."""
+
+    kind: str  # "std" or "range"
+    values: np.ndarray
+    origin: str
+
+
+def scales_of(kind: str, spreads: np.ndarray, origin: str) -> Scales:
+    """A constant column keeps its units."""
+    return Scales(kind, np.where(spreads > 0, spreads, 1.0), origin)
+
+
+def deviations(rows: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation: exactly 0 for a constant one, whatever the rounding."""
+    return rows.std(axis=0, dtype=np.float64) * (rows.max(axis=0) > rows.min(axis=0))
+
+
+class Reference:
+    """A domain and column scales taken from separate rows, such as the training rows.
+
+    Pass it in place of a domain, usually with ``clip=True``. Distances are then measured after
+    dividing each column by its scale. Rows that are being certified are refused as a reference.
+
+    Args:
+        rows: an array or a numeric frame.
+        scale: ``"std"``, ``"range"``, or ``"none"`` to keep the data's units. A constant column
+            has scale 1.
+
+    Raises:
+        ValueError: if the rows are not finite, or are all equal.
+
+    >>> reference = Reference([[0, 10], [2, 30]])
+    >>> reference.domain, reference.scales.tolist()
+    (Box([0, 10], [2, 30], shape=(2,)), [1.0, 10.0])
+    """
+
+    def __init__(self, rows: AnyData, scale: str = "std") -> None:
+        check_choice("scale", scale, SCALES)
+        table = as_table("the reference", rows)
+        self.columns, self.rows = table.columns, np.array(table, np.float64)
+        low, high = self.rows.min(axis=0), self.rows.max(axis=0)
+        if np.all(low == high):
+            raise ValueError("the reference's rows are all equal, so they give no bounds")
+        self.domain = Box(low, high, shape=self.rows.shape[1:])
+        self.scale = scale
+        spreads = deviations(self.rows) if scale == "std" else high - low
+        self.scaling = None if scale == "none" else scales_of(scale, spreads, "the reference")
+        self.scales = np.ones_like(low) if self.scaling is None else self.scaling.values
+
+
+@dataclasses.dataclass(frozen=True)
+class Diameter:
+    """Stands for a domain, where rows are built so that no two are farther apart than this."""
+
+    diameter: float
+
+
+Extent = Domain | Diameter  # all that a distance may ask of either is its diameter
+
+
+@dataclasses.dataclass(frozen=True)
+class Treatment:
+    """What was done to both sides on request. A result is about the treated distributions."""
+
+    clipped_data: float | None = None  # the share of rows that moved, if clipping was asked for
+    clipped_samples: float | None = None
+    scaled_by: str | None = None
+    scales: tuple[float, ...] | None = None
+    scales_from: str | None = None
+
+    @property
+    def adjectives(self) -> str:
+        return adjectives(self)
+
+    def notes(self) -> list[str]:
+        return treatment_notes(self)
+
+
+class Placed(NamedTuple):
+    """Flat rows after any treatment, and how many of them were clipped."""
+
+    rows: chex.Array
+    clipped: int
+
+
+class Space:
+    """The set that both sides must lie in, and what is done to rows on their way into it."""
+
+    def __init__(
+        self,
+        domain: Domain | Reference | Diameter | None,
+        clip: bool,
+        columns: Columns,
+        scales: Scales | None = None,
+    ) -> None:
+        self.reference = domain if isinstance(domain, Reference) else None
+        if isinstance(domain, Reference):
+            if scales is not None:
+                raise ValueError("a Reference brings its own scales; use Reference(rows, scale=)")
+            columns, scales = domain.columns or columns, domain.scaling
+            domain = domain.domain
+        bounded = domain is not None and not isinstance(domain, Diameter)
+        self.given = check_domain(domain) if bounded else None
+        if clip and self.given is None:
+            raise ValueError("clip needs a domain to clip to; give one, or leave clip out")
+        self.columns, self.clip, self.scales = columns, clip, scales
+        self.domain = domain if scales is None else _scaled(domain, scales)
+        self.shape = None if self.given is None else self.given.shape
+        self._data_reordered = False
+
+    def admit_data(self, data: Table) -> Table:
+        """The data in this space's shape and order. Without a domain, their shape is the shape."""
+        if self.shape is None:
+            self.shape = data.shape[1:]
+        if self.columns and data.columns:
+            self._data_reordered = [*map(name_key, data.columns)] != [*map(name_key, self.columns)]
+        self._data = data
+        data = self._fitted(data)
+        if self.reference is not None:
+            refuse_fitted_rows(self.reference.rows, data, "the reference")
+        return data
+
+    def _fitted(self, table: Table) -> Table:
+        """Rows in this space's shape and order, and otherwise as they were given."""
+        assert self.shape is not None
+        return table.arranged(self.columns).shaped(self.shape)
+
+    def admit_samples(self, samples: Table) -> Table:
+        self.check_order(samples.name, samples.columns)
+        samples = self._fitted(samples.matched(self._data))
+        if self.reference is not None:
+            # A model may have memorised some training rows, so only the whole reference is refused.
+            refuse_fitted_rows(self.reference.rows, samples, "the reference", only_whole=True)
+        return samples
+
+    def check_order(self, name: str, columns: Columns) -> None:
+        """Columns without names cannot be placed once two orders are in play."""
+        if self._data_reordered and columns is None:
+            raise ValueError(
+                f"{name} has no column names, and the data's columns are in another order than "
+                f"{list(self.columns or ())}; name its columns, or put the data in that order"
+            )
+
+    def place(self, table: Table) -> Placed:
+        """Admitted rows, clipped and scaled where that was asked for."""
+        rows, clipped = table.values, 0
+        if self.given is not None and self.clip:
+            clipped = int(np.count_nonzero(~table.within(self.given)))
+            rows = self.given.clip(np.asarray(rows)) if clipped else rows
+        elif self.given is not None:
+            table.inside(self.given, _OUTSIDE)
+        return Placed(flat(self.scale(rows)), clipped)
+
+    def scale(self, rows: chex.Array) -> chex.Array:
+        return rows if self.scales is None else np.asarray(rows) / self.scales.values
+
+    def treatment(self, clipped_data: float, clipped_samples: float) -> Treatment:
+        data, samples = (clipped_data, clipped_samples) if self.clip else (None, None)
+        if self.scales is None:
+            return Treatment(data, samples)
+        values = tuple(np.ravel(compact(self.scales.values)).tolist())
+        return Treatment(data, samples, self.scales.kind, values, self.scales.origin)
+
+
+def flat(rows: chex.Array) -> chex.Array:
+    """Give each row one axis."""
+    return rows.reshape(len(rows), -1)
+
+
+def refuse_fitted_rows(
+    fitted: chex.Array, table: Table, origin: str, only_whole: bool = False
+) -> None:
+    """Refuse to certify rows that a bound, a scale or a bandwidth was taken from."""
+    # In float32, so that a copy in another format still counts.
+    with np.errstate(over="ignore"):
+        overlap = distinct_rows(*(flat(r).astype(np.float32) for r in (fitted, table.values)))
+    if overlap.same_rows if only_whole else overlap.x_holds_y:
+        raise ValueError(
+            f"{overlap.shared} of the {len(table)} rows of {table.name} are in {origin}, and "
+            "bounds or scales taken from the rows being certified void the guarantee; use "
+            "separate rows, such as the training rows"
+        )
+
+
+def _scaled(domain: Domain | Diameter | None, scales: Scales) -> Box | None:
+    if domain is None:
+        return None
+    if not isinstance(domain, Box):
+        raise ValueError(f"columns can be scaled only in a Box, and the domain is {domain}")
+    if scales.values.shape != domain.shape:
+        raise ValueError(f"{scales.origin} have shape {scales.values.shape}, unlike {domain}")
+    return Box(domain.low / scales.values, domain.high / scales.values, domain.shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnWeights:
+    """Each column's share of the data's variance, and of the box's squared diameter.
+
+    Attributes:
+        deciding: the fewest columns that hold 90% of the variance, if a quarter of the columns or
+            more are muted; otherwise empty. A muted column has under a tenth of an equal share.
+        muted: those columns, whose faults barely move the distance.
+        widening: likewise for the diameter, which sets the margin of error, if half are muted.
+    """
+
+    names: tuple[str, ...]
+    of_spread: tuple[float, ...]
+    of_diameter: tuple[float, ...] | None
+    deciding: tuple[int, ...]
+    muted: tuple[int, ...]
+    widening: tuple[int, ...]
+
+
+def column_weights(rows: chex.Array, domain: object, columns: Columns) -> ColumnWeights:
+    """Weigh the columns of flat rows. Large samples are thinned: rough shares will do."""
+    used = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_VALUES // rows.shape[1]))
+    rows = rows[:: -(-len(rows) // used)]
+    parts = (np.asarray(rows[:, part], np.float64) for part in chunks(rows.shape[1], len(rows)))
+    of_spread = _shares(np.concatenate([(part - part[0]).var(axis=0) for part in parts]))
+    deciding, muted = _imbalance(of_spread, 1 / 4)
+    of_diameter, widening = None, tuple[int, ...]()
+    if isinstance(domain, Box):
+        shares = _shares(np.ravel(domain.half_widths) ** 2)
+        of_diameter, widening = tuple(shares.tolist()), _imbalance(shares, 1 / 2)[0]
+    names = columns or tuple(f"column {position + 1}" for position in range(rows.shape[1]))
+    return ColumnWeights(names, tuple(of_spread.tolist()), of_diameter, deciding, muted, widening)
+
+
+def _shares(squares: np.ndarray) -> np.ndarray:
+    return squares / (squares.sum() or 1.0)
+
+
+def _imbalance(shares: np.ndarray, enough: float) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The leading and the muted columns, if ``enough`` of those that vary are muted."""
+    varying = np.count_nonzero(shares)
+    muted = np.flatnonzero((shares > 0) & (shares * varying < _MUTED_BELOW))
+    if not varying or len(muted) < enough * varying:
+        return (), ()
+    order = np.argsort(-shares, kind="stable")
+    leading = order[: 1 + int(np.searchsorted(shares[order].cumsum(), _DECIDING_SHARE))]
+    return tuple(leading.tolist()), tuple(muted.tolist())
+
+
+def adjectives(treatment: Treatment) -> str:
+    done = {"clipped": treatment.clipped_data, "scaled": treatment.scaled_by}
+    return ", ".join(word for word, fact in done.items() if fact is not None)
+
+
+def treatment_notes(treatment: Treatment, samples_too: bool = True) -> list[str]:
+    details = []
+    if treatment.clipped_data is not None and treatment.clipped_samples is not None:
+        samples = f" and {text.percent(treatment.clipped_samples)} of the samples"
+        samples = samples if samples_too else ""
+        data = text.percent(treatment.clipped_data)
+        details.append(f"{data} of the data's rows{samples} were clipped")
+    if treatment.scaled_by is not None:
+        spread = _SPREADS[treatment.scaled_by]
+        details.append(f"each column is divided by its {spread} in {treatment.scales_from}")
+    if not details:
+        return []
+    return [f"This concerns the {adjectives(treatment)} distributions: {'; '.join(details)}."]

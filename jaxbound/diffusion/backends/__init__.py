@@ -1,1 +1,0 @@
-"""JAX and PyTorch networks behind one call."""

@@ -1,1 +1,0 @@
-"""The energy and Gaussian kernel distances."""

@@ -1,0 +1,233 @@
+"""The sums over pairs of rows from which both ends of a kernel certificate follow.
+
+A kernel enters as its *gap* ρ(x, y) = ½‖φ(x) − φ(y)‖², a function of the squared distance that is 0
+for equal rows. It differs from −k by a constant, which no statistic here depends on.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.spatial.distance
+
+from jaxbound.distances.tiles import (
+    Reduce,
+    RowGroups,
+    local_devices,
+    on_device,
+    rows_at,
+    tiles,
+    working_on,
+)
+from jaxbound.runtime.checks import real_number
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.host import chunks
+
+_FITTING_ROWS = 512
+_SMALLEST, _LARGEST = 1e-300, 1e300
+
+Gap = Callable[[jax.Array], jax.Array]
+FIT, TEST = 0, 1  # the half of a side that builds the witness, and the half that scores it
+# Of the size of the terms that cancel. A larger norm or variance only widens an interval.
+ROUNDING = 2.0**-21
+
+
+def check_bandwidth(bandwidth: object) -> float:
+    """Return a bandwidth as a float, or raise a ``ValueError`` if it is none."""
+    value = real_number("bandwidth", bandwidth)
+    if isinstance(bandwidth, bool) or not _SMALLEST <= value <= _LARGEST:
+        raise ValueError(
+            f"bandwidth must be positive and finite (from {_SMALLEST:g} to {_LARGEST:g}), got "
+            f"{bandwidth}; leave it out to have one fitted"
+        )
+    return value
+
+
+def bandwidth_rows(count: int) -> np.ndarray:
+    """Pick the rows that a default bandwidth comes from: at random, because files come sorted."""
+    return np.random.default_rng(0).choice(count, min(count, _FITTING_ROWS), replace=False)
+
+
+def median_bandwidth(rows: chex.Array) -> float:
+    """Return half the median of the positive distances among up to 512 of the rows."""
+    few = rows_at(rows, bandwidth_rows(len(rows)))
+    unit = math.ldexp(1, math.frexp(np.abs(few).max(initial=0))[1] - 1)  # or squares may overflow
+    distances = scipy.spatial.distance.pdist(few / unit)
+    if not np.any(distances > 0):
+        raise ValueError(
+            f"no bandwidth can be fitted on {len(few)} rows, as no two of them differ; give "
+            "bandwidth= (--bandwidth on the command line), or separate training rows to fit it on"
+        )
+    return unit * float(np.median(distances[distances > 0])) / 2
+
+
+def root(squared: jax.Array) -> jax.Array:
+    """Compute the energy kernel's gap. Its slope at 0 is taken as 0, and NaN stays NaN."""
+    zero = squared <= 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)))
+
+
+def gaussian_gap(squared: jax.Array) -> jax.Array:
+    """Compute 1 − k, for a squared distance in units of the bandwidth."""
+    return -jnp.expm1(-squared / 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnSums:
+    """One side with itself.
+
+    Attributes:
+        halves: ``FIT`` or ``TEST`` for each row.
+        rows: for each row, the sum of its gaps to each half, of shape ``(n, 2)``.
+        squares: the sum of the squared gaps over all ordered pairs.
+    """
+
+    halves: np.ndarray
+    rows: np.ndarray
+    squares: float
+
+    @classmethod
+    def empty(cls) -> "OwnSums":
+        return cls(np.zeros(0, int), np.zeros((0, 2)), 0.0)
+
+    def __len__(self) -> int:
+        return len(self.halves)
+
+    @property
+    def mean(self) -> float:
+        """The mean gap over all ordered pairs, the diagonal included."""
+        return float(self.rows.sum()) / len(self) ** 2
+
+    @property
+    def trace(self) -> float:
+        """The trace of the features' sample covariance: the mean gap of distinct rows."""
+        return self.mean * len(self) / max(len(self) - 1, 1)
+
+    @property
+    def variance(self) -> float:
+        """At least the sample variance of every unit witness: ‖G‖_F / (n − 1), G doubly centred."""
+        n, totals = len(self), self.rows.sum(axis=1)
+        centred = self.squares - 2 * (totals @ totals) / n + (totals.sum() / n) ** 2
+        return math.sqrt(max(0.0, centred) + ROUNDING * self.squares) / max(n - 1, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class CrossSums:
+    """The data with the samples.
+
+    Attributes:
+        data, samples: for each row, the sum of its gaps to each half of the other side.
+        squares: the sum of the squared gaps.
+    """
+
+    data: np.ndarray
+    samples: np.ndarray
+    squares: float
+
+    @property
+    def mean(self) -> float:
+        """The mean gap between a data row and a sample."""
+        return float(self.data.sum()) / (len(self.data) * len(self.samples))
+
+
+class SampleSums(NamedTuple):
+    """All the sums that one model's samples enter."""
+
+    own: OwnSums
+    cross: CrossSums
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelSummation:
+    """Adds up one kernel's gaps. Sums that are already known for some first rows are kept."""
+
+    gap: Gap
+    unit: float
+    execution: Execution
+
+    def own(self, values: chex.Array, halves: np.ndarray, known: OwnSums, label: str) -> OwnSums:
+        """Sum the gaps within one side."""
+        rows = _grown(known.rows, len(halves))
+        side, new = (halves, rows), _by_half(values, halves, len(known), len(halves))
+        squares = known.squares + self._add(new, None, side, side, label)
+        if len(known):
+            old = _by_half(values, halves, 0, len(known))
+            squares += self._add(old, new, side, side, label)
+        return OwnSums(halves, rows, squares)
+
+    def cross(
+        self,
+        data: tuple[chex.Array, np.ndarray],
+        samples: tuple[chex.Array, np.ndarray],
+        known: CrossSums | None = None,
+    ) -> CrossSums:
+        """Sum the gaps between two sides. Each side is its rows and their halves."""
+        n, m = len(data[1]), len(samples[1])
+        known = known or CrossSums(np.zeros((n, 2)), np.zeros((0, 2)), 0.0)
+        of_data, of_samples = known.data.copy(), _grown(known.samples, m)
+        left, right = _by_half(*data, 0, n), _by_half(*samples, len(known.samples), m)
+        sides = (data[1], of_data), (samples[1], of_samples)
+        squares = self._add(left, right, *sides, "Data against samples") / 2
+        return CrossSums(of_data, of_samples, known.squares + squares)
+
+    def mean_gap_to_mean(self, values: chex.Array) -> float:
+        """Compute the mean gap between the rows and their mean row."""
+        device = local_devices(self.execution)[0]
+        values, parts = on_device(values, device), list(chunks(*values.shape))
+        with working_on(device), np.errstate(over="ignore"):  # an infinite distance has a gap too
+            mean = sum(
+                (values[part].astype(np.float64) / len(values)).sum(axis=0) for part in parts
+            )
+            offsets = ((values[part].astype(np.float64) - mean) / self.unit for part in parts)
+            squared = np.concatenate([jax.device_get((o * o).sum(axis=1)) for o in offsets])
+            return float(_mean_gap(self.gap, squared))
+
+    def _add(
+        self,
+        left: RowGroups,
+        right: RowGroups | None,
+        left_side: tuple[np.ndarray, np.ndarray],
+        right_side: tuple[np.ndarray, np.ndarray],
+        label: str,
+    ) -> float:
+        """Add each tile to both sides' sums. Returns the squared gaps, each pair in both orders."""
+        (left_halves, left_sums), (right_halves, right_sums) = left_side, right_side
+        total, reduce = 0.0, tile_sums(self.gap)
+        for i, j, found in tiles(reduce, left, right, self.unit, self.execution, label):
+            by_row, by_column, squares = found
+            left_sums[i, right_halves[j[0]]] += by_row[: len(i)]
+            if i is not j:
+                right_sums[j, left_halves[i[0]]] += by_column[: len(j)]
+            total += float(squares.sum()) * (1 if i is j else 2)
+        return total
+
+
+@functools.cache
+def tile_sums(gap: Gap) -> Reduce:
+    """Reduce a tile to its sums by row and by column, and its squares by row."""
+
+    def reduce(squared: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        # In float32 the errors of equal terms would all lean one way, and K̂² is a small difference.
+        gaps = jnp.where(real, gap(squared), 0).astype(jnp.float64)
+        return gaps.sum(axis=1), gaps.sum(axis=0), jnp.square(gaps).sum(axis=1)
+
+    return reduce
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _mean_gap(gap: Gap, squared: chex.Array) -> jax.Array:
+    return gap(jnp.asarray(squared)).mean()
+
+
+def _by_half(values: chex.Array, halves: np.ndarray, start: int, stop: int) -> RowGroups:
+    return RowGroups(values, [start + np.flatnonzero(halves[start:stop] == h) for h in (FIT, TEST)])
+
+
+def _grown(sums: np.ndarray, count: int) -> np.ndarray:
+    return np.pad(sums, ((0, count - len(sums)), (0, 0)))

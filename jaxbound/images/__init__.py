@@ -1,0 +1,1 @@
+"""Pixels, feature maps, image encoders and diffusers pipelines."""

@@ -1,0 +1,348 @@
+"""Image encoders as feature maps: any picture becomes 8-bit RGB, and then a cached unit vector."""
+
+import contextlib
+import copy
+import functools
+import hashlib
+import json
+import os
+import sqlite3
+import threading
+import warnings
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxbound.data.rows import AnyData, Table
+from jaxbound.images.features import CheckedRows, Encoder, FeatureBatch
+from jaxbound.images.model_files import INDEXES, TRANSFORMERS_STEM, ModelFiles
+from jaxbound.images.network import ImageNetwork, Tensors
+from jaxbound.images.pixels import (
+    ImageFiles,
+    PixelRange,
+    PixelReader,
+    PixelStats,
+    checked_range,
+    holds_images,
+    is_folder,
+    is_picture,
+    range_text,
+)
+from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.devices import leave_room_for_torch
+from jaxbound.runtime.files import PathLike, cache_folder
+from jaxbound.runtime.host import core_count, thread_map
+from jaxbound.runtime.torch_settings import TorchDevice
+
+_WAIT_SECONDS = 60  # for another process that is writing
+
+_CONFIGS = ("config.json", "preprocessor_config.json", "processor_config.json")
+_LIBRARIES = ("transformers", "torchvision", "timm", "pillow")  # whose versions decide a vector
+_LOADING = threading.Lock()
+
+_MAX_SIZE, _MAX_BATCH = 4096, 2**16
+
+
+class FeatureCache:
+    """One encoder's vectors, by the digest of what was embedded. Threads may share it.
+
+    Args:
+        place: a folder, which must be writable; ``True`` for the user's cache folder; or ``False``
+            to keep nothing. Any later trouble gives one warning, and the work goes on without it.
+        encoder: the digest of everything but the image that decides a vector.
+    """
+
+    def __init__(self, place: bool | PathLike, encoder: str) -> None:
+        self._usable = place is not False
+        folder = cache_folder() / "features" if isinstance(place, bool) else Path(place)
+        self._path = folder.expanduser().absolute() / f"{encoder}.sqlite"
+        if self._usable:
+            with self._giving_up(required=place is not True):
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with self._connection() as database:
+                    for table in ("vectors", "facts"):
+                        database.execute(
+                            f"CREATE TABLE IF NOT EXISTS {table} (key BLOB PRIMARY KEY, value)"
+                        )
+
+    def read(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
+        """Return those of the vectors that are known."""
+        return {key: np.frombuffer(value, "<f4") for key, value in self._select("vectors", keys)}
+
+    def write(self, vectors: Mapping[bytes, np.ndarray]) -> None:
+        """Keep the vectors that are finite."""
+        finite = ((key, vector) for key, vector in vectors.items() if np.isfinite(vector).all())
+        self._insert("vectors", [(key, vector.astype("<f4").tobytes()) for key, vector in finite])
+
+    def read_facts(self) -> dict[str, str]:
+        """Return what was learnt of the encoder when it was first loaded, if it ever was."""
+        found = self._select("facts", [b"encoder"])
+        return json.loads(found[0][1]) if found else {}
+
+    def write_facts(self, facts: Mapping[str, str]) -> None:
+        """Keep what would otherwise take a loaded network to tell."""
+        self._insert("facts", [(b"encoder", json.dumps(facts).encode())])
+
+    def _select(self, table: str, keys: Sequence[bytes]) -> list[tuple[bytes, bytes]]:
+        if self._usable and keys:
+            with self._giving_up(), self._connection() as database:
+                query = f"SELECT key, value FROM {table} WHERE key=?"
+                return [row for key in keys for row in database.execute(query, [key])]
+        return []
+
+    def _insert(self, table: str, rows: Sequence[tuple[bytes, bytes]]) -> None:
+        if self._usable and rows:
+            with self._giving_up(), self._connection() as database:
+                database.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", rows)
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with (
+            contextlib.closing(sqlite3.connect(self._path, timeout=_WAIT_SECONDS)) as opened,
+            opened,
+        ):
+            yield opened
+
+    @contextlib.contextmanager
+    def _giving_up(self, required: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            problem = f"cannot keep features in {self._path} ({error})"
+            if required:
+                raise ValueError(
+                    f"{problem}; delete it if it is damaged, or name another folder"
+                ) from None
+            if self._usable:
+                self._usable = False
+                warnings.warn(f"{problem}; going on without a cache", stacklevel=1)
+
+
+class CachedNetwork:
+    """An encoder's files and its known vectors. The network is loaded when it is first needed.
+
+    Attributes:
+        digest: the SHA-256 of its weights' files, one after another.
+        facts: its ``size`` and its ``preprocessing``, in words.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        revision: str | None,
+        size: int | None,
+        device: TorchDevice,
+        cache: bool | PathLike,
+    ) -> None:
+        leave_room_for_torch(expected=True)  # a new image would import it, after JAX has started
+        try:
+            files = ModelFiles(name, revision, [*_CONFIGS, INDEXES], "features")
+            weights = files.weights(files.folder, TRANSFORMERS_STEM, None)
+        except ValueError as error:
+            raise ValueError(f"cannot load the image encoder {name}: {error}") from None
+        folder = files.folder.absolute()
+        self.name, self.digest = name, _digest_of(weights.files)
+        self._load = functools.partial(ImageNetwork, name, folder, weights.variant, size, device)
+        self._network: ImageNetwork | None = None
+        configs = _digest_of([folder / file for file in _CONFIGS if (folder / file).exists()])
+        identity = self.digest, configs, size, str(device), [*map(_version, _LIBRARIES)]
+        self.cache = FeatureCache(cache, hashlib.sha256(repr(identity).encode()).hexdigest()[:32])
+        self.facts = self.cache.read_facts()
+        if not self.facts:  # so whatever is wrong with a new encoder shows at once
+            preprocessing, pooling = self.network.preprocessing, self.network.pooling
+            self.facts = {
+                "size": f" at {preprocessing.size} pixels" if size else "",
+                "preprocessing": f"{preprocessing}, {pooling}",
+            }
+            self.cache.write_facts(self.facts)
+
+    @property
+    def network(self) -> ImageNetwork:
+        """The loaded network."""
+        with _LOADING:
+            self._network = self._network or self._load()
+            return self._network
+
+
+def _digest_of(files: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def _version(library: str) -> str | None:
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        return metadata.version(library)
+    return None
+
+
+def image_features(
+    name: PathLike,
+    size: int | None = None,
+    *,
+    pixel_range: PixelRange | None = None,
+    batch_size: int = 64,
+    device: TorchDevice = None,
+    cache: bool | PathLike = True,
+    revision: str | None = None,
+) -> "ImageEncoder":
+    """Load a pretrained image encoder, to pass as ``features=``.
+
+    Each image is rounded to 8-bit RGB, as saving it would do, and goes through the encoder's own
+    resizing, cropping and normalisation. An encoder that the cache knows is loaded only when an
+    image is new.
+
+    Args:
+        name: a folder or a Hugging Face Hub name, such as ``"facebook/dinov2-small"``.
+        size: the side in pixels at which the network sees an image, rounded up to whole patches;
+            by default its own.
+        pixel_range: the values of black and white, in arrays and in files. By default the range
+            of the pixels' type, or for floats and signed integers the data's usual range.
+        batch_size: images in one call of the network.
+        device: where PyTorch runs the network; an accelerator if there is one.
+        cache: a folder that keeps vectors by content and encoder; ``True`` for the user's cache,
+            or ``False`` for none.
+        revision: a branch, tag or commit of a hub name.
+
+    Returns:
+        A map to vectors of unit length, which can also be called on a batch of images. It has the
+        attributes ``name``, ``preprocessing`` and ``digest``, the SHA-256 of its weights.
+
+    Raises:
+        ValueError: if the encoder cannot be fetched, has no safetensors weights, or cannot run.
+        ImportError: if it needs a package that is not installed.
+    """
+    if not isinstance(name, str | os.PathLike):
+        raise ValueError(f"name must be a folder or a hub name, got {type(name).__name__}")
+    if not isinstance(cache, bool | str | os.PathLike):
+        raise ValueError(f"cache must be True, False or a folder, got {cache!r}")
+    size = None if size is None else check_count("size", size, _MAX_SIZE)
+    batch_size = check_count("batch_size", batch_size, _MAX_BATCH)
+    pixel_range = None if pixel_range is None else checked_range(pixel_range)
+    network = CachedNetwork(os.fspath(name), revision, size, device, cache)
+    return ImageEncoder(network, batch_size, pixel_range)
+
+
+class _Image(NamedTuple):
+    """One image on its way: with its known vector, or else with the network's input."""
+
+    key: bytes  # of its 8-bit pixels
+    stats: PixelStats
+    vector: np.ndarray | None = None
+    tensors: Tensors | None = None
+    file_key: bytes | None = None  # to keep its vector under as well
+
+
+class ImageEncoder(Encoder):
+    """What :func:`image_features` returns."""
+
+    unit_length = True
+
+    def __init__(
+        self, network: CachedNetwork, batch_size: int, pixel_range: PixelRange | None
+    ) -> None:
+        self._cached, self.batch_size, self.pixel_range = network, batch_size, pixel_range
+        self.name = network.name + network.facts["size"]
+        given = f" from {range_text(pixel_range)}" if pixel_range else ""
+        self.preprocessing = f"8-bit RGB{given}, {network.facts['preprocessing']}"
+
+    def __repr__(self) -> str:
+        return f"ImageEncoder({self.name!r}: {self.preprocessing})"
+
+    @property
+    def digest(self) -> str:
+        return self._cached.digest
+
+    def for_data(self, data: CheckedRows) -> Self:
+        if self.pixels is not None:
+            return self
+        _check_images("data", data)
+        encoder = copy.copy(self)
+        encoder.pixels = PixelReader(data, self.pixel_range)
+        return encoder
+
+    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
+        _check_images(name, rows)
+        if isinstance(rows, Table) and self.pixels is not None:
+            self.pixels.check(name, rows)
+        return rows
+
+    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
+        """Yield each batch's features, while other threads prepare the next batch."""
+        ahead = ThreadPoolExecutor(1)
+        try:
+            pending: Future[list[_Image]] | None = None
+            for batch in batches:
+                pending, ready = ahead.submit(self._prepared, batch), pending
+                if ready is not None:
+                    yield self._encoded(ready.result())
+            if pending is not None:
+                yield self._encoded(pending.result())
+        finally:
+            ahead.shutdown(cancel_futures=True)
+
+    def _encoded(self, images: Sequence[_Image]) -> FeatureBatch:
+        cache = self._cached.cache
+        new = {image.key: image.tensors for image in images if image.tensors is not None}
+        found = cache.read([*new])  # the batch before may have held the same image
+        if new := {key: tensors for key, tensors in new.items() if key not in found}:
+            found |= zip(new, self._cached.network(new.values()), strict=True)
+        table = np.stack([found[i.key] if i.vector is None else i.vector for i in images])
+        files = {i.file_key: row for i, row in zip(images, table, strict=True) if i.file_key}
+        cache.write({key: found[key] for key in new} | files)
+        return FeatureBatch(table[:, :-1], table[:, -1], [image.stats for image in images])
+
+    def _prepared(self, batch: AnyData) -> list[_Image]:
+        if is_folder(batch):
+            return self._prepared_files(batch)
+        rows = np.asarray(batch) if hasattr(batch, "shape") else batch
+        return [*thread_map(self._prepared_image, rows, core_count())]
+
+    def _prepared_files(self, files: ImageFiles) -> list[_Image]:
+        """Look files up by their bytes, so that a known one is not even decoded."""
+
+        def read(position: int) -> tuple[bytes, bytes]:
+            content = files.content(position)
+            return content, _key(("file", self.pixel_range), content)
+
+        contents, keys = zip(*thread_map(read, range(len(files)), core_count()), strict=True)
+        known = self._cached.cache.read(keys)
+
+        def decode(position: int) -> _Image:
+            picture = files.decoded(position, contents[position])
+            image = self._prepared_image(picture, files.path(position))
+            # Any other file is decoded on every run, so that every run has the same notes.
+            return image._replace(file_key=keys[position]) if image.stats.is_ordinary else image
+
+        unknown = [position for position, key in enumerate(keys) if key not in known]
+        decoded = iter([*thread_map(decode, unknown, core_count())])
+        return [_Image(k, PixelStats(), known[k]) if k in known else next(decoded) for k in keys]
+
+    def _prepared_image(self, picture: AnyData, name: str = "an image") -> _Image:
+        assert self.pixels is not None
+        pixels, stats = self.pixels.rounded(picture, name)
+        key = _key(pixels.shape, pixels.tobytes())
+        if (vector := self._cached.cache.read([key]).get(key)) is not None:
+            return _Image(key, stats, vector)
+        return _Image(key, stats, tensors=self._cached.network.preprocessing(pixels))
+
+
+def _key(form: object, content: bytes) -> bytes:
+    digest = hashlib.sha256(repr(form).encode())
+    digest.update(content)
+    return digest.digest()
+
+
+def _check_images(name: str, rows: CheckedRows) -> None:
+    if not (all(map(is_picture, rows)) if isinstance(rows, list) else holds_images(rows)):
+        got = f"shape {rows.shape}" if isinstance(rows, Table) else "other rows"
+        raise ValueError(
+            f"an image encoder needs {name} as (n, height, width), with or without 1, 3 or 4 "
+            f"channels before or after, or as a list or folder of images; got {got}"
+        )

@@ -1,0 +1,388 @@
+"""Rows turned into vectors by a fixed map. A certificate then speaks of the vectors' laws."""
+
+import abc
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import itertools
+import numbers
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, Self
+from warnings import warn
+
+import chex
+import jax
+import numpy as np
+
+from jaxbound.data.domain import Ball, Domain
+from jaxbound.data.rows import AnyData, Columns, Table, concatenated
+from jaxbound.images.pixels import (
+    UNIT,
+    PixelRange,
+    PixelReader,
+    PixelStats,
+    channels_last,
+    checked_range,
+    holds_images,
+    is_folder,
+    range_text,
+    row_at,
+    stored_pixels,
+)
+from jaxbound.runtime.checks import check_size, real_array
+from jaxbound.runtime.host import core_count, thread_map
+from jaxbound.runtime.progress import Progress, silent
+from jaxbound.runtime.torch_settings import exact_inference, is_torch_module
+from jaxbound.tables.raw_table import is_frame, numeric_table
+
+if TYPE_CHECKING:
+    import torch
+
+
+AS_GIVEN = "rows are passed as given, with no preprocessing by jaxbound"
+
+Features = Callable[[AnyData], AnyData]  # from a batch of rows to a batch of vectors
+CheckedRows = Table | Sequence[AnyData]
+
+_READABLE: weakref.WeakSet[AnyData] = weakref.WeakSet()  # folders whose files all decode
+
+
+class InputFormat(NamedTuple):
+    """What a module takes. Without ``channels``, that is the rows' own values and axes."""
+
+    channels: int | None = None
+    floats: bool = False
+    pixel_range: PixelRange = UNIT
+
+    def __str__(self) -> str:
+        if self.channels is None:
+            return "rows are passed as given, in floating point" if self.floats else AS_GIVEN
+        values = f"floats on {range_text(self.pixel_range)}" if self.floats else "uint8 on 0..255"
+        return f"images are passed at their own size, as (n, {self.channels}, H, W) {values}"
+
+
+class ModuleCall:
+    """Calls a module on batches of rows, in the first format that it accepts for the data."""
+
+    def __init__(self, module: "torch.nn.Module", data: AnyData) -> None:
+        import torch
+
+        self._module, self.pixels = module, PixelReader(data, None)
+        tensors = itertools.chain(module.parameters(), module.buffers())
+        weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(()))
+        self._device, self._dtype = weight.device, weight.dtype
+        rows = [row_at(data, position) for position in range(min(2, len(data)))]
+        self._channels_first = holds_images(data) and _has_channels_first(rows[0])
+        self.format = self._accepted_format(rows)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A SHA-256 of the names, shapes and values in the module's ``state_dict``."""
+        import torch
+
+        digest = hashlib.sha256()
+        for name, value in sorted(self._module.state_dict().items()):
+            if torch.is_tensor(value):
+                plain = value.dequantize() if value.is_quantized else value.to_dense()
+                digest.update(f"{name} {tuple(plain.shape)}".encode())
+                digest.update(plain.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+        return digest.hexdigest()
+
+    def __call__(self, rows: AnyData) -> tuple[np.ndarray, Sequence[PixelStats]]:
+        """Return the rows' vectors, and what was seen of their pixels if those were converted."""
+        return self._vectors(np.asarray(rows) if hasattr(rows, "shape") else rows, self.format)
+
+    def _accepted_format(self, rows: Sequence[AnyData]) -> InputFormat:
+        formats, errors = [*self._formats(rows)], []
+        for candidate in formats:
+            try:
+                self._vectors(rows, candidate)
+                return candidate
+            except Exception as error:  # the user's own code, which may refuse in any way
+                errors.append(error)
+        tried = zip(formats, errors, strict=True)
+        raise ValueError(
+            f"{type(self._module).__name__} cannot embed the data:"
+            + "".join(f"\n  where {form}: {type(e).__name__}: {e!s:.200}" for form, e in tried)
+        ) from errors[0]
+
+    def _formats(self, rows: Sequence[AnyData]) -> Iterator[InputFormat]:
+        if not holds_images(rows):
+            yield from (InputFormat(), InputFormat(floats=True))
+            return
+        pixels = stored_pixels(rows[0])
+        channels = (3, 1) if pixels.shape[2] == 1 else (3,)
+        if (declared := getattr(self._module, "pixel_range", None)) is not None:
+            yield from (InputFormat(count, True, checked_range(declared)) for count in channels)
+            return
+        yield InputFormat()
+        floats = pixels.dtype.kind == "f"
+        yield from itertools.starmap(InputFormat, itertools.product(channels, (floats, not floats)))
+
+    def _vectors(self, rows: AnyData, form: InputFormat) -> tuple[np.ndarray, list[PixelStats]]:
+        stats = list[PixelStats]()
+        if form.channels is not None:
+            converted = [self._converted(row, form) for row in rows]
+            arrays, stats = [array for array, _ in converted], [seen for _, seen in converted]
+        else:
+            arrays = [self._like_the_data(real_array("a module's rows", row)) for row in rows]
+        runs = itertools.groupby(arrays, lambda array: array.shape)
+        return np.concatenate([self._run(np.stack([*run]), form) for _, run in runs]), stats
+
+    def _like_the_data(self, row: np.ndarray) -> np.ndarray:
+        return np.moveaxis(channels_last(row), -1, 0) if self._channels_first else row
+
+    def _converted(self, image: AnyData, form: InputFormat) -> tuple[np.ndarray, PixelStats]:
+        pixels, stats = (self.pixels.shades if form.floats else self.pixels.rounded)(image)
+        if form.floats:
+            low, high = form.pixel_range
+            pixels = (low + (high - low) * pixels).astype(np.float32)
+        planes = np.moveaxis(pixels, -1, 0)
+        return (planes if form.channels == 1 else planes.repeat(3 // len(planes), axis=0)), stats
+
+    def _run(self, batch: np.ndarray, form: InputFormat) -> np.ndarray:
+        import torch
+
+        inputs = torch.from_numpy(np.ascontiguousarray(batch, batch.dtype.newbyteorder("=")))
+        dtype = self._dtype if form.floats or inputs.is_floating_point() else inputs.dtype
+        with exact_inference(self._module, self._device):
+            output = self._module(inputs.to(self._device, dtype))
+        vectors = real_array("what features returned", _main_output(output))
+        if len(batch) == 1 and vectors.shape[:1] != (1,):  # the module squeezed its output
+            return vectors[None]
+        if vectors.shape[:1] != batch.shape[:1]:
+            raise ValueError(
+                f"features returned shape {vectors.shape} for a batch of {len(batch)} rows; it "
+                "must return one vector a row"
+            )
+        return vectors
+
+
+def _has_channels_first(row: AnyData) -> bool:
+    shape = tuple(getattr(row, "shape", ()))
+    return len(shape) == 3 and channels_last(np.empty(shape, bool)).shape != shape
+
+
+def _main_output(output: AnyData) -> "torch.Tensor":
+    """Of several outputs, take the pooled one or else the first, as one vector a row."""
+    if isinstance(output, Mapping):
+        return output.get("pooler_output", next(iter(output.values()))).flatten(1)
+    return output[0].flatten(1) if isinstance(output, tuple | list) else output
+
+
+class FeatureBatch(NamedTuple):
+    """The vectors of one batch, their lengths before any scaling, and what its pixels showed."""
+
+    vectors: AnyData
+    lengths: np.ndarray | None = None
+    pixel_stats: Sequence[PixelStats] = ()
+
+
+class Encoder(abc.ABC):
+    """A feature map that knows what it takes and what it gives.
+
+    Attributes:
+        name: what results call it.
+        preprocessing: one line on what is done to a row before and after the network.
+        unit_length: whether its vectors have length 1 by construction.
+        inception: whether its Fréchet distance is FID. Only its author can say so.
+        pixels: how it reads images, if it converts them.
+    """
+
+    name: str
+    preprocessing: str = AS_GIVEN
+    batch_size: int = 256
+    unit_length: bool = False
+    inception: bool = False
+    pixels: PixelReader | None = None
+
+    def __call__(self, rows: AnyData) -> np.ndarray:
+        """Return one vector for each row. With no result to carry them, doubts are warned of."""
+        table = embed("the rows", rows, self)
+        for doubt in table.warnings:
+            warn(doubt, stacklevel=2)
+        return np.asarray(table)
+
+    @property
+    def digest(self) -> str | None:
+        """The SHA-256 of its weights, where they can be seen."""
+        return None
+
+    @abc.abstractmethod
+    def for_data(self, data: CheckedRows) -> Self:
+        """Return the same map, set to read all rows as these are written, unless it is set."""
+
+    @abc.abstractmethod
+    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
+        """Return the rows, unless a quick look shows that they cannot be embedded."""
+
+    @abc.abstractmethod
+    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
+        """Yield the features of each batch of admitted rows."""
+
+
+@dataclasses.dataclass
+class FunctionEncoder(Encoder):
+    """A user's function or PyTorch module, which may declare some of an encoder's attributes."""
+
+    function: Features
+    columns: Columns = None
+    module_call: ModuleCall | None = None
+
+    def __post_init__(self) -> None:
+        self.name = getattr(self.function, "__name__", type(self.function).__name__)
+        for fact in ("batch_size", "unit_length", "inception"):
+            declared = getattr(self.function, fact, 0)
+            if type(declared) is type(getattr(self, fact)) and declared > 0:
+                setattr(self, fact, declared)
+        if self.module_call is not None:
+            self.preprocessing, self.pixels = str(self.module_call.format), self.module_call.pixels
+
+    @property
+    def digest(self) -> str | None:
+        return None if self.module_call is None else self.module_call.digest
+
+    def for_data(self, data: CheckedRows) -> Self:
+        call = self.module_call
+        if call is None and is_torch_module(self.function):
+            call = ModuleCall(self.function, data)
+        columns = self.columns or getattr(data, "columns", None)
+        return dataclasses.replace(self, columns=columns, module_call=call)
+
+    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
+        # No cache keeps a function's vectors, so a bad file is named before any is embedded.
+        if is_folder(rows) and rows not in _READABLE:
+            for _ in thread_map(rows.__getitem__, range(len(rows)), core_count()):
+                pass
+            _READABLE.add(rows)
+        # The function sees bare numbers, and cannot match columns by name itself.
+        return rows.arranged(self.columns) if isinstance(rows, Table) else rows
+
+    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
+        for batch in batches:
+            if self.module_call is None:
+                yield FeatureBatch(self.function(batch if hasattr(batch, "shape") else [*batch]))
+            else:
+                vectors, stats = self.module_call(batch)
+                yield FeatureBatch(vectors, pixel_stats=stats)
+
+
+def _as_encoder(features: Features) -> Encoder:
+    if isinstance(features, Encoder):
+        return features
+    if not callable(features):
+        raise ValueError(
+            f"features must be a function from a batch of rows to a batch of vectors, got "
+            f"{features!r:.80}; for an image encoder's name or folder, pass jb.image_features(name)"
+        )
+    return FunctionEncoder(features)
+
+
+def features_for(features: Features, data: AnyData) -> Encoder:
+    """Make one map for both sides, which reads samples as the data are written."""
+    return _as_encoder(features).for_data(_sliceable("data", data))
+
+
+def feature_domain(features: Features, table: Table) -> Domain | None:
+    """Return the unit ball, if the features are of unit length by construction."""
+    return Ball(0.0, 1.0, table.shape[1:]) if _as_encoder(features).unit_length else None
+
+
+def feature_rows(name: str, rows: AnyData, features: Features) -> CheckedRows:
+    """Return the rows, ready to be embedded, after every check that needs no embedding."""
+    return _as_encoder(features).admit(name, _sliceable(name, rows))
+
+
+def _sliceable(name: str, rows: AnyData) -> CheckedRows:
+    """Return numbers as a checked table; texts, pictures and files as a sequence."""
+    if isinstance(rows, Table) or is_frame(rows):
+        return numeric_table(name, rows)
+    indexed = hasattr(rows, "__len__") and hasattr(rows, "__getitem__")
+    if isinstance(rows, str | bytes | Mapping) or not indexed or getattr(rows, "ndim", 1) == 0:
+        raise ValueError(
+            f"{name} must be a sequence of rows, got {type(rows).__name__}; for a folder of "
+            "images, pass jb.image_folder(path)"
+        )
+    if len(rows) == 0:
+        raise ValueError(f"{name} is empty: it has no rows; pass at least one")
+    if not (hasattr(rows, "shape") or isinstance(rows, list | tuple)):
+        return rows
+    if getattr(rows, "ndim", 1) > 1:
+        return numeric_table(name, rows)
+    first = next(iter(rows))
+    if not isinstance(first, numbers.Real | list | tuple) and not hasattr(first, "shape"):
+        return list(rows)
+    try:
+        real_array(name, rows)
+    except ValueError:  # rows of several sizes, or NumPy's strings
+        return list(rows)
+    return numeric_table(name, rows)
+
+
+def embed(name: str, rows: AnyData, features: Features, progress: Progress | None = None) -> Table:
+    """Compute the features of every row, a batch at a time. Vectors on a device stay there."""
+    rows = _sliceable(name, rows)
+    encoder, report = _as_encoder(features).for_data(rows), progress or silent
+    rows = encoder.admit(name, rows)
+    values = rows.values if isinstance(rows, Table) else rows
+    names, label = getattr(rows, "row_names", None), f"Features of {name}"
+    starts, parts = range(0, len(rows), encoder.batch_size), list[FeatureBatch]()
+    report(label, 0, len(rows))
+    batches = (values[start : start + starts.step] for start in starts)
+    with contextlib.closing(encoder.encode_batches(batches)) as found:
+        for start, batch in zip(starts, found, strict=True):
+            stop = min(start + starts.step, len(rows))
+            vectors = _vectors(batch.vectors, stop - start, parts[0].vectors if parts else None)
+            check_size(f"the features of {name}", (len(rows), *vectors.shape[1:]))
+            _refuse_non_finite(vectors, start, name, names)
+            parts.append(batch._replace(vectors=vectors))
+            report(label, stop, len(rows))
+    return _joined(name, rows, parts, encoder)
+
+
+def _joined(name: str, rows: CheckedRows, parts: Sequence[FeatureBatch], encoder: Encoder) -> Table:
+    notes, warnings = getattr(rows, "notes", ()), getattr(rows, "warnings", ())
+    stats = [image for part in parts for image in part.pixel_stats]
+    if stats and encoder.pixels is not None:
+        own_notes, own_warnings = encoder.pixels.remarks(name, stats)
+        notes, warnings = (*notes, *own_notes), (*warnings, *own_warnings)
+    lengths = [part.lengths for part in parts if part.lengths is not None]
+    return Table(
+        concatenated([part.vectors for part in parts]),
+        notes=notes,
+        warnings=warnings,
+        name=f"the features of {name}",
+        row_names=getattr(rows, "row_names", None),
+        lengths=np.concatenate(lengths) if lengths else None,
+    )
+
+
+def _vectors(output: AnyData, count: int, first: chex.Array | None) -> chex.Array:
+    on_device = isinstance(output, jax.Array) and output.dtype.kind in "biuf"
+    # Copied, since a function may write each batch into one buffer.
+    vectors = output if on_device else real_array("what features returned", output).copy()
+    if vectors.shape[:1] != (count,):
+        raise ValueError(
+            f"features returned shape {vectors.shape} for a batch of {count} rows; it must return "
+            "one vector a row"
+        )
+    if first is not None and vectors.shape[1:] != first.shape[1:]:
+        raise ValueError(
+            f"features returned vectors of shape {first.shape[1:]} and then {vectors.shape[1:]}; "
+            "every row must get the same number of features"
+        )
+    return vectors
+
+
+def _refuse_non_finite(
+    vectors: chex.Array, start: int, name: str, names: Sequence[str] | None
+) -> None:
+    finite = vectors.__array_namespace__().isfinite(vectors).reshape(len(vectors), -1).all(axis=1)
+    if not finite.all():
+        row = start + int(finite.argmin())
+        raise ValueError(
+            f"features returned NaN or infinite (non-finite) values for row {row} of {name} "
+            f"({names[row] if names else 'counting from 0'}); repair the encoder or that row"
+        )

@@ -1,0 +1,273 @@
+"""Any diffusers image pipeline as a function from a key to independent images."""
+
+import contextlib
+import inspect
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxbound.data.conditions import Labels, labels_in
+from jaxbound.data.rows import AnyData
+from jaxbound.diffusion.sampling import SamplerRecord
+from jaxbound.images.pipelines import (
+    call_parameters,
+    check_keywords,
+    load_whole_pipeline,
+    networks_of,
+    pipeline_record,
+    place_pipeline,
+)
+from jaxbound.runtime.checks import (
+    MAX_ROWS,
+    check_count,
+    optional_module,
+    real_array,
+    refuse_unused,
+)
+from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.streams import Seed, keys_at, stream
+from jaxbound.runtime.torch_settings import TorchDevice, evaluating
+
+if TYPE_CHECKING:
+    import diffusers
+    import torch
+
+_PROMPTS = re.compile(r"(negative_)?prompt(_\d)?")
+
+
+def pipeline_generator(
+    pipeline: "diffusers.DiffusionPipeline | PathLike",
+    *,
+    batch_size: int = 8,
+    device: TorchDevice = None,
+    variant: str | None = None,
+    revision: str | None = None,
+    **call_keywords: object,
+) -> "PipelineGenerator":
+    """Turn a diffusers image pipeline into a function that goes wherever samples go.
+
+    Each sample has a seed of its own, so it does not depend on ``batch_size`` beyond rounding.
+
+    Args:
+        pipeline: a pipeline, or a folder or hub name. Those are loaded in float32, from
+            safetensors only, and no code of theirs runs.
+        batch_size: images in one call of the pipeline.
+        device: where it runs. By default an accelerator if there is one, unless the pipeline is
+            on one already or offloads its weights.
+        variant: which weights to load, such as ``"fp16"``; by default the plain or the only ones.
+        revision: a branch, tag or commit of a hub name.
+        **call_keywords: for the pipeline's call, such as ``num_inference_steps=20``. ``prompt`` or
+            ``class_labels`` fixes the condition; of several values, each sample draws one.
+
+    Returns:
+        A function ``(key, n)``, or ``(key, n, condition)`` if the pipeline takes prompts or class
+        labels that were not fixed. It gives uint8 images of shape (n, height, width, channels).
+        Its ``seeds(key, n)`` are the samples' seeds, and its ``record`` holds the settings.
+
+    Raises:
+        ValueError: if the pipeline cannot be loaded safely or seeded, or lacks one of the keywords.
+        ImportError: without the ``torch`` extra.
+    """
+    batch_size = check_count("batch_size", batch_size, MAX_ROWS)
+    if isinstance(pipeline, str | os.PathLike):
+        pipeline, variant = load_whole_pipeline(pipeline, variant, revision, call_keywords)
+    elif isinstance(pipeline, optional_module("diffusers", "torch").DiffusionPipeline):
+        refuse_unused("a folder or a hub name", variant=variant, revision=revision)
+        check_keywords(type(pipeline), call_keywords)
+    else:
+        raise ValueError(
+            f"pipeline must be a diffusers pipeline, a folder or a hub name, got "
+            f"{type(pipeline).__name__}"
+        )
+    placed = place_pipeline(pipeline, device)
+    return PipelineGenerator(pipeline, placed, batch_size, call_keywords, variant)
+
+
+class PipelineGenerator:
+    """What :func:`pipeline_generator` returns.
+
+    Attributes:
+        pipeline: the diffusers pipeline.
+    """
+
+    def __init__(
+        self,
+        pipeline: "diffusers.DiffusionPipeline",
+        device: "torch.device",
+        batch_size: int,
+        keywords: Mapping[str, object],
+        variant: str | None,
+    ) -> None:
+        self.pipeline, self._device, self._given = (
+            pipeline,
+            device,
+            {**keywords, "variant": variant},
+        )
+        self.__name__, self._parameters = type(pipeline).__name__, call_parameters(type(pipeline))
+        self._keywords = {name: value for name, value in keywords.items() if value is not None}
+        names = [name for name in ("prompt", "class_labels") if name in self._parameters]
+        self._condition = names[0] if names and "prompt_embeds" not in self._keywords else None
+        fixed: AnyData = self._keywords.pop(self._condition or "", None)
+        self._choices = None if fixed is None else self._conditions(fixed, np.size(fixed))
+        self._batch_size = batch_size if self._keeps_samples_apart() else 1
+        self.__signature__ = self._signature()
+
+    @property
+    def record(self) -> SamplerRecord:
+        """The pipeline, its scheduler and the keywords of its call."""
+        return pipeline_record(self.pipeline, self._given, self._device)
+
+    def seeds(self, key: Seed, n: int) -> list[int]:
+        """Return the seeds of the samples: sample i is drawn with a CPU ``torch.Generator`` of it.
+
+        Each depends on the key and on i alone. They have 32 bits, which is all that PyTorch reads.
+        """
+        return _words(key, "pipeline seeds", n).tolist()
+
+    def __call__(self, key: Seed, n: int, condition: ArrayLike | None = None) -> np.ndarray:
+        """Draw n images. ``condition`` is one prompt or class label for all, or one for each."""
+        seeds, conditions = self.seeds(key, n), self._conditions_of(key, n, condition)
+        parts: list[np.ndarray] = []
+        done = 0
+        with self._running():
+            while done < n:
+                part = slice(done, done + self._batch_size)
+                images, unseeded = self._draw(seeds[part], conditions and conditions[part])
+                if unseeded and len(images) > 1:
+                    self._batch_size = 1  # that noise is a sample's own only if it is drawn alone
+                    continue
+                parts.append(images)
+                done += len(images)
+        return np.concatenate(parts)
+
+    def __repr__(self) -> str:
+        return f"PipelineGenerator({self.record})"
+
+    def _signature(self) -> inspect.Signature:
+        """Say whether a condition is needed, allowed or neither: callers go by the signature."""
+        key, n, condition = inspect.signature(self.__call__).parameters.values()
+        if self._condition is None or self._choices is not None:
+            return inspect.Signature([key, n])
+        # A network that has no classes may sit in a pipeline that takes labels.
+        if self._condition == "prompt" or self._class_labels() is not None:
+            condition = condition.replace(default=condition.empty)
+        return inspect.Signature([key, n, condition])
+
+    def _keeps_samples_apart(self) -> bool:
+        annotation = self._parameters["generator"].annotation
+        takes_list = annotation is inspect.Parameter.empty or "list" in str(annotation).lower()
+        counts = self._condition or {"batch_size", "num_images_per_prompt"} & {*self._parameters}
+        # A corrector's step size is a mean over the batch.
+        corrects = hasattr(getattr(self.pipeline, "scheduler", None), "step_correct")
+        return takes_list and bool(counts) and not corrects
+
+    def _class_labels(self) -> Labels | None:
+        configs = (getattr(network, "config", None) for network in networks_of(self.pipeline))
+        names = ("num_class_embeds", "num_embeds_ada_norm")
+        counts = (getattr(config, name, None) for config in configs for name in names)
+        count = next(filter(None, counts), None)
+        return None if count is None else Labels(tuple(range(count)))
+
+    def _conditions_of(self, key: Seed, n: int, condition: ArrayLike | None) -> list[object] | None:
+        wanted = self.__signature__.parameters.get("condition")
+        if condition is not None and wanted is None:
+            reason = "takes none" if self._choices is None else f"has its {self._condition} fixed"
+            raise ValueError(f"a condition was given, but this {self.__name__} {reason}")
+        if self._choices is not None:
+            picks = _words(key, "pipeline conditions", n) % len(self._choices)
+            return [self._choices[pick] for pick in picks]
+        if condition is None and wanted is not None and wanted.default is wanted.empty:
+            raise ValueError(
+                f"{self.__name__} needs a condition: call it as (key, n, condition), or fix one "
+                f"with pipeline_generator(..., {self._condition}=...)"
+            )
+        return None if condition is None else self._conditions(condition, n)
+
+    def _conditions(self, condition: ArrayLike, count: int) -> list[object]:
+        """Return one prompt or one class label for each sample."""
+        labels = self._class_labels() if self._condition == "class_labels" else None
+        labels = labels or labels_in(condition)
+        values: list[object] = [labels.values[code] for code in labels.encode(condition, count)]
+        if self._condition == "prompt" and not isinstance(values[0], str):
+            raise ValueError(f"{self.__name__} takes prompts, which are strings, got {values[0]!r}")
+        return values
+
+    def _draw(
+        self, seeds: Sequence[int], conditions: list[object] | None
+    ) -> tuple[np.ndarray, bool]:
+        """Call the pipeline once. Also tell whether it drew noise beside the generators given."""
+        import torch
+
+        generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+        torch.manual_seed((seeds[0] + 1) % 2**32)  # another stream than the sample's generator
+        before = self._random_states()
+        output = self.pipeline(
+            generator=generators if len(seeds) > 1 else generators[0],
+            **self._call_keywords(len(seeds), conditions),
+        )
+        return self._images(output, len(seeds)), self._random_states() != before
+
+    def _call_keywords(self, count: int, conditions: list[object] | None) -> dict[str, object]:
+        keywords = dict(self._keywords)
+        if "output_type" in self._parameters and keywords.get("output_type", "pil") == "pil":
+            keywords["output_type"] = "np"
+        if conditions is not None:
+            texts = (k for k, v in keywords.items() if _PROMPTS.fullmatch(k) and isinstance(v, str))
+            keywords |= {name: [keywords[name]] * count for name in texts}
+            keywords[str(self._condition)] = conditions
+        if "batch_size" in self._parameters:
+            keywords["batch_size"] = count
+        elif conditions is None and "num_images_per_prompt" in self._parameters:
+            keywords["num_images_per_prompt"] = count
+        return keywords
+
+    def _images(self, output: object, count: int) -> np.ndarray:
+        images = getattr(output, "images", None)
+        if images is None or len(images) != count:
+            got = type(output).__name__ if images is None else f"{len(images)} images"
+            raise ValueError(f"{self.__name__} was asked for {count} images, and returned {got}")
+        images = real_array(f"the images of {self.__name__}", images)
+        if not np.isfinite(images).all():
+            raise ValueError(
+                f"{self.__name__} returned NaN or infinite (non-finite) pixels; in float16, try "
+                "bfloat16 or float32"
+            )
+        if images.dtype == np.uint8 or self._keywords.get("output_type", "pil") != "pil":
+            return images
+        return np.rint(255 * images.clip(0, 1)).astype(np.uint8)  # as diffusers makes its pictures
+
+    def _random_states(self) -> list[bytes]:
+        import torch
+
+        states = [torch.get_rng_state()]
+        if self._device.type != "cpu":
+            states.append(torch.get_device_module(self._device).get_rng_state(self._device))
+        return [state.numpy().tobytes() for state in states]
+
+    @contextlib.contextmanager
+    def _running(self) -> Iterator[None]:
+        """Run without dropout or progress bars, and leave PyTorch's own generators as they were."""
+        import torch
+
+        devices = [] if self._device.type == "cpu" else [self._device]
+        bar = getattr(self.pipeline, "_progress_bar_config", {})
+        self.pipeline.set_progress_bar_config(disable=True)
+        try:
+            with (
+                torch.random.fork_rng(devices, device_type=self._device.type),
+                evaluating(*networks_of(self.pipeline)),
+            ):
+                yield
+        finally:
+            self.pipeline.set_progress_bar_config(**bar)
+
+
+def _words(key: Seed, purpose: str, count: int) -> np.ndarray:
+    """Return one random 32-bit word for each sample's index."""
+    keys = keys_at(stream(key, purpose), np.arange(check_count("n", count, MAX_ROWS)))
+    return np.asarray(jax.random.key_data(keys))[:, 0]

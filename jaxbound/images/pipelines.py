@@ -1,0 +1,398 @@
+"""diffusers pipelines, from a folder or the Hub. No pickle is read, and no code of theirs runs."""
+
+import difflib
+import inspect
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from jaxbound.data.conditions import as_condition
+from jaxbound.data.domain import Box
+from jaxbound.diffusion.diffusers_schedule import read_config, schedule_from_diffusers
+from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.sampling import SamplerRecord
+from jaxbound.diffusion.schedule import Schedule
+from jaxbound.images.model_files import DIFFUSERS_STEM, INDEXES, TRANSFORMERS_STEM, ModelFiles
+from jaxbound.runtime.checks import check_choice, optional_module
+from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.torch_settings import TorchDevice, best_device, is_torch_module
+
+if TYPE_CHECKING:
+    import diffusers
+    import torch
+
+
+_SET_HERE = ("generator", "latents", "num_images_per_prompt", "return_dict")
+_DEFAULTS_RECORDED = ("num_inference_steps", "guidance_scale", "eta")
+_LONGEST_VALUE = 200
+
+_CONFIGS = [
+    "model_index.json",
+    *(f"{folder}{name}" for folder in ("", "unet/") for name in ("config.json", INDEXES)),
+    *(f"{folder}scheduler_config.json" for folder in ("", "scheduler/")),
+]
+_SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja")  # configs and tokenizers
+_PASS_OBJECT = "if you trust it, load it with diffusers and pass the pipeline itself"
+
+_DEFAULT_STEPS = {"DDPMPipeline": 1000, "DDIMPipeline": 50}  # what calling the pipeline uses
+_USE_SAMPLES = "use pipeline_generator, whose function goes to certify_samples"
+
+
+def call_parameters(pipeline_class: type) -> dict[str, inspect.Parameter]:
+    """Return the named parameters of the call, looking through subclasses that only forward."""
+    for kind in pipeline_class.__mro__:
+        if "__call__" in vars(kind):
+            _, *parameters = inspect.signature(kind.__call__).parameters.values()
+            named = {
+                p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            }
+            if "generator" in named:
+                return named
+    raise ValueError(f"{pipeline_class.__name__} takes no generator, so it cannot be seeded")
+
+
+def check_keywords(pipeline_class: type, keywords: Mapping[str, object]) -> None:
+    """Refuse keywords that would tie the samples together, or that the call might ignore."""
+    known = [name for name in call_parameters(pipeline_class) if name not in _SET_HERE]
+    for name in keywords:
+        if name in _SET_HERE:
+            raise ValueError(
+                f"{name} cannot be passed: each sample is one image, drawn from a seed of its own"
+            )
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+            hint = f"did you mean {close[0]}?" if close else f"it takes {', '.join(known)}"
+            raise ValueError(f"{pipeline_class.__name__} takes no {name}; {hint}")
+
+
+def networks_of(pipeline: "diffusers.DiffusionPipeline") -> list["torch.nn.Module"]:
+    """Return the pipeline's PyTorch modules."""
+    return [part for part in vars(pipeline).values() if is_torch_module(part)]
+
+
+def place_pipeline(pipeline: "diffusers.DiffusionPipeline", device: TorchDevice) -> "torch.device":
+    """Move a pipeline to the best device, unless its owner has placed it. Return where it runs."""
+    placed = pipeline._execution_device  # with offloading, not where the weights are
+    if device is None and placed.type != "cpu":
+        return placed
+    if (best := best_device(device)) != placed:
+        pipeline.to(best)
+    return pipeline._execution_device
+
+
+def pipeline_record(
+    pipeline: "diffusers.DiffusionPipeline", keywords: Mapping[str, object], device: "torch.device"
+) -> SamplerRecord:
+    """Describe the sampler: its call, and what its scheduler's config changes."""
+    parameters, scheduler = call_parameters(type(pipeline)), getattr(pipeline, "scheduler", None)
+    call = {name: parameters[name].default for name in _DEFAULTS_RECORDED if name in parameters}
+    call |= keywords
+    steps = call.pop("num_inference_steps", None)
+    if (listed := call.get("timesteps", call.get("sigmas"))) is not None:
+        steps = len(listed)
+    facts = {
+        "kind": type(scheduler or pipeline).__name__.removesuffix("Scheduler"),
+        "num_steps": steps,
+        "pipeline": type(pipeline).__name__,
+        **call,
+        **_changed_settings(scheduler),
+        "safety_checker": getattr(pipeline, "safety_checker", None) is not None,
+        "precision": str(pipeline.dtype).removeprefix("torch."),
+        "on": f"PyTorch ({device.type})",
+    }
+    return SamplerRecord(tuple((name, _plain(value)) for name, value in facts.items()))
+
+
+def _changed_settings(scheduler: object) -> dict[str, object]:
+    defaults = inspect.signature(type(scheduler).__init__).parameters
+    config = getattr(scheduler, "config", {})
+    settings = {name: value for name, value in config.items() if name in defaults}
+    return {k: v for k, v in settings.items() if _plain(v) != _plain(defaults[k].default)}
+
+
+def _plain(value: object) -> object:
+    """Return a value that JSON and one line of text can hold."""
+    value = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
+    if value is None or isinstance(value, str | bool | int | float):
+        return value
+    if isinstance(value, list | tuple | range):
+        return repr(value) if len(repr(value)) <= _LONGEST_VALUE else f"{len(value):,} values"
+    return type(value).__name__
+
+
+def pipeline_files(source: PathLike, revision: str | None = None) -> ModelFiles:
+    """Find a pipeline's files, with at least the configs of its UNet and its scheduler."""
+    return ModelFiles(source, revision, _CONFIGS, "torch")
+
+
+def pipeline_folder(source: PathLike) -> Path:
+    """Return the folder itself, or the hub's copy of a name."""
+    return pipeline_files(source).folder
+
+
+def load_network(kind: type, folder: Path, variant: str | None) -> "torch.nn.Module":
+    """Load a network of diffusers or transformers, unless it would be filled in at random."""
+    try:
+        network, report = kind.from_pretrained(  # type: ignore[attr-defined]
+            folder,
+            variant=variant,
+            use_safetensors=True,
+            low_cpu_mem_usage=False,
+            output_loading_info=True,
+        )
+    except (OSError, RuntimeError) as error:
+        raise ValueError(f"cannot read the network in {folder}: {error}") from None
+    if report["missing_keys"]:
+        raise ValueError(f"the weights in {folder} lack {sorted(report['missing_keys'])[:3]}")
+    return network
+
+
+def load_whole_pipeline(
+    source: PathLike, variant: str | None, revision: str | None, call_keywords: Mapping[str, object]
+) -> tuple["diffusers.DiffusionPipeline", str | None]:
+    """Load any pipeline that is made of diffusers' and transformers' own classes, in float32.
+
+    The keywords of its call are checked before any weights are fetched. The variant that was
+    loaded is returned too.
+    """
+    torch, diffusers = optional_module("torch", "torch"), optional_module("diffusers", "torch")
+    files = pipeline_files(source, revision)
+    index = read_config(files.folder / "model_index.json")
+    pipeline_class = _own_class(source, diffusers, index.get("_class_name"))
+    if not issubclass(pipeline_class, diffusers.DiffusionPipeline):
+        raise ValueError(f"{source} is a {pipeline_class.__name__}, and no DiffusionPipeline")
+    check_keywords(pipeline_class, call_keywords)
+    if getattr(pipeline_class, "_load_connected_pipes", False):
+        raise ValueError(f"{source} loads further repositories; {_PASS_OBJECT}")
+    parts = {k: v for k, v in index.items() if k[:1] != "_" and isinstance(v, list) and len(v) == 2}
+    classes = {
+        name: _own_class(source, _library(source, library), kind)
+        for name, (library, kind) in parts.items()
+        if library
+    }
+    files.fetch([*_CONFIGS, *(f"{name}/{pattern}" for name in classes for pattern in _SMALL_FILES)])
+    networks = {name: kind for name, kind in classes.items() if issubclass(kind, torch.nn.Module)}
+    variants = {
+        name: files.weights(files.component(name), _stem(kind), variant, exact=False).variant
+        for name, kind in networks.items()
+    }
+    if variant is not None and variant not in variants.values():
+        raise ValueError(f"{source} has no variant {variant!r}")
+    given = dict.fromkeys(parts.keys() - classes.keys()) | {
+        name: load_network(kind, files.component(name), variants[name]).float()
+        for name, kind in networks.items()
+    }
+    return _assembled(pipeline_class, files, given), next(filter(None, variants.values()), None)
+
+
+def _assembled(
+    pipeline_class: type, files: ModelFiles, given: Mapping[str, "torch.nn.Module | None"]
+) -> "diffusers.DiffusionPipeline":
+    """Let diffusers load the parts that have no weights, and put all the parts together."""
+    # It would print the whole of any network that is passed in, if not of its two libraries.
+    logger = logging.getLogger("diffusers.pipelines.pipeline_loading_utils")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        return pipeline_class.from_pretrained(  # type: ignore[attr-defined]
+            files.folder,
+            **given,
+            use_safetensors=True,
+            trust_remote_code=False,
+            low_cpu_mem_usage=False,
+        )
+    except (OSError, TypeError, AttributeError) as error:
+        raise ValueError(f"cannot load the pipeline {files.source}: {error}") from None
+    finally:
+        logger.setLevel(level)
+
+
+def _library(source: PathLike, name: object) -> ModuleType:
+    if name == "diffusers":
+        return optional_module("diffusers", "torch")
+    if name == "transformers":
+        return optional_module("transformers", "features")
+    pipelines = optional_module("diffusers.pipelines", "torch")
+    for package in (pipelines, pipelines.deprecated):
+        if isinstance(library := getattr(package, str(name), None), ModuleType):
+            return library
+    raise ValueError(f"{source} needs code of its own ({name!r}), which never runs; {_PASS_OBJECT}")
+
+
+def _own_class(source: PathLike, library: ModuleType, name: object) -> type:
+    # Old pipelines name image processors so, and diffusers renames them.
+    current = str(name).replace("CLIPFeatureExtractor", "CLIPImageProcessor")
+    found = getattr(library, current, None)
+    # The Auto classes would look in the repository for code.
+    if not isinstance(found, type) or re.match("Auto[A-Z]", current):
+        raise ValueError(
+            f"{source} needs {name!r}, which is no plain class of {library.__name__}, and a "
+            f"repository's own code never runs; {_PASS_OBJECT}"
+        )
+    return found
+
+
+def _stem(kind: type) -> str:
+    is_own = issubclass(kind, optional_module("diffusers", "torch").ModelMixin)
+    return DIFFUSERS_STEM if is_own else TRANSFORMERS_STEM
+
+
+def load_pipeline(
+    source: PathLike,
+    num_inference_steps: int | None = None,
+    eta: float = 0.0,
+    *,
+    sampler: str | None = None,
+    use_clipped_model_output: bool = False,
+    pixel_range: tuple[float, float] = (0, 255),
+    channels_last: bool = True,
+    device: "str | torch.device | None" = None,
+    variant: str | None = None,
+    null_label: int | None = None,
+    revision: str | None = None,
+) -> tuple[Model, Schedule]:
+    """Load a ``DDPMPipeline`` or ``DDIMPipeline`` as a model and its schedule.
+
+    By default the model's samples are like a folder of images: (height, width, channels) from 0
+    to 255, clamped as the pipeline clamps them and not rounded. A network with ``num_class_embeds``
+    gives a conditional model, whose labels are the network's ``class_labels``. The configs are
+    checked before any weights are downloaded.
+
+    Args:
+        source: a folder or a hub name. Only safetensors weights are read.
+        num_inference_steps: the pipeline's own default if left out: 1,000 for DDPM, 50 for DDIM.
+        sampler: ``"ddpm"`` or ``"ddim"``, in place of the pipeline's scheduler.
+        eta: DDIM's noise, from 0 for none to 1.
+        use_clipped_model_output: as in diffusers' DDIM.
+        pixel_range: the values of black and white in the samples.
+        channels_last: ``False`` for samples of shape (channels, height, width).
+        device: where PyTorch runs the network; a CUDA device if there is one.
+        variant: such as ``"fp16"``. If left out, the default weights, or else the only variant.
+            The network runs in float32 either way, as in diffusers.
+        null_label: the class label that stood for "no label" in training, which guidance needs.
+        revision: a branch, tag or commit of a hub name.
+
+    Returns:
+        The model and the schedule, for :func:`sample`, :func:`certify` and :func:`theorem_3_1`.
+
+    Raises:
+        ValueError: if the files cannot be read, or hold a sampler that cannot be matched.
+        ImportError: without the ``torch`` extra.
+    """
+    files = pipeline_files(source, revision)
+    index = read_config(files.folder / "model_index.json")
+    scheduler, default_steps = _scheduler_config(files, index, sampler)
+    folder = files.component("unet")
+    network = _network_config(folder, index)
+    domain = _domain(network, pixel_range, channels_last)
+    labels = network.get("num_class_embeds")
+    if null_label is not None and labels is None:
+        raise ValueError(f"null_label needs a class-conditional network, and {source} has none")
+    condition = as_condition(labels, null_label)
+    torch = optional_module("torch", "torch")  # before JAX's first array, to leave it GPU memory
+    steps = default_steps if num_inference_steps is None else num_inference_steps
+    schedule = schedule_from_diffusers(
+        scheduler, steps, eta, use_clipped_model_output=use_clipped_model_output
+    )
+    variant = files.weights(folder, DIFFUSERS_STEM, variant).variant
+    unet = load_network(optional_module("diffusers", "torch").UNet2DModel, folder, variant)
+    unet.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    model = Model(
+        _channels_last(unet) if channels_last else unet,
+        None,
+        domain,
+        prediction=str(schedule.settings.prediction),
+        scale=domain.half_widths,
+        shift=domain.center,
+        condition=condition,
+    )
+    return model, schedule
+
+
+def is_plain_ddpm(source: PathLike, sampler: str | None = None) -> bool:
+    """Tell from its configs whether :func:`load_pipeline` takes a pipeline, with this ``sampler``.
+
+    Any other pipeline is for :func:`pipeline_generator`.
+    """
+    files = pipeline_files(source)
+    index = read_config(files.folder / "model_index.json")
+    try:
+        scheduler, _ = _scheduler_config(files, index, sampler)
+        _network_config(files.component("unet"), index)
+    except ValueError:
+        return False
+    if str(scheduler.get("variance_type")).startswith("learned"):
+        return False
+    return str(scheduler.get("_class_name")).endswith(("DDPMScheduler", "DDIMScheduler"))
+
+
+def _component_config(path: Path, entry: object) -> dict[str, Any]:
+    """Read a component's config as diffusers takes it: its class is the one in model_index.json."""
+    config = read_config(path)
+    for name in config.pop("_use_default_values", None) or ():
+        config.pop(name, None)
+    if isinstance(entry, list) and len(entry) == 2:
+        library, name = entry
+        config["_class_name"] = name if library == "diffusers" else f"{library}.{name}"
+    return config
+
+
+def _scheduler_config(
+    files: ModelFiles, index: dict[str, Any], sampler: str | None
+) -> tuple[dict[str, Any], int | None]:
+    """Return the scheduler that the pipeline runs, and its default number of steps."""
+    kind = index.get("_class_name")
+    if not isinstance(kind, str) or kind not in _DEFAULT_STEPS:
+        raise ValueError(
+            f"{files.source} is a {kind}, and only DDPMPipeline and DDIMPipeline can be matched; "
+            f"{_USE_SAMPLES}"
+        )
+    path = files.component("scheduler") / "scheduler_config.json"
+    config = _component_config(path, index.get("scheduler"))
+    if sampler is None and kind == "DDIMPipeline":
+        sampler = "ddim"  # that pipeline converts whichever scheduler it is given
+    if sampler is not None:
+        check_choice("sampler", sampler, ("ddpm", "ddim"))
+        config["_class_name"], kind = f"{sampler.upper()}Scheduler", f"{sampler.upper()}Pipeline"
+    total = config.get("num_train_timesteps", 1000)
+    return config, min(total, _DEFAULT_STEPS[kind]) if isinstance(total, int) else None
+
+
+def _network_config(folder: Path, index: dict[str, Any]) -> dict[str, Any]:
+    config = _component_config(folder / "config.json", index.get("unet"))
+    if config.get("_class_name") != "UNet2DModel" or not config.get("sample_size"):
+        raise ValueError(f"{folder} must hold a UNet2DModel with a sample_size; {_USE_SAMPLES}")
+    if config.get("class_embed_type"):
+        raise ValueError(
+            f"the network in {folder} has class_embed_type={config['class_embed_type']!r}, and "
+            "only labels by num_class_embeds are read; wrap it yourself with Model(condition=)"
+        )
+    if config.get("in_channels", 3) != config.get("out_channels", 3):
+        raise ValueError(
+            f"the network in {folder} has other out_channels than in_channels, as for a learned "
+            f"variance, which cannot be matched; {_USE_SAMPLES}"
+        )
+    return config
+
+
+def _domain(network: dict[str, Any], pixel_range: tuple[float, float], channels_last: bool) -> Box:
+    size, channels = network["sample_size"], network.get("in_channels", 3)
+    plane = size if isinstance(size, list) else (size, size)
+    return Box(*pixel_range, shape=(*plane, channels) if channels_last else (channels, *plane))
+
+
+def _channels_last(unet: "torch.nn.Module") -> "torch.nn.Module":
+    import torch
+
+    class ChannelsLast(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.unet = unet
+
+        def forward(self, x: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
+            return self.unet(x.permute(0, 3, 1, 2).contiguous(), *rest).sample.permute(0, 2, 3, 1)
+
+    return ChannelsLast()

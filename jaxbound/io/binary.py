@@ -1,0 +1,368 @@
+"""Binary formats: NumPy's .npy and .npz, Parquet and Excel. Pickles are never loaded."""
+
+import contextlib
+import dataclasses
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.lib import format as npy
+
+from jaxbound.data.rows import LARGEST_EXACT, column_names, default_labels, name_key
+from jaxbound.io.images import ZIP_ERRORS, is_hidden, skipped_note
+from jaxbound.io.layout import (
+    TableHead,
+    TextRow,
+    check_fields,
+    find_head,
+    grid_table,
+    head_of,
+    select_columns,
+    top_rows,
+)
+from jaxbound.io.reading import InputFile, Reading
+from jaxbound.runtime.checks import check_size, optional_module
+from jaxbound.tables.raw_table import RawTable, index_columns, index_note, raw_table_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+
+_MAX_DEFLATE_RATIO = 1032
+_MAX_HEADER_BYTES = 2**20  # NumPy's own limit stops at some 500 named columns
+
+SheetRow = tuple[Any, ...]
+Formulas = dict[tuple[int, int], Any]  # openpyxl's cell with the saved value, by row and column
+
+_UNNAMED = (["Sheet"], ["Sheet1"])  # --sheet is then meant for another file
+
+
+class StoredArray(NamedTuple):
+    """Numbers of any shape, which may still hold NaN."""
+
+    values: np.ndarray
+    notes: tuple[str, ...]
+
+
+def read_array(file: InputFile, reading: Reading) -> StoredArray | RawTable:
+    with file.open() as stream:
+        if file.suffix == ".npy":
+            return _chosen(_load_array(stream, file.size), reading)
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                member = _member(archive, reading)
+                with archive.open(member) as packed:
+                    size = min(member.file_size, _MAX_DEFLATE_RATIO * file.size)
+                    return _chosen(_load_array(packed, size), reading)
+        except ZIP_ERRORS as error:
+            raise ValueError(f"it is truncated, or is not an .npz file ({error})") from None
+
+
+def _member(archive: zipfile.ZipFile, reading: Reading) -> zipfile.ZipInfo:
+    members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
+    if reading.array in members:
+        reading.fitted.add("array")
+        return members[reading.array]
+    # np.savez calls an array that was given no name arr_0: the option is then for another file.
+    if len(members) == 1 and (reading.array is None or "arr_0" in members):
+        return next(iter(members.values()))
+    absent = f"no array {reading.array!r}, but " if reading.array else ""
+    raise ValueError(f"it holds {absent}the arrays {list(members)}; choose one with --array")
+
+
+def _load_array(file: IO[bytes], size: int) -> np.ndarray:
+    try:
+        first_version = npy.read_magic(file) == (1, 0)
+        # Version 3 differs from 2 only in how names are spelled, which does not change a size.
+        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file, max_header_size=_MAX_HEADER_BYTES)
+    except Exception as error:  # NumPy's header parser raises many kinds
+        raise ValueError(f"it is truncated, or is not a NumPy array ({error})") from None
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded; save plain numbers")
+    promised, held = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if promised > held:
+        raise ValueError(
+            f"it is truncated: its header promises shape {shape}, {promised:,} bytes, and the "
+            f"file holds {held:,}"
+        )
+    if not shape:
+        raise ValueError("it holds one number, not rows")
+    check_size("the array", shape)
+    file.seek(0)
+    return npy.read_array(file, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
+
+
+def _chosen(values: np.ndarray, reading: Reading) -> StoredArray | RawTable:
+    notes: tuple[str, ...] = ()
+    if fields := values.dtype.names:
+        names = [fields[p] for p in reading.select(column_names(values), len(fields))]
+        return raw_table_of("the array", values[names])
+    if values.dtype == "V2":  # NumPy has no name for bfloat16, the only such type that JAX has
+        values = values.view(jnp.bfloat16).astype(np.float32)
+        notes += ("its untyped 2-byte values were read as bfloat16, which NumPy saves so",)
+    if reading.columns is not None:
+        if values.ndim > 2 or (values.ndim == 1 and len(reading.columns) > 1):
+            raise ValueError(f"--columns needs a table, and this array has shape {values.shape}")
+        positions = reading.select(None, math.prod(values.shape[1:]))
+        values = values[:, positions] if values.ndim == 2 else values
+    if values.dtype.kind in "UM" and values.ndim <= 2:
+        return raw_table_of("the array", values)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"it must hold real numbers, got {values.dtype}; convert it first")
+    return StoredArray(values, notes)
+
+
+def is_part(name: str) -> bool:
+    """Spark keeps unfinished and bookkeeping files under names that start with an underscore."""
+    private = any(part.startswith("_") and "=" not in part for part in name.split("/"))
+    return name.lower().endswith(".parquet") and not private and not is_hidden(name)
+
+
+@contextlib.contextmanager
+def _arrow_errors() -> Iterator[None]:
+    arrow = optional_module("pyarrow", "parquet")
+    try:
+        yield
+    except (arrow.ArrowException, OSError) as error:
+        raise ValueError(f"it is truncated, or is not a Parquet table ({error})") from None
+
+
+def _choose(
+    schema: "pa.Schema", keys: list[str], rows: int, reading: Reading
+) -> tuple[list[str], tuple[str, ...]]:
+    """Name the wanted columns. pandas' row index is one of them only if it is asked for by name."""
+    asked = set(map(name_key, reading.columns or ()))
+    index = [label for label in index_columns(schema) if name_key(label) not in asked]
+    present = tuple(label for label in (*schema.names, *keys) if label not in index)
+    unnamed = present == default_labels(len(present))
+    names = [present[p] for p in reading.select(None if unnamed else present, len(present))]
+    if not names or len(set(names)) < len(names):
+        raise ValueError(f"its columns {names} must be distinct, and at least one")
+    check_size("the table", (rows, len(names)))
+    return names, index_note(index)
+
+
+def _read(
+    files: Mapping[str, InputFile], keys: Mapping[str, "pa.Array"], reading: Reading
+) -> RawTable:
+    """Read files of the same columns as one table. ``keys`` are further columns, a value a file."""
+    import pandas as pd
+
+    # pandas registers its periods and intervals with Arrow only once it has converted one.
+    pd.array([], "period[D]").__arrow_array__()
+    schemas, counts, int96 = {}, [], set()
+    for name, part in zip(files, _open(files.values(), "us"), strict=True):
+        schemas[name] = part.schema_arrow
+        counts.append(part.metadata.num_rows)
+        int96 |= {column.path for column in part.schema if column.physical_type == "INT96"}
+    first, schema = next(iter(schemas.items()))
+    for name, own in schemas.items():
+        if set(own.names) != set(schema.names):
+            raise ValueError(f"{name} has the columns {own.names}, but {first} has {schema.names}")
+    keys = {key: values for key, values in keys.items() if key not in schema.names}
+    names, notes = _choose(schema, list(keys), sum(counts), reading)
+    stored = [name for name in names if name not in keys] or schema.names[:1]
+    table = _columns(files.values(), stored, int96)
+    for key, values in keys.items():
+        table = table.append_column(key, values.take(np.repeat(np.arange(len(files)), counts)))
+    raw = raw_table_of("the file", table.select(names).replace_schema_metadata())
+    return dataclasses.replace(raw, notes=notes)
+
+
+def _open(files: Iterable[InputFile], unit: str) -> Iterator["pq.ParquetFile"]:
+    import pyarrow.parquet as pq
+
+    for file in files:
+        with (
+            file.open() as stream,
+            pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit) as part,
+        ):
+            yield part
+
+
+def _columns(files: Collection[InputFile], names: list[str], int96: set[str]) -> "pa.Table":
+    """Spark's INT96 times keep their nanoseconds, unless a date like 9999-12-31 would overflow."""
+    import pyarrow as pa
+
+    def joined(wanted: list[str], unit: str) -> pa.Table:
+        parts = [part.read(wanted).select(wanted) for part in _open(files, unit)]
+        return pa.concat_tables(parts, promote_options="permissive")
+
+    table = joined(names, "us")
+    for name in int96.intersection(names):
+        with contextlib.suppress(pa.ArrowInvalid):
+            table[name].cast(pa.timestamp("ns"))
+            table = table.set_column(names.index(name), name, joined([name], "ns")[name])
+    return table
+
+
+def read_parquet(file: InputFile, reading: Reading) -> RawTable:
+    with _arrow_errors():
+        return _read({"it": file}, {}, reading)
+
+
+def read_parts(folder: Path, files: Sequence[str], reading: Reading) -> RawTable:
+    """Read the parts in order of name. Folders called KEY=VALUE give a column, as in Hive."""
+    doubts = _check_history(folder, files)
+    parts = {name: InputFile(".parquet", folder / name) for name in files if is_part(name)}
+    with _arrow_errors():
+        table = _read(parts, _partition_keys(list(parts)), reading)
+    first, *_, last = *parts, *parts
+    notes = (*table.notes, f"read {len(parts)} Parquet files, {first} to {last}, as one table")
+    notes += skipped_note([name for name in files if name not in parts], "Parquet")
+    return dataclasses.replace(table, notes=notes, warnings=doubts)
+
+
+def _partition_keys(parts: list[str]) -> dict[str, "pa.Array"]:
+    """Read each part's KEY=VALUE folders: as integers, unless that changes a code like 00501."""
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    folders = (folder for part in parts for folder in part.split("/")[:-1] if "=" in folder)
+    names = dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders)
+    hive = ds.partitioning(pa.schema(dict.fromkeys(names, pa.string())), flavor="hive")
+    found = [ds.get_partition_keys(hive.parse(f"/{part}")) for part in parts]
+    keys = {name: pa.array([own.get(name) for own in found], pa.string()) for name in names}
+    for name, texts in keys.items():
+        with contextlib.suppress(pa.ArrowInvalid):
+            numbers = texts.cast(pa.int32())
+            keys[name] = numbers if numbers.cast(pa.string()).equals(texts) else texts
+    return keys
+
+
+def _check_history(folder: Path, files: Sequence[str]) -> tuple[str, ...]:
+    """Table formats keep the files of deleted rows, which only their own readers can tell apart."""
+    fix = "read it with that format's own library, and pass the frame or save it as Parquet"
+    if (folder / "_delta_log").is_dir():
+        logs = sorted((folder / "_delta_log").glob("*.json"))
+        whole = logs and not logs[0].stem.strip("0")
+        if not whole or any(re.search(rb'"remove"\s*:\s*\{', log.read_bytes()) for log in logs):
+            raise ValueError(f"it is a Delta table, whose files may hold deleted rows; {fix}")
+    if any(name.endswith(".metadata.json") or name.startswith(".hoodie/") for name in files):
+        return (f"it is an Iceberg or Hudi table, and deleted rows may have been read too; {fix}",)
+    return ()
+
+
+def _is_blank(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _load_workbook(
+    file: InputFile, wanted: str | None, data_only: bool
+) -> dict[str, list[SheetRow]]:
+    """Read openpyxl's cells. A formula's cell holds either its text or its saved value."""
+    openpyxl = optional_module("openpyxl", "excel")
+    try:
+        # Its warnings concern styles and extensions, which hold no data.
+        with file.open() as stream, warnings.catch_warnings(action="ignore", category=UserWarning):
+            book, sheets = openpyxl.load_workbook(stream, read_only=True, data_only=data_only), {}
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some programs write a wrong size, and rows would be lost
+                chosen = wanted in (None, sheet.title) or book.sheetnames in _UNNAMED
+                sheets[sheet.title] = list(sheet.iter_rows()) if chosen else []
+            return sheets
+    except Exception as error:  # zip, XML and openpyxl each raise their own kinds
+        raise ValueError(f"it is truncated, or is not an .xlsx file ({error})") from None
+
+
+def _sheet(file: InputFile, reading: Reading) -> tuple[list[SheetRow], Formulas]:
+    """Read the rows from the first, cut to the columns and the last row that are in use."""
+    sheets = _load_workbook(file, reading.sheet, data_only=False)
+    formulas = {
+        title: [(c.row - 1, c.column - 1) for row in rows for c in row if c.data_type == "f"]
+        for title, rows in sheets.items()
+    }
+    if any(formulas.values()):
+        sheets = _load_workbook(file, reading.sheet, data_only=True)
+    values = {t: [tuple(cell.value for cell in row) for row in rows] for t, rows in sheets.items()}
+    used = {title: set(map(_first_filled, rows)) - {None} for title, rows in values.items()}
+    titles = [title for title in sheets if used[title]]
+    if len(titles) > 1 or (not titles and reading.sheet not in (None, *sheets)):
+        raise ValueError(f"it holds the sheets {titles or list(sheets)}; choose one with --sheet")
+    if not titles:
+        raise ValueError(
+            f"it is empty: it has no {'saved values' if any(formulas.values()) else 'rows'}"
+        )
+    reading.fitted |= {"sheet"} if reading.sheet in sheets else set()
+    (title,) = titles
+    rows, left = values[title], min(position or 0 for position in used[title])
+    # Below the last value, rows with empty cells count; those with no cells at all were never used.
+    while not rows[-1]:
+        rows.pop()
+    width = max(map(len, rows))
+    check_size("the sheet", (len(rows), width))
+    results = {(n, p - left): sheets[title][n][p] for n, p in formulas[title]}
+    return [(*row, *[None] * (width - len(row)))[left:] for row in rows], results
+
+
+def _check_formulas(formulas: Formulas, head: TableHead, positions: list[int]) -> tuple[str, ...]:
+    """Libraries compute no formula: openpyxl saves it with no value, and XlsxWriter with 0."""
+    cells = [cell for (n, p), cell in formulas.items() if n >= head.lines_above and p in positions]
+    fix = "open the file in a spreadsheet and save it"
+    for cell in cells:
+        if cell.value is None and cell.data_type == "n":  # a result of "" has the type of text
+            raise ValueError(f"cell {cell.coordinate} holds a formula with no saved value; {fix}")
+    if not cells or any(cell.value != 0 for cell in cells):
+        return ()
+    return (f"every formula from {cells[0].coordinate} on gives 0; if a program wrote them, {fix}",)
+
+
+def _first_filled(row: SheetRow) -> int | None:
+    return next((position for position, cell in enumerate(row) if not _is_blank(cell)), None)
+
+
+def _text_row(number: int, row: SheetRow) -> TextRow:
+    return TextRow(number, ["" if cell is None else str(cell) for cell in row])
+
+
+def _head(rows: list[SheetRow], reading: Reading) -> TableHead:
+    def head_below(skipped: int) -> TableHead:
+        top = top_rows(_text_row(n + 1, rows[n]) for n in range(skipped, len(rows)))
+        return head_of(top, skipped, reading, separator="")
+
+    return find_head(head_below, reading)
+
+
+def sheet_head(file: InputFile, reading: Reading) -> TableHead:
+    return _head(_sheet(file, reading)[0], reading)
+
+
+def read_sheet(file: InputFile, reading: Reading) -> RawTable:
+    import pandas as pd
+
+    rows, formulas = _sheet(file, reading)
+    head = _head(rows, reading)
+    chosen = select_columns(head, reading)
+    notes = _check_formulas(formulas, head, chosen.positions)
+    chosen = chosen._replace(notes=chosen.notes + notes)
+    kept, empty = list[int](), list[int]()
+    for number, row in enumerate(rows[head.lines_above :], head.lines_above + 1):
+        if _first_filled(row[head.width :]) is not None:
+            check_fields(_text_row(number, row), head, 0)
+        (empty if _first_filled(row) is None else kept).append(number)
+    cells = pd.DataFrame([rows[number - 1][: head.width] for number in kept], dtype=object)
+    cells = pd.DataFrame({position: _typed(column) for position, column in cells.items()})
+    return grid_table(cells, np.array(kept), empty, head, chosen, reading)
+
+
+def _typed(column: "pd.Series") -> "pd.Series":
+    """Give a column the type that all its cells have, unless that would round an integer."""
+    import pandas as pd
+
+    kind = pd.api.types.infer_dtype(column)
+    if kind in ("integer", "boolean") and column.isna().any():
+        return pd.Series(pd.array(column.tolist()))
+    if kind in ("floating", "mixed-integer-float"):
+        exact = not any(isinstance(cell, int) and abs(cell) > LARGEST_EXACT for cell in column)
+        return column.astype(np.float64) if exact else column
+    return column.infer_objects()

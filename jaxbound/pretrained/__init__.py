@@ -1,1 +1,0 @@
-"""Checkpoints, diffusers pipelines and image encoders."""

@@ -1,0 +1,152 @@
+"""Checks on leaks: rows that equal or nearly copy a real row, or that take its identifier."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jaxbound.data.duplicates import row_hashes
+from jaxbound.data.rows import name_key
+from jaxbound.reports.checks.criterion import Criterion, Fitting, Tally, TypedRows
+from jaxbound.reports.neighbours import NEAR_RATIO, TIE, nearest_rows
+from jaxbound.runtime.host import chunks
+from jaxbound.tables.mixed import Points, as_points, comparable_rows
+from jaxbound.tables.schema import Schema, infer_schema
+
+_POOLED = 3  # the most real rows that are searched, in units of max_rows
+
+
+def repeats(fitting: Fitting) -> Iterator[Criterion]:
+    """Count rows that equal a fitted row, that nearly copy one, or that have its identifier."""
+    rows = fitting.rows
+    names = tuple(column.name for column in rows.columns)
+    event = f"equal one of the {len(rows):,} {fitting.title}"
+    if rows.set_aside:
+        event += " in all the compared columns"
+    yield Criterion(names, event, _EqualRows(rows).tally, "exact")
+    yield from near_copies(fitting, range(len(names)), "near")
+    for name in rows.set_aside:
+        event = f"have the {name} of one of the {len(rows):,} {fitting.title}"
+        known = frozenset(rows.text(name)) - {""}
+        yield Criterion((name,), event, functools.partial(_taken, name, known), "identifier")
+
+
+def near_copies(fitting: Fitting, columns: Sequence[int], variant: str) -> Iterator[Criterion]:
+    """Count rows less than a third as far from one fitted row as from the next distinct one."""
+    independent = fitting.rows.of(fitting.rows.subset.one_a_group)
+    pool = independent.at_most(_POOLED * fitting.max_rows, fitting.generator)
+    search = NearRows(pool, columns)
+
+    def test(rows: TypedRows) -> Tally:
+        return search.tally(rows.at_most(fitting.max_rows, fitting.generator))
+
+    if len(search.originals.rows) > 1:
+        searched = f"the {len(pool):,}" if len(pool) == len(fitting.rows) else f"{len(pool):,}"
+        event = f"equal or nearly copy one of {searched} {fitting.title}"
+        yield Criterion(tuple(pool.columns[i].name for i in columns), event, test, variant)
+
+
+def columns_typed_alike(held_out: TypedRows, schema: Schema) -> list[int] | None:
+    """Choose the columns in which to compare with these rows, by looking at no others.
+
+    Returns ``None`` if the report, whose types come from the training rows, reads one of them
+    differently: the event would then depend on the rows on which it is counted.
+    """
+    stated = {
+        column.name: column.order or column.kind for column in schema.columns if column.stated
+    }
+    table = held_out.subset.given.take(held_out.subset.origin)
+    try:
+        own = infer_schema(table, types=stated, exclude=schema.exclude).columns
+    except ValueError:  # they alone would set every column aside
+        return None
+    # Whether distinct integers are taken for identifiers depends on how many rows there are.
+    plain = [c for c in own if c.kind != "integer" or not table.cells[c.name].is_unique] or [*own]
+    plain = [column for column in plain if column.ordered or column.labels] or plain  # not empty
+    readings = {name_key(column.name): (column.ordered, column.holds) for column in schema.columns}
+    if any(readings.get(name_key(c.name)) != (c.ordered, c.holds) for c in plain):
+        return None
+    keys = {name_key(column.name) for column in plain}
+    return [i for i, column in enumerate(held_out.columns) if name_key(column.name) in keys]
+
+
+def _taken(name: str, known: frozenset[str], rows: TypedRows) -> Tally:
+    text = rows.text(name)
+    taken = np.fromiter(map(known.__contains__, text), bool, len(rows))
+    numbered = any(all(cell == str(i) for i, cell in enumerate(text, start)) for start in (0, 1))
+    return Tally(rows.subset.origin[taken], len(rows), numbered=numbered)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Originals:
+    """The distinct rows of a pool, in the order of their hashes, and how often each occurs."""
+
+    pool: TypedRows
+    hashes: np.ndarray
+    rows: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, pool: TypedRows, hashes: np.ndarray) -> "_Originals":
+        return cls(pool, *np.unique(hashes, return_index=True, return_counts=True))
+
+    def tally(self, rows: TypedRows, hits: np.ndarray, originals: np.ndarray) -> Tally:
+        """A model that lacks variety repeats common rows, or a few. Copying spreads over all."""
+        repeated = np.bincount(originals, minlength=len(self.rows))
+        fair = 2 + 3 * len(rows) * self.counts // len(self.pool)
+        spread = np.minimum(repeated, fair)[self.counts <= np.median(self.counts)].sum()
+        positions = self.pool.subset.origin[self.rows[originals]]
+        return Tally(rows.subset.origin[hits], len(rows), positions, int(spread))
+
+
+class _EqualRows:
+    """A look-up by hash, whose matches are then compared value by value."""
+
+    def __init__(self, pool: TypedRows) -> None:
+        self.originals = _Originals.of(pool, self._hashes(pool))
+
+    @staticmethod
+    def _flat(rows: TypedRows, index: np.ndarray | slice) -> np.ndarray:
+        if not rows.columns:
+            return np.asarray(rows.subset.rows)[index]
+        return comparable_rows([rows.values(i)[index] for i in range(len(rows.columns))])
+
+    def _hashes(self, rows: TypedRows) -> np.ndarray:
+        parts = chunks(len(rows), self._flat(rows, slice(1)).size)
+        return np.concatenate([row_hashes(self._flat(rows, part)) for part in parts])
+
+    def tally(self, rows: TypedRows) -> Tally:
+        known, hashes = self.originals, self._hashes(rows)
+        at = np.searchsorted(known.hashes, hashes).clip(max=len(known.hashes) - 1)
+        equal = known.hashes[at] == hashes
+        matched = np.flatnonzero(equal)
+        for part in chunks(len(matched), self._flat(rows, slice(1)).size):
+            own = matched[part]
+            theirs = self._flat(known.pool, known.rows[at[own]])
+            equal[own] = (self._flat(rows, own) == theirs).all(axis=1)
+        return known.tally(rows, np.flatnonzero(equal), at[equal])
+
+
+class NearRows:
+    """A search for near copies of a pool's rows. A table's numbers are ranked among the pool's."""
+
+    def __init__(self, pool: TypedRows, columns: Sequence[int]) -> None:
+        self._pool, self._columns = pool, columns
+        (points,) = self._points(pool)
+        flat = np.concatenate(points, axis=1) if columns else points.coordinates
+        self.originals = _Originals.of(pool, row_hashes(flat))
+
+    def _points(self, *sides: TypedRows) -> list[Points]:
+        if not self._columns:
+            return [Points.of(np.asarray(side.subset.rows)) for side in sides]
+        fitted, *tables = ([s.values(i) for i in self._columns] for s in (self._pool, *sides))
+        return as_points(tables, fitted)
+
+    def tally(self, rows: TypedRows) -> Tally:
+        """Find the rows that equal or nearly copy one of the pool's."""
+        points, pool = self._points(rows, self._pool)
+        found = nearest_rows(points, pool.take(self.originals.rows))
+        # Strictly less, since in ranks a value beyond the pool's range is at just that ratio.
+        hits = np.flatnonzero(found.nearest < NEAR_RATIO * (1 - TIE) * found.second)
+        return self.originals.tally(rows, hits, found.row[np.searchsorted(found.sample, hits)])

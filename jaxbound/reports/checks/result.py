@@ -1,0 +1,140 @@
+"""A check's counts and its bound, as a result with its sentence."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxbound.runtime import text
+
+WHOLE_ROWS = ("exact", "near")
+HELD_OUT = "held-out"
+
+_MOST_ROWS = 1000
+_CAVEATS = {
+    **dict.fromkeys(
+        ("exact", "near"),
+        "Copying does that, and so can a model that only keeps rare categories' frequencies.",
+    ),
+    "identifier": "If they are mere row numbers, exclude= (--exclude) leaves the column out.",
+    "held-out": "A model that was fitted before the split does that.",
+}
+_LACKS_VARIETY = "They repeat common rows, or a few, as a model with too little variety does."
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Check:
+    """One event, fixed without the rows that it is counted on, and how often each side meets it.
+
+    Attributes:
+        kind: "range", "form", "category", "order", "relation", "repeat" or "rule".
+        variant: a rule's name; for a repeat, "exact", "near", "identifier" or "held-out"; for a
+            form, "grid", "pattern" or "variety".
+        columns: the columns that it is about.
+        event: what the counted rows do, in words.
+        data_count, num_data: the real rows that meet it, and those that were tested.
+        sample_count, num_samples: the same for the samples.
+        lower: the model's share of such rows exceeds the data's by at least this, with the
+            report's probability. It is 0 where nothing is proved.
+        rows: the counted samples' positions among the samples as they were given.
+        unit: what the rows are called: "rows" or "images".
+        breaks_rule: some sample breaks a rule that no real row breaks. That is a count, no proof.
+        lacks_variety: the samples' repeats fall on common rows or on a few, unlike copies.
+        examples: a few counted samples. None shows an identifier or repeats a real row.
+        revealed_examples: the same with nothing withheld. :meth:`to_dict` leaves them out.
+    """
+
+    kind: str
+    variant: str
+    columns: tuple[str, ...]
+    event: str
+    data_count: int
+    num_data: int
+    sample_count: int
+    num_samples: int
+    lower: float
+    rows: np.ndarray
+    unit: str = "rows"
+    breaks_rule: bool = False
+    lacks_variety: bool = False
+    examples: tuple[str, ...] = ()
+    revealed_examples: tuple[str, ...] = ()
+
+    @property
+    def proved(self) -> bool:
+        """Whether the model is proved to meet the event more often than the data do."""
+        return self.lower > 0
+
+    @property
+    def wrong_share(self) -> float:
+        """The least share of the samples that would have to change, by this check."""
+        # Variety is an event of two rows, and a change to either of them can undo it.
+        of_two_rows = (self.kind, self.variant) == ("form", "variety")
+        return 1 - math.sqrt(1 - self.lower) if of_two_rows else self.lower
+
+    @property
+    def repeats_rows(self) -> bool:
+        """Whether it proves that samples repeat whole rows which the model may have learnt from."""
+        return self.kind == "repeat" and self.variant in WHOLE_ROWS and self.proved
+
+    @property
+    def copying(self) -> bool:
+        """Whether it proves such repeats, and they spread over the rows as copies do."""
+        return self.repeats_rows and not self.lacks_variety
+
+    @property
+    def notable(self) -> bool:
+        """Whether its counts are worth showing: a finding, a leak, a rule, or a plain excess."""
+        expected = self.data_count * self.num_samples / self.num_data
+        in_excess = self.sample_count > expected + 4 * math.sqrt(expected) + 2
+        return self.proved or in_excess or self.kind in ("repeat", "rule")
+
+    @property
+    def finding(self) -> str:
+        """Both counts, and what they prove, in a sentence."""
+        return check_sentence(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the check in strict JSON values, with no real row or identifier."""
+        return check_record(self)
+
+    def __repr__(self) -> str:
+        return f"Check({self.kind!r}: {self.finding!r})"
+
+
+def check_sentence(check: Check) -> str:
+    """Give a check's counts, and say what they prove."""
+    counts = (
+        f"{_count(check.sample_count, check.num_samples, 'samples')} {check.event}, against "
+        f"{_count(check.data_count, check.num_data, f'real {check.unit}')}"
+    )
+    if not check.proved:
+        if check.breaks_rule:
+            return f"{counts}. No real row breaks it: that is a count, not a proof (not proved)."
+        return f"{counts}; an excess is not proved."
+    sentence = f"{counts}: an excess of at least {text.percent_down(check.lower)} of {check.unit}."
+    if check.kind != "repeat":
+        return sentence
+    if check.copying and not check.columns:  # images have no categories
+        return sentence
+    return f"{sentence} {_LACKS_VARIETY if check.lacks_variety else _CAVEATS[check.variant]}"
+
+
+def _count(count: int, total: int, noun: str) -> str:
+    share = f" ({text.percent(count / total)})" if count else ""
+    return f"{count:,} of {total:,} {noun}{share}"
+
+
+def check_record(check: Check) -> dict[str, Any]:
+    """Return a check's fields, with the first thousand of its rows and its safe examples."""
+    record = {field.name: getattr(check, field.name) for field in dataclasses.fields(check)}
+    del record["revealed_examples"]
+    return record | {
+        "columns": [*check.columns],
+        "rows": check.rows[:_MOST_ROWS].tolist(),
+        "examples": [*check.examples],
+        "proved": check.proved,
+        "copying": check.copying,
+        "finding": check.finding,
+    }

@@ -1,0 +1,286 @@
+"""All the checks of one report: fitted once, and then counted and bounded for each candidate."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbound.certificates.claim import OFFER_SEEN, warn
+from jaxbound.reports.checks.criterion import Criterion, Fitting, Tally, TypedRows, read_as_text
+from jaxbound.reports.checks.relations import relations
+from jaxbound.reports.checks.repeats import NearRows, columns_typed_alike, near_copies, repeats
+from jaxbound.reports.checks.result import HELD_OUT, WHOLE_ROWS, Check
+from jaxbound.reports.checks.rules import Rule, rule_criteria
+from jaxbound.reports.checks.values import categories, forms, orders, ranges
+from jaxbound.reports.inputs import Inputs, Subset, TableInputs
+from jaxbound.reports.rows import Candidate, ReportRows
+from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.stats.budget import Budget
+from jaxbound.stats.shares import proved_gap
+from jaxbound.tables.groups import column_dependence, row_dependence
+
+_SHOWN, _MOST_CELLS, _LONGEST = 3, 8, 60
+_REAL_VALUES_AT_ONCE = 2**22
+
+# A new kind of check is one function and one line here.
+KINDS: dict[str, Callable[[Fitting], Iterable[Criterion]]] = {
+    "range": ranges,
+    "form": forms,
+    "category": categories,
+    "order": orders,
+    "relation": relations,
+    "repeat": repeats,
+}
+_CONSIDERED = 12  # samples of each check that are vetted as examples
+_TYPED = 2000  # held-out rows that are enough to decide the types again
+_RARE = 0.01  # where fewer real rows are repeats, a model is unlikely to hit one by chance
+_NUMBERED = (
+    "{!r} only numbers the samples, so the values that it shares with real rows prove no leak."
+)
+
+
+def near_real_rows(samples: TypedRows, real: Sequence[TypedRows]) -> np.ndarray:
+    """Return the positions, as given, of the samples that equal or nearly copy any real row.
+
+    The real rows are searched in parts, which errs on the safe side: the row that a sample copies
+    has fewer rivals within its own part.
+    """
+    found = [np.zeros(0, int)]
+    for rows in real if len(samples) else ():
+        width = len(rows.columns) or np.size(rows.subset.rows[0])
+        for part in np.array_split(
+            np.arange(len(rows)), 1 + len(rows) * width // _REAL_VALUES_AT_ONCE
+        ):
+            search = NearRows(rows.take(part), range(len(rows.columns)))
+            found.append(search.tally(samples).hits)
+    return np.unique(np.concatenate(found))
+
+
+def with_examples(
+    check: Check, criterion: Criterion, tally: Tally, samples: TypedRows, safe: np.ndarray
+) -> Check:
+    """Add a check's examples. Only the samples at the positions ``safe`` may be mailed."""
+    revealed = [_example(samples, criterion, at, True) for at in check.rows[:_SHOWN]]
+    if tally.originals is not None:
+        originals = zip(revealed, tally.originals, strict=False)
+        revealed = [f"{text} (repeats the real one at {row})" for text, row in originals]
+    if check.kind == "repeat":
+        mailed = [f"sample {at}" for at in check.rows[:_SHOWN]]
+    else:
+        shown = np.intersect1d(check.rows, safe)[:_SHOWN]
+        mailed = [_example(samples, criterion, at, False) for at in shown]
+    return dataclasses.replace(check, examples=tuple(mailed), revealed_examples=tuple(revealed))
+
+
+def _example(samples: TypedRows, criterion: Criterion, position: int, reveal: bool) -> str:
+    row = samples.take(np.flatnonzero(samples.subset.origin == position)[:1])
+    cells = [_cell(row, name, criterion, reveal) for name in criterion.columns[:_MOST_CELLS]]
+    if criterion.columns[_MOST_CELLS:]:
+        cells.append("…")
+    return f"sample {position}: {', '.join(cells)}" if cells else f"sample {position}"
+
+
+def _cell(row: TypedRows, name: str, criterion: Criterion, reveal: bool) -> str:
+    if name not in row.set_aside:
+        i = [column.name for column in row.columns].index(name)
+        return f"{name} = {_shortened(row.columns[i].show(row.values(i)[0]))}"
+    text = row.text(name)[0]
+    if reveal or not text:
+        return f"{name} = {_shortened(text or 'missing')}"
+    if criterion.disguise is None:
+        return f"{name} withheld"
+    return f"{name} like {_shortened(criterion.disguise(text))!r}"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
+
+
+class CheckResults(NamedTuple):
+    """One candidate's checks, the largest proved excess first.
+
+    Attributes:
+        private: the positions of the samples that were found to equal or nearly copy a real row.
+    """
+
+    checks: tuple[Check, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    private: np.ndarray
+
+
+class _Member(NamedTuple):
+    """A criterion, with its count among the real rows."""
+
+    kind: str
+    criterion: Criterion
+    real: Tally
+    unbroken: bool = False  # a rule that no real row breaks, fitted or certified
+    swapped: bool = False  # fixed by the held-out rows, and counted on the training rows
+
+
+class CheckSuite:
+    """The checks that a report's fitted rows fix. docs/proofs/checks.md has their proof."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        rows: ReportRows,
+        rules: Sequence[Rule],
+        max_rows: int,
+        key: Seed,
+        progress: Progress,
+    ) -> None:
+        self._inputs, self._rows, self._progress = inputs, rows, progress
+        self._data = TypedRows(rows.data, inputs.columns, read_as_text(inputs.set_aside))
+        self._trained = inputs.training is not None
+        self._notes = [] if rows.grouped else [*_dependence(inputs, rows.real)]
+        unit = self._data.unit
+        title = f"training {unit}" if self._trained else f"{unit} set aside"
+        seed = int(host_generator(key, "report: checks").integers(2**31))
+        self._fitting = Fitting(self._data.of(rows.fitted), title, seed, max_rows)
+        kinds = {"rule": functools.partial(rule_criteria, rules)} | KINDS
+        self._members: list[_Member] = []
+        for done, (kind, fit) in enumerate(kinds.items() if len(rows.fitted) else (), 1):
+            criteria = (c for c in fit(self._fitting) if c.applies_to(self._data))
+            self._members += [self._member(kind, criterion) for criterion in criteria]
+            progress("Fitting checks", done, len(kinds))
+        if self._trained:
+            self._members += self._swapped()
+
+    def run(self, candidate: Candidate, budget: Budget) -> CheckResults:
+        """Count a candidate's samples. δ is divided among the kinds, and then their members."""
+        samples = self._data.of(candidate.samples)
+        members = self._members_for(candidate, samples)
+        kinds = [member.kind for member in members]
+        parts = dict(zip(dict.fromkeys(kinds), budget.split(dict.fromkeys(kinds)), strict=True))
+        deltas = {kind: part.spend(kinds.count(kind)) for kind, part in parts.items()}
+        tallies = []
+        for member in members:
+            tallies.append(member.criterion.tally(samples))
+            self._progress("Checks", len(tallies), len(members))
+        counted = [
+            (m, t) for m, t in zip(members, tallies, strict=True) if t.total and m.real.total
+        ]
+        checks = [_check(m, tally, deltas[m.kind], self._data.unit) for m, tally in counted]
+
+        repeated = [tally.hits for _, tally in counted if tally.originals is not None]
+        private = np.unique(np.concatenate([np.zeros(0, int), *repeated]))
+        shown = (check.rows for check in checks if check.notable and check.kind != "repeat")
+        offered = [np.setdiff1d(rows, private, assume_unique=True)[:_CONSIDERED] for rows in shown]
+        safe = np.unique(np.concatenate([np.zeros(0, int), *offered]))
+        safe = safe[~self.is_private(candidate.samples, safe)]
+        checks = [
+            with_examples(check, member.criterion, tally, samples, safe) if check.notable else check
+            for check, (member, tally) in zip(checks, counted, strict=True)
+        ]
+        checks.sort(key=lambda check: (-check.lower, not check.breaks_rule, not check.notable))
+        numbered = (_NUMBERED.format(m.criterion.columns[0]) for m, t in counted if t.numbered)
+        notes = (*self._notes, *self._subset_notes(checks, samples), *numbered)
+        return CheckResults(tuple(checks), notes, _fitted_before_the_split(checks), private)
+
+    def is_private(self, samples: Subset, positions: np.ndarray) -> np.ndarray:
+        """Mark which samples, by their positions as given, equal or nearly copy any real row."""
+        asked = self._data.of(samples).take(np.flatnonzero(np.isin(samples.origin, positions)))
+        return np.isin(positions, near_real_rows(asked, [*map(self._data.of, self._rows.real)]))
+
+    def _member(self, kind: str, criterion: Criterion) -> _Member:
+        real = criterion.tally(self._data)
+        if kind == "rule":
+            every = (criterion.tally(self._data.of(rows)) for rows in self._rows.real)
+            return _Member(kind, criterion, real, not any(len(tally.hits) for tally in every))
+        if criterion.variant in WHOLE_ROWS and not (self._trained or self._rows.seen):
+            criterion = criterion._replace(variant=HELD_OUT)  # the rows set aside are held out too
+        return _Member(kind, criterion, real)
+
+    def _swapped(self) -> Iterator[_Member]:
+        """Near copies of the held-out rows, counted on the training rows and on the samples."""
+        held_out = self._fitting._replace(rows=self._data, title=f"held-out {self._data.unit}")
+        columns: Sequence[int] | None = ()
+        if isinstance(self._inputs, TableInputs):
+            typed = self._data.at_most(_TYPED, held_out.generator)
+            columns = columns_typed_alike(typed, self._inputs.schema)
+        if columns is None:
+            self._notes.append(
+                "Near copies of the held-out rows were not sought, since those rows alone would "
+                "give the columns other types than the training rows do; types= settles them."
+            )
+            return
+        training = self._data.of(self._rows.fitted.one_a_group)
+        training = training.at_most(max(len(self._data), 1000), held_out.generator)
+        for criterion in near_copies(held_out, columns, HELD_OUT):
+            yield _Member("repeat", criterion, criterion.tally(training), swapped=True)
+
+    def _members_for(self, candidate: Candidate, samples: TypedRows) -> list[_Member]:
+        """Samples may lack the columns that were set aside, unless a rule needs them."""
+        members = []
+        for member in self._members:
+            if member.criterion.applies_to(samples):
+                members.append(member)
+            elif member.kind == "rule" and not candidate.is_baseline:
+                raise ValueError(
+                    f"the rule {member.criterion.variant!r} needs the columns "
+                    f"{[*member.criterion.columns]}, and the samples lack one of them"
+                )
+        # Baselines are made from the very rows that the swapped check counts.
+        return [member for member in members if not (member.swapped and candidate.is_baseline)]
+
+    def _subset_notes(self, checks: Sequence[Check], samples: TypedRows) -> Iterator[str]:
+        most, fitted = self._fitting.max_rows, self._fitting.rows
+        if checks and max(len(samples), len(self._data)) > most:
+            yield (
+                f"Near copies are sought among at most {most:,} {fitted.unit} a side, drawn at "
+                "random, and their counts are of those; max_rows= (--max-rows) allows more."
+            )
+        if self._rows.seen:
+            yield (
+                f"Only repeats of the {len(fitted):,} {self._fitting.title} are counted, so a "
+                "model that copies any of the data shows only that part of its copies."
+            )
+
+
+def _check(member: _Member, tally: Tally, delta: float, unit: str) -> Check:
+    criterion, real = member.criterion, member.real
+    lower = proved_gap(len(tally.hits), tally.total, len(real.hits), real.total, delta)
+    lower, lacks_variety = 0.0 if tally.numbered else lower, False
+    if lower and tally.originals is not None and len(real.hits) >= _RARE * real.total:
+        lacks_variety = not proved_gap(tally.spread, tally.total, real.spread, real.total, delta)
+    return Check(
+        kind=member.kind,
+        variant=criterion.variant,
+        columns=criterion.columns,
+        event=criterion.event,
+        data_count=len(real.hits),
+        num_data=real.total,
+        sample_count=len(tally.hits),
+        num_samples=tally.total,
+        lower=lower,
+        rows=tally.hits,
+        unit=unit,
+        breaks_rule=member.unbroken and len(tally.hits) > 0,
+        lacks_variety=lacks_variety,
+    )
+
+
+def _fitted_before_the_split(checks: Sequence[Check]) -> tuple[str, ...]:
+    for check in checks:
+        repeats_held_out = (check.kind, check.variant) == ("repeat", HELD_OUT)
+        if repeats_held_out and check.proved and not check.lacks_variety:
+            message = (
+                f"{check.sample_count:,} of {check.num_samples:,} samples {check.event}, against "
+                f"{check.data_count:,} of {check.num_data:,} other real {check.unit}. That "
+                "suggests that the model was fitted before the split, and the guarantee needs data "
+                f"that it never saw. Split first and train again; or, {OFFER_SEEN}."
+            )
+            return (warn(message),)
+    return ()
+
+
+def _dependence(inputs: Inputs, real: Sequence[Subset]) -> tuple[str, ...]:
+    if not inputs.columns:
+        return row_dependence(inputs.exact(real[0]))
+    names = [column.name for column in inputs.columns]
+    return column_dependence(names, *([*inputs.compared(rows)] for rows in real))

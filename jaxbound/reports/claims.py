@@ -1,0 +1,339 @@
+"""What a report proves, as claims, and the findings and assurances that are made from them."""
+
+import dataclasses
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from jaxbound.certificates.certificate import CLOSE
+from jaxbound.certificates.claim import DIFFER, Claim, subject_words
+from jaxbound.reports.checks.result import Check
+from jaxbound.reports.parts import ClassResult, ColumnResult, Finding, PairResult, Statement
+from jaxbound.runtime import text
+from jaxbound.runtime.checks import MAX_ROWS
+
+if TYPE_CHECKING:
+    from jaxbound.reports.result import Report
+
+
+CLOSE_SHARE = 0.25  # an upper end above this share of rows leaves room for gross faults
+_OR_IN_A_CLASS = " (overall or in a class)"
+Member = ColumnResult | PairResult
+
+_EVENTS = {"column": "is a threshold or a set of categories", "pair": "is the cross table"}
+
+
+class Ceiling(NamedTuple):
+    """One upper end for those members of a part that are not proved to be off.
+
+    Attributes:
+        close: the most that the upper end may be, for the members to count as good.
+    """
+
+    part: str
+    members: tuple[Hashable, ...]
+    claim: Claim
+    close: float
+
+    @property
+    def is_good(self) -> bool:
+        return self.claim.upper <= self.close and not self.claim.in_doubt
+
+
+def claim_of(
+    report: "Report",
+    measure: str,
+    lower: float,
+    upper: float,
+    estimate: float,
+    leaves_out: Sequence[str] = (),
+) -> Claim:
+    """Make a claim about the laws that this report compares."""
+    subject = dataclasses.replace(report.subject, measure=measure)
+    return Claim(subject, min(lower, upper), upper, estimate, (*leaves_out,), bool(report.warnings))
+
+
+def columns_left_out(report: "Report") -> list[str]:
+    return [f"the column {name}" for name in report.set_aside]
+
+
+def values_left_out(columns: Mapping[str, ColumnResult]) -> list[str]:
+    return [f"the rarer categories of {name}" for name, column in columns.items() if column.merged]
+
+
+def merged_beyond(report: "Report", limit: float) -> dict[str, float]:
+    """Bound the columns that may pass ``limit`` once their rarer categories are told apart."""
+    found: dict[str, float] = {}
+    for columns in (report.columns, *(result.columns for result in report.classes.values())):
+        for name, column in columns.items():
+            if column.merged and (upper := min(1.0, column.upper + column.merged)) > limit:
+                found[name] = max(upper, found.get(name, 0.0))
+    return found
+
+
+def classes_left_out(report: "Report") -> list[str]:
+    empty = [label for label, result in report.classes.items() if result.estimate is None]
+    found = [f"the class {label} (no {report.unit} on one side)" for label in empty]
+    if count := sum(report.unknown_classes.values()):
+        labels = [*map(str, report.unknown_classes)]
+        named = ", ".join(labels[:3]) + (", …" if labels[3:] else "")
+        found.insert(0, f"{count:,} of the samples (in a class that the data lack: {named})")
+    return found
+
+
+def worst_share(report: "Report", within_classes: bool = False) -> Claim | None:
+    """Bound the most that any compared column or pair is off by, if there are columns."""
+    if not report.columns:
+        return None
+    members: list[Member] = [*report.columns.values(), *report.pairs.values()]
+    uppers = [report.worst_column_upper or 0.0, report.worst_pair_upper or 0.0]
+    left_out = columns_left_out(report) + values_left_out(report.columns)
+    measure = "column or pair" if report.pairs else "column"
+    if within_classes and report.classes:
+        for result in report.classes.values():
+            members += result.columns.values()
+            uppers.append(result.worst_column_upper)
+            left_out += values_left_out(result.columns)
+        left_out = [*dict.fromkeys(left_out), *classes_left_out(report)]
+        measure += _OR_IN_A_CLASS
+    return _worst(report, measure, members, max(uppers), left_out)
+
+
+def distance(report: "Report", within_classes: bool = False) -> Claim:
+    """Bound the distance of whole rows, or the largest of that and each class's own."""
+    claims, left_out = [report.distance.claim], columns_left_out(report)
+    if not (within_classes and report.classes):
+        return _largest(report, claims, left_out)
+    claims += [class_distance(report, result) for result in report.classes.values()]
+    claim = _largest(report, claims, left_out + classes_left_out(report))
+    subject = dataclasses.replace(claim.subject, measure=claim.subject.measure + _OR_IN_A_CLASS)
+    return dataclasses.replace(claim, subject=subject)
+
+
+def class_distance(report: "Report", result: ClassResult) -> Claim:
+    ends = result.lower, result.upper, result.estimate or 0.0
+    return Claim(
+        report.distance.subject, *ends, (*columns_left_out(report),), bool(report.warnings)
+    )
+
+
+def ceilings(report: "Report") -> Iterator[Ceiling]:
+    """Bound what is not proved wrong, part by part. Each claim names all that it passes over."""
+    absent = columns_left_out(report)
+    if columns := {name: own for name, own in report.columns.items() if not own.lower}:
+        left_out = [f"the column {name}" for name in report.columns if name not in columns]
+        left_out += absent + values_left_out(columns)
+        claim = _worst(report, "column", [*columns.values()], report.worst_column_upper, left_out)
+        yield Ceiling("column", (*columns,), claim, CLOSE_SHARE)
+    if pairs := {names: own for names, own in report.pairs.items() if not own.lower}:
+        left_out = [f"the pair ({a}, {b})" for a, b in report.pairs if (a, b) not in pairs]
+        claim = _worst(
+            report, "pair", [*pairs.values()], report.worst_pair_upper, absent + left_out
+        )
+        yield Ceiling("pair", (*pairs,), claim, CLOSE_SHARE)
+    close = CLOSE * report.distance.baselines.best_constant
+    if not report.distance.differs:
+        yield Ceiling("distance", (), distance(report), close)
+    compared = {label: own for label, own in report.classes.items() if own.estimate is not None}
+    if classes := {label: own for label, own in compared.items() if not own.differs}:
+        left_out = [f"the class {label}" for label in compared if label not in classes]
+        claims = [class_distance(report, result) for result in classes.values()]
+        claim = _largest(report, claims, classes_left_out(report) + left_out + absent)
+        yield Ceiling("class", (*classes,), claim, close)
+
+
+def rows_to_decide(claim: Claim, limit: float, n: int, m: int) -> int | None:
+    """Forecast the rows a side that would put the interval on one side of ``limit``.
+
+    The ends close in on the truth like 1/√n. The truth is taken to be 0 where nothing is proved,
+    and otherwise one margin above the lower end. This is no guarantee.
+    """
+    margin = claim.upper - claim.estimate
+    guess = min(claim.estimate, claim.lower + margin) if claim.lower else 0.0
+    if guess == limit:
+        return None
+    end = claim.upper if guess < limit else claim.lower
+    rows = 2 / (1 / n + 1 / m) * ((end - guess) / (limit - guess)) ** 2
+    if not 0 < rows <= MAX_ROWS:
+        return None
+    step = 10 ** max(0, math.floor(math.log10(rows)) - 1)
+    return math.ceil(rows / step) * step
+
+
+def _worst(
+    report: "Report",
+    measure: str,
+    members: Sequence[Member],
+    together: float | None,
+    leaves_out: Sequence[str],
+) -> Claim:
+    """``together`` is an upper end for all the members at once, if there is one."""
+    upper = min(together or 1.0, max(member.upper for member in members))
+    lower, estimate = max(m.lower for m in members), max(m.estimate for m in members)
+    return claim_of(report, f"the worst {measure}", lower, upper, estimate, leaves_out)
+
+
+def _largest(report: "Report", claims: Sequence[Claim], leaves_out: Sequence[str]) -> Claim:
+    return Claim(
+        report.distance.subject,
+        max(claim.lower for claim in claims),
+        max(claim.upper for claim in claims),
+        max(claim.estimate for claim in claims),
+        (*leaves_out,),
+        bool(report.warnings),
+    )
+
+
+def leaving_out(claim: Claim) -> str:
+    """The clause that ends every sentence on an upper end."""
+    return f", leaving out {text.listing(claim.leaves_out, 3)}" if claim.leaves_out else ""
+
+
+def distance_words(report: "Report") -> str:
+    """The kernel interval, on the scale from real rows to the best constant."""
+    claim = distance(report)
+    least, most = text.round_down(claim.lower), text.round_up(claim.upper)
+    ends = f"{least} to {most}" if claim.lower > 0 else f"at most {most}"
+    constant = text.nearest(report.distance.baselines.best_constant)
+    return (
+        f"{subject_words(claim.subject)} is {ends}, where real {report.unit} score 0 and the best "
+        f"constant output about {constant}"
+    )
+
+
+def findings(report: "Report") -> tuple[Finding, ...]:
+    """Faults that can be named come before those of whole rows, which include them."""
+    checks = [_of_check(report, check) for check in report.row_checks if check.proved]
+    members = _worst_first([*_of_members(report)])
+    classes = [_of_class(report, result) for result in report.classes.values() if result.differs]
+    # A faulty column sets checks off too, and explains them unless they are far larger.
+    explained = 2 * max((finding.size for finding in members), default=0.0)
+    found = [
+        *(finding for finding in checks if finding.part == "copying"),
+        *(finding for finding in checks if finding.part == "check" and finding.size > explained),
+        *(finding for finding in members if finding.size),
+        *(finding for finding in checks if finding.part == "check" and finding.size <= explained),
+        *(finding for finding in members if not finding.size),
+        *_worst_first(classes),
+        *_of_whole_rows(report),
+    ]
+    if (copying := report.copying) and copying.detected:
+        found.insert(0 if copying.copied else len(found), _finding(copying.finding, "copying"))
+    return tuple(found)
+
+
+def _finding(
+    words: str,
+    part: str,
+    subject: tuple[Hashable, ...] = (),
+    claim: Claim | None = None,
+    check: Check | None = None,
+    examples: tuple[str, ...] = (),
+) -> Finding:
+    size = 0.0 if claim is None else claim.lower
+    return Finding(text.plain(words), part, subject, size, claim, check, examples)
+
+
+def _worst_first(found: list[Finding]) -> list[Finding]:
+    return sorted(found, key=lambda one: (-one.size, sorted(map(str, one.subject))))
+
+
+def _member_claim(report: "Report", result: ColumnResult | PairResult, within: str = "") -> Claim:
+    ends = result.lower, result.upper, result.estimate
+    if isinstance(result, PairResult):
+        return claim_of(report, f"the pair {' and '.join(result.names)}", *ends)
+    left_out = values_left_out({result.name: result})
+    return claim_of(report, f"the column {result.name}{within}", *ends, left_out)
+
+
+def _of_members(report: "Report") -> Iterator[Finding]:
+    columns = {(name,): own for name, own in report.columns.items() if own.differs}
+    pairs = {names: own for names, own in report.pairs.items() if own.listed}
+    for part, results in (("column", columns), ("pair", pairs)):
+        for names, result in results.items():
+            claim, examples = _member_claim(report, result), report.examples.get(names, ())
+            yield _finding(result.finding, part, names, claim, examples=examples)
+
+
+def _of_check(report: "Report", check: Check) -> Finding:
+    estimate = check.sample_count / check.num_samples - check.data_count / check.num_data
+    claim = claim_of(
+        report, f"the excess of samples that {check.event}", check.lower, 1.0, estimate
+    )
+    part = "copying" if check.copying else "check"
+    return _finding(check.finding, part, check.columns, claim, check, check.examples)
+
+
+def _of_class(report: "Report", result: ClassResult) -> Finding:
+    claim = class_distance(report, result)
+    if result.worst_column is not None:
+        claim = _member_claim(report, result.worst_column, f" in the class {result.label}")
+    return _finding(result.finding, "class", (result.label,), claim)
+
+
+def _of_whole_rows(report: "Report") -> Iterator[Finding]:
+    if (detection := report.detection) is not None and detection.lower > 0:
+        claim = claim_of(report, "the total variation", detection.lower, 1.0, detection.estimate)
+        yield _finding(detection.finding, "detection", (), claim)
+    if report.distance.differs:
+        claim = distance(report)
+        things = "Whole rows" if report.unit == "rows" else f"The {report.unit}"
+        words = f"{things} differ: {distance_words(report)}{leaving_out(claim)}."
+        if not claim.lower:
+            test = f"An exact test by {report.distance.title}"
+            words = f"{test} gives p = {report.distance.p_value:.2g}. {DIFFER}"
+        yield _finding(words, "distance", (), claim)
+
+
+def assurances(report: "Report") -> tuple[Statement, ...]:
+    return tuple(
+        _statement(f"{text.capital(_ceiling_words(report, ceiling))}.", ceiling)
+        for ceiling in ceilings(report)
+        if ceiling.is_good
+    )
+
+
+def inconclusive(report: "Report") -> tuple[Statement, ...]:
+    found = [
+        _statement(_too_wide(report, ceiling), ceiling)
+        for ceiling in ceilings(report)
+        if not ceiling.is_good
+    ]
+    if report.detection is not None and not any(report.detection.num_fitted):
+        found.append(Statement(report.detection.finding, "detection"))
+    if report.copying is not None and not report.copying.can_tell:
+        found.append(Statement(report.copying.finding, "copying"))
+    return tuple(found)
+
+
+def _statement(words: str, ceiling: Ceiling) -> Statement:
+    return Statement(text.plain(words), ceiling.part, ceiling.members, ceiling.claim)
+
+
+def _ceiling_words(report: "Report", ceiling: Ceiling) -> str:
+    claim = ceiling.claim
+    if ceiling.part == "distance":
+        words = distance_words(report)
+    elif ceiling.part == "class":
+        words = f"in no class is {subject_words(claim.subject)} above {text.round_up(claim.upper)}"
+    else:
+        most = text.percent_up(claim.upper)
+        words = f"in no {ceiling.part} {_EVENTS[ceiling.part]} off by more than {most} of rows"
+    return words + leaving_out(claim)
+
+
+def _too_wide(report: "Report", ceiling: Ceiling) -> str:
+    claim, words = ceiling.claim, _ceiling_words(report, ceiling)
+    if claim.in_doubt:
+        return f"But for the warning, {words}."
+    in_shares = ceiling.part in _EVENTS
+    sized = report.distance if ceiling.part == "distance" else report
+    needed = rows_to_decide(claim, ceiling.close, sized.num_data, sized.num_samples)
+    sentence = f"Too few {report.unit} to tell: it is only proved that {words}."
+    if not in_shares and claim.upper >= report.distance.baselines.best_constant:
+        sentence += " A constant output could score that too."
+    if needed is None:
+        return sentence
+    close = text.percent(ceiling.close) if in_shares else text.nearest(ceiling.close)
+    units = "groups" if claim.subject.grouped else report.unit
+    return f"{sentence} If nothing is off, about {needed:,} {units} a side would prove {close}."

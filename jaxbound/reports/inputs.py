@@ -1,0 +1,463 @@
+"""The two kinds of rows that a report takes: typed tables, and images or other long vectors."""
+
+import abc
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from jaxbound.certificates.claim import Subject
+from jaxbound.certificates.embedding import Embedded, Embedding, FeatureRecord, joined
+from jaxbound.certificates.screening import HELD_OUT_OR_SEEN, Units, screen
+from jaxbound.certificates.source import RowSource, Source, salvaging
+from jaxbound.certificates.target import Method
+from jaxbound.data.conditions import Labels
+from jaxbound.data.domain import Domain
+from jaxbound.data.rows import AnyData, Table, as_table, column_positions, name_key
+from jaxbound.data.space import Diameter
+from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.training_record import refuse_trained_groups, refuse_training_data
+from jaxbound.distances.kernel_sums import median_bandwidth
+from jaxbound.images.features import Features
+from jaxbound.images.pixels import check_same_scale, holds_images, is_folder
+from jaxbound.runtime.checks import real_array
+from jaxbound.runtime.progress import Progress
+from jaxbound.tables.mixed import Mixed, Points, as_points, as_vectors, comparable_rows, take_rows
+from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame
+from jaxbound.tables.schema import Schema, infer_schema
+from jaxbound.tables.typed import Column, type_tables
+
+WIDEST_TABLE = 256  # a wider array holds vectors, whose coordinates are not worth naming
+Rows = Mixed | np.ndarray
+
+_MOST_COLUMNS = 500  # 124,750 pairs
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Subset:
+    """Some rows of one input.
+
+    Attributes:
+        rows: a table's columns, or one array of flat rows.
+        origin: each row's position in ``given``, which is the input as it came: for a table,
+            its cells as a ``RawTable``.
+        labels: each row's class.
+        stands_for_group: where groups have several rows here, a mask of one drawn from each.
+    """
+
+    rows: Rows
+    origin: np.ndarray
+    given: AnyData = None
+    labels: np.ndarray | None = None
+    warnings: tuple[str, ...] = ()
+    stands_for_group: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.origin)
+
+    @property
+    def unit(self) -> str:
+        """What the rows are called."""
+        return (
+            "images" if isinstance(self.rows, np.ndarray) and holds_images(self.given) else "rows"
+        )
+
+    def take(self, index: np.ndarray) -> "Subset":
+        """The rows at these positions, which are sorted and distinct."""
+        if len(index) == len(self):
+            return self
+        rows = (
+            self.rows[index] if isinstance(self.rows, np.ndarray) else take_rows(self.rows, index)
+        )
+        labels, mask = (
+            None if a is None else a[index] for a in (self.labels, self.stands_for_group)
+        )
+        return Subset(rows, self.origin[index], self.given, labels, self.warnings, mask)
+
+    @property
+    def one_a_group(self) -> "Subset":
+        """Independent rows: one of each group, or all of them if they have no groups."""
+        mask = self.stands_for_group
+        return self if mask is None else self.take(np.flatnonzero(mask))
+
+    def at_most(self, count: int, generator: np.random.Generator) -> "Subset":
+        if len(self) <= count:
+            return self
+        return self.take(np.sort(generator.choice(len(self), count, replace=False)))
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelMap:
+    """A kernel distance and a map to vectors, both fixed without the rows that are certified."""
+
+    method: Method
+    domain: Domain | Diameter | None
+    vectors: Callable[[Subset], np.ndarray]
+    subject: Subject
+
+
+class Inputs(abc.ABC):
+    """The data and the training rows, and what depends on their kind. Made before any long work."""
+
+    data: AnyData
+    training: AnyData
+    features: str | None = None
+    encoder: FeatureRecord | None = None
+    columns: Sequence[Column] = ()  # in the order of a side's first rows
+    class_position: int | None = None  # of the column that holds the classes
+    types: Mapping[str, str] = MappingProxyType({})
+    set_aside: Mapping[str, str] = MappingProxyType({})
+    possible_quantities: tuple[str, ...] = ()  # among the columns that were set aside
+    notes: tuple[str, ...] = ()
+
+    @property
+    def needs_fit(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
+        """Refuse at once whatever can be seen to be wrong before sampling.
+
+        ``held_out`` are the rows that no model may have seen, if any.
+        """
+
+    def decide_types(self, fitted: np.ndarray) -> None:  # noqa: B027
+        """``fitted`` indexes the training rows if there are any, and otherwise the data."""
+
+    @abc.abstractmethod
+    def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> AnyData:
+        """Gather a source's samples, drawn at these conditions, for :meth:`read`."""
+
+    @abc.abstractmethod
+    def read(self, samples: Sequence[AnyData]) -> tuple[Subset, Subset | None, list[Subset]]:
+        """Return the data, the training rows and the samples, all in the same terms."""
+
+    def conditions(self, source: Source) -> np.ndarray | None:
+        """Return each row's label, if a column holds it, as this conditional source spells it."""
+        return None
+
+    @abc.abstractmethod
+    def exact(self, side: Subset) -> np.ndarray:
+        """Finite rows that are equal exactly where the side's rows are."""
+
+    @abc.abstractmethod
+    def compared(self, side: Subset) -> Rows:
+        """What the classifier, the columns and the pairs look at."""
+
+    @abc.abstractmethod
+    def kernel(self, fitted: Subset) -> KernelMap: ...
+
+    @abc.abstractmethod
+    def pooled(self, real: Sequence[Subset], samples: Subset) -> list[Points]:
+        """The real rows as one pool, and the samples, by a map that ignores the split."""
+
+
+def is_tabular(data: AnyData, features: object) -> bool:
+    if features is not None or is_folder(data):
+        return False
+    if is_frame(data) or getattr(data, "columns", None):
+        return True
+    shape = data.shape if hasattr(data, "shape") else real_array("data", data).shape
+    return len(shape) <= 2 and math.prod(shape[1:]) <= WIDEST_TABLE
+
+
+class ArrayInputs(Inputs):
+    """Images, features and wide arrays, under the Euclidean distance in their own units."""
+
+    def __init__(
+        self,
+        data: AnyData,
+        training: AnyData,
+        features: Features | None,
+        progress: Progress | None,
+    ) -> None:
+        self._embedding = Embedding(data, features, progress)
+        self.features, self.data, self.training = self._embedding.name, self._embedding.data, None
+        self.encoder = self._embedding.record
+        if training is not None:
+            self.training = self._embedding.checked("training", training)
+            check_same_scale(self.data, self.training, "training")
+
+    @property
+    def needs_fit(self) -> bool:
+        encoder = self._embedding.encoder
+        return encoder is None or not encoder.unit_length
+
+    def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
+        screen(self._embedding, [source], conditions, held_out)
+        if self.features is None and source.model is not None:
+            self._like_the_data(as_table(source.name, np.zeros((1, *source.model.domain.shape))))
+
+    def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> Subset:
+        parts, drawn = list[Embedded](), list[Any]()
+        with salvaging(source, drawn):
+            for shown, table in self._embedding.batches(source, 0, count, conditions):
+                drawn.append(table.values)
+                if source.model is not None:
+                    check_same_scale(self.data, shown, source.name)
+                alike = self._like_the_data(table)
+                parts.append(Embedded(alike if shown is table else shown, alike))
+        return self._subset(source.name, joined(parts, source.name))
+
+    def read(self, samples: Sequence[Subset]) -> tuple[Subset, Subset | None, list[Subset]]:
+        return *self._real, [*samples]
+
+    @functools.cached_property
+    def _real(self) -> tuple[Subset, Subset | None]:
+        data = self._subset("data", self._embedded_data)
+        if self.training is None:
+            return data, None
+        return data, self._subset("training", self._embedding.embed("training", self.training))
+
+    @functools.cached_property
+    def _embedded_data(self) -> Embedded:
+        return self._embedding.embed("data", self.data)
+
+    def _like_the_data(self, table: Table) -> Table:
+        data = self._embedded_data.table
+        table = table.matched(data)
+        if table.shape[1:] != data.shape[1:]:
+            raise ValueError(
+                f"the rows of {table.name} have shape {table.shape[1:]}, and the data's have shape "
+                f"{data.shape[1:]}; give them one shape, or compare their features (features=)"
+            )
+        return table
+
+    def _subset(self, name: str, embedded: Embedded) -> Subset:
+        table = self._like_the_data(embedded.table)
+        self.notes += tuple(f"{name}: {note}" for note in table.notes)
+        rows = np.asarray(table).reshape(len(table), -1)
+        shown = table if self.features is None else embedded.shown
+        return Subset(rows, np.arange(len(rows)), shown, warnings=table.warnings)
+
+    def exact(self, side: Subset) -> np.ndarray:
+        return np.asarray(side.rows)
+
+    def compared(self, side: Subset) -> Rows:
+        return side.rows
+
+    def kernel(self, fitted: Subset) -> KernelMap:
+        subject = Subject("", features=self.features)
+        if domain := self._embedding.domain(self._embedded_data.table):
+            return KernelMap(Method("energy"), domain, self.exact, subject)
+        rows = self.exact(fitted)
+        if (rows[:1] == rows).all():
+            raise ValueError(
+                f"the {len(rows):,} rows that fit the kernel's bandwidth are all equal; pass "
+                "training rows that differ (training=, --training)"
+            )
+        method = Method("gaussian", bandwidth=median_bandwidth(rows))
+        return KernelMap(method, None, self.exact, subject)
+
+    def pooled(self, real: Sequence[Subset], samples: Subset) -> list[Points]:
+        return [Points.of(np.concatenate([*map(self.exact, real)])), Points.of(self.exact(samples))]
+
+
+class TableInputs(Inputs):
+    """A side holds its columns sorted by name, so that their order in a file changes nothing.
+
+    The test for copying must not depend on the split, so it types the columns on the pooled rows.
+    Where that gives other types, a side holds those columns too, after the others.
+    """
+
+    data: RawTable
+    training: RawTable | None
+
+    def __init__(
+        self,
+        data: AnyData,
+        training: AnyData,
+        types: Mapping[str, str] | None,
+        exclude: Collection[str],
+        by: str | None,
+    ) -> None:
+        self.data = self.opened("data", data)
+        self.training = None if training is None else self.opened("training", training)
+        self._options: dict[str, Any] = {"types": types, "exclude": exclude}
+        self._real = [table for table in (self.data, self.training) if table is not None]
+        if len(self.data.columns) > _MOST_COLUMNS:
+            raise ValueError(
+                f"{self.data.name} has {len(self.data.columns):,} columns, past the limit of "
+                f"{_MOST_COLUMNS}; choose some (--columns), or pass an array to compare whole rows"
+            )
+        self.by = None
+        if by is not None:
+            (position,) = column_positions(f"by: {self.data.name}", self.data.columns, [by])
+            self.by = self.data.columns[position]
+
+    @staticmethod
+    def opened(name: str, value: AnyData) -> RawTable:
+        """A table that was read from a file goes by the file's name."""
+        return as_raw_table(value.name if isinstance(value, RawTable) else name, value)
+
+    def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
+        if isinstance(source, RowSource):
+            source.given = self.opened(source.name, source.given)
+        elif source.model is not None:
+            self._take_types(source.model)
+            if held_out is not None:
+                self._refuse_training_data(source.model, held_out)
+        source.size(len(self.data))
+
+    def _take_types(self, model: Model) -> None:
+        """Read the columns as the model was told to, where the user does not say otherwise."""
+        if model.encoding is None:
+            return
+        types, exclude = self._options["types"] or {}, self._options["exclude"] or ()
+        exclude = [exclude] if isinstance(exclude, str) else [*exclude]
+        stated = {name_key(str(name)) for name in (*types, *exclude)}
+        unstated = set(map(name_key, self.data.columns)) - stated
+        theirs = {n: t for n, t in model.encoding.stated_types.items() if name_key(n) in unstated}
+        exclude += [name for name in model.encoding.excluded if name_key(name) in unstated]
+        self._options = {"types": {**types, **theirs}, "exclude": exclude}
+
+    def _refuse_training_data(self, model: Model, held_out: Units) -> None:
+        refuse_trained_groups(model.training, held_out.labels)
+        # One row a group, since the test for chance matches needs independent rows.
+        data = self.data if held_out.labels is None else self.data.take(held_out.rows)
+        if model.encoding is not None:
+            made = set(map(name_key, model.encoding.names))  # not its labels, for one
+            own = [name for name in self.data.columns if name_key(name) in made]
+            refuse_training_data(model, data.select(own) if own else data, HELD_OUT_OR_SEEN)
+            return
+        named = model.columns if self.data.named else None
+        columns = named or [
+            name for name in self.data.columns if name != self.by or not model.condition
+        ]
+        if len(columns) != model.domain.size:
+            raise ValueError(
+                f"the model makes rows of shape {model.domain.shape}, and {self.data.name} has "
+                f"{len(columns)} columns"
+            )
+        rows = np.stack([data.numbers(name).values for name in columns], axis=1)
+        refuse_training_data(model, rows, HELD_OUT_OR_SEEN)
+
+    def conditions(self, source: Source) -> np.ndarray | None:
+        if self.by is None:
+            return None
+        cells, known = self.data.cells[self.by], source.model and source.model.condition
+        if not isinstance(known, Labels):
+            return cells.to_numpy()
+        if isinstance(known.values[0], str):
+            return cells.astype(str).to_numpy(object)
+        return self.data.numbers(self.by).values
+
+    def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> RawTable:
+        import pandas as pd
+
+        parts, drawn, done = list[RawTable](), list[Any](), 0
+        with salvaging(source, drawn):
+            for batch in source.batches(0, count, conditions):
+                drawn.append(batch.cells if isinstance(batch, RawTable) else batch)
+                own = None if conditions is None else conditions[done : done + len(batch)]
+                parts.append(self._cells(source, batch, own) if source.can_draw else batch)
+                self.schema.locate(parts[-1])
+                if parts[-1].columns != parts[0].columns:
+                    raise ValueError(
+                        f"{source.name} came with the columns {list(parts[0].columns)}, and then "
+                        f"with {list(parts[-1].columns)}; every batch must have the same"
+                    )
+                done += len(batch)
+        if len(parts) == 1:
+            return parts[0]
+        cells = pd.concat([part.cells for part in parts], ignore_index=True)
+        return dataclasses.replace(parts[0], cells=cells)
+
+    def _cells(self, source: Source, drawn: AnyData, conditions: np.ndarray | None) -> RawTable:
+        """Drawn rows as a table, with the labels that they were drawn at if they lack them."""
+        if source.model is not None:
+            rows, encoding = np.asarray(drawn).reshape(len(drawn), -1), source.model.encoding
+            drawn = encoding.decode(rows) if encoding else drawn.derived(values=rows)
+        table = as_raw_table(source.name, drawn)
+        if (
+            conditions is None
+            or self.by is None
+            or name_key(self.by) in map(name_key, table.columns)
+        ):
+            return table
+        cells = table.cells
+        if not table.named:
+            cells = cells.set_axis([name for name in self.data.columns if name != self.by], axis=1)
+        return as_raw_table(source.name, cells.assign(**{self.by: conditions}))
+
+    def decide_types(self, fitted: np.ndarray) -> None:
+        self.schema = infer_schema(self._real[-1].take(fitted), **self._options)
+        self._pooled_schema = self.schema
+        if self.training is not None:
+            self.schema.locate(self.data)
+            self._pooled_schema = infer_schema(self._real[::-1], **self._options)
+        for name, reason in self.schema.set_aside.items():
+            if self.by is not None and name_key(name) == name_key(self.by):
+                raise ValueError(f"by: the column {self.by!r} is {reason}, so it gives no classes")
+
+    def read(self, samples: Sequence[RawTable]) -> tuple[Subset, Subset | None, list[Subset]]:
+        tables, schema = [*self._real, *samples], self.schema
+        _check_order(self._real, tables)
+        typed, own = type_tables(schema, tables), schema.locate(self.data)
+        names = sorted(schema.names, key=name_key)
+        spelled = own if self.data.named else {name: name for name in names}
+        self.columns = [dataclasses.replace(typed[0].columns[n], name=spelled[n]) for n in names]
+        in_order = sorted(names, key=lambda name: self.data.columns.index(own[name]))
+        self.types = {spelled[name]: schema.types[name] for name in in_order}
+        self.set_aside = dict(schema.set_aside)
+        self.possible_quantities = schema.possible_quantities
+        read = (f"{table.name}: {note}" for table in tables for note in table.notes)
+        self.notes = (*read, *schema.notes, *(note for table in typed for note in table.notes))
+
+        rows = [[table.columns[name].values for name in names] for table in typed]
+        self._for_copying = slice(None)
+        if _reading(self._pooled_schema) != _reading(schema):
+            self._for_copying = slice(len(names), None)
+            for columns, table in zip(rows, type_tables(self._pooled_schema, tables), strict=True):
+                columns.extend(table.columns[name].values for name in sorted(table.columns))
+        by = self.class_position = next((i for i, n in enumerate(names) if own[n] == self.by), None)
+        sides = [
+            Subset(
+                cells,
+                np.arange(len(table)),
+                table,
+                None if by is None else cells[by],
+                table.warnings,
+            )
+            for cells, table in zip(rows, tables, strict=True)
+        ]
+        return sides[0], None if self.training is None else sides[1], sides[len(self._real) :]
+
+    def exact(self, side: Subset) -> np.ndarray:
+        return comparable_rows([*self.compared(side)])
+
+    def compared(self, side: Subset) -> Rows:
+        return side.rows[: len(self.columns)]
+
+    def kernel(self, fitted: Subset) -> KernelMap:
+        known = [*self.compared(fitted)]
+        return KernelMap(
+            Method("energy"),
+            Diameter(math.sqrt(len(known))),
+            lambda side: as_vectors([*self.compared(side)], known),
+            Subject("", ranked=True),
+        )
+
+    def pooled(self, real: Sequence[Subset], samples: Subset) -> list[Points]:
+        parts = (side.rows[self._for_copying] for side in real)
+        pool = [np.concatenate(columns) for columns in zip(*parts, strict=True)]
+        return as_points([pool, [*samples.rows[self._for_copying]]], pool)
+
+
+def _reading(schema: Schema) -> list[tuple[str, bool, str]]:
+    return [(column.name, column.ordered, column.holds) for column in schema.columns]
+
+
+def _check_order(real: Sequence[RawTable], tables: Sequence[RawTable]) -> None:
+    """A table without names follows the real rows' order, or else the only order there is."""
+    named = [table for table in (real if real[0].named else tables) if table.named]
+    orders = {tuple(map(name_key, table.columns)) for table in named}
+    if len(orders) > 1 and (unnamed := [table.name for table in tables if not table.named]):
+        raise ValueError(
+            f"{unnamed[0]} has no column names, and the other tables' columns come in two orders; "
+            "name its columns"
+        )

@@ -1,0 +1,95 @@
+"""What a report keeps to be looked at. Nothing rests on it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxbound.certificates import embedding as preview
+from jaxbound.certificates.certificate import Certificate
+from jaxbound.images.pixels import channels_last, thumbnails, value_span
+from jaxbound.reports.checks.suite import CheckSuite
+from jaxbound.reports.inputs import Subset
+from jaxbound.reports.parts import CopyingResult
+from jaxbound.reports.rows import Candidate
+from jaxbound.runtime.host import chunks
+from jaxbound.tables.typed import Column
+
+_PICTURES, _ROWS_A_PIXEL, _EXAMPLES = 10, 1000, 3
+
+
+def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certificate:
+    """Put a certificate's examples and pictures in terms of the inputs, not of their vectors."""
+    ours, theirs = (preview.Side(side.given, side.given, side.origin) for side in (data, samples))
+    if (examples := found.examples) is not None:
+        lacking = tuple(data.origin[[*examples.lacking]].tolist())
+        unlikely = tuple(samples.origin[[*examples.unlikely]].tolist())
+        examples = preview.Examples(lacking, unlikely, ours.names(lacking), theirs.names(unlikely))
+    found = dataclasses.replace(found, examples=examples)
+    if data.unit == samples.unit == "images":
+        return dataclasses.replace(found, preview=preview.preview_of(ours, theirs, examples))
+    return found
+
+
+def private_images(
+    distance: Certificate, samples: Subset, suite: CheckSuite
+) -> dict[str, tuple[bool, ...]]:
+    """Mark the thumbnails of samples that repeat a real image."""
+    if not (images := distance.preview and distance.preview.images):
+        return {}
+    side = preview.Side(samples.given, samples.given, samples.origin)
+    shown = {"samples": side.spread(len(images["samples"]))}
+    if distance.examples is not None:
+        shown["unlikely"] = np.array(distance.examples.unlikely[: len(images["unlikely"])])
+    private = _private(samples, [*shown.values()], suite)
+    return {role: tuple(np.isin(own, private).tolist()) for role, own in shown.items()}
+
+
+def example_samples(
+    offenders: Mapping[tuple[str, ...], np.ndarray],
+    columns: Sequence[Column],
+    samples: Subset,
+    suite: CheckSuite,
+) -> dict[tuple[str, ...], tuple[str, ...]]:
+    """Spell a few offending samples for each finding, passing over those that repeat a real row."""
+    if not offenders:
+        return {}
+    private = _private(samples, [samples.origin[own] for own in offenders.values()], suite)
+    places = {column.name: i for i, column in enumerate(columns)}
+
+    def spelled(names: tuple[str, ...], row: int) -> str:
+        cells = (f"{n} = {columns[places[n]].show(samples.rows[places[n]][row])}" for n in names)
+        return f"sample {samples.origin[row]}: {', '.join(cells)}"
+
+    safe = {names: own[~np.isin(samples.origin[own], private)] for names, own in offenders.items()}
+    return {names: tuple(spelled(names, row) for row in safe[names][:_EXAMPLES]) for names in safe}
+
+
+def _private(samples: Subset, positions: Sequence[np.ndarray], suite: CheckSuite) -> np.ndarray:
+    asked = np.unique(np.concatenate(positions))
+    return asked[suite.is_private(samples, asked)]
+
+
+def images_of(
+    distance: Certificate, copying: CopyingResult | None, candidate: Candidate
+) -> dict[str, list[np.ndarray]] | None:
+    images = distance.preview and distance.preview.images
+    if not (images and copying and copying.matches and candidate.training):
+        return images or None
+    matches, originals = copying.matches[:_PICTURES], candidate.training.given
+    rows = {
+        "copies": (candidate.samples.given, [match.sample for match in matches]),
+        "originals": (originals, [match.training_row for match in matches]),
+    }
+    return images | {role: thumbnails(*own, value_span(*own)) for role, own in rows.items()}
+
+
+def pixel_gaps(data: Subset, samples: Subset, generator: np.random.Generator) -> np.ndarray:
+    """Each pixel's W1 between some rows of each side, in its worst channel."""
+    count = min(len(data), len(samples), _ROWS_A_PIXEL)
+    x, y = (np.asarray(side.at_most(count, generator).rows).T for side in (data, samples))
+    gaps = [
+        abs(np.sort(x[part].astype(float)) - np.sort(y[part])).mean(axis=1)
+        for part in chunks(*x.shape)
+    ]
+    return channels_last(np.concatenate(gaps).reshape(data.given.shape[1:])).max(axis=2)

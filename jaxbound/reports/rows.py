@@ -1,0 +1,300 @@
+"""Which rows do what in a report, so that nothing is certified on rows that helped to choose it."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.special
+
+from jaxbound.certificates.claim import OFFER_SEEN, UNEQUAL_GROUPS, shared_row_warnings
+from jaxbound.certificates.screening import Allowance, Split, Units, split_of
+from jaxbound.certificates.source import Drawing, Source
+from jaxbound.data.duplicates import distinct_rows
+from jaxbound.diffusion.sampling import SamplerRecord
+from jaxbound.reports.classes import (
+    Labelling,
+    check_length,
+    classes_of,
+    draw_labels,
+    matched_samples,
+    unstated_matching,
+)
+from jaxbound.reports.inputs import Inputs, Subset
+from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions
+
+BASELINES = ("real rows", "shuffled columns", "Gaussian copula")
+_FEWEST_ROWS = 20
+_WHEN_SEEN = Allowance(most=20_000, one_in=5)  # these rows also show what was copied
+
+
+def shuffled_columns(training: Mixed, count: int, generator: np.random.Generator) -> Mixed:
+    """Each cell from a training row of its own. A permutation would make the rows dependent."""
+    return [generator.choice(column, count) for column in training]
+
+
+def gaussian_copula(training: Mixed, count: int, generator: np.random.Generator) -> Mixed:
+    """The training rows' own columns, joined by the correlation of their normal scores.
+
+    Ties are ranked at random, categories from the commonest down, and missing values last.
+    """
+    size = len(training[0])
+    normal = scipy.special.ndtri((np.arange(size) + 0.5) / size)
+    scores, in_order = np.empty((len(training), size)), []
+    for row, column in zip(scores, training, strict=True):
+        keys = column if is_ordered(column) else positions(column, commonest(column))
+        order = np.lexsort((generator.random(size), keys))
+        row[order] = normal
+        in_order.append(column[order])
+    correlation = scores @ scores.T / (normal @ normal or 1.0)
+    drawn = generator.multivariate_normal(
+        np.zeros(len(training)), correlation, count, method="eigh"
+    )
+    ranks = np.minimum((scipy.special.ndtr(drawn.T) * size).astype(int), size - 1)
+    return [column[rank] for column, rank in zip(in_order, ranks, strict=True)]
+
+
+class Design(NamedTuple):
+    """What the user has said about how the rows came about."""
+
+    labelling: Labelling
+    data_groups: np.ndarray | None
+    training_groups: np.ndarray | None
+    seen: bool
+    baselines: bool
+
+
+class Candidate(NamedTuple):
+    """One generator's independent samples, and the rows that it was trained on."""
+
+    name: Hashable | None
+    samples: Subset
+    training: Subset | None
+    is_baseline: bool = False
+    sampler: SamplerRecord | None = None
+    warnings: tuple[str, ...] = ()
+    leaves_out: tuple[str, ...] = ()
+
+
+class ReportRows(NamedTuple):
+    """Every input of a report, read and split.
+
+    Attributes:
+        data: the rows that are certified. They are independent: with groups, one of each.
+        fitted: the rows that fix every type, cell and event, and are in neither sample.
+        real: all the rows of the data, and then all the training rows if there are any.
+    """
+
+    data: Subset
+    fitted: Subset
+    real: list[Subset]
+    candidates: list[Candidate]
+    by: str | None
+    classes: dict[int | str, Any]
+    notes: list[str]
+    seen: bool
+    grouped: bool
+
+
+def assign_rows(
+    inputs: Inputs, sources: Mapping[Hashable, Source], design: Design, drawing: Drawing
+) -> ReportRows:
+    """Check the inputs, split the data, draw the samples, and give each row its part."""
+    key, labelling = drawing.key, design.labelling
+    generator = host_generator(key, "report: rows")
+    units = Units.of("data", len(inputs.data), design.data_groups, key)
+    trained = None
+    if inputs.training is not None:
+        trained = Units.of("training rows", len(inputs.training), design.training_groups, key)
+    split = _split(inputs, units, trained, design, generator)
+    labels = {n: draw_labels(inputs, n, sources[n], labelling, drawing) for n in sources}
+    matched = {name: _is_matched(name, source, design) for name, source in sources.items()}
+    if not design.seen and any(matched[n] or labels[n] is not None for n in sources):
+        split = split.halved(key)
+    # Seen rows cannot be halved. Labels that are drawn with replacement are independent too.
+    replaced = generator.choice(split.certified, len(split.certified)) if design.seen else None
+    at = replaced if split.replaced is None else np.sort(split.replaced)
+    conditions = {name: None if own is None else own[at] for name, own in labels.items()}
+
+    for name, source in sources.items():
+        inputs.screen(source, labels[name], None if design.seen else units)
+    inputs.decide_types(split.fitting)
+    data, training, drawn = _read(inputs, sources, conditions, labelling)
+    data, classes = _check_real(inputs, data, training, labelling)
+    data = _marked(data, units)
+    training = _marked(training, trained) if training and trained else None
+
+    candidates, notes = [], _notes(inputs, split, design)
+    for (name, source), samples in zip(sources.items(), drawn, strict=True):
+        warnings = () if design.seen else _shared_rows(inputs, data, samples, source, key)
+        if labelling.of_data is not None:
+            own = conditions[name]
+            own = labelling.of_samples.get(name, labelling.of_data) if own is None else own
+            samples = dataclasses.replace(
+                samples, labels=check_length(own, source.name, len(samples))
+            )
+        if matched[name]:
+            samples = samples.take(matched_samples(data, samples, source.name, generator)[at])
+        elif not source.can_draw:
+            warnings += () if design.seen else unstated_matching(data, samples, notes)
+            samples = samples.take(Units.of("samples", len(samples), source.groups, key).rows)
+        notes += _real_group_labels(source, design)
+        leaves_out = (UNEQUAL_GROUPS,) if units.unequal and source.groups is None else ()
+        facts = (source.record, warnings, leaves_out)
+        candidates.append(Candidate(name, samples, training, False, *facts))
+
+    fitted, certified = (training or data).take(split.fitting), data.take(split.certified)
+    if design.baselines and training:
+        spare = training.take(split.spare)
+        candidates += _baselines(inputs, spare, fitted, len(certified), generator)
+    real, grouped = [data, training] if training else [data], units.labels is not None
+    return ReportRows(
+        certified, fitted, real, candidates, labelling.title, classes, notes, design.seen, grouped
+    )
+
+
+def _split(
+    inputs: Inputs,
+    units: Units,
+    trained: Units | None,
+    design: Design,
+    generator: np.random.Generator,
+) -> Split:
+    count, labelling = len(inputs.data), design.labelling
+    if labelling.of_data is not None:
+        check_length(labelling.of_data, "the data", count)
+    if design.baselines and (trained is None or len(trained.rows) < 2):
+        raise ValueError(
+            "baselines are made from the training rows; pass them (training=, --training)"
+        )
+    if design.baselines and labelling.of_data is not None:
+        raise ValueError("baselines have no labels; use them with by= a column, or without by=")
+    allowance = _WHEN_SEEN if design.seen else Allowance() if inputs.needs_fit else None
+    if trained is None and allowance and count < _FEWEST_ROWS:
+        raise ValueError(
+            f"data has {count} rows, too few to set some aside to fix types and scales; pass at "
+            f"least {_FEWEST_ROWS}, or the training rows (training=, --training)"
+        )
+    split = split_of(
+        units, trained, allowance, generator, len(units.rows) if design.baselines else 0
+    )
+    if labelling.title is not None and len(split.certified) < 2:
+        raise ValueError("by needs at least two held-out rows")
+    return split
+
+
+def _is_matched(name: Hashable, source: Source, design: Design) -> bool:
+    """Whether the user has said that these rows were drawn at the data's own labels."""
+    labelling = design.labelling
+    row_for_row = labelling.of_data is not None and name not in labelling.of_samples
+    if source.can_draw or not (labelling.matched or row_for_row):
+        return False
+    if design.seen:
+        raise ValueError(
+            "samples that were drawn at the data's own labels have no guarantee with seen=True; "
+            "pass the model or function itself, or draw the labels at random and give "
+            "by=(data's labels, samples' labels)"
+        )
+    source.refuse_groups_at_conditions()
+    return True
+
+
+def _read(
+    inputs: Inputs,
+    sources: Mapping[Hashable, Source],
+    conditions: Mapping[Hashable, np.ndarray | None],
+    labelling: Labelling,
+) -> tuple[Subset, Subset | None, list[Subset]]:
+    def collect(name: Hashable) -> Any:
+        source, own = sources[name], conditions[name]
+        return inputs.collect(
+            source, source.size(len(inputs.data)) if own is None else len(own), own
+        )
+
+    found = {name: collect(name) for name in sources if not sources[name].can_draw}
+    if len(found) < len(sources):  # bad rows are refused before any sampling
+        _check_real(inputs, *inputs.read([*found.values()])[:2], labelling)
+    return inputs.read([found[name] if name in found else collect(name) for name in sources])
+
+
+def _check_real(
+    inputs: Inputs, data: Subset, training: Subset | None, labelling: Labelling
+) -> tuple[Subset, dict[int | str, Any]]:
+    """The data with their labels, and their classes, unless they are training rows."""
+    if training is not None:
+        overlap = distinct_rows(inputs.exact(training), inputs.exact(data))
+        if overlap.x_holds_y:
+            raise ValueError(
+                f"{overlap.shared:,} of the data's {len(data):,} rows are training rows, and no "
+                "guarantee holds for those; split the rows first (jb.split_rows, jaxbound split), "
+                f"or leave the training rows out and, {OFFER_SEEN}"
+            )
+    if labelling.of_data is not None:
+        data = dataclasses.replace(data, labels=labelling.of_data)
+    column = None if inputs.class_position is None else inputs.columns[inputs.class_position]
+    return data, {} if data.labels is None else classes_of(data.labels, column)
+
+
+def _marked(rows: Subset, units: Units) -> Subset:
+    if units.labels is None:
+        return rows
+    return dataclasses.replace(rows, stands_for_group=np.isin(rows.origin, units.rows))
+
+
+def _shared_rows(
+    inputs: Inputs, data: Subset, samples: Subset, source: Source, key: Seed
+) -> tuple[str, ...]:
+    independent = samples.take(Units.of("samples", len(samples), source.groups, key).rows)
+    overlap = distinct_rows(inputs.exact(data.one_a_group), inputs.exact(independent))
+    if inputs.features is not None:
+        return shared_row_warnings(overlap, " in their features")
+    return shared_row_warnings(overlap, " in the compared columns" if inputs.set_aside else "")
+
+
+def _real_group_labels(source: Source, design: Design) -> list[str]:
+    real = [own for own in (design.data_groups, design.training_groups) if own is not None]
+    if source.groups is None or not real:
+        return []
+    if not (count := len(np.intersect1d(source.groups, np.concatenate(real)))):
+        return []
+    return [
+        f"{count:,} groups of {source.name} have the label of a real group. Labels of groups are "
+        "neither compared nor checked, so see that they give no identifier away."
+    ]
+
+
+def _baselines(
+    inputs: Inputs, spare: Subset, fitted: Subset, count: int, generator: np.random.Generator
+) -> list[Candidate]:
+    """All three count as trained on the fitted rows alone, so the real rows are in no pool."""
+    drawn = [spare]
+    for generate in (shuffled_columns, gaussian_copula) if inputs.columns else ():
+        rows = generate([*fitted.rows], count, generator)
+        labels = None if inputs.class_position is None else rows[inputs.class_position]
+        drawn.append(Subset(rows, np.arange(count), labels=labels))
+    return [Candidate(name, own, fitted, True) for name, own in zip(BASELINES, drawn, strict=False)]
+
+
+def _notes(inputs: Inputs, split: Split, design: Design) -> list[str]:
+    notes = []
+    if not split.from_training and len(split.fitting):
+        fixed = "the types, cells and checks" if inputs.columns else "the kernel and the checks"
+        rows = f"{len(split.fitting):,} rows of the data"
+        if design.data_groups is not None:
+            rows += f", in {len(split.fitting_units):,} whole groups"
+        spared = "" if design.seen else "; training rows would spare them"
+        notes.append(f"{rows}, drawn at random, fixed {fixed} and were not certified{spared}.")
+    if split.replaced is not None:
+        notes.append(
+            "Samples were drawn at the held-out rows' own labels. To keep the two sides "
+            "independent, half of the rows are compared with the samples drawn at the other half."
+        )
+    if len(split.spare):
+        notes.append(
+            f"The baseline of real rows is {len(split.spare):,} training rows that fix nothing and "
+            "are left out of the baselines' test for copying."
+        )
+        if not inputs.columns:
+            notes.append("Shuffled columns and a Gaussian copula are baselines for tables only.")
+    return notes

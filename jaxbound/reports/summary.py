@@ -1,0 +1,272 @@
+"""A report's verdict in one sentence, and what it rests on and covers."""
+
+import dataclasses
+import itertools
+
+from jaxbound.certificates.claim import REPLAY, Claim, assumption, scope_lines, subject_words
+from jaxbound.certificates.scores import features_line
+from jaxbound.reports import claims
+from jaxbound.reports.claims import distance_words
+from jaxbound.reports.parts import NO_PRIVACY, Finding, Statement
+from jaxbound.reports.result import Report, Reports
+from jaxbound.runtime import text
+from jaxbound.runtime.text import percent_down, percent_up
+
+_DIFFER = "the samples are proved to differ from the data"
+
+
+def summary(result: Report | Reports) -> Statement:
+    """The verdict on one report, or on the first model of several."""
+    reports = result.reports if isinstance(result, Reports) else (result,)
+    report = result.models[0] if isinstance(result, Reports) else result
+    verdict = _verdict(report)
+    words = f"{_place(result)}: {verdict}" if isinstance(result, Reports) else text.capital(verdict)
+    if report.subject.grouped:
+        words += " (each group counts equally)"
+    sentences = [f"{words}."]
+    if any(own.warnings for own in reports):
+        sentences.insert(0, "In doubt (see the warning).")
+    if report.unexamined:
+        sentences.append(f"Not examined: {text.listing(report.unexamined, 3)}.")
+    if report.subject.seen and not report.findings:
+        sentences.append(REPLAY)
+    claim = verdict.claim and dataclasses.replace(verdict.claim, leaves_out=report.unexamined)
+    return Statement(text.plain(" ".join(sentences)), verdict.part, verdict.subject, claim)
+
+
+def _place(reports: Reports) -> str:
+    first, *others = reports.models
+    if reports.leader is not None:
+        return f"{first.name} is proved to lead the models"
+    if not others:
+        place = f" is number {reports.reports.index(first) + 1} of {len(reports)} by estimate"
+        return f"{first.name}{place if len(reports) > 1 else ''}"
+    passed_over = any(other.claim.estimate < first.claim.estimate for other in others)
+    among = ", of those that keep clear of the training rows," if passed_over else ""
+    return f"No model is proved to lead. First by estimate{among} is {first.name}"
+
+
+def _verdict(report: Report) -> Statement:
+    if not report.findings:
+        return _on(report, _nothing_wrong(report))
+    first = report.findings[0]
+    if first.part in ("column", "pair"):
+        return _on(report, _members(report, first))
+    words = {"copying": _copying, "check": _check, "class": _classes}
+    sentence = words.get(first.part, _whole_rows)(report, first)
+    return Statement(sentence, first.part, first.subject, first.claim)
+
+
+def _on(report: Report, words: str) -> Statement:
+    return Statement(words, "share" if report.columns else "distance", (), report.claim)
+
+
+def _at_most(claim: Claim) -> str:
+    members = claim.subject.measure.removeprefix("the worst ")
+    if claim.leaves_out:
+        members = f"examined {members}"
+    return f"no {members} is off by more than {percent_up(claim.upper)} of rows"
+
+
+def _members(report: Report, first: Finding) -> str:
+    start, claim = " and ".join(map(str, first.subject)), report.claim
+    if not claim.lower:
+        return f"{_DIFFER} in {start}, though {_at_most(claim)}; more rows would give the size"
+    counts = [
+        f"{count:,} of {total:,} {part if total == 1 else f'{part}s'}"
+        for part, total in (("column", len(report.columns)), ("pair", len(report.pairs)))
+        if (count := sum(finding.part == part for finding in report.findings))
+    ]
+    return (
+        f"{_DIFFER}, with findings in {' and '.join(counts)}, by {percent_down(claim.lower)} to "
+        f"{percent_up(claim.upper)} of rows at worst; start with "
+        f"{'the pair ' if first.part == 'pair' else ''}{start}"
+    )
+
+
+def _copying(report: Report, first: Finding) -> str:
+    unit, copying = report.unit, report.copying
+    if not report.repeats_training:
+        return (
+            "the samples are not proved to differ from the data in any other way, but they lean "
+            f"toward the training {unit}, so check for overfitting"
+        )
+    exact = any(check.copying and check.variant == "exact" for check in report.row_checks)
+    found = f"{'repeat' if exact else 'lie near'} training {unit} more often than real {unit} do"
+    if copying is not None and copying.shows_copies:
+        found = f"copy training {unit}"
+    return f"the samples {found}, so look at the matches before you share them"
+
+
+def _check(report: Report, first: Finding) -> str:
+    assert first.check is not None
+    count = sum(finding.part == "check" for finding in report.findings)
+    checks = "a check" if count == 1 else f"{count:,} checks"
+    return (
+        f"the samples are proved to fail {checks} more often than real {report.unit} do; start "
+        f"with the {first.check.sample_count:,} that {first.check.event}"
+    )
+
+
+def _classes(report: Report, first: Finding) -> str:
+    labels = [str(finding.subject[0]) for finding in report.findings if finding.part == "class"]
+    return (
+        f"{_DIFFER} in {len(labels):,} of {len(report.classes):,} classes; start with "
+        f"{text.listing(labels)}"
+    )
+
+
+def _whole_rows(report: Report, first: Finding) -> str:
+    """Cite the part that proved the difference."""
+    if first.part == "detection":
+        proof = f"by a classifier, at least {percent_down(first.size)} of them would have to change"
+    elif first.size:
+        proof = distance_words(report)
+    else:
+        proof = "an exact test shows it, and more rows are needed to say by how much"
+    if report.columns:
+        return (
+            f"{_DIFFER} as whole rows, though no one column or pair is: {proof}; look for rules "
+            "that tie columns together exactly"
+        )
+    look = (
+        "; a page with show_rows=True (--show-rows) shows what they lack" if report.images else ""
+    )
+    return f"{_DIFFER}: {proof}{look}"
+
+
+def _nothing_wrong(report: Report) -> str:
+    bound = _at_most(report.claim) if report.columns else distance_words(report)
+    parts = ("column", "pair") if report.columns else ("distance",)
+    if all(own.claim.upper <= own.close for own in claims.ceilings(report) if own.part in parts):
+        words = f"nothing is proved wrong, and {bound}"
+    else:
+        words = (
+            f"nothing is proved wrong, but there are too few {report.unit} to tell: it is only "
+            f"proved that {bound}; more {report.unit} would say more"
+        )
+    if reservation := _reservation(report):
+        return f"{words}; but {reservation}"
+    if report.copying is None and not report.subject.seen and report.grade == "good":
+        return f"{words}; to test for copying, give the training {report.unit}"
+    return words
+
+
+def _reservation(report: Report) -> str | None:
+    """The first reason, short of a finding, not to rely on the samples."""
+    for check in report.row_checks:
+        if check.breaks_rule:
+            return (
+                f"{check.sample_count:,} of the samples break the rule {check.variant}, which no "
+                "real row breaks"
+            )
+    if report.utility is not None and report.loses_utility:
+        utility = report.utility
+        return (
+            f"a model of {utility.target} that learns from them has an estimated {utility.metric} "
+            f"of {utility.synthetic:.2f}, where real rows give {utility.real:.2f}"
+        )
+    if report.possible_quantities:
+        return (
+            f"{text.listing(report.possible_quantities)} may be a quantity, so give it a type "
+            "(types=) or exclude it (exclude=)"
+        )
+    if merged := claims.merged_beyond(report, claims.CLOSE_SHARE):
+        return f"{text.listing([*merged])} may be far off in the rarer categories"
+    if report.copying is not None and not report.copying.can_tell:
+        return "the test for copying cannot tell"
+    return None
+
+
+def sizes(report: Report) -> str:
+    return f"{data_size(report)} against {report.num_samples:,} samples."
+
+
+def data_size(report: Report) -> str:
+    return f"{report.num_data:,} {'groups' if report.subject.grouped else report.unit} of data"
+
+
+def scope(report: Report) -> tuple[str, ...]:
+    unexamined = [text.listing(report.unexamined, 10)] if report.unexamined else []
+    return tuple(scope_lines(report.subject, (*unexamined, *report.caveats)))
+
+
+def shared_and_own_notes(reports: Reports) -> list[str]:
+    """The notes that all reports have, once, and then the others under their model's name."""
+    notes = {name: (*report.scope, *report.notes) for name, report in reports.items()}
+    shared = [note for note in next(iter(notes.values())) if all(note in n for n in notes.values())]
+    own = [f"{name}: {note}" for name in notes for note in notes[name] if note not in shared]
+    return shared + own
+
+
+def conditions(result: Report | Reports) -> str:
+    several = isinstance(result, Reports) and len(result.reports) > 1
+    whose = (
+        f", for all {len(result)} generators," if isinstance(result, Reports) and several else ""
+    )
+    sentence = (
+        f"All intervals, findings and alarms here{whose} hold at once with probability "
+        f"{text.confidence(result.delta)}, over the draw of the rows"
+    )
+    if isinstance(result, Report) and result.name is not None:
+        return f"{sentence}: δ = {result.delta:.3g} is this generator's equal share of the whole δ."
+    return f"{sentence}."
+
+
+def assumptions(result: Report | Reports) -> tuple[str, ...]:
+    report = result.reports[0] if isinstance(result, Reports) else result
+    chosen = "" if report.subject.seen else " To choose a model by these rows is to see them."
+    found = [
+        assumption(report.subject) + chosen,
+        "The intervals are about the law behind the data, and not new places or later months. The "
+        "gap to the finite data set itself may be smaller.",
+    ]
+    if report.pairs:
+        found.append(
+            "A pair is judged by its cross table of up to 8 cells a column, so a finer fault can "
+            "lie within its upper end. The distance is between rows of ranks and categories."
+        )
+    if report.features:
+        found.append(
+            f"Everything is measured in features. {features_line(report.distance.encoder)}"
+        )
+    if report.copying is not None:
+        found.append(
+            "The test of nearest rows needs training and held-out rows split at random, row "
+            "by row, with no duplicates removed afterwards (jb.split_rows, jaxbound split). After "
+            f"a split by date or group an alarm may be false. {NO_PRIVACY}."
+        )
+    return tuple(map(text.plain, found))
+
+
+def measure(result: Report | Reports) -> str:
+    """Name what the reports are ranked by."""
+    report = result.reports[0] if isinstance(result, Reports) else result
+    return report.claim.subject.measure if report.columns else subject_words(report.claim.subject)
+
+
+def ranking(reports: Reports) -> str:
+    """What is proved, with the generators that beat the same others named together."""
+    names = sorted(reports, key=lambda name: reports.interval(name)[0])
+    beaten = {a: tuple(b for b in names if reports.relation(a, b) == "closer") for a in names}
+    claims = []
+    for losers, group in itertools.groupby(
+        sorted(names, key=lambda a: -len(beaten[a])), beaten.get
+    ):
+        if losers:
+            winners = [*map(str, group)]
+            verb = "is" if len(winners) == 1 else "are"
+            claims.append(
+                f"{text.listing(winners)} {verb} closer than {text.listing([*map(str, losers)])}"
+            )
+    settled, pairs = sum(map(len, beaten.values())), len(names) * (len(names) - 1) // 2
+    if not claims:
+        sentence = f"By {measure(reports)}, no order is proved: the intervals overlap."
+    else:
+        rest = "" if settled == pairs else " The rest of the order is not proved."
+        sentence = f"By {measure(reports)}, it is proved that {'; '.join(claims)}.{rest}"
+        if any(report.warnings for report in reports.values()):
+            sentence += " A warning puts this in doubt."
+    if copiers := [str(r.name) for r in reports.values() if r.repeats_training]:
+        sentence += f" Last, for lying too near the training rows: {text.listing(copiers)}."
+    return text.plain(sentence)

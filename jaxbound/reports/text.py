@@ -1,0 +1,284 @@
+"""Reports as plain text, as JSON and as a frame."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jaxbound.certificates.certificate import Certificate
+from jaxbound.certificates.claim import GATE_WORDS, worst
+from jaxbound.reports.gate import LimitOutcome
+from jaxbound.reports.parts import (
+    ClassResult,
+    ColumnResult,
+    PairResult,
+    Statement,
+)
+from jaxbound.reports.result import Report, Reports
+from jaxbound.reports.summary import data_size, measure, shared_and_own_notes
+from jaxbound.runtime import text
+from jaxbound.runtime.text import fields_dict, jsonable, percent, percent_down, percent_up
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+_OF_A_PART, _OF_A_PART_SIDE_BY_SIDE, _TABLE_ROWS, _PAIR_ROWS = 6, 2, 20, 3
+_IN_BRIEF = ("exact", "identifier")  # the repeats that are listed for each of several models
+_PLURALS = {"column": "columns", "pair": "pairs", "class": "classes", "check": "checks"}
+_OF_A_REPORT = ("grade", "claim", "worst_share", "leaves_out", "leaks", "conditions", "assumptions")
+_NOT_RECORDED = ("name", "images", "pixels", "pairs", "classes", "examples", "private_images")
+
+
+def as_text(result: Report | Reports) -> str:
+    paragraphs = _one(result) if isinstance(result, Report) else _several(result)
+    paragraphs.append(_listed("Assumed:", result.assumptions))
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _listed(heading: str, lines: Iterable[str]) -> str:
+    items = [f"  - {text.plain(line)}" for line in lines]
+    return "\n".join([text.plain(heading), *items]) if items else ""
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    return text.table([[text.plain(cell) for cell in row] for row in rows])
+
+
+def _one(report: Report) -> list[str]:
+    scope = [line for line in report.scope if line.removeprefix("Left out") not in report.summary]
+    utility = [] if report.utility is None else [report.utility.summary, *report.utility.notes]
+    return [
+        "\n".join([report.summary, *scope]),
+        _listed("Warning:", report.warnings),
+        _listed("Proved wrong:", _findings(report, _OF_A_PART, with_examples=True)),
+        _listed("Counted, but not proved:", _counted(report)),
+        _listed("Proved right:", report.assurances),
+        _listed("Not settled:", report.inconclusive),
+        _listed("Leaks:", _leaks(report)),
+        _listed("Utility:", utility),
+        f"{report.sizes} {report.conditions}",
+        _shares(report),
+        _whole_rows(report),
+        _listed("Notes:", report.notes),
+    ]
+
+
+def _findings(report: Report, most: int, with_examples: bool = False) -> list[str]:
+    """The first few of each part, so that many pairs do not bury the rest."""
+    lines, counts = [], Counter[str]()
+    for finding in report.findings:
+        counts[finding.part] += 1
+        if counts[finding.part] <= most:
+            examples = finding.examples[:2] if with_examples and finding.check else ()
+            lines.append(f"{finding} Such as: {'; '.join(examples)}." if examples else str(finding))
+    more = [
+        f"{count - most:,} more on {_PLURALS.get(part, part)}"
+        for part, count in counts.items()
+        if count > most
+    ]
+    return [*lines, f"And {text.listing(more)}: the page and the JSON have all."] if more else lines
+
+
+def _counted(report: Report) -> list[str]:
+    """Checks that fall short of proof. Broken rules come first, and are never cut off."""
+    checks = [c for c in report.row_checks if c.notable and not c.proved and c.kind != "repeat"]
+    rules, others = ([c.finding for c in checks if c.breaks_rule == own] for own in (True, False))
+    more = [f"And {len(others) - _OF_A_PART:,} more: the JSON has all."]
+    return rules + others[:_OF_A_PART] + (more if others[_OF_A_PART:] else [])
+
+
+def _leaks(report: Report) -> list[str]:
+    """The counts that no finding has shown already."""
+    lines = [c.finding for c in report.row_checks if c.kind == "repeat" and not c.proved]
+    copying = report.copying
+    if copying is not None and copying.can_tell and not copying.detected:
+        lines.append(copying.finding)
+    return lines
+
+
+def _shares(report: Report) -> str:
+    if not report.columns:
+        return ""
+    heading = ["off by this share of rows", "type", "at least", "at most", "estimate"]
+    columns = [(r.name, r.kind, r) for r in report.columns.values()]
+    pairs = [(" and ".join(r.names), "pair", r) for r in report.pairs.values()]
+    return _table(
+        [heading, *_worst(columns, _TABLE_ROWS, "columns"), *_worst(pairs, _PAIR_ROWS, "pairs")]
+    )
+
+
+def _worst(
+    named: Sequence[tuple[str, str, ColumnResult | PairResult]], most: int, plural: str
+) -> list[list[str]]:
+    named = sorted(named, key=lambda entry: (-entry[2].lower, -entry[2].upper))
+    rows = [
+        [name, kind, percent_down(r.lower), percent_up(r.upper), percent(r.estimate)]
+        for name, kind, r in named[:most]
+    ]
+    if uppers := [result.upper for _, _, result in named[most:]]:
+        rows.append([f"{len(uppers):,} more of the {plural}", "", "", percent_up(max(uppers)), ""])
+    return rows
+
+
+def _whole_rows(report: Report) -> str:
+    rows = [
+        ["whole rows" if report.unit == "rows" else report.unit, "at least", "at most", "estimate"]
+    ]
+    if (detection := report.detection) is not None:
+        estimate = percent(max(detection.estimate, 0))
+        rows.append(["detection", percent_down(detection.lower), "", estimate])
+    classes = sorted(report.classes.values(), key=lambda r: (-r.lower, -r.upper))
+    named: list[tuple[str, Certificate | ClassResult]]
+    named = [(report.distance.title.removeprefix("the "), report.distance)]
+    named += [(f"  in class {result.label}", result) for result in classes[:_TABLE_ROWS]]
+    for name, found in named:
+        estimate = "" if found.estimate is None else text.nearest(found.estimate)
+        rows.append([name, text.round_down(found.lower), text.round_up(found.upper), estimate])
+    if rest := classes[_TABLE_ROWS:]:
+        upper = text.round_up(max(result.upper for result in rest))
+        rows.append([f"  in {len(rest):,} more", "", upper, ""])
+    return _table(rows)
+
+
+def _several(reports: Reports) -> list[str]:
+    first = reports.reports[0]
+    rows = [_side_by_side(report, reports) for report in reports.values()]
+    heading = [name for name in rows[0] if any(row[name] for row in rows)]
+    on_detection = ""
+    if first.detection is not None:
+        on_detection = " Detection is the share of samples that a classifier shows must change."
+    return [
+        reports.summary,
+        _listed("Warning:", (f"{r.name}: {w}" for r in reports.values() for w in r.warnings)),
+        _table([heading, *([row[name] for name in heading] for row in rows)]),
+        reports.ranking,
+        *(_listed(f"{name}:", _in_brief(report)) for name, report in reports.items()),
+        f"{data_size(first)}. {reports.conditions}{on_detection}",
+        _listed("Notes:", shared_and_own_notes(reports)),
+    ]
+
+
+def _side_by_side(report: Report, reports: Reports) -> dict[str, str]:
+    claim, detection, utility = report.claim, report.detection, report.utility
+    ends, estimate = text.interval(claim.lower, claim.upper), text.nearest(claim.estimate)
+    if report.columns:
+        ends = f"off by {percent_down(claim.lower)} to {percent_up(claim.upper)} of rows"
+        estimate = percent(claim.estimate)
+    return {
+        "by estimate": f"{report.name} (baseline)" if report.is_baseline else str(report.name),
+        "estimate": estimate,
+        measure(reports): ends,
+        "detection": "" if detection is None else f"at least {percent_down(detection.lower)}",
+        "findings": f"{len(report.findings):,}",
+        "copying": alarm(report),
+        "utility (estimate)": ""
+        if utility is None
+        else f"{utility.metric} {utility.synthetic:.3f}",
+        "samples": f"{report.num_samples:,}",
+    }
+
+
+def _in_brief(report: Report) -> list[str]:
+    found = _findings(report, _OF_A_PART_SIDE_BY_SIDE) or [*report.assurances, *report.inconclusive]
+    unproved = [c for c in report.row_checks if c.sample_count and not c.proved]
+    return found + [c.finding for c in unproved if c.breaks_rule or c.variant in _IN_BRIEF]
+
+
+def alarm(report: Report) -> str:
+    """What the tests for copying found, in a word or two."""
+    copying = report.copying
+    proved = {check.variant for check in report.row_checks if check.copying}
+    if copying is not None and copying.shows_copies:
+        return "copies"
+    if report.repeats_training:
+        return "repeats" if "exact" in proved else "too near"
+    if any(check.repeats_rows for check in report.row_checks):
+        return "repeats a few rows"
+    if copying is None:
+        return "no repeats proved" if report.subject.seen else "not tested"
+    if copying.leaning:
+        return "leans"
+    return "no alarm" if copying.can_tell else "cannot tell"
+
+
+def gate_text(outcomes: Sequence[LimitOutcome]) -> str:
+    return "\n".join(outcome.reason for outcome in outcomes)
+
+
+def record(result: Report | Reports) -> dict[str, Any]:
+    return _report_record(result) if isinstance(result, Report) else _reports_record(result)
+
+
+def _statement(found: Statement) -> dict[str, Any]:
+    facts = {"part": found.part, "subject": found.subject, "claim": found.claim}
+    return jsonable({"text": str(found), **facts})
+
+
+def _report_record(report: Report) -> dict[str, Any]:
+    findings = [
+        _statement(found) | {"size": found.size, "examples": [*found.examples]}
+        for found in report.findings
+    ]
+    assurances, inconclusive = report.assurances, report.inconclusive
+    return (
+        {"summary": str(report.summary), "findings": findings}
+        | {"assurances": [*map(str, assurances)], "inconclusive": [*map(str, inconclusive)]}
+        | {"statements": [*map(_statement, (report.summary, *assurances, *inconclusive))]}
+        | {name: jsonable(getattr(report, name)) for name in _OF_A_REPORT}
+        | {"name": None if report.name is None else str(report.name)}
+        | fields_dict(report, without=_NOT_RECORDED)
+        | {name: jsonable([*getattr(report, name).values()]) for name in ("pairs", "classes")}
+    )
+
+
+def _reports_record(reports: Reports) -> dict[str, Any]:
+    return {
+        "summary": str(reports.summary),
+        "delta": reports.delta,
+        "conditions": reports.conditions,
+        "ranked_by": reports.ranked_by,
+        "ranking": [*map(str, reports)],
+        "leader": None if reports.leader is None else str(reports.leader),
+        "relations": [
+            {"first": str(a), "relation": reports.relation(a, b), "second": str(b)}
+            for a, b in itertools.combinations(reports, 2)
+        ],
+        "models": [*map(_report_record, reports.values())],
+    }
+
+
+def gate_record(outcomes: Sequence[LimitOutcome]) -> dict[str, Any]:
+    decision = worst(outcome.decision for outcome in outcomes)
+    checks = [
+        own._asdict() | {"causes": [cause._asdict() for cause in own.causes], "reason": own.reason}
+        for own in outcomes
+    ]
+    return {"decision": decision, "gate": GATE_WORDS[decision], "checks": jsonable(checks)}
+
+
+def frame(result: Report | Reports) -> "pd.DataFrame":
+    import pandas as pd
+
+    reports = result.reports if isinstance(result, Reports) else (result,)
+    return pd.DataFrame([*map(_row, reports)])
+
+
+def _row(report: Report) -> dict[str, Any]:
+    name, claim = "samples" if report.name is None else report.name, report.claim
+    row: dict[str, Any] = {
+        "model": name,
+        "baseline": report.is_baseline,
+        "measure": measure(report),
+    }
+    row |= {"estimate": claim.estimate, "lower": claim.lower, "upper": claim.upper}
+    if report.columns:
+        ends = ("estimate", "lower", "upper")
+        row |= {f"distance_{end}": getattr(report.distance, end) for end in ends}
+    if report.detection is not None:
+        row["detection_lower"] = report.detection.lower
+    if report.utility is not None:
+        row |= {"utility_real": report.utility.real, "utility_synthetic": report.utility.synthetic}
+    row |= {"grade": report.grade, "findings": len(report.findings), "copying": alarm(report)}
+    row |= {"num_data": report.num_data, "num_samples": report.num_samples}
+    return row | ({"leaves_out": "; ".join(report.leaves_out)} if report.leaves_out else {})

@@ -1,0 +1,298 @@
+"""Utility: how well a model that learns from the samples predicts a column of real rows."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbound.data.rows import column_positions, name_key
+from jaxbound.reports.checks.criterion import trial_rows
+from jaxbound.reports.inputs import Inputs, Subset
+from jaxbound.reports.rows import Candidate, ReportRows
+from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.tables.mixed import commonest, is_missing, is_ordered, positions
+from jaxbound.tables.schema import infer_schema
+from jaxbound.tables.typed import type_tables
+
+_MOST_CLASSES, _MOST_CATEGORIES, _MOST_SCORED = 100, 250, 100_000
+_TREES, _FEWEST_ROUNDS, _LARGEST = 60, 10, 1e150
+
+
+class Scored(NamedTuple):
+    """A score, whose error is about the mean of the rows' ``influence``, and a constant's score."""
+
+    value: float
+    influence: np.ndarray
+    chance: float
+
+    def standard_error_against(self, other: "Scored") -> float:
+        """Estimate the standard error of the difference of two scores on the same rows."""
+        count = len(self.influence)
+        if count < 2:
+            return math.nan
+        with np.errstate(over="ignore"):
+            return float(np.std(self.influence - other.influence, ddof=1) / math.sqrt(count))
+
+
+def accuracy(truth: np.ndarray, guesses: np.ndarray) -> Scored:
+    """Score guesses of classes by the share that is right."""
+    right = truth == guesses
+    commonest = np.unique_counts(truth).counts.max() / len(truth)
+    return Scored(float(right.mean()), right - right.mean(), float(commonest))
+
+
+def area_under_curve(truth: np.ndarray, guesses: np.ndarray) -> Scored:
+    """Score a ranking by the area under its ROC curve. The influence is DeLong's placement.
+
+    >>> area_under_curve(np.array([False, False, True, True]), np.array([1, 3, 2, 4])).value
+    0.75
+    """
+    positive, negative = guesses[truth], guesses[~truth]
+    above, below = _share_below(positive, negative), 1 - _share_below(negative, positive)
+    area, influence = above.mean(), np.empty(len(truth))
+    influence[truth] = (above - area) / truth.mean()
+    influence[~truth] = (below - area) / (1 - truth.mean())
+    return Scored(float(area), influence, 0.5)
+
+
+def r_squared(truth: np.ndarray, guesses: np.ndarray) -> Scored:
+    """Score guesses of numbers by the share of the variance that they explain."""
+    with np.errstate(all="ignore"):
+        errors, spreads = (truth - guesses) ** 2, (truth - truth.mean()) ** 2
+        ratio = errors.mean() / spreads.mean()
+        return Scored(float(1 - ratio), (ratio * spreads - errors) / spreads.mean(), 0.0)
+
+
+def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    others = np.sort(others)
+    ranks = np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")
+    return ranks / (2 * len(others))
+
+
+_METRICS = {"AUC": area_under_curve, "accuracy": accuracy, "R²": r_squared}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Utility:
+    """Two models' scores on the same held-out rows. They are estimates, with no guarantee.
+
+    Attributes:
+        target: the column that both predict from the others.
+        metric: "AUC" for two classes, "accuracy" for more, and "R²" for numbers.
+        real, synthetic: the scores of the model that learnt from real rows, and of the one that
+            learnt from the samples. They are NaN if the scored rows' target does not vary.
+        standard_error: that of their difference, over the scored rows, for these two models.
+        chance: the score of the best constant guess.
+        num_trained, num_scored: the rows that each model learnt from, and those that scored both.
+        notes: which rows those were, where there is more to say.
+    """
+
+    target: str
+    metric: str
+    real: float
+    synthetic: float
+    standard_error: float
+    chance: float
+    num_trained: int
+    num_scored: int
+    notes: tuple[str, ...] = ()
+
+    @property
+    def kept(self) -> float | None:
+        """The samples' gain over a constant, as a fraction of the real rows' gain, if any."""
+        if not self.real > max(self.chance, 0):
+            return None
+        return (self.synthetic - self.chance) / (self.real - self.chance)
+
+    @property
+    def summary(self) -> str:
+        """Both scores in a sentence."""
+        return utility_sentence(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the estimates in strict JSON values."""
+        return utility_record(self)
+
+    def __repr__(self) -> str:
+        from jaxbound.runtime.text import plain
+
+        return plain(self.summary)
+
+
+def check_target(
+    target: str | None, inputs: Inputs, types: Mapping[str, str] | None, exclude: Collection[str]
+) -> str | None:
+    """Return the target as the data spell it.
+
+    Raises:
+        ValueError: unless it is a compared column that varies, and not the only one.
+    """
+    if target is None:
+        return None
+    tried = trial_rows("target", inputs, types, exclude)
+    (at,) = column_positions(f"target: {inputs.data.name}", inputs.data.columns, [str(target)])
+    name = inputs.data.columns[at]
+    if name not in (column.name for column in tried.columns):
+        raise _not_compared(name)
+    if len(tried.columns) == 1:
+        raise ValueError(f"target: there is no other column from which to predict {name!r}")
+    stated = {own: kind for own, kind in (types or {}).items() if name_key(own) == name_key(name)}
+    alone = [table.select([name]) for table in (inputs.training, inputs.data) if table is not None]
+    for table in type_tables(infer_schema(alone, types=stated), alone):
+        (whole,) = table.columns.values()
+        count = len(np.unique(whole.values[~whole.missing]))
+        if count < 2:
+            raise ValueError(
+                f"target: {name!r} has only one value in {table.name}, so there is nothing to "
+                "predict; choose a column that varies"
+            )
+        if count > _MOST_CLASSES and not whole.ordered:
+            raise ValueError(
+                f"target: {name!r} has {count:,} classes; the limit is {_MOST_CLASSES}"
+            )
+    return name
+
+
+def _not_compared(name: str) -> ValueError:
+    return ValueError(
+        f"target: {name!r} is left out, or set aside as an identifier or as text; keep it with "
+        "types=, or choose another column"
+    )
+
+
+class UtilityTask:
+    """One prediction task, on which any number of candidates are scored beside real rows."""
+
+    def __init__(
+        self, inputs: Inputs, rows: ReportRows, target: str, max_rows: int, key: Seed
+    ) -> None:
+        keys = [name_key(column.name) for column in inputs.columns]
+        if name_key(target) not in keys:
+            raise _not_compared(target)
+        self._target, self._at, self._width = target, keys.index(name_key(target)), len(keys)
+        self._max_rows, self._key = max_rows, key
+        self._real, scored, self._notes = self._divide(rows)
+        self._scored = self._labelled(scored).at_most(_MOST_SCORED, self._generator("scored"))
+        if unlabelled := len(scored) - len(self._labelled(scored)):
+            self._notes += (f"{unlabelled:,} real rows with no {target} were not scored.",)
+        values = np.concatenate([self._labelled(side).rows[self._at] for side in rows.real])
+        self._classes = np.unique(values)
+        self._metric = "R²" if is_ordered(values) else "accuracy"
+        if len(self._classes) == 2:
+            self._metric = "AUC"
+        self._by_size: dict[int, Scored] = {}
+
+    def score(self, candidate: Candidate) -> Utility:
+        """Train on as many samples as real rows, so that only their quality differs."""
+        samples, notes = self._labelled(candidate.samples), self._notes
+        if unlabelled := len(candidate.samples) - len(samples):
+            notes += (f"{unlabelled:,} samples with no {self._target} were not learnt from.",)
+        count = min(len(self._real), len(candidate.samples), self._max_rows)
+        if count not in self._by_size:
+            self._by_size[count] = self._learn_and_score(self._real, count)
+        real, synthetic = self._by_size[count], self._learn_and_score(samples, count)
+        if len(np.unique(samples.rows[self._at])) < 2:
+            notes += (
+                f"{self._target} does not vary in the samples, so their model is a constant.",
+            )
+        error, size = real.standard_error_against(synthetic), len(self._scored)
+        scores = real.value, synthetic.value, error, real.chance
+        return Utility(self._target, self._metric, *scores, count, size, notes)
+
+    def _generator(self, purpose: str) -> np.random.Generator:
+        return host_generator(self._key, f"utility: {purpose}")
+
+    def _labelled(self, rows: Subset) -> Subset:
+        return rows.take(np.flatnonzero(~is_missing(rows.rows[self._at])))
+
+    def _divide(self, rows: ReportRows) -> tuple[Subset, Subset, tuple[str, ...]]:
+        """The real rows to learn from, and independent ones to score on."""
+        if len(rows.real) > 1:
+            return self._labelled(rows.fitted), rows.data, ()
+        half = rows.data.at_most(len(rows.data) // 2, self._generator("halves"))
+        rest = rows.data.take(np.flatnonzero(~np.isin(rows.data.origin, half.origin)))
+        learnt = rows.real[0].take(np.union1d(half.origin, rows.fitted.origin))
+        note = "With no training rows, the real model learnt from half of the data and the rows "
+        note += "set aside, and the other half scored both."
+        if rows.seen:
+            note += " The generator may have seen those rows, which flatters the samples' score."
+        return self._labelled(learnt), rest, (note,)
+
+    def _learn_and_score(self, rows: Subset, count: int) -> Scored:
+        rows = rows.at_most(count, self._generator("learnt"))
+        y, truth = (self._outcome(side.rows[self._at]) for side in (rows, self._scored))
+        if len(np.unique(truth)) < 2:
+            return Scored(math.nan, np.full(len(truth), np.nan), math.nan)
+        if len(np.unique(y)) < 2:
+            guesses = np.full(len(truth), y[0] if len(y) else 0)
+        else:
+            guesses = self._predictions(*self._features(rows), y)
+        return _METRICS[self._metric](truth, guesses)
+
+    def _outcome(self, values: np.ndarray) -> np.ndarray:
+        """Samples may hold values that no real row has: a number goes to the nearer class."""
+        if self._metric == "R²":
+            return values.clip(-_LARGEST, _LARGEST)
+        if self._metric == "accuracy":
+            return np.where(np.isin(values, self._classes), values, -1)
+        return values > self._classes.mean() if is_ordered(values) else values == self._classes[1]
+
+    def _features(self, rows: Subset) -> tuple[np.ndarray, np.ndarray, list[bool]]:
+        """The other columns of the rows to learn from and to score, and which are categories."""
+        columns, others = [], [i for i in range(self._width) if i != self._at]
+        for i in others:
+            both = np.concatenate([rows.rows[i], self._scored.rows[i]])
+            if not is_ordered(both):
+                both = positions(both, commonest(rows.rows[i], _MOST_CATEGORIES))
+            elif np.isnan(rows.rows[i]).all():  # scikit-learn cannot bin such a column
+                both = np.zeros(len(both))
+            columns.append(both.astype(float).clip(-_LARGEST, _LARGEST))
+        learnt, scored = np.split(np.stack(columns, axis=1), [len(rows)])
+        return learnt, scored, [not is_ordered(rows.rows[i]) for i in others]
+
+    def _predictions(
+        self, learnt: np.ndarray, scored: np.ndarray, categorical: list[bool], y: np.ndarray
+    ) -> np.ndarray:
+        from sklearn import ensemble
+
+        numeric = self._metric == "R²"
+        kind = ensemble.HistGradientBoostingClassifier
+        rounds = max(
+            _TREES // (len(self._classes) if self._metric == "accuracy" else 1), _FEWEST_ROUNDS
+        )
+        # Small trees, since a rare class has few rows to learn from.
+        model = (ensemble.HistGradientBoostingRegressor if numeric else kind)(
+            max_iter=rounds,
+            max_leaf_nodes=16 if numeric else 8,
+            min_samples_leaf=int(np.clip(len(y) // 10, 1, 20)),
+            learning_rate=(6 if numeric else 3) / rounds,
+            l2_regularization=1.0,
+            categorical_features=categorical,
+            early_stopping=False,
+            random_state=int(self._generator("trees").integers(2**31)),
+        ).fit(learnt, y)
+        return model.decision_function(scored) if self._metric == "AUC" else model.predict(scored)
+
+
+def utility_sentence(utility: Utility) -> str:
+    """Give both scores, and call them estimates."""
+    if math.isnan(utility.real):
+        return f"Utility cannot be estimated: {utility.target} does not vary in the scored rows."
+    return (
+        f"Predicting {utility.target} on {utility.num_scored:,} real rows, a model trained on "
+        f"samples has {utility.metric} {utility.synthetic:.3f}, and one trained on real rows "
+        f"{utility.real:.3f}; a constant gets {utility.chance:.3g}. Over those rows, the "
+        f"difference has a standard error of {utility.standard_error:.2g}. These are estimates, "
+        "with no guarantee."
+    )
+
+
+def utility_record(utility: Utility) -> dict[str, Any]:
+    """Return a utility's fields, with ``None`` for a score that is undefined."""
+    record = {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in dataclasses.asdict(utility).items()
+    }
+    return record | {"notes": [*utility.notes], "summary": utility.summary}

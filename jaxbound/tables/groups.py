@@ -1,0 +1,320 @@
+"""Rows that come in groups, such as a patient's visits, and random splits that keep them whole."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any, NamedTuple, TypeAlias
+
+import chex
+import numpy as np
+import scipy.special
+from numpy.typing import ArrayLike
+
+from jaxbound.data.rows import AnyData, Table, name_key
+from jaxbound.runtime.checks import real_number
+from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.tables.mixed import Mixed, is_missing, mid_ranks
+from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame
+
+SUBFOLDERS = "subfolders"
+# A column's name, SUBFOLDERS, each row's label, or (the data's labels, the samples' labels).
+GroupSpec: TypeAlias = str | ArrayLike | tuple[ArrayLike, ArrayLike | Mapping[Hashable, ArrayLike]]
+
+_BLOCKS, _BLOCK_ROWS, _MOST_VALUES = 8, 1024, 2**22
+_WIDEST, _DIRECTIONS = 64, 16
+_CHANCE, _STANDARD_ERRORS = 1e-8, 6
+_IN_RUNS, _CORRELATED = 0.3, 0.1  # smaller effects matter little, however sure they are
+_FEWEST_REPEATS = 20
+_ADVICE = (
+    "If the rows come in groups, such as patients or days, they are not independent and the "
+    "guarantee needs groups= (--groups). Independent rows that were only sorted are fine."
+)
+
+DEFAULT_HOLDOUT = 0.2
+
+
+class Grouped(NamedTuple):
+    """Rows without their column of groups, and each row's group as text, if they have any."""
+
+    rows: AnyData
+    labels: np.ndarray | None
+
+
+def data_groups(data: AnyData, groups: GroupSpec | None, name: str = "data") -> Grouped:
+    """Take the groups out of rows that must have them, if any are asked for."""
+    found = find_groups(name, data, _sides(groups)[0])
+    if groups is not None and found.labels is None:
+        raise ValueError(
+            f"groups: {name} has no column {groups!r}; give a column's name, a label for each row, "
+            f"or {SUBFOLDERS!r} for a folder whose images lie in subfolders"
+        )
+    return found
+
+
+def groups_of_samples(groups: GroupSpec | None, name: Hashable) -> str | ArrayLike | None:
+    """Say where the groups of one generator's samples would be found."""
+    theirs = _sides(groups)[1]
+    return theirs.get(name) if isinstance(theirs, Mapping) else theirs
+
+
+def find_groups(name: str, rows: AnyData, groups: str | ArrayLike | None) -> Grouped:
+    """Take the groups out of the rows. Rows that lack the named column have none."""
+    if isinstance(groups, str):
+        rows, groups = (
+            _subfolders(rows) if groups == SUBFOLDERS else take_column(name, rows, groups)
+        )
+    return Grouped(rows, None if groups is None else _labels(name, groups, len(rows)))
+
+
+def take_column(name: str, rows: AnyData, column: str) -> tuple[AnyData, ArrayLike | None]:
+    """Return a table without this column, and the column's cells if it had one."""
+    table = rows
+    if is_frame(rows):
+        table = as_raw_table(rows.name if isinstance(rows, RawTable) else name, rows)
+    names = (table.columns or ()) if isinstance(table, RawTable | Table) else ()
+    keys = [name_key(own) for own in names]
+    if name_key(column) not in keys:
+        return rows, None
+    at = keys.index(name_key(column))
+    others = [position for position in range(len(keys)) if position != at]
+    if isinstance(table, RawTable):
+        return table.select(others), table.cells.iloc[:, at]
+    rest = table.derived(values=table.values[:, others], columns=tuple(names[i] for i in others))
+    return rest, np.asarray(table.values[:, at])
+
+
+def refuse_shared_groups(data: np.ndarray | None, training: np.ndarray | None) -> None:
+    """Refuse held-out rows whose groups were trained on."""
+    if data is not None and training is not None and len(both := np.intersect1d(data, training)):
+        raise ValueError(
+            f"{len(both):,} groups, such as {str(both[0])!r}, are both in the data and in the "
+            "training rows, so the data are not held out; split by group (jb.split_rows with "
+            "groups=, jaxbound split --groups), or leave out the training rows and use seen=True"
+        )
+
+
+def share_a_group(labels: ArrayLike) -> bool:
+    """Tell whether any two rows have the same label."""
+    import pandas as pd
+
+    return bool(pd.Series(np.asarray(labels, object)).dropna().duplicated().any())
+
+
+def one_row_a_group(labels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Draw one row of each group, uniformly. The positions are sorted."""
+    order = generator.permutation(len(labels))
+    return np.sort(order[np.unique(labels[order], return_index=True)[1]])
+
+
+def _sides(groups: Any) -> tuple[Any, Any]:
+    """The data's groups, and the samples'. A name serves both."""
+    if isinstance(groups, tuple) and len(groups) == 2 and np.ndim(groups[0]) > 0:
+        return groups
+    return groups, groups if isinstance(groups, str) else None
+
+
+def _subfolders(rows: AnyData) -> tuple[AnyData, ArrayLike | None]:
+    files = getattr(rows, "row_names", None) or ()
+    folders = [PurePath(file).parent.as_posix() for file in files]
+    if set(folders) <= {"."}:
+        return rows, None
+    return rows, ["" if folder == "." else folder for folder in folders]
+
+
+def _labels(name: str, given: ArrayLike, count: int) -> np.ndarray:
+    import pandas as pd
+
+    values = np.asarray(given, object)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.shape != (count,):
+        raise ValueError(
+            f"groups has shape {values.shape}, but {name} has {count:,} rows; give one label a row"
+        )
+    codes, distinct = pd.factorize(values)
+    # As text, so that a group has one spelling in a CSV file and in a frame. Code −1 is missing.
+    spelled = [f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in distinct]
+    labels = np.array([*map(str.strip, spelled), ""])[codes]
+    if len(missing := np.flatnonzero(labels == "")):
+        raise ValueError(
+            f"groups: {len(missing):,} rows of {name} have a missing label, the first being row "
+            f"{missing[0]} (counting from 0); give every row a group"
+        )
+    if (labels == labels[0]).all():
+        raise ValueError(
+            f"groups: all the rows of {name} are in one group, {str(labels[0])!r}, and at least "
+            "two groups are needed"
+        )
+    return labels
+
+
+# Signs that rows come in groups, and so are not independent.
+#
+# No test can tell such rows from a sorted file of independent ones, so a sign gives a note and
+# never a verdict. Each has a chance of about 10⁻⁸ a column in a shuffled table.
+
+
+def column_dependence(
+    names: Sequence[str], data: Mixed, training: Mixed | None = None
+) -> tuple[str, ...]:
+    """Return a note if a table shows signs of groups. Its rows are in the order given.
+
+    Args:
+        names: the columns' names.
+        data, training: the columns of the held-out and the training rows, with shared codes.
+
+    >>> column_dependence(["ward"], [np.repeat(np.arange(20), 10)])[0][:39]
+    "The values of 'ward' come in long runs."
+    """
+    rows = _some_neighbours(len(data[0]), len(data))
+    columns = {repr(name): column[rows] for name, column in zip(names, data, strict=True)}
+    signs = [*_signs_in_order(columns)][:1]
+    if training is not None:
+        pairs = zip(names, data, training, strict=True)
+        signs += [
+            f"{name!r} shares no value between the training and the held-out rows."
+            for name, ours, theirs in pairs
+            if _are_disjoint(ours, theirs)
+        ][:1]
+    return (" ".join([*signs, _ADVICE]),) if signs else ()
+
+
+def row_dependence(rows: chex.Array, names: Sequence[str] | None = None) -> tuple[str, ...]:
+    """Return a note if flat rows show signs of groups. They are in the order given."""
+    width = rows.shape[1]
+    some = np.asarray(rows[_some_neighbours(len(rows), width)])
+    if width <= _WIDEST or names:
+        labels = [*map(repr, names)] if names else [f"column {i + 1}" for i in range(width)]
+        signs = _signs_in_order(dict(zip(labels, some.T.astype(float), strict=True)))
+        return tuple(f"{sign} {_ADVICE}" for sign in signs)[:1]
+    directions = np.random.default_rng(0).standard_normal((width, _DIRECTIONS), np.float32)
+    with np.errstate(all="ignore"):
+        alike = any(map(_neighbours_are_alike, (some @ directions).T))
+    return (f"Neighbouring rows are far more alike than chance. {_ADVICE}",) if alike else ()
+
+
+def _some_neighbours(count: int, width: int) -> np.ndarray:
+    """Blocks of consecutive rows from all over the input."""
+    size = max(16, min(_BLOCK_ROWS, _MOST_VALUES // (_BLOCKS * max(width, 1))))
+    if count <= _BLOCKS * size:
+        return np.arange(count)
+    return np.add.outer(np.linspace(0, count - size, _BLOCKS).astype(int), np.arange(size)).ravel()
+
+
+def _signs_in_order(columns: dict[str, np.ndarray]) -> Iterator[str]:
+    for name, column in columns.items():
+        if _comes_in_runs(column):
+            yield f"The values of {name} come in long runs."
+    for name, column in columns.items():
+        if column.dtype.kind == "f" and _neighbours_are_alike(column):
+            yield f"Neighbouring rows are far more alike in {name} than chance."
+
+
+def _comes_in_runs(column: np.ndarray) -> bool:
+    """In a shuffled column, equal neighbours are about a Poisson count, or less spread.
+
+    The commonest value is left out, since its neighbours are equal anyway.
+    """
+    _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+    commonest = counts.argmax()
+    equal = np.count_nonzero((codes[1:] == codes[:-1]) & (codes[1:] != commonest))
+    counts[commonest] = 0
+    expected = counts @ (counts - 1) / len(column)
+    large = equal - expected > _IN_RUNS * (counts.sum() - expected)
+    return bool(large and scipy.special.gammainc(equal, expected) < _CHANCE)
+
+
+def _neighbours_are_alike(column: np.ndarray) -> bool:
+    """In a shuffled column, the ranks' autocorrelation is about normal with variance 1/n."""
+    column = column[~np.isnan(column)]
+    rising = column[1:] > column[:-1]
+    if rising.all() or (column[1:] < column[:-1]).all():  # a counter, or the key of a sort
+        return False
+    if 2 * np.unique_counts(column).counts.max() > len(column):  # too few values vary
+        return False
+    ranks = mid_ranks(column, column) - 0.5
+    correlation = ranks[1:] @ ranks[:-1] / (ranks @ ranks)
+    return bool(correlation > max(_CORRELATED, _STANDARD_ERRORS / np.sqrt(len(column))))
+
+
+def _are_disjoint(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether values repeat within each side and never across, which no random split gives."""
+    first, second = first[~is_missing(first)], second[~is_missing(second)]
+    if np.isin(first[:_BLOCK_ROWS], second[:_BLOCK_ROWS]).any():
+        return False
+    ours, theirs = np.unique(first), np.unique(second)
+    repeats = min(len(first) - len(ours), len(second) - len(theirs))
+    return repeats >= _FEWEST_REPEATS and not np.isin(ours, theirs, assume_unique=True).any()
+
+
+def split_rows(
+    data: AnyData,
+    holdout: float = DEFAULT_HOLDOUT,
+    *,
+    key: Seed = None,
+    condition: AnyData = None,
+    groups: str | ArrayLike | None = None,
+) -> tuple[AnyData, ...]:
+    """Split rows at random into training and held-out rows.
+
+    The split is uniformly random by row, which the test for copying needs. An interval from the
+    held-out rows is then about rows like this table's own. It says nothing of new groups or
+    later times: for a table of places and months, it speaks of those places and those months.
+
+    Args:
+        data: an array, a list, a pandas, polars or Arrow table, or what the readers return.
+        holdout: how many rows to set aside, or with ``groups`` how many groups: a fraction below
+            1, or a count.
+        key: a JAX key or an integer seed.
+        condition: a label or vector for each row.
+        groups: a column's name, each row's label, or ``"subfolders"``. Each group then goes to
+            one side whole.
+
+    Returns:
+        ``(training, held_out)``, each in the order and of the type of ``data``. With
+        ``condition``, ``(training, held_out, training_condition, held_out_condition)``.
+
+    Raises:
+        ValueError: if a side would be empty, a label is missing, or the lengths differ.
+
+    >>> training, held_out = split_rows(np.arange(10), 0.3)
+    >>> len(training), len(held_out)
+    (7, 3)
+    >>> [len(part) for part in split_rows(np.arange(10), 1, groups=np.arange(10) // 5)]
+    [5, 5]
+    """
+    total = _length("data", data)
+    if condition is not None and _length("condition", condition) != total:
+        raise ValueError(f"condition has {len(condition):,} rows, but data has {total:,}")
+    unit, members = "rows", np.arange(total)
+    if groups is not None:
+        labels = np.asarray(data_groups(data, groups).labels)
+        unit, members = "groups", np.unique(labels, return_inverse=True)[1]
+        total = int(members.max()) + 1
+    held = host_generator(key, "held-out rows").permutation(total) < _count(holdout, total, unit)
+    sides = np.flatnonzero(~held[members]), np.flatnonzero(held[members])
+    wholes = [data] if condition is None else [data, condition]
+    return tuple(_take(whole, side) for whole in wholes for side in sides)
+
+
+def _length(name: str, rows: AnyData) -> int:
+    if isinstance(rows, str | bytes | dict) or not hasattr(rows, "__len__"):
+        raise ValueError(f"{name} must be an array or a table of rows, got {type(rows).__name__}")
+    return len(rows)
+
+
+def _count(holdout: float, total: int, unit: str) -> int:
+    asked = real_number("holdout", holdout)
+    count = round(asked * total) if 0 < asked < 1 else asked
+    if not 0 < count < total or count != int(count):
+        raise ValueError(
+            f"holdout {asked:g} must be a share or a whole number that leaves some of the "
+            f"{total} {unit} on each side"
+        )
+    return int(count)
+
+
+def _take(rows: AnyData, index: np.ndarray) -> AnyData:
+    if isinstance(rows, list | tuple | range):
+        return [rows[position] for position in index]
+    # An array's take would flatten it; a table's goes by position, whatever its index says.
+    is_array = hasattr(rows, "__array_namespace__") or hasattr(rows, "detach")
+    return rows.take(index) if hasattr(rows, "take") and not is_array else rows[index]

@@ -1,1 +1,0 @@
-"""Text, JSON, plots and the HTML page, made from results alone."""
