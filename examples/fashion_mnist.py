@@ -9,12 +9,10 @@ from pathlib import Path
 import numpy as np
 from fashion_mnist_data import load
 from fashion_network import PIXELS, SmallUNet, ddim_schedule
+from progress_bars import progress_bars
 
 import jaxbound as jb
-from jaxbound.cli.main import prepare_process
-from jaxbound.runtime.progress import progress_display
 
-prepare_process()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, metavar="DIR", help="Fashion-MNIST's four .gz files")
 parser.add_argument("--train-steps", type=int, default=3000, help="default: 3000")
@@ -29,7 +27,7 @@ flat = training.reshape(len(training), -1).astype(np.float32)
 generator, covariance = np.random.default_rng(0), np.cov(flat.T, dtype=np.float32)
 draws = generator.multivariate_normal(flat.mean(0), covariance, arguments.n, check_valid="ignore")
 
-with progress_display() as progress:
+with progress_bars() as progress:
     schedule = ddim_schedule()
     model = jb.train(
         0,

@@ -1,6 +1,6 @@
 """Watch a class-conditional model train, with intervals over its checkpoints that all hold at once.
 
-The monitor certifies the joint law of label and image, so a model that ignores its label stays far.
+The monitor certifies labels and images jointly, so a model that ignores its label stays far.
 Fashion-MNIST is by Xiao, Rasul and Vollgraf, Zalando Research (MIT licence).
 """
 
@@ -9,12 +9,10 @@ from pathlib import Path
 
 from fashion_mnist_data import load
 from fashion_network import PIXELS, SmallUNet, ddim_schedule
+from progress_bars import progress_bars
 
 import jaxbound as jb
-from jaxbound.cli.main import prepare_process
-from jaxbound.runtime.progress import progress_display
 
-prepare_process()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, metavar="DIR", help="Fashion-MNIST's four .gz files")
 parser.add_argument("--train-steps", type=int, default=1200, help="default: 1200")
@@ -30,7 +28,7 @@ training, held_out, training_labels, held_out_labels = jb.split_rows(
 watch = jb.Monitor(
     held_out, PIXELS, distance="energy", condition=held_out_labels, num_checks=arguments.checks
 )
-with progress_display() as progress:
+with progress_bars() as progress:
     jb.train(
         0,
         ddim_schedule(10),

@@ -16,14 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from fashion_mnist_data import load
+from progress_bars import progress_bars
 
 import jaxbound as jb
-from jaxbound.cli.main import prepare_process
-from jaxbound.runtime.progress import progress_display
 
 PIXELS, BATCH = 28 * 28, 128
 
-prepare_process()
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, metavar="DIR", help="Fashion-MNIST's four .gz files")
 parser.add_argument("--steps", type=int, nargs="+", default=[1, 2, 4, 8, 32])
@@ -73,12 +71,11 @@ training, held_out = load("train", arguments.data)[0], load("test", arguments.da
 weights = network.init(jax.random.key(0), jnp.zeros((1, PIXELS)), jnp.zeros((1, 1)))
 state, generator = optimiser.init(weights), np.random.default_rng(0)
 
-with progress_display() as progress:
+with progress_bars() as progress:
     for number, key in enumerate(jax.random.split(jax.random.key(1), arguments.train_steps), 1):
         images = training[generator.integers(len(training), size=BATCH)]
         weights, state = train_step(weights, state, key, images)
-        if progress:
-            progress("Training", number, arguments.train_steps)
+        progress("Training", number, arguments.train_steps)
 
     result = jb.compare(
         held_out[: arguments.n],

@@ -10,6 +10,7 @@ and in one folder that holds the files of ``write_inputs``. When you write a pag
   above it. It runs in a slow test, which is skipped without that package or the model hub.
 """
 
+import ast
 import functools
 import os
 import re
@@ -267,6 +268,16 @@ def test_the_docs_name_every_option(capsys):
 
 def test_the_api_page_lists_every_export():
     assert set(jb.__all__) <= set(re.findall(r"`(\w+)`", read(ROOT / "docs" / "api.md")))
+
+
+def test_examples_use_public_names_only():
+    sources = [read(path) for path in (ROOT / "examples").glob("*.py")]
+    sources += [each.code for page in PAGES for each in examples(page) if each.language == "python"]
+    for source in sources:
+        assert not re.search(r"(from|import) (jaxbound\.|scripts|tests)", source), source
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "jb":
+                assert node.attr in jb.__all__
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
