@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 
 AddFlag = Callable[..., argparse.Action]
@@ -12,6 +13,37 @@ MODEL_HELP = (
     "(model, schedule)"
 )
 DATA_HELP = ".csv, .tsv, .parquet, .npy, .npz, or a folder of images"
+
+# A keyword of the library is the flag of the same name, or else one of these.
+_FLAGS_OF_KEYWORDS = {
+    "by": ("by", "condition"),
+    "domain": ("bounds", "bounds_from"),
+    "key": ("seed",),
+    "num_steps": ("train_steps",),
+    "rules": ("rule",),
+    "size": ("image_size",),
+}
+_POSITIONAL = ("command", "data", "model", "models")
+
+
+def with_flags(message: str, arguments: argparse.Namespace) -> str:
+    """Add the flag for each keyword that a message names. The message itself is not changed.
+
+    >>> with_flags("pass clip=True", argparse.Namespace(clip=False))
+    'pass clip=True\\nOn the command line, clip= is --clip.'
+    """
+    legend = []
+    for keyword in dict.fromkeys(re.findall(r"(?<![\w-])([a-z_]+)=(?!=)", message)):
+        options = _FLAGS_OF_KEYWORDS.get(keyword, (keyword,))
+        known = [flag(name) for name in options if name in arguments and name not in _POSITIONAL]
+        if known:
+            values = " yes or no" if keyword == "header" else ""
+            legend.append(f"{keyword}= is {' or '.join(known)}{values}")
+    return f"{message}\nOn the command line, {', '.join(legend)}." if legend else message
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
 
 
 def number(accepts: Callable[[float], bool], requirement: str) -> Callable[[str], float]:

@@ -20,6 +20,7 @@ from jaxbound.cli import (
     split_command,
     train_command,
 )
+from jaxbound.cli.flags import with_flags
 from jaxbound.cli.outcome import INTERRUPTED, INTERRUPTED_MESSAGE
 
 # Each has define(parser), run(arguments, progress), and a docstring that --help shows.
@@ -106,8 +107,10 @@ def _run(arguments: argparse.Namespace) -> int:
         progress_display(arguments.quiet) as progress,
     ):
         outcome = COMMANDS[arguments.command].run(arguments, progress)
-    shown = json.dumps(outcome.record, allow_nan=False) if arguments.json is True else outcome.text
-    print(shown, flush=True)
+    if arguments.json is True:
+        print(json.dumps(outcome.record, allow_nan=False), flush=True)
+    else:
+        print(with_flags(outcome.text, arguments), flush=True)
     return int(outcome.exit_code)
 
 
@@ -136,5 +139,5 @@ def main(argv: Sequence[str] | None = None) -> int:
             return INTERNAL_ERROR  # Python's own exit code, 1, would read as a verdict
         from jaxbound.runtime.text import plain
 
-        print(f"jaxbound: error: {plain(complaint)}", file=sys.stderr)
+        print(f"jaxbound: error: {with_flags(plain(complaint), arguments)}", file=sys.stderr)
         return BAD_INPUT

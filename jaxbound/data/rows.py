@@ -139,7 +139,7 @@ class Table:
         if extra := sorted(set(range(len(own))) - set(order)):
             raise ValueError(
                 f"{self.name} has the extra columns {[own[i] for i in extra]}; select "
-                f"{list(columns)} (--columns on the command line)"
+                f"{list(columns)} with columns="
             )
         names = None if columns == default_labels(len(columns)) else columns
         return self.derived(values=self.values[:, order], columns=names, numbered=not names)

@@ -16,8 +16,8 @@ from jaxbound.runtime.host import chunks
 SCALES = ("std", "range", "none")
 
 _OUTSIDE = (
-    "check the units; or clip both sides to the domain with --clip (clip=True), which the result "
-    "reports; or fix a wider domain without looking at these rows"
+    "check the units; or clip both sides to the domain with clip=True, which the result reports; "
+    "or fix a wider domain without looking at these rows"
 )
 
 _MUTED_BELOW = 0.1  # of an equal share

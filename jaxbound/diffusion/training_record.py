@@ -175,8 +175,8 @@ def refuse_trained_groups(record: TrainingRecord | None, labels: np.ndarray | No
     if len(both):
         raise ValueError(
             f"this model was trained on {len(both):,} of the data's groups, such as "
-            f"{str(both[0])!r}, so the data are not held out; split by group (jb.split_rows with "
-            "groups=, jaxbound split --groups), or use seen=True"
+            f"{str(both[0])!r}, so the data are not held out; split them with groups=, or use "
+            "seen=True"
         )
 
 

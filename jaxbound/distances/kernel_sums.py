@@ -62,7 +62,7 @@ def median_bandwidth(rows: chex.Array) -> float:
     if not np.any(distances > 0):
         raise ValueError(
             f"no bandwidth can be fitted on {len(few)} rows, as no two of them differ; give "
-            "bandwidth= (--bandwidth on the command line), or separate training rows to fit it on"
+            "bandwidth=, or separate training rows to fit it on"
         )
     return unit * float(np.median(distances[distances > 0])) / 2
 

@@ -36,3 +36,9 @@ def test_bound_is_the_librarys(run, model, schedule):
     record = run("bound model.safetensors data.csv --lam=5,50 --seed=3 --json")
     expected = jb.theorem_3_1(model, schedule, X, [5, 50], 0.05, key=3).to_dict()
     assert {name: record[name] for name in expected} == expected
+
+
+def test_a_message_that_names_a_keyword_is_followed_by_its_flag(run):
+    message, legend = run("certify data.csv good.npy --bounds=0:0.5", 2).splitlines()
+    assert "clip=True" in message
+    assert legend == "On the command line, clip= is --clip."
