@@ -12,7 +12,7 @@ import pandas as pd
 import jaxbound as jb
 from benchmarks.timing import OURS, Effort, Report, race
 from jaxbound.tables.schema import infer_schema
-from jaxbound.tables.typed import TypedTable, type_tables
+from jaxbound.tables.typed import Subset, type_tables
 
 PEER = "pandas.read_csv"
 # Each reader's memory is measured in a process of its own, after the imports that both need.
@@ -71,7 +71,7 @@ def _mixed_frame(count: int) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _read_and_type(path: Path) -> TypedTable:
+def _read_and_type(path: Path) -> Subset:
     table = jb.read_table(path)
     return type_tables(infer_schema(table), [table])[0]
 

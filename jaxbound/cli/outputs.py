@@ -111,7 +111,7 @@ class RowSplit:
         self, reader: Reader, data: RawTable | Table, condition: np.ndarray | None = None
     ) -> None:
         self._arguments = arguments = reader.arguments
-        self.groups = data_groups(data, reader.groups(arguments.groups), data.name).labels
+        self.groups = data_groups(data, reader.groups(arguments.groups), data.name)[1]
         if condition is not None and len(condition) != len(data):
             raise ValueError(
                 f"--condition has {len(condition):,} rows, but {data.name} has {len(data):,}"

@@ -36,19 +36,6 @@ def _first_line_in_doubt(name: str) -> bool:
     return head is not None and head.evidence == "unsure"
 
 
-def condition_in(held: RawTable | np.ndarray) -> np.ndarray:
-    """Take one column as labels, unless it holds decimals, and several as vectors."""
-    if not isinstance(held, RawTable):
-        return held
-    if len(held.columns) > 1:
-        return as_rows(held.name, held)
-    cells = held.cells.iloc[:, 0]
-    if held.numbers(0).unread.any():
-        return cells.map(lambda cell: cell.strip() if isinstance(cell, str) else cell).to_numpy()
-    whole = cells.astype(str).str.fullmatch(r"\s*[+-]?\d+\s*").all()
-    return as_rows(held.name, held)[:, 0].astype(np.int64 if whole else np.float64)
-
-
 class Reader:
     """Reads the files of one command, and lists them in ``inputs`` for its record."""
 
@@ -89,7 +76,8 @@ class Reader:
         return held if isinstance(held, RawTable) else numeric_table(name, held)
 
     def condition(self, name: str) -> np.ndarray:
-        return condition_in(self._labels_file(name))
+        held = self._labels_file(name)
+        return held.conditions() if isinstance(held, RawTable) else held
 
     def groups(self, given: str | None) -> AnyData:
         """Return what ``groups=`` takes: a file's labels as written, or else the name itself."""

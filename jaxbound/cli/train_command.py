@@ -102,7 +102,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
 
 def _read(reader: "Reader") -> tuple["AnyData", "AnyData"]:
     """Read DATA and its condition. A column that holds the condition is no part of the rows."""
-    from jaxbound.cli.reading import condition_in, names_file
+    from jaxbound.cli.reading import names_file
     from jaxbound.data.rows import column_positions
     from jaxbound.tables.raw_table import as_raw_table
 
@@ -114,7 +114,7 @@ def _read(reader: "Reader") -> tuple["AnyData", "AnyData"]:
     table = as_raw_table(arguments.data, reader.rows(arguments.data))
     (at,) = column_positions(f"--condition names no file, and {table.name}", table.columns, [given])
     others = [position for position in range(len(table.columns)) if position != at]
-    return table.select(others), condition_in(table.select([at]))
+    return table.select(others), table.select([at]).conditions()
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:

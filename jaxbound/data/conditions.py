@@ -23,19 +23,37 @@ UNKNOWN = -1  # the code of a traced label that the model lacks: its sample is N
 Label = int | str
 
 
-def as_conditions(condition: ArrayLike, count: int) -> np.ndarray:
-    """One condition for each of ``count`` rows, as an array that can be indexed."""
-    values = np.asarray(
-        real_array("condition", condition) if hasattr(condition, "detach") else condition
-    )
-    if values.shape[1:] == (1,):  # a table of one column
+def one_a_row(
+    option: str, given: ArrayLike, count: int | None, rows: str = "the data", vectors: bool = False
+) -> np.ndarray:
+    """Return a label, or with ``vectors`` any condition, for each of ``count`` rows.
+
+    A table of one column counts as its values. A ``count`` of ``None`` takes any number.
+    """
+    values = np.asarray(real_array(option, given) if hasattr(given, "detach") else given)
+    if values.shape[1:] == (1,):
         values = values[:, 0]
-    if values.shape[:1] != (count,):
-        raise ValueError(
-            f"condition has shape {values.shape}, but the data have {count:,} rows; give one "
-            "condition for each row"
-        )
+    if not (values.ndim == 1 or (vectors and values.ndim)) or count not in (None, len(values)):
+        among = "" if count is None else f" for the {count:,} rows of {rows}"
+        wanted = "one condition for each row" if vectors else "one label a row"
+        raise ValueError(f"{option} has shape {values.shape}{among}; give {wanted}")
     return values
+
+
+def as_conditions(condition: ArrayLike, count: int) -> np.ndarray:
+    """Return one condition for each of ``count`` rows, as an array that can be indexed."""
+    return one_a_row("condition", condition, count, vectors=True)
+
+
+def as_labels(
+    option: str, given: ArrayLike, count: int | None = None, rows: str = "the data"
+) -> np.ndarray:
+    """Return one label for each row, as int64 or as strings.
+
+    >>> as_labels("by", [[2.0], [7.0]]).tolist()
+    [2, 7]
+    """
+    return one_a_row(option, _label_array(option, given), count, rows)
 
 
 def condition_points(values: np.ndarray, domain: Domain | None, diameter: float) -> np.ndarray:

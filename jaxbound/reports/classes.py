@@ -11,12 +11,12 @@ import numpy as np
 
 from jaxbound.certificates.claim import warn
 from jaxbound.certificates.source import Drawing, FunctionSource, Source
-from jaxbound.data.conditions import Labels, labels_in
+from jaxbound.data.conditions import Labels, as_labels
 from jaxbound.data.duplicates import chance_of_same
 from jaxbound.data.rows import AnyData
-from jaxbound.reports.inputs import Inputs, Subset
+from jaxbound.reports.inputs import Inputs
 from jaxbound.runtime.checks import refuse_unused
-from jaxbound.tables.typed import Column
+from jaxbound.tables.typed import Column, Subset
 
 _MOST_CLASSES = 1000
 By: TypeAlias = str | int | AnyData  # a column, the data's labels, or (the data's, the samples')
@@ -66,8 +66,7 @@ def _labels(given: Any) -> np.ndarray:
             "by must be a column's name, the data's labels, or a tuple of the data's labels and "
             f"the samples', got {type(given).__name__} of shape {np.shape(given)}"
         )
-    known = labels_in(given, "by")
-    return np.array(known.values)[known.encode(given, len(given), "by")]
+    return as_labels("by", given)
 
 
 def check_length(labels: np.ndarray, name: str, count: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbound.data.rows import row_keys
-from jaxbound.reports.inputs import Inputs, Subset
+from jaxbound.reports.inputs import Inputs
 from jaxbound.reports.neighbours import NEAR_RATIO, TIE, nearest_rows
 from jaxbound.reports.parts import CopyingResult, Match
 from jaxbound.runtime.host import chunks
@@ -13,6 +13,7 @@ from jaxbound.runtime.progress import Progress, silent
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import held_out_needed, weight_limit
 from jaxbound.tables.mixed import Points
+from jaxbound.tables.typed import Subset
 
 _MOST_MATCHES = 1000
 # In units of max_rows. A large pool with fewer samples finds as many copies, among fewer others.

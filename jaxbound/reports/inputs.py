@@ -26,68 +26,15 @@ from jaxbound.images.features import Features
 from jaxbound.images.pixels import check_same_scale, holds_images, is_folder
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.progress import Progress
-from jaxbound.tables.mixed import Mixed, Points, as_points, as_vectors, comparable_rows, take_rows
+from jaxbound.tables.mixed import Points, as_points, as_vectors, comparable_rows
 from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame
 from jaxbound.tables.schema import Schema, infer_schema
-from jaxbound.tables.typed import Column, type_tables
+from jaxbound.tables.typed import Column, Rows, Subset, type_tables
 
 WIDEST_TABLE = 256  # a wider array holds vectors, whose coordinates are not worth naming
-Rows = Mixed | np.ndarray
 
 _MOST_COLUMNS = 500  # 124,750 pairs
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Subset:
-    """Some rows of one input.
-
-    Attributes:
-        rows: a table's columns, or one array of flat rows.
-        origin: each row's position in ``given``, which is the input as it came: for a table,
-            its cells as a ``RawTable``.
-        labels: each row's class.
-        stands_for_group: where groups have several rows here, a mask of one drawn from each.
-    """
-
-    rows: Rows
-    origin: np.ndarray
-    given: AnyData = None
-    labels: np.ndarray | None = None
-    warnings: tuple[str, ...] = ()
-    stands_for_group: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.origin)
-
-    @property
-    def unit(self) -> str:
-        """What the rows are called."""
-        return (
-            "images" if isinstance(self.rows, np.ndarray) and holds_images(self.given) else "rows"
-        )
-
-    def take(self, index: np.ndarray) -> "Subset":
-        """The rows at these positions, which are sorted and distinct."""
-        if len(index) == len(self):
-            return self
-        rows = (
-            self.rows[index] if isinstance(self.rows, np.ndarray) else take_rows(self.rows, index)
-        )
-        labels, mask = (
-            None if a is None else a[index] for a in (self.labels, self.stands_for_group)
-        )
-        return Subset(rows, self.origin[index], self.given, labels, self.warnings, mask)
-
-    @property
-    def one_a_group(self) -> "Subset":
-        """Independent rows: one of each group, or all of them if they have no groups."""
-        mask = self.stands_for_group
-        return self if mask is None else self.take(np.flatnonzero(mask))
-
-    def at_most(self, count: int, generator: np.random.Generator) -> "Subset":
-        if len(self) <= count:
-            return self
-        return self.take(np.sort(generator.choice(len(self), count, replace=False)))
+_TRIED = 2000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -232,7 +179,8 @@ class ArrayInputs(Inputs):
         self.notes += tuple(f"{name}: {note}" for note in table.notes)
         rows = np.asarray(table).reshape(len(table), -1)
         shown = table if self.features is None else embedded.shown
-        return Subset(rows, np.arange(len(rows)), shown, warnings=table.warnings)
+        unit = "images" if holds_images(shown) else "rows"
+        return Subset(rows, np.arange(len(rows)), shown, warnings=table.warnings, unit=unit)
 
     def exact(self, side: Subset) -> np.ndarray:
         return np.asarray(side.rows)
@@ -400,7 +348,7 @@ class TableInputs(Inputs):
         typed, own = type_tables(schema, tables), schema.locate(self.data)
         names = sorted(schema.names, key=name_key)
         spelled = own if self.data.named else {name: name for name in names}
-        self.columns = [dataclasses.replace(typed[0].columns[n], name=spelled[n]) for n in names]
+        self.columns = [dataclasses.replace(typed[0].column(n), name=spelled[n]) for n in names]
         in_order = sorted(names, key=lambda name: self.data.columns.index(own[name]))
         self.types = {spelled[name]: schema.types[name] for name in in_order}
         self.set_aside = dict(schema.set_aside)
@@ -408,22 +356,20 @@ class TableInputs(Inputs):
         read = (f"{table.name}: {note}" for table in tables for note in table.notes)
         self.notes = (*read, *schema.notes, *(note for table in typed for note in table.notes))
 
-        rows = [[table.columns[name].values for name in names] for table in typed]
+        rows = [[table.column(name).values for name in names] for table in typed]
         self._for_copying = slice(None)
         if _reading(self._pooled_schema) != _reading(schema):
             self._for_copying = slice(len(names), None)
             for columns, table in zip(rows, type_tables(self._pooled_schema, tables), strict=True):
-                columns.extend(table.columns[name].values for name in sorted(table.columns))
+                columns.extend(
+                    table.column(name).values for name in sorted(self._pooled_schema.names)
+                )
         by = self.class_position = next((i for i, n in enumerate(names) if own[n] == self.by), None)
         sides = [
-            Subset(
-                cells,
-                np.arange(len(table)),
-                table,
-                None if by is None else cells[by],
-                table.warnings,
+            dataclasses.replace(
+                table, rows=cells, labels=None if by is None else cells[by], columns=self.columns
             )
-            for cells, table in zip(rows, tables, strict=True)
+            for cells, table in zip(rows, typed, strict=True)
         ]
         return sides[0], None if self.training is None else sides[1], sides[len(self._real) :]
 
@@ -446,6 +392,28 @@ class TableInputs(Inputs):
         parts = (side.rows[self._for_copying] for side in real)
         pool = [np.concatenate(columns) for columns in zip(*parts, strict=True)]
         return as_points([pool, [*samples.rows[self._for_copying]]], pool)
+
+
+def trial_rows(
+    option: str, inputs: Inputs, types: Mapping[str, str] | None, exclude: Collection[str]
+) -> Subset:
+    """Type a few real rows, to try an option on before any work. They decide nothing else.
+
+    Raises:
+        ValueError: if the rows are no table.
+    """
+    table = inputs.data if inputs.training is None else inputs.training
+    if not isinstance(table, RawTable):
+        raise ValueError(f"{option} applies only to a table's columns; these rows have none")
+    if len(table) > _TRIED:
+        table = table.take(np.sort(np.random.default_rng(0).choice(len(table), _TRIED, False)))
+    schema = infer_schema(table, types=types, exclude=exclude)
+    spelled = schema.locate(inputs.data) if inputs.data.named else {}
+    (typed,) = type_tables(dataclasses.replace(schema, exclude=()), [table])
+    columns = [dataclasses.replace(c, name=spelled.get(c.name, c.name)) for c in typed.columns]
+    in_data = {*map(name_key, inputs.data.columns)}
+    texts = [name for name in schema.texts if name_key(name) in in_data]
+    return dataclasses.replace(typed, columns=columns, set_aside=texts)
 
 
 def _reading(schema: Schema) -> list[tuple[str, bool, str]]:

@@ -9,11 +9,10 @@ from jaxbound.certificates import embedding as preview
 from jaxbound.certificates.certificate import Certificate
 from jaxbound.images.pixels import channels_last, thumbnails, value_span
 from jaxbound.reports.checks.suite import CheckSuite
-from jaxbound.reports.inputs import Subset
 from jaxbound.reports.parts import CopyingResult
 from jaxbound.reports.rows import Candidate
 from jaxbound.runtime.host import chunks
-from jaxbound.tables.typed import Column
+from jaxbound.tables.typed import Column, Subset
 
 _PICTURES, _ROWS_A_PIXEL, _EXAMPLES = 10, 1000, 3
 

@@ -14,13 +14,12 @@ from jaxbound.certificates.stopping import certify_source
 from jaxbound.certificates.target import Target
 from jaxbound.data.rows import AnyData
 from jaxbound.images.features import Features
-from jaxbound.reports.checks.rules import Rule, RuleSpec, read_rules
 from jaxbound.reports.checks.suite import CheckSuite
 from jaxbound.reports.classes import By, labelling_of, members
 from jaxbound.reports.columns import ShareParts, ShareResults, fitted_columns
 from jaxbound.reports.copying import copying_of
 from jaxbound.reports.detection import detect
-from jaxbound.reports.inputs import ArrayInputs, Inputs, Subset, TableInputs, is_tabular
+from jaxbound.reports.inputs import ArrayInputs, Inputs, TableInputs, is_tabular, trial_rows
 from jaxbound.reports.parts import (
     ClassResult,
     ColumnResult,
@@ -46,12 +45,13 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, as_key, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.tables.groups import (
-    Grouped,
     GroupSpec,
     data_groups,
     groups_of_samples,
     refuse_shared_groups,
 )
+from jaxbound.tables.rules import Rule, RuleSpec, named_rules, read_rules
+from jaxbound.tables.typed import Subset
 
 
 class ReportBuilder:
@@ -363,7 +363,8 @@ def report(
                 "by names a column, and these rows have none; give labels (--condition)"
             )
         inputs = ArrayInputs(data, training, features, progress)
-    stated = read_rules(rules, inputs, types, exclude)
+    named = named_rules(rules)
+    stated = read_rules(named, trial_rows("rules", inputs, types, exclude)) if named else ()
     target = check_target(target, inputs, types, exclude)
 
     design = Design(labelling, of_data, of_training, bool(seen), baselines)
@@ -397,12 +398,10 @@ def _sources(
 
 def _training_groups(
     training: AnyData, groups: GroupSpec | None, labels: ArrayLike | None
-) -> Grouped:
+) -> tuple[AnyData, np.ndarray | None]:
     if training is None or groups is None or isinstance(groups, str):
         refuse_unused("training rows, and groups that are given as labels", training_groups=labels)
-        return (
-            Grouped(None, None) if training is None else data_groups(training, groups, "training")
-        )
+        return (None, None) if training is None else data_groups(training, groups, "training")
     if labels is None:
         raise ValueError(
             "the data are in groups, so the training rows are too; give their labels as "

@@ -20,9 +20,10 @@ from jaxbound.reports.classes import (
     matched_samples,
     unstated_matching,
 )
-from jaxbound.reports.inputs import Inputs, Subset
+from jaxbound.reports.inputs import Inputs
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions
+from jaxbound.tables.typed import Subset
 
 BASELINES = ("real rows", "shuffled columns", "Gaussian copula")
 _FEWEST_ROWS = 20
@@ -272,7 +273,8 @@ def _baselines(
     for generate in (shuffled_columns, gaussian_copula) if inputs.columns else ():
         rows = generate([*fitted.rows], count, generator)
         labels = None if inputs.class_position is None else rows[inputs.class_position]
-        drawn.append(Subset(rows, np.arange(count), labels=labels))
+        made = Subset(rows, np.arange(count), labels=labels, columns=fitted.columns)
+        drawn.append(dataclasses.replace(made, set_aside=fitted.set_aside))
     return [Candidate(name, own, fitted, True) for name, own in zip(BASELINES, drawn, strict=False)]
 
 

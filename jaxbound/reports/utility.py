@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbound.data.rows import column_positions, name_key
-from jaxbound.reports.checks.criterion import trial_rows
-from jaxbound.reports.inputs import Inputs, Subset
+from jaxbound.reports.inputs import Inputs, trial_rows
 from jaxbound.reports.rows import Candidate, ReportRows
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.tables.mixed import commonest, is_missing, is_ordered, positions
 from jaxbound.tables.schema import infer_schema
-from jaxbound.tables.typed import type_tables
+from jaxbound.tables.typed import Subset, type_tables
 
 _MOST_CLASSES, _MOST_CATEGORIES, _MOST_SCORED = 100, 250, 100_000
 _TREES, _FEWEST_ROUNDS, _LARGEST = 60, 10, 1e150
@@ -141,12 +140,12 @@ def check_target(
     stated = {own: kind for own, kind in (types or {}).items() if name_key(own) == name_key(name)}
     alone = [table.select([name]) for table in (inputs.training, inputs.data) if table is not None]
     for table in type_tables(infer_schema(alone, types=stated), alone):
-        (whole,) = table.columns.values()
+        (whole,) = table.columns
         count = len(np.unique(whole.values[~whole.missing]))
         if count < 2:
             raise ValueError(
-                f"target: {name!r} has only one value in {table.name}, so there is nothing to "
-                "predict; choose a column that varies"
+                f"target: {name!r} has only one value in {table.given.name}, so there is nothing "
+                "to predict; choose a column that varies"
             )
         if count > _MOST_CLASSES and not whole.ordered:
             raise ValueError(

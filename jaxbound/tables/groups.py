@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import chex
 import numpy as np
 import scipy.special
 from numpy.typing import ArrayLike
 
+from jaxbound.data.conditions import one_a_row
 from jaxbound.data.rows import AnyData, Table, name_key
 from jaxbound.runtime.checks import real_number
 from jaxbound.runtime.streams import Seed, host_generator
@@ -32,22 +33,17 @@ _ADVICE = (
 DEFAULT_HOLDOUT = 0.2
 
 
-class Grouped(NamedTuple):
-    """Rows without their column of groups, and each row's group as text, if they have any."""
-
-    rows: AnyData
-    labels: np.ndarray | None
-
-
-def data_groups(data: AnyData, groups: GroupSpec | None, name: str = "data") -> Grouped:
-    """Take the groups out of rows that must have them, if any are asked for."""
-    found = find_groups(name, data, _sides(groups)[0])
-    if groups is not None and found.labels is None:
+def data_groups(
+    data: AnyData, groups: GroupSpec | None, name: str = "data"
+) -> tuple[AnyData, np.ndarray | None]:
+    """Return the rows without their column of groups, and the groups. Any asked for must exist."""
+    rows, labels = find_groups(name, data, _sides(groups)[0])
+    if groups is not None and labels is None:
         raise ValueError(
             f"groups: {name} has no column {groups!r}; give a column's name, a label for each row, "
             f"or {SUBFOLDERS!r} for a folder whose images lie in subfolders"
         )
-    return found
+    return rows, labels
 
 
 def groups_of_samples(groups: GroupSpec | None, name: Hashable) -> str | ArrayLike | None:
@@ -56,13 +52,15 @@ def groups_of_samples(groups: GroupSpec | None, name: Hashable) -> str | ArrayLi
     return theirs.get(name) if isinstance(theirs, Mapping) else theirs
 
 
-def find_groups(name: str, rows: AnyData, groups: str | ArrayLike | None) -> Grouped:
-    """Take the groups out of the rows. Rows that lack the named column have none."""
+def find_groups(
+    name: str, rows: AnyData, groups: str | ArrayLike | None
+) -> tuple[AnyData, np.ndarray | None]:
+    """Return the rows without their column of groups, and each row's group as text, if any."""
     if isinstance(groups, str):
         rows, groups = (
             _subfolders(rows) if groups == SUBFOLDERS else take_column(name, rows, groups)
         )
-    return Grouped(rows, None if groups is None else _labels(name, groups, len(rows)))
+    return rows, None if groups is None else _as_text(name, groups, len(rows))
 
 
 def take_column(name: str, rows: AnyData, column: str) -> tuple[AnyData, ArrayLike | None]:
@@ -120,15 +118,10 @@ def _subfolders(rows: AnyData) -> tuple[AnyData, ArrayLike | None]:
     return rows, ["" if folder == "." else folder for folder in folders]
 
 
-def _labels(name: str, given: ArrayLike, count: int) -> np.ndarray:
+def _as_text(name: str, given: ArrayLike, count: int) -> np.ndarray:
     import pandas as pd
 
-    values = np.asarray(given, object)
-    values = values[:, 0] if values.shape[1:] == (1,) else values
-    if values.shape != (count,):
-        raise ValueError(
-            f"groups has shape {values.shape}, but {name} has {count:,} rows; give one label a row"
-        )
+    values = one_a_row("groups", np.asarray(given, object), count, name)
     codes, distinct = pd.factorize(values)
     # As text, so that a group has one spelling in a CSV file and in a frame. Code −1 is missing.
     spelled = [f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in distinct]
@@ -286,7 +279,7 @@ def split_rows(
         raise ValueError(f"condition has {len(condition):,} rows, but data has {total:,}")
     unit, members = "rows", np.arange(total)
     if groups is not None:
-        labels = np.asarray(data_groups(data, groups).labels)
+        labels = np.asarray(data_groups(data, groups)[1])
         unit, members = "groups", np.unique(labels, return_inverse=True)[1]
         total = int(members.max()) + 1
     held = host_generator(key, "held-out rows").permutation(total) < _count(holdout, total, unit)

@@ -162,6 +162,16 @@ class RawTable:
         numbered = not raw.named and not raw.from_text
         return Table(_numeric_cells(raw), names, raw.notes, raw.warnings, name, numbered=numbered)
 
+    def conditions(self) -> np.ndarray:
+        """Return one column as labels, unless it holds decimals, and several as vectors."""
+        if len(self.columns) > 1:
+            return self.table(self.name).values
+        cells = self.cells.iloc[:, 0]
+        if self.numbers(0).unread.any():
+            return cells.map(lambda c: c.strip() if isinstance(c, str) else c).to_numpy()
+        whole = cells.astype(str).str.fullmatch(r"\s*[+-]?\d+\s*").all()
+        return self.table(self.name).values[:, 0].astype(np.int64 if whole else np.float64)
+
     def numbers(
         self, column: str | int, unit: str | None = None, usual_mark: str | None = None
     ) -> Numbers:

@@ -288,6 +288,11 @@ class Schema:
     def types(self) -> dict[str, str]:
         return {column.name: column.kind for column in self.columns}
 
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The columns that were set aside for what they hold, and not at the user's wish."""
+        return tuple(name for name, reason in self.set_aside.items() if reason != EXCLUDED)
+
     def locate(self, table: RawTable) -> dict[str, str]:
         """The table's own label for each compared column. It may lack those set aside."""
         known = {name_key(name) for name in (*self.header, *self.exclude)}

@@ -2,16 +2,19 @@
 
 import dataclasses
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from jaxbound.data.rows import name_key
+from jaxbound.data.rows import AnyData, name_key
 from jaxbound.tables.cells import Cells, ColumnType, read_ahead
 from jaxbound.tables.dates import Dates, date_text, duration_text
+from jaxbound.tables.mixed import Mixed
 from jaxbound.tables.numerals import number_text
 from jaxbound.tables.raw_table import RawTable
 from jaxbound.tables.schema import Schema
+
+Rows = Mixed | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ class Column:
         return np.isnan(self.values) if self.ordered else self.values < 0
 
     def show(self, value: float) -> str:
-        """One of ``values`` in words."""
+        """Return one of ``values`` in words."""
         if np.isnan(value) if self.ordered else value < 0:
             return "missing"
         if not self.ordered:
@@ -48,23 +51,106 @@ class Column:
             return duration_text(exact)
         return date_text(exact, self.zoned) if self.kind == "date" else number_text(exact)
 
-    def take(self, index: np.ndarray | slice) -> "Column":
-        return dataclasses.replace(self, values=self.values[index])
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class TypedTable:
-    """Columns by name, in the schema's order."""
+class Subset:
+    """Some rows of one input, as numbers and codes. Images and other vectors have no columns.
 
-    name: str
-    columns: Mapping[str, Column]
+    Attributes:
+        rows: one array for each column, or one array of flat rows.
+        origin: each row's position in ``given``.
+        given: the input as it came. For a table, that is its cells as a ``RawTable``.
+        labels: each row's class.
+        stands_for_group: where groups have several rows here, a mask of one drawn from each.
+        columns: the name and type of each array of ``rows``.
+        set_aside: the names of the columns of identifiers and free text, which are read as text.
+        unit: what the rows are called.
+        notes: what was read in a way that the user might not expect.
+    """
+
+    rows: Rows
+    origin: np.ndarray
+    given: AnyData = None
+    labels: np.ndarray | None = None
+    warnings: tuple[str, ...] = ()
+    stands_for_group: np.ndarray | None = None
+    columns: Sequence[Column] = ()
+    set_aside: Sequence[str] = ()
+    unit: str = "rows"
     notes: tuple[str, ...] = ()
+    _texts: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())).values)
+        return len(self.origin)
+
+    def take(self, index: np.ndarray) -> "Subset":
+        """Return the rows at these positions, which are sorted and distinct."""
+        if len(index) == len(self):
+            return self
+        flat = isinstance(self.rows, np.ndarray)
+        rows = np.asarray(self.rows)[index] if flat else [column[index] for column in self.rows]
+        labels, mask = (
+            None if a is None else a[index] for a in (self.labels, self.stands_for_group)
+        )
+        return dataclasses.replace(
+            self, rows=rows, origin=self.origin[index], labels=labels, stands_for_group=mask
+        )
+
+    def at_most(self, count: int, generator: np.random.Generator) -> "Subset":
+        """Return a random subset, or all the rows if they are that few."""
+        if len(self) <= count:
+            return self
+        return self.take(np.sort(generator.choice(len(self), count, replace=False)))
+
+    @property
+    def one_a_group(self) -> "Subset":
+        """Independent rows: one of each group, or all of them if they have no groups."""
+        mask = self.stands_for_group
+        return self if mask is None else self.take(np.flatnonzero(mask))
+
+    def column(self, name: str) -> Column:
+        """Return a column, with these rows' values."""
+        i = [column.name for column in self.columns].index(name)
+        return dataclasses.replace(self.columns[i], values=self.rows[i])
+
+    @property
+    def ordered(self) -> list[int]:
+        """The positions of the columns of numbers and dates."""
+        return [i for i, column in enumerate(self.columns) if column.ordered]
+
+    def values(self, i: int) -> np.ndarray:
+        """Return a column's codes, or floats whose order and ties are those of its values."""
+        return self.rows[i]
+
+    def exact(self, i: int) -> np.ndarray:
+        """Return a column's numbers, or seconds. They are complex where float64 is too coarse."""
+        values, levels = self.values(i), self.columns[i].levels
+        if levels is None:
+            return values
+        return np.where(np.isnan(values), np.nan, levels[np.nan_to_num(values).astype(int)])
+
+    def numbers(self, i: int) -> np.ndarray:
+        """Return a column's numbers, or seconds, in float64."""
+        return self.exact(i).real
+
+    def categories(self, i: int) -> np.ndarray:
+        """Return a column's categories, as strings that are empty where it is missing."""
+        return np.array([*self.columns[i].labels, ""], object)[self.values(i)]
+
+    def has(self, name: str) -> bool:
+        """Tell whether these rows came with a column that was set aside. Samples need not."""
+        given = self.given
+        return isinstance(given, RawTable) and name_key(name) in map(name_key, given.columns)
+
+    def text(self, name: str) -> np.ndarray:
+        """Return a column that was set aside, as strings that are empty where it is missing."""
+        if name not in self._texts:
+            cells = Cells(self.given.select([name]).take(self.origin), name)
+            self._texts[name] = np.asarray(cells.text, object)[cells.index]
+        return self._texts[name]
 
 
-def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[TypedTable]:
+def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[Subset]:
     """Read whole tables under one schema. Their codes and ranks are shared.
 
     >>> import pandas as pd
@@ -73,14 +159,14 @@ def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[TypedTable]:
     >>> data = as_raw_table("data", pd.DataFrame({"paid": [True, False]}))
     >>> samples = as_raw_table("samples", pd.DataFrame({"Paid": ["TRUE", ""]}))
     >>> tables = type_tables(infer_schema(data), [data, samples])
-    >>> [table.columns["paid"].values.tolist() for table in tables]
+    >>> [table.column("paid").values.tolist() for table in tables]
     [[1, 0], [1, -1]]
     """
     check_exclusions(schema, tables)
     located = [schema.locate(table) for table in tables]
     for table, at in zip(tables, located, strict=True):
         read_ahead(table, [at[decided.name] for decided in schema.columns])
-    columns: list[dict[str, Column]] = [{} for _ in tables]
+    columns: list[list[Column]] = [[] for _ in tables]
     notes: list[list[str]] = [[] for _ in tables]
     for decided in schema.columns:
         parts = [
@@ -88,10 +174,18 @@ def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[TypedTable]:
         ]
         made = _ordered(decided, parts) if decided.ordered else _coded(decided, parts)
         for position, (cells, column) in enumerate(zip(parts, made, strict=True)):
-            columns[position][decided.name] = column
+            columns[position].append(column)
             notes[position].extend(reading_notes(decided, cells, column.labels))
     return [
-        TypedTable(table.name, typed, tuple(noted))
+        Subset(
+            [column.values for column in typed],
+            np.arange(len(table)),
+            table,
+            warnings=table.warnings,
+            columns=typed,
+            set_aside=schema.texts,
+            notes=tuple(noted),
+        )
         for table, typed, noted in zip(tables, columns, notes, strict=True)
     ]
 

@@ -6,7 +6,7 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.reports.classes import matched_samples
-from jaxbound.reports.inputs import Subset
+from jaxbound.tables.typed import Subset
 
 ROWS = 1600
 

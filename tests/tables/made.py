@@ -28,7 +28,7 @@ def typed(*tables, **options):
 
 
 def shown(table, name="a"):
-    column = table.columns[name]
+    column = table.column(name)
     return [column.show(value) for value in column.values]
 
 

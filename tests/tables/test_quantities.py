@@ -50,14 +50,14 @@ JANUARY, LATER = "2024-01-05", "2024-01-24"
 def test_what_a_spelling_means(cells, kind, values):
     for dtype in ("string[pyarrow]", object):
         (table,) = typed(text(a=cells, dtype=dtype))
-        assert (table.columns["a"].kind, shown(table)) == (kind, values or cells)
+        assert (table.column("a").kind, shown(table)) == (kind, values or cells)
 
 
 def test_any_type_is_read_with_its_ties_and_gaps():
     for name, kind, frame in every_type():
         (table,) = typed(as_raw_table("data", frame))
         words = shown(table)
-        assert table.columns["a"].kind == kind, name
+        assert table.column("a").kind == kind, name
         assert words[:3] == words[3:] and words[2] == "missing", name
         assert len(set(words)) == 3 or "None" in name, name
 
@@ -96,8 +96,8 @@ def test_quantities_that_never_repeat_are_compared():
 def test_numbers_that_are_no_compact_date_keep_their_order():
     numbers = [20240131, 20240132, 20240145.5, 20240200, 20240201]
     data, samples = typed(raw(a=[20240131, 20240201]), raw(a=numbers))
-    assert (np.diff(samples.columns["a"].values) > 0).all()
-    assert samples.columns["a"].values[[0, -1]].tolist() == data.columns["a"].values.tolist()
+    assert (np.diff(samples.column("a").values) > 0).all()
+    assert samples.column("a").values[[0, -1]].tolist() == data.column("a").values.tolist()
     assert "20240132 is no date" in samples.notes[0] and "3 of the cells" in samples.notes[0]
 
 
@@ -126,7 +126,7 @@ def test_a_column_without_a_name_goes_by_the_label_that_types_takes():
 def test_numbers_among_words_match_by_value(scale):
     again = [f"{cell}.0" if cell.isdigit() else cell for cell in scale]
     data, samples = typed(text(a=scale * 3), text(a=again * 3))
-    assert data.columns["a"].values.tolist() == samples.columns["a"].values.tolist()
+    assert data.column("a").values.tolist() == samples.column("a").values.tolist()
 
 
 def test_a_guessed_century_gets_a_note():
@@ -183,7 +183,8 @@ def test_long_columns_are_read_as_pandas_reads_them():
     assert schema.types == {"x": "number", "at": "date", "late": "number"}
     (read,) = type_tables(schema, [table])
     frame["at"] = (frame["at"] - pd.Timestamp(0)).dt.total_seconds()
-    for name, column in read.columns.items():
+    for column in read.columns:
+        name = column.name
         np.testing.assert_array_equal(column.values, frame[name])
 
 

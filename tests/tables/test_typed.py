@@ -14,7 +14,7 @@ from tests.tables.made import raw, shown, text, typed
 
 
 def joined(tables):
-    return np.concatenate([table.columns["a"].values for table in tables])
+    return np.concatenate([table.column("a").values for table in tables])
 
 
 def stamps(*cells, zone=None):
@@ -62,8 +62,8 @@ def stamps(*cells, zone=None):
 def test_a_value_is_the_same_in_a_frame_and_in_text(native, written, kind, words):
     for tables in ([raw(a=native), text(a=written)], [text(a=written), raw(a=native)]):
         first, second = typed(*tables)
-        assert first.columns["a"].kind == kind
-        np.testing.assert_array_equal(first.columns["a"].values, second.columns["a"].values)
+        assert first.column("a").kind == kind
+        np.testing.assert_array_equal(first.column("a").values, second.column("a").values)
         assert len(set(shown(first))) == len(written)
         assert words is None or shown(first) == words
 
@@ -72,8 +72,8 @@ def test_float32_is_read_as_numpy_prints_it():
     rng = np.random.default_rng(0)
     values = (rng.normal(size=5000) * 10.0 ** rng.integers(-9, 12, 5000)).astype(np.float32)
     (table,) = typed(raw(a=values))
-    assert np.mean(table.columns["a"].values == values.astype(str).astype(float)) > 0.995
-    np.testing.assert_array_equal(table.columns["a"].values.astype(np.float32), values)
+    assert np.mean(table.column("a").values == values.astype(str).astype(float)) > 0.995
+    np.testing.assert_array_equal(table.column("a").values.astype(np.float32), values)
 
 
 def test_large_integers_keep_their_order_across_tables():
@@ -95,7 +95,7 @@ def test_polars_and_pandas_agree():
         d=["", "2024-01-01"],
     )
     first, second = typed(as_raw_table("data", frame), written)
-    assert [column.kind for column in first.columns.values()] == [
+    assert [column.kind for column in first.columns] == [
         *("integer", "boolean", "category", "date", "date")
     ]
     assert all(shown(first, name) == shown(second, name) for name in frame.columns)
@@ -115,7 +115,7 @@ def test_categories_of_numbers_match_by_value():
     declared = typed(raw(a=pd.Categorical([3, 10, None])), text(a=["3.0", "1e1", "NA"]))
     stated = typed(raw(a=[3, 10, None]), text(a=["3", "10.0", ""]), types={"A": "category"})
     for table in (*declared, *stated):
-        assert table.columns["a"].kind == "category"
+        assert table.column("a").kind == "category"
         assert shown(table) == ["3", "10", "missing"]
 
 
@@ -181,7 +181,7 @@ def test_columns_match_by_name_or_else_by_position():
     data = raw(a=[1], b=[2])
     assert shown(typed(data, raw(**{"B": [4], " a": [3]}))[1]) == ["3"]
     assert shown(typed(data, as_raw_table("array", np.array([[3, 4]])))[1], "b") == ["4"]
-    assert list(typed(data, raw(a=[1], c=[2]), exclude=["b", "c"])[1].columns) == ["a"]
+    assert [c.name for c in typed(data, raw(a=[1], c=[2]), exclude=["b", "c"])[1].columns] == ["a"]
     for other, message in [
         (raw("other", a=[1]), "other has no column 'b'"),
         (raw("other", a=[1], b=[2], c=[3]), r"extra columns \['c'\]"),
@@ -221,7 +221,7 @@ def test_empty_constant_and_single_cells():
         schema, [text(gone=["2.50"], same=[""], words=["x"], nested=["[1, 2]"])]
     )
     assert [shown(samples, name)[0] for name in schema.names] == ["2.5", "missing", "x", "[1, 2]"]
-    assert samples.columns["nested"].values.tolist() == [0]
+    assert samples.column("nested").values.tolist() == [0]
     assert "hold no value" in schema.notes[0]
 
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbound.reports.checks.criterion import Criterion, Fitting, TypedRows
 from jaxbound.runtime.host import chunks
 from jaxbound.tables.cells import TIMES
+from jaxbound.tables.criteria import Criterion, Fitting
+from jaxbound.tables.typed import Subset
 
 _MOST_FITTED, _MOST_FITTED_VALUES, _FEWEST_FITTED = 8_000, 2**20, 100
 _MOST_TARGETS, _MOST_PREDICTORS, _NAMED = 32, 16, 3
@@ -21,7 +22,7 @@ _EXACT = 1e-4  # a smaller miss, in the same unit, is rounding
 _WORTH_A_PREDICTOR, _RIDGE = 0.1, 1e-10  # it lowers the variance that is left by a tenth
 _FARTHEST = 1e6  # in standard deviations; trees work in float32
 
-Reader = Callable[[TypedRows], np.ndarray]
+Reader = Callable[[Subset], np.ndarray]
 
 
 class _Regression(NamedTuple):
@@ -32,7 +33,7 @@ class _Regression(NamedTuple):
     predict: Reader
     in_logarithms: bool = False
 
-    def miss(self, rows: TypedRows) -> np.ndarray:
+    def miss(self, rows: Subset) -> np.ndarray:
         """NaN where a value that it needs is missing."""
         parts = (np.arange(len(rows))[part] for part in chunks(len(rows), _MOST_PREDICTORS))
         with np.errstate(all="ignore"):
@@ -54,7 +55,7 @@ def relations(fitting: Fitting) -> list[Criterion]:
     return [criterion for criterion in found if criterion is not None]
 
 
-def _relation(i: int, first: TypedRows, last: TypedRows, seed: int) -> Criterion | None:
+def _relation(i: int, first: Subset, last: Subset, seed: int) -> Criterion | None:
     """The regression that misses least on the last rows, if any is useful."""
     best, least = None, _USEFUL
     for regression in _regressions(i, first.take(np.flatnonzero(_finite(first, i))), seed):
@@ -74,7 +75,7 @@ def _percentile(values: np.ndarray) -> float:
     return float(np.quantile(values, _QUANTILE, method="higher"))
 
 
-def _criterion(rows: TypedRows, i: int, regression: _Regression, limit: float) -> Criterion:
+def _criterion(rows: Subset, i: int, regression: _Regression, limit: float) -> Criterion:
     column, named = rows.columns[i], [rows.columns[j].name for j in regression.predictors[:_NAMED]]
     if regression.in_logarithms:
         margin = f"a factor of {np.exp(min(limit, 700)):.5g}"
@@ -95,11 +96,11 @@ def _time_text(seconds: float) -> str:
     return f"{seconds / units.get(unit, 1):.3g} {unit}"
 
 
-def _finite(rows: TypedRows, i: int) -> np.ndarray:
+def _finite(rows: Subset, i: int) -> np.ndarray:
     return np.isfinite(rows.numbers(i))
 
 
-def _targets(rows: TypedRows) -> list[int]:
+def _targets(rows: Subset) -> list[int]:
     """The columns that vary; of a wide table, those that the others explain best linearly."""
     targets = [
         i
@@ -114,7 +115,7 @@ def _targets(rows: TypedRows) -> list[int]:
     return sorted(targets[at] for at in np.argsort(-inflation)[:_MOST_TARGETS])
 
 
-def _regressions(i: int, rows: TypedRows, seed: int) -> Iterator[_Regression]:
+def _regressions(i: int, rows: Subset, seed: int) -> Iterator[_Regression]:
     """Try the cheapest first."""
     target, others = _numbers(i), [j for j in range(len(rows.columns)) if j != i]
     readers = {j: _standardised(_predictor(j, rows, target), rows) for j in others}
@@ -134,14 +135,14 @@ def _regressions(i: int, rows: TypedRows, seed: int) -> Iterator[_Regression]:
 
 
 def _numbers(i: int) -> Reader:
-    return functools.partial(TypedRows.numbers, i=i)
+    return functools.partial(Subset.numbers, i=i)
 
 
 def _logarithms(i: int) -> Reader:
     return lambda rows: np.log(rows.numbers(i))
 
 
-def _predictor(j: int, fitted: TypedRows, target: Reader) -> Reader:
+def _predictor(j: int, fitted: Subset, target: Reader) -> Reader:
     """A category stands for the target's mean in it, and is missing if no fitted row has it."""
     if fitted.columns[j].ordered:
         return _numbers(j)
@@ -150,7 +151,7 @@ def _predictor(j: int, fitted: TypedRows, target: Reader) -> Reader:
     return lambda rows: means[rows.values(j) + 1]
 
 
-def _standardised(read: Reader, fitted: TypedRows) -> Reader:
+def _standardised(read: Reader, fitted: Subset) -> Reader:
     values = read(fitted)
     values = values[np.isfinite(values)]
     if not len(values) or not 0 < values.std() < np.inf:
@@ -159,11 +160,11 @@ def _standardised(read: Reader, fitted: TypedRows) -> Reader:
     return lambda rows: ((read(rows) - centre) / scale).clip(-_FARTHEST, _FARTHEST)
 
 
-def _matrix(readers: dict[int, Reader], rows: TypedRows) -> np.ndarray:
+def _matrix(readers: dict[int, Reader], rows: Subset) -> np.ndarray:
     return np.array([read(rows) for read in readers.values()]).T
 
 
-def _correlations(readers: dict[int, Reader], target: Reader, rows: TypedRows) -> np.ndarray:
+def _correlations(readers: dict[int, Reader], target: Reader, rows: Subset) -> np.ndarray:
     """Of the predictors and, last, the target: on complete rows, if there are enough."""
     table = np.column_stack([_matrix(readers, rows), _standardised(target, rows)(rows)])
     complete = table[~np.isnan(table).any(axis=1)]
@@ -179,7 +180,7 @@ def _losses(correlations: np.ndarray, kept: list[int]) -> tuple[np.ndarray, floa
     return weights**2 / np.diag(precision), correlations[-1, -1] - weights @ correlations[kept, -1]
 
 
-def _linear(readers: dict[int, Reader], target: Reader, rows: TypedRows) -> Iterator[_Regression]:
+def _linear(readers: dict[int, Reader], target: Reader, rows: Subset) -> Iterator[_Regression]:
     """Drop predictors one by one while they add little, so that those that are named matter."""
     correlations, kept = _correlations(readers, target, rows), [*range(len(readers))]
     while kept:
@@ -197,11 +198,11 @@ def _linear(readers: dict[int, Reader], target: Reader, rows: TypedRows) -> Iter
 
 
 def _tree(
-    readers: dict[int, Reader], target: Reader, rows: TypedRows, seed: int
+    readers: dict[int, Reader], target: Reader, rows: Subset, seed: int
 ) -> Iterator[_Regression]:
     from sklearn.tree import ExtraTreeRegressor
 
-    def encode(rows: TypedRows) -> np.ndarray:
+    def encode(rows: Subset) -> np.ndarray:
         x = _matrix(readers, rows)
         return np.where(np.isnan(x), below, x)
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from jaxbound.data.duplicates import row_hashes
 from jaxbound.data.rows import name_key
-from jaxbound.reports.checks.criterion import Criterion, Fitting, Tally, TypedRows
 from jaxbound.reports.neighbours import NEAR_RATIO, TIE, nearest_rows
 from jaxbound.runtime.host import chunks
+from jaxbound.tables.criteria import Criterion, Fitting, Tally
 from jaxbound.tables.mixed import Points, as_points, comparable_rows
 from jaxbound.tables.schema import Schema, infer_schema
+from jaxbound.tables.typed import Subset
 
 _POOLED = 3  # the most real rows that are searched, in units of max_rows
 
@@ -34,11 +35,11 @@ def repeats(fitting: Fitting) -> Iterator[Criterion]:
 
 def near_copies(fitting: Fitting, columns: Sequence[int], variant: str) -> Iterator[Criterion]:
     """Count rows less than a third as far from one fitted row as from the next distinct one."""
-    independent = fitting.rows.of(fitting.rows.subset.one_a_group)
+    independent = fitting.rows.one_a_group
     pool = independent.at_most(_POOLED * fitting.max_rows, fitting.generator)
     search = NearRows(pool, columns)
 
-    def test(rows: TypedRows) -> Tally:
+    def test(rows: Subset) -> Tally:
         return search.tally(rows.at_most(fitting.max_rows, fitting.generator))
 
     if len(search.originals.rows) > 1:
@@ -47,7 +48,7 @@ def near_copies(fitting: Fitting, columns: Sequence[int], variant: str) -> Itera
         yield Criterion(tuple(pool.columns[i].name for i in columns), event, test, variant)
 
 
-def columns_typed_alike(held_out: TypedRows, schema: Schema) -> list[int] | None:
+def columns_typed_alike(held_out: Subset, schema: Schema) -> list[int] | None:
     """Choose the columns in which to compare with these rows, by looking at no others.
 
     Returns ``None`` if the report, whose types come from the training rows, reads one of them
@@ -56,7 +57,7 @@ def columns_typed_alike(held_out: TypedRows, schema: Schema) -> list[int] | None
     stated = {
         column.name: column.order or column.kind for column in schema.columns if column.stated
     }
-    table = held_out.subset.given.take(held_out.subset.origin)
+    table = held_out.given.take(held_out.origin)
     try:
         own = infer_schema(table, types=stated, exclude=schema.exclude).columns
     except ValueError:  # they alone would set every column aside
@@ -71,52 +72,52 @@ def columns_typed_alike(held_out: TypedRows, schema: Schema) -> list[int] | None
     return [i for i, column in enumerate(held_out.columns) if name_key(column.name) in keys]
 
 
-def _taken(name: str, known: frozenset[str], rows: TypedRows) -> Tally:
+def _taken(name: str, known: frozenset[str], rows: Subset) -> Tally:
     text = rows.text(name)
     taken = np.fromiter(map(known.__contains__, text), bool, len(rows))
     numbered = any(all(cell == str(i) for i, cell in enumerate(text, start)) for start in (0, 1))
-    return Tally(rows.subset.origin[taken], len(rows), numbered=numbered)
+    return Tally(rows.origin[taken], len(rows), numbered=numbered)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Originals:
     """The distinct rows of a pool, in the order of their hashes, and how often each occurs."""
 
-    pool: TypedRows
+    pool: Subset
     hashes: np.ndarray
     rows: np.ndarray
     counts: np.ndarray
 
     @classmethod
-    def of(cls, pool: TypedRows, hashes: np.ndarray) -> "_Originals":
+    def of(cls, pool: Subset, hashes: np.ndarray) -> "_Originals":
         return cls(pool, *np.unique(hashes, return_index=True, return_counts=True))
 
-    def tally(self, rows: TypedRows, hits: np.ndarray, originals: np.ndarray) -> Tally:
+    def tally(self, rows: Subset, hits: np.ndarray, originals: np.ndarray) -> Tally:
         """A model that lacks variety repeats common rows, or a few. Copying spreads over all."""
         repeated = np.bincount(originals, minlength=len(self.rows))
         fair = 2 + 3 * len(rows) * self.counts // len(self.pool)
         spread = np.minimum(repeated, fair)[self.counts <= np.median(self.counts)].sum()
-        positions = self.pool.subset.origin[self.rows[originals]]
-        return Tally(rows.subset.origin[hits], len(rows), positions, int(spread))
+        positions = self.pool.origin[self.rows[originals]]
+        return Tally(rows.origin[hits], len(rows), positions, int(spread))
 
 
 class _EqualRows:
     """A look-up by hash, whose matches are then compared value by value."""
 
-    def __init__(self, pool: TypedRows) -> None:
+    def __init__(self, pool: Subset) -> None:
         self.originals = _Originals.of(pool, self._hashes(pool))
 
     @staticmethod
-    def _flat(rows: TypedRows, index: np.ndarray | slice) -> np.ndarray:
+    def _flat(rows: Subset, index: np.ndarray | slice) -> np.ndarray:
         if not rows.columns:
-            return np.asarray(rows.subset.rows)[index]
+            return np.asarray(rows.rows)[index]
         return comparable_rows([rows.values(i)[index] for i in range(len(rows.columns))])
 
-    def _hashes(self, rows: TypedRows) -> np.ndarray:
+    def _hashes(self, rows: Subset) -> np.ndarray:
         parts = chunks(len(rows), self._flat(rows, slice(1)).size)
         return np.concatenate([row_hashes(self._flat(rows, part)) for part in parts])
 
-    def tally(self, rows: TypedRows) -> Tally:
+    def tally(self, rows: Subset) -> Tally:
         known, hashes = self.originals, self._hashes(rows)
         at = np.searchsorted(known.hashes, hashes).clip(max=len(known.hashes) - 1)
         equal = known.hashes[at] == hashes
@@ -131,19 +132,19 @@ class _EqualRows:
 class NearRows:
     """A search for near copies of a pool's rows. A table's numbers are ranked among the pool's."""
 
-    def __init__(self, pool: TypedRows, columns: Sequence[int]) -> None:
+    def __init__(self, pool: Subset, columns: Sequence[int]) -> None:
         self._pool, self._columns = pool, columns
         (points,) = self._points(pool)
         flat = np.concatenate(points, axis=1) if columns else points.coordinates
         self.originals = _Originals.of(pool, row_hashes(flat))
 
-    def _points(self, *sides: TypedRows) -> list[Points]:
+    def _points(self, *sides: Subset) -> list[Points]:
         if not self._columns:
-            return [Points.of(np.asarray(side.subset.rows)) for side in sides]
+            return [Points.of(np.asarray(side.rows)) for side in sides]
         fitted, *tables = ([s.values(i) for i in self._columns] for s in (self._pool, *sides))
         return as_points(tables, fitted)
 
-    def tally(self, rows: TypedRows) -> Tally:
+    def tally(self, rows: Subset) -> Tally:
         """Find the rows that equal or nearly copy one of the pool's."""
         points, pool = self._points(rows, self._pool)
         found = nearest_rows(points, pool.take(self.originals.rows))

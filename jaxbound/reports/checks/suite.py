@@ -8,19 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxbound.certificates.claim import OFFER_SEEN, warn
-from jaxbound.reports.checks.criterion import Criterion, Fitting, Tally, TypedRows, read_as_text
 from jaxbound.reports.checks.relations import relations
 from jaxbound.reports.checks.repeats import NearRows, columns_typed_alike, near_copies, repeats
 from jaxbound.reports.checks.result import HELD_OUT, WHOLE_ROWS, Check
-from jaxbound.reports.checks.rules import Rule, rule_criteria
-from jaxbound.reports.checks.values import categories, forms, orders, ranges
-from jaxbound.reports.inputs import Inputs, Subset, TableInputs
+from jaxbound.reports.checks.values import forms, ranges
+from jaxbound.reports.inputs import Inputs, TableInputs
 from jaxbound.reports.rows import Candidate, ReportRows
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import proved_gap
+from jaxbound.tables.criteria import Criterion, Fitting, Tally, categories, orders
 from jaxbound.tables.groups import column_dependence, row_dependence
+from jaxbound.tables.rules import Rule, rule_criteria
+from jaxbound.tables.typed import Subset
 
 _SHOWN, _MOST_CELLS, _LONGEST = 3, 8, 60
 _REAL_VALUES_AT_ONCE = 2**22
@@ -42,7 +43,7 @@ _NUMBERED = (
 )
 
 
-def near_real_rows(samples: TypedRows, real: Sequence[TypedRows]) -> np.ndarray:
+def near_real_rows(samples: Subset, real: Sequence[Subset]) -> np.ndarray:
     """Return the positions, as given, of the samples that equal or nearly copy any real row.
 
     The real rows are searched in parts, which errs on the safe side: the row that a sample copies
@@ -50,7 +51,7 @@ def near_real_rows(samples: TypedRows, real: Sequence[TypedRows]) -> np.ndarray:
     """
     found = [np.zeros(0, int)]
     for rows in real if len(samples) else ():
-        width = len(rows.columns) or np.size(rows.subset.rows[0])
+        width = len(rows.columns) or np.size(rows.rows[0])
         for part in np.array_split(
             np.arange(len(rows)), 1 + len(rows) * width // _REAL_VALUES_AT_ONCE
         ):
@@ -60,7 +61,7 @@ def near_real_rows(samples: TypedRows, real: Sequence[TypedRows]) -> np.ndarray:
 
 
 def with_examples(
-    check: Check, criterion: Criterion, tally: Tally, samples: TypedRows, safe: np.ndarray
+    check: Check, criterion: Criterion, tally: Tally, samples: Subset, safe: np.ndarray
 ) -> Check:
     """Add a check's examples. Only the samples at the positions ``safe`` may be mailed."""
     revealed = [_example(samples, criterion, at, True) for at in check.rows[:_SHOWN]]
@@ -75,15 +76,15 @@ def with_examples(
     return dataclasses.replace(check, examples=tuple(mailed), revealed_examples=tuple(revealed))
 
 
-def _example(samples: TypedRows, criterion: Criterion, position: int, reveal: bool) -> str:
-    row = samples.take(np.flatnonzero(samples.subset.origin == position)[:1])
+def _example(samples: Subset, criterion: Criterion, position: int, reveal: bool) -> str:
+    row = samples.take(np.flatnonzero(samples.origin == position)[:1])
     cells = [_cell(row, name, criterion, reveal) for name in criterion.columns[:_MOST_CELLS]]
     if criterion.columns[_MOST_CELLS:]:
         cells.append("…")
     return f"sample {position}: {', '.join(cells)}" if cells else f"sample {position}"
 
 
-def _cell(row: TypedRows, name: str, criterion: Criterion, reveal: bool) -> str:
+def _cell(row: Subset, name: str, criterion: Criterion, reveal: bool) -> str:
     if name not in row.set_aside:
         i = [column.name for column in row.columns].index(name)
         return f"{name} = {_shortened(row.columns[i].show(row.values(i)[0]))}"
@@ -135,13 +136,13 @@ class CheckSuite:
         progress: Progress,
     ) -> None:
         self._inputs, self._rows, self._progress = inputs, rows, progress
-        self._data = TypedRows(rows.data, inputs.columns, read_as_text(inputs.set_aside))
+        self._data = rows.data
         self._trained = inputs.training is not None
         self._notes = [] if rows.grouped else [*_dependence(inputs, rows.real)]
         unit = self._data.unit
         title = f"training {unit}" if self._trained else f"{unit} set aside"
         seed = int(host_generator(key, "report: checks").integers(2**31))
-        self._fitting = Fitting(self._data.of(rows.fitted), title, seed, max_rows)
+        self._fitting = Fitting(rows.fitted, title, seed, max_rows)
         kinds = {"rule": functools.partial(rule_criteria, rules)} | KINDS
         self._members: list[_Member] = []
         for done, (kind, fit) in enumerate(kinds.items() if len(rows.fitted) else (), 1):
@@ -153,7 +154,7 @@ class CheckSuite:
 
     def run(self, candidate: Candidate, budget: Budget) -> CheckResults:
         """Count a candidate's samples. δ is divided among the kinds, and then their members."""
-        samples = self._data.of(candidate.samples)
+        samples = candidate.samples
         members = self._members_for(candidate, samples)
         kinds = [member.kind for member in members]
         parts = dict(zip(dict.fromkeys(kinds), budget.split(dict.fromkeys(kinds)), strict=True))
@@ -184,13 +185,13 @@ class CheckSuite:
 
     def is_private(self, samples: Subset, positions: np.ndarray) -> np.ndarray:
         """Mark which samples, by their positions as given, equal or nearly copy any real row."""
-        asked = self._data.of(samples).take(np.flatnonzero(np.isin(samples.origin, positions)))
-        return np.isin(positions, near_real_rows(asked, [*map(self._data.of, self._rows.real)]))
+        asked = samples.take(np.flatnonzero(np.isin(samples.origin, positions)))
+        return np.isin(positions, near_real_rows(asked, self._rows.real))
 
     def _member(self, kind: str, criterion: Criterion) -> _Member:
         real = criterion.tally(self._data)
         if kind == "rule":
-            every = (criterion.tally(self._data.of(rows)) for rows in self._rows.real)
+            every = (criterion.tally(rows) for rows in self._rows.real)
             return _Member(kind, criterion, real, not any(len(tally.hits) for tally in every))
         if criterion.variant in WHOLE_ROWS and not (self._trained or self._rows.seen):
             criterion = criterion._replace(variant=HELD_OUT)  # the rows set aside are held out too
@@ -209,12 +210,12 @@ class CheckSuite:
                 "give the columns other types than the training rows do; types= settles them."
             )
             return
-        training = self._data.of(self._rows.fitted.one_a_group)
+        training = self._rows.fitted.one_a_group
         training = training.at_most(max(len(self._data), 1000), held_out.generator)
         for criterion in near_copies(held_out, columns, HELD_OUT):
             yield _Member("repeat", criterion, criterion.tally(training), swapped=True)
 
-    def _members_for(self, candidate: Candidate, samples: TypedRows) -> list[_Member]:
+    def _members_for(self, candidate: Candidate, samples: Subset) -> list[_Member]:
         """Samples may lack the columns that were set aside, unless a rule needs them."""
         members = []
         for member in self._members:
@@ -228,7 +229,7 @@ class CheckSuite:
         # Baselines are made from the very rows that the swapped check counts.
         return [member for member in members if not (member.swapped and candidate.is_baseline)]
 
-    def _subset_notes(self, checks: Sequence[Check], samples: TypedRows) -> Iterator[str]:
+    def _subset_notes(self, checks: Sequence[Check], samples: Subset) -> Iterator[str]:
         most, fitted = self._fitting.max_rows, self._fitting.rows
         if checks and max(len(samples), len(self._data)) > most:
             yield (

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.reports.checks.rules import Expression
+from jaxbound.tables.rules import Expression
 from tests.reports.bookings import DATA, OTHER, TRAINING, changed, check_of
 
 FRAME = DATA.head(60).rename(columns={"tip": "tip ($)"}).astype({"city": "string"})

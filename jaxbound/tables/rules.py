@@ -5,20 +5,17 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import name_key
-from jaxbound.reports.checks.criterion import Criterion, Fitting, TypedRows, trial_rows
-from jaxbound.reports.inputs import Inputs
 from jaxbound.tables.cells import BOOLEANS, TIMES
+from jaxbound.tables.criteria import Criterion, Fitting
 from jaxbound.tables.numerals import number_text
-
-if TYPE_CHECKING:
-    import pandas as pd
-
+from jaxbound.tables.typed import Subset
 
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: operator.pow,
@@ -54,12 +51,12 @@ _ONE_ROW = (
     "code; write the number itself, or see docs/checks.md for what a rule may use"
 )
 
-Term = Callable[["pd.DataFrame"], Any]
+Term = Callable[[pd.DataFrame], Any]
 
 _PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?"
 _ENOUGH = 1000
 
-RowTest: TypeAlias = Callable[["pd.DataFrame"], ArrayLike]
+RowTest: TypeAlias = Callable[[pd.DataFrame], ArrayLike]
 RuleSpec: TypeAlias = str | RowTest | Sequence[str | RowTest] | Mapping[str, str | RowTest]
 _SINGLE_ROWS = 16
 
@@ -98,7 +95,7 @@ class Expression:
         if not self.columns:
             raise ValueError("it names no column")
 
-    def __call__(self, frame: "pd.DataFrame") -> "pd.Series":
+    def __call__(self, frame: pd.DataFrame) -> pd.Series:
         return self._term(frame)
 
     def _as_python(self, token: re.Match[str]) -> str:
@@ -174,7 +171,7 @@ class Expression:
         takes_columns = not accessor and name in ("between", "clip", "fillna")
         constants = [] if takes_columns else [*map(self._literal, call.args)]
 
-        def apply(cells: "pd.Series", *others: Any) -> "pd.Series":
+        def apply(cells: pd.Series, *others: Any) -> pd.Series:
             if name == "isin":
                 return _known(_among(cells, *constants, **options), cells)
             source = _text(cells) if accessor == "str" else cells
@@ -218,7 +215,7 @@ def _compared(compare: Callable[[Any, Any], Any], first: Any, second: Any) -> An
     return _known(compare(first, second), first, second)
 
 
-def _among(cells: "pd.Series", values: Sequence[Any]) -> "pd.Series":
+def _among(cells: pd.Series, values: Sequence[Any]) -> pd.Series:
     for value in values:
         _refuse_mixed(cells, value)
     return functools.reduce(operator.or_, (cells == v for v in values), cells != cells)
@@ -226,8 +223,6 @@ def _among(cells: "pd.Series", values: Sequence[Any]) -> "pd.Series":
 
 def _known(result: Any, *operands: Any) -> Any:
     """A truth value is unknown where an operand is missing."""
-    import pandas as pd
-
     if not isinstance(result, pd.Series) or result.dtype.kind != "b":
         return result
     unknown = np.any([o.isna() for o in operands if isinstance(o, pd.Series)], axis=0)
@@ -240,7 +235,7 @@ def _truth(value: Any) -> Any:
     return value.astype("boolean")
 
 
-def _text(cells: "pd.Series") -> "pd.Series":
+def _text(cells: pd.Series) -> pd.Series:
     """Codes that are all digits were read as numbers, and still have a length and a pattern."""
     if not _is_numeric(cells):
         return cells
@@ -251,27 +246,23 @@ class FrameReader:
     """Numbers are floats, dates are datetimes, and categories are strings, or booleans or floats
     if all the fitted ones are."""
 
-    def __init__(self, fitted: TypedRows) -> None:
+    def __init__(self, fitted: Subset) -> None:
         self._fitted = fitted.take(np.arange(min(len(fitted), _ENOUGH)))
         self._positions = {column.name: i for i, column in enumerate(fitted.columns)}
 
     @property
     def names(self) -> list[str]:
         """Every column that a rule may use, in the real rows' order."""
-        places = {name_key(name): i for i, name in enumerate(self._fitted.subset.given.columns)}
+        places = {name_key(name): i for i, name in enumerate(self._fitted.given.columns)}
         names = *self._positions, *self._fitted.set_aside
         return sorted(names, key=lambda name: places.get(name_key(name), 0))
 
-    def frame(self, rows: TypedRows, names: Collection[str]) -> "pd.DataFrame":
+    def frame(self, rows: Subset, names: Collection[str]) -> pd.DataFrame:
         """Return these columns, as far as the rows have them."""
-        import pandas as pd
-
         present = [name for name in names if name in self._positions or rows.has(name)]
         return pd.DataFrame({name: self._column(rows, name) for name in present})
 
-    def _column(self, rows: TypedRows, name: str) -> "pd.Series":
-        import pandas as pd
-
+    def _column(self, rows: Subset, name: str) -> pd.Series:
         i = self._positions.get(name)
         if i is not None and rows.columns[i].ordered:
             return self._ordered(rows, i)
@@ -282,16 +273,12 @@ class FrameReader:
             return pd.to_numeric(text, errors="coerce").astype("Float64").astype(float)
         return text
 
-    def _text(self, rows: TypedRows, name: str) -> "pd.Series":
-        import pandas as pd
-
+    def _text(self, rows: Subset, name: str) -> pd.Series:
         i = self._positions.get(name)
-        cells = rows.text(name) if i is None else rows.labels(i)
+        cells = rows.text(name) if i is None else rows.categories(i)
         return pd.Series(cells, dtype="string").mask(cells == "")
 
-    def _ordered(self, rows: TypedRows, i: int) -> "pd.Series":
-        import pandas as pd
-
+    def _ordered(self, rows: Subset, i: int) -> pd.Series:
         column, exact = rows.columns[i], rows.exact(i)
         if column.kind not in TIMES:
             return pd.Series(exact.real)
@@ -305,7 +292,7 @@ class FrameReader:
         dates = pd.Series(np.datetime64(0, "us") + ticks)
         if not column.zoned:
             return dates
-        given = self._fitted.subset.given.select([column.name]).cells.dtypes.iloc[0]
+        given = self._fitted.given.select([column.name]).cells.dtypes.iloc[0]
         return dates.dt.tz_localize("UTC").dt.tz_convert(getattr(given, "tz", "UTC"))
 
 
@@ -316,10 +303,8 @@ class Rule(NamedTuple):
     columns: tuple[str, ...]
     holds: RowTest
 
-    def broken(self, frame: "pd.DataFrame") -> np.ndarray:
+    def broken(self, frame: pd.DataFrame) -> np.ndarray:
         """Mark the rows where the answer is false. One that is missing breaks nothing."""
-        import pandas as pd
-
         try:
             with np.errstate(all="ignore"):
                 answer = self.holds(frame.reset_index(drop=True).copy())
@@ -340,9 +325,7 @@ class Rule(NamedTuple):
             )
         return ~answer.astype("boolean").to_numpy(bool, na_value=True)
 
-    def refuse_unless_by_row(
-        self, frame: "pd.DataFrame", parts: Sequence[np.ndarray]
-    ) -> np.ndarray:
+    def refuse_unless_by_row(self, frame: pd.DataFrame, parts: Sequence[np.ndarray]) -> np.ndarray:
         """Return :meth:`broken`, if evaluating these parts alone gives the same answers."""
         whole = self.broken(frame)
         if any(len(at) and (self.broken(frame.iloc[at]) != whole[at]).any() for at in parts):
@@ -353,21 +336,12 @@ class Rule(NamedTuple):
         return whole
 
 
-def read_rules(
-    rules: RuleSpec | None,
-    inputs: Inputs,
-    types: Mapping[str, str] | None,
-    exclude: Collection[str],
-) -> tuple[Rule, ...]:
-    """Parse the rules, and try each on some real rows.
+def read_rules(named: Mapping[str, str | RowTest], rows: Subset) -> tuple[Rule, ...]:
+    """Parse what :func:`named_rules` returned, and try each rule on some real rows.
 
     Raises:
         ValueError: for a rule that cannot be evaluated, or that is no function of one row.
     """
-    named = _named(rules)
-    if not named:
-        return ()
-    rows = trial_rows("rules", inputs, types, exclude)
     reader = FrameReader(rows)
     frame = reader.frame(rows, reader.names)
     return tuple(_tried(name, rule, frame) for name, rule in named.items())
@@ -380,14 +354,15 @@ def rule_criteria(rules: Sequence[Rule], fitting: Fitting) -> Iterator[Criterion
         yield Criterion(rule.columns, f"break the rule {rule.name!r}", test, rule.name)
 
 
-def _broken(rule: Rule, reader: FrameReader, rows: TypedRows) -> np.ndarray:
+def _broken(rule: Rule, reader: FrameReader, rows: Subset) -> np.ndarray:
     if isinstance(rule.holds, Expression):
         return rule.broken(reader.frame(rows, rule.columns))
     halves = np.array_split(np.arange(len(rows)), 2)
     return rule.refuse_unless_by_row(reader.frame(rows, reader.names), halves)
 
 
-def _named(rules: RuleSpec | None) -> dict[str, str | RowTest]:
+def named_rules(rules: RuleSpec | None) -> dict[str, str | RowTest]:
+    """Return ``rules=``, in any of its forms, as a dict by name."""
     if rules is None:
         return {}
     if isinstance(rules, Mapping):
@@ -401,7 +376,7 @@ def _named(rules: RuleSpec | None) -> dict[str, str | RowTest]:
     return named
 
 
-def _tried(name: str, given: str | RowTest, frame: "pd.DataFrame") -> Rule:
+def _tried(name: str, given: str | RowTest, frame: pd.DataFrame) -> Rule:
     if isinstance(given, str):
         try:
             expression = Expression(given, [*frame.columns])
@@ -420,8 +395,8 @@ def _tried(name: str, given: str | RowTest, frame: "pd.DataFrame") -> Rule:
     return rule._replace(columns=_columns_used(rule, frame.head(_SINGLE_ROWS)))
 
 
-def _columns_used(rule: Rule, frame: "pd.DataFrame") -> tuple[str, ...]:
-    """Those without which a function fails or answers otherwise."""
+def _columns_used(rule: Rule, frame: pd.DataFrame) -> tuple[str, ...]:
+    """Return the columns that a callable rule depends on."""
 
     def matters(name: str) -> bool:
         try:
