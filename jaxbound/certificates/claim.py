@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -19,8 +19,6 @@ from jaxbound.stats.budget import Share
 Decision = Literal["pass", "fail", "undecided"]
 _WORST_FIRST: tuple[Decision, ...] = ("fail", "undecided", "pass")
 
-
-Order = Literal["closer", "farther", "undecided"]
 UNEQUAL_GROUPS = (
     "the law of a random row: the groups differ in size and count equally here, and a model of "
     "single rows weighs them by their size"
@@ -112,17 +110,6 @@ class Claim:
     def decision(self, limit: float) -> Decision:
         """Decide whether the subject is certainly within ``limit``, or certainly above it."""
         return decide(self.lower, self.upper, limit, self.in_doubt)
-
-    def order(self, other: "Claim") -> Order:
-        """Order this subject against another's, where the intervals do not overlap."""
-        if self.upper < other.lower:
-            return "closer"
-        return "farther" if other.upper < self.lower else "undecided"
-
-
-def by_estimate(claims: Mapping[Hashable, Claim]) -> list[Hashable]:
-    """Sort names by their claims' estimates, the lowest first. That order is not proved."""
-    return sorted(claims, key=lambda name: claims[name].estimate)
 
 
 def subject_words(subject: Subject) -> str:

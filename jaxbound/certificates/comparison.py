@@ -1,5 +1,6 @@
 """Several models against one data set, as a result, with its text."""
 
+import functools
 import itertools
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
@@ -24,12 +25,12 @@ from jaxbound.certificates.certificate import (
 from jaxbound.certificates.claim import (
     REPLAY,
     Decision,
-    by_estimate,
     scope_lines,
     warning_notes,
     worst,
 )
 from jaxbound.certificates.forecast import Forecast, forecast_order
+from jaxbound.certificates.ranking import Order, Ranking
 from jaxbound.certificates.scores import scores_table
 from jaxbound.data.space import treatment_notes
 from jaxbound.distances.distance import Estimate
@@ -43,7 +44,6 @@ if TYPE_CHECKING:
 
 Pair = tuple[int, int]  # two models, by their positions in ``names``
 
-_NAMES_SHOWN = 3
 _PAIRED = (
     "As paired=True states, sample i of each model depends on noise i alone, and the leads rest "
     "on that."
@@ -75,19 +75,21 @@ class Comparison:
     def distance(self) -> str:
         return self.certificates[0].distance
 
-    def relation(self, first: Hashable, second: Hashable) -> str:
+    @functools.cached_property
+    def _ranked(self) -> Ranking:
+        claims = {name: own.claim for name, own in zip(self.names, self.certificates, strict=True)}
+        return Ranking(claims, {(self.names[a], self.names[b]): by for (a, b), by in self.leads})
+
+    def relation(self, first: Hashable, second: Hashable) -> Order:
         """Say if ``first`` is proved ``"closer"`` or ``"farther"``, or it is ``"undecided"``."""
-        if self.lead(first, second) > 0:
-            return "closer"
-        return "farther" if self.lead(second, first) > 0 else "undecided"
+        return self._ranked.relation(first, second)
 
     def lead(self, first: Hashable, second: Hashable) -> float:
         """Bound from below how much closer ``first`` is than ``second``; 0 if that is not proved.
 
         It is the gap between their intervals, or the paired bound where that is larger.
         """
-        apart = self[second].claim.lower - self[first].claim.upper
-        return max(0.0, apart, dict(self.leads).get(self._pair(first, second), 0.0))
+        return self._ranked.margin(first, second)
 
     def squared_difference(self, first: Hashable, second: Hashable) -> Estimate | None:
         """Estimate ``first``'s squared kernel distance less ``second``'s, with its standard error.
@@ -109,7 +111,7 @@ class Comparison:
     @property
     def ranking(self) -> list[Hashable]:
         """The names by their estimates, the lowest first. :meth:`relation` says what is proved."""
-        return by_estimate({name: self[name].claim for name in self.names})
+        return [*self._ranked.order]
 
     @property
     def decision(self) -> Decision | None:
@@ -187,27 +189,11 @@ def comparison_text(comparison: Comparison) -> str:
 
 def settled(comparison: Comparison) -> str:
     """One line on which parts of the order are proved."""
-    ranking, clauses = comparison.ranking, []
-    if len(ranking) == 1:
-        return comparison[ranking[0]].summary
-    for position, name in enumerate(ranking):
-        beaten = [other for other in ranking if comparison.relation(name, other) == "closer"]
-        if len(beaten) > _NAMES_SHOWN and beaten == ranking[position + 1 :]:
-            clauses.append(f"{_label(name)} is closer than all below it")
-        elif beaten:
-            listed = text.listing([*map(_label, beaten)], most=len(beaten))
-            clauses.append(f"{_label(name)} is closer than {listed}")
-    measure = subject(comparison.certificates[0])
-    if not clauses:
-        line = f"No order is settled in {measure}: the intervals overlap."
-    elif all(comparison.relation(*pair) == "closer" for pair in itertools.pairwise(ranking)):
-        chain = " is closer than ".join(map(_label, ranking))
-        line = f"The whole order is settled in {measure}: {chain}."
-    else:
-        line = f"Settled in {measure}: {'; '.join(clauses)}. The rest of the order is open."
-    if any(result.warnings for result in comparison.certificates):
-        line += " A warning below puts this in doubt."
-    return f"{line} {REPLAY}" if comparison.certificates[0].subject.seen else line
+    first, *others = comparison.certificates
+    if not others:
+        return first.summary
+    line = comparison._ranked.sentence(subject(first))
+    return f"{line} {REPLAY}" if first.subject.seen else line
 
 
 def _close_pairs(comparison: Comparison) -> list[str]:

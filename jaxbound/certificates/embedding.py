@@ -2,14 +2,14 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from jaxbound.certificates.source import Source
+from jaxbound.certificates.source import Source, collect, joined
 from jaxbound.data.domain import Domain
-from jaxbound.data.rows import AnyData, Table, concatenated
+from jaxbound.data.rows import AnyData, Table
+from jaxbound.diffusion.model import Model
 from jaxbound.images.features import Features, embed, feature_domain, feature_rows, features_for
 from jaxbound.images.pixels import check_same_scale, holds_images, thumbnails, value_span
 from jaxbound.runtime.progress import Progress
@@ -47,9 +47,15 @@ class Preview:
 
 @dataclasses.dataclass(frozen=True)
 class Side:
-    """One side's input, the table made from it, and which of its rows are certified."""
+    """The data or the samples, as given and as numbers.
 
-    given: AnyData  # a table, or with features any sequence
+    Attributes:
+        given: the rows in the form to show them in. Without features, it is ``table``.
+        table: the numbers that are compared.
+        positions: the rows that are certified.
+    """
+
+    given: AnyData
     table: Table
     positions: np.ndarray
 
@@ -91,13 +97,6 @@ def _points(side: Side) -> np.ndarray:
     return np.asarray(side.table.values[side.spread(count)], np.float64).reshape(-1, size)
 
 
-class Embedded(NamedTuple):
-    """Rows as numbers, and in the form to show them in. Without features, the two are one."""
-
-    shown: AnyData
-    table: Table
-
-
 @dataclasses.dataclass(frozen=True)
 class FeatureRecord:
     """Which features a result is in.
@@ -117,14 +116,23 @@ class FeatureRecord:
 class Embedding:
     """One map for the data, the training rows and all samples.
 
+    Args:
+        same_scale: refuse samples whose pixels are on another scale than the data's.
+
     Attributes:
         encoder: the features, set to read all rows as the data are written; ``None`` if none.
         data: the data, checked but not yet embedded.
     """
 
-    def __init__(self, data: AnyData, features: Features | None, progress: Progress | None) -> None:
+    def __init__(
+        self,
+        data: AnyData,
+        features: Features | None,
+        progress: Progress | None,
+        same_scale: bool = True,
+    ) -> None:
         self.encoder = None if features is None else features_for(features, data)
-        self._progress = progress
+        self._progress, self._same_scale = progress, same_scale
         self.data = self.checked("data", data)
 
     @property
@@ -147,61 +155,90 @@ class Embedding:
         """Return the set that the features lie in by construction, if there is one."""
         return None if self.encoder is None else feature_domain(self.encoder, table)
 
-    def embed(self, name: str, rows: AnyData, quietly: bool = False) -> Embedded:
-        """Embed rows that are at hand."""
+    def embed(self, name: str, rows: AnyData, quietly: bool = False) -> Table:
+        """Return the features of rows that are at hand, or without an encoder the rows."""
         if self.encoder is None:
-            table = numeric_table(name, rows)
-            return Embedded(table, table)
-        return Embedded(rows, embed(name, rows, self.encoder, None if quietly else self._progress))
+            return numeric_table(name, rows)
+        return embed(name, rows, self.encoder, None if quietly else self._progress)
 
-    def batches(
-        self, source: Source, start: int, stop: int, condition: np.ndarray | None = None
-    ) -> Iterator[Embedded]:
-        """Embed a source's samples as they come. Of a stream of images, only thumbnails stay."""
-        if not source.streams:
-            yield from (self.embed(source.name, b) for b in source.batches(start, stop, condition))
-            return
-        first, span = start, None
-        for batch in source.batches(start, stop, condition):
+    def collect(
+        self,
+        source: Source,
+        stop: int,
+        condition: np.ndarray | None = None,
+        admit: Callable[[Table], Table] = lambda table: table,
+        earlier: Side | None = None,
+    ) -> Side:
+        """Embed a source's samples as they come. Of a stream of images, only thumbnails stay.
+
+        :func:`collect` describes the arguments.
+        """
+        shown, span = [] if earlier is None else [earlier.given], None
+
+        def read(batch: AnyData, first: int) -> Table:
+            nonlocal span
+            if not source.streams:
+                shown.append(batch)
+                return self.embed(source.name, batch)
             name = f"the batch of {source.name} from number {first:,}" if first else source.name
             rows = self.checked(name, batch)
             if first == 0:
                 check_same_scale(self.data, rows, name)
-            shown, table = self.embed(name, rows, quietly=True)
             if self.encoder is not None and holds_images(rows):
                 span = span or value_span(rows, range(len(rows)))
-                shown = _thumbnails(rows, span, small=first >= _LARGE_THUMBNAILS)
-            elif self.encoder is not None:
-                shown = table
-            yield Embedded(shown, table)
-            first += len(rows)
+                shown.append(_thumbnails(rows, span, small=first >= _LARGE_THUMBNAILS))
+            return self.embed(name, rows, quietly=True)
+
+        before = None if earlier is None else earlier.table
+        table = collect(source, stop, condition, read, admit, before)
+        given: AnyData = table
+        if self.encoder is not None and span is not None:
+            given = tuple(itertools.chain(*shown))
+        elif self.encoder is not None and not source.streams:
+            given = joined(shown)
+        return Side(given, table, np.arange(len(table)))
+
+    def checked_samples(self, name: str, rows: AnyData) -> AnyData:
+        """Make every check of samples at hand that needs no embedding."""
+        rows = self.checked(name, rows)
+        if self._same_scale:
+            check_same_scale(self.data, rows, name)
+        return rows
+
+    def check_model(self, model: Model, condition: np.ndarray | None) -> None:
+        """Refuse a model whose samples could not be compared with the data."""
+        if model.encoding is not None:
+            raise ValueError(
+                "this model makes typed rows, which have no distance in their own units; use "
+                "report (jaxbound report)"
+            )
+        if model.condition is not None:
+            if condition is None:
+                raise ValueError(
+                    "the model is conditional: pass each data row's condition as condition= "
+                    "(--condition FILE)"
+                )
+            model.condition.encode(condition, len(self.data))
+        if self.encoder is not None:
+            centre, reach = model.domain.center, model.domain.half_widths
+            corners = np.stack([centre - reach, centre + reach])
+            check_same_scale(self.data, corners, "the model's domain")
+
+    def rows_like(self, model: Model, positions: np.ndarray) -> AnyData | None:
+        """Return those of these rows that the model could record as its training rows."""
+        if model.training is None and not model.training_digests:
+            return None
+        data, shape = self.data, model.domain.shape
+        fits = isinstance(data, Table) and data.values.size == len(data) * model.domain.size
+        if fits or self.encoder is None:
+            return np.asarray(data.arranged(model.columns).shaped(shape))[positions]
+        squeezed = np.empty(shape).squeeze().shape  # with features, the images' sizes may differ
+        pictures = (np.asarray(data[int(position)]) for position in positions)
+        alike = [p.reshape(shape) for p in pictures if p.squeeze().shape == squeezed]
+        return np.stack(alike) if alike else None
 
 
 def _thumbnails(rows: AnyData, span: tuple[float, float], small: bool) -> tuple[np.ndarray, ...]:
     pictures = thumbnails(rows, range(len(rows)), span)
     strides = (-(-max(picture.shape[:2]) // _SMALL_SIDE) if small else 1 for picture in pictures)
     return tuple(p[::s, ::s].copy() for p, s in zip(pictures, strides, strict=True))
-
-
-def joined(parts: Sequence[Embedded], name: str) -> Embedded:
-    """Join batches of one shape."""
-    if len(parts) == 1:
-        return parts[0]
-    table = _joined_tables([part.table for part in parts]).derived(name=name)
-    shown = [part.shown for part in parts]
-    if shown[0] is parts[0].table:
-        return Embedded(table, table)
-    if isinstance(shown[0], Table):
-        return Embedded(_joined_tables(shown), table)
-    return Embedded(tuple(itertools.chain(*shown)), table)
-
-
-def _joined_tables(tables: Sequence[Table]) -> Table:
-    known = [table.lengths for table in tables if table.lengths is not None]
-    values = concatenated([table.values for table in tables])
-    return tables[0].derived(
-        values=values,
-        lengths=np.concatenate(known) if known else None,
-        notes=tuple(dict.fromkeys(note for table in tables for note in table.notes)),
-        warnings=tuple(dict.fromkeys(warning for table in tables for warning in table.warnings)),
-    )

@@ -146,7 +146,7 @@ class Monitor:
         source = as_source(
             "samples", samples, drawing, groups_of_samples(target.method.groups, step)
         )
-        target.screen([source])
+        target.screen(source)
         share = Fraction(1, self.num_checks or number * (number + 1))
         budget = Budget(self.delta).part(f"check {number}", share)
         family = Family("checks", self.num_checks, self.delta)

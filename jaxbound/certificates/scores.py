@@ -7,7 +7,7 @@ import chex
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxbound.certificates.embedding import Embedding, FeatureRecord, joined
+from jaxbound.certificates.embedding import Embedding, FeatureRecord
 from jaxbound.certificates.screening import refuse_tracing, screen
 from jaxbound.certificates.source import Drawing, Samples, as_source, refuse_unused_drawing
 from jaxbound.data.rows import AnyData, Table
@@ -134,10 +134,9 @@ def scores(
     source = as_source("samples", samples, Drawing(key, num_samples, execution=execution))
     refuse_unused_drawing([source], num_samples=num_samples, block_size=block_size)
     embedding = Embedding(data, features, progress)
-    screen(embedding, [source], None, held_out=None)  # papers score against the training rows
-    scorer = DataScorer(embedding.embed("data", embedding.data).table, embedding, execution, k)
-    batches = embedding.batches(source, 0, source.size(len(embedding.data)))
-    return scorer.of(joined([*batches], source.name).table)
+    screen(embedding, source, None, held_out=None)  # papers score against the training rows
+    scorer = DataScorer(embedding.embed("data", embedding.data), embedding, execution, k)
+    return scorer.of(embedding.collect(source, source.size(len(embedding.data))).table)
 
 
 def scores_text(scores: Scores) -> str:

@@ -1,25 +1,21 @@
 """Which rows fit and which are certified, and the refusals made before any sampling."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Sized
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from jaxbound.certificates.claim import OFFER_SEEN
-from jaxbound.certificates.embedding import Embedding
 from jaxbound.certificates.source import FunctionSource, RowSource, Source, blaming
-from jaxbound.data.rows import AnyData, Table
+from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.training_record import refuse_trained_groups, refuse_training_data
-from jaxbound.images.pixels import check_same_scale
 from jaxbound.runtime.devices import under_trace
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.tables.groups import one_row_a_group
 
 _NONE = np.zeros(0, int)
-
-HELD_OUT_OR_SEEN = f"pass held-out rows, or {OFFER_SEEN}"
 
 
 class Allowance(NamedTuple):
@@ -134,87 +130,51 @@ def refuse_seen_with_training(seen: bool, training: AnyData) -> None:
         )
 
 
+class SampleReader(Protocol):
+    """What :func:`screen` needs to know about one kind of rows: numbers, or a typed table."""
+
+    @property
+    def data(self) -> Sized:
+        """The real rows."""
+
+    def checked_samples(self, name: str, rows: AnyData) -> AnyData:
+        """Return samples that are at hand in the reader's form, or refuse them."""
+
+    def check_model(self, model: Model, condition: np.ndarray | None) -> None:
+        """Refuse a model whose samples could not be compared with the data."""
+
+    def rows_like(self, model: Model, positions: np.ndarray) -> AnyData | None:
+        """Return these rows of the data as the model would record its training rows, if it can."""
+
+
 def screen(
-    embedding: Embedding,
-    sources: Sequence[Source],
-    condition: np.ndarray | None,
-    held_out: Units | None,
-    same_scale: bool = True,
+    reader: SampleReader, source: Source, condition: np.ndarray | None, held_out: Units | None
 ) -> None:
-    """Refuse whatever can be seen to be wrong with the sources as they are.
+    """Refuse whatever can be seen to be wrong with a source before it draws.
 
     ``condition`` is each data row's, if the samples are drawn at those. ``held_out`` are the rows
-    that no model may have seen, if any. ``same_scale`` asks that pixels be on the data's scale.
+    that no model may have seen, if any.
     """
-    data = embedding.data
-    for source in sources:
-        with blaming(source.label):
-            if isinstance(source, RowSource):
-                source.given = embedding.checked(source.name, source.given)
-                _screen_rows(data, source, condition, same_scale)
-            elif isinstance(source, FunctionSource):
-                refuse_missing_condition(source, condition)
-            elif source.model is not None:
-                _screen_model(embedding, source.model, condition, held_out)
-            source.size(len(data))
-
-
-def refuse_missing_condition(source: FunctionSource, condition: np.ndarray | None) -> None:
-    """Refuse a function of ``(key, n, condition)`` where the rows have no conditions."""
-    if source.calls.needs_condition and condition is None:
-        raise ValueError(
-            f"the generator {source.calls.title} takes a condition: pass each data row's condition "
-            "as condition=, or in a report as by= (--condition FILE)"
-        )
-
-
-def _screen_rows(
-    data: AnyData, source: RowSource, condition: np.ndarray | None, same_scale: bool
-) -> None:
-    if condition is not None and len(source.given) != len(data):
-        raise ValueError(
-            f"there are {len(source.given):,} samples for {len(data):,} conditions; under a "
-            "condition, sample i must have been drawn at the condition of data row i"
-        )
-    if same_scale:
-        check_same_scale(data, source.given, source.name)
-
-
-def _screen_model(
-    embedding: Embedding, model: Model, condition: np.ndarray | None, held_out: Units | None
-) -> None:
-    data = embedding.data
-    if model.encoding is not None:
-        raise ValueError(
-            "this model makes typed rows, which have no distance in their own units; use report "
-            "(jaxbound report)"
-        )
-    if model.condition is not None:
-        if condition is None:
-            raise ValueError(
-                "the model is conditional: pass each data row's condition as condition= "
-                "(--condition FILE)"
-            )
-        model.condition.encode(condition, len(data))
-    if embedding.encoder is not None:
-        centre, reach = model.domain.center, model.domain.half_widths
-        check_same_scale(data, np.stack([centre - reach, centre + reach]), "the model's domain")
-    if held_out is not None and (model.training is not None or model.training_digests):
-        refuse_trained_groups(model.training, held_out.labels)
-        rows = _rows_like(data, held_out.rows, model, strictly=embedding.encoder is None)
-        if rows is not None:
-            refuse_training_data(model, rows, HELD_OUT_OR_SEEN)
-
-
-def _rows_like(
-    data: AnyData, positions: np.ndarray, model: Model, strictly: bool
-) -> np.ndarray | None:
-    """The rows that the model could have been trained on. With features, sizes may differ."""
-    shape = model.domain.shape
-    if strictly or (isinstance(data, Table) and data.values.size == len(data) * model.domain.size):
-        return np.asarray(data.arranged(model.columns).shaped(shape))[positions]
-    pictures = (np.asarray(data[int(position)]) for position in positions)
-    alike = [
-        p.reshape(shape) for p in pictures if p.squeeze().shape == np.empty(shape).squeeze().shape
-    ]
-    return np.stack(alike) if alike else None
+    count = len(reader.data)
+    with blaming(source.label):
+        if isinstance(source, RowSource):
+            source.given = reader.checked_samples(source.name, source.given)
+            if condition is not None and len(source.given) != count:
+                raise ValueError(
+                    f"there are {len(source.given):,} samples for {count:,} conditions; under a "
+                    "condition, sample i must have been drawn at the condition of data row i"
+                )
+        elif isinstance(source, FunctionSource):
+            if source.calls.needs_condition and condition is None:
+                raise ValueError(
+                    f"the generator {source.calls.title} takes a condition: pass each data row's "
+                    "condition as condition=, or in a report as by= (--condition FILE)"
+                )
+        elif (model := source.model) is not None:
+            reader.check_model(model, condition)
+            if held_out is not None:
+                refuse_trained_groups(model.training, held_out.labels)
+                # One row a group, since the test for chance matches needs independent rows.
+                if (rows := reader.rows_like(model, held_out.rows)) is not None:
+                    refuse_training_data(model, rows, f"pass held-out rows, or {OFFER_SEEN}")
+        source.size(count)

@@ -1,18 +1,18 @@
-"""Where samples come from: rows that are already drawn, or anything that can draw more."""
+"""Where samples come from, and the one collector that draws, checks and joins their batches."""
 
 import abc
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxbound.certificates.batches import FunctionCalls, Generator
-from jaxbound.data.rows import AnyData, Columns, Table, column_names
+from jaxbound.data.rows import AnyData, Columns, Table, column_names, concatenated
 from jaxbound.diffusion.model import Model, Params, as_model
 from jaxbound.diffusion.sampling import Sampler, SamplerRecord
 from jaxbound.diffusion.schedule import Schedule
@@ -27,8 +27,10 @@ from jaxbound.tables.groups import (
     share_a_group,
     take_column,
 )
+from jaxbound.tables.raw_table import RawTable
 
 Samples = AnyData | Generator | tuple[Params, Schedule]  # what users pass for one generator
+Part = TypeVar("Part", Table, RawTable)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -244,13 +246,63 @@ def blaming(label: str | None) -> Iterator[None]:
         raise
 
 
-@contextlib.contextmanager
-def salvaging(source: Source, batches: list[Any]) -> Iterator[None]:
-    """Hand the batches that a function has drawn so far to any error that ends the run."""
+def collect(
+    source: Source,
+    stop: int,
+    condition: np.ndarray | None,
+    read: Callable[[AnyData, int], Part],
+    admit: Callable[[Part], Part] = lambda part: part,
+    earlier: Part | None = None,
+) -> Part:
+    """Draw a source's samples batch by batch, and return them as one table.
+
+    Args:
+        source: where they come from.
+        stop: how many there are to be in all.
+        condition: one for each sample that is drawn now.
+        read: turns a batch into a table, given the number of its first sample.
+        admit: checks or arranges each table, so that a fault stops the drawing at once.
+        earlier: the first samples, from an earlier call.
+
+    Raises:
+        ValueError: if the batches' columns or shapes differ. If a function had drawn anything,
+            this or any other error holds it in the attribute ``batches``.
+    """
+    parts, first = ([], 0) if earlier is None else ([earlier], len(earlier))
     try:
-        yield
+        for batch in source.batches(first, stop, condition):
+            parts.append(read(batch, first))
+            parts[-1] = admit(parts[-1])
+            if _layout(parts[-1]) != _layout(parts[0]):
+                raise ValueError(
+                    f"{source.name} came with {_layout(parts[0])}, and then with "
+                    f"{_layout(parts[-1])}; every batch must have the same shape and columns"
+                )
+            first += len(parts[-1])
     except Exception as error:
-        if source.streams and batches:
-            vars(error)["batches"] = batches
+        if source.streams and parts:
+            vars(error)["batches"] = [p.values if isinstance(p, Table) else p.cells for p in parts]
             error.add_note("What was drawn before this is in the error's attribute `batches`.")
         raise
+    return joined(parts)
+
+
+def _layout(part: Table | RawTable) -> str:
+    return f"the columns {list(part.columns)}" if part.columns else f"shape {part.shape[1:]}"
+
+
+def joined(parts: Sequence[Part]) -> Part:
+    """Join tables that have the same columns, with their notes and warnings."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    notes = tuple(dict.fromkeys(note for part in parts for note in part.notes))
+    warnings = tuple(dict.fromkeys(warning for part in parts for warning in part.warnings))
+    if isinstance(first, RawTable):
+        import pandas as pd
+
+        cells = pd.concat([part.cells for part in parts], ignore_index=True)
+        return dataclasses.replace(first, cells=cells, notes=notes, warnings=warnings)
+    lengths = None if first.lengths is None else np.concatenate([part.lengths for part in parts])
+    values = concatenated([part.values for part in parts])
+    return first.derived(values=values, lengths=lengths, notes=notes, warnings=warnings)

@@ -1,5 +1,6 @@
 """Drawing until a question is answered, in interim checks that all hold at once."""
 
+import dataclasses
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,15 +11,15 @@ import numpy as np
 from jaxbound.certificates.certificate import Certificate, Look
 from jaxbound.certificates.claim import UNEQUAL_GROUPS, Family, decide, ordered, shared_row_warnings
 from jaxbound.certificates.comparison import Comparison
-from jaxbound.certificates.embedding import Embedded, Side, examples_of, joined, preview_of
+from jaxbound.certificates.embedding import Side, examples_of, preview_of
 from jaxbound.certificates.forecast import trend_of
 from jaxbound.certificates.marginals import Common, column_certificates, sliced_certificate
 from jaxbound.certificates.screening import Units
-from jaxbound.certificates.source import Source, blaming, salvaging
+from jaxbound.certificates.source import Source, blaming
 from jaxbound.certificates.target import Target
 from jaxbound.data.domain import Domain
 from jaxbound.data.duplicates import distinct_rows
-from jaxbound.data.rows import concatenated
+from jaxbound.data.rows import Table, concatenated
 from jaxbound.data.space import flat
 from jaxbound.distances.distance import Measurement
 from jaxbound.distances.exact_test import SMALLEST_LEVEL
@@ -55,7 +56,7 @@ class Looks:
 
     measured: Measurement
     _best: Measurement  # the look with the highest lower end
-    _samples: Embedded
+    _samples: Side
     _rows: chex.Array  # flat and treated
 
     def __init__(
@@ -229,7 +230,7 @@ class Looks:
 
     def _illustrations(self) -> dict[str, Any]:
         target, witness = self.target, self.measured.witness_values
-        data, samples = target.side, Side(*self._samples, self.positions)
+        data, samples = target.side, dataclasses.replace(self._samples, positions=self.positions)
         examples = witness and examples_of(data, samples, witness)
         shown: dict[str, Any] = {"examples": examples}
         if not target.is_encoded:
@@ -267,17 +268,16 @@ class Looks:
         target, condition = self.target, None
         if target.conditions is not None and target.split.replaced is not None:
             condition = target.conditions[target.split.replaced[start:stop]]
-        parts, rows = ([self._samples], [self._rows]) if start else ([], [])
-        drawn = [part.table.values for part in parts]
-        with salvaging(self.source, drawn):
-            for shown, table in target.embedding.batches(self.source, start, stop, condition):
-                drawn.append(table.values)
-                admitted = target.space.admit_samples(table)
-                placed = target.space.place(admitted)
-                parts.append(Embedded(admitted if shown is table else shown, admitted))
-                rows.append(placed.rows)
-                self._clipped += placed.clipped
-        self._samples = joined(parts, self.source.name)
+        rows, earlier = ([self._rows], self._samples) if start else ([], None)
+
+        def admit(table: Table) -> Table:
+            table = target.space.admit_samples(table)
+            placed, clipped = target.space.place(table)
+            rows.append(placed)
+            self._clipped += clipped
+            return table
+
+        self._samples = target.embedding.collect(self.source, stop, condition, admit, earlier)
         treated = self._clipped or target.space.scales is not None
         self._rows = concatenated(rows) if treated else flat(self._samples.table.values)
 

@@ -177,15 +177,18 @@ class Target:
         self.method, self.key, self.execution = method, key, execution or Execution()
         self.is_encoded = encoded is not None
         data, labels = data_groups(data, method.groups)
-        self.embedding = Embedding(data, method.features, self.execution.progress)
+        # In pixels, W1 answers for any two samples inside its domain.
+        same_scale = method.features is not None or method.kind.stays_informative
+        self.embedding = Embedding(data, method.features, self.execution.progress, same_scale)
         count, self.conditions = len(self.embedding.data), None
         if method.condition is not None:
             self.conditions = as_conditions(method.condition, count)
         self.units = Units.of("data", count, labels, key)
-        self.screen(sources)
+        for source in sources:
+            self.screen(source)
 
         models = [source.model for source in sources if source.model is not None]
-        table = self.embedding.embed("data", self.embedding.data).table
+        table = self.embedding.embed("data", self.embedding.data)
         domain, columns = self._bounds(table, domain, models, sources)
         training = self._training(table, domain, columns)
         scales = method.scales(domain, columns, training, models)
@@ -211,18 +214,9 @@ class Target:
         self.rows = rows if len(positions) == len(rows) else rows[positions]
         self.subject = dataclasses.replace(encoded or self._subject(), measure=method.kind.title)
 
-    def screen(self, sources: Sequence[Source]) -> None:
-        """Refuse whatever can be seen to be wrong with these sources before they draw."""
-        method = self.method
-        # In pixels, W1 answers for any two samples inside its domain.
-        same_scale = method.features is not None or method.kind.stays_informative
-        screen(
-            self.embedding,
-            sources,
-            self.conditions,
-            None if method.seen else self.units,
-            same_scale,
-        )
+    def screen(self, source: Source) -> None:
+        """Refuse whatever can be seen to be wrong with a source before it draws."""
+        screen(self.embedding, source, self.conditions, None if self.method.seen else self.units)
 
     def with_conditions(self, rows: chex.Array, positions: np.ndarray) -> chex.Array:
         """Put beside each row the condition of the data's row at its position."""
@@ -309,7 +303,7 @@ class Target:
         columns = (isinstance(domain, Reference) and domain.columns) or columns
         if columns and data.columns not in (None, columns) and not column_names(rows):
             raise ValueError("training has no column names, and two column orders are in play")
-        table = self.embedding.embed("training", rows).table.matched(data).arranged(columns)
+        table = self.embedding.embed("training", rows).matched(data).arranged(columns)
         return table.shaped(domain.shape if isinstance(domain, Domain) else data.shape[1:])
 
     def _check_projections(self) -> None:

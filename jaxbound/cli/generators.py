@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import functools
 import importlib
 import inspect
@@ -15,10 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxbound.certificates.batches import Generator
-from jaxbound.certificates.source import Drawing, FunctionSource, Samples
+from jaxbound.certificates.source import Drawing, FunctionSource, Samples, collect
 from jaxbound.cli.bounds import parse_range
 from jaxbound.cli.flags import ignore_flags, refuse_flags
 from jaxbound.cli.outcome import NamedInput
@@ -128,18 +126,15 @@ def draw_rows(
     )
     source = FunctionSource(arguments.model, function, drawing)
     count = source.size(arguments.num_samples)
-    batches: list[AnyData] = []
-    for drawn in source.batches(0, count, _condition(arguments, source, condition, count)):
+
+    def read(drawn: AnyData, first: int) -> AnyData:
         batch = drawn if isinstance(drawn, RawTable) else numeric_table(source.name, drawn)
-        if not batches:
+        if not first:
             check_destination(arguments.out, batch.shape[1:])
-        elif (batch.columns, batch.shape[1:]) != (batches[0].columns, batches[0].shape[1:]):
-            raise ValueError(f"{source.name} must give the same shape and columns in every call")
-        batches.append(batch)
-    if isinstance(batches[0], RawTable):
-        cells = pd.concat([batch.cells for batch in batches], ignore_index=True)
-        return dataclasses.replace(batches[0], cells=cells), source.record
-    return Table(np.concatenate(batches)), source.record
+        return batch
+
+    rows = collect(source, count, _condition(arguments, source, condition, count), read)
+    return rows if isinstance(rows, RawTable) else Table(np.asarray(rows)), source.record
 
 
 def discard_batches(folder: Path) -> None:

@@ -98,20 +98,6 @@ class Treatment:
     scales: tuple[float, ...] | None = None
     scales_from: str | None = None
 
-    @property
-    def adjectives(self) -> str:
-        return adjectives(self)
-
-    def notes(self) -> list[str]:
-        return treatment_notes(self)
-
-
-class Placed(NamedTuple):
-    """Flat rows after any treatment, and how many of them were clipped."""
-
-    rows: chex.Array
-    clipped: int
-
 
 class Space:
     """The set that both sides must lie in, and what is done to rows on their way into it."""
@@ -171,15 +157,15 @@ class Space:
                 f"{list(self.columns or ())}; name its columns, or put the data in that order"
             )
 
-    def place(self, table: Table) -> Placed:
-        """Admitted rows, clipped and scaled where that was asked for."""
+    def place(self, table: Table) -> tuple[chex.Array, int]:
+        """Return admitted rows flat, clipped and scaled as asked, and how many were clipped."""
         rows, clipped = table.values, 0
         if self.given is not None and self.clip:
             clipped = int(np.count_nonzero(~table.within(self.given)))
             rows = self.given.clip(np.asarray(rows)) if clipped else rows
         elif self.given is not None:
             table.inside(self.given, _OUTSIDE)
-        return Placed(flat(self.scale(rows)), clipped)
+        return flat(self.scale(rows)), clipped
 
     def scale(self, rows: chex.Array) -> chex.Array:
         return rows if self.scales is None else np.asarray(rows) / self.scales.values

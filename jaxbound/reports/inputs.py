@@ -11,16 +11,15 @@ from typing import Any
 import numpy as np
 
 from jaxbound.certificates.claim import Subject
-from jaxbound.certificates.embedding import Embedded, Embedding, FeatureRecord, joined
-from jaxbound.certificates.screening import HELD_OUT_OR_SEEN, Units, screen
-from jaxbound.certificates.source import RowSource, Source, salvaging
+from jaxbound.certificates.embedding import Embedding, FeatureRecord
+from jaxbound.certificates.screening import Units, screen
+from jaxbound.certificates.source import Source, collect
 from jaxbound.certificates.target import Method
 from jaxbound.data.conditions import Labels
 from jaxbound.data.domain import Domain
 from jaxbound.data.rows import AnyData, Table, as_table, column_positions, name_key
 from jaxbound.data.space import Diameter
 from jaxbound.diffusion.model import Model
-from jaxbound.diffusion.training_record import refuse_trained_groups, refuse_training_data
 from jaxbound.distances.kernel_sums import median_bandwidth
 from jaxbound.images.features import Features
 from jaxbound.images.pixels import check_same_scale, holds_images, is_folder
@@ -135,37 +134,33 @@ class ArrayInputs(Inputs):
         return encoder is None or not encoder.unit_length
 
     def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
-        screen(self._embedding, [source], conditions, held_out)
+        screen(self._embedding, source, conditions, held_out)
         if self.features is None and source.model is not None:
             self._like_the_data(as_table(source.name, np.zeros((1, *source.model.domain.shape))))
 
     def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> Subset:
-        parts, drawn = list[Embedded](), list[Any]()
-        with salvaging(source, drawn):
-            for shown, table in self._embedding.batches(source, 0, count, conditions):
-                drawn.append(table.values)
-                if source.model is not None:
-                    check_same_scale(self.data, shown, source.name)
-                alike = self._like_the_data(table)
-                parts.append(Embedded(alike if shown is table else shown, alike))
-        return self._subset(source.name, joined(parts, source.name))
+        side = self._embedding.collect(source, count, conditions, self._like_the_data)
+        if source.model is not None:
+            check_same_scale(self.data, side.given, source.name)
+        return self._subset(source.name, side.given, side.table)
 
     def read(self, samples: Sequence[Subset]) -> tuple[Subset, Subset | None, list[Subset]]:
         return *self._real, [*samples]
 
     @functools.cached_property
     def _real(self) -> tuple[Subset, Subset | None]:
-        data = self._subset("data", self._embedded_data)
+        data = self._subset("data", self.data, self._embedded_data)
         if self.training is None:
             return data, None
-        return data, self._subset("training", self._embedding.embed("training", self.training))
+        table = self._embedding.embed("training", self.training)
+        return data, self._subset("training", self.training, table)
 
     @functools.cached_property
-    def _embedded_data(self) -> Embedded:
+    def _embedded_data(self) -> Table:
         return self._embedding.embed("data", self.data)
 
     def _like_the_data(self, table: Table) -> Table:
-        data = self._embedded_data.table
+        data = self._embedded_data
         table = table.matched(data)
         if table.shape[1:] != data.shape[1:]:
             raise ValueError(
@@ -174,11 +169,11 @@ class ArrayInputs(Inputs):
             )
         return table
 
-    def _subset(self, name: str, embedded: Embedded) -> Subset:
-        table = self._like_the_data(embedded.table)
+    def _subset(self, name: str, given: AnyData, table: Table) -> Subset:
+        table = self._like_the_data(table)
         self.notes += tuple(f"{name}: {note}" for note in table.notes)
         rows = np.asarray(table).reshape(len(table), -1)
-        shown = table if self.features is None else embedded.shown
+        shown = table if self.features is None else given
         unit = "images" if holds_images(shown) else "rows"
         return Subset(rows, np.arange(len(rows)), shown, warnings=table.warnings, unit=unit)
 
@@ -190,7 +185,7 @@ class ArrayInputs(Inputs):
 
     def kernel(self, fitted: Subset) -> KernelMap:
         subject = Subject("", features=self.features)
-        if domain := self._embedding.domain(self._embedded_data.table):
+        if domain := self._embedding.domain(self._embedded_data):
             return KernelMap(Method("energy"), domain, self.exact, subject)
         rows = self.exact(fitted)
         if (rows[:1] == rows).all():
@@ -243,15 +238,12 @@ class TableInputs(Inputs):
         return as_raw_table(value.name if isinstance(value, RawTable) else name, value)
 
     def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
-        if isinstance(source, RowSource):
-            source.given = self.opened(source.name, source.given)
-        elif source.model is not None:
-            self._take_types(source.model)
-            if held_out is not None:
-                self._refuse_training_data(source.model, held_out)
-        source.size(len(self.data))
+        screen(self, source, conditions, held_out)
 
-    def _take_types(self, model: Model) -> None:
+    def checked_samples(self, name: str, rows: AnyData) -> RawTable:
+        return self.opened(name, rows)
+
+    def check_model(self, model: Model, condition: np.ndarray | None) -> None:
         """Read the columns as the model was told to, where the user does not say otherwise."""
         if model.encoding is None:
             return
@@ -263,15 +255,12 @@ class TableInputs(Inputs):
         exclude += [name for name in model.encoding.excluded if name_key(name) in unstated]
         self._options = {"types": {**types, **theirs}, "exclude": exclude}
 
-    def _refuse_training_data(self, model: Model, held_out: Units) -> None:
-        refuse_trained_groups(model.training, held_out.labels)
-        # One row a group, since the test for chance matches needs independent rows.
-        data = self.data if held_out.labels is None else self.data.take(held_out.rows)
+    def rows_like(self, model: Model, positions: np.ndarray) -> AnyData:
+        data = self.data if len(positions) == len(self.data) else self.data.take(positions)
         if model.encoding is not None:
             made = set(map(name_key, model.encoding.names))  # not its labels, for one
             own = [name for name in self.data.columns if name_key(name) in made]
-            refuse_training_data(model, data.select(own) if own else data, HELD_OUT_OR_SEEN)
-            return
+            return data.select(own) if own else data
         named = model.columns if self.data.named else None
         columns = named or [
             name for name in self.data.columns if name != self.by or not model.condition
@@ -281,8 +270,7 @@ class TableInputs(Inputs):
                 f"the model makes rows of shape {model.domain.shape}, and {self.data.name} has "
                 f"{len(columns)} columns"
             )
-        rows = np.stack([data.numbers(name).values for name in columns], axis=1)
-        refuse_training_data(model, rows, HELD_OUT_OR_SEEN)
+        return np.stack([data.numbers(name).values for name in columns], axis=1)
 
     def conditions(self, source: Source) -> np.ndarray | None:
         if self.by is None:
@@ -295,25 +283,15 @@ class TableInputs(Inputs):
         return self.data.numbers(self.by).values
 
     def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> RawTable:
-        import pandas as pd
+        def read(batch: AnyData, first: int) -> RawTable:
+            own = None if conditions is None else conditions[first : first + len(batch)]
+            return self._cells(source, batch, own) if source.can_draw else batch
 
-        parts, drawn, done = list[RawTable](), list[Any](), 0
-        with salvaging(source, drawn):
-            for batch in source.batches(0, count, conditions):
-                drawn.append(batch.cells if isinstance(batch, RawTable) else batch)
-                own = None if conditions is None else conditions[done : done + len(batch)]
-                parts.append(self._cells(source, batch, own) if source.can_draw else batch)
-                self.schema.locate(parts[-1])
-                if parts[-1].columns != parts[0].columns:
-                    raise ValueError(
-                        f"{source.name} came with the columns {list(parts[0].columns)}, and then "
-                        f"with {list(parts[-1].columns)}; every batch must have the same"
-                    )
-                done += len(batch)
-        if len(parts) == 1:
-            return parts[0]
-        cells = pd.concat([part.cells for part in parts], ignore_index=True)
-        return dataclasses.replace(parts[0], cells=cells)
+        def admit(table: RawTable) -> RawTable:
+            self.schema.locate(table)
+            return table
+
+        return collect(source, count, conditions, read, admit)
 
     def _cells(self, source: Source, drawn: AnyData, conditions: np.ndarray | None) -> RawTable:
         """Drawn rows as a table, with the labels that they were drawn at if they lack them."""

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 import numpy as np
 
 from jaxbound.certificates.certificate import Certificate
-from jaxbound.certificates.claim import Claim, Order, Subject, by_estimate
+from jaxbound.certificates.claim import Claim, Subject
+from jaxbound.certificates.ranking import Order, Ranking
 from jaxbound.reports import claims
 from jaxbound.reports.checks.result import Check
 from jaxbound.reports.gate import GateDecision, LimitOutcome, Limits, outcomes_of
@@ -343,9 +344,13 @@ class Reports(Shown, Mapping[Hashable, Report]):
     shares: tuple[Share, ...]
 
     def __post_init__(self) -> None:
-        ordered = (self[name] for name in by_estimate({r.name: r.claim for r in self.reports}))
-        reports = tuple(sorted(ordered, key=lambda report: report.repeats_training))
-        object.__setattr__(self, "reports", reports)
+        object.__setattr__(self, "reports", tuple(self[name] for name in self.ranked.order))
+
+    @functools.cached_property
+    def ranked(self) -> Ranking:
+        """The order, and what is proved of it."""
+        copiers = [report.name for report in self.reports if report.repeats_training]
+        return Ranking({report.name: report.claim for report in self.reports}, last=copiers)
 
     def __getitem__(self, name: Hashable) -> Report:
         return {report.name: report for report in self.reports}[name]
@@ -371,13 +376,13 @@ class Reports(Shown, Mapping[Hashable, Report]):
 
     def relation(self, first: Hashable, second: Hashable) -> Order:
         """Say whether ``first`` is proved "closer" or "farther" than ``second``, or "undecided"."""
-        return self[first].claim.order(self[second].claim)
+        return self.ranked.relation(first, second)
 
     @property
     def leader(self) -> Hashable | None:
         """The first model's name, if it is proved closer than every other, with no warning."""
         first, *others = self.models
-        ahead = others and all(first.claim.order(other.claim) == "closer" for other in others)
+        ahead = others and all(self.relation(first.name, own.name) == "closer" for own in others)
         return first.name if ahead and not any(own.warnings for own in self.models) else None
 
     @property

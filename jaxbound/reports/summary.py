@@ -1,7 +1,6 @@
 """A report's verdict in one sentence, and what it rests on and covers."""
 
 import dataclasses
-import itertools
 
 from jaxbound.certificates.claim import REPLAY, Claim, assumption, scope_lines, subject_words
 from jaxbound.certificates.scores import features_line
@@ -247,26 +246,7 @@ def measure(result: Report | Reports) -> str:
 
 def ranking(reports: Reports) -> str:
     """What is proved, with the generators that beat the same others named together."""
-    names = sorted(reports, key=lambda name: reports.interval(name)[0])
-    beaten = {a: tuple(b for b in names if reports.relation(a, b) == "closer") for a in names}
-    claims = []
-    for losers, group in itertools.groupby(
-        sorted(names, key=lambda a: -len(beaten[a])), beaten.get
-    ):
-        if losers:
-            winners = [*map(str, group)]
-            verb = "is" if len(winners) == 1 else "are"
-            claims.append(
-                f"{text.listing(winners)} {verb} closer than {text.listing([*map(str, losers)])}"
-            )
-    settled, pairs = sum(map(len, beaten.values())), len(names) * (len(names) - 1) // 2
-    if not claims:
-        sentence = f"By {measure(reports)}, no order is proved: the intervals overlap."
-    else:
-        rest = "" if settled == pairs else " The rest of the order is not proved."
-        sentence = f"By {measure(reports)}, it is proved that {'; '.join(claims)}.{rest}"
-        if any(report.warnings for report in reports.values()):
-            sentence += " A warning puts this in doubt."
+    sentence = reports.ranked.sentence(measure(reports))
     if copiers := [str(r.name) for r in reports.values() if r.repeats_training]:
         sentence += f" Last, for lying too near the training rows: {text.listing(copiers)}."
     return text.plain(sentence)

@@ -58,7 +58,7 @@ def test_w1_in_high_dimension_warns_of_blur_and_names_the_option():
     result = jb.compare(x, {"blurred": y / 2, "real": y}, cube)
     assert result["blurred"].estimate < result["real"].estimate
     assert result.ranking == ["blurred", "real"]
-    assert str(result).startswith("No order is settled in W1")
+    assert str(result).startswith("By W1, no order is proved")
     assert "prefers blurred samples" in str(result)
     assert "--distance energy" in result["real"].summary
     assert not jb.certify_samples(x, y, cube, 0.05, distance="energy").cautions
@@ -70,8 +70,8 @@ def test_a_comparison_goes_by_estimate_with_one_line_on_what_is_settled():
     result = jb.compare(X, models, SQUARE, clip=True, per_column=True)
     lines = str(result).splitlines()
     assert lines[0] == (
-        "Settled in W1 between the clipped distributions: real is closer than point and zero; "
-        "wide is closer than point and zero. The rest of the order is open."
+        "By W1 between the clipped distributions, it is proved that real and wide are closer "
+        "than point and zero. The rest of the order is not proved."
     )
     assert [line.split()[0] for line in lines[4:8]] == ["real", "wide", "point", "zero"]
     clipped = (np.abs(models["wide"]) > 1).any(1).mean()
