@@ -1,5 +1,7 @@
 """Image encoders as feature maps: any picture becomes 8-bit RGB, and then a cached unit vector."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import functools
@@ -13,12 +15,12 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from jaxbound.data.rows import AnyData, Table
-from jaxbound.images.features import CheckedRows, Encoder, FeatureBatch
+from jaxbound.images.features import CheckedRows, Encoder, FeatureBatch, FunctionEncoder
 from jaxbound.images.model_files import INDEXES, TRANSFORMERS_STEM, ModelFiles
 from jaxbound.images.network import ImageNetwork, Tensors
 from jaxbound.images.pixels import (
@@ -32,11 +34,14 @@ from jaxbound.images.pixels import (
     is_picture,
     range_text,
 )
-from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.checks import check_count, refuse_unused
 from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.files import PathLike, cache_folder
 from jaxbound.runtime.host import core_count, thread_map
-from jaxbound.runtime.torch_settings import TorchDevice
+from jaxbound.runtime.torch_settings import TorchDevice, is_torch_module
+
+if TYPE_CHECKING:
+    import torch
 
 _WAIT_SECONDS = 60  # for another process that is writing
 
@@ -183,7 +188,7 @@ def _version(library: str) -> str | None:
 
 
 def image_features(
-    name: PathLike,
+    name: PathLike | torch.nn.Module,
     size: int | None = None,
     *,
     pixel_range: PixelRange | None = None,
@@ -191,7 +196,7 @@ def image_features(
     device: TorchDevice = None,
     cache: bool | PathLike = True,
     revision: str | None = None,
-) -> "ImageEncoder":
+) -> Encoder:
     """Load a pretrained image encoder, to pass as ``features=``.
 
     Each image is rounded to 8-bit RGB, as saving it would do, and goes through the encoder's own
@@ -199,11 +204,12 @@ def image_features(
     image is new.
 
     Args:
-        name: a folder or a Hugging Face Hub name, such as ``"facebook/dinov2-small"``.
+        name: a folder or a Hugging Face Hub name, such as ``"facebook/dinov2-small"``. Or a
+            PyTorch module, to give it ``pixel_range``; it then runs as ``features=module`` does.
         size: the side in pixels at which the network sees an image, rounded up to whole patches;
             by default its own.
         pixel_range: the values of black and white, in arrays and in files. By default the range
-            of the pixels' type, or for floats and signed integers the data's usual range.
+            of the pixels' type, and 0..1 for floats. Arrays beside 8-bit data are on 0..255.
         batch_size: images in one call of the network.
         device: where PyTorch runs the network; an accelerator if there is one.
         cache: a folder that keeps vectors by content and encoder; ``True`` for the user's cache,
@@ -218,13 +224,16 @@ def image_features(
         ValueError: if the encoder cannot be fetched, has no safetensors weights, or cannot run.
         ImportError: if it needs a package that is not installed.
     """
+    pixel_range = None if pixel_range is None else checked_range(pixel_range)
+    if callable(name) and is_torch_module(name):
+        refuse_unused("a folder or a hub name", size=size, device=device, revision=revision)
+        return FunctionEncoder(name, pixel_range)
     if not isinstance(name, str | os.PathLike):
         raise ValueError(f"name must be a folder or a hub name, got {type(name).__name__}")
     if not isinstance(cache, bool | str | os.PathLike):
         raise ValueError(f"cache must be True, False or a folder, got {cache!r}")
     size = None if size is None else check_count("size", size, _MAX_SIZE)
     batch_size = check_count("batch_size", batch_size, _MAX_BATCH)
-    pixel_range = None if pixel_range is None else checked_range(pixel_range)
     network = CachedNetwork(os.fspath(name), revision, size, device, cache)
     return ImageEncoder(network, batch_size, pixel_range)
 

@@ -1,4 +1,4 @@
-"""Rows turned into vectors by a fixed map. A certificate then speaks of the vectors' laws."""
+"""Rows turned into vectors by a fixed map. A certificate then speaks of the vectors."""
 
 import abc
 import contextlib
@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import numbers
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 from warnings import warn
 
@@ -23,7 +23,6 @@ from jaxbound.images.pixels import (
     PixelRange,
     PixelReader,
     PixelStats,
-    channels_last,
     checked_range,
     holds_images,
     is_folder,
@@ -34,7 +33,7 @@ from jaxbound.images.pixels import (
 from jaxbound.runtime.checks import check_size, real_array
 from jaxbound.runtime.host import core_count, thread_map
 from jaxbound.runtime.progress import Progress, silent
-from jaxbound.runtime.torch_settings import exact_inference, is_torch_module
+from jaxbound.runtime.torch_settings import exact_inference, is_torch_module, placement
 from jaxbound.tables.raw_table import is_frame, numeric_table
 
 if TYPE_CHECKING:
@@ -49,33 +48,38 @@ CheckedRows = Table | Sequence[AnyData]
 _READABLE: weakref.WeakSet[AnyData] = weakref.WeakSet()  # folders whose files all decode
 
 
-class InputFormat(NamedTuple):
-    """What a module takes. Without ``channels``, that is the rows' own values and axes."""
+class FeatureBatch(NamedTuple):
+    """The vectors of one batch, their lengths before any scaling, and what its pixels showed."""
 
-    channels: int | None = None
-    floats: bool = False
-    pixel_range: PixelRange = UNIT
-
-    def __str__(self) -> str:
-        if self.channels is None:
-            return "rows are passed as given, in floating point" if self.floats else AS_GIVEN
-        values = f"floats on {range_text(self.pixel_range)}" if self.floats else "uint8 on 0..255"
-        return f"images are passed at their own size, as (n, {self.channels}, H, W) {values}"
+    vectors: AnyData
+    lengths: np.ndarray | None = None
+    pixel_stats: Sequence[PixelStats] = ()
 
 
 class ModuleCall:
-    """Calls a module on batches of rows, in the first format that it accepts for the data."""
+    """Calls a module on batches of rows. Images reach it as (n, C, H, W) floats, others as given.
 
-    def __init__(self, module: "torch.nn.Module", data: AnyData) -> None:
-        import torch
+    Args:
+        pixel_range: black and white in the rows. The module's own attribute of that name gives
+            black and white in its input, which are 0 and 1 by default.
+    """
 
-        self._module, self.pixels = module, PixelReader(data, None)
-        tensors = itertools.chain(module.parameters(), module.buffers())
-        weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(()))
-        self._device, self._dtype = weight.device, weight.dtype
-        rows = [row_at(data, position) for position in range(min(2, len(data)))]
-        self._channels_first = holds_images(data) and _has_channels_first(rows[0])
-        self.format = self._accepted_format(rows)
+    def __init__(
+        self, module: "torch.nn.Module", data: CheckedRows, pixel_range: PixelRange | None
+    ) -> None:
+        self._module, self._device, self._dtype = module, *placement(module)
+        self.pixels = PixelReader(data, pixel_range) if holds_images(data) else None
+        self.preprocessing = AS_GIVEN
+        if self.pixels is not None:
+            self._takes = checked_range(getattr(module, "pixel_range", UNIT))
+            # Files may mix grey and colour, so only an array can be all grey.
+            is_array = isinstance(data, Table)
+            self._channels = stored_pixels(row_at(data, 0)).shape[2] if is_array else 3
+            source = f" from {range_text(pixel_range)}" if pixel_range else ""
+            self.preprocessing = (
+                f"images{source} are passed at their own size, as (n, {self._channels}, H, W) "
+                f"floats on {range_text(self._takes)}"
+            )
 
     @functools.cached_property
     def digest(self) -> str:
@@ -90,79 +94,40 @@ class ModuleCall:
                 digest.update(plain.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
         return digest.hexdigest()
 
-    def __call__(self, rows: AnyData) -> tuple[np.ndarray, Sequence[PixelStats]]:
-        """Return the rows' vectors, and what was seen of their pixels if those were converted."""
-        return self._vectors(np.asarray(rows) if hasattr(rows, "shape") else rows, self.format)
-
-    def _accepted_format(self, rows: Sequence[AnyData]) -> InputFormat:
-        formats, errors = [*self._formats(rows)], []
-        for candidate in formats:
-            try:
-                self._vectors(rows, candidate)
-                return candidate
-            except Exception as error:  # the user's own code, which may refuse in any way
-                errors.append(error)
-        tried = zip(formats, errors, strict=True)
-        raise ValueError(
-            f"{type(self._module).__name__} cannot embed the data:"
-            + "".join(f"\n  where {form}: {type(e).__name__}: {e!s:.200}" for form, e in tried)
-        ) from errors[0]
-
-    def _formats(self, rows: Sequence[AnyData]) -> Iterator[InputFormat]:
-        if not holds_images(rows):
-            yield from (InputFormat(), InputFormat(floats=True))
-            return
-        pixels = stored_pixels(rows[0])
-        channels = (3, 1) if pixels.shape[2] == 1 else (3,)
-        if (declared := getattr(self._module, "pixel_range", None)) is not None:
-            yield from (InputFormat(count, True, checked_range(declared)) for count in channels)
-            return
-        yield InputFormat()
-        floats = pixels.dtype.kind == "f"
-        yield from itertools.starmap(InputFormat, itertools.product(channels, (floats, not floats)))
-
-    def _vectors(self, rows: AnyData, form: InputFormat) -> tuple[np.ndarray, list[PixelStats]]:
-        stats = list[PixelStats]()
-        if form.channels is not None:
-            converted = [self._converted(row, form) for row in rows]
-            arrays, stats = [array for array, _ in converted], [seen for _, seen in converted]
+    def __call__(self, rows: AnyData) -> FeatureBatch:
+        """Return the rows' vectors, and what was seen of their pixels."""
+        rows = np.asarray(rows) if hasattr(rows, "shape") else rows
+        if self.pixels is None:
+            arrays, stats = [real_array("a module's rows", row) for row in rows], []
         else:
-            arrays = [self._like_the_data(real_array("a module's rows", row)) for row in rows]
+            read = [self.pixels.shades(row) for row in rows]
+            arrays, stats = [self._planes(shades) for shades, _ in read], [seen for _, seen in read]
         runs = itertools.groupby(arrays, lambda array: array.shape)
-        return np.concatenate([self._run(np.stack([*run]), form) for _, run in runs]), stats
+        vectors = np.concatenate([self._run(np.stack([*run])) for _, run in runs])
+        return FeatureBatch(vectors, pixel_stats=stats)
 
-    def _like_the_data(self, row: np.ndarray) -> np.ndarray:
-        return np.moveaxis(channels_last(row), -1, 0) if self._channels_first else row
+    def _planes(self, shades: np.ndarray) -> np.ndarray:
+        low, high = self._takes
+        planes = np.moveaxis(low + (high - low) * shades, -1, 0).astype(np.float32)
+        return planes.repeat(self._channels, axis=0) if len(planes) == 1 else planes
 
-    def _converted(self, image: AnyData, form: InputFormat) -> tuple[np.ndarray, PixelStats]:
-        pixels, stats = (self.pixels.shades if form.floats else self.pixels.rounded)(image)
-        if form.floats:
-            low, high = form.pixel_range
-            pixels = (low + (high - low) * pixels).astype(np.float32)
-        planes = np.moveaxis(pixels, -1, 0)
-        return (planes if form.channels == 1 else planes.repeat(3 // len(planes), axis=0)), stats
-
-    def _run(self, batch: np.ndarray, form: InputFormat) -> np.ndarray:
+    def _run(self, batch: np.ndarray) -> np.ndarray:
         import torch
 
         inputs = torch.from_numpy(np.ascontiguousarray(batch, batch.dtype.newbyteorder("=")))
-        dtype = self._dtype if form.floats or inputs.is_floating_point() else inputs.dtype
-        with exact_inference(self._module, self._device):
-            output = self._module(inputs.to(self._device, dtype))
-        vectors = real_array("what features returned", _main_output(output))
-        if len(batch) == 1 and vectors.shape[:1] != (1,):  # the module squeezed its output
-            return vectors[None]
-        if vectors.shape[:1] != batch.shape[:1]:
+        inputs = inputs.to(self._device, self._dtype if inputs.is_floating_point() else None)
+        try:
+            with exact_inference(self._module, self._device):
+                output = self._module(inputs)
+        except Exception as error:  # the user's own code, which may refuse in any way
             raise ValueError(
-                f"features returned shape {vectors.shape} for a batch of {len(batch)} rows; it "
-                "must return one vector a row"
-            )
-        return vectors
-
-
-def _has_channels_first(row: AnyData) -> bool:
-    shape = tuple(getattr(row, "shape", ()))
-    return len(shape) == 3 and channels_last(np.empty(shape, bool)).shape != shape
+                f"{type(self._module).__name__} cannot embed the rows ({type(error).__name__}: "
+                f"{error!s:.200}); {self.preprocessing}. For another format, wrap it in a module "
+                "that converts them"
+            ) from error
+        vectors = real_array("what features returned", _main_output(output))
+        squeezed = len(batch) == 1 and vectors.shape[:1] != (1,)
+        return _vectors(vectors[None] if squeezed else vectors, len(batch), None)
 
 
 def _main_output(output: AnyData) -> "torch.Tensor":
@@ -170,14 +135,6 @@ def _main_output(output: AnyData) -> "torch.Tensor":
     if isinstance(output, Mapping):
         return output.get("pooler_output", next(iter(output.values()))).flatten(1)
     return output[0].flatten(1) if isinstance(output, tuple | list) else output
-
-
-class FeatureBatch(NamedTuple):
-    """The vectors of one batch, their lengths before any scaling, and what its pixels showed."""
-
-    vectors: AnyData
-    lengths: np.ndarray | None = None
-    pixel_stats: Sequence[PixelStats] = ()
 
 
 class Encoder(abc.ABC):
@@ -228,6 +185,7 @@ class FunctionEncoder(Encoder):
     """A user's function or PyTorch module, which may declare some of an encoder's attributes."""
 
     function: Features
+    pixel_range: PixelRange | None = None
     columns: Columns = None
     module_call: ModuleCall | None = None
 
@@ -238,7 +196,8 @@ class FunctionEncoder(Encoder):
             if type(declared) is type(getattr(self, fact)) and declared > 0:
                 setattr(self, fact, declared)
         if self.module_call is not None:
-            self.preprocessing, self.pixels = str(self.module_call.format), self.module_call.pixels
+            self.preprocessing = self.module_call.preprocessing
+            self.pixels = self.module_call.pixels
 
     @property
     def digest(self) -> str | None:
@@ -247,7 +206,7 @@ class FunctionEncoder(Encoder):
     def for_data(self, data: CheckedRows) -> Self:
         call = self.module_call
         if call is None and is_torch_module(self.function):
-            call = ModuleCall(self.function, data)
+            call = ModuleCall(self.function, data, self.pixel_range)
         columns = self.columns or getattr(data, "columns", None)
         return dataclasses.replace(self, columns=columns, module_call=call)
 
@@ -257,16 +216,19 @@ class FunctionEncoder(Encoder):
             for _ in thread_map(rows.__getitem__, range(len(rows)), core_count()):
                 pass
             _READABLE.add(rows)
+        if not isinstance(rows, Table):
+            return rows
+        if self.pixels is not None and holds_images(rows):
+            self.pixels.check(name, rows)
         # The function sees bare numbers, and cannot match columns by name itself.
-        return rows.arranged(self.columns) if isinstance(rows, Table) else rows
+        return rows.arranged(self.columns)
 
     def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
         for batch in batches:
             if self.module_call is None:
                 yield FeatureBatch(self.function(batch if hasattr(batch, "shape") else [*batch]))
             else:
-                vectors, stats = self.module_call(batch)
-                yield FeatureBatch(vectors, pixel_stats=stats)
+                yield self.module_call(batch)
 
 
 def _as_encoder(features: Features) -> Encoder:

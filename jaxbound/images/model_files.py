@@ -114,9 +114,7 @@ class ModelFiles:
             return next(iter(present))
         names = ", ".join(sorted(repr(name) if name else "the default" for name in present))
         lacking = "default weights" if wanted is None else f"variant {wanted!r}"
-        raise ValueError(
-            f"{self.source} has no {lacking}, only {names}; choose with variant= (--variant)"
-        )
+        raise ValueError(f"{self.source} has no {lacking}, only {names}; choose with variant=")
 
     def _unreachable(self) -> ValueError:
         name = "name" if self._revision is None else f"name or the revision {self._revision!r}"

@@ -46,7 +46,7 @@ class Preprocessing:
         if self.size is not None:
             self._scale_to(name, self.size)
 
-    def __call__(self, pixels: np.ndarray) -> Mapping[str, "torch.Tensor"]:
+    def __call__(self, pixels: np.ndarray) -> Tensors:
         """Prepare one image alone: some processors pad to the batch, which ties its rows."""
         image = self._pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
         image = self._resized(image) if self._resize_first else image

@@ -1,5 +1,7 @@
 """Any diffusers image pipeline as a function from a key to independent images."""
 
+from __future__ import annotations
+
 import contextlib
 import inspect
 import os
@@ -41,14 +43,14 @@ _PROMPTS = re.compile(r"(negative_)?prompt(_\d)?")
 
 
 def pipeline_generator(
-    pipeline: "diffusers.DiffusionPipeline | PathLike",
+    pipeline: diffusers.DiffusionPipeline | PathLike,
     *,
     batch_size: int = 8,
     device: TorchDevice = None,
     variant: str | None = None,
     revision: str | None = None,
     **call_keywords: object,
-) -> "PipelineGenerator":
+) -> PipelineGenerator:
     """Turn a diffusers image pipeline into a function that goes wherever samples go.
 
     Each sample has a seed of its own, so it does not depend on ``batch_size`` beyond rounding.
@@ -97,17 +99,14 @@ class PipelineGenerator:
 
     def __init__(
         self,
-        pipeline: "diffusers.DiffusionPipeline",
-        device: "torch.device",
+        pipeline: diffusers.DiffusionPipeline,
+        device: torch.device,
         batch_size: int,
         keywords: Mapping[str, object],
         variant: str | None,
     ) -> None:
-        self.pipeline, self._device, self._given = (
-            pipeline,
-            device,
-            {**keywords, "variant": variant},
-        )
+        self.pipeline, self._device = pipeline, device
+        self._given = {**keywords, "variant": variant}
         self.__name__, self._parameters = type(pipeline).__name__, call_parameters(type(pipeline))
         self._keywords = {name: value for name, value in keywords.items() if value is not None}
         names = [name for name in ("prompt", "class_labels") if name in self._parameters]

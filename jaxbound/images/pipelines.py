@@ -1,5 +1,7 @@
 """diffusers pipelines, from a folder or the Hub. No pickle is read, and no code of theirs runs."""
 
+from __future__ import annotations
+
 import difflib
 import inspect
 import logging
@@ -7,10 +9,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxbound.data.conditions import as_condition
 from jaxbound.data.domain import Box
+from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.diffusers_schedule import read_config, schedule_from_diffusers
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.sampling import SamplerRecord
@@ -40,6 +43,8 @@ _PASS_OBJECT = "if you trust it, load it with diffusers and pass the pipeline it
 _DEFAULT_STEPS = {"DDPMPipeline": 1000, "DDIMPipeline": 50}  # what calling the pipeline uses
 _USE_SAMPLES = "use pipeline_generator, whose function goes to certify_samples"
 
+_Config = dict[str, AnyData]  # as read from JSON
+
 
 def call_parameters(pipeline_class: type) -> dict[str, inspect.Parameter]:
     """Return the named parameters of the call, looking through subclasses that only forward."""
@@ -68,12 +73,12 @@ def check_keywords(pipeline_class: type, keywords: Mapping[str, object]) -> None
             raise ValueError(f"{pipeline_class.__name__} takes no {name}; {hint}")
 
 
-def networks_of(pipeline: "diffusers.DiffusionPipeline") -> list["torch.nn.Module"]:
+def networks_of(pipeline: diffusers.DiffusionPipeline) -> list[torch.nn.Module]:
     """Return the pipeline's PyTorch modules."""
     return [part for part in vars(pipeline).values() if is_torch_module(part)]
 
 
-def place_pipeline(pipeline: "diffusers.DiffusionPipeline", device: TorchDevice) -> "torch.device":
+def place_pipeline(pipeline: diffusers.DiffusionPipeline, device: TorchDevice) -> torch.device:
     """Move a pipeline to the best device, unless its owner has placed it. Return where it runs."""
     placed = pipeline._execution_device  # with offloading, not where the weights are
     if device is None and placed.type != "cpu":
@@ -84,7 +89,7 @@ def place_pipeline(pipeline: "diffusers.DiffusionPipeline", device: TorchDevice)
 
 
 def pipeline_record(
-    pipeline: "diffusers.DiffusionPipeline", keywords: Mapping[str, object], device: "torch.device"
+    pipeline: diffusers.DiffusionPipeline, keywords: Mapping[str, object], device: torch.device
 ) -> SamplerRecord:
     """Describe the sampler: its call, and what its scheduler's config changes."""
     parameters, scheduler = call_parameters(type(pipeline)), getattr(pipeline, "scheduler", None)
@@ -133,7 +138,7 @@ def pipeline_folder(source: PathLike) -> Path:
     return pipeline_files(source).folder
 
 
-def load_network(kind: type, folder: Path, variant: str | None) -> "torch.nn.Module":
+def load_network(kind: type, folder: Path, variant: str | None) -> torch.nn.Module:
     """Load a network of diffusers or transformers, unless it would be filled in at random."""
     try:
         network, report = kind.from_pretrained(  # type: ignore[attr-defined]
@@ -152,7 +157,7 @@ def load_network(kind: type, folder: Path, variant: str | None) -> "torch.nn.Mod
 
 def load_whole_pipeline(
     source: PathLike, variant: str | None, revision: str | None, call_keywords: Mapping[str, object]
-) -> tuple["diffusers.DiffusionPipeline", str | None]:
+) -> tuple[diffusers.DiffusionPipeline, str | None]:
     """Load any pipeline that is made of diffusers' and transformers' own classes, in float32.
 
     The keywords of its call are checked before any weights are fetched. The variant that was
@@ -189,8 +194,8 @@ def load_whole_pipeline(
 
 
 def _assembled(
-    pipeline_class: type, files: ModelFiles, given: Mapping[str, "torch.nn.Module | None"]
-) -> "diffusers.DiffusionPipeline":
+    pipeline_class: type, files: ModelFiles, given: Mapping[str, torch.nn.Module | None]
+) -> diffusers.DiffusionPipeline:
     """Let diffusers load the parts that have no weights, and put all the parts together."""
     # It would print the whole of any network that is passed in, if not of its two libraries.
     logger = logging.getLogger("diffusers.pipelines.pipeline_loading_utils")
@@ -249,7 +254,7 @@ def load_pipeline(
     use_clipped_model_output: bool = False,
     pixel_range: tuple[float, float] = (0, 255),
     channels_last: bool = True,
-    device: "str | torch.device | None" = None,
+    device: TorchDevice = None,
     variant: str | None = None,
     null_label: int | None = None,
     revision: str | None = None,
@@ -329,7 +334,7 @@ def is_plain_ddpm(source: PathLike, sampler: str | None = None) -> bool:
     return str(scheduler.get("_class_name")).endswith(("DDPMScheduler", "DDIMScheduler"))
 
 
-def _component_config(path: Path, entry: object) -> dict[str, Any]:
+def _component_config(path: Path, entry: object) -> _Config:
     """Read a component's config as diffusers takes it: its class is the one in model_index.json."""
     config = read_config(path)
     for name in config.pop("_use_default_values", None) or ():
@@ -341,8 +346,8 @@ def _component_config(path: Path, entry: object) -> dict[str, Any]:
 
 
 def _scheduler_config(
-    files: ModelFiles, index: dict[str, Any], sampler: str | None
-) -> tuple[dict[str, Any], int | None]:
+    files: ModelFiles, index: _Config, sampler: str | None
+) -> tuple[_Config, int | None]:
     """Return the scheduler that the pipeline runs, and its default number of steps."""
     kind = index.get("_class_name")
     if not isinstance(kind, str) or kind not in _DEFAULT_STEPS:
@@ -361,7 +366,7 @@ def _scheduler_config(
     return config, min(total, _DEFAULT_STEPS[kind]) if isinstance(total, int) else None
 
 
-def _network_config(folder: Path, index: dict[str, Any]) -> dict[str, Any]:
+def _network_config(folder: Path, index: _Config) -> _Config:
     config = _component_config(folder / "config.json", index.get("unet"))
     if config.get("_class_name") != "UNet2DModel" or not config.get("sample_size"):
         raise ValueError(f"{folder} must hold a UNet2DModel with a sample_size; {_USE_SAMPLES}")
@@ -378,13 +383,13 @@ def _network_config(folder: Path, index: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def _domain(network: dict[str, Any], pixel_range: tuple[float, float], channels_last: bool) -> Box:
+def _domain(network: _Config, pixel_range: tuple[float, float], channels_last: bool) -> Box:
     size, channels = network["sample_size"], network.get("in_channels", 3)
     plane = size if isinstance(size, list) else (size, size)
     return Box(*pixel_range, shape=(*plane, channels) if channels_last else (channels, *plane))
 
 
-def _channels_last(unet: "torch.nn.Module") -> "torch.nn.Module":
+def _channels_last(unet: torch.nn.Module) -> torch.nn.Module:
     import torch
 
     class ChannelsLast(torch.nn.Module):

@@ -1,35 +1,28 @@
 """The one path from an image, in a file or an array and of any type, to what an encoder sees."""
 
-import math
-import threading
+import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeGuard
+from typing import NamedTuple, Protocol, TypeGuard
 
 import numpy as np
-import scipy.special
 
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.runtime.checks import real_array
 
-_CHANNELS = (1, 3, 4)
-_LONGEST_SIDE = 96
-
 PixelRange = tuple[float, float]  # black and white
 
-UNIT, SIGNED, BYTES, WORDS = (0, 1), (-1, 1), (0, 255), (0, 65535)
-GIVE_RANGE = "give the values of black and white as pixel_range= (--pixel-range)"
+UNIT, BYTES = (0, 1), (0, 255)
+_RANGE_OF_TYPE = {"b1": UNIT, "u1": BYTES, "u2": (0, 65535)}
+_GIVE_RANGE = "give black and white as image_features(..., pixel_range=)"
 
-_USUAL = (UNIT, SIGNED, BYTES, WORDS)  # narrowest first
-_ROWS_COMPARED, _ROWS_ASKED = 64, 128
+_CHANNELS = (1, 3, 4)
+_THUMBNAIL_SIDE = 96
+_ROWS_CHECKED = 64
 _UNIT_PEAK = 4.0  # pixels on 0..1 or −1..1 stay below this, even with noise that was not clipped
 _FLAT_PIXELS = 64  # a flat row may be a picture from 8 × 8 up
-_CLEAR = 1e-6  # the chance of a false majority, at which a vote needs no warning
-_MOST_TOO_WIDE = 0.05  # of the rows, before a guess that would clip them is in doubt
-
 _DIM, _BLACK = 1 / 16, 1.5 / 255  # of white: 12 bits stored in 16, and 1 bit stored in 8
-_FAR = 4  # widths of the range
+_OVERSHOOT, _FAR = 0.5, 4  # widths of the range, by default and for a range that was given
 _TEN_BITS = 1023
-_GUESSING = threading.Lock()
 
 
 class ImageFiles(Protocol):
@@ -64,8 +57,14 @@ def is_folder(rows: AnyData) -> TypeGuard[ImageFiles]:
 
 def row_at(rows: AnyData, position: int) -> AnyData:
     """Return one row of a table, an array or a sequence."""
-    indexed: Any = getattr(rows, "values", rows)
+    indexed: AnyData = getattr(rows, "values", rows)
     return indexed[int(position)]
+
+
+def spread_rows(rows: AnyData) -> Iterator[AnyData]:
+    """Yield a few rows, from evenly spaced positions."""
+    positions = np.unique(np.linspace(0, len(rows) - 1, _ROWS_CHECKED).astype(int))
+    return (row_at(rows, position) for position in positions)
 
 
 def channels_last(image: np.ndarray) -> np.ndarray:
@@ -98,27 +97,8 @@ def thumbnails(rows: AnyData, index: Iterable[int], span: tuple[float, float]) -
 
 def _reduced(rows: AnyData, position: int) -> np.ndarray:
     image = stored_pixels(row_at(rows, position))
-    stride = -(-max(image.shape[:2]) // _LONGEST_SIDE)
+    stride = -(-max(image.shape[:2]) // _THUMBNAIL_SIDE)
     return image[::stride, ::stride].astype(np.float64)
-
-
-def chance_of_false_majority(count: int, total: int, choices: int) -> float:
-    """Bound the chance that a choice of probability ≤ 1/2 gets ``count`` or more of the votes.
-
-    It is the binomial tail at 1/2, once for each choice.
-
-    >>> chance_of_false_majority(10, 10, 4) == 4 / 2**10
-    True
-    """
-    return min(1.0, choices * float(scipy.special.bdtrc(count - 1, total, 0.5)))
-
-
-class RangeGuess(NamedTuple):
-    """The range that the data are written on, and what a result must say of the guess."""
-
-    pixel_range: PixelRange
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
 
 
 def checked_range(pixel_range: AnyData) -> PixelRange:
@@ -132,79 +112,6 @@ def checked_range(pixel_range: AnyData) -> PixelRange:
 def range_text(pixel_range: PixelRange) -> str:
     """Write a range as in ``0..255``."""
     return "{:g}..{:g}".format(*pixel_range)
-
-
-def range_of_type(dtype: np.dtype) -> PixelRange | None:
-    """Return the range that a type of pixel has by convention, if it has one."""
-    return {"b1": UNIT, "u1": BYTES, "u2": WORDS}.get(f"{dtype.kind}{dtype.itemsize}")
-
-
-def guess_range(data: AnyData) -> RangeGuess:
-    """Find the usual range that most images of the data's law are written on.
-
-    Each image votes alone, and the median wins. A clear majority is a fact about the law, which
-    other rows would have shown too, so the features stay a fixed map. Any other outcome carries a
-    warning. docs/images.md has the argument.
-    """
-    votes, low, high, guessed = [], math.inf, -math.inf, False
-    for pixels in map(stored_pixels, spread_rows(data, _ROWS_ASKED)):
-        least, most, typed = float(pixels.min()), float(pixels.max()), range_of_type(pixels.dtype)
-        low, high, guessed = min(low, least), max(high, most), guessed or typed is None
-        if typed or least or most:  # zeros are the same picture on most ranges
-            votes.append(_USUAL.index(typed or _narrowest_range(least, most)))
-    winner = sorted(votes)[len(votes) // 2] if votes else 0
-    chosen, count = _USUAL[winner], votes.count(winner)
-    if not guessed:
-        return RangeGuess(chosen)
-    if not _fits_a_usual_range(low, high):
-        return RangeGuess(chosen, warnings=(_unusual(low, high),))
-    return _qualified(chosen, count, sum(vote > winner for vote in votes), len(votes))
-
-
-def refuse_unusual_range(data: AnyData) -> None:
-    """Refuse data that are on none of the usual ranges."""
-    low, high = _span(data)
-    if not _fits_a_usual_range(low, high):
-        raise ValueError(_unusual(low, high))
-
-
-def _unusual(low: float, high: float) -> str:
-    return (
-        f"the data has pixels from {low:g} to {high:g}, which is none of 0..1, −1..1, 0..255 and "
-        f"0..65535; {GIVE_RANGE}"
-    )
-
-
-def _qualified(chosen: PixelRange, count: int, too_wide: int, total: int) -> RangeGuess:
-    """Say how far a range can be trusted that ``count`` of ``total`` images voted for."""
-    risk = chance_of_false_majority(count, total, len(_USUAL))
-    found = f"pixels are read on {range_text(chosen)}, which {count} of {total} data images suggest"
-    if too_wide > _MOST_TOO_WIDE * total or (count < total and risk > _CLEAR):
-        doubt = f"{found}; other rows might give other features, which the guarantee does not cover"
-        return RangeGuess(chosen, warnings=(f"{doubt}; {GIVE_RANGE}",))
-    if chosen == UNIT:  # one range can go without comment: it is the default
-        return RangeGuess(chosen)
-    # A twentieth more, so that two digits never round it down.
-    cost = f"{1.05 * risk:.2g}" if risk > _CLEAR else f"{_CLEAR:g}"
-    note = f"{found}; the guess adds up to {cost} to δ, unless you {GIVE_RANGE}"
-    return RangeGuess(chosen, notes=(note,))
-
-
-def _narrowest_range(least: float, most: float) -> PixelRange:
-    if most <= _UNIT_PEAK:
-        return SIGNED if least < -0.5 else UNIT
-    return BYTES if most < 512 else WORDS
-
-
-def _fits_a_usual_range(low: float, high: float) -> bool:
-    on_words = low >= 0 and 512 <= high <= WORDS[1]
-    return max(-low, high) <= 1.75 or _on_byte_scale((low, high)) or on_words
-
-
-def spread_rows(rows: AnyData, count: int = _ROWS_COMPARED) -> Iterator[AnyData]:
-    """Yield up to ``count`` rows, from evenly spaced positions."""
-    positions = np.unique(np.linspace(0, len(rows) - 1, count).astype(int))
-    return (row_at(rows, position) for position in positions)
 
 
 def _row_spans(rows: AnyData) -> Iterator[PixelRange]:
@@ -258,86 +165,62 @@ class PixelStats(NamedTuple):
     pixel_range: PixelRange = BYTES
     num_clipped: int = 0
     brightest: float = 1.0  # from 0 for black to 1 for white
-    guessed: bool = False
 
     @property
     def is_ordinary(self) -> bool:
         """Whether no note could depend on this image."""
-        return not (self.num_clipped or self.guessed or self.brightest <= _DIM)
+        return not self.num_clipped and self.brightest > _DIM
 
 
 class PixelReader:
-    """Reads images on the user's range, or else on their type's, or else on the data's.
+    """Reads images on ``pixel_range``, or else on a range that their type fixes.
 
-    It is safe to share between threads. The data are looked at only if a type has no range.
+    No pixel's value chooses the range, so the features are a fixed map.
     """
 
     def __init__(self, data: AnyData, pixel_range: PixelRange | None) -> None:
         self._data, self._given = data, pixel_range
-        self._guess: RangeGuess | None = None
-
-    @property
-    def guess(self) -> RangeGuess:
-        """The range that the data are written on."""
-        with _GUESSING:
-            self._guess = self._guess or guess_range(self._data)
-            return self._guess
 
     def shades(self, image: AnyData, name: str = "an image") -> tuple[np.ndarray, PixelStats]:
         """Return an image as (height, width, 1 or 3), from 0 for black to 1 for white."""
         pixels = stored_pixels(image)
         if not np.isfinite(pixels).all():
             raise ValueError(f"{name} has NaN or infinite (non-finite) pixels")
-        low, high = pixel_range = self._range_of(pixels)
+        low, high = pixel_range = self._range_of(image, pixels, name)
+        if self._given is None and pixel_range == UNIT and _excess(pixels, UNIT) > _OVERSHOOT:
+            raise ValueError(
+                f"{name} has pixels from {pixels.min():g} to {pixels.max():g}, and floats are read "
+                f"on 0..1; put data and samples on one scale, and {_GIVE_RANGE}"
+            )
         shades = (pixels.astype(np.float64) - low) / (high - low)
         num_clipped = int(np.count_nonzero((shades < 0) | (shades > 1)))
-        guessed = not (self._given or range_of_type(pixels.dtype))
-        return shades.clip(0, 1), PixelStats(pixel_range, num_clipped, shades.max(), guessed)
+        return shades.clip(0, 1), PixelStats(pixel_range, num_clipped, shades.max())
 
     def rounded(self, image: AnyData, name: str = "an image") -> tuple[np.ndarray, PixelStats]:
         """Return an image as (height, width, 1 or 3) in 8 bits, as saving it would."""
         pixels = stored_pixels(image)
-        if pixels.dtype == np.uint8 and self._range_of(pixels) == BYTES:
+        if pixels.dtype == np.uint8 and self._range_of(image, pixels, name) == BYTES:
             return pixels, PixelStats(brightest=pixels.max() / 255)
-        shades, stats = self.shades(pixels, name)
+        shades, stats = self.shades(image, name)
         return np.rint(255 * shades).astype(np.uint8), stats
-
-    def _range_of(self, pixels: np.ndarray) -> PixelRange:
-        if self._given is None:
-            return range_of_type(pixels.dtype) or self.guess.pixel_range
-        white = self._given[1]
-        # Such a range is meant for floats or deep integers, and 8-bit images may stand beside them.
-        if pixels.dtype == np.uint8 and (white >= _TEN_BITS or white <= 1 < pixels.max()):
-            return BYTES
-        return self._given
 
     def check(self, name: str, rows: Table) -> None:
         """Refuse an array that is plainly on another scale than it would be read on."""
-        data = self._data
-        if isinstance(data, Table) and not (self._given or range_of_type(data.values.dtype)):
-            refuse_unusual_range(data)
         images = [*map(stored_pixels, spread_rows(rows))]
-        far = [pixels for pixels in images if self._is_far_outside(pixels)]
+        ranges = [self.shades(pixels, name)[1].pixel_range for pixels in images]
+        far = [p for p, ends in zip(images, ranges, strict=True) if _excess(p, ends) > _FAR]
         if 2 * len(far) > len(images):
             least, most = min(p.min() for p in far), max(p.max() for p in far)
             raise ValueError(
                 f"{name} has pixels from {least:g} to {most:g}, far outside "
-                f"{range_text(self._range_of(far[0]))}, as when one side is on 0..1 and the other "
-                "on 0..255; put both on one scale, and give an unusual one as pixel_range="
+                f"{range_text(ranges[0])}; put both on one scale, and {_GIVE_RANGE}"
             )
-
-    def _is_far_outside(self, pixels: np.ndarray) -> bool:
-        low, high = self._range_of(pixels)
-        return max(low - float(pixels.min()), float(pixels.max()) - high) > _FAR * (high - low)
 
     def remarks(
         self, name: str, images: Sequence[PixelStats]
     ) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Return the notes and the warnings on how these images were read."""
         notes, warnings = list[str](), list[str]()
-        if any(image.guessed for image in images):
-            notes += self.guess.notes
-            warnings += self.guess.warnings
         if clipped := [image for image in images if image.num_clipped]:
             notes.append(
                 f"{sum(image.num_clipped for image in clipped):,} values, in {len(clipped):,} of "
@@ -348,6 +231,32 @@ class PixelReader:
         if 0 < lightest.brightest <= _DIM and self._given is None:
             (warnings if lightest.brightest <= _BLACK else notes).append(
                 f"the images of {name} are read on {range_text(lightest.pixel_range)}, and so the "
-                f"encoder sees them all as nearly black; if they are not, {GIVE_RANGE}"
+                f"encoder sees them all as nearly black; if they are not, {_GIVE_RANGE}"
             )
         return tuple(notes), tuple(warnings)
+
+    @functools.cached_property
+    def _data_are_bytes(self) -> bool:
+        return stored_pixels(row_at(self._data, 0)).dtype == np.uint8
+
+    def _range_of(self, image: AnyData, pixels: np.ndarray, name: str) -> PixelRange:
+        dtype = pixels.dtype
+        if self._given is not None:
+            white = self._given[1]
+            # A range that is meant for floats or deep integers leaves 8-bit images as they are.
+            other = white >= _TEN_BITS or white <= 1 < pixels.max()
+            return BYTES if dtype == np.uint8 and other else self._given
+        if typed := _RANGE_OF_TYPE.get(f"{dtype.kind}{dtype.itemsize}"):
+            return typed
+        # A model of 8-bit images gives floats in their units. A file stands for itself.
+        if not hasattr(image, "convert") and self._data_are_bytes:
+            return BYTES
+        if dtype.kind != "f":
+            raise ValueError(f"{name} has {dtype} pixels, which have no usual range; {_GIVE_RANGE}")
+        return UNIT
+
+
+def _excess(pixels: np.ndarray, pixel_range: PixelRange) -> float:
+    """Return how far the pixels reach outside a range, in widths of that range."""
+    low, high = pixel_range
+    return max(low - float(pixels.min()), float(pixels.max()) - high) / (high - low)

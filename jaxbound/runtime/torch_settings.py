@@ -1,6 +1,7 @@
 """PyTorch's modes and devices. Each setting is put back as it was found."""
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeAlias
@@ -15,6 +16,15 @@ def is_torch_module(value: object) -> bool:
     """Tell whether a value is a PyTorch module, without importing PyTorch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def placement(module: "torch.nn.Module") -> tuple["torch.device", "torch.dtype"]:
+    """Return the device and the floating-point type of a module's weights."""
+    import torch
+
+    tensors = itertools.chain(module.parameters(), module.buffers())
+    weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(()))
+    return weight.device, weight.dtype
 
 
 def best_device(device: TorchDevice = None) -> "torch.device":

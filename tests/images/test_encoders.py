@@ -278,7 +278,7 @@ def test_a_certificate_in_features(encode):
     found = jb.certify_samples(data, samples, None, 0.05, distance="energy", features=encode)
     assert found.estimate == pytest.approx(exact_distance(encode(data), encode(samples)), 1e-4)
     assert found.upper == 2 and found.feature_scores.frechet_name == "Fréchet distance"
-    with pytest.raises(ValueError, match="put both on one scale"):
+    with pytest.raises(ValueError, match="on one scale"):
         jb.certify_samples(data / 255, samples, None, 0.05, distance="energy", features=encode)
 
 

@@ -42,38 +42,39 @@ def close(found, wanted):
     np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("kind", "inputs", "words"),
-    [(Network, PLANES / 255, "floats on 0..1"), (Inception, PLANES, "uint8 on 0..255")],
-)
-def test_images_reach_a_module_in_the_format_that_it_takes(tmp_path, kind, inputs, words):
-    pictures, module = [*map(Image.fromarray, IMAGES)], kind()
+def test_images_reach_a_module_in_one_format_however_they_are_stored(tmp_path):
+    pictures, module = [*map(Image.fromarray, IMAGES)], Network()
     module.batch_size = 2  # the last batch has one row
     for index, picture in enumerate(pictures):
         picture.save(tmp_path / f"{index}.png")
-    for rows in (jb.image_folder(tmp_path), pictures, IMAGES, IMAGES / 127.5 - 1):
+    for rows in (jb.image_folder(tmp_path), pictures, IMAGES, IMAGES / 255, PLANES):
         encoder = features_for(module, rows)
-        assert f"(n, 3, H, W) {words}" in encoder.preprocessing
-        close(encoder(rows), expected(kind(), inputs))
-    close(embed("data", PLANES, module), expected(kind(), inputs))
+        assert "(n, 3, H, W) floats on 0..1" in encoder.preprocessing
+        close(encoder(rows), expected(Network(), PLANES / 255))
     assert module.training and module.layers[1].num_batches_tracked == 0
 
 
-def test_rows_that_a_module_accepts_are_passed_as_given():
+def test_floats_on_another_range_need_it_stated():
     signed = PLANES / 127.5 - 1
-    encoder = features_for(Network(), signed)
-    assert "as given" in encoder.preprocessing
-    close(encoder(signed), expected(Network(), signed))
-    close(encoder(signed.permute(0, 2, 3, 1)), expected(Network(), signed))
-    close(embed("data", [*map(Image.fromarray, IMAGES)], torch.nn.Flatten()), IMAGES.reshape(5, -1))
+    with pytest.raises(ValueError, match=r"floats are read on 0\.\.1.*pixel_range="):
+        embed("data", signed, Network())
+    encoder = jb.image_features(Network(), pixel_range=(-1, 1))
+    close(encoder(signed), expected(Network(), PLANES / 255))
+    with pytest.raises(ValueError, match="size"):
+        jb.image_features(Network(), 32)
+
+
+def test_other_rows_are_passed_as_given():
     linear, rows = torch.nn.Linear(3, 2), IMAGES[:, 0, 0]
-    close(embed("data", rows % 4, linear), expected(linear, torch.tensor(rows % 4).float()))
+    close(embed("data", rows * 1.0, linear), expected(linear, torch.tensor(rows).float()))
+    tokens, ids = torch.nn.EmbeddingBag(256, 2), rows.astype(np.int64)
+    close(embed("data", ids, tokens), expected(tokens, torch.tensor(ids)))
 
 
 def test_grey_images_several_sizes_and_a_declared_range():
-    grey = PLANES[:, :1] / 255
+    grey, pictures = PLANES[:, :1] / 255, [*map(Image.fromarray, IMAGES[..., 0])]
     close(embed("data", IMAGES[..., 0], Network(1)), expected(Network(1), grey))
-    close(embed("data", IMAGES[..., 0], Network()), expected(Network(), grey.repeat(1, 3, 1, 1)))
+    close(embed("data", pictures, Network()), expected(Network(), grey.repeat(1, 3, 1, 1)))
     module = Network()
     module.pixel_range = (-1, 1)
     found = embed("data", [Image.fromarray(IMAGES[0]), Image.fromarray(IMAGES[1, :4])], module)
@@ -84,10 +85,10 @@ def test_grey_images_several_sizes_and_a_declared_range():
 def test_a_result_names_the_format_and_the_weights():
     pictures = [*map(Image.fromarray, IMAGES)]
     found = jb.certify_samples(
-        pictures, IMAGES // 2, None, 0.05, distance="gaussian", bandwidth=1, features=Inception()
+        pictures, IMAGES // 2, None, 0.05, distance="gaussian", bandwidth=1, features=Network()
     )
     record = str(found.to_dict())
-    assert "uint8 on 0..255" in record and features_for(Inception(), IMAGES).digest in record
+    assert "floats on 0..1" in record and features_for(Network(), IMAGES).digest in record
 
 
 def test_the_digest_is_of_the_weights():
@@ -99,6 +100,12 @@ def test_the_digest_is_of_the_weights():
     assert features_for(np.square, IMAGES).digest is None
 
 
-def test_a_module_that_takes_no_format_is_refused_with_what_it_said():
-    with pytest.raises(ValueError, match=r"(?s)Network cannot embed.*as given.*uint8.*5 channels"):
-        embed("data", IMAGES, Network(5))
+def test_a_module_that_takes_another_format_is_refused_until_it_is_wrapped():
+    with pytest.raises(ValueError, match=r"(?s)Inception cannot.*uint8.*floats on 0\.\.1.*wrap"):
+        embed("data", IMAGES, Inception())
+
+    class TakesFloats(Inception):
+        def forward(self, x):
+            return super().forward((255 * x).round().byte())
+
+    close(embed("data", IMAGES, TakesFloats()), expected(Inception(), PLANES))

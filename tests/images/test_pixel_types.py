@@ -20,15 +20,16 @@ def stored_forms(folder, grey):
     """One set of grey images in every pixel type and format, and the range that each needs."""
     deep, twelve = grey.astype(np.uint16) * 257, np.rint(grey / 255 * 4095).astype(np.uint16)
     unit, colour = (grey / 255).astype(np.float32), grey[..., None].repeat(3, axis=3)
-    arrays = [unit, unit.astype(np.float16), grey / 127.5 - 1, grey * 1.0, deep, deep.astype(">u2")]
-    arrays += [grey.astype(int), deep.astype(np.int32), colour, grey[..., None]]
-    arrays += [torch.tensor(colour).permute(0, 3, 1, 2) / 255, [*map(Image.fromarray, unit)]]
-    yield from ((array, None) for array in arrays)
-    files = [(grey, suffix) for suffix in ("png", "bmp", "tif", "pgm")] + [(colour, "ppm")]
-    files += [(deep, "png"), (deep, "pgm"), (unit, "tif"), (2 * unit - 1, "tif")]
-    files += [(255 * unit, "tif"), (grey.astype(np.int32), "tif"), (deep.astype(np.int32), "tif")]
-    for index, (pixels, suffix) in enumerate(files):
-        yield saved(folder / f"{index}", pixels, suffix), None
+    planes, floats = torch.tensor(colour).permute(0, 3, 1, 2) / 255, [*map(Image.fromarray, unit)]
+    arrays = [unit, unit.astype(np.float16), deep, deep.astype(">u2"), colour, grey[..., None]]
+    yield from ((array, None) for array in (*arrays, planes, floats))
+    yield from [(grey / 127.5 - 1, (-1, 1)), (grey * 1.0, (0, 255)), (grey.astype(int), (0, 255))]
+    files = [(grey, suffix, None) for suffix in ("png", "bmp", "tif", "pgm")]
+    files += [(colour, "ppm", None), (deep, "png", None), (unit, "tif", None)]
+    files += [(deep, "pgm", None), (2 * unit - 1, "tif", (-1, 1))]
+    files += [(grey.astype(np.int32), "tif", (0, 255))]
+    for index, (pixels, suffix, span) in enumerate(files):
+        yield saved(folder / f"{index}", pixels, suffix), span
     for rows in (twelve, saved(folder / "12", twelve), saved(folder / "32", twelve * 1.0, "tif")):
         yield rows, (0, 4095)
 
@@ -42,9 +43,8 @@ def test_every_pixel_type_and_format_gives_the_same_answer(folder, tmp_path, see
     grey = generator.integers(0, 256, (2, 32, height, width), np.uint8)
     grey[0, 5] |= 192  # on −1..1 this image has no negative pixel
     grey[1] = grey[1] // 2 + 128  # nor has any sample
-    encoders = {
-        span: jb.image_features(folder, pixel_range=span, cache=False) for span in (None, (0, 4095))
-    }
+    spans = None, (-1, 1), (0, 255), (0, 4095)
+    encoders = {span: jb.image_features(folder, pixel_range=span, cache=False) for span in spans}
 
     def outcome(data, samples, span):
         encoder = features_for(encoders[span], data)
@@ -84,34 +84,34 @@ def test_what_is_clipped_or_doubtful_is_said_on_every_run(folder, tmp_path):
     encoder = jb.image_features(folder, cache=tmp_path)
     bright = saved(tmp_path / "bright", np.full((2, 20, 24), 1.5, np.float32), "tif")
     binary = saved(tmp_path / "binary", IMAGES % 2)
-    mixed = np.concatenate([IMAGES / 255, IMAGES[:8] / 127.5 - 1])
     for _ in range(2):
-        table = embed("samples", bright, features_for(encoder, IMAGES / 127.5 - 1))
+        table = embed("samples", bright, encoder)
         close(table, encoder(np.full((2, 20, 24), 255, np.uint8)))
-        assert "960 values, in 2 of the 2 images of samples, lie outside -1..1" in table.notes[-1]
+        assert "960 values, in 2 of the 2 images of samples, lie outside 0..1" in table.notes[-1]
         assert "nearly black" in embed("data", binary, encoder).warnings[0]
-        assert "the guarantee does not cover" in embed("data", mixed, encoder).warnings[0]
     with pytest.warns(UserWarning, match="nearly black.*pixel_range="):
         encoder(IMAGES % 2)
 
 
-def test_a_certificate_says_what_was_guessed_and_a_doubt_holds_its_gate(encode):
-    images = np.random.default_rng(0).integers(0, 256, (2, 40, 8, 8))
-    data, samples = images / 127.5 - 1
-    options = {"distance": "energy", "features": encode, "max_distance": 1.9}
-    clear = jb.certify_samples(data, samples, None, 0.05, **options)
-    assert clear.decision == "pass" and "the guess adds up to 1e-06 to δ" in str(clear)
-    data[::3] = images[0, ::3] / 255
-    split = jb.certify_samples(data, samples, None, 0.05, **options)
-    assert split.decision == "undecided" and "26 of 40 data images" in split.warnings[0]
+def test_floats_off_the_unit_range_and_signed_integers_are_refused(encode, tmp_path):
+    one_signed = IMAGES / 255
+    one_signed[3] = 2 * one_signed[3] - 1
+    files = saved(tmp_path / "a", IMAGES[..., 0].astype(np.float32), "tif")
+    for rows in (IMAGES / 127.5 - 1, IMAGES * 1.0, IMAGES / 16, one_signed, files):
+        with pytest.raises(ValueError, match=r"floats are read on 0\.\.1.*pixel_range="):
+            encode(rows)
+    with pytest.raises(ValueError, match="int32 pixels, which have no usual range.*pixel_range="):
+        encode(IMAGES.astype(np.int32))
 
 
-def test_pixels_on_no_usual_range(encode, tmp_path):
+def test_a_model_s_floats_are_in_the_units_of_8_bit_data(encode, tmp_path):
+    for data in (IMAGES, saved(tmp_path / "a", IMAGES)):
+        close(features_for(encode, data)(IMAGES * 1.0), encode(IMAGES))
+
+
+def test_pixels_far_off_a_given_range_or_not_finite(folder, encode, tmp_path):
     with pytest.raises(ValueError, match="far outside -1..1"):
-        features_for(encode, IMAGES / 127.5 - 1)(IMAGES * 1.0)
-    sixteen = (IMAGES[..., 0] / 255 * 16).astype(np.float32)
-    with pytest.raises(ValueError, match="pixels from 0 to 16, which is none of"):
-        encode(sixteen)
-    assert "none of" in embed("data", saved(tmp_path / "a", sixteen, "tif"), encode).warnings[0]
+        jb.image_features(folder, pixel_range=(-1, 1), cache=False)(IMAGES * 1.0)
+    unit = (IMAGES[0, ..., 0] / 255).astype(np.float32)
     with pytest.raises(ValueError, match="001.tif has NaN"):
-        encode(saved(tmp_path / "b", [sixteen[0], np.nan * sixteen[0]], "tif"))
+        encode(saved(tmp_path / "b", [unit, np.nan * unit], "tif"))
