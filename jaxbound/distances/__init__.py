@@ -1,1 +1,1 @@
-"""Each distance's interval: two samples and a budget of δ in, both ends out."""
+"""Each distance's interval: two samples and a budget of δ in, both bounds out."""

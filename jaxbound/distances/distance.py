@@ -1,4 +1,9 @@
-"""What every distance provides: two samples and a δ in, an interval out."""
+"""What every distance provides: two samples and a δ in, an interval out.
+
+Every lower bound has one proof. A *witness* is a function that is fitted on some rows and scored on
+the rest. Once fitted it is fixed, so its two means obey the deviation bound. If it belongs to the
+family that defines a distance, the gap between its true means is at most that distance.
+"""
 
 import abc
 import dataclasses
@@ -14,11 +19,6 @@ from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation, mean_deviation, variances
-
-# The proof that every lower end shares: fit a function on some rows, and score it on the rest.
-#
-# Once fitted, the function is fixed, so its two means obey the deviation bound. If it belongs to
-# the family that defines a distance, the gap between its true means is at most that distance.
 
 
 class Score(NamedTuple):
@@ -84,16 +84,16 @@ class Measurement:
     """An interval for one distance, and what went into it.
 
     Attributes:
-        estimate: at least the distance between the two empirical laws.
-        variances: of the data and of the samples, as they entered the upper end.
-        witness, score: the best witness's name and its score, even if the lower end is 0;
+        estimate: at least the distance between the two empirical distributions.
+        variances: of the data and of the samples, as they entered the upper bound.
+        witness, score: the best witness's name and its score, even if the lower bound is 0;
             ``None`` if there were too few rows to fit one.
         method: how the estimate was found, in a few words.
         witness_values: the witness on every row of the data and of the samples, where it is known.
             It is high on data that the samples lack, and low on samples unlike the data.
         sums: whatever the distance can reuse when more samples arrive.
         radius: on rows that the model has seen, a bound on the distance between the data and their
-            own law. Both ends allow for it.
+            own distribution. Both bounds allow for it.
     """
 
     lower: float
@@ -109,7 +109,7 @@ class Measurement:
 
 
 class ExactTest(NamedTuple):
-    """A permutation test of equal laws. ``rejects`` proves a difference, and names no size."""
+    """A permutation test of equal distributions. ``rejects`` proves a difference, of any size."""
 
     p_value: float
     rejects: bool
@@ -141,7 +141,7 @@ class Distance(abc.ABC):
     basis: ClassVar[str]  # the theorems and papers that the guarantee rests on
     options: ClassVar[tuple[str, ...]] = ()  # the keywords that the constructor takes
     needs_domain: ClassVar[bool] = True
-    # Whether the upper end shrinks at one rate in any dimension.
+    # Whether the upper bound shrinks at one rate in any dimension.
     stays_informative: ClassVar[bool] = True
     ranks_pairs: ClassVar[bool] = False  # whether it has :meth:`leads`
 
@@ -169,7 +169,7 @@ class Distance(abc.ABC):
     def measure(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
-        """Bound the distance from both sides within ``budget``. The upper end spends half of it.
+        """Bound the distance from both sides within ``budget``. The upper bound spends half of it.
 
         ``earlier`` is the measurement of some first rows of these same samples.
         """
@@ -177,11 +177,11 @@ class Distance(abc.ABC):
     def measure_seen(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
-        """Do as :meth:`measure`, where the samples' law may depend on the data in any way."""
+        """Do as :meth:`measure`, where the model may depend on the data in any way."""
         raise ValueError(f"{self.title} has no guarantee on rows that the model has seen")
 
     def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
-        """Test at level ``delta`` whether the laws are equal, if this distance can."""
+        """Test at level ``delta`` whether the distributions are equal, if this distance can."""
         return None
 
     def leads(
@@ -189,7 +189,7 @@ class Distance(abc.ABC):
     ) -> tuple[float, float]:
         """Bound how much closer each of two paired samples is than the other, at ``delta`` each.
 
-        The bounds also rest on the upper ends in ``measured``. One that is not proved is 0.
+        The bounds also rest on the upper bounds in ``measured``. One that is not proved is 0.
         """
         return 0.0, 0.0
 

@@ -1,4 +1,4 @@
-"""A permutation test of equal laws. docs/proofs/exact-test.md has its proof and its limits.
+"""A permutation test of equal distributions. docs/proofs/exact-test.md has its proof.
 
 It runs in NumPy, since its sizes change from call to call, and XLA would compile each of them.
 """
@@ -10,14 +10,12 @@ import chex
 import numpy as np
 
 from jaxbound.distances.distance import ExactTest
+from jaxbound.distances.kernel_sums import Gap
 from jaxbound.runtime.devices import on_host
 from jaxbound.runtime.host import chunks, core_count, serial_blas, thread_map
 
 _HITS = 10  # about this many permutations must reach the statistic for the test to give up
 _FIRST_BATCH, _LARGEST_BATCH = 32, 2048
-
-HostGap = Callable[[np.ndarray], np.ndarray]  # ½‖φ(x) − φ(y)‖², from the squared distance
-
 SMALLEST_LEVEL = 1e-5  # which takes a million permutations
 _MOST_ROWS = 2000  # a side
 _GRAM_WORK, _PERMUTATION_WORK = 2**32, 2**36  # pooled rows², times the columns or the permutations
@@ -35,8 +33,8 @@ def permutation_count(delta: float) -> int:
 def sequential_p_value(reached: Callable[[int], np.ndarray], delta: float) -> float:
     """Draw permutations until the test at level ``delta`` is decided, and return its p-value.
 
-    For equal laws, it is at most any t with probability at most t. They also stop early: the mean
-    number of draws grows only like log(1/δ).
+    For equal distributions, it is at most any t with probability at most t. They also stop early:
+    the mean number of draws grows only like log(1/δ).
 
     Args:
         reached: draws this many new permutations, and says which reach the observed statistic.
@@ -63,18 +61,18 @@ def sequential_p_value(reached: Callable[[int], np.ndarray], delta: float) -> fl
 def permutation_test(
     x: chex.Array,
     y: chex.Array,
-    gap: HostGap,
+    gap: Gap,
     unit: float,
     delta: float,
     generator: np.random.Generator,
 ) -> ExactTest | None:
-    """Test whether two samples have one law, by the kernel distance between random subsets.
+    """Test whether two samples have one distribution, by a kernel distance on random subsets.
 
     Args:
         x, y: flat rows, all independent.
         gap: the kernel, for squared distances in units of ``unit``².
         unit: a length that is fixed without the rows.
-        delta: the chance of rejecting equal laws, at most.
+        delta: the chance of rejecting equal distributions, at most.
         generator: draws the subsets and the permutations.
 
     Returns:
@@ -144,7 +142,7 @@ def _folded(rows: np.ndarray, width: int) -> np.ndarray:
 class _UpperGram:
     """The gaps among some rows, in strips of the upper triangle. Diagonal blocks are halved."""
 
-    def __init__(self, rows: np.ndarray, gap: HostGap) -> None:
+    def __init__(self, rows: np.ndarray, gap: Gap) -> None:
         self._starts = range(0, len(rows), _STRIP)
         self._threads = min(core_count(), len(self._starts))
         with np.errstate(all="ignore"):
@@ -159,7 +157,7 @@ class _UpperGram:
             squared += norms[start:]
             squared += norms[own, None]
             squared[squared <= noise[own, None]] = 0  # so that equal rows tie
-            gaps = gap(squared).astype(np.float64, copy=False)
+            gaps = np.asarray(gap(squared), np.float64)
             gaps[:, :_STRIP] /= 2
             return gaps
 

@@ -1,4 +1,10 @@
-"""The energy and Gaussian kernel distances. docs/proofs/kernel.md has the proofs."""
+"""The energy and Gaussian kernel distances. docs/proofs/kernel.md has the proofs.
+
+The target is K = ‖E φ(x) − E φ(y)‖ for a kernel's feature map φ. It is 0 only for equal
+distributions, and it does not bound W1. The interval's width shrinks as 1/√n in any dimension.
+"""
+
+from __future__ import annotations
 
 import abc
 import functools
@@ -54,14 +60,8 @@ _GAPS = {"energy": root, "gaussian": gaussian_gap}
 _PAIRS_A_STRIP = 2**22
 
 
-# Two-sided certificates on kernel distances. docs/proofs/kernel.md has the proofs.
-#
-# The target is K = ‖E φ(x) − E φ(y)‖ for a kernel's feature map φ. It is 0 only for equal laws, and
-# it does not bound W1. The interval's width shrinks as 1/√n in any dimension.
-
-
 class KernelDistance(Distance):
-    """The distance between two laws' mean features, from one pass over the pairs of rows.
+    """The distance between two distributions' mean features, from one pass over the pairs of rows.
 
     Inside, distances are in units of ``unit``, and results are multiplied by ``_size`` at the end.
     """
@@ -79,11 +79,6 @@ class KernelDistance(Distance):
     @abc.abstractmethod
     def _largest_gap(self) -> float:
         """The most that ½‖φ(x) − φ(y)‖² can be, which is 1 in the units of the pass."""
-
-    @staticmethod
-    @abc.abstractmethod
-    def _host_gap(squared: np.ndarray) -> np.ndarray:
-        """Compute ``gap`` in NumPy."""
 
     @property
     def _size(self) -> float:
@@ -173,7 +168,7 @@ class KernelDistance(Distance):
         return score(factor * on_data, factor * on_samples, self.largest, delta, radius)
 
     def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
-        gap, generator = self._host_gap, host_generator(self.key, "exact test")
+        gap, generator = self._summation.gap, host_generator(self.key, "exact test")
         return permutation_test(self.data, samples, gap, self._summation.unit, delta, generator)
 
     def leads(
@@ -195,9 +190,8 @@ class KernelDistance(Distance):
     def squared_difference(
         self, first: Measurement, second: Measurement, paired: bool = False
     ) -> Estimate | None:
-        if (
-            first.radius is not None
-        ):  # a model that has seen the rows is closer to them than is fair
+        # A model that has seen the rows is closer to them than is fair.
+        if first.radius is not None:
             return None
         found = squared_difference(_sums_of(first), _sums_of(second), paired)
         return found and Estimate(*(self._largest_gap * figure for figure in found))
@@ -222,7 +216,7 @@ class KernelDistance(Distance):
         return min(to_mean, float(self._own.rows.sum(axis=1).min()) / len(self._own))
 
     def noise_floor(self, n: int, m: int) -> float:
-        # For equal laws, E K̂² = E ρ · (1/n + 1/m).
+        # For equal distributions, E K̂² = E ρ · (1/n + 1/m).
         return self._size * math.sqrt(self._own.trace * (1 / n + 1 / m))
 
 
@@ -235,10 +229,6 @@ class Energy(KernelDistance):
         "Hoeffding's and Bernstein's inequalities"
     )
     gap = root
-
-    @staticmethod
-    def _host_gap(squared: np.ndarray) -> np.ndarray:
-        return np.sqrt(squared)
 
     def __init__(self, data: chex.Array, domain: Extent, key: Seed, execution: Execution) -> None:
         super().__init__(data, domain, key, execution, domain.diameter)
@@ -259,10 +249,6 @@ class Gaussian(KernelDistance):
     options = ("bandwidth",)
     needs_domain = False
     gap = gaussian_gap
-
-    @staticmethod
-    def _host_gap(squared: np.ndarray) -> np.ndarray:
-        return -np.expm1(squared / -2)
 
     def __init__(
         self,
@@ -304,7 +290,7 @@ def _sums_of(measured: Measurement) -> SampleSums:
 
 
 def _norm(within_x: float, within_y: float, between: float) -> float:
-    """Compute the distance between two empirical laws, from their mean gaps."""
+    """Compute the distance between two empirical distributions, from their mean gaps."""
     return math.sqrt(max(0.0, 2 * between - within_x - within_y))
 
 
@@ -326,7 +312,7 @@ def _witness_on_all(x: OwnSums, y: OwnSums, cross: CrossSums) -> tuple[np.ndarra
 def kernel_distance(
     x: ArrayLike, y: ArrayLike, distance: str = "energy", bandwidth: ArrayLike | None = None
 ) -> jax.Array:
-    """Compute the kernel distance between two samples' empirical laws. It has no guarantee.
+    """Compute the kernel distance between two empirical distributions. It has no guarantee.
 
     For ``"energy"``, K² = 2 E‖x − y‖ − E‖x − x′‖ − E‖y − y′‖ over all pairs of rows: K is scipy's
     ``energy_distance`` and the root of dcor's (Székely and Rizzo, 2013). For ``"gaussian"`` it is

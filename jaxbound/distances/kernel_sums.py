@@ -1,4 +1,4 @@
-"""The sums over pairs of rows from which both ends of a kernel certificate follow.
+"""The sums over pairs of rows from which both bounds of a kernel certificate follow.
 
 A kernel enters as its *gap* ρ(x, y) = ½‖φ(x) − φ(y)‖², a function of the squared distance that is 0
 for equal rows. It differs from −k by a constant, which no statistic here depends on.
@@ -32,7 +32,7 @@ from jaxbound.runtime.host import chunks
 _FITTING_ROWS = 512
 _SMALLEST, _LARGEST = 1e-300, 1e300
 
-Gap = Callable[[jax.Array], jax.Array]
+Gap = Callable[[chex.Array], chex.Array]  # in NumPy or JAX, like its argument
 FIT, TEST = 0, 1  # the half of a side that builds the witness, and the half that scores it
 # Of the size of the terms that cancel. A larger norm or variance only widens an interval.
 ROUNDING = 2.0**-21
@@ -67,15 +67,17 @@ def median_bandwidth(rows: chex.Array) -> float:
     return unit * float(np.median(distances[distances > 0])) / 2
 
 
-def root(squared: jax.Array) -> jax.Array:
+def root(squared: chex.Array) -> chex.Array:
     """Compute the energy kernel's gap. Its slope at 0 is taken as 0, and NaN stays NaN."""
+    if not isinstance(squared, jax.Array):
+        return np.sqrt(np.maximum(squared, 0))
     zero = squared <= 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)))
 
 
-def gaussian_gap(squared: jax.Array) -> jax.Array:
+def gaussian_gap(squared: chex.Array) -> chex.Array:
     """Compute 1 − k, for a squared distance in units of the bandwidth."""
-    return -jnp.expm1(-squared / 2)
+    return -squared.__array_namespace__().expm1(squared / -2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -186,7 +188,7 @@ class KernelSummation:
             )
             offsets = ((values[part].astype(np.float64) - mean) / self.unit for part in parts)
             squared = np.concatenate([jax.device_get((o * o).sum(axis=1)) for o in offsets])
-            return float(_mean_gap(self.gap, squared))
+            return float(self.gap(squared).mean())
 
     def _add(
         self,
@@ -218,11 +220,6 @@ def tile_sums(gap: Gap) -> Reduce:
         return gaps.sum(axis=1), gaps.sum(axis=0), jnp.square(gaps).sum(axis=1)
 
     return reduce
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _mean_gap(gap: Gap, squared: chex.Array) -> jax.Array:
-    return gap(jnp.asarray(squared)).mean()
 
 
 def _by_half(values: chex.Array, halves: np.ndarray, start: int, stop: int) -> RowGroups:

@@ -127,7 +127,7 @@ def paired_leads(
         samples: the rows of A and of B, matched one by one.
         cross: the sums between the data and each of them.
         upper_sum: at least K_A + K_B.
-        radius: if the models have seen the data, a bound on its distance from its own law.
+        radius: if the models have seen the data, a bound on its distance from its own distribution.
         delta: the chance that one bound fails.
         generator: splits the pairs.
 

@@ -23,7 +23,6 @@ from jaxbound.runtime.host import Output, chunks, serial_blas
 
 _KID_SUBSET = 5000
 _MAX_RANK = 4096  # of a covariance: its decomposition takes minutes beyond this
-
 _POWERS = np.arange(1, 4)
 _MOST_MINIMA, _LARGE_TILE = 8, 256  # beyond these, minima do not repay their compilation
 
@@ -161,10 +160,10 @@ class ScoreValues:
         frechet: ‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2(Σ₁Σ₂)^½), the square that FID reports. It is biased
             upward, the more so for fewer rows.
         kid: the unbiased squared MMD of (x·y/d + 1)³ over all pairs, which may be negative.
-        precision: the share of the samples that lie in some data row's ball.
-        recall: the share of the data that lie in some sample's ball.
+        precision: the fraction of the samples that lie in some data row's ball.
+        recall: the fraction of the data that lie in some sample's ball.
         density: the mean number of data rows' balls that hold a sample, over k.
-        coverage: the share of the data whose ball holds a sample.
+        coverage: the fraction of the data whose ball holds a sample.
     """
 
     frechet: float | None = None
@@ -314,7 +313,7 @@ def _across(
 
 
 def _nearest(count: int, squared: jax.Array, real: jax.Array) -> list[jax.Array]:
-    """The least ``count`` entries of each row, and of each column."""
+    """Return the least ``count`` entries of each row, and of each column."""
     kept = jnp.where(real, squared, jnp.inf)
     return [_least(min(count, len(kept)), kept, axis) for axis in (1, 0)]
 
@@ -339,7 +338,7 @@ def _least(count: int, tile: jax.Array, axis: int) -> jax.Array:
 def _power_sums(
     squared: jax.Array, real: jax.Array, left: jax.Array, right: jax.Array
 ) -> jax.Array:
-    """The sums of x·y, its square and its cube."""
+    """Sum x·y, its square and its cube."""
     products = jnp.where(real, (left[:, 0][:, None] + right[:, 0][None, :] - squared) / 2, 0)
     rows = [jnp.sum(products**power, axis=1) for power in (1, 2, 3)]
     return jnp.stack(rows).astype(jnp.float64).sum(axis=1)

@@ -3,6 +3,10 @@
 A *block* of rows is gathered, in the type that it came in, only when it is needed. A *panel* of a
 few blocks stays ready on each device while the other side's blocks stream past it, so that getting
 a block ready costs little beside its tiles. Memory does not grow with the number of rows.
+
+A tile comes from ‖a‖² + ‖b‖² − 2a·b, which is exact for 8-bit integers. For anything else its error
+grows with the norms, so rows are centred first, and the pairs that are close beside their norms are
+computed again from differences. docs/proofs/kernel.md derives the threshold.
 """
 
 import contextlib
@@ -24,6 +28,7 @@ from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.host import core_count, thread_map
 
 Reduce = Callable[..., chex.ArrayTree]  # of a tile and its mask, at least
+Beside = tuple[np.ndarray, np.ndarray]
 
 MAX_EXACT_DIMENSION = 2**15  # 255² times this still fits in an int32
 _MAX_DIRECT_DIMENSION = 8  # up to here, differences cost no more than a matmul
@@ -36,16 +41,6 @@ _CPU_PANEL_VALUES, _ACCELERATOR_PANEL_VALUES = 2**23, 2**26
 _MAX_PANEL_BLOCKS = 16
 _CENTRE_ROWS = 15
 _FLOAT32_UNITS = 2.0**-60, 2.0**60  # whose squares float32 holds
-
-
-Beside = tuple[np.ndarray, np.ndarray]
-
-
-# One tile of squared distances, at the speed of a matmul and with the digits of differences.
-#
-# ‖a‖² + ‖b‖² − 2a·b is exact for 8-bit integers. For anything else its error grows with the norms,
-# so rows are centred first, and the pairs that are close beside their norms are computed again from
-# differences. docs/proofs/kernel.md derives the threshold. These are pure functions.
 
 
 def lost_below(dimension: int) -> float:

@@ -36,8 +36,7 @@ from jaxbound.transport.geometry import COMPACT_UP_TO, Envelope, cached_chunks
 from jaxbound.transport.plan import duals
 from jaxbound.transport.solver import Solver, transport_cost
 
-_SHRINK, _MOST_ROWS, _REPEATS = 8, 256, 8
-
+_SHRINK, _MOST_ROWS, _REPEATS = 8, 256, 8  # of the parts that measure the shrinking rate
 NUM_WITNESSES = 4
 _MAX_FITTING_ROWS = 1000
 # Wide rows are scored in stages, and a witness that can no longer win is dropped on the way.
@@ -199,7 +198,7 @@ def best_witness(
     generator: np.random.Generator,
     radius: float | None = None,
 ) -> tuple[str, Score] | tuple[None, None]:
-    """Find the witness with the highest lower end. ``delta`` is that of each of the four.
+    """Find the witness with the highest lower bound. ``delta`` is that of each of the four.
 
     With a ``radius``, the samples may depend on the data, and every data row is scored.
     """

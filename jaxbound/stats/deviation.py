@@ -1,14 +1,15 @@
-"""Deviation bounds on means and distances. docs/proofs/deviation.md has the main proof."""
+"""Deviation bounds on means and distances. docs/proofs/deviation.md has the main proof.
+
+A *radius* bounds the distance between n independent rows and their own distribution. It holds for
+every witness at once, so the witness may depend on the rows. docs/proofs/seen.md has those proofs.
+"""
 
 import math
 
 import numpy as np
 
 _VARIANCE_SHARE = 0.1  # of δ, for each of the two variances
-
-
 _MOMENT_PART = 0.1  # of δ, for the trace and for the top eigenvalue
-
 _STEPS = 1 / (1 + np.geomspace(1e-6, 1e6, 1000))  # values of λ, dense near both 0 and 1
 
 
@@ -67,14 +68,8 @@ def variances(values: np.ndarray) -> np.ndarray:
     return values.var(axis=0, ddof=1 if len(values) > 1 else 0)
 
 
-# Bounds on the distance between n independent rows and their own law.
-#
-# They hold for every witness at once, so the witness may depend on the rows. docs/proofs/seen.md
-# has the proofs.
-
-
 def kernel_radius(n: int, spread: float, trace: float, variance: float, delta: float) -> float:
-    """Bound a kernel distance between n rows and their law, with probability 1 − δ.
+    """Bound a kernel distance between n rows and their distribution, with probability 1 − δ.
 
     This is Bousquet's inequality, with its mean and variance bounded from the rows.
 
@@ -96,7 +91,7 @@ def kernel_radius(n: int, spread: float, trace: float, variance: float, delta: f
 
 
 def transport_radius(n: int, diameter: float, halves_cost: float | None, delta: float) -> float:
-    """Bound W1 between n rows and their law, with probability 1 − δ.
+    """Bound W1 between n rows and their distribution, with probability 1 − δ.
 
     This is McDiarmid's inequality, for that distance less the one between two halves.
 

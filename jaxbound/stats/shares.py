@@ -1,4 +1,7 @@
-"""Bounds on fractions of rows, and on the largest gap between two distributions over events."""
+"""Bounds on fractions of rows, and on the largest gap between two distributions over events.
+
+Each holds with probability 1 − δ. docs/proofs/checks.md and docs/proofs/report.md have the proofs.
+"""
 
 import functools
 import math
@@ -9,17 +12,13 @@ import scipy.special
 from jaxbound.stats.deviation import mean_deviation
 
 _STEPS = 64
-
 _NEVER_SIGNIFICANT = 0.5  # a scaled Kolmogorov–Smirnov statistic this small has p above 0.9
 
 
-# An exact bound on the gap between two shares of rows. docs/proofs/checks.md has its proof.
-
-
 def binomial_gap(k: int, n: int, j: int, m: int, delta: float) -> float:
-    """Bound one law's share of an event, less another's, from below with probability 1 − δ.
+    """Bound an event's probability under one distribution, less that under another, from below.
 
-    The event is fixed beforehand, and seen in ``k`` of ``n`` rows of the first law and in ``j``
+    The event is fixed beforehand, and seen in ``k`` of ``n`` rows of the first and in ``j``
     of ``m`` rows of the second. The result may be negative.
 
     >>> round(binomial_gap(25, 5000, 0, 5000, 1e-5), 10)
@@ -37,7 +36,7 @@ def proved_gap(k: int, n: int, j: int, m: int, delta: float) -> float:
 
 
 def _gaps(k: int, n: int, j: int, m: int, delta: float, steps: np.ndarray) -> np.ndarray:
-    """The first law's lower end less the second's upper end, at each way to divide the level."""
+    """Return the first lower bound less the second upper bound, for each division of the level."""
     log_step = _log_threshold(delta) / _STEPS
     levels, others = np.exp(log_step * steps), np.exp(log_step * (_STEPS + 1 - steps))
     first = scipy.special.betaincinv(k, n - k + 1, levels) if k else 0 * levels
@@ -46,13 +45,8 @@ def _gaps(k: int, n: int, j: int, m: int, delta: float, steps: np.ndarray) -> np
 
 @functools.lru_cache
 def _log_threshold(delta: float) -> float:
-    """log c: the product of two p-values is below c with probability c(1 − log c) = δ at most."""
+    """Return log c: two p-values multiply to less than c with probability c(1 − log c) = δ."""
     return 1 + float(scipy.special.lambertw(-delta / math.e, -1).real)
-
-
-# Bounds on the largest gap between two laws over a family of events.
-#
-# Each holds with probability 1 − δ. docs/proofs/report.md has the proofs.
 
 
 def upper_end(estimate: float, n: int, m: int, delta: float) -> float:
@@ -67,7 +61,7 @@ def lower_end(hits: tuple[int, int], sizes: tuple[int, int], sign: float, delta:
 
 
 def threshold_radius(n: int, delta: float) -> float:
-    """Bound the gap between n rows and their law, over all thresholds and "missing" at once.
+    """Bound the gap between n rows and their distribution, over all thresholds and "missing".
 
     This is the Dvoretzky–Kiefer–Wolfowitz inequality, with missing values at either end.
     """
@@ -75,12 +69,12 @@ def threshold_radius(n: int, delta: float) -> float:
 
 
 def cell_radius(n: int, cells: int, delta: float) -> float:
-    """Bound the total variation between n rows and their law, by McDiarmid's inequality."""
+    """Bound the total variation between n rows and their distribution (McDiarmid)."""
     return math.sqrt((cells - 1) / n) / 2 + math.sqrt(-math.log(delta) / (2 * n))
 
 
 def seen_upper_end(estimate: float, m: int, radius: float, delta: float) -> float:
-    """Bound the largest gap from above, where the data are within ``radius`` of their law."""
+    """Bound the largest gap from above, for data within ``radius`` of their distribution."""
     return min(1.0, estimate + math.sqrt(-math.log(delta) / (2 * m)) + radius)
 
 
@@ -94,7 +88,7 @@ def seen_lower_end(
 
 
 def ks_p_value(x: np.ndarray, y: np.ndarray) -> float:
-    """Test for equal laws by the exact Kolmogorov–Smirnov test. Ties only make it safer.
+    """Test for equal distributions by the exact Kolmogorov–Smirnov test. Ties only make it safer.
 
     Missing values count as +∞. SciPy's test is exact up to 10,000 rows a side.
 
@@ -114,7 +108,7 @@ def ks_p_value(x: np.ndarray, y: np.ndarray) -> float:
 def weight_limit(expected: float, squares: float, largest: float, delta: float) -> float:
     """Bound the total weight of a uniform subset with probability 1 − δ, by Bernstein's inequality.
 
-    The subset is the share ``expected`` of the pool. The weights add up to 1, their squares add up
+    The subset is the fraction ``expected`` of the pool. The weights add up to 1, their squares
     to ``squares``, and none is above ``largest``.
     """
     log_term = -math.log(delta)

@@ -116,13 +116,6 @@ def cancel(
     return Plan(x_rows, y_rows, common).take(common > 0), sources, targets
 
 
-# POT's network simplex, loaded without the rest of POT.
-#
-# ``import ot`` imports PyTorch, TensorFlow and scikit-learn, and fails on the version of a nightly
-# JAX. Its switches for that are read once, so setting them would cripple POT for the caller. We
-# load a private copy of its one subpackage instead, and a later ``import ot`` gets the whole.
-
-
 def emd(
     a: np.ndarray, b: np.ndarray, costs: np.ndarray | coo_array, max_iterations: int
 ) -> tuple[np.ndarray | coo_array, dict[str, Any]]:
@@ -136,6 +129,12 @@ def emd(
 
 @functools.cache
 def _load_emd() -> Callable[..., Any]:
+    """Load POT's network simplex without the rest of POT.
+
+    ``import ot`` imports PyTorch, TensorFlow and scikit-learn, and fails on the version of a
+    nightly JAX. Its switches for that are read once, so setting them would cripple POT for the
+    caller. A private copy of one subpackage leaves a later ``import ot`` whole.
+    """
     found = None if "ot" in sys.modules else importlib.util.find_spec("ot")
     if found is None:
         return importlib.import_module("ot").emd

@@ -32,14 +32,12 @@ from jaxbound.transport.plan import (
     solve,
 )
 
-_CELL_ROWS = 24
-
 # From the rows of a group, their plan and a cap on iterations, to another plan or to None.
 Improver = Callable[[np.ndarray, np.ndarray, Plan, int], Plan | None]
 Edges = tuple[np.ndarray, np.ndarray]
 
 _TIE = 1 + 1e-13  # between plans of one cost, rounding must not choose: units would then matter
-_NEIGHBOURS = 4
+_CELL_ROWS, _NEIGHBOURS = 24, 4
 _CANDIDATES, _PRICING_ROUNDS, _GOOD_ENOUGH, _WORTH_A_ROUND = 8, 4, 0.02, 0.005
 _PAIRS_IN_FLIGHT = 2**27
 _SCRAMBLE = np.int64(2_654_435_761)  # odd, so one to one; near 2³² over the golden ratio
@@ -52,12 +50,6 @@ _MAX_AXES, _AXES_SAMPLE = 16, 1024
 MAX_BLOCK = 20_000
 _SPARSE_PASSES = 2
 _PASS_BUDGET = 10**6  # rows times passes
-
-
-# A first plan that is right on the large scale: transport between cells, handed down to rows.
-#
-# Within a cell, the two samples cancel. Only the excess travels, so tight clusters exchange exactly
-# the mass that they must, however far apart they are.
 
 
 def _cells(points: np.ndarray) -> np.ndarray:
@@ -89,7 +81,11 @@ def coarse_plan(
     targets: Cloud,
     transport: Callable[[np.ndarray, Cloud, Cloud], Plan],
 ) -> Plan:
-    """Build a complete plan. ``transport`` finds one between two clouds of the cells' centres."""
+    """Build a complete plan that is right on the large scale: between cells, then between rows.
+
+    Within a cell, the two samples cancel. Only the excess travels, by the plan that ``transport``
+    finds between the cells' centres. So tight clusters exchange exactly the mass that they must.
+    """
     points = np.concatenate([x[sources.rows], y[targets.rows]])
     cells = _cells(points)
     x_cells, y_cells = np.split(cells, [len(sources.rows)])

@@ -7,7 +7,7 @@ import pytest
 PROGRAM = """
 import os, sys
 import jax, numpy as np
-from jaxbound.transport import pot
+from jaxbound.transport import plan as pot
 
 before, release, jax.__version__ = dict(os.environ), jax.__version__, "0.12.1.dev20261201+abc"
 half, costs = np.full(2, 0.5), 1 - np.eye(2)
