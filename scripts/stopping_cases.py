@@ -43,7 +43,8 @@ def perfect_checkpoints(runs: int, draw: Callable[..., np.ndarray]) -> None:
         watch = jb.Monitor(draw(200, 1), jb.Box(-1, 1, shape=(1,)), DELTA, key=run)
         lowers = [watch.update(draw(200, 1), step).lower for step in range(50)]
         missed += max(lowers) > 0
-    print(f"50 perfect checkpoints, {runs} runs: {missed} missed; δ spent {watch.spent:.6g}")
+    spent = sum(check.delta for check in watch.checks)
+    print(f"50 perfect checkpoints, {runs} runs: {missed} missed; δ spent {spent:.6g}")
 
 
 def forecasts(runs: int, draw: Callable[..., np.ndarray]) -> None:

@@ -1,6 +1,9 @@
 """The calls that certify: any samples, a diffusion model, several generators, or columns alone."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import chex
 from jax.sharding import Mesh
@@ -17,15 +20,14 @@ from jaxbound.certificates.marginals import (
     sliced_certificate,
 )
 from jaxbound.certificates.source import (
-    Drawing,
     RowSource,
     Samples,
     as_source,
     labelled_sources,
     refuse_unused_drawing,
 )
-from jaxbound.certificates.stopping import Looks, Question, certify_all
-from jaxbound.certificates.target import Bounds, Method, Target
+from jaxbound.certificates.stopping import Question, Run, certify_all
+from jaxbound.certificates.target import Bounds, Method, Target, settings_of
 from jaxbound.data.domain import Domain, check_domain
 from jaxbound.data.rows import AnyData
 from jaxbound.data.space import Reference
@@ -33,7 +35,6 @@ from jaxbound.diffusion.model import Params
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.distances.projections import check_directions
 from jaxbound.images.features import Features
-from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed
@@ -74,7 +75,7 @@ def certify_samples(
     progress: Progress | None = None,
     resume: PathLike | None = None,
 ) -> Certificate:
-    """Bound the distance between the data's law and a generator's, with probability 1 − δ.
+    """Bound the distance between a generator and its data, with probability 1 − δ.
 
     The data must be independent draws that the generator never saw, unless ``groups`` or ``seen``
     says otherwise. The domain, the generator, the sizes, δ, the key and every option must be fixed
@@ -93,7 +94,7 @@ def certify_samples(
         features: a function or PyTorch module from a batch of rows to a batch of vectors, which
             is applied first.
         max_distance: the limit that the result's ``decision`` is about. Samples are then drawn in
-            doubling looks, up to the first whose interval lies on one side of it.
+            doubling sizes, up to the first whose interval lies on one side of it.
         stop_early: ``False`` draws all the samples even so, for a narrower interval.
         clip: project rows that lie outside on the domain, instead of refusing them. The result
             is then about the clipped distributions, and says so.
@@ -107,7 +108,7 @@ def certify_samples(
         groups: where rows are not independent but their groups are: a column's name,
             ``"subfolders"``, the data's labels, or ``(data's labels, samples' labels)``. One row
             is drawn from each group.
-        condition: each data row's label or vector, to certify the joint law of condition and row.
+        condition: each data row's label or vector, to certify conditions and rows jointly.
             Sample ``i`` must have been drawn at condition ``i``, and a function is called with
             ``(key, n, condition)``. Half of each side is used.
         condition_domain: the Box or Ball of vector conditions, if no model gives it.
@@ -142,15 +143,11 @@ def certify_samples(
     >>> result.decision, result.num_samples
     ('fail', 500)
     """
-    method, budget = Method.of(locals()), Budget(delta)
-    limit, execution = (
-        check_limit("max_distance", max_distance),
-        Execution(block_size, mesh, progress),
-    )
-    drawing = Drawing(key, num_samples, precision, guidance, execution, resume)
+    method, drawing = settings_of(locals())
+    budget, limit = Budget(delta), check_limit("max_distance", max_distance)
     source = as_source("samples", samples, drawing, groups_of_samples(groups, "samples"))
     refuse_unused_drawing([source], num_samples=num_samples, resume=resume, guidance=guidance)
-    target = Target(data, domain, method, key, execution, [source])
+    target = Target(data, domain, method, key, drawing.execution, [source])
     question = Question(limit, until_decided=stop_early and limit is not None)
     return certify_all(target, {source.name: source}, budget, question).certificates[0]
 
@@ -161,36 +158,12 @@ def certify(
     data: AnyData,
     delta: float,
     *,
-    distance: str = "w1",
-    features: Features | None = None,
     domain: Bounds = None,
-    max_distance: float | None = None,
-    stop_early: bool = True,
-    clip: bool = False,
-    scale: str | None = None,
-    bandwidth: float | None = None,
-    solver: Solver | None = None,
-    training: AnyData = None,
-    seen: bool = False,
-    groups: GroupSpec | None = None,
-    condition: ArrayLike | None = None,
-    condition_domain: Domain | None = None,
-    condition_diameter: float | None = None,
-    per_column: bool = False,
-    sliced: int | None = None,
-    scores: bool = False,
-    key: Seed = None,
-    num_samples: int | None = None,
-    guidance: float | None = None,
-    precision: str = "highest",
-    block_size: int | None = None,
-    mesh: Mesh | None = None,
-    progress: Progress | None = None,
-    resume: PathLike | None = None,
+    **options: Any,
 ) -> Certificate:
-    """Bound the distance between the data's law and a diffusion model's, with probability 1 − δ.
+    """Bound the distance between a diffusion model and its data, with probability 1 − δ.
 
-    This is :func:`certify_samples` of ``(params, schedule)``, which describes the other arguments.
+    This is :func:`certify_samples` of ``(params, schedule)``.
 
     Args:
         params: a :class:`Model`.
@@ -198,6 +171,7 @@ def certify(
         data: rows that the model never saw, unless ``seen`` says otherwise.
         delta: the chance that anything in the result is wrong.
         domain: in place of the model's own; with ``features``, theirs.
+        **options: any keyword of :func:`certify_samples`, such as ``distance`` or ``max_distance``.
 
     Returns:
         A :class:`Certificate`.
@@ -214,10 +188,7 @@ def certify(
     >>> result.estimate, result.decision, result.num_samples
     (1.0, 'fail', 500)
     """
-    options = {
-        name: value for name, value in locals().items() if name not in ("params", "schedule")
-    }
-    return certify_samples(samples=(params, check_schedule(schedule)), **options)
+    return certify_samples(data, (params, check_schedule(schedule)), domain, delta, **options)
 
 
 def compare(
@@ -283,11 +254,8 @@ def compare(
     >>> result.relation("good", "narrow")
     'closer'
     """
-    method, budget = Method.of(locals()), Budget(delta)
-    limit, execution = (
-        check_limit("max_distance", max_distance),
-        Execution(block_size, mesh, progress),
-    )
+    method, drawing = settings_of(locals())
+    budget, limit = Budget(delta), check_limit("max_distance", max_distance)
     if not isinstance(models, Mapping | list | tuple) or not models:
         raise ValueError("models must be a non-empty mapping or list of samples or of models")
     entries = dict[Hashable, Samples](models if isinstance(models, Mapping) else enumerate(models))
@@ -297,13 +265,11 @@ def compare(
         raise ValueError("paired ranks models against each other, and needs at least two")
     if paired and not method.kind.ranks_pairs:
         raise ValueError(
-            f'{method.kind.title} has no paired ranking; use distance="energy" or "gaussian" '
-            "(--distance)"
+            f'{method.kind.title} has no paired ranking; use distance="energy" or "gaussian"'
         )
-    drawing = Drawing(key, num_samples, precision, guidance, execution, resume)
     sources = labelled_sources(entries, drawing, groups)
     refuse_unused_drawing(sources, stop_early=stop_early or None, resume=resume, guidance=guidance)
-    target = Target(data, domain, method, key, execution, sources)
+    target = Target(data, domain, method, key, drawing.execution, sources)
     until_decided = limit is not None and stop_early is not False
     question = Question(limit, until_decided, bool(stop_early), bool(paired))
     return certify_all(target, dict(zip(entries, sources, strict=True)), budget, question)
@@ -321,7 +287,7 @@ def certify_sliced(
 ) -> SlicedCertificate:
     """Bound ``mean_k W1(θ_k·x, θ_k·y)`` over random unit θ_k, with probability 1 − δ.
 
-    The lower end also bounds W1 from below; the upper end does not bound it.
+    The lower bound holds for W1 too; the upper bound does not.
 
     Args:
         data, samples, domain, delta, clip: as in :func:`certify_samples`, for rows at hand.
@@ -336,7 +302,7 @@ def certify_sliced(
     """
     target, rows, common = _compared(data, samples, domain, delta, clip)
     check_directions(num_directions, common["domain"])
-    return sliced_certificate(target.rows, rows, common, num_directions, key, looks=1)
+    return sliced_certificate(target.rows, rows, common, num_directions, key, checks=1)
 
 
 def certify_columns(
@@ -362,7 +328,7 @@ def certify_columns(
     [False, True, False]
     """
     target, rows, common = _compared(data, samples, domain, delta, clip)
-    return column_certificates(target.rows, rows, common, target.space.columns, looks=1)
+    return column_certificates(target.rows, rows, common, target.space.columns, checks=1)
 
 
 def _compared(
@@ -371,5 +337,5 @@ def _compared(
     budget, source = Budget(delta), RowSource("samples", samples)
     bounds = domain if isinstance(domain, Reference) else check_domain(domain)
     target = Target(data, bounds, Method(clip=clip), sources=[source])
-    looks = Looks(target, source, budget)
-    return target, looks.compared(), looks.common_fields()[0]
+    run = Run(target, source, budget)
+    return target, run.compared(), run.common_fields()[0]

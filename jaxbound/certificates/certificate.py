@@ -1,15 +1,13 @@
 """The two-sided certificate as a result, with its text."""
 
-import dataclasses
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from flax import struct
 
 from jaxbound.certificates.claim import (
     DIFFER,
-    GATE_WORDS,
     REPLAY,
     CertifiedEnds,
     Claim,
@@ -27,11 +25,12 @@ from jaxbound.certificates.marginals import (
     columns_text,
     sliced_text,
 )
+from jaxbound.certificates.plots import Chart, Panel, draw_chart
 from jaxbound.certificates.scores import UNBIASED, Scores, features_line, scores_table
 from jaxbound.data.rows import Columns
-from jaxbound.data.space import ColumnWeights
+from jaxbound.data.space import ColumnWeights, adjectives
 from jaxbound.diffusion.sampling import SamplerRecord
-from jaxbound.distances.distance import Baselines, Distance
+from jaxbound.distances.distance import Baselines
 from jaxbound.distances.registry import distance_named
 from jaxbound.distances.scores import FeatureScores
 from jaxbound.runtime import text
@@ -46,106 +45,69 @@ CLOSE = 0.25  # of the best constant's score
 _LOW_DIMENSION = 3
 
 _SCALE = "of the way from real rows to the best constant output"
-_USE_ENERGY = 'use --distance energy (distance="energy")'
+_USE_ENERGY = 'use distance="energy"'
 
 _EXAMPLES_SHOWN = 5
 
-_DERIVED = (
-    "differs",
-    "assumption",
-    "verdict",
-    "grade",
-    "summary",
-    "cautions",
-    "basis",
-    "decision",
-    "forecast",
-)
-
-
-@dataclasses.dataclass(frozen=True)
-class Look:
-    """The interval as it stood after this many samples."""
-
-    num_samples: int
-    lower: float
-    upper: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Fit:
-    """Settings of the distance that came from rows which are not certified."""
-
-    settings: dict[str, Any] = dataclasses.field(hash=False)
-    num_rows: int
-    from_training: bool  # otherwise they are held-out rows, set aside at random
+_DERIVED = ("differs", "verdict", "grade", "summary", "cautions", "basis", "decision", "forecast")
 
 
 @struct.dataclass
 class Certificate(CertifiedEnds):
-    """``lower ≤ distance(data's law, samples' law) ≤ upper`` with probability 1 − δ.
+    """``lower ≤ distance ≤ upper`` between two distributions, with probability 1 − δ.
 
     ``basis`` names the theorems that this rests on, and docs/proofs has the proofs.
 
     Attributes:
         distance: what was certified: ``"w1"``, ``"energy"`` or ``"gaussian"``.
         estimate: the distance between the two samples, or a little more. It is biased upward.
-        witness: the function that gave the lower end, or ``None`` if that end is 0.
+        witness: the function that gave the lower bound, or ``None`` if that end is 0.
         sampling_error, transport_gap: the two parts of ``upper − lower``. The second is the part
             of the estimate that no witness accounts for.
         transport: how the estimate was found.
         largest: the most that this distance can be.
         shared_rows: how many samples equal a row of the data.
         sampler: the sampler's settings and precision, if jaxbound drew the samples.
-        looks: the interval after each batch of samples, out of ``planned_looks``.
-        condition_diameter: the weight of the condition, if the joint law was certified.
-        clipped_conditions: the share of vector conditions that lay outside the training range.
         examples: the rows that the samples most lack, and the samples least like the data.
         encoder: the features' name, preprocessing and weights.
         feature_scores: the Fréchet distance and KID in the features as they were certified, which
             for :func:`image_features` have unit length. They carry no guarantee.
         scores: with ``scores=True``, the papers' figures on the raw features.
         column_weights: each column's share of the spread and of the diameter.
-        p_value: of the exact test of equal laws; ``None`` where ``lower`` is positive already, or
-            where the test is not valid. It is :attr:`differs` that says what is proved.
-        dependence: a note, if the data's rows look dependent. It changes no decision.
+        p_value, test_rejects: the exact test of equal distributions. It is not run where ``lower``
+            is positive already, or where it is not valid. :attr:`differs` says what is proved.
+        setting: sentences on how the data were prepared, which hold for every model.
+        remarks: sentences on these samples alone. Neither kind changes a decision.
         leaves_out: what the result does not cover, though a reader might think so.
     """
 
     sampling_error: float
     transport_gap: float
-    diameter: float | None = struct.field(pytree_node=False)
+    sliced: SlicedCertificate | None
+    per_column: ColumnCertificates | None
+    distance: str = struct.field(pytree_node=False)
+    test_rejects: bool = struct.field(pytree_node=False)
+    p_value: float | None = struct.field(pytree_node=False)
+    max_distance: float | None = struct.field(pytree_node=False)
     baselines: Baselines = struct.field(pytree_node=False)
+    largest: float = struct.field(pytree_node=False)
     witness: str | None = struct.field(pytree_node=False)
     transport: str = struct.field(pytree_node=False)
     shared_rows: int = struct.field(pytree_node=False)
-    sampler: SamplerRecord | None = struct.field(pytree_node=False, default=None)
-    distance: str = struct.field(pytree_node=False, default="w1")
-    largest: float | None = struct.field(pytree_node=False, default=None)
-    dimension: int = struct.field(pytree_node=False, default=1)
-    columns: Columns = struct.field(pytree_node=False, default=None)
-    bandwidth: float | None = struct.field(pytree_node=False, default=None)
-    fit: Fit | None = struct.field(pytree_node=False, default=None)
-    features: str | None = struct.field(pytree_node=False, default=None)
-    condition_diameter: float | None = struct.field(pytree_node=False, default=None)
-    clipped_conditions: float | None = struct.field(pytree_node=False, default=None)
-    feature_notes: tuple[str, ...] = struct.field(pytree_node=False, default=())
-    max_distance: float | None = struct.field(pytree_node=False, default=None)
-    looks: tuple[Look, ...] = struct.field(pytree_node=False, default=())
-    planned_looks: int = struct.field(pytree_node=False, default=1)
-    examples: Examples | None = struct.field(pytree_node=False, default=None)
-    feature_scores: FeatureScores | None = struct.field(pytree_node=False, default=None)
-    column_weights: ColumnWeights | None = struct.field(pytree_node=False, default=None)
-    sliced: SlicedCertificate | None = None
-    per_column: ColumnCertificates | None = None
-    preview: Preview | None = struct.field(pytree_node=False, default=None, compare=False)
-    outlook: Trend | None = struct.field(pytree_node=False, default=None)
-    p_value: float | None = struct.field(pytree_node=False, default=None)
-    encoder: FeatureRecord | None = struct.field(pytree_node=False, default=None)
-    scores: Scores | None = struct.field(pytree_node=False, default=None)
-    dependence: tuple[str, ...] = struct.field(pytree_node=False, default=())
-    test_rejects: bool = struct.field(pytree_node=False, default=False)
-    leaves_out: tuple[str, ...] = struct.field(pytree_node=False, default=())
+    dimension: int = struct.field(pytree_node=False)
+    columns: Columns = struct.field(pytree_node=False)
+    column_weights: ColumnWeights | None = struct.field(pytree_node=False)
+    bandwidth: float | None = struct.field(pytree_node=False)
+    sampler: SamplerRecord | None = struct.field(pytree_node=False)
+    encoder: FeatureRecord | None = struct.field(pytree_node=False)
+    feature_scores: FeatureScores | None = struct.field(pytree_node=False)
+    scores: Scores | None = struct.field(pytree_node=False)
+    examples: Examples | None = struct.field(pytree_node=False)
+    preview: Preview | None = struct.field(pytree_node=False, compare=False)
+    trend: Trend | None = struct.field(pytree_node=False)
+    setting: tuple[str, ...] = struct.field(pytree_node=False)
+    remarks: tuple[str, ...] = struct.field(pytree_node=False)
+    leaves_out: tuple[str, ...] = struct.field(pytree_node=False)
 
     @property
     def claim(self) -> Claim:
@@ -155,24 +117,18 @@ class Certificate(CertifiedEnds):
 
     @property
     def differs(self) -> bool:
-        """Whether the two laws are proved to differ, by the lower end or by the exact test."""
+        """Whether the distributions are proved to differ, by ``lower`` or by the exact test."""
         return bool(self.lower > 0 or self.test_rejects)
 
     @property
-    def kind(self) -> type[Distance]:
-        return distance_named(self.distance)
-
-    @property
     def title(self) -> str:
-        return self.kind.title
+        """The distance's name in a sentence."""
+        return self.subject.measure
 
     @property
     def basis(self) -> str:
-        return self.kind.basis
-
-    @property
-    def precision(self) -> str | None:
-        return None if self.sampler is None else self.sampler.to_dict()["precision"]
+        """The theorems and papers that the guarantee rests on."""
+        return distance_named(self.distance).basis
 
     @property
     def grade(self) -> str:
@@ -187,27 +143,63 @@ class Certificate(CertifiedEnds):
         return "uninformative" if self.upper >= constant else "undecided"
 
     @property
-    def limited_by_dimension(self) -> bool:
-        """Whether the dimension keeps even real rows from being certified close."""
-        if self.kind.stays_informative or self.dimension <= _LOW_DIMENSION:
-            return False
-        real, constant = self.baselines.real_vs_real or 0.0, self.baselines.best_constant
-        return self.grade == "uninformative" or (self.grade != "close" and real > CLOSE * constant)
-
-    @property
     def verdict(self) -> str:
         """One line that sets the interval against the best constant output."""
-        return verdict(self)
+        claim, grade, constant = self.claim, self.grade, self.baselines.best_constant
+        name, found = subject(self), "no difference shows"
+        if claim.lower > 0:
+            found = f"{name} is at least {text.round_down(claim.lower)}"
+        elif self.differs:
+            found = "an exact test proves a difference of unknown size"
+        if claim.lower == 0 and name != self.subject.measure:
+            found += f" in {name}"
+        if grade == "uninformative":
+            line = f"Uninformative: {found}, but a constant output could score this too."
+        elif grade == "far":
+            line = f"Far: {found}, no better than a constant output is estimated to be."
+        elif claim.upper >= constant:
+            line = f"Different: {found}, and may be no better than a constant output."
+        else:
+            share = f"{claim.upper / constant:.0%}"
+            line = f"{grade.capitalize()}: {found}; the upper bound is {share} of a constant "
+            line += "output's score."
+        return _with_scope(line, self)
 
     @property
     def summary(self) -> str:
         """One plain sentence: how far, whether that is proved, and what to do next."""
-        return summary(self)
+        claim, grade = self.claim, self.grade
+        lower, upper = text.round_down(claim.lower), text.round_up(claim.upper)
+        doubt = ", but for the warning below," if claim.in_doubt else ""
+        proved = f"{subject(self)} is proved{doubt} to be"
+        if grade == "far":
+            found = f"The samples seem no better than a constant output: {proved} at least {lower}"
+        elif grade == "uninformative":
+            found = (
+                f"There is too little to go on: no difference shows, and {proved} at most {upper}, "
+                "but a constant output could score that too"
+            )
+        elif claim.lower > 0:
+            found = f"The samples differ from the data: {proved} {lower} to {upper}"
+        elif self.differs:
+            found = f"{DIFFER} {text.capital(proved)} at most {upper}"
+        else:
+            found = f"The samples may be right, since no difference shows: {proved} at most {upper}"
+        if grade not in ("far", "uninformative"):
+            found += f", which is {way(self)} {_SCALE}"
+        return _with_scope(f"{found}; {_next_step(self)}.", self)
 
     @property
     def cautions(self) -> list[str]:
-        """Ways in which these true numbers could mislead. Unlike warnings, they hold no gate."""
-        return cautions(self)
+        """Ways in which these true numbers could mislead. They change no decision."""
+        found = _column_cautions(self)
+        if limited_by_dimension(self):
+            found.append(
+                f"In {self.dimension:,} dimensions {self.title}'s upper bound is "
+                "uninformative even for real rows, and its estimate prefers blurred samples to "
+                f"real ones. Trust only the lower bound, or {_USE_ENERGY}."
+            )
+        return found
 
     @property
     def decision(self) -> Decision | None:
@@ -220,31 +212,51 @@ class Certificate(CertifiedEnds):
         limit = self.max_distance
         if limit is None and self.grade in ("undecided", "uninformative"):
             limit = CLOSE * self.baselines.best_constant
-        if limit is None or self.outlook is None or not self.lower <= limit < self.upper:
+        if limit is None or self.trend is None or not self.lower <= limit < self.upper:
             return None
-        return forecast_limit(self.outlook, limit)
+        return forecast_limit(self.trend, limit)
 
     def notes(self) -> list[str]:
-        """List what was done to the rows, any sign that they are dependent, and any warnings."""
-        return [*self.dependence, *super().notes()]
+        """List how the rows were prepared, any sign that they are dependent, and any warnings."""
+        return [*self.setting, *self.remarks, *super().notes()]
 
     def to_frame(self) -> "pd.DataFrame":
         """Return the result as a pandas frame of one row."""
-
         return frame_of([certificate_row("samples", self)])
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result in strict JSON values."""
-        return certificate_record(self)
+        absent = [name for name in ("sliced", "per_column") if getattr(self, name) is None]
+        record = fields_dict(self, without=("preview", "trend", "test_rejects", *absent))
+        return record | {name: jsonable(getattr(self, name)) for name in _DERIVED}
 
     def plot(self, path: PathLike) -> None:
         """Draw the interval, and the rows or images that show the fault: .png, .pdf or .svg."""
-        from jaxbound.certificates.plots import draw_certificates
-
         draw_certificates(path, {"samples": self})
 
     def __repr__(self) -> str:
-        return certificate_text(self)
+        ends = text.interval(self.lower, self.upper)
+        lines = [
+            self.summary,
+            *caution_lines(self),
+            "",
+            f"{text.capital(subject(self))} is in {ends} {conditions(self)}",
+            text.table(_figures(self)),
+            *family_notes(self),
+            *feature_lines(self),
+            *sample_lines(self),
+            *scope_lines(self.subject, self.leaves_out),
+            self.assumption,
+            *map(text.plain, self.notes()),
+        ]
+        if self.max_distance is None and self.forecast and not limited_by_dimension(self):
+            limit = text.nearest(CLOSE * self.baselines.best_constant)
+            goal = f"tell whether {subject(self)} is below {limit}"
+            lines.append(forecast_words(self.forecast, goal, self.subject.grouped))
+        paragraphs = ["\n".join(lines), *own_delta_note(self), *projection_paragraphs(self)]
+        if self.scores is not None:
+            paragraphs.append(scores_table({"samples": self.scores}))
+        return "\n\n".join(paragraphs + ([gate_sentence(self)] if self.decision else []))
 
 
 def subject(result: Certificate) -> str:
@@ -252,28 +264,12 @@ def subject(result: Certificate) -> str:
     return subject_words(result.subject)
 
 
-def verdict(result: Certificate) -> str:
-    """Set the interval against the best constant output, in one line that starts with the grade."""
-    claim, grade, constant = result.claim, result.grade, result.baselines.best_constant
-    name, found = subject(result), "no difference shows"
-    if claim.lower > 0:
-        found = f"{name} is at least {text.round_down(claim.lower)}"
-    elif result.differs:
-        found = "an exact test proves a difference of unknown size"
-    if claim.lower == 0 and name != result.title:
-        found += f" in {name}"
-    if grade == "uninformative":
-        line = f"Uninformative: {found}, but a constant output could score this too."
-    elif grade == "far":
-        line = f"Far: {found}, no better than a constant output is estimated to be."
-    elif claim.upper >= constant:
-        line = f"Different: {found}, and may be no better than a constant output."
-    else:
-        share = f"{claim.upper / constant:.0%}"
-        line = (
-            f"{grade.capitalize()}: {found}; the upper end is {share} of a constant output's score."
-        )
-    return _with_scope(line, result)
+def limited_by_dimension(result: Certificate) -> bool:
+    """Say whether the dimension keeps even real rows from being certified close."""
+    if distance_named(result.distance).stays_informative or result.dimension <= _LOW_DIMENSION:
+        return False
+    real, constant = result.baselines.real_vs_real or 0.0, result.baselines.best_constant
+    return result.grade == "uninformative" or (result.grade != "close" and real > CLOSE * constant)
 
 
 def _with_scope(sentence: str, result: Certificate) -> str:
@@ -281,7 +277,7 @@ def _with_scope(sentence: str, result: Certificate) -> str:
 
 
 def way(result: Certificate) -> str:
-    """The interval on the scale from real rows, 0%, to the best constant, 100%."""
+    """Put the interval on the scale from real rows, 0%, to the best constant, 100%."""
     constant = result.baselines.best_constant
     if not constant or result.lower >= constant:
         return "100% or more" if result.lower else "unknown"
@@ -289,54 +285,19 @@ def way(result: Certificate) -> str:
     return f"about {low}% to {high}%" if result.lower else f"up to about {high}%"
 
 
-def summary(result: Certificate) -> str:
-    """Say how far the samples are, whether that is proved, and what to do next."""
-    claim, grade = result.claim, result.grade
-    lower, upper = text.round_down(claim.lower), text.round_up(claim.upper)
-    doubt = ", but for the warning below," if claim.in_doubt else ""
-    proved = f"{subject(result)} is proved{doubt} to be"
-    if grade == "far":
-        found = f"The samples seem no better than a constant output: {proved} at least {lower}"
-    elif grade == "uninformative":
-        found = (
-            f"There is too little to go on: no difference shows, and {proved} at most {upper}, "
-            "but a constant output could score that too"
-        )
-    elif claim.lower > 0:
-        found = f"The samples differ from the data: {proved} {lower} to {upper}"
-    elif result.differs:
-        found = f"{DIFFER} {text.capital(proved)} at most {upper}"
-    else:
-        found = f"The samples may be right, since no difference shows: {proved} at most {upper}"
-    if grade not in ("far", "uninformative"):
-        found += f", which is {way(result)} {_SCALE}"
-    return _with_scope(f"{found}; {next_step(result)}.", result)
-
-
-def next_step(result: Certificate) -> str:
+def _next_step(result: Certificate) -> str:
     if result.column_weights is not None and result.column_weights.deciding:
         return "but a few columns decide this, so scale the columns first"
     if result.differs:
         if result.examples is not None and result.preview is not None and result.preview.images:
-            return "to see which images are lacking, use --plot (result.plot)"
-        return "to see what differs, use jaxbound report (jb.report)"
-    if result.limited_by_dimension:
+            return "to see which images are lacking, plot the result"
+        return "to see what differs, use jaxbound report"
+    if limited_by_dimension(result):
         return f"in this many dimensions, {_USE_ENERGY}"
     if result.grade == "close":
-        option = "--seen" if result.subject.seen else "--training"
-        return f"to check for repeated training rows, use jaxbound report {option} (jb.report)"
+        option = "seen=True" if result.subject.seen else "training="
+        return f"to check for repeated training rows, use jaxbound report with {option}"
     return f"to narrow the interval, add {'groups' if result.subject.grouped else 'rows'}"
-
-
-def cautions(result: Certificate) -> list[str]:
-    found = _column_cautions(result)
-    if result.limited_by_dimension:
-        found.append(
-            f"In {result.dimension:,} dimensions {result.title}'s upper end is uninformative even "
-            "for real rows, and its estimate prefers blurred samples to real ones. Trust only the "
-            f"lower end, or {_USE_ENERGY}."
-        )
-    return found
 
 
 def _column_cautions(result: Certificate) -> list[str]:
@@ -357,29 +318,27 @@ def _column_cautions(result: Certificate) -> list[str]:
         return [
             f"This result is decided by the values of {listed(weights.deciding)}, with {shares}; "
             f"{listed(weights.muted)} could be noise and it would barely move. Weigh the columns "
-            'alike with --scale std (scale="std"), or use jaxbound report.'
+            'alike with scale="std", or use jaxbound report.'
         ]
     if weights.widening and weights.of_diameter is not None:
         return [
             f"The margin of error is set by {listed(weights.widening)}, with "
             f"{held(weights.widening, weights.of_diameter)} of the domain's squared diameter. "
-            'Narrower bounds there, or --scale range (scale="range"), would even it out.'
+            'Narrower bounds there, or scale="range", would even it out.'
         ]
     return []
 
 
 def forecast_words(forecast: Forecast, goal: str, grouped: bool) -> str:
-    """``goal`` completes "would ...", as in "decide it"."""
+    """Say how many more rows are needed. ``goal`` completes "to ...", as in "decide it"."""
     if forecast.more_samples is not None:
-        needed = f"about {forecast.more_samples:,} more samples would {goal}"
+        needed = f"about {forecast.more_samples:,} more samples are needed"
     elif forecast.more_rows is not None:
-        needed = (
-            f"more samples alone would not {goal}; about {forecast.more_rows:,} more "
-            f"{'groups' if grouped else 'held-out rows'}, with samples to match, would"
-        )
+        units = "groups" if grouped else "held-out rows"
+        needed = f"about {forecast.more_rows:,} more {units}, and as many samples, are needed"
     else:
-        needed = f"no number of rows within reach would {goal}"
-    return f"Forecast, not a guarantee: {needed}."
+        needed = "no number of rows within reach is enough"
+    return f"Forecast, not a guarantee: {needed} to {goal}."
 
 
 def gate_sentence(result: Certificate) -> str:
@@ -398,32 +357,8 @@ def gate_sentence(result: Certificate) -> str:
     return f"{inside} {words} It would probably {forecast.expected}."
 
 
-def certificate_text(result: Certificate) -> str:
-    ends = text.interval(result.lower, result.upper)
-    lines = [
-        summary(result),
-        *caution_lines(result),
-        "",
-        f"{text.capital(subject(result))} is in {ends} {conditions(result)}",
-        text.table(_figures(result)),
-        *family_notes(result),
-        *setting_lines(result),
-        *sample_lines(result),
-        *scope_lines(result.subject, result.leaves_out),
-        result.assumption,
-        *map(text.plain, result.notes()),
-    ]
-    if result.max_distance is None and result.forecast and not result.limited_by_dimension:
-        goal = f"put {subject(result)} on one side of {CLOSE:.0%} of the way"
-        lines.append(forecast_words(result.forecast, goal, result.subject.grouped))
-    paragraphs = ["\n".join(lines), *own_delta_note(result), *projection_paragraphs(result)]
-    if result.scores is not None:
-        paragraphs.append(scores_table({"samples": result.scores}))
-    return "\n\n".join(paragraphs + ([gate_sentence(result)] if result.decision else []))
-
-
 def caution_lines(result: Certificate) -> list[str]:
-    return [f"Warning: {caution}" for caution in cautions(result)]
+    return [f"Warning: {caution}" for caution in result.cautions]
 
 
 def _figures(result: Certificate) -> list[list[str]]:
@@ -440,17 +375,20 @@ def _figures(result: Certificate) -> list[list[str]]:
         ["real against real", real, f"estimate, pessimistic: {halves}"],
         ["best constant", text.nearest(baselines.best_constant), "estimate"],
     ]
-    if result.largest is not None:
-        most = f"the most that {result.title} can be"
-        rows.append(["largest", text.nearest(result.largest), most])
+    most = f"the most that {result.title} can be"
+    rows.append(["largest", text.nearest(result.largest), most])
     span = text.nearest(result.upper - result.lower)
     rows.append(["width", span, width + text.nearest(result.transport_gap)])
     if result.treatment.clipped_samples is not None:
         rows.append(["clipped", text.percent(result.treatment.clipped_samples), "of the samples"])
     if result.p_value is not None:
-        outcome = "a difference is proved" if result.test_rejects else "no difference is proved"
+        outcome = "a difference is proved" if result.differs else "no difference is proved"
         rows.append(
-            ["p-value", text.round_up(result.p_value), f"exact test of equal laws: {outcome}"]
+            [
+                "p-value",
+                text.round_up(result.p_value),
+                f"exact test of equal distributions: {outcome}",
+            ]
         )
     rows += [[name, value, "estimate, with no guarantee"] for name, value in score_cells(result)]
     return rows
@@ -464,44 +402,22 @@ def score_cells(result: Certificate) -> list[tuple[str, str]]:
     return [(name, "none" if value is None else text.nearest(value)) for name, value in named]
 
 
-def setting_lines(result: Certificate) -> list[str]:
-    """What all the models of a comparison have in common."""
+def feature_lines(result: Certificate) -> list[str]:
+    """Describe the features, which all the models of a comparison have in common."""
     lines = []
     if result.encoder is not None:
         lines.append(features_line(result.encoder))
-    elif result.features is not None:
-        lines.append(f"Features: {text.plain(result.features)}.")
     if score_cells(result):
         lines.append(
-            f"The last two figures are on the features as certified; scores=True (--scores) gives "
+            f"The last two figures are on the features as certified; scores=True gives "
             f"them as papers do. {UNBIASED}"
         )
-    if result.bandwidth is not None:
-        origin = "as given"
-        if result.fit is not None:
-            rows = "training rows" if result.fit.from_training else "rows of the data, set aside"
-            origin = f"from {result.fit.num_rows:,} {rows}"
-        lines.append(f"Bandwidth: {text.nearest(result.bandwidth)}, {origin}.")
-    if result.condition_diameter is not None:
-        lines.append(
-            "This concerns the joint law of condition and row, in which the most unlike conditions "
-            f"are {text.nearest(result.condition_diameter)} apart."
-        )
-    if result.clipped_conditions:
-        share = text.percent(result.clipped_conditions)
-        lines.append(f"{share} of the conditions count as clipped to their range in training.")
     return lines
 
 
 def sample_lines(result: Certificate) -> list[str]:
-    """What belongs to one model."""
+    """Describe one model's sampler, and point to the rows that show its fault."""
     lines = [] if result.sampler is None else [f"Sampler: {result.sampler}."]
-    lines += [f"Note: {text.plain(note)}." for note in result.feature_notes]
-    if result.planned_looks > 1:
-        lines.append(
-            f"Stopped at look {len(result.looks)} of {result.planned_looks}; the probability "
-            "covers them all."
-        )
     if (examples := result.examples) is not None and result.differs:
         lacking = _some(examples.lacking, examples.lacking_names)
         unlikely = _some(examples.unlikely, examples.unlikely_names)
@@ -526,18 +442,6 @@ def projection_paragraphs(result: Certificate) -> list[str]:
     return [*sliced, columns_text(result.per_column, with_notes=False)]
 
 
-def certificate_record(result: Certificate) -> dict[str, Any]:
-    absent = [name for name in ("sliced", "per_column") if getattr(result, name) is None]
-    record = fields_dict(result, without=("preview", "outlook", "test_rejects", *absent))
-    return (
-        record | {name: jsonable(getattr(result, name)) for name in _DERIVED} | gate_record(result)
-    )
-
-
-def gate_record(result: Any) -> dict[str, str]:
-    return {} if result.decision is None else {"gate": GATE_WORDS[result.decision]}
-
-
 def certificate_row(name: Hashable, result: Certificate) -> dict[str, Any]:
     """Put one certificate in one record."""
     claim = result.claim
@@ -554,3 +458,27 @@ def certificate_row(name: Hashable, result: Certificate) -> dict[str, Any]:
     if result.warnings:
         row["warnings"] = " ".join(result.warnings)
     return row
+
+
+def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -> None:
+    """Draw certificates of the same data on shared axes."""
+    first = next(iter(results.values()))
+    doubts = (line for own in results.values() for line in (*own.cautions, *own.warnings))
+    captions = [f"Warning: {line}" for line in dict.fromkeys(doubts)]
+    if treated := adjectives(first.treatment):
+        captions.append(f"The intervals concern the {treated} rows, which are drawn as given.")
+    if first.per_column is not None:
+        captions.append("The columns' or pixels' intervals spend a δ of their own.")
+    chart = Chart(
+        subject(first),
+        text.confidence(first.delta if len(results) == 1 else (first.family or first).delta),
+        (first.baselines.real_vs_real, first.baselines.best_constant, first.max_distance),
+        first.columns,
+        "column" if first.subject.features is None else "feature",
+        captions + scope_lines(first.subject),
+    )
+    panels = {
+        name: Panel((own.lower, own.upper, own.estimate), own.differs, own.preview, own.per_column)
+        for name, own in results.items()
+    }
+    draw_chart(path, chart, panels)

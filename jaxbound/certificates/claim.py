@@ -20,16 +20,16 @@ Decision = Literal["pass", "fail", "undecided"]
 _WORST_FIRST: tuple[Decision, ...] = ("fail", "undecided", "pass")
 
 UNEQUAL_GROUPS = (
-    "the law of a random row: the groups differ in size and count equally here, and a model of "
-    "single rows weighs them by their size"
+    "the distribution of a random row: the groups differ in size and count equally here, and a "
+    "model of single rows weighs them by their size"
 )
 
 DIFFER = "The samples differ; more rows are needed to say by how much."
 REPLAY = "The model may have seen these rows, and one that only replayed them would score well too."
 
-OFFER_SEEN = "if the model was trained on these rows, say so with seen=True (--seen)"
+OFFER_SEEN = "if the model was trained on these rows, say so with seen=True"
 CROSSED = (
-    "The lower end came out above the upper end and was lowered to it. With independent rows "
+    "The lower bound came out above the upper bound and was lowered to it. With independent rows "
     "that has probability at most δ, so check how the samples were drawn."
 )
 
@@ -60,11 +60,6 @@ def worst(decisions: Iterable[Decision]) -> Decision:
     return min(decisions, key=_WORST_FIRST.index)
 
 
-# What is proved: a bound, what it is about, and what it leaves out.
-#
-# Every sentence, badge, ranking and gate is made from a claim, so none can say more than it does.
-
-
 @dataclasses.dataclass(frozen=True)
 class Subject:
     """The quantity that a bound is about.
@@ -75,8 +70,8 @@ class Subject:
         scaled_by: the spread that each column was divided by: ``"std"`` or ``"range"``.
         features: the name of the map that both sides went through.
         ranked: numbers were replaced by their ranks, and categories by indicators.
-        joint: it is between joint laws of a condition and a row.
-        grouped: the data's law is that of a random row of a random group.
+        joint: it is between joint distributions of a condition and a row.
+        grouped: the data's distribution is that of a random row of a random group.
         seen: the model may have been trained on the rows.
     """
 
@@ -123,8 +118,8 @@ def subject_words(subject: Subject) -> str:
     kind = ", ".join(word for word, holds in traits.items() if holds)
     if not (kind or subject.features):
         return subject.measure
-    laws = " ".join(filter(None, [kind, "features" if subject.features else "distributions"]))
-    return f"{subject.measure} between the {laws}"
+    between = " ".join(filter(None, [kind, "features" if subject.features else "distributions"]))
+    return f"{subject.measure} between the {between}"
 
 
 def assumption(subject: Subject) -> str:
@@ -138,12 +133,12 @@ def assumption(subject: Subject) -> str:
 
 
 def scope_lines(subject: Subject, leaves_out: tuple[str, ...] = ()) -> list[str]:
-    """Say which law a result speaks of, and what it leaves out."""
+    """Say which distribution a result speaks of, and what it leaves out."""
     lines = []
     if subject.grouped:
         lines.append(
-            "The data's law is that of a random row of a random group, so one row of each group "
-            "was drawn."
+            "The data's distribution is that of a random row of a random group, so one row of "
+            "each group was drawn."
         )
     if subject.seen:
         lines.append(REPLAY)
@@ -161,13 +156,13 @@ class Family:
 
 @struct.dataclass
 class CertifiedEnds:
-    """A lower and an upper end that hold together with probability 1 − δ.
+    """A lower and an upper bound that hold together with probability 1 − δ.
 
     Attributes:
         num_data, num_samples: the independent rows on each side; with groups, one a group.
         shares: what each part of δ was spent on.
         family: the larger set of intervals that this one holds together with, if any.
-        subject: what the ends are about.
+        subject: what the bounds are about.
     """
 
     lower: Any  # a number, or an array with one for each column
@@ -185,23 +180,16 @@ class CertifiedEnds:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result in strict JSON values."""
-        from jaxbound.runtime.text import fields_dict
-
-        return fields_dict(self)
-
-    @property
-    def conditions(self) -> str:
-        """The probability and the sizes, in words."""
-        return conditions(self)
+        return text.fields_dict(self)
 
     @property
     def assumption(self) -> str:
-        """What must be true of the rows for the ends to hold, in one line."""
+        """What must be true of the rows for the bounds to hold, in one line."""
         return assumption(self.subject)
 
     def notes(self) -> list[str]:
         """List what was done to the rows, and any warnings."""
-        return notes(self)
+        return [*treatment_notes(self.treatment), *warning_notes(self)]
 
 
 def warn(message: str) -> str:
@@ -211,7 +199,7 @@ def warn(message: str) -> str:
 
 
 def ordered(lower: Any, upper: Any) -> tuple[Any, tuple[str, ...]]:
-    """Cut the lower end down to the upper one, with a warning, if they cross."""
+    """Cut the lower bound down to the upper one, with a warning, if they cross."""
     if np.all(lower <= upper):
         return lower, ()
     return np.minimum(lower, upper), (warn(CROSSED),)
@@ -233,13 +221,14 @@ def shared_row_warnings(overlap: DistinctRows, qualifier: str = "") -> tuple[str
 
 
 def conditions(result: CertifiedEnds) -> str:
+    """State the probability and the sizes."""
     units = "groups" if result.subject.grouped else "data"
     sizes = f"(n = {result.num_data:,} {units}, m = {result.num_samples:,} samples)"
     return f"with probability {text.confidence(result.delta)} {sizes}"
 
 
 def family_notes(result: CertifiedEnds) -> list[str]:
-    """Why a probability is not the one that was asked for."""
+    """Say why a probability is not the one that was asked for."""
     family = result.family
     if family is None or family.size == 1:
         return []
@@ -252,7 +241,3 @@ def family_notes(result: CertifiedEnds) -> list[str]:
 
 def warning_notes(result: CertifiedEnds) -> list[str]:
     return [f"Warning: {text.plain(message)}" for message in result.warnings]
-
-
-def notes(result: CertifiedEnds) -> list[str]:
-    return [*treatment_notes(result.treatment), *warning_notes(result)]

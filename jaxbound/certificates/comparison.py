@@ -11,14 +11,15 @@ from jaxbound.certificates.certificate import (
     Certificate,
     caution_lines,
     certificate_row,
+    draw_certificates,
+    feature_lines,
     forecast_words,
-    gate_record,
     gate_sentence,
+    limited_by_dimension,
     own_delta_note,
     projection_paragraphs,
     sample_lines,
     score_cells,
-    setting_lines,
     subject,
     way,
 )
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
 Pair = tuple[int, int]  # two models, by their positions in ``names``
 
 _PAIRED = (
-    "As paired=True states, sample i of each model depends on noise i alone, and the leads rest "
+    "As paired=True states, sample i of each model depends on noise i alone, and the margins rest "
     "on that."
 )
 
@@ -54,18 +55,18 @@ _PAIRED = (
 class Comparison:
     """One certificate for each of several models, by name.
 
-    By the union bound, all the intervals, relations and leads hold at once with probability 1 − δ.
+    By the union bound, all intervals, relations and margins hold at once with probability 1 − δ.
 
     Attributes:
         paired: whether the samples were matched one by one, and ranked by their differences too.
-        leads, differences: what :meth:`lead` and :meth:`squared_difference` read.
+        margins, differences: what :meth:`lead` and :meth:`squared_difference` read.
     """
 
     certificates: tuple[Certificate, ...]
     names: tuple[Hashable, ...] = struct.field(pytree_node=False)
     delta: float = struct.field(pytree_node=False)
     paired: bool = struct.field(pytree_node=False, default=False)
-    leads: tuple[tuple[Pair, float], ...] = struct.field(pytree_node=False, default=())
+    margins: tuple[tuple[Pair, float], ...] = struct.field(pytree_node=False, default=())
     differences: tuple[tuple[Pair, Estimate], ...] = struct.field(pytree_node=False, default=())
 
     def __getitem__(self, name: Hashable) -> Certificate:
@@ -78,7 +79,7 @@ class Comparison:
     @functools.cached_property
     def _ranked(self) -> Ranking:
         claims = {name: own.claim for name, own in zip(self.names, self.certificates, strict=True)}
-        return Ranking(claims, {(self.names[a], self.names[b]): by for (a, b), by in self.leads})
+        return Ranking(claims, {(self.names[a], self.names[b]): by for (a, b), by in self.margins})
 
     def relation(self, first: Hashable, second: Hashable) -> Order:
         """Say if ``first`` is proved ``"closer"`` or ``"farther"``, or it is ``"undecided"``."""
@@ -114,6 +115,15 @@ class Comparison:
         return [*self._ranked.order]
 
     @property
+    def summary(self) -> str:
+        """One sentence on which parts of the order are proved."""
+        first, *others = self.certificates
+        if not others:
+            return first.summary
+        line = self._ranked.sentence(subject(first))
+        return f"{line} {REPLAY}" if first.subject.seen else line
+
+    @property
     def decision(self) -> Decision | None:
         """The worst of the models' decisions against ``max_distance``."""
         decisions = [result.decision for result in self.certificates if result.decision]
@@ -121,7 +131,7 @@ class Comparison:
 
     def forecast(self, first: Hashable, second: Hashable) -> Forecast | None:
         """Estimate what would settle the order of two models, if it is open."""
-        one, other = self[first].outlook, self[second].outlook
+        one, other = self[first].trend, self[second].trend
         if (
             self.relation(first, second) != "undecided"
             or self.paired
@@ -133,71 +143,83 @@ class Comparison:
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a pandas frame with one row a model, the lowest estimate first."""
-        return comparison_frame(self)
+        rows = []
+        for name in self.ranking:
+            beaten = ", ".join(map(str, self._ranked.beaten(name)))
+            rows.append(certificate_row(name, self[name]) | {"closer_than": beaten})
+        return frame_of(rows)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result in strict JSON values."""
-        return comparison_record(self)
+        return {
+            "delta": self.delta,
+            "distance": self.distance,
+            "subject": jsonable(self.certificates[0].subject),
+            "paired": self.paired,
+            "columns": jsonable(self.certificates[0].columns),
+            "summary": self.summary,
+            "ranking": [str(name) for name in self.ranking],
+            "models": [{"name": str(name), **self[name].to_dict()} for name in self.names],
+            "relations": [
+                {"first": str(a), "relation": relation, "second": str(b)}
+                | {"forecast": jsonable(self.forecast(a, b))}
+                | {"lead": max(self.lead(a, b), self.lead(b, a))}
+                | {"squared_difference": _estimate(self.squared_difference(a, b))}
+                for a, relation, b in self.relations
+            ],
+            "decision": self.decision,
+        }
 
     def plot(self, path: PathLike) -> None:
         """Draw the models on shared axes, the lowest estimate first: .png, .pdf or .svg."""
-        ranked = {name: self[name] for name in self.ranking}
-        from jaxbound.certificates.plots import draw_certificates
-
-        draw_certificates(path, ranked)
+        draw_certificates(path, {name: self[name] for name in self.ranking})
 
     def __repr__(self) -> str:
-        return comparison_text(self)
-
-
-def comparison_text(comparison: Comparison) -> str:
-    ranking, first = comparison.ranking, comparison.certificates[0]
-    units = "groups" if first.subject.grouped else "data"
-    cautions = (line for result in comparison.certificates for line in caution_lines(result))
-    left_out = dict.fromkeys(part for own in comparison.certificates for part in own.leaves_out)
-    lines = [
-        settled(comparison),
-        *dict.fromkeys(cautions),
-        "",
-        f"{text.capital(subject(first))}, by estimate (n = {first.num_data:,} {units}); all "
-        f"intervals hold at once with probability {text.confidence(comparison.delta)}",
-        text.table(_rows(comparison)),
-        '"How far" runs from real rows, 0%, to the best constant output, 100%, which scores about '
-        f"{text.nearest(first.baselines.best_constant)}.",
-        *(["The last two columns have no guarantee."] if score_cells(first) else []),
-        *_close_pairs(comparison),
-        *_forecast(comparison),
-        *setting_lines(first),
-        *treatment_notes(first.treatment, samples_too=False),
-        *scope_lines(first.subject, tuple(left_out)),
-        first.assumption,
-        *map(text.plain, first.dependence),
-        *([_PAIRED] if comparison.paired else []),
-    ]
-    projections, gates = [], []
-    for name in ranking:
-        result, label = comparison[name], f"{_label(name)}: "
-        lines += [label + line for line in (*sample_lines(result), *warning_notes(result))]
-        projections += [label + paragraph for paragraph in projection_paragraphs(result)]
-        gates += [label + gate_sentence(result)] if result.decision else []
-    paragraphs = ["\n".join(lines), *own_delta_note(first), *projections]
-    if scored := {_label(name): own for name in ranking if (own := comparison[name].scores)}:
-        paragraphs.append(scores_table(scored))
-    paragraphs.append("\n".join(gates))
-    return "\n\n".join(filter(None, paragraphs))
-
-
-def settled(comparison: Comparison) -> str:
-    """One line on which parts of the order are proved."""
-    first, *others = comparison.certificates
-    if not others:
-        return first.summary
-    line = comparison._ranked.sentence(subject(first))
-    return f"{line} {REPLAY}" if first.subject.seen else line
+        ranking, first = self.ranking, self.certificates[0]
+        units = "groups" if first.subject.grouped else "data"
+        cautions = (line for result in self.certificates for line in caution_lines(result))
+        left_out = dict.fromkeys(part for own in self.certificates for part in own.leaves_out)
+        lines = [
+            self.summary,
+            *dict.fromkeys(cautions),
+            "",
+            f"{text.capital(subject(first))}, by estimate (n = {first.num_data:,} {units}); all "
+            f"intervals hold at once with probability {text.confidence(self.delta)}",
+            text.table(_rows(self)),
+            '"How far" runs from real rows, 0%, to the best constant output, 100%, which scores '
+            f"about {text.nearest(first.baselines.best_constant)}.",
+            *(["The last two columns have no guarantee."] if score_cells(first) else []),
+            *_close_pairs(self),
+            *_forecast(self),
+            *feature_lines(first),
+            *treatment_notes(first.treatment, samples_too=False),
+            *scope_lines(first.subject, tuple(left_out)),
+            first.assumption,
+            *map(text.plain, first.setting),
+            *([_PAIRED] if self.paired else []),
+        ]
+        projections, gates = [], []
+        for name in ranking:
+            result, label = self[name], f"{_label(name)}: "
+            lines += [
+                label + line
+                for line in (
+                    *sample_lines(result),
+                    *map(text.plain, result.remarks),
+                    *warning_notes(result),
+                )
+            ]
+            projections += [label + paragraph for paragraph in projection_paragraphs(result)]
+            gates += [label + gate_sentence(result)] if result.decision else []
+        paragraphs = ["\n".join(lines), *own_delta_note(first), *projections]
+        if scored := {_label(name): own for name in ranking if (own := self[name].scores)}:
+            paragraphs.append(scores_table(scored))
+        paragraphs.append("\n".join(gates))
+        return "\n\n".join(filter(None, paragraphs))
 
 
 def _close_pairs(comparison: Comparison) -> list[str]:
-    """For neighbours in the ranking: a paired lead, or else an estimate of their difference."""
+    """Give each two neighbours in the ranking a proved margin, or else an estimate."""
     lines = []
     for first, second in itertools.pairwise(comparison.ranking):
         near, far = _label(first), _label(second)
@@ -209,7 +231,7 @@ def _close_pairs(comparison: Comparison) -> list[str]:
             lead = text.round_down(comparison.lead(first, second))
             lines.append(f"{near} is closer than {far} by at least {lead}.")
         elif relation == "undecided" and found is not None:
-            hint = "" if comparison.paired else "; paired=True (--paired) may prove an order"
+            hint = "" if comparison.paired else "; paired=True may prove an order"
             lines.append(
                 f"Estimate, with no guarantee: the squared distance of {near} less that of {far} "
                 f"is {text.nearest(found.value)}, with a standard error of "
@@ -230,7 +252,7 @@ def _open_neighbours(comparison: Comparison) -> list[tuple[Hashable, Hashable]]:
 def _forecast(comparison: Comparison) -> list[str]:
     for first, second in _open_neighbours(comparison)[:1]:
         forecast = comparison.forecast(first, second)
-        if forecast is not None and not comparison[first].limited_by_dimension:
+        if forecast is not None and not limited_by_dimension(comparison[first]):
             goal = f"order {_label(first)} and {_label(second)}"
             return [forecast_words(forecast, goal, comparison[first].subject.grouped)]
     return []
@@ -254,36 +276,6 @@ def _rows(comparison: Comparison) -> list[list[str]]:
         cells |= score_cells(result)
         rows.append(list(cells.values()))
     return [list(cells), *rows]
-
-
-def comparison_frame(comparison: Comparison) -> "pd.DataFrame":
-    """Put each model in a row, by estimate, with those that it is proved to be closer than."""
-    ranking, rows = comparison.ranking, []
-    for name in ranking:
-        beaten = (str(other) for other in ranking if comparison.relation(name, other) == "closer")
-        rows.append(certificate_row(name, comparison[name]) | {"closer_than": ", ".join(beaten)})
-    return frame_of(rows)
-
-
-def comparison_record(comparison: Comparison) -> dict[str, Any]:
-    return {
-        "delta": comparison.delta,
-        "distance": comparison.distance,
-        "subject": jsonable(comparison.certificates[0].subject),
-        "paired": comparison.paired,
-        "columns": jsonable(comparison.certificates[0].columns),
-        "summary": settled(comparison),
-        "ranking": [str(name) for name in comparison.ranking],
-        "models": [{"name": str(name), **comparison[name].to_dict()} for name in comparison.names],
-        "relations": [
-            {"first": str(a), "relation": relation, "second": str(b)}
-            | {"forecast": jsonable(comparison.forecast(a, b))}
-            | {"lead": max(comparison.lead(a, b), comparison.lead(b, a))}
-            | {"squared_difference": _estimate(comparison.squared_difference(a, b))}
-            for a, relation, b in comparison.relations
-        ],
-        "decision": comparison.decision,
-    } | gate_record(comparison)
 
 
 def _estimate(estimate: Estimate | None) -> dict[str, Any] | None:

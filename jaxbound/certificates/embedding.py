@@ -210,13 +210,12 @@ class Embedding:
         if model.encoding is not None:
             raise ValueError(
                 "this model makes typed rows, which have no distance in their own units; use "
-                "report (jaxbound report)"
+                "jaxbound report"
             )
         if model.condition is not None:
             if condition is None:
                 raise ValueError(
-                    "the model is conditional: pass each data row's condition as condition= "
-                    "(--condition FILE)"
+                    "the model is conditional: pass each data row's condition as condition="
                 )
             model.condition.encode(condition, len(self.data))
         if self.encoder is not None:

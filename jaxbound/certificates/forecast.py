@@ -42,7 +42,7 @@ class Trend:
     rate: float  # the bias goes like (1/n + 1/m) to this power
     largest: float
     variances: tuple[float, float]
-    delta: float  # of the upper end
+    delta: float  # of the upper bound
     score: Score | None
     halved: bool  # each sample uses up a held-out row, as under a condition
 

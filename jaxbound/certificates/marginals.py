@@ -12,7 +12,6 @@ from jaxbound.certificates.claim import (
     CertifiedEnds,
     conditions,
     family_notes,
-    notes,
     ordered,
     subject_words,
 )
@@ -30,8 +29,8 @@ Common = dict[str, Any]  # the fields that every certificate of the same rows sh
 class SlicedCertificate(CertifiedEnds):
     """An interval for the mean, over the drawn directions, of the distance along each.
 
-    That mean is at most W1, so ``upper`` does not bound W1. The upper end rests on Kantorovich
-    duality and Bernstein's inequality, and the lower end on McDiarmid's inequality.
+    That mean is at most W1, so ``upper`` does not bound W1. The upper bound rests on Kantorovich
+    duality and Bernstein's inequality, and the lower bound on McDiarmid's inequality.
     """
 
     num_directions: int = struct.field(pytree_node=False)
@@ -42,9 +41,9 @@ class SlicedCertificate(CertifiedEnds):
 
 @struct.dataclass
 class ColumnCertificates(CertifiedEnds):
-    """An interval for the W1 between each column's two laws; all hold at once.
+    """An interval for the W1 between each column's two distributions; all hold at once.
 
-    ``lower``, ``upper`` and ``estimate`` have the domain's shape. No upper end bounds the joint W1.
+    ``lower``, ``upper`` and ``estimate`` have the domain's shape. None bounds the joint W1 above.
     The proof is that of :class:`SlicedCertificate`, with a union bound over the columns.
     """
 
@@ -57,7 +56,7 @@ class ColumnCertificates(CertifiedEnds):
         return str([int(i) for i in np.unravel_index(position, np.shape(self.lower))])
 
     def worst(self, count: int = COLUMNS_SHOWN) -> list[tuple[str, float, float, float]]:
-        """List the name, ends and estimate of the columns with the highest lower ends."""
+        """List the name, ends and estimate of the columns with the highest lower bounds."""
         ends = [np.ravel(values) for values in (self.lower, self.upper, self.estimate)]
         order = np.lexsort((-ends[2], -ends[0]))[:count]
         return [
@@ -69,10 +68,10 @@ class ColumnCertificates(CertifiedEnds):
 
 
 def sliced_certificate(
-    x: chex.Array, y: chex.Array, common: Common, count: int, key: Seed, looks: int
+    x: chex.Array, y: chex.Array, common: Common, count: int, key: Seed, checks: int
 ) -> SlicedCertificate:
     """Certify flat rows along ``count`` random directions, with a δ of its own."""
-    (whole, budget), generator = _budgets(common, looks), host_generator(key, "directions")
+    (whole, budget), generator = _budgets(common, checks), host_generator(key, "directions")
     ends = sliced_ends(np.asarray(x), np.asarray(y), common["domain"], count, generator, budget)
     lower, fields = _fields(ends.lower, ends.upper, common, whole, "the sliced distance")
     upper, estimate = float(ends.upper), float(ends.estimate)
@@ -80,19 +79,21 @@ def sliced_certificate(
 
 
 def column_certificates(
-    x: chex.Array, y: chex.Array, common: Common, columns: Columns, looks: int
+    x: chex.Array, y: chex.Array, common: Common, columns: Columns, checks: int
 ) -> ColumnCertificates:
     """Certify each column of flat rows, with a δ of their own."""
-    whole, budget = _budgets(common, looks)
+    whole, budget = _budgets(common, checks)
     ends = column_ends(np.asarray(x), np.asarray(y), common["domain"], budget)
     lower, fields = _fields(ends.lower, ends.upper, common, whole, "each column's distance")
     return ColumnCertificates(lower, ends.upper, ends.estimate, **fields, columns=columns)
 
 
-def _budgets(common: Common, looks: int) -> tuple[Budget, Budget]:
-    """A δ of its own, and its part for one look: where the looks stop depends on these rows."""
+def _budgets(common: Common, checks: int) -> tuple[Budget, Budget]:
+    """Return a δ of its own, and its part for one interim check, since any may be the last."""
     whole = Budget(common["delta"])
-    return whole, whole if looks == 1 else whole.part("the last look", Fraction(1, looks))
+    return whole, whole if checks == 1 else whole.part(
+        "the last interim check", Fraction(1, checks)
+    )
 
 
 def _fields(
@@ -109,13 +110,13 @@ def sliced_text(result: SlicedCertificate, with_notes: bool = True) -> str:
     lines = [
         f"{text.capital(subject_words(result.subject))} is in {ends} {conditions(result)}",
         f"  estimate {text.nearest(result.estimate)}, over {result.num_directions} random "
-        "directions. The upper end does not bound W1.",
+        "directions. The upper bound does not hold for W1.",
     ]
     return "\n".join([*lines, *family_notes(result), *(_small_print(result) if with_notes else ())])
 
 
 def _small_print(result: CertifiedEnds) -> list[str]:
-    return [result.assumption, *notes(result)]
+    return [result.assumption, *result.notes()]
 
 
 def columns_text(result: ColumnCertificates, with_notes: bool = True) -> str:
@@ -126,11 +127,11 @@ def columns_text(result: ColumnCertificates, with_notes: bool = True) -> str:
     count = np.size(result.lower)
     summary = f"{np.count_nonzero(result.lower):,} of {count:,} columns certainly differ"
     if count > COLUMNS_SHOWN:
-        summary += f"; the {COLUMNS_SHOWN} with the highest lower ends are shown"
+        summary += f"; the {COLUMNS_SHOWN} with the highest lower bounds are shown"
     lines = [
         f"{text.capital(subject_words(result.subject))} (W1 in that column alone), all at once "
         f"{conditions(result)}",
         text.table(rows),
-        f"{summary}. No upper end here bounds the joint W1.",
+        f"{summary}. No upper bound here holds for the joint W1.",
     ]
     return "\n".join([*lines, *family_notes(result), *(_small_print(result) if with_notes else ())])

@@ -1,7 +1,8 @@
 """Watching a model train, with intervals over its checkpoints that all hold at once."""
 
+from __future__ import annotations
+
 import dataclasses
-import math
 import textwrap
 from collections.abc import Mapping
 from fractions import Fraction
@@ -12,15 +13,14 @@ from numpy.typing import ArrayLike
 
 from jaxbound.certificates.certificate import Certificate
 from jaxbound.certificates.claim import Family, Subject, assumption, scope_lines, subject_words
-from jaxbound.certificates.source import Drawing, Samples, as_source
+from jaxbound.certificates.source import Samples, as_source
 from jaxbound.certificates.stopping import certify_source
-from jaxbound.certificates.target import Bounds, Method, Target
+from jaxbound.certificates.target import Bounds, Target, settings_of
 from jaxbound.data.domain import Domain
 from jaxbound.data.rows import AnyData, rows_digest
 from jaxbound.images.features import Features
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_ROWS, check_count, real_number
-from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, add_caption, figure_file
 from jaxbound.runtime.progress import Progress
@@ -111,14 +111,12 @@ class Monitor:
         sliced: int | None = None,
         scores: bool = False,
     ) -> None:
-        method = Method.of(locals())
+        method, self._drawing = settings_of(locals())
         self.delta, self.distance = Budget(delta).delta, distance
         self.num_checks = num_checks and check_count("num_checks", num_checks, MAX_ROWS)
         if num_checks == 0:
             raise ValueError("num_checks must be at least 1, or None where it is not known")
-        execution = Execution(block_size, None, progress)
-        self._drawing = Drawing(key, num_samples, precision, guidance, execution)
-        self._target = Target(data, domain, method, key, execution)
+        self._target = Target(data, domain, method, key, self._drawing.execution)
         self._checks: list[Checkpoint] = []
 
     def update(self, samples: Samples, step: int) -> Certificate:
@@ -175,19 +173,9 @@ class Monitor:
         return None if self.num_checks is None else self.num_checks - len(self._checks)
 
     @property
-    def spent(self) -> float:
-        """The part of δ that has been used."""
-        return math.fsum(check.delta for check in self._checks)
-
-    @property
     def subject(self) -> Subject:
         """What every interval is about."""
         return self._target.subject
-
-    @property
-    def dependence(self) -> tuple[str, ...]:
-        """A note, if the data's rows look dependent."""
-        return self._target.dependence
 
     @property
     def title(self) -> str:
@@ -204,13 +192,44 @@ class Monitor:
         named = {f"{self.distance}/{name}": value for name, value in figures.items()}
         return named | {f"scores/{name}": value for name, value in last.scores.items()}
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return a pandas frame with one row a check."""
-        return monitor_frame(self)
+        names = ("estimate", "lower", "upper", "num_samples", "delta")
+        return frame_of(
+            [
+                {"step": check.step, "distance": self.title}
+                | {name: getattr(check, name) for name in names}
+                | ({"seen": True} if self.subject.seen else {})
+                | check.scores
+                | ({"warnings": " ".join(check.warnings)} if check.warnings else {})
+                for check in self.checks
+            ]
+        )
 
     def plot(self, path: PathLike) -> None:
         """Draw the band over the steps: .png, .pdf or .svg."""
-        draw_monitor(path, self)
+        if self.best is None:
+            raise ValueError("the monitor has no checks to draw yet; call update first")
+        checks = sorted(self.checks, key=lambda check: check.step)
+        steps, lower, upper, estimate = zip(
+            *((check.step, check.lower, check.upper, check.estimate) for check in checks),
+            strict=True,
+        )
+        with figure_file(path, 7.5, 4) as figure:
+            axes = figure.subplots()
+            axes.fill_between(steps, lower, upper, color=MODEL_COLOUR, alpha=0.15, linewidth=0)
+            axes.vlines(steps, lower, upper, color=MODEL_COLOUR, linewidth=3, label="guarantee")
+            axes.plot(
+                steps, estimate, "o-", color="black", markersize=3, linewidth=1, label="estimate"
+            )
+            best = (self.best.step, self.best.estimate)
+            axes.plot(*best, "*", color=DATA_COLOUR, markersize=14, label="lowest estimate")
+            axes.set(xlabel="step", ylabel=textwrap.fill(self.title, _TITLE_WIDTH // 2))
+            axes.set_title(textwrap.fill(_heading(self), _TITLE_WIDTH), fontsize="medium")
+            doubts = [message for check in checks for message in check.warnings]
+            add_caption(figure, [*scope_lines(self.subject), *(f"Warning: {d}" for d in doubts)])
+            axes.set_ylim(bottom=0)
+            axes.legend()
 
     def state_dict(self) -> dict[str, Any]:
         """Return what must be saved beside a training state, in JSON values."""
@@ -255,7 +274,7 @@ class Monitor:
         return dataclasses.asdict(self.subject) | {"features": self.subject.features is not None}
 
     def _sketch(self) -> np.ndarray:
-        """Quantiles of the features along one direction, which rounding barely moves."""
+        """Return quantiles of the features along one direction, which rounding barely moves."""
         if self.subject.features is None:
             return np.zeros(0)
         rows = np.asarray(self._target.rows)
@@ -271,75 +290,28 @@ class Monitor:
         target, method = self._target, self._target.method
         # An encoder's last digits differ between devices, so features are compared apart.
         rows = method.features is None and rows_digest(np.asarray(target.distance.data))
-        bandwidth = target.fit is None and target.options.get("bandwidth")
+        bandwidth = not method.kind.needs_fit(**method.options) and method.bandwidth
         key = np.asarray(stream(target.key, "monitor")).tolist()
         facts = (self.delta, self.num_checks, self.distance, target.space.domain, bandwidth, key)
         return fingerprint(repr((facts, target.rows.shape, rows)))
 
     def __repr__(self) -> str:
-        return monitor_text(self)
-
-
-def monitor_text(monitor: Monitor) -> str:
-    rows = [["step", "lower", "upper", "estimate", ""]]
-    for check in monitor.checks:
-        ends = [text.round_down(check.lower), text.round_up(check.upper)]
-        remark = "lowest estimate" if check is monitor.best else ""
-        rows.append([f"{check.step:,}", *ends, text.nearest(check.estimate), remark])
-    doubts = [
-        f"Warning, step {check.step:,}: {text.plain(message)}"
-        for check in monitor.checks
-        for message in check.warnings
-    ]
-    return "\n".join([_heading(monitor), text.table(rows), *_small_print(monitor), *doubts])
-
-
-def monitor_frame(monitor: Monitor) -> "pd.DataFrame":
-    names = ("estimate", "lower", "upper", "num_samples", "delta")
-    return frame_of(
-        [
-            {"step": check.step, "distance": monitor.title}
-            | {name: getattr(check, name) for name in names}
-            | ({"seen": True} if monitor.subject.seen else {})
-            | check.scores
-            | ({"warnings": " ".join(check.warnings)} if check.warnings else {})
-            for check in monitor.checks
+        rows = [["step", "lower", "upper", "estimate", ""]]
+        for check in self.checks:
+            ends = [text.round_down(check.lower), text.round_up(check.upper)]
+            remark = "lowest estimate" if check is self.best else ""
+            rows.append([f"{check.step:,}", *ends, text.nearest(check.estimate), remark])
+        doubts = [
+            f"Warning, step {check.step:,}: {text.plain(message)}"
+            for check in self.checks
+            for message in check.warnings
         ]
-    )
-
-
-def _small_print(monitor: Monitor) -> list[str]:
-    return [
-        *scope_lines(monitor.subject),
-        assumption(monitor.subject),
-        *map(text.plain, monitor.dependence),
-    ]
-
-
-def draw_monitor(path: PathLike, monitor: Monitor) -> None:
-    if monitor.best is None:
-        raise ValueError("the monitor has no checks to draw yet; call update first")
-    checks = sorted(monitor.checks, key=lambda check: check.step)
-    steps, lower, upper, estimate = zip(
-        *((check.step, check.lower, check.upper, check.estimate) for check in checks), strict=True
-    )
-    with figure_file(path, 7.5, 4) as figure:
-        axes = figure.subplots()
-        axes.fill_between(steps, lower, upper, color=MODEL_COLOUR, alpha=0.15, linewidth=0)
-        axes.vlines(steps, lower, upper, color=MODEL_COLOUR, linewidth=3, label="guarantee")
-        axes.plot(steps, estimate, "o-", color="black", markersize=3, linewidth=1, label="estimate")
-        best = (monitor.best.step, monitor.best.estimate)
-        axes.plot(*best, "*", color=DATA_COLOUR, markersize=14, label="lowest estimate")
-        axes.set(xlabel="step", ylabel=textwrap.fill(monitor.title, _TITLE_WIDTH // 2))
-        axes.set_title(textwrap.fill(_heading(monitor), _TITLE_WIDTH), fontsize="medium")
-        doubts = [message for check in checks for message in check.warnings]
-        add_caption(figure, [*scope_lines(monitor.subject), *(f"Warning: {d}" for d in doubts)])
-        axes.set_ylim(bottom=0)
-        axes.legend()
+        notes = [*scope_lines(self.subject), assumption(self.subject), *self._target.dependence]
+        return "\n".join([_heading(self), text.table(rows), *map(text.plain, notes), *doubts])
 
 
 def _heading(monitor: Monitor) -> str:
     return (
-        f"{text.capital(monitor.title)} at {len(monitor.checks)} checkpoints; all hold at once "
-        f"with probability {text.confidence(monitor.delta)}"
+        f"{text.capital(monitor.title)} at {len(monitor.checks)} checkpoints; "
+        f"all hold at once with probability {text.confidence(monitor.delta)}"
     )

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbound.certificates.certificate import Certificate, cautions, subject
-from jaxbound.certificates.claim import scope_lines
+from jaxbound.certificates.embedding import Preview
 from jaxbound.certificates.marginals import ColumnCertificates
-from jaxbound.data.space import adjectives
+from jaxbound.data.rows import Columns
 from jaxbound.images.pixels import channels_last, is_image
 from jaxbound.runtime import text
 from jaxbound.runtime.files import PathLike
@@ -25,98 +24,91 @@ from jaxbound.runtime.plots import (
 _BINS, _SHORTLIST, _MOST_CORRELATED = 6, 24, 1024
 
 _WIDTH, _PANELS_A_ROW = 11, 3
-_ROLES = {"data": "data", "samples": "samples", "lacking": "data most lacking"}
+_MARKS = (
+    ("real against real (estimate)", DATA_COLOUR, ":"),
+    ("best constant (estimate)", "black", "-."),
+    ("limit", "grey", "--"),
+)
+_ROLES = {
+    "data": "data",
+    "samples": "samples",
+    "lacking": "data most lacking",
+    "unlikely": "least like the data",
+}
 
 
-def worst_pair(data: np.ndarray, samples: Sequence[np.ndarray]) -> tuple[int, int]:
-    """The pair whose cross table differs most from the data's, in any of the samples."""
-    edges = np.quantile(data, np.arange(1, _BINS) / _BINS, axis=0)
-    cells = [(rows[:, None] > edges).sum(axis=1) for rows in (data, *samples)]
+class Panel(NamedTuple):
+    """What is drawn of one model."""
 
-    def gap(first: int, second: int) -> float:
-        tables = [np.bincount(_BINS * c[:, first] + c[:, second], None, _BINS**2) for c in cells]
-        shares = [table / table.sum() for table in tables]
-        return max(np.abs(shares[0] - other).sum() for other in shares[1:])
-
-    return max(itertools.combinations(_shortlist(cells, gap), 2), key=lambda pair: gap(*pair))
+    interval: tuple[float, float, float]  # lower, upper and estimate
+    differs: bool
+    preview: Preview | None
+    per_column: ColumnCertificates | None
 
 
-def _shortlist(cells: list[np.ndarray], gap: Callable[[int, int], float]) -> list[int]:
-    """The columns that are worst alone, and those whose covariance with another is most off."""
-    count = cells[0].shape[1]
-    if count <= _SHORTLIST:
-        return list(range(count))
-    worst = np.argsort([-gap(column, column) for column in range(count)])[:_MOST_CORRELATED]
-    covariances = [np.cov(c[:, worst].T, ddof=0) for c in cells]
-    off = np.max([np.abs(covariances[0] - other).max(axis=0) for other in covariances[1:]], axis=0)
-    return sorted({*worst[: _SHORTLIST // 2], *worst[np.argsort(-off)[: _SHORTLIST // 2]]})
+class Chart(NamedTuple):
+    """What the panels have in common.
 
+    Attributes:
+        measure, confidence: what the intervals are about, and their probability.
+        marks: the scores of real rows and of the best constant, and the limit.
+        columns, coordinate: the names of the rows' coordinates, and what to call one without.
+    """
 
-_ROLES |= {"unlikely": "least like the data"}
+    measure: str
+    confidence: str
+    marks: tuple[float | None, float, float | None]
+    columns: Columns
+    coordinate: str
+    captions: list[str]
 
 
 class Sheet(NamedTuple):
+    """One model's thumbnails by their role, and a map of its pixels' lower bounds."""
+
     title: str
     images: dict[str, list[np.ndarray]]
     heat: np.ndarray | None
 
 
-def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -> None:
-    named = {label(str(name)): result for name, result in results.items()}
-    if len(named) < len(results):  # names that differ only where a label is cut short
-        named = {label(f"{name} ({n})"): r for n, (name, r) in enumerate(results.items(), 1)}
-    previews = [result.preview for result in named.values()]
+def draw_chart(path: PathLike, chart: Chart, panels: Mapping[Hashable, Panel]) -> None:
+    """Write the figure of one model or several."""
+    named = {label(str(name)): panel for name, panel in panels.items()}
+    if len(named) < len(panels):  # names that differ only where a label is cut short
+        named = {label(f"{name} ({n})"): p for n, (name, p) in enumerate(panels.items(), 1)}
+    previews = [panel.preview for panel in named.values()]
     images = all(preview is not None and preview.images for preview in previews)
     points = all(preview is not None and preview.points for preview in previews)
-    captions = _captions(list(named.values()))
     heights = [1.3 + 0.32 * len(named)]
     if images:
         heights.append(sum(map(_line_height, _sheets(named))))
     elif points:
         grid_rows = -(-len(named) // _PANELS_A_ROW)
-        by_column = any(result.per_column is not None for result in named.values())
+        by_column = any(panel.per_column is not None for panel in named.values())
         heights += [3.7 * grid_rows] + [2.8 * grid_rows] * by_column
-    with figure_file(path, _WIDTH, sum(heights) + 0.3 * len(captions)) as figure:
+    with figure_file(path, _WIDTH, sum(heights) + 0.3 * len(chart.captions)) as figure:
         top, *below = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-        _draw_summary(top.subplots(), named)
+        _draw_summary(top.subplots(), chart, named)
         if images:
             _draw_sheets(below[0], _sheets(named))
         elif points:
-            _draw_points(below[0], named)
+            _draw_points(below[0], chart, named)
             if below[1:]:
-                for axes, result in zip(_grid(below[1], len(named)), named.values(), strict=True):
-                    _draw_columns(axes, result.per_column)
-        add_caption(figure, captions)
+                for axes, panel in zip(_grid(below[1], len(named)), named.values(), strict=True):
+                    _draw_columns(axes, panel.per_column)
+        add_caption(figure, chart.captions)
 
 
-def _captions(results: list[Certificate]) -> list[str]:
-    doubts = (line for result in results for line in (*cautions(result), *result.warnings))
-    lines = [f"Warning: {line}" for line in dict.fromkeys(doubts)]
-    first = results[0]
-    if treated := adjectives(first.treatment):
-        lines.append(f"The intervals concern the {treated} rows, which are drawn as given.")
-    if first.per_column is not None:
-        lines.append("The columns' or pixels' intervals spend a δ of their own.")
-    return lines + scope_lines(first.subject)
-
-
-def _draw_summary(axes: Any, results: Mapping[str, Certificate]) -> None:
-    first = next(iter(results.values()))
-    draw_intervals(axes, [(name, r.lower, r.upper, r.estimate) for name, r in results.items()])
+def _draw_summary(axes: Any, chart: Chart, panels: Mapping[str, Panel]) -> None:
+    draw_intervals(axes, [(name, *panel.interval) for name, panel in panels.items()])
     axes.plot([], [], color=MODEL_COLOUR, linewidth=7, label="guarantee")
     axes.plot([], [], "o", color="black", markersize=4, label="estimate")
-    marks = [
-        (first.baselines.real_vs_real, "real against real (estimate)", DATA_COLOUR, ":"),
-        (first.baselines.best_constant, "best constant (estimate)", "black", "-."),
-        (first.max_distance, "limit", "grey", "--"),
-    ]
-    for value, name, colour, style in marks:
+    for value, (name, colour, style) in zip(chart.marks, _MARKS, strict=True):
         if value is not None:
             axes.axvline(value, color=colour, linestyle=style, linewidth=1.2, label=name)
-    reach = [value or 0 for value, *_ in marks] + [result.upper for result in results.values()]
-    chance = text.confidence(first.delta if len(results) == 1 else (first.family or first).delta)
-    axes.set(xlim=(0, 1.05 * max(reach)), xlabel=subject(first))
-    axes.set_title(f"{text.capital(subject(first))}, with probability {chance}")
+    reach = [value or 0 for value in chart.marks] + [own.interval[1] for own in panels.values()]
+    axes.set(xlim=(0, 1.05 * max(reach)), xlabel=chart.measure)
+    axes.set_title(f"{text.capital(chart.measure)}, with probability {chart.confidence}")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
 
 
@@ -129,15 +121,14 @@ def _grid(figure: Any, count: int, share_y: bool = False) -> list[Any]:
     return panels[:count]
 
 
-def _draw_points(figure: Any, results: Mapping[str, Certificate]) -> None:
-    first = next(iter(results.values()))
-    pairs = [r.preview.points for r in results.values() if r.preview and r.preview.points]
+def _draw_points(figure: Any, chart: Chart, panels: Mapping[str, Panel]) -> None:
+    pairs = [r.preview.points for r in panels.values() if r.preview and r.preview.points]
     data, samples = pairs[0][0], [pair[1] for pair in pairs]
     shown = [0] if data.shape[1] == 1 else list(worst_pair(data, samples))
-    kind = "column" if first.features is None else "feature"
-    names = [label(first.columns[i]) if first.columns else f"{kind} {i + 1}" for i in shown]
+    kind = chart.coordinate
+    names = [label(chart.columns[i]) if chart.columns else f"{kind} {i + 1}" for i in shown]
     span = (min(map(np.min, [data, *samples])), max(map(np.max, [data, *samples])))
-    for axes, name, own in zip(_grid(figure, len(results), True), results, samples, strict=True):
+    for axes, name, own in zip(_grid(figure, len(panels), True), panels, samples, strict=True):
         for rows, role, colour, marker in (
             (data, "data", DATA_COLOUR, "o"),
             (own, "samples", MODEL_COLOUR, "^"),
@@ -153,15 +144,39 @@ def _draw_points(figure: Any, results: Mapping[str, Certificate]) -> None:
         figure.suptitle(f"The pair of {kind}s that seems to differ most")
 
 
-def _sheets(results: Mapping[str, Certificate]) -> list[list[Sheet]]:
+def worst_pair(data: np.ndarray, samples: Sequence[np.ndarray]) -> tuple[int, int]:
+    """Find the columns whose cross table differs most from the data's, in any of the samples."""
+    edges = np.quantile(data, np.arange(1, _BINS) / _BINS, axis=0)
+    cells = [(rows[:, None] > edges).sum(axis=1) for rows in (data, *samples)]
+
+    def gap(first: int, second: int) -> float:
+        tables = [np.bincount(_BINS * c[:, first] + c[:, second], None, _BINS**2) for c in cells]
+        shares = [table / table.sum() for table in tables]
+        return max(np.abs(shares[0] - other).sum() for other in shares[1:])
+
+    return max(itertools.combinations(_shortlist(cells, gap), 2), key=lambda pair: gap(*pair))
+
+
+def _shortlist(cells: list[np.ndarray], gap: Callable[[int, int], float]) -> list[int]:
+    """List the columns that are worst alone, and those whose covariances are most off."""
+    count = cells[0].shape[1]
+    if count <= _SHORTLIST:
+        return list(range(count))
+    worst = np.argsort([-gap(column, column) for column in range(count)])[:_MOST_CORRELATED]
+    covariances = [np.cov(c[:, worst].T, ddof=0) for c in cells]
+    off = np.max([np.abs(covariances[0] - other).max(axis=0) for other in covariances[1:]], axis=0)
+    return sorted({*worst[: _SHORTLIST // 2], *worst[np.argsort(-off)[: _SHORTLIST // 2]]})
+
+
+def _sheets(panels: Mapping[str, Panel]) -> list[list[Sheet]]:
     """Lines of panels: the data, then each model, beside its heat map or else the next model."""
     sheets: list[Sheet] = []
-    for name, result in results.items():
-        assert result.preview is not None and result.preview.images is not None
-        images, columns = result.preview.images, result.per_column
+    for name, panel in panels.items():
+        assert panel.preview is not None and panel.preview.images is not None
+        images, columns = panel.preview.images, panel.per_column
         sheets = sheets or [Sheet("data", {"data": images["data"]}, None)]
         # Where no difference is proved, the witness may point at nothing but noise.
-        roles = [*_ROLES][1:] if result.differs else ["samples"]
+        roles = [*_ROLES][1:] if panel.differs else ["samples"]
         heat = None
         if columns is not None and is_image(np.shape(columns.lower)):
             heat = channels_last(np.asarray(columns.lower)).max(axis=-1)
@@ -178,21 +193,21 @@ def _line_height(line: list[Sheet]) -> float:
 def _draw_sheets(figure: Any, lines: list[list[Sheet]]) -> None:
     heats = [sheet.heat for line in lines for sheet in line if sheet.heat is not None]
     ratios = {"width_ratios": [3 if heats else 1, 1], "height_ratios": [*map(_line_height, lines)]}
-    for panels, line in zip(
+    for pair, line in zip(
         figure.subplots(len(lines), 2, squeeze=False, **ratios), lines, strict=True
     ):
-        for axes, sheet in zip(panels, line, strict=False):
+        for axes, sheet in zip(pair, line, strict=False):
             _draw_sheet(axes, sheet.images)
             axes.set_title(sheet.title)
             axes.set_anchor("N")
         if line[0].heat is not None:
             hottest = max(map(np.max, heats)) or 1
-            picture = panels[1].imshow(line[0].heat, cmap="magma", vmin=0, vmax=hottest)
-            panels[1].set(xticks=[], yticks=[])
-            panels[1].set_title("Each pixel's W1 is at least", fontsize="medium")
-            figure.colorbar(picture, ax=panels[1], shrink=0.8)
+            picture = pair[1].imshow(line[0].heat, cmap="magma", vmin=0, vmax=hottest)
+            pair[1].set(xticks=[], yticks=[])
+            pair[1].set_title("Each pixel's W1 is at least", fontsize="medium")
+            figure.colorbar(picture, ax=pair[1], shrink=0.8)
         elif not line[1:]:
-            panels[1].set_axis_off()
+            pair[1].set_axis_off()
 
 
 def _draw_sheet(axes: Any, images: Mapping[str, list[np.ndarray]]) -> None:
@@ -212,4 +227,6 @@ def _draw_columns(axes: Any, columns: ColumnCertificates | None) -> None:
         worst = columns.worst()
         draw_intervals(axes, [(label(row[0]), *row[1:]) for row in worst])
         axes.set_xlim(0, max(axes.get_xlim()[1], 1.05 * max(row[2] for row in worst)))
-        axes.set(xlabel="W1 in that column alone", title="The columns with the highest lower ends")
+        axes.set(
+            xlabel="W1 in that column alone", title="The columns with the highest lower bounds"
+        )

@@ -1,5 +1,7 @@
 """The figures that papers report, on an encoder's raw features. They carry no guarantee."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any
 
@@ -51,12 +53,10 @@ class Scores(ScoreValues):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result in strict JSON values."""
-        from jaxbound.runtime.text import fields_dict
-
-        return fields_dict(self)
+        return text.fields_dict(self)
 
     def __repr__(self) -> str:
-        return scores_text(self)
+        return f"{scores_table({'samples': self})}\n{features_line(self.features)}"
 
 
 class DataScorer:
@@ -87,7 +87,7 @@ class DataScorer:
 
 
 def _raw(table: Table) -> chex.Array:
-    """Flat rows, at the lengths that the encoder gave them."""
+    """Return flat rows, at the lengths that the encoder gave them."""
     rows = flat(table.values)
     return rows if table.lengths is None else rows * table.lengths[:, None].astype(np.float32)
 
@@ -137,11 +137,6 @@ def scores(
     screen(embedding, source, None, held_out=None)  # papers score against the training rows
     scorer = DataScorer(embedding.embed("data", embedding.data), embedding, execution, k)
     return scorer.of(embedding.collect(source, source.size(len(embedding.data))).table)
-
-
-def scores_text(scores: Scores) -> str:
-    """Show one generator's scores, and the features that they are in."""
-    return "\n".join([scores_table({"samples": scores}), features_line(scores.features)])
 
 
 def scores_table(named: dict[str, Scores]) -> str:

@@ -51,7 +51,7 @@ class Units:
 
     @property
     def unequal(self) -> bool:
-        """Whether the groups differ in size, so that weighing them equally changes the law."""
+        """Whether the groups differ in size, so that equal weights are not the rows' own."""
         return self.labels is not None and bool(np.ptp(np.unique_counts(self.labels).counts))
 
 
@@ -125,8 +125,8 @@ def refuse_seen_with_training(seen: bool, training: AnyData) -> None:
     """Refuse two statements on the model's training rows that contradict each other."""
     if seen and training is not None:
         raise ValueError(
-            "seen=True (--seen) says that the data are the model's training rows, and training= "
-            "(--training) says that those are other rows; give one of the two"
+            "seen=True says that the data are the model's training rows, and training= "
+            "says that those are other rows; give one of the two"
         )
 
 
@@ -168,7 +168,7 @@ def screen(
             if source.calls.needs_condition and condition is None:
                 raise ValueError(
                     f"the generator {source.calls.title} takes a condition: pass each data row's "
-                    "condition as condition=, or in a report as by= (--condition FILE)"
+                    "condition as condition=, or in a report as by="
                 )
         elif (model := source.model) is not None:
             reader.check_model(model, condition)

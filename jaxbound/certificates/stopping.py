@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import chex
 import numpy as np
 
-from jaxbound.certificates.certificate import Certificate, Look
+from jaxbound.certificates.certificate import Certificate
 from jaxbound.certificates.claim import UNEQUAL_GROUPS, Family, decide, ordered, shared_row_warnings
 from jaxbound.certificates.comparison import Comparison
 from jaxbound.certificates.embedding import Side, examples_of, preview_of
@@ -26,36 +26,44 @@ from jaxbound.distances.exact_test import SMALLEST_LEVEL
 from jaxbound.distances.scores import feature_scores
 from jaxbound.stats.budget import Budget
 
-_FIRST_LOOK = 500  # fewer samples seldom decide anything, and each look costs a share of δ
+_FIRST_SIZE = 500  # fewer samples seldom decide anything, and each check costs a share of δ
 
-Leads = dict[tuple[int, int], float]  # by the sources' positions, the closer one first
+Margins = dict[tuple[int, int], float]  # by the sources' positions, the closer one first
 
 
-def look_sizes(most: int) -> list[int]:
+class InterimCheck(NamedTuple):
+    """The interval as it stood after this many samples."""
+
+    num_samples: int
+    lower: float
+    upper: float
+
+
+def interim_sizes(most: int) -> list[int]:
     """List doubling sizes that end at ``most``.
 
-    >>> look_sizes(5000), look_sizes(999)
+    >>> interim_sizes(5000), interim_sizes(999)
     ([625, 1250, 2500, 5000], [999])
     """
-    halvings = max(most // _FIRST_LOOK, 1).bit_length() - 1
+    halvings = max(most // _FIRST_SIZE, 1).bit_length() - 1
     return [-(-most // 2**power) for power in range(halvings, -1, -1)]
 
 
-class Looks:
-    """One source against the data. Each of K looks, fixed in advance, gets δ/K.
+class Run:
+    """One source against the data. Each of K interim checks, fixed in advance, gets δ/K.
 
     Args:
-        several: whether a source that can draw is looked at more than once.
+        several: whether a source that can draw is checked more than once.
         default_size: how many samples to draw where the user has not said.
 
     Attributes:
-        sizes: the number of samples at each look.
-        taken: the looks so far.
-        measured: the last look's own measurement.
+        sizes: the number of samples at each check.
+        taken: the checks so far.
+        measured: the last check's own measurement.
     """
 
     measured: Measurement
-    _best: Measurement  # the look with the highest lower end
+    _best: Measurement  # the check with the highest lower bound
     _samples: Side
     _rows: chex.Array  # flat and treated
 
@@ -68,19 +76,19 @@ class Looks:
         default_size: int | None = None,
     ) -> None:
         self.target, self.source, self.budget = target, source, budget
-        self.taken: list[Look] = []
+        self.taken: list[InterimCheck] = []
         self._clipped = 0
         if source.can_draw:
             if target.method.features is None and not source.streams:
                 target.space.check_order(source.name, source.columns)
             most = self._most_samples(default_size)
-            self.sizes = look_sizes(most) if several else [most]
+            self.sizes = interim_sizes(most) if several else [most]
         else:
             if target.split.replaced is not None:
                 source.refuse_groups_at_conditions()
             self._add(0, source.size(0))  # bad rows are refused before any sampling
             self.sizes = [len(self.positions)]
-        labels = [f"look {number}" for number in range(1, len(self.sizes) + 1)]
+        labels = [f"interim check {number}" for number in range(1, len(self.sizes) + 1)]
         self._budgets = budget.split(labels) if labels[1:] else [budget]
 
     @property
@@ -112,7 +120,7 @@ class Looks:
         found = measure(self.compared(), self._budgets[number], self.measured if number else None)
         before = self.taken[-1] if number else found
         ends = max(found.lower, before.lower), min(found.upper, before.upper)
-        self.taken.append(Look(stop, *map(float, ends)))
+        self.taken.append(InterimCheck(stop, *map(float, ends)))
         if found.lower >= before.lower:
             self._best = found
         self.measured = found
@@ -136,19 +144,18 @@ class Looks:
     def certificate(
         self, max_distance: float | None = None, family: Family | None = None
     ) -> Certificate:
-        """Return the result as it stands after the last look."""
+        """Return the result as it stands after the last check."""
         target, found, last = self.target, self.measured, self.taken[-1]
         space, subject, rows = target.space, target.subject, self._certified_rows()
         common, shared_rows = self.common_fields(family)
         lower, crossed = ordered(last.lower, last.upper)
         common["warnings"] += crossed
-        extent = target.distance.domain
         width = last.upper - float(lower)
         explained = self._best.score.gap if self._best.score and lower else 0.0
         gap = min(max(min(found.estimate, last.upper) - explained, 0.0), width)
         upper_delta, test = self._budgets[0].delta / 2, None
         if not (lower or subject.seen):
-            # For equal laws no upper end can fail, so the test spends that end's δ again.
+            # For equal distributions no upper bound can fail, so the test reuses its δ.
             test = target.distance.exact_test(self.compared(), upper_delta)
         trend = trend_of(target.distance, found, len(rows), upper_delta, subject.joint)
         return Certificate(
@@ -159,7 +166,6 @@ class Looks:
             shares=self.budget.shares,
             sampling_error=width - gap,
             transport_gap=gap,
-            diameter=None if extent is None else extent.diameter,
             baselines=target.baselines,
             witness=self._best.witness if lower else None,
             transport=found.method,
@@ -170,38 +176,33 @@ class Looks:
             dimension=rows.shape[1],
             columns=space.columns,
             bandwidth=target.options.get("bandwidth"),
-            fit=target.fit,
-            features=subject.features,
             encoder=target.embedding.record,
-            condition_diameter=target.condition_diameter,
-            clipped_conditions=target.clipped_conditions,
             max_distance=max_distance,
-            looks=tuple(self.taken),
-            planned_looks=len(self.sizes),
             column_weights=target.column_weights,
-            outlook=None if subject.seen else trend,
+            trend=None if subject.seen else trend,
             p_value=None if test is None else test.p_value,
             test_rejects=test is not None and test.rejects,
-            dependence=target.dependence,
+            setting=(*target.setting, *target.dependence),
+            remarks=self._remarks(),
             leaves_out=self._leaves_out(untested=not lower and upper_delta < SMALLEST_LEVEL),
             **self._illustrations(),
             **self._marginals(rows, common),
         )
 
     def _marginals(self, rows: chex.Array, common: Common) -> dict[str, Any]:
-        target, method, looks = self.target, self.target.method, len(self.sizes)
-        found: dict[str, Any] = {}
+        target, method, checks = self.target, self.target.method, len(self.sizes)
+        found: dict[str, Any] = {"sliced": None, "per_column": None}
         if method.seen:  # their proofs need held-out rows
             return found
         sides = target.rows, rows, common
         if method.sliced is not None:
-            found["sliced"] = sliced_certificate(*sides, method.sliced, target.key, looks)
+            found["sliced"] = sliced_certificate(*sides, method.sliced, target.key, checks)
         if method.per_column:
-            found["per_column"] = column_certificates(*sides, target.space.columns, looks)
+            found["per_column"] = column_certificates(*sides, target.space.columns, checks)
         return found
 
     def _shared_rows(self, rows: chex.Array) -> tuple[int, tuple[str, ...]]:
-        """How many samples equal a row of the data, and the warning that this may call for."""
+        """Count the samples that equal a row of the data, and warn if they are too many."""
         target = self.target
         if target.is_encoded:
             return 0, ()
@@ -218,30 +219,38 @@ class Looks:
         method, found = self.target.method, []
         if method.seen:
             asked = {"per-column certificates": method.per_column, "the sliced one": method.sliced}
-            parts = ["the exact test of equal laws", *(name for name in asked if asked[name])]
+            parts = [
+                "the exact test of equal distributions",
+                *(name for name in asked if asked[name]),
+            ]
             found.append(f"{', '.join(parts)}, for want of held-out rows")
         elif untested:
-            found.append(
-                f"the exact test of equal laws, whose level would be below {SMALLEST_LEVEL:g}"
-            )
+            found.append(f"the exact test, whose level would be below {SMALLEST_LEVEL:g}")
         if self.target.units.unequal and self.source.groups is None:
             found.append(UNEQUAL_GROUPS)
         return tuple(found)
+
+    def _remarks(self) -> tuple[str, ...]:
+        remarks = [
+            f"Note: {note}."
+            for side in (self.target.side, self._samples)
+            for note in side.table.notes
+            if self.target.embedding.encoder and note not in getattr(side.given, "notes", ())
+        ]
+        if self.sizes[1:]:
+            place = f"interim check {len(self.taken)} of {len(self.sizes)}"
+            remarks.append(f"Stopped at {place}; the probability covers them all.")
+        return tuple(remarks)
 
     def _illustrations(self) -> dict[str, Any]:
         target, witness = self.target, self.measured.witness_values
         data, samples = target.side, dataclasses.replace(self._samples, positions=self.positions)
         examples = witness and examples_of(data, samples, witness)
-        shown: dict[str, Any] = {"examples": examples}
+        shown: dict[str, Any] = dict.fromkeys(("preview", "feature_scores", "scores"))
+        shown["examples"] = examples
         if not target.is_encoded:
             shown["preview"] = preview_of(data, samples, examples)
         if (encoder := target.embedding.encoder) is not None:
-            shown["feature_notes"] = tuple(
-                note
-                for side in (data, samples)
-                for note in side.table.notes
-                if note not in getattr(side.given, "notes", ())
-            )
             x, y = (flat(side.table.values) for side in (data, samples))
             shown["feature_scores"] = feature_scores(x, y, encoder.inception)
         if target.method.scores:
@@ -285,10 +294,10 @@ class Looks:
 def certify_source(
     target: Target, source: Source, budget: Budget, family: Family | None = None
 ) -> Certificate:
-    """Certify all of a source's samples, in one look."""
-    looks = Looks(target, source, budget)
-    looks.take()
-    return looks.certificate(family=family)
+    """Certify all of a source's samples, in one check."""
+    run = Run(target, source, budget)
+    run.take()
+    return run.certificate(family=family)
 
 
 class Question(NamedTuple):
@@ -305,20 +314,20 @@ def certify_all(
 ) -> Comparison:
     """Certify each of k sources at δ/k; if they are paired, at δ/2k, and rank them with the rest.
 
-    Sources take turns, a look at a time. One stops when all that was asked of it is settled.
-    Intervals only shrink and leads only grow, so what is settled stays settled.
+    Sources take turns, a check at a time. One stops when all that was asked of it is settled.
+    Intervals only shrink and margins only grow, so what is settled stays settled.
     """
-    listed, leads = [*sources.values()], Leads()
-    for_intervals, for_leads = (
-        budget.split(["intervals", "leads"]) if question.paired else (budget, None)
+    listed, margins = [*sources.values()], Margins()
+    for_intervals, for_margins = (
+        budget.split(["intervals", "margins"]) if question.paired else (budget, None)
     )
     running = _start(target, listed, for_intervals, question)
-    lead_delta = None
-    if for_leads is not None:
-        lead_delta = for_leads.spend(len(listed) * (len(listed) - 1) * len(running[0].sizes))
-    members = "models and their leads" if question.paired else "models"
+    margin_delta = None
+    if for_margins is not None:
+        margin_delta = for_margins.spend(len(listed) * (len(listed) - 1) * len(running[0].sizes))
+    members = "models and their margins" if question.paired else "models"
     family = Family(members, len(listed), budget.delta) if listed[1:] else None
-    latest: dict[int, Look] = {}
+    latest: dict[int, InterimCheck] = {}
     finished: dict[int, Certificate] = {}
     measured: dict[int, Measurement] = {}
 
@@ -333,10 +342,10 @@ def certify_all(
             latest[position] = running[position].taken[-1]
             if running[position].exhausted and not question.paired:
                 finish(position)
-        if lead_delta is not None:
-            _raise_leads(leads, running, lead_delta)
+        if margin_delta is not None:
+            _raise_margins(margins, running, margin_delta)
         for position in list(running):
-            if running[position].exhausted or _settled(position, latest, leads, question):
+            if running[position].exhausted or _settled(position, latest, margins, question):
                 finish(position)
 
     differences = {}
@@ -351,30 +360,30 @@ def certify_all(
         tuple(sources),
         budget.delta,
         paired=question.paired,
-        leads=tuple(sorted(leads.items())),
+        margins=tuple(sorted(margins.items())),
         differences=tuple((pair, found) for pair, found in differences.items() if found),
     )
 
 
 def _start(
     target: Target, sources: Sequence[Source], budget: Budget, question: Question
-) -> dict[int, Looks]:
+) -> dict[int, Run]:
     budgets = budget.split(source.label or source.name for source in sources)
     several, size = question.until_decided or question.until_ranked, None
     if question.paired and (at_hand := [s.size(0) for s in sources if not s.can_draw]):
-        several, size = False, at_hand[0]  # pairs must be compared at the same look
+        several, size = False, at_hand[0]  # pairs must be compared at the same check
     running = {}
     for position, (source, part) in enumerate(zip(sources, budgets, strict=True)):
         with blaming(source.label):
-            running[position] = Looks(target, source, part, several, size)
+            running[position] = Run(target, source, part, several, size)
     if question.paired:
         _check_pairs([*running.values()])
     return running
 
 
-def _check_pairs(all_looks: Sequence[Looks]) -> None:
-    first = all_looks[0]
-    for other in all_looks[1:]:
+def _check_pairs(runs: Sequence[Run]) -> None:
+    first = runs[0]
+    for other in runs[1:]:
         if other.sizes != first.sizes:
             raise ValueError(
                 f"paired samples are matched row by row, but {first.source.label} has "
@@ -387,25 +396,27 @@ def _check_pairs(all_looks: Sequence[Looks]) -> None:
             )
 
 
-def _raise_leads(leads: Leads, running: Mapping[int, Looks], delta: float) -> None:
-    """Rank each two sources that are still drawing, and so are at the same look."""
+def _raise_margins(margins: Margins, running: Mapping[int, Run], delta: float) -> None:
+    """Rank each two sources that are still drawing, and so are at the same check."""
     for (a, first), (b, second) in itertools.combinations(running.items(), 2):
         samples, measured = [first.compared(), second.compared()], [first.measured, second.measured]
         found = first.target.distance.leads(samples, measured, delta)
-        for pair, lead in zip([(a, b), (b, a)], found, strict=True):
-            if lead > leads.get(pair, 0.0):
-                leads[pair] = float(lead)
+        for pair, margin in zip([(a, b), (b, a)], found, strict=True):
+            if margin > margins.get(pair, 0.0):
+                margins[pair] = float(margin)
 
 
-def _settled(position: int, latest: Mapping[int, Look], leads: Leads, question: Question) -> bool:
+def _settled(
+    position: int, latest: Mapping[int, InterimCheck], margins: Margins, question: Question
+) -> bool:
     own, limit = latest[position], question.max_distance or 0.0
     if question.until_decided and decide(own.lower, own.upper, limit) == "undecided":
         return False
     return not question.until_ranked or all(
         own.upper < other.lower
         or other.upper < own.lower
-        or (position, at) in leads
-        or (at, position) in leads
+        or (position, at) in margins
+        or (at, position) in margins
         for at, other in latest.items()
         if at != position
     )

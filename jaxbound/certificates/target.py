@@ -1,4 +1,4 @@
-"""The data that samples are measured against, made ready once for all models and looks."""
+"""The data that samples are measured against, made ready once for all models."""
 
 import dataclasses
 import functools
@@ -10,7 +10,6 @@ import chex
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxbound.certificates.certificate import Fit
 from jaxbound.certificates.claim import Subject
 from jaxbound.certificates.embedding import Embedding, Side
 from jaxbound.certificates.scores import DataScorer
@@ -22,7 +21,7 @@ from jaxbound.certificates.screening import (
     screen,
     split_of,
 )
-from jaxbound.certificates.source import Source
+from jaxbound.certificates.source import Drawing, Source
 from jaxbound.data.conditions import as_conditions, beside, condition_points
 from jaxbound.data.domain import Box, Domain
 from jaxbound.data.rows import AnyData, Columns, Table, column_names
@@ -44,6 +43,7 @@ from jaxbound.distances.distance import Baselines, Distance
 from jaxbound.distances.projections import check_directions
 from jaxbound.distances.registry import distance_named
 from jaxbound.images.features import Features
+from jaxbound.runtime import text
 from jaxbound.runtime.checks import check_choice, real_number, refuse_unused
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
@@ -62,7 +62,7 @@ Bounds = Domain | Reference | Diameter | None
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """:func:`certify_samples` describes the fields."""
+    """What is measured, checked once. :func:`certify_samples` describes the fields."""
 
     distance: str = "w1"
     features: Features | None = None
@@ -79,12 +79,6 @@ class Method:
     scores: bool = False
     bandwidth: float | None = None
     solver: Solver | None = None
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "Method":
-        """Pick the fields out of a call's arguments."""
-        names = (field.name for field in dataclasses.fields(cls))
-        return cls(**{name: arguments[name] for name in names if arguments[name] is not None})
 
     def __post_init__(self) -> None:
         for name in self.options:
@@ -107,7 +101,7 @@ class Method:
         elif self.seen:
             raise ValueError(
                 "a model that has seen the rows may have memorised their conditions, so the joint "
-                "law has no guarantee with seen=True; compare class by class with report(by=)"
+                "distribution has no guarantee with seen=True; use report(by=)"
             )
         if weight is not None and not 0 < real_number("condition_diameter", weight) < math.inf:
             raise ValueError(f"condition_diameter must be positive and finite, got {weight}")
@@ -137,7 +131,7 @@ class Method:
         if self.seen:
             raise ValueError(
                 'with seen=True, scale="std" would come from the rows being certified; use '
-                'scale="range", or a Reference of other rows (--bounds-from FILE)'
+                'scale="range", or a Reference of other rows'
             )
         for model in models if self.features is None else ():
             if model.training is not None and model.training.scales is not None:
@@ -145,10 +139,20 @@ class Method:
                 spreads = spreads.derived(columns=model.columns).arranged(columns)
                 return scales_of("std", spreads.values[0], "the model's training rows")
         raise ValueError(
-            '--scale std (scale="std") needs rows that are not being certified: a checkpoint that '
-            "keeps its training scales, --training FILE (training=), or --bounds-from FILE; "
-            "--scale range needs only the bounds"
+            'scale="std" needs rows that are not being certified: a checkpoint that keeps its '
+            'training scales, training=, or a Reference as domain=; scale="range" needs only a Box'
         )
+
+
+def settings_of(arguments: Mapping[str, Any]) -> tuple[Method, Drawing]:
+    """Sort a public call's keyword arguments into what is measured and how samples are drawn."""
+
+    def given(kind: type) -> dict[str, Any]:
+        names = (field.name for field in dataclasses.fields(kind))
+        return {name: arguments[name] for name in names if arguments.get(name) is not None}
+
+    execution = Execution(arguments["block_size"], arguments.get("mesh"), arguments["progress"])
+    return Method(**given(Method)), Drawing(**given(Drawing), execution=execution)
 
 
 class Target:
@@ -161,6 +165,7 @@ class Target:
     Attributes:
         side: the data, and the positions of the rows that are certified.
         rows: those rows, flat and treated.
+        setting: sentences on what was fitted or weighted.
     """
 
     def __init__(
@@ -203,9 +208,8 @@ class Target:
         allowance = Allowance() if method.kind.needs_fit(**method.options) else None
         trained = None if training is None else Units(np.arange(len(training)))
         self.split = split_of(self.units, trained, allowance, host_generator(key, "fitting rows"))
-        self.options, self.fit = self._fit(rows, training)
-        self.condition_diameter: float | None = None
-        self.clipped_conditions: float | None = None
+        self.setting: list[str] = []
+        self.options = self._fit(rows, training)
         self._extent = self.space.domain
         if self.conditions is not None:
             self.split, self._extent = self.split.halved(key), self._join(self.conditions, models)
@@ -262,7 +266,7 @@ class Target:
     def _bounds(
         self, table: Table, domain: Bounds, models: Sequence[Model], sources: Sequence[Source]
     ) -> tuple[Bounds, Columns]:
-        """The domain, and the order of columns that it follows."""
+        """Return the domain, and the order of columns that it follows."""
         method, columns = self.method, table.columns
         if method.features is not None:
             domain = domain or self.embedding.domain(table)
@@ -282,14 +286,14 @@ class Target:
         return domain, columns
 
     def _domain_of(self, models: Sequence[Model]) -> Domain | None:
-        """The models' common domain, unless it was taken from the rows being certified."""
+        """Return the models' common domain, unless it was taken from the rows being certified."""
         fitted = any(model.training and model.training.bounds_from_rows for model in models)
         if not (self.method.seen and fitted):
             return models[0].domain
         if self.method.kind.needs_domain:
             raise ValueError(
                 "the model's domain was taken from its training rows, which seen=True certifies; "
-                'give a domain that is fixed without them (--bounds), or use distance="gaussian"'
+                'give a domain= that is fixed without them, or use distance="gaussian"'
             )
         return None
 
@@ -315,19 +319,26 @@ class Target:
         if method.sliced is not None:
             check_directions(method.sliced, domain)
 
-    def _fit(self, rows: chex.Array, training: Table | None) -> tuple[dict[str, Any], Fit | None]:
-        """The distance's completed options, from rows that are not certified."""
+    def _fit(self, rows: chex.Array, training: Table | None) -> dict[str, Any]:
+        """Complete the distance's options from rows that are not certified."""
         given, split = self.method.options, self.split
         if not self.method.kind.needs_fit(**given):
-            return given, None
+            if (bandwidth := self.method.bandwidth) is not None:
+                self.setting.append(f"Bandwidth: {text.nearest(bandwidth)}, as given.")
+            return given
         if training is not None:
             picked = split.fitting_units[: Allowance().most]
             fitting = flat(self.space.scale(training.values[picked]))
         else:  # a few groups give few distances, so all their rows serve
             fitting = rows[split.fitting_units if self.units.labels is None else split.fitting]
         completed = self.method.kind.fit(fitting, **given)
-        found = {name: value for name, value in completed.items() if name not in given}
-        return completed, Fit(found, len(fitting), split.from_training)
+        origin = "training rows" if split.from_training else "rows of the data, set aside"
+        self.setting += [
+            f"{name.capitalize()}: {text.nearest(value)}, from {len(fitting):,} {origin}."
+            for name, value in completed.items()
+            if name not in given
+        ]
+        return completed
 
     def _join(self, conditions: np.ndarray, models: Sequence[Model]) -> Diameter | None:
         """Give each condition its coordinates, and return the diameter of the joint rows."""
@@ -336,7 +347,11 @@ class Target:
             if own is None:
                 raise ValueError("without a domain, give condition_diameter=, a label's weight")
             weight = own.diameter
-        self.condition_diameter = float(weight)
+        weight = float(weight)
+        self.setting.append(
+            "This concerns the joint distribution of condition and row, in which the most unlike "
+            f"conditions are {text.nearest(weight)} apart."
+        )
         known = (getattr(model.condition, "domain", None) for model in models)
         domain = self.method.condition_domain or next(filter(None, known), None)
         ranges = (model.training and model.training.condition_range for model in models)
@@ -345,7 +360,9 @@ class Target:
             domain = trained_at
             # The model still gets each condition whole; only its coordinates here are clipped.
             vectors = numeric_table("condition", conditions).shaped(domain.shape).values
-            self.clipped_conditions = float(1 - domain.contains(vectors).mean())
+            if outside := float(1 - domain.contains(vectors).mean()):
+                clipped = f"{text.percent(outside)} of the conditions count as clipped"
+                self.setting.append(f"{clipped} to their range in training.")
             conditions = domain.clip(vectors)
-        self._points = condition_points(conditions, domain, self.condition_diameter)
-        return None if own is None else Diameter(math.hypot(own.diameter, self.condition_diameter))
+        self._points = condition_points(conditions, domain, weight)
+        return None if own is None else Diameter(math.hypot(own.diameter, weight))

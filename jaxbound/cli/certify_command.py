@@ -31,7 +31,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     flags.add_encoder(add)
     add("--bandwidth", type=flags.positive, metavar="H", help="for gaussian (default: fitted)")
     add("--training", metavar="FILE", help="rows to fit the bandwidth or --scale std on")
-    add("--condition", metavar="FILE", help="each DATA row's label: certify the joint law")
+    add("--condition", metavar="FILE", help="each DATA row's label: certify the joint distribution")
 
     group = parser.add_argument_group("deciding, and stopping early")
     add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
@@ -137,7 +137,7 @@ def _check_flags(arguments: argparse.Namespace) -> None:
 
 
 def _stop_early(arguments: argparse.Namespace) -> bool | None:
-    """--max-w1 judges all the samples at once, and --max-distance draws them in looks."""
+    """--max-w1 judges all the samples at once, and --max-distance draws them in doubling sizes."""
     if arguments.max_w1 is not None:
         return False
     by_rank = arguments.stop_early and (arguments.max_distance is None or arguments.models[1:])

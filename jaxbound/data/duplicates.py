@@ -99,7 +99,7 @@ class DistinctRows(NamedTuple):
     def notably_shared(self) -> bool:
         """Whether y repeats more of x than an independent sample would.
 
-        For independent samples of any one law, and of any sizes, the chance is at most 1%: given
+        For independent samples of one distribution, of any sizes, the chance is at most 1%: given
         the pooled rows, every way to deal them between x and y is equally likely.
         """
         if self.same_rows and chance_of_same(self.x_count, self.log_orders) <= _SAME_LEVEL:

@@ -14,12 +14,12 @@ X, Y = uniform(0, 300), uniform(1, 300)
 @pytest.mark.parametrize(
     ("lower", "upper", "verdict", "words"),
     [
-        (0, 0.25, "Close: no difference shows; the upper end is 25%", "up to about 25% of the way"),
+        (0, 0.25, "Close: no difference shows; the upper bound is 25%", "up to about 25% of the"),
         (0.125, 0.25, "Close: W1 is at least 0.125; the upper", "differ from the data"),
         (0, 0.26, "Undecided: no difference shows", "to narrow the interval, add rows"),
         (0, 1, "Uninformative: no difference shows", "a constant output could score that too"),
         (0.25, 0.5, "Different: W1 is at least 0.25; the", "about 25% to 50% of the way"),
-        (0.25, 1, "Different: W1 is at least 0.25, and may be no better", "jb.report"),
+        (0.25, 1, "Different: W1 is at least 0.25, and may be no better", "jaxbound report"),
         (1, 1.5, "Far: W1 is at least 1", "no better than a constant output: W1 is proved"),
     ],
 )
@@ -60,7 +60,7 @@ def test_w1_in_high_dimension_warns_of_blur_and_names_the_option():
     assert result.ranking == ["blurred", "real"]
     assert str(result).startswith("By W1, no order is proved")
     assert "prefers blurred samples" in str(result)
-    assert "--distance energy" in result["real"].summary
+    assert 'distance="energy"' in result["real"].summary
     assert not jb.certify_samples(x, y, cube, 0.05, distance="energy").cautions
     assert not jb.certify_samples(X[:9], Y[:9], SQUARE, 0.05).cautions
 

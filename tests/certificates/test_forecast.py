@@ -30,10 +30,10 @@ def test_it_tells_more_samples_from_more_rows():
     assert (
         shifted(0, 20_000, 2 * (100 + few_samples.forecast.more_samples), 0.35).decision == "pass"
     )
-    assert "more samples would decide it" in str(few_samples)
+    assert "more samples are needed to decide it" in str(few_samples)
     few_rows = shifted(0, 100, 20_000, 0.35)
     assert few_rows.forecast.more_samples is None
-    assert "more samples alone would not decide it" in str(few_rows)
+    assert "and as many samples, are needed to decide it" in str(few_rows)
     assert f"about {few_rows.forecast.more_rows:,} more held-out rows" in str(few_rows)
     assert few_rows.to_dict()["forecast"]["more_rows"] == few_rows.forecast.more_rows
 

@@ -104,7 +104,7 @@ def test_training_rows_are_refused_with_an_offer_and_certified_when_seen(model, 
     assert result.upper > jb.certify(model, schedule, uniform(3, 300), 0.05).upper
     assert (result.p_value, result.per_column) == (None, None)
     assert "replayed them would score well" in result.summary
-    assert "Left out: the exact test of equal laws, per-column certificates" in str(result)
+    assert "Left out: the exact test of equal distributions, per-column certificates" in str(result)
     assert "never saw" not in result.assumption
 
 

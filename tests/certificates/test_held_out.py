@@ -17,7 +17,8 @@ LABELS = (X[:, 0] > 0).astype(int)
 
 def test_a_bandwidth_comes_from_rows_that_are_not_certified():
     fitted = jb.compare(X, [Y, Y / 2], None, distance="gaussian")
-    assert (fitted[0].num_data, fitted[0].fit.num_rows) == (900, 100)
+    assert fitted[0].num_data == 900
+    assert "from 100 rows of the data, set aside" in str(fitted[0])
     assert fitted[0].bandwidth == fitted[1].bandwidth
     assert "from 100 rows of the data, set aside" in str(fitted)
     training = uniform(2, 200)
@@ -107,7 +108,8 @@ def test_looks_under_a_condition_end_at_half_the_rows():
     data = uniform(2, 2001)
     options = {"condition": data[:, 0] > 0, "max_distance": 0.1, "distance": "energy"}
     result = jb.certify(uniform_model(1.0), ONE_STEP, data, 0.05, **options)
-    assert (result.num_data, result.planned_looks, result.decision) == (1001, 2, "fail")
+    assert (result.num_data, result.decision) == (1001, "fail")
+    assert "interim check 2 of 2" in str(result)
 
 
 @pytest.mark.parametrize(
@@ -138,7 +140,7 @@ def test_bad_conditions(options, message):
         ({"training": Y}, "neither is needed here"),
         ({"scale": "std"}, "needs rows that are not being certified"),
         ({"condition": X}, "condition_domain="),
-        ({"samples": 3 * Y}, "outside the domain.*--clip"),
+        ({"samples": 3 * Y}, "outside the domain.*clip=True"),
         (
             {
                 "data": (X[:, :1, None] + np.ones((8, 8))) / 2,

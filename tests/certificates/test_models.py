@@ -10,7 +10,11 @@ COLLAPSED = linear_model(0.0, prediction="sample")
 def test_a_trained_model_is_certified_far_below_the_theorem(model, schedule):
     data = uniform(5, 2000)
     result = jb.certify(model, schedule, data, 0.05, num_samples=3000, precision="tf32")
-    assert (result.num_data, result.num_samples, result.precision) == (2000, 3000, "tf32")
+    assert (result.num_data, result.num_samples, result.sampler.to_dict()["precision"]) == (
+        2000,
+        3000,
+        "tf32",
+    )
     assert result.upper < jb.theorem_3_1(model, schedule, data, None, 0.05).guarantee / 4
 
 
@@ -32,7 +36,7 @@ def test_compare_shares_delta_and_ranks_only_what_is_certain(model, schedule):
     assert result["real"].upper == pytest.approx(
         jb.certify_samples(data, fresh, SQUARE, 0.02).upper
     )
-    assert "trained is closer than collapsed" in str(result)
+    assert "trained are closer than collapsed" in str(result)
 
 
 def test_compare_names_the_entry_at_fault(data):

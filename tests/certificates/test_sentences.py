@@ -117,9 +117,9 @@ def test_models_are_ordered_by_estimate_and_none_leads_without_proof():
     assert not re.search(r"best first|leads|is closer", str(result))
 
 
-@pytest.mark.parametrize(
-    "call", [jb.certify_samples, jb.compare, jb.Monitor, jb.certify, jb.report]
-)
+@pytest.mark.parametrize("call", [jb.certify_samples, jb.compare, jb.Monitor, jb.report])
 def test_a_misspelt_keyword_is_an_error(call):
     with pytest.raises(TypeError, match="trainig"):
         call(None, None, None, trainig=None)
+    with pytest.raises(TypeError, match="trainig"):
+        jb.certify(None, jb.linear_schedule(2), None, 0.05, trainig=None)

@@ -19,7 +19,8 @@ GOOD, HALVED, COLLAPSED = map(uniform_model, (1.0, 0.5, 0.0))
 def test_a_clear_case_stops_at_the_first_look(distance, model, decision):
     options = {"distance": distance, "max_distance": 0.4, "num_samples": 50_000}
     result = jb.certify(model, ONE_STEP, DATA, 0.05, **options)
-    assert (result.decision, result.num_samples, result.planned_looks) == (decision, 782, 7)
+    assert (result.decision, result.num_samples) == (decision, 782)
+    assert "interim check 1 of 7" in str(result)
     assert sum(share.delta for share in result.shares) == pytest.approx(0.05 / 7)
     assert result.forecast is None
 
@@ -29,10 +30,13 @@ def test_each_look_spends_its_share_on_the_first_samples_of_one_stream():
     options = {"num_samples": 1000, "max_distance": 0.45}
     result = jb.certify_samples(x, uniform_function(0.5, drawn), SQUARE, 0.05, **options)
     y = np.concatenate(drawn)
-    assert [look.num_samples for look in result.looks] == [500, 1000] == [500, len(y)]
-    spreads = (8**0.5, x.var(0, ddof=1).sum(), y.var(0, ddof=1).sum())
-    second = exact_cost(x, y) + deviation(100, 1000, *spreads, 0.05 / 2 / 2)
-    assert result.upper == pytest.approx(min(second, result.looks[0].upper))
+    assert len(y) == result.num_samples == 1000
+
+    def upper(m):
+        spreads = (8**0.5, x.var(0, ddof=1).sum(), y[:m].var(0, ddof=1).sum())
+        return exact_cost(x, y[:m]) + deviation(100, m, *spreads, 0.05 / 2 / 2)
+
+    assert result.upper == pytest.approx(min(upper(500), upper(1000)))
 
 
 @pytest.mark.slow
@@ -66,7 +70,7 @@ def wrong_decisions(runs=30, delta=0.2):
     return wrong / runs
 
 
-@pytest.mark.filterwarnings("ignore:The lower end came out above")
+@pytest.mark.filterwarnings("ignore:The lower bound came out above")
 def test_a_model_at_the_threshold_is_seldom_decided(monkeypatch):
     assert wrong_decisions() <= 0.2
     # The planted fault: margins that take no account of δ or of the looks.

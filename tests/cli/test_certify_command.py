@@ -112,8 +112,8 @@ def test_a_kernel_distance_is_named_gated_and_never_called_w1(run):
     record = run(f"{command} --max-distance 0.25 --json", 1)
     expected = jb.certify_samples(X, BAD, None, 0.025, distance="gaussian", bandwidth=0.3)
     assert record["models"][1]["upper"] == pytest.approx(expected.upper)
-    assert [model["gate"] for model in record["models"]] == ["passed", "failed"]
-    assert (record["distance"], record["gate"]) == ("gaussian", "failed")
+    assert [model["decision"] for model in record["models"]] == ["pass", "fail"]
+    assert (record["distance"], record["decision"]) == ("gaussian", "fail")
     assert "W1" not in run(f"{command} --plot a.svg") + Path("a.svg").read_text()
 
 
@@ -121,7 +121,7 @@ def test_max_distance_stops_early_and_max_w1_draws_everything(run):
     command = "certify data.csv model.safetensors -n 1000 --json"
     early, whole = (run(f"{command} {option} 1") for option in ("--max-distance", "--max-w1"))
     assert (early["num_samples"], whole["num_samples"]) == (500, 1000)
-    assert early["gate"] == whole["gate"] == "passed"
+    assert early["decision"] == whole["decision"] == "pass"
 
 
 def test_resume_keeps_the_samples_and_gives_the_same_result(run):

@@ -200,4 +200,4 @@ def test_ends_that_cross_are_ordered_with_a_warning(monkeypatch):
     with warnings.catch_warnings(record=True, action="always") as caught:
         result = jb.certify_samples(x, y, SQUARE, DELTA)
     assert result.lower == result.upper
-    assert "lower end came out above" in str(caught[0].message)
+    assert "lower bound came out above" in str(caught[0].message)

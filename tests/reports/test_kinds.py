@@ -151,7 +151,7 @@ def test_a_conditional_model_is_drawn_at_the_labels(schedule):
 
 def test_a_model_is_sampled_unless_it_was_trained_on_the_data(model, schedule, data):
     found = jb.report(data, (model, schedule), num_samples=100)
-    assert (found.num_samples, found.distance.precision) == (100, "highest")
+    assert (found.num_samples, found.distance.sampler.to_dict()["precision"]) == (100, "highest")
     with pytest.raises(ValueError, match="trained on"):
         jb.report(uniform(1, 4000)[:300], (model, schedule))
     with pytest.raises(ValueError, match="schedule"):
