@@ -82,7 +82,7 @@ class Table:
     values: Any  # a NumPy array, or a JAX array, which stays on its device
     columns: Columns = None
     notes: tuple[str, ...] = ()  # what a reader passed over, for the user to see
-    warnings: tuple[str, ...] = ()  # what puts a guarantee in doubt, and so holds the gate
+    warnings: tuple[str, ...] = ()  # what puts a guarantee in doubt, and leaves the gate undecided
     name: str = "the table"
     row_names: Sequence[str] | None = None  # such as the files that images came from
     mode: str | None = None  # the colour mode of images, as Pillow names it

@@ -1,13 +1,18 @@
-"""One column's cells read as numbers, times or categories, under the type decided for it."""
+"""One column's cells read as numbers, times or categories, under the type decided for it.
+
+Ordered values are complex, because float64 alone holds neither every int64 nor a date's
+nanoseconds: the real part is the float, and the imaginary part is what it leaves out. NumPy sorts
+complex numbers by their real parts first, so order and ties are exact.
+"""
 
 import dataclasses
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from jaxbound.runtime.host import core_count, thread_map
 from jaxbound.tables.dates import (
@@ -22,32 +27,20 @@ from jaxbound.tables.dates import (
 )
 from jaxbound.tables.numerals import Numbers, number_text
 from jaxbound.tables.raw_table import RawTable
-from jaxbound.tables.strings import arrow_cast, is_text, matches, probe_rows, stripped
-
-if TYPE_CHECKING:
-    import pandas as pd
-
+from jaxbound.tables.strings import SPACE, arrow_cast, is_text, matches, probe_rows, stripped
 
 BOOLEANS = ("false", "true")
+TIMES = ("date", "duration")
 _TRUTH = "(?i:true|false)"
 _SPREADSHEET_ERROR = "#[A-Za-z/0_]+[!?]"
 _CODE = "0[0-9]+"
 _LONG, _PROBED = 50_000, 4000
 _composed = partial(unicodedata.normalize, "NFC")
-
-TIMES = ("date", "duration")
 _TRUTHS = {
     **dict.fromkeys(("false", "f", "no", "n", "0"), "false"),
     **dict.fromkeys(("true", "t", "yes", "y", "1"), "true"),
 }
 _IDLE_ZEROS = r"^(-?(?:0|[1-9][0-9]*))(?:\.0*|(\.[0-9]*[1-9])0+)$"
-
-
-# One column of one table, read as numbers, times or categories. Each distinct cell is read once.
-#
-# Ordered values are complex, because float64 alone holds neither every int64 nor a date's
-# nanoseconds: the real part is the float, and the imaginary part is what it leaves out. NumPy sorts
-# complex numbers by their real parts first, so order and ties are exact.
 
 
 class Cells:
@@ -101,15 +94,13 @@ class Cells:
         return self if len(self.counts) <= _PROBED else self.probe
 
     @cached_property
-    def distinct(self) -> "pd.Series":
+    def distinct(self) -> pd.Series:
         cells = self._distinct.cells.iloc[:, 0]
         return cells.astype(object) if self.dtype == "category" else cells
 
     @cached_property
-    def text(self) -> "pd.Series":
+    def text(self) -> pd.Series:
         """Each cell as one spelling of itself, and "" if it is empty."""
-        import pandas as pd
-
         if self.dtype.kind == "f":
             return pd.Series([number_text(value) for value in self.values], dtype=object)
         return _texts(self.distinct)
@@ -123,7 +114,7 @@ class Cells:
         if self.dtype.kind not in "biufmM" and among.any():
             cells = self.distinct if among.all() else self.distinct[among]
             found[among] = matches(
-                cells if is_text(cells) else _texts(cells), rf"\s*(?:{pattern})\s*"
+                cells if is_text(cells) else _texts(cells), f"{SPACE}*(?:{pattern}){SPACE}*"
             )
         return found
 
@@ -208,16 +199,14 @@ def read_ahead(table: RawTable, columns: Sequence[str]) -> None:
         list(thread_map(lambda name: Cells.of(table, name).numbers, columns, core_count()))
 
 
-def _factorize(cells: "pd.Series") -> np.ndarray:
+def _factorize(cells: pd.Series) -> np.ndarray:
     try:
         return cells.factorize(use_na_sentinel=False)[0]
     except TypeError:  # lists and the like can only be text
         return _texts(cells).factorize()[0]
 
 
-def _texts(cells: "pd.Series") -> "pd.Series":
-    import pandas as pd
-
+def _texts(cells: pd.Series) -> pd.Series:
     if not is_text(cells):
         objects = cells.astype(object).where(cells.notna(), "")
         return pd.Series(list(map(_cell_text, objects)), dtype=object)
@@ -234,7 +223,7 @@ def _cell_text(cell: object) -> str:
 
 
 def _remainder(cell: object, value: float) -> int:
-    """What rounding a whole number to ``value`` left out."""
+    """Return what rounding a whole number to ``value`` left out."""
     whole = int(re.sub(r"\D", "", str(cell)))
     while whole > 2 * abs(value):  # zeros after the decimal mark
         whole //= 10
@@ -242,7 +231,7 @@ def _remainder(cell: object, value: float) -> int:
 
 
 def _as_printed(values: np.ndarray) -> np.ndarray:
-    """float32's 0.1 as float64's 0.1, which is what a CSV of it holds, so that the two tie."""
+    """Turn float32's 0.1 into float64's 0.1, which a CSV of it holds, so that the two tie."""
     printed, single = values.copy(), values.astype(np.float32)
     with np.errstate(all="ignore"):
         magnitude = np.floor(np.log10(np.abs(values)))
@@ -333,13 +322,13 @@ class ColumnType:
         return cells.dates(self.usual_order) if dates.doubtful.any() else dates
 
     def option(self, kind: str) -> str:
-        """Say how to state another type, in Python and on the command line."""
-        return f"types={ {self.name: kind}!r} (--types {f'{self.name}={kind}'!r})"
+        """Say how to state another type."""
+        return f"types={ {self.name: kind}!r}"
 
     @property
     def _repair(self) -> str:
         return (
-            "repair or empty the cell, name it with --missing if it marks a missing value, or say "
+            "repair or empty the cell, name it in missing= if it marks a missing value, or say "
             f"{self.option('category')}"
         )
 

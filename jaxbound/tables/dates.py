@@ -2,26 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from jaxbound.tables.strings import arrow_cast, matches
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
-ORDERS = {
-    order: tuple(mark.join([*parts, year]) for year in ("%Y", "%y") for mark in "/.-")
-    for order, parts in (("day-first", ("%d", "%m")), ("month-first", ("%m", "%d")))
-}
-NAMED_DAYS = (
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y"),
-    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%a, %d %b %Y", "%A, %B %d, %Y"),
-)
-MONTHS = ("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y")
+ORDERS = {"day-first": "%d %m", "month-first": "%m %d"}
 COMPACT = r"(?:19|20)[0-9]{6}(?:T?[0-9]{6})?"
 ZONE = r"(?:Z|UTC|GMT|[+-][0-9][0-9](?::?[0-9][0-9])?)$"
 
@@ -34,17 +21,11 @@ _SPAN = f"{_ISO_DAY}/{_ISO_DAY}"
 # Codes, seasons and version numbers can look like these.
 VAGUE = rf"{_MONTH}|{_QUARTER}|{_WEEK}|{_SPAN}|{COMPACT}|[0-9]{{1,2}}(?:[-.][0-9]{{1,2}}){{2}}"
 _IN_DIGITS = r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}"
-_IN_WORDS = (
-    r"(?:[A-Za-z]{3,9}, )?(?:[0-9]{1,2}[-/ ]?[A-Za-z]{3,9}[-/ ]?|[A-Za-z]{3,9} [0-9]{1,2},? )"
-    r"[0-9]{2,4}"
-)
-_BEFORE_CLOCK, _CLOCK = r",?[T ]\s*", r"[0-9]{1,2}:[0-9][0-9].*"
-_CLOCKS = [
-    clock + zone
-    for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")
-    for zone in ("", "%z", " %z")
-]
-_STRPTIME_DAY = np.datetime64("1900-01-01", "s").astype(np.int64)  # where a bare clock falls
+_DAY, _NAME = "[0-9]{1,2}(?:st|nd|rd|th)?", r"[A-Za-z]{3,9}\.?"
+_IN_WORDS = f"(?:{_NAME},? )?(?:{_DAY}[-/. ]*{_NAME}[-/, ]*|{_NAME}[-/ ]{_DAY}[-/, ]+)[0-9]{{2,4}}"
+_BEFORE_CLOCK, _CLOCK = ",?[T ] *", r"[0-9]{1,2}:[0-9][0-9].*"
+_WEEKDAY = r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
+_NAMED_MONTH = ("%d %b", "%d %B", "%b %d", "%B %d")
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 _COUNT = r"[0-9]+(?:\.[0-9]+)?"
@@ -73,10 +54,8 @@ class Dates:
         return cls(instants, np.full(count, zoned), np.zeros(count, bool), np.zeros(count, bool))
 
 
-def stored_dates(cells: "pd.Series") -> Dates | None:
+def stored_dates(cells: pd.Series) -> Dates | None:
     """Read a column that needs no search for its spelling. A period is read as its start."""
-    import pandas as pd
-
     if isinstance(cells.dtype, pd.PeriodDtype):
         cells = cells.dt.to_timestamp()
     if cells.dtype.kind == "M":
@@ -87,7 +66,7 @@ def stored_dates(cells: "pd.Series") -> Dates | None:
     return None
 
 
-def read_dates(texts: "pd.Series", order: str | None = None) -> Dates:
+def read_dates(texts: pd.Series, order: str | None = None) -> Dates:
     """Read texts as instants. ``order`` says how to read 01/02/2024."""
     texts = texts.str.strip().str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
     dates = Dates.of(_periods(texts))
@@ -105,36 +84,52 @@ def read_dates(texts: "pd.Series", order: str | None = None) -> Dates:
     return dates
 
 
-def read_clocks(texts: "pd.Series") -> np.ndarray:
+def read_clocks(texts: pd.Series) -> np.ndarray:
     """Read times of day as the time since midnight."""
-    return _parse(texts, _CLOCKS) - _STRPTIME_DAY
+    twelve_hours = matches(texts, "(?:0?[1-9]|1[0-2]):.*[AaPp][Mm].*")
+    bare = texts.str.replace(" ?[AaPp][Mm]", "", regex=True).str.replace("^12", "0", regex=True)
+    seconds = _parse("1970-01-01 " + texts.mask(twelve_hours, bare), ["ISO8601"])
+    return seconds + 12 * 3600 * (twelve_hours & matches(texts, ".*[Pp][Mm].*"))
 
 
-def _days(texts: "pd.Series", order: str | None) -> tuple[np.ndarray, np.ndarray, str | None]:
-    """One order serves the whole column: the one that reads more of it."""
-    plain = _parse(texts, (*YEAR_FIRST, *NAMED_DAYS))
-    left, names = texts.where(np.isnan(plain), ""), [order] if order else list(ORDERS)
-    readings = [np.where(np.isnan(plain), _parse(left, ORDERS[name]), plain) for name in names]
+def _fields(texts: pd.Series) -> pd.Series:
+    """Put one space between a date's day, month and year, whatever stood there."""
+    texts = texts.str.replace(_WEEKDAY, "", regex=True)
+    texts = texts.str.replace("Sept([^e])", r"Sep\1", regex=True)
+    texts = texts.str.replace("([0-9])(?:st|nd|rd|th)", r"\1", regex=True)
+    return texts.str.findall("[0-9]+|[A-Za-z]+").str.join(" ")
+
+
+def _days(texts: pd.Series, order: str | None) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """Read days in the one order that reads more of the column, and mark those left in doubt."""
+    index, distinct = pd.factorize(texts)
+    fields, names = _fields(pd.Series(distinct)), [order] if order else list(ORDERS)
+
+    def read(orders: Sequence[str]) -> np.ndarray:
+        return _parse(fields, [f"{day} {year}" for year in ("%Y", "%y") for day in orders])
+
+    plain = _parse(fields, ["%Y %m %d"])
+    plain = np.where(np.isnan(plain), read(_NAMED_MONTH), plain)
+    readings = [np.where(np.isnan(plain), read([ORDERS[name]]), plain)[index] for name in names]
     first, second = readings[0], readings[-1]
-    lead = np.isnan(second).sum() - np.isnan(first).sum()
-    doubtful = (lead == 0) & (np.abs(first - second) > 0)
-    return (first if lead >= 0 else second), doubtful, names[int(lead < 0)] if lead else None
+    margin = np.isnan(second).sum() - np.isnan(first).sum()
+    doubtful = (margin == 0) & (np.abs(first - second) > 0)
+    return (first if margin >= 0 else second), doubtful, names[int(margin < 0)] if margin else None
 
 
-def _periods(texts: "pd.Series") -> np.ndarray:
-    """Months, quarters, weeks and compact dates, each as its first instant."""
-    import pandas as pd
+def _periods(texts: pd.Series) -> np.ndarray:
+    """Read months, quarters, weeks and compact dates, each as its first instant."""
 
-    def quarters(found: "pd.Series") -> np.ndarray:
+    def quarters(found: pd.Series) -> np.ndarray:
         usual = found.str.replace(r"^(Q.).(.*)", r"\2\1", regex=True).str.replace(" ", "")
         return exact_seconds(pd.Series(pd.PeriodIndex(usual, freq="Q").to_timestamp()))
 
-    def compact(found: "pd.Series") -> np.ndarray:
+    def compact(found: pd.Series) -> np.ndarray:
         digits = found.str.replace("T", "").str.ljust(14, "0")
         return _parse(digits.str.replace(r"^(....)(..)", r"\1 \2 ", regex=True), ["%Y %m %d%H%M%S"])
 
     readers = {
-        _MONTH: lambda found: _parse(found, MONTHS),
+        _MONTH: lambda found: _parse(_fields(found), ["%Y %m", "%m %Y", "%b %Y", "%B %Y"]),
         _QUARTER: quarters,
         _WEEK: lambda found: _parse(found + "-1", ["%G-W%V-%u"]),
         _SPAN: lambda found: _parse(found.str[:10], ["%Y-%m-%d"]),
@@ -153,8 +148,6 @@ def between_days(numbers: np.ndarray) -> np.ndarray:
 
     Each falls within the last day whose number is below it. NaN stands for one out of all range.
     """
-    import pandas as pd
-
     days = pd.date_range("1800", "2200", unit="s")
     written = (days.year * 10**4 + days.month * 100 + days.day).to_numpy()
     inside = (numbers >= written[0]) & (numbers <= written[-1])
@@ -163,10 +156,8 @@ def between_days(numbers: np.ndarray) -> np.ndarray:
     return np.where(inside, days.asi8[last] + whole + 1j * np.floor(fraction * 1e9), np.nan)
 
 
-def _parse(texts: "pd.Series", formats: Sequence[str]) -> np.ndarray:
-    """Each cell by the first format that fits it."""
-    import pandas as pd
-
+def _parse(texts: pd.Series, formats: Sequence[str]) -> np.ndarray:
+    """Read each cell by the first format that fits it."""
     index, distinct = pd.factorize(texts)
     instants = np.full(len(distinct), np.nan, complex)
     for spelling in formats:
@@ -178,7 +169,7 @@ def _parse(texts: "pd.Series", formats: Sequence[str]) -> np.ndarray:
     return instants[index]
 
 
-def exact_seconds(times: "pd.Series") -> np.ndarray:
+def exact_seconds(times: pd.Series) -> np.ndarray:
     """Return dates or durations as ``seconds + 1j * nanoseconds``, and NaN where missing."""
     ticks = _TICKS[times.dt.unit]
     seconds, rest = np.divmod(times.array.asi8, ticks)
@@ -201,13 +192,11 @@ def date_text(instant: complex, zoned: bool) -> str:
     return f"{day} {clock}" + (" UTC" if zoned else "")
 
 
-def read_durations(texts: "pd.Series") -> np.ndarray:
+def read_durations(texts: pd.Series) -> np.ndarray:
     """Read stripped texts such as 00:01:07, 14:30, 2:30 PM, 3 days, 1h 30m or PT67S.
 
     A time of day is the time since midnight. NaN stands for any other text.
     """
-    import pandas as pd
-
     seconds = np.full(len(texts), np.nan, complex)
     in_pandas_words = {
         f"{_CLOCK_DURATION}|{_WORDS}": lambda found: found,

@@ -1,4 +1,8 @@
-"""Rows that come in groups, such as a patient's visits, and random splits that keep them whole."""
+"""Rows that come in groups, such as a patient's visits, and random splits that keep them whole.
+
+No test can tell such rows from a sorted file of independent ones, so a sign of groups in their
+order gives a note and never a verdict. Each has a chance of about 10⁻⁸ a shuffled column.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import PurePath
@@ -27,7 +31,7 @@ _IN_RUNS, _CORRELATED = 0.3, 0.1  # smaller effects matter little, however sure 
 _FEWEST_REPEATS = 20
 _ADVICE = (
     "If the rows come in groups, such as patients or days, they are not independent and the "
-    "guarantee needs groups= (--groups). Independent rows that were only sorted are fine."
+    "guarantee needs groups=. Independent rows that were only sorted are fine."
 )
 
 DEFAULT_HOLDOUT = 0.2
@@ -85,8 +89,8 @@ def refuse_shared_groups(data: np.ndarray | None, training: np.ndarray | None) -
     if data is not None and training is not None and len(both := np.intersect1d(data, training)):
         raise ValueError(
             f"{len(both):,} groups, such as {str(both[0])!r}, are both in the data and in the "
-            "training rows, so the data are not held out; split by group (jb.split_rows with "
-            "groups=, jaxbound split --groups), or leave out the training rows and use seen=True"
+            "training rows, so the data are not held out; split them with groups=, "
+            "or leave out the training rows and use seen=True"
         )
 
 
@@ -137,12 +141,6 @@ def _as_text(name: str, given: ArrayLike, count: int) -> np.ndarray:
             "two groups are needed"
         )
     return labels
-
-
-# Signs that rows come in groups, and so are not independent.
-#
-# No test can tell such rows from a sorted file of independent ones, so a sign gives a note and
-# never a verdict. Each has a chance of about 10⁻⁸ a column in a shuffled table.
 
 
 def column_dependence(
@@ -299,7 +297,7 @@ def _count(holdout: float, total: int, unit: str) -> int:
     count = round(asked * total) if 0 < asked < 1 else asked
     if not 0 < count < total or count != int(count):
         raise ValueError(
-            f"holdout {asked:g} must be a share or a whole number that leaves some of the "
+            f"holdout {asked:g} must be a fraction or a whole number that leaves some of the "
             f"{total} {unit} on each side"
         )
     return int(count)

@@ -173,10 +173,10 @@ def _digits_of(cell: str) -> str:
 
 def _both_readings(cell: str) -> str:
     mark, digits = cell[-4], re.sub("[.,]", "", cell)
-    fix = "--decimal , or --thousands none" if mark == "," else "--thousands none"
+    fix = "decimal=',' or thousands='none'" if mark == "," else "thousands='none'"
     return (
-        f"{cell!r} could be {digits} (say --thousands {mark}) or {cell.replace(',', '.')} (say "
-        f"{fix}); in Python, read_data and read_table take the same options"
+        f"{cell!r} could be {digits} (say thousands={mark!r}) or {cell.replace(',', '.')} "
+        f"(say {fix})"
     )
 
 

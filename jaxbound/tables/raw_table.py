@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 _FRAME_PACKAGES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
 
-SELECT_HINT = "choose the numeric columns with --columns (columns= in Python)"
+SELECT_HINT = "choose the numeric columns with columns="
 _DECORATED_NUMBER = re.compile(r"\W*\d[\W\d]*")
 _NEAR_TOP = 2
 
@@ -104,7 +104,7 @@ class RawTable:
     unit: str = "row"
     marks: tuple[str | None, ...] | None = None  # each column's decimal mark; None if in doubt
     notes: tuple[str, ...] = ()  # what a reader passed over, for the user to see
-    warnings: tuple[str, ...] = ()  # what puts a guarantee in doubt, and so holds the gate
+    warnings: tuple[str, ...] = ()  # what puts a guarantee in doubt, and leaves the gate undecided
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -372,7 +372,7 @@ def _fault(table: RawTable, numbers: Numbers, row: int, position: int) -> str:
     if not numbers.unread[row]:
         return (
             f"the value {cell!r} is missing or not finite; fill it, remove the row, leave the "
-            f"column out with --columns, or {USE_REPORT}"
+            f"column out with columns=, or {USE_REPORT}"
         )
     if is_number(cell):
         return f"{cell!r} has another decimal mark than the rest of its column; correct it"
@@ -382,6 +382,6 @@ def _fault(table: RawTable, numbers: Numbers, row: int, position: int) -> str:
     if table.from_text and row < _NEAR_TOP:
         return (
             f"{cell!r} is not {expected}; if the table starts below a title, skip its lines with "
-            "--skip-rows; if the first line holds names, use --header yes; or correct the row"
+            "skip_rows=; if the first line holds names, say header=True; or correct the row"
         )
     return f"{cell!r} is not {expected}; correct or remove the row, or {SELECT_HINT}"

@@ -1,4 +1,8 @@
-"""The user's rules: read and tried before any work, and then counted like any other check."""
+"""The user's rules: functions of one row, with SQL's logic for missing values.
+
+Python parses an expression. Only what is listed here is then evaluated, so it can neither look at
+other rows nor run code.
+"""
 
 import ast
 import functools
@@ -59,12 +63,6 @@ _ENOUGH = 1000
 RowTest: TypeAlias = Callable[[pd.DataFrame], ArrayLike]
 RuleSpec: TypeAlias = str | RowTest | Sequence[str | RowTest] | Mapping[str, str | RowTest]
 _SINGLE_ROWS = 16
-
-
-# Pandas expressions that are functions of one row, with SQL's logic for missing values.
-#
-# Python parses them. Only what is listed here is then evaluated, so an expression can neither look
-# at other rows nor run code.
 
 
 class Expression:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from jaxbound.data.rows import column_positions, excluded_names, name_key
 from jaxbound.runtime.checks import check_choice
@@ -30,7 +31,7 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(rf"{_SURE_NAME.pattern}|(?i:[\W_](?:key|index|idx|row|serial)$)")
 _PERSONAL_NAME = re.compile(r"(?i)(?:name|e-?mail|phone|address)$")
-_WITH_UNIT = r"[-+]?[$€£¥(] ?-?[0-9][0-9.,]*\)?|[-+<>~]?[0-9][0-9.,:]*(?: ?[^0-9\s]{1,8})"
+_WITH_UNIT = r"[-+]?[$€£¥(] ?-?[0-9][0-9.,]*\)?|[-+<>~]?[0-9][0-9.,:]*(?: ?[^0-9 ]{1,8})"
 _LETTERED_CODE = r"[^a-z]*(?:[A-Z][^a-z]*[0-9]|[0-9][^a-z]*[A-Z])[^a-z]*"
 
 CellTest = Callable[[Cells], np.ndarray]
@@ -42,7 +43,7 @@ EXCLUDED = "left out as asked"
 class ColumnEvidence:
     """A column's fitted cells, in one table or several.
 
-    Shares are taken on a probe of each, so that a long column is read in one way only.
+    Fractions are taken on a probe of each, so that a long column is read in one way only.
     """
 
     def __init__(self, name: str, parts: Sequence[Cells]) -> None:
@@ -205,9 +206,7 @@ class ColumnEvidence:
 
     @cached_property
     def _variety(self) -> float:
-        """The distinct values, as a share of the rows that have one."""
-        import pandas as pd
-
+        """The distinct values, as a fraction of the rows that have one."""
         distinct, rows = [], 0
         for cells, probe in zip(self.parts, self.probes, strict=True):
             written = cells.distinct if is_text(cells.distinct) else cells.text
@@ -217,7 +216,7 @@ class ColumnEvidence:
         return pd.concat(distinct).nunique() / rows
 
     def _numbers_identify(self) -> bool:
-        """All different, and either named so or packed too closely for chance."""
+        """Tell whether the integers all differ, and are named so or too dense for chance."""
         if self._any(lambda cells: (cells.counts > 1) & ~cells.missing):
             return False
         values = np.concatenate([cells.values[~np.isnan(cells.values)] for cells in self.parts])
@@ -294,7 +293,7 @@ class Schema:
         return tuple(name for name, reason in self.set_aside.items() if reason != EXCLUDED)
 
     def locate(self, table: RawTable) -> dict[str, str]:
-        """The table's own label for each compared column. It may lack those set aside."""
+        """Return the table's own label for each compared column. It may lack those set aside."""
         known = {name_key(name) for name in (*self.header, *self.exclude)}
         extra = [label for label in table.columns if name_key(label) not in known]
         if extra and not (self.named and table.named):
@@ -302,8 +301,7 @@ class Schema:
         positions = column_positions(table.name, table.columns, self.names)
         if extra:
             raise ValueError(
-                f"{table.name} has the extra columns {extra}; leave them out with "
-                f"exclude={extra} (--exclude on the command line)"
+                f"{table.name} has the extra columns {extra}; leave them out with exclude={extra}"
             )
         return {name: table.columns[at] for name, at in zip(self.names, positions, strict=True)}
 

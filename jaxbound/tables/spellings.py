@@ -13,14 +13,19 @@ from typing import Any
 
 import pandas as pd
 
-from jaxbound.tables.dates import MONTHS, NAMED_DAYS, ORDERS, YEAR_FIRST, duration_text
+from jaxbound.tables.dates import duration_text
 from jaxbound.tables.numerals import number_text
 
 # strftime's, and these flags: - drops a zero, ^ makes capitals, : divides an offset, + is six days
 # on, and a digit counts decimals. %q is the quarter.
 _FLAGGED = re.compile(r"%([-^:+1-9])([a-zA-Z])|%q")
 _DAYS = (
-    *(*YEAR_FIRST, *ORDERS["day-first"], *ORDERS["month-first"], *NAMED_DAYS, *MONTHS),
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"),
+    *(m.join([*d, y]) for d in (["%d", "%m"], ["%m", "%d"]) for y in ("%Y", "%y") for m in "/.-"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%d%b%Y"),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%a, %d %b %Y", "%A, %B %d, %Y"),
+    *("%d %b, %Y", "%d %B, %Y", "%d %b, %y", "%b %d, %y"),
+    *("%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y"),
     *("%Y%m%d", "%YQ%q", "%Y-Q%q", "%Y Q%q", "Q%q %Y", "Q%q-%Y", "%G-W%V", "%Y-%m-%d/%+Y-%+m-%+d"),
 )
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p", "%I:%M%p")

@@ -1,6 +1,5 @@
 """Operations on whole columns of text, with no loop in Python where Arrow holds the cells."""
 
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -9,7 +8,7 @@ import numpy as np
 if TYPE_CHECKING:
     import pandas as pd
 
-SHORT = 2000  # below this, Python's own loop is faster than a call to Arrow
+SPACE = r"[ \t\n\r\f\v]"
 _USUAL_GAPS = ["", "NA", "N/A", "null", "NULL", "?"]
 
 
@@ -21,28 +20,16 @@ def is_text(cells: "pd.Series") -> bool:
 
 
 def matches(texts: "pd.Series", pattern: str) -> np.ndarray:
-    """Say which texts match a pattern whole. Python and RE2 must read the pattern alike."""
-    if len(texts) < SHORT or not _in_arrow(texts):
-        match = re.compile(pattern, re.ASCII).fullmatch
-        return np.array([isinstance(t, str) and bool(match(t)) for t in texts.tolist()], bool)
-    import pyarrow.compute  # itself, since pandas turns to a Python loop for \s and \d
+    """Say which texts match a pattern whole.
 
-    found = pyarrow.compute.match_substring_regex(pyarrow.array(texts), rf"\A(?:{pattern})\z")
-    return np.array(found.fill_null(False), bool)
-
-
-def _in_arrow(texts: "pd.Series") -> bool:
-    return getattr(texts.dtype, "storage", None) == "pyarrow"
+    Python and Arrow must read the pattern alike, so write ``SPACE`` and [0-9] for \\s and \\d.
+    """
+    return texts.str.fullmatch(f"(?:{pattern})", na=False).to_numpy(bool, copy=True)
 
 
 def stripped(texts: "pd.Series", beyond_ascii: Callable[[str], str]) -> "pd.Series":
     """Strip the texts, and apply a function to those that are not ASCII. A null becomes ""."""
-    import pandas as pd
-
-    if len(texts) < SHORT or texts.dtype == object:
-        bare = (text.strip() if isinstance(text, str) else "" for text in texts.tolist())
-        return pd.Series([t if t.isascii() else beyond_ascii(t) for t in bare], dtype=object)
-    texts = texts.fillna("").str.strip().reset_index(drop=True)
+    texts = texts.where(texts.notna(), "").str.strip().reset_index(drop=True)
     odd = ~matches(texts, r"[\x00-\x7f]*")
     if odd.any():
         texts.iloc[np.flatnonzero(odd)] = list(map(beyond_ascii, texts[odd].tolist()))
@@ -60,7 +47,7 @@ def arrow_cast(texts: "pd.Series", kind: str) -> np.ndarray | None:
         The values, NaN or NaT where a cell is missing. ``None`` if Arrow does not hold the texts,
         or if any of them is written another way.
     """
-    if not _in_arrow(texts):
+    if getattr(texts.dtype, "storage", None) != "pyarrow":
         return None
     import pyarrow
 

@@ -236,7 +236,7 @@ def reading_notes(decided: ColumnType, cells: Cells, labels: Sequence[str]) -> l
 
 
 def _on_gaps(cells: Cells, gaps: np.ndarray) -> list[str]:
-    marks = cells.matching(r"\S.*", gaps)
+    marks = cells.matching("[!-~].*", gaps)
     if marks.any():
         rest = cells.subset(marks)
         marks[marks] = rest.missing[rest.index]

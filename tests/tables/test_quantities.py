@@ -108,7 +108,7 @@ def test_numbers_that_are_no_compact_date_keep_their_order():
         (["00:01:07"], ["soon"], "line 2, column 'a': 'soon' is not a duration"),
         (["20240105"], ["7"], "'7' is not a date"),
         (["1,000 €"], ["5"], "could be 1000"),
-        ([str(n) for n in range(30)] + ["unknown"] * 9, ["1"], "'unknown' is not.*--missing"),
+        ([str(n) for n in range(30)] + ["unknown"] * 9, ["1"], "'unknown' is not.*missing="),
     ],
 )
 def test_a_stray_cell_is_refused(data, samples, message):
@@ -118,7 +118,7 @@ def test_a_stray_cell_is_refused(data, samples, message):
 
 def test_a_column_without_a_name_goes_by_the_label_that_types_takes():
     table = as_raw_table("data", np.array([["1", "2", "3"], ["4", "5", "six"]]))
-    with pytest.raises(ValueError, match="column '2': 'six' is not.*--types '2=category'"):
+    with pytest.raises(ValueError, match="column '2': 'six' is not.*types={'2': 'category'}"):
         typed(table)
 
 

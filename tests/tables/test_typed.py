@@ -139,8 +139,8 @@ def test_a_stray_cell_names_its_line_wherever_it_is(stray, fitted):
     ("data", "samples", "options", "message"),
     [
         (["#DIV/0!"], ["1"], {}, "line 2.*not a number"),
-        (["10001"], ["07030"], {}, "'07030' is a code.*--types 'a=category'"),
-        (["2024-01-31"], ["01/02/2024"], {}, "day-first or month-first.*--types 'a=day-first'"),
+        (["10001"], ["07030"], {}, "'07030' is a code.*types={'a': 'category'}"),
+        (["2024-01-31"], ["01/02/2024"], {}, "day-first or month-first.*{'a': 'day-first'}"),
         (["2024-01-31"], ["13/01/2024", "01/13/2024"], {}, "line 3.*not a date"),
         (["2024-01-31"], ["2024-02-30"], {}, "'2024-02-30' is not a date"),
         (["2024-01-31"], ["45322"], {}, "'45322' is not a date"),
