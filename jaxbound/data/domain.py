@@ -1,5 +1,7 @@
 """The bounded sets that data and samples live in. They are fixed before the data are seen."""
 
+from __future__ import annotations
+
 import abc
 import math
 from collections.abc import Iterable
@@ -25,7 +27,7 @@ Shape = int | Iterable[int] | None
 
 _EPS32 = float(np.finfo(np.float32).eps)
 _SMALLEST, _LARGEST = 1e-18, 1e18  # their squares still fit in float32
-_MAX_SLACK = 1e-4  # membership forgives float32 rounding up to this share of a column's width
+_MAX_SLACK = 1e-4  # membership forgives float32 rounding up to this part of a column's width
 
 
 def event_array(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import chex
 import jax
@@ -24,6 +24,12 @@ from jaxbound.runtime.execution import BlockFunction, Execution, Job, Tree
 from jaxbound.runtime.streams import Stream, normal_at
 
 Observer = Callable[[jax.Array, Schedule, jax.Array], Tree]
+
+
+class StepNoise(Protocol):
+    """A pytree that gives each step its standard normal draw, in place of an independent one."""
+
+    def normal(self, keys: jax.Array, t: jax.Array, shape: tuple[int, ...]) -> jax.Array: ...
 
 
 class Linear(NamedTuple):
@@ -52,7 +58,7 @@ def conversions(step: Schedule, prediction: str) -> tuple[Linear, Linear]:
 
 
 def unclipped_part(step: Schedule, prediction: str) -> Linear:
-    """All of the step's mean that clipping leaves alone: the whole of it, if nothing clips."""
+    """Return the part of the step's mean that is not clipped: all of it, if nothing clips."""
     data, noise = conversions(step, prediction)
     x0_weight = 0.0 if clips(step.settings) else step.x0_weight
     return Linear(
@@ -126,13 +132,14 @@ def guidance_scale(model: Model, guidance: chex.Numeric | None) -> chex.Numeric 
 
 @struct.dataclass
 class Chain:
-    """A model, a schedule, a precision and any guidance: together they define the sampled law."""
+    """A model, a schedule, a precision and any guidance: together they define the sampler."""
 
     model: Model
     schedule: Schedule
     denoiser: Denoiser = struct.field(pytree_node=False)
     guidance: chex.Numeric | None = None
     codes: chex.Array | None = None  # the encoded condition of each row in the block
+    step_noise: StepNoise | None = None
 
     def given(self, codes: chex.Array | None) -> "Chain":
         return dataclasses.replace(self, codes=codes)
@@ -163,14 +170,16 @@ class Chain:
     def run(
         self, keys: chex.PRNGKey, x: jax.Array, observe: Observer | None = None
     ) -> tuple[jax.Array, Tree]:
-        """x_0 at unit scale from x_T, and ``observe(t, step, x_t)`` stacked for t = 1..T."""
+        """Return x_0 at unit scale from x_T, and ``observe(t, step, x_t)`` stacked for t = 1..T."""
         chex.assert_shape(keys, (len(x),))
+        draw = normal_at if self.step_noise is None else self.step_noise.normal
 
         def advance(x: jax.Array, entry: tuple[jax.Array, Schedule]) -> tuple[jax.Array, Tree]:
             t, step = entry
             output = self.denoise(x, step.timesteps)
             seen = None if observe is None else observe(t, step, x)
-            return _transition(step, self.model.prediction, keys, t, x, output), seen
+            added = None if step.settings.eta == 0 else draw(keys, t, x.shape[1:])
+            return _transition(step, self.model.prediction, x, output, added), seen
 
         steps = np.arange(1, self.schedule.num_steps + 1, dtype=np.int32)
         return self.denoiser.walk_back(advance, x, (steps, self.schedule))
@@ -178,13 +187,11 @@ class Chain:
 
 @partial(jax.jit, static_argnames="prediction")
 def _transition(
-    step: Schedule, prediction: str, keys: jax.Array, t: jax.Array, x: jax.Array, output: jax.Array
+    step: Schedule, prediction: str, x: jax.Array, output: jax.Array, noise: jax.Array | None
 ) -> jax.Array:
     chex.assert_equal_shape([x, output])
     mean = step_mean(step, prediction, x, output)
-    if step.settings.eta == 0:
-        return mean
-    return mean + step.sigmas * normal_at(keys, t, x.shape[1:])
+    return mean if noise is None else mean + step.sigmas * noise
 
 
 def make_chain(
@@ -251,7 +258,7 @@ def chain_job(
 
 
 def reporting_steps(chain: Chain, label: str, count: int, execution: Execution) -> Chain:
-    """One block of a large network can take hours, so a loop on the host reports its steps."""
+    """Return a chain whose host loop reports each step, since one block can take hours."""
     row_steps = 0
 
     def on_step(rows: int) -> None:

@@ -91,7 +91,7 @@ class Denoiser(abc.ABC):
         return self
 
 
-def checked_output(output: chex.Array, x: chex.Array) -> jax.Array:
+def _checked_output(output: chex.Array, x: chex.Array) -> jax.Array:
     shape = getattr(output, "shape", None)
     if shape != x.shape:
         got = type(output).__name__ if shape is None else f"shape {tuple(shape)}"
@@ -102,14 +102,11 @@ def checked_output(output: chex.Array, x: chex.Array) -> jax.Array:
     return jnp.asarray(output, jnp.float32)
 
 
-# Making a user's network multiply in bfloat16.
-#
-# JAX's precision setting only asks. XLA ignores the request for convolutions everywhere, and for
-# matrix products on a CPU, unless the operands themselves are cast.
-
-
 def with_bfloat16_products(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    """``function`` with the operands cast, in each product that was traced under that setting."""
+    """Return ``function`` with the operands cast in each product that asks for bfloat16.
+
+    XLA ignores the request for convolutions, and for matrix products on a CPU, unless they are.
+    """
 
     def rewritten(*arguments: Any) -> jax.Array:
         program: ClosedJaxpr = _cast_within(jax.make_jaxpr(function)(*arguments))
@@ -151,19 +148,19 @@ def _cast_equation(equation: JaxprEqn) -> JaxprEqn:
     return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 
-# What a user's function computes right now, closed-over values included.
-#
-# ``jit`` knows a function by its identity. One that closes over a network still in training would
-# keep its first compilation, and every later result would be about the old weights.
-
-
 class NetworkFingerprint(NamedTuple):
+    """What a user's function computes now, with the values that it closes over.
+
+    ``jit`` knows a function by its identity, so without this, one that closes over a network in
+    training would keep its first compilation, and its old weights.
+    """
+
     program: Hashable
     constants: bytes
 
 
 def _constants(program: Any) -> Iterator[ArrayLike]:
-    """Of an open or a closed jaxpr, whose classes differ between JAX's releases."""
+    """Yield the constants of an open or a closed jaxpr, whose classes vary by release."""
     yield from getattr(program, "consts", ())
     operands = [operand for equation in program.eqns for operand in equation.invars]
     outputs = getattr(program, "jaxpr", program).outvars
@@ -215,7 +212,7 @@ class JaxDenoiser(Denoiser):
         def one_row(row: jax.Array, step: jax.Array, code: jax.Array | None) -> jax.Array:
             given = () if code is None else (code[None],)
             output = apply_fn(weights, row[None], step[None], *given)
-            return checked_output(output, row[None])[0]
+            return _checked_output(output, row[None])[0]
 
         # The built-in MLP casts for itself.
         casts = self.precision == "bfloat16" and not isinstance(self.apply_fn, MLPApply)
@@ -271,7 +268,7 @@ class TorchDenoiser(Denoiser):
         self, weights: chex.ArrayTree, x: jax.Array, t: chex.Array, c: chex.Array | None = None
     ) -> jax.Array:
         output = self.network(None, x, np.broadcast_to(t, len(x)), c, precision=self.precision)
-        return checked_output(output, x)
+        return _checked_output(output, x)
 
     def linearised(
         self, combine: Combine, weights: chex.ArrayTree, x: jax.Array, t: chex.Array
@@ -318,7 +315,7 @@ class TorchDenoiser(Denoiser):
         return dataclasses.replace(self, on_step=on_step)
 
     def checked(self, model: Model, schedule: Schedule) -> "TorchDenoiser":
-        """PyTorch sees whole batches, so nothing else keeps its chains independent."""
+        """Refuse a traced call, or a network whose rows depend on the rest of their batch."""
         if under_trace():
             raise ValueError("a PyTorch model cannot run under jit, vmap or grad; call it directly")
         x = np.random.default_rng(0).standard_normal((4, *model.domain.shape), np.float32)

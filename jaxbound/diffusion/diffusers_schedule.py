@@ -1,5 +1,7 @@
 """diffusers' DDPM and DDIM schedulers as coefficient tables. diffusers itself is not needed."""
 
+from __future__ import annotations
+
 import json
 import math
 import numbers

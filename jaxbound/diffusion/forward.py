@@ -3,6 +3,8 @@
 ``t`` counts from 1 to T, as in the paper. It is one step, or one for each row.
 """
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from numpy.typing import ArrayLike

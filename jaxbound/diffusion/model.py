@@ -1,5 +1,7 @@
 """A denoiser together with what makes it a distribution on the data's domain."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -167,7 +169,7 @@ class Model:
     def encoding(self) -> Any:
         return self._static.encoding
 
-    def replace(self, **changes: Any) -> "Model":
+    def replace(self, **changes: Any) -> Model:
         """Copy the model with some of the constructor's arguments changed.
 
         Args:
@@ -187,7 +189,7 @@ class Model:
         return (self._weights,), self._static
 
     @classmethod
-    def tree_unflatten(cls, static: _Static, children: Sequence[Any]) -> "Model":
+    def tree_unflatten(cls, static: _Static, children: Sequence[Any]) -> Model:
         model = object.__new__(cls)
         model._static, (model._weights,) = static, children
         return model
@@ -238,7 +240,7 @@ def as_model(params: Params) -> Model:
 
 
 def without_records(model: Model) -> Model:
-    """The model less what sampling ignores, so that retraining it costs no compilation."""
+    """Drop what sampling ignores, so that a retrained model costs no compilation."""
     static = dataclasses.replace(
         model._static, columns=None, training_digests=(), training=None, encoding=None
     )
@@ -246,7 +248,7 @@ def without_records(model: Model) -> Model:
 
 
 def event_constant(array: np.ndarray) -> np.ndarray:
-    """An event's worth of numbers, as a float32 constant that broadcasts against a batch."""
+    """Return one row's numbers as a float32 constant that broadcasts against a batch."""
     return compact(array[None]).astype(np.float32)
 
 

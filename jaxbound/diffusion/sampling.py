@@ -1,5 +1,7 @@
 """Drawing from a model: the sampler, the record of how it ran, and its single steps."""
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
 from typing import Any
@@ -12,7 +14,14 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import AnyData, as_rows, fit_shape
-from jaxbound.diffusion.chain import Chain, chain_job, condition_codes, make_chain, require_finite
+from jaxbound.diffusion.chain import (
+    Chain,
+    StepNoise,
+    chain_job,
+    condition_codes,
+    make_chain,
+    require_finite,
+)
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.model import Params, as_model, decode
 from jaxbound.diffusion.resume import RunName, check_resumable, collect_resumably
@@ -40,7 +49,16 @@ class SamplerRecord:
         return dict(self.settings)
 
     def __str__(self) -> str:
-        return sampler_text(self)
+        # A pipeline's settings may lack a kind or steps, and hold users' text.
+        facts = {k: v for k, v in self.to_dict().items() if v is not None and v is not False}
+        words = []
+        if "kind" in facts:
+            kind = str(facts.pop("kind"))
+            words.append(kind.upper() if kind.islower() else kind)
+        if "num_steps" in facts:
+            steps = facts.pop("num_steps")
+            words.append("1 step" if steps == 1 else f"{steps} steps")
+        return text.plain(", ".join(words + [f"{name} {value}" for name, value in facts.items()]))
 
 
 class Sampler:
@@ -53,9 +71,11 @@ class Sampler:
         precision: str = "highest",
         execution: Execution = _ANYWHERE,
         guidance: chex.Numeric | None = None,
+        step_noise: StepNoise | None = None,
     ) -> None:
         self.model, self.execution = as_model(params), execution
-        self.chain = make_chain(self.model, schedule, precision, guidance)
+        chain = make_chain(self.model, schedule, precision, guidance)
+        self.chain = dataclasses.replace(chain, step_noise=step_noise)
         self.chain.denoiser.check_devices(devices_of(execution))
 
     @property
@@ -116,7 +136,7 @@ class Sampler:
 def sampler_record(
     params: Params, schedule: Schedule, precision: str = "highest", guidance: float | None = None
 ) -> SamplerRecord:
-    """How :func:`sample` runs with these options."""
+    """Return the settings that :func:`sample` runs with, given these options."""
     return Sampler(params, schedule, precision, guidance=guidance).record
 
 
@@ -238,16 +258,3 @@ def backward_mean(
     mean = jnp.where(by_row(jnp.asarray(t) == 1, mean), decode(chain.model, mean), mean)
     require_finite(mean)
     return mean[0] if single else mean
-
-
-def sampler_text(record: SamplerRecord) -> str:
-    """List a sampler's settings. A pipeline's may lack a kind or steps, and hold users' text."""
-    facts = {k: v for k, v in record.to_dict().items() if v is not None and v is not False}
-    words = []
-    if "kind" in facts:
-        kind = str(facts.pop("kind"))
-        words.append(kind.upper() if kind.islower() else kind)
-    if "num_steps" in facts:
-        steps = facts.pop("num_steps")
-        words.append("1 step" if steps == 1 else f"{steps} steps")
-    return text.plain(", ".join(words + [f"{name} {value}" for name, value in facts.items()]))

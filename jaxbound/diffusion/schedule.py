@@ -1,5 +1,7 @@
 """Noise schedules. A schedule is the table of coefficients that drives the one backward chain."""
 
+from __future__ import annotations
+
 import dataclasses
 from types import ModuleType
 from typing import Any
@@ -69,7 +71,7 @@ class Schedule:
     def num_steps(self) -> int:
         return self.timesteps.shape[-1]
 
-    def at(self, index: chex.Numeric) -> "Schedule":
+    def at(self, index: chex.Numeric) -> Schedule:
         """Return the entries at ``index``, counted from 0 and not checked."""
         return jax.tree.map(lambda column: jnp.asarray(column)[index], self)
 

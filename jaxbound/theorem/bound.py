@@ -1,5 +1,7 @@
 """Theorem 3.1 for a model and its held-out data, and its result."""
 
+from __future__ import annotations
+
 import dataclasses
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -67,54 +69,6 @@ _LIPSCHITZ_NOTES = {
 }
 
 
-# The part of Theorem 3.1 that holds for any network; docs/theorem.md has the proof.
-
-
-class DeltaParts(NamedTuple):
-    """The δ of each claim, for one value of λ."""
-
-    chains: chex.Numeric  # the reconstruction term is estimated from finitely many chains
-    lemma: chex.Numeric  # Lemma 3.2
-    shares: tuple[Share, ...]
-
-
-def divide_delta(delta: chex.Numeric, num_lambdas: int) -> DeltaParts:
-    """A budget holds one known number, so a traced or stacked δ scales a stand-in's shares."""
-    known = isinstance(delta, float)
-    budget = Budget(delta if known else _STAND_IN)
-    factor = 1.0 if known else delta / _STAND_IN
-    chains = budget.part("reconstruction loss", _CHAIN_SHARE).spend(num_lambdas)
-    lemma = budget.part("Lemma 3.2", 1 - _CHAIN_SHARE).spend(num_lambdas)
-    shares = (dataclasses.replace(share, delta=factor * share.delta) for share in budget.shares)
-    return DeltaParts(factor * chains, factor * lemma, tuple(shares))
-
-
-def chain_error(diameter: float, num_chains_in_all: int, delta: chex.Numeric) -> chex.Numeric:
-    """Hoeffding: by how much the mean of that many distances may fall short of its expectation."""
-    return diameter * (log_inverse_delta(delta) / (2.0 * num_chains_in_all)) ** 0.5
-
-
-def data_free_lambda(model: Model, schedule: Schedule, n: int, delta: chex.Numeric) -> jax.Array:
-    """The best λ depends on the KL sum, which lies between two values whatever the data."""
-    domain = model.domain
-    squared_norms = np.square(domain.norm_range(model.shift, model.scale)).astype(np.float32)
-    sizes = float(n), float(domain.size), domain.diameter
-    return _between(schedule, squared_norms, *sizes, log_inverse_delta(delta))
-
-
-@jax.jit
-def _between(
-    schedule: Schedule,
-    squared_norms: chex.Array,
-    n: float,
-    dimension: float,
-    diameter: float,
-    log_inverse: chex.Numeric,
-) -> jax.Array:
-    low, high = n * kl_at(squared_norms, dimension, *forward_marginal(schedule)) + log_inverse
-    return jnp.sqrt(8 * n * jnp.sqrt(low) * jnp.sqrt(high)) / diameter
-
-
 @struct.dataclass
 class Bound:
     """The result of :func:`theorem_3_1`: equation 8 and its guarantee, in the data's units.
@@ -125,8 +79,8 @@ class Bound:
         value: equation 8, as the paper computes it. It is no guarantee.
         terms: its five summands.
         log_value, log_terms: their logarithms, which stay finite where float32 overflows.
-        guarantee: W1 between the data's law and the model's is at most this, with probability at
-            least 1 − δ, for any network. It rests on Lemma 3.2 and on Hoeffding's inequality.
+        guarantee: W1 between the data's distribution and the model's is at most this, with
+            probability at least 1 − δ, for any network. It rests on Lemma 3.2.
         lam, delta: the λ and δ that were used.
         lipschitz: the K_1..K_T that were used, from ``lipschitz_source``.
         initial_distance, noise_distance: the two expected norms, at unit scale.
@@ -154,11 +108,6 @@ class Bound:
     num_lambdas: int = struct.field(pytree_node=False, default=1)
 
     @property
-    def precision(self) -> str:
-        """The precision of the network's products."""
-        return self.sampler.to_dict()["precision"]
-
-    @property
     def shares(self) -> tuple[Share, ...]:
         """What the guarantee spent δ on."""
         return divide_delta(self.delta, self.num_lambdas).shares
@@ -170,38 +119,29 @@ class Bound:
 
     def to_dict(self) -> dict[str, Any]:
         """Return strict JSON values: a figure that overflows is ``None``, beside its logarithm."""
-        return bound_dict(self)
+        return fields_dict(self, without=["lipschitz"]) | {"shares": jsonable(self.shares)}
 
     def __repr__(self) -> str:
-        return bound_text(self)
-
-
-def bound_dict(bound: Bound) -> dict[str, Any]:
-    fields = {name: value for name, value in fields_dict(bound).items() if name != "lipschitz"}
-    return fields | {"shares": jsonable(bound.shares)}
-
-
-def bound_text(bound: Bound) -> str:
-    if is_tracer(bound) or not hasattr(bound.value, "shape"):
-        return f"Bound(value={bound.value!r}, guarantee={bound.guarantee!r})"
-    rows = [["λ", *map(text.nearest, np.ravel(bound.lam))]]
-    for field in dataclasses.fields(bound.log_terms):
-        rows.append([field.name, *_from_logs(getattr(bound.log_terms, field.name))])
-    rows.append(["value (equation 8)", *_from_logs(bound.log_value)])
-    rows.append(["guarantee", *map(text.round_up, np.ravel(bound.guarantee))])
-    heading = f"Theorem 3.1: n = {bound.num_data:,}, diameter {text.nearest(bound.diameter)}"
-    return "\n".join([heading, text.table(rows), *_notes(bound)])
+        if is_tracer(self) or not hasattr(self.value, "shape"):
+            return f"Bound(value={self.value!r}, guarantee={self.guarantee!r})"
+        rows = [["λ", *map(text.nearest, np.ravel(self.lam))]]
+        for field in dataclasses.fields(self.log_terms):
+            rows.append([field.name, *_from_logs(getattr(self.log_terms, field.name))])
+        rows.append(["value (equation 8)", *_from_logs(self.log_value)])
+        rows.append(["guarantee", *map(text.round_up, np.ravel(self.guarantee))])
+        heading = f"Theorem 3.1: n = {self.num_data:,}, diameter {text.nearest(self.diameter)}"
+        return "\n".join([heading, text.table(rows), *_notes(self)])
 
 
 def _notes(bound: Bound) -> list[str]:
     notes = [
         _guarantee_sentence(bound),
-        "This assumes that the rows are independent draws from a law within the domain, and that "
-        "the model, the domain and λ were chosen without them.",
+        "This assumes that the rows are independent draws from a distribution within the domain, "
+        "and that the model, the domain and λ were chosen without them.",
         "value: the paper's formula, which is no guarantee, since its first term is an estimate.",
         f"Lipschitz constants: {_LIPSCHITZ_NOTES[bound.lipschitz_source]}.",
         f"Expected norms: {bound.noise_distance.method.replace('_', ' ')}. "
-        f"Chains a data point: {bound.num_chains:,}. Sampler: {bound.sampler}.",
+        f"Chains per row: {bound.num_chains:,}. Sampler: {bound.sampler}.",
     ]
     if np.any(bound.value > bound.diameter):
         notes.append("A value above exceeds the diameter, which W1 never does: it is vacuous.")
@@ -213,8 +153,8 @@ def _notes(bound: Bound) -> list[str]:
 def _guarantee_sentence(bound: Bound) -> str:
     deltas = ", ".join(f"{delta:.6g}" for delta in np.unique(bound.delta))
     sentence = (
-        "guarantee: W1 between the data's law and the model's is at most this, with probability "
-        f"at least 1 − δ, δ = {deltas}; it needs no Lipschitz constant."
+        "guarantee: W1 between the data's distribution and the model's is at most this, with "
+        f"probability at least 1 − δ, δ = {deltas}; it needs no Lipschitz constant."
     )
     if np.size(bound.guarantee) > bound.num_lambdas:  # stacked by vmap
         return f"{sentence} Each mapped call spends all its δ, so the smallest is no guarantee."
@@ -245,11 +185,11 @@ def theorem_3_1(
     mesh: Mesh | None = None,
     progress: Progress | None = None,
 ) -> Bound:
-    """Bound W1(data's law, model's law) by Theorem 3.1 of Mbacke and Rivasplata (2024).
+    """Bound W1 between the data and a model by Theorem 3.1 of Mbacke and Rivasplata (2024).
 
     The result's ``value`` is equation 8. Its ``guarantee`` holds with probability at least 1 − δ
-    for any network, if the rows are i.i.d. from a law within the domain, and independent of the
-    model, the domain, λ and the key.
+    for any network, if the rows are i.i.d. from a distribution within the domain, and independent
+    of the model, the domain, λ and the key.
 
     Args:
         params: a :class:`Model`, or the Flax variables of :class:`MLP`.
@@ -264,7 +204,7 @@ def theorem_3_1(
             is ``"posterior"``; DDIM has no such constants, and its default is ``"sampled"``.
         expectations: ``"exact"``, ``"monte_carlo"`` or ``"jensen"`` (the paper's §3.3).
         num_mc_samples: the draws for each Monte Carlo expectation.
-        num_chains: reconstructions of each data point.
+        num_chains: reconstructions of each row.
         num_trajectories: how many are searched for sampled constants.
         precision, block_size, mesh, progress: as for :func:`sample`.
 
@@ -339,6 +279,75 @@ def theorem_3_1(
     )
 
 
+def special_case_bound(
+    params: Params,
+    schedule: Schedule,
+    data: ArrayLike,
+    lam: ArrayLike | None,
+    delta: chex.Numeric,
+    **options: Any,
+) -> Bound:
+    """Bound W1 by the special case that ends the paper's §3.3, which uses Jensen's inequality.
+
+    Args:
+        params, schedule, data, lam, delta: as for :func:`theorem_3_1`.
+        options: its keyword options, except ``expectations``.
+
+    Returns:
+        The :class:`Bound` of :func:`theorem_3_1` with ``expectations="jensen"``.
+
+    Raises:
+        ValueError: as :func:`theorem_3_1` does.
+    """
+    return theorem_3_1(params, schedule, data, lam, delta, expectations="jensen", **options)
+
+
+class DeltaParts(NamedTuple):
+    """The δ of each claim behind the guarantee, for one λ. docs/theorem.md has the proof."""
+
+    chains: chex.Numeric  # the reconstruction term is estimated from finitely many chains
+    lemma: chex.Numeric  # Lemma 3.2
+    shares: tuple[Share, ...]
+
+
+def divide_delta(delta: chex.Numeric, num_lambdas: int) -> DeltaParts:
+    """Divide δ between the two claims, and among the values of λ."""
+    # A budget holds one known number, so a traced or stacked δ scales a stand-in's shares.
+    known = isinstance(delta, float)
+    budget = Budget(delta if known else _STAND_IN)
+    factor = 1.0 if known else delta / _STAND_IN
+    chains = budget.part("reconstruction loss", _CHAIN_SHARE).spend(num_lambdas)
+    lemma = budget.part("Lemma 3.2", 1 - _CHAIN_SHARE).spend(num_lambdas)
+    shares = (dataclasses.replace(share, delta=factor * share.delta) for share in budget.shares)
+    return DeltaParts(factor * chains, factor * lemma, tuple(shares))
+
+
+def chain_error(diameter: float, num_chains_in_all: int, delta: chex.Numeric) -> chex.Numeric:
+    """Bound how far a mean of that many distances falls below its expectation (Hoeffding)."""
+    return diameter * (log_inverse_delta(delta) / (2.0 * num_chains_in_all)) ** 0.5
+
+
+def data_free_lambda(model: Model, schedule: Schedule, n: int, delta: chex.Numeric) -> jax.Array:
+    """Return a good λ, from the least and the most that the KL sum can be in the domain."""
+    domain = model.domain
+    squared_norms = np.square(domain.norm_range(model.shift, model.scale)).astype(np.float32)
+    sizes = float(n), float(domain.size), domain.diameter
+    return _between(schedule, squared_norms, *sizes, log_inverse_delta(delta))
+
+
+@jax.jit
+def _between(
+    schedule: Schedule,
+    squared_norms: chex.Array,
+    n: float,
+    dimension: float,
+    diameter: float,
+    log_inverse: chex.Numeric,
+) -> jax.Array:
+    low, high = n * kl_at(squared_norms, dimension, *forward_marginal(schedule)) + log_inverse
+    return jnp.sqrt(8 * n * jnp.sqrt(low) * jnp.sqrt(high)) / diameter
+
+
 def _checked(
     lam: ArrayLike | None, delta: chex.Numeric, expectations: str, num_mc_samples: int
 ) -> tuple[chex.Array | None, chex.Numeric]:
@@ -365,52 +374,3 @@ def _summed(*five: jax.Array) -> tuple[jax.Array, jax.Array, Terms, Terms]:
     terms = jnp.stack(jnp.broadcast_arrays(*plain, *map(jnp.exp, logged)))
     logs = jnp.stack(jnp.broadcast_arrays(*map(safe_log, plain), *logged))
     return terms.sum(axis=0), log_sum(logs), Terms(*terms), Terms(*logs)
-
-
-def special_case_bound(
-    params: Params,
-    schedule: Schedule,
-    data: ArrayLike,
-    lam: ArrayLike | None,
-    delta: chex.Numeric,
-    *,
-    key: Seed = None,
-    lipschitz: str | ArrayLike | None = None,
-    num_mc_samples: int = 10**6,
-    num_chains: int = 1,
-    num_trajectories: int = 256,
-    precision: str = "highest",
-    block_size: int | None = None,
-    mesh: Mesh | None = None,
-    progress: Progress | None = None,
-) -> Bound:
-    """Bound W1 by the special case that ends the paper's §3.3, which uses Jensen's inequality.
-
-    Args:
-        params, schedule, data, lam, delta, key, lipschitz, num_chains, num_trajectories,
-            precision, block_size, mesh, progress: as for :func:`theorem_3_1`.
-        num_mc_samples: has no effect, since no expectation is sampled.
-
-    Returns:
-        The :class:`Bound` of :func:`theorem_3_1` with ``expectations="jensen"``.
-
-    Raises:
-        ValueError: as :func:`theorem_3_1` does.
-    """
-    return theorem_3_1(
-        params,
-        schedule,
-        data,
-        lam,
-        delta,
-        key=key,
-        lipschitz=lipschitz,
-        expectations="jensen",
-        num_mc_samples=num_mc_samples,
-        num_chains=num_chains,
-        num_trajectories=num_trajectories,
-        precision=precision,
-        block_size=block_size,
-        mesh=mesh,
-        progress=progress,
-    )

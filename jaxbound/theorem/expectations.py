@@ -1,4 +1,10 @@
-"""Equation 8's Gaussian quantities, and its expected norms: exact, by Jensen, or by Monte Carlo."""
+"""Equation 8's Gaussian quantities, and its expected norms: exact, by Jensen, or by Monte Carlo.
+
+They serve any forward process with ``q(x_T | x_0) = N(mean_scale·x_0, variance·I)``. The prior is
+``N(0, I)``, and points are at unit scale.
+"""
+
+from __future__ import annotations
 
 import math
 from functools import partial
@@ -35,10 +41,9 @@ _GROUP = 1024  # draws that share a key; fixed, so that no block size changes th
 _DIRECT_UP_TO = 32  # degrees of freedom up to which summing draws is the faster χ²
 
 
-# The Gaussian quantities of equation 8, in closed form.
-#
-# Any forward process with ``q(x_T | x_0) = N(mean_scale·x_0, variance·I)`` will do, and the prior
-# is ``N(0, I)``. Points are at unit scale.
+def safe_sqrt(x: jax.Array) -> jax.Array:
+    """Return √x, or 0 with a gradient of 0 where x is not positive. NaN stays NaN."""
+    return jnp.where(x <= 0, 0.0, jnp.sqrt(jnp.where(x <= 0, 1.0, x)))
 
 
 def squared_norms(x: ArrayLike) -> jax.Array:
@@ -171,9 +176,11 @@ def expected_noise_distance(
     check_choice("method", method, METHODS)
     dimension = check_count("dimension", dimension, MAX_DIMENSION)
     if method != "monte_carlo":
-        return closed_form(expected_norm(0.0, 2.0, float(dimension), method), method)
-    law = _Gaussians(None, 1, np.float32(2), dimension)
-    return _estimate(stream(key, "noise distance"), law, num_samples, Execution(block_size, mesh))
+        return _closed_form(expected_norm(0.0, 2.0, float(dimension), method), method)
+    source = _Gaussians(None, 1, np.float32(2), dimension)
+    return _estimate(
+        stream(key, "noise distance"), source, num_samples, Execution(block_size, mesh)
+    )
 
 
 def expected_initial_distance(
@@ -225,14 +232,14 @@ def expected_initial_distance(
         shared = (mean_scale**2, 1 + variance, float(dimension))
         kernel = _exact_block if method == "exact" else _jensen_block
         job = Job("Expected norms", kernel, shared, len(x), 1, rows=norms)
-        return closed_form(total(job, execution) / len(x), method)
+        return _closed_form(total(job, execution) / len(x), method)
     if not is_tracer(norms):  # a few padded lengths share their compilations
         norms = np.pad(norms, (0, 16 ** max(4, math.ceil(math.log(len(x) + 1, 16))) - len(x)))
-    law = _Gaussians(mean_scale * norms, len(x), 1 + variance, dimension)
-    return _estimate(stream(key, "initial distance"), law, num_samples, execution)
+    source = _Gaussians(mean_scale * norms, len(x), 1 + variance, dimension)
+    return _estimate(stream(key, "initial distance"), source, num_samples, execution)
 
 
-def closed_form(value: chex.Numeric, method: str) -> Expectation:
+def _closed_form(value: chex.Numeric, method: str) -> Expectation:
     value = jnp.asarray(value, jnp.float32)
     return Expectation(value, jnp.zeros_like(value), method)
 
@@ -245,9 +252,10 @@ def _jensen_block(shared: tuple[chex.Numeric, ...], _: jax.Array, norms: jax.Arr
     return expected_norm(shared[0] * norms**2, shared[1], shared[2], "jensen")
 
 
-def _estimate(noise: Stream, law: _Gaussians, count: int, execution: Execution) -> Expectation:
+def _estimate(noise: Stream, source: _Gaussians, count: int, execution: Execution) -> Expectation:
     count = check_count("num_samples", count, MAX_DRAWS, minimum=2)
-    job = Job("Monte Carlo", _moments_block, (noise, law, count), -(-count // _GROUP), _GROUP // 2)
+    groups = -(-count // _GROUP)
+    job = Job("Monte Carlo", _moments_block, (noise, source, count), groups, _GROUP // 2)
     first, second, center = (sums / float(count) for sums in total(job, execution))
     xp = jnp if is_tracer(first) else np
     standard_error = xp.sqrt(xp.maximum(second - first**2, 0) / float(count - 1))
@@ -272,24 +280,24 @@ def _random_rows(key: jax.Array, count: jax.Array) -> jax.Array:
     return jnp.where(rows < count, rows, rows - count)
 
 
-def _draw_norms(key: jax.Array, law: _Gaussians) -> jax.Array:
-    if law.mean_norms is None:
-        return jnp.sqrt(law.variance * _chi_square(key, law.dimension))
+def _draw_norms(key: jax.Array, source: _Gaussians) -> jax.Array:
+    if source.mean_norms is None:
+        return jnp.sqrt(source.variance * _chi_square(key, source.dimension))
     # Rotate the mean on to the first axis: the other D − 1 coordinates are one χ² variable.
     row_key, along_key, across_key = jax.random.split(key, 3)
-    means = law.mean_norms[_random_rows(row_key, law.count)]
-    along = means + jnp.sqrt(law.variance) * jax.random.normal(along_key, (_GROUP,), jnp.float32)
-    return jnp.sqrt(along**2 + law.variance * _chi_square(across_key, law.dimension - 1))
+    means = source.mean_norms[_random_rows(row_key, source.count)]
+    along = means + jnp.sqrt(source.variance) * jax.random.normal(along_key, (_GROUP,), jnp.float32)
+    return jnp.sqrt(along**2 + source.variance * _chi_square(across_key, source.dimension - 1))
 
 
 def _moments_block(
     shared: tuple[Stream, _Gaussians, int], index: jax.Array, _: None
 ) -> tuple[jax.Array, ...]:
-    noise, law, count = shared
-    norms = jax.vmap(_draw_norms, (0, None))(keys_at(noise, index), law)
+    noise, source, count = shared
+    norms = jax.vmap(_draw_norms, (0, None))(keys_at(noise, index), source)
     # Moments are taken about a nearby constant, since in float32 raw ones would cancel.
-    mean_square = 0.0 if law.mean_norms is None else jnp.sum(law.mean_norms**2) / law.count
-    center = jnp.round(jnp.sqrt(mean_square + law.variance * law.dimension))
+    mean_square = 0.0 if source.mean_norms is None else jnp.sum(source.mean_norms**2) / source.count
+    center = jnp.round(jnp.sqrt(mean_square + source.variance * source.dimension))
     wanted = jnp.arange(_GROUP)[None] < (count - index * _GROUP)[:, None]
     offsets = jnp.where(wanted, norms - center, 0.0)
     sizes = wanted.sum(axis=1).astype(jnp.float32)

@@ -1,5 +1,7 @@
 """Chains that start from the data: the regenerated distribution and the reconstruction loss."""
 
+from __future__ import annotations
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -20,7 +22,7 @@ from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import BlockFunction, Execution, Job
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
-from jaxbound.theorem.expectations import squared_norms
+from jaxbound.theorem.expectations import safe_sqrt, squared_norms
 
 _HELD_OUT = (
     "Theorem 3.1 holds for held-out rows only, so pass those, or use certify with seen=True, "
@@ -29,13 +31,13 @@ _HELD_OUT = (
 
 
 def covered_model(params: Params) -> Model:
-    """The model, unless it is of a kind that the paper is not about."""
+    """Return the model, or refuse a conditional one and one of a typed table."""
     model = as_model(params)
     if model.condition is not None:
         raise ValueError(
-            "Theorem 3.1 and its parts are about one law, and a conditional model has a law for "
-            "each condition; use certify(condition=), or fix one condition inside apply_fn and "
-            "pass that condition's rows"
+            "Theorem 3.1 and its parts are about one distribution, and a conditional model has "
+            "one for each condition; use certify(condition=), or fix one condition inside apply_fn "
+            "and pass that condition's rows"
         )
     if model.encoding is not None:
         raise ValueError(
@@ -47,7 +49,7 @@ def covered_model(params: Params) -> Model:
 
 
 def held_out_rows(model: Model, data: ArrayLike) -> chex.Array:
-    """The data as checked rows of the model's domain, unless they are its training data."""
+    """Return the data as checked rows of the model's domain, or refuse its training rows."""
     if is_tracer(data):
         return data
     rows = rows_in_domain("data", data, model.domain, model.columns)
@@ -90,7 +92,7 @@ def _distances(model: Model, samples: jax.Array, centered_rows: jax.Array) -> ja
     # In units of the diameter, so that no square overflows or underflows.
     diameter = model.domain.diameter
     squared = squared_norms((samples - event_constant(_origin(model)) - centered_rows) / diameter)
-    return diameter * jnp.where(squared == 0, 0.0, jnp.sqrt(jnp.where(squared == 0, 1.0, squared)))
+    return diameter * safe_sqrt(squared)
 
 
 def _regenerate_block(shared: tuple[Chain, Stream], index: jax.Array, rows: jax.Array) -> jax.Array:
@@ -130,7 +132,7 @@ def _job(
 
 
 def mean_loss(key: Seed, sampler: Sampler, rows: chex.Array, num_chains: int) -> chex.Numeric:
-    """Over ``num_chains`` chains from each centred row, in memory that does not grow with them."""
+    """Return the mean loss of ``num_chains`` chains from each centred row, in constant memory."""
     job = _job("Reconstructing", _distance_block, key, sampler, rows, num_chains)
     losses = total(job, sampler.execution)
     require_finite(losses)

@@ -4,6 +4,8 @@ Each takes numbers, not a model or a schedule, so it serves any forward process.
 out of range raises ``ValueError``; a traced one gives NaN.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
-from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.runtime.checks import check_each, is_tracer, real_array
 from jaxbound.runtime.devices import replicated
-from jaxbound.runtime.streams import Seed
 from jaxbound.theorem.expectations import (
     Expectation,
     event_size,
@@ -156,10 +156,7 @@ def initial_gap_term(
     method: str | Expectation = "exact",
     *,
     log: bool = False,
-    key: Seed = None,
-    num_samples: int = 10**6,
-    mesh: Mesh | None = None,
-    block_size: int | None = None,
+    **options: Any,
 ) -> jax.Array:
     """Compute the fourth term of equation 8: ``(∏_t K_t)·mean_i E‖x_T − y_T‖``.
 
@@ -169,7 +166,7 @@ def initial_gap_term(
         mean_scale, variance: those of ``q(x_T | x_0)``, as :func:`forward_marginal` gives them.
         method: as for :func:`expected_initial_distance`, or its result.
         log: return the logarithm, which does not overflow.
-        key, num_samples, mesh, block_size: for Monte Carlo, as for that function.
+        options: that function's ``key``, ``num_samples``, ``mesh`` and ``block_size``.
 
     Returns:
         The term, or its logarithm.
@@ -178,16 +175,7 @@ def initial_gap_term(
         ValueError: if a constant is negative or not finite, or the method is unknown.
     """
     if not isinstance(method, Expectation):
-        method = expected_initial_distance(
-            x,
-            mean_scale,
-            variance,
-            method,
-            key=key,
-            num_samples=num_samples,
-            mesh=mesh,
-            block_size=block_size,
-        )
+        method = expected_initial_distance(x, mean_scale, variance, method, **options)
     logarithm = _log_initial_gap(log_constants(lipschitz), method.value)
     return logarithm if log else jnp.exp(logarithm)
 
@@ -204,10 +192,7 @@ def step_noise_term(
     method: str | Expectation = "exact",
     *,
     log: bool = False,
-    key: Seed = None,
-    num_samples: int = 10**6,
-    mesh: Mesh | None = None,
-    block_size: int | None = None,
+    **options: Any,
 ) -> jax.Array:
     """Compute the fifth term of equation 8: ``(Σ_{t≥2} (∏_{i<t} K_i)·σ_t + σ_1)·E‖ε − ε′‖``.
 
@@ -217,7 +202,7 @@ def step_noise_term(
         dimension: D, the number of values in a row.
         method: as for :func:`expected_noise_distance`, or its result.
         log: return the logarithm, which does not overflow.
-        key, num_samples, mesh, block_size: for Monte Carlo, as for that function.
+        options: that function's ``key``, ``num_samples``, ``mesh`` and ``block_size``.
 
     Returns:
         The term, or its logarithm.
@@ -230,9 +215,7 @@ def step_noise_term(
     """
     sigma = _guarded("sigmas", sigmas, lambda v: (v >= 0) & (v < np.inf), "finite and at least 0")
     if not isinstance(method, Expectation):
-        method = expected_noise_distance(
-            dimension, method, key=key, num_samples=num_samples, mesh=mesh, block_size=block_size
-        )
+        method = expected_noise_distance(dimension, method, **options)
     log_lipschitz = log_constants(lipschitz, len(sigma))
     logarithm = _log_step_noise(log_lipschitz, sigma.astype(np.float32), method.value)
     return logarithm if log else jnp.exp(logarithm)
@@ -289,10 +272,7 @@ def lemma_3_5(
     method: str = "exact",
     *,
     log: bool = False,
-    key: Seed = None,
-    num_samples: int = 10**6,
-    mesh: Mesh | None = None,
-    block_size: int | None = None,
+    **options: Any,
 ) -> jax.Array:
     """Evaluate Lemma 3.5, on W1 from the regenerated distribution to the model's.
 
@@ -303,7 +283,7 @@ def lemma_3_5(
         sigmas: σ_1 to σ_T. The paper's σ_1 is 0; give any other in the data's units.
         x: rows at unit scale.
         mean_scale, variance: those of ``q(x_T | x_0)``, as :func:`forward_marginal` gives them.
-        method, key, num_samples, mesh, block_size: as for :func:`expected_initial_distance`.
+        method, options: as for :func:`expected_initial_distance`.
         log: return the logarithm, which does not overflow.
 
     Returns:
@@ -312,9 +292,6 @@ def lemma_3_5(
     Raises:
         ValueError: if the constants and sigmas differ in length, or one is negative or not finite.
     """
-    options: dict[str, Any] = dict(
-        key=key, num_samples=num_samples, mesh=mesh, block_size=block_size
-    )
     gap = initial_gap_term(lipschitz, x, mean_scale, variance, method, log=log, **options)
     noise = step_noise_term(lipschitz, sigmas, event_size(x), method, log=log, **options)
     return log_sum(jnp.stack([gap, noise])) if log else gap + noise

@@ -14,8 +14,8 @@ COLLAPSED = linear_model(0.0, prediction="sample")
 
 def test_the_guarantee_names_its_subject_and_assumptions_and_the_value_is_none(data):
     words = str(jb.theorem_3_1(COLLAPSED, SHORT, data, 9.0, 0.05))
-    assert "W1 between the data's law and the model's is at most this" in words
-    assert "independent draws from a law within the domain" in words
+    assert "W1 between the data's distribution and the model's is at most this" in words
+    assert "independent draws from a distribution within the domain" in words
     assert "value: the paper's formula, which is no guarantee" in words
     assert "smallest" not in words
 

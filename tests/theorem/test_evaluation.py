@@ -332,7 +332,7 @@ def test_the_traced_guarantee_allows_for_float32_moving_the_data():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"condition": 3}, "a law for each condition"), ({"encoding": "typed"}, "use report")],
+    [({"condition": 3}, "one for each condition"), ({"encoding": "typed"}, "use report")],
 )
 def test_the_theorem_and_its_parts_refuse_what_the_paper_is_not_about(data, options, message):
     model = SMALL.replace(**options)
