@@ -2,8 +2,8 @@
 
 import hashlib
 import inspect
+import io
 import math
-import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ import numpy as np
 
 from jaxbound.data.duplicates import chance_of_same, log_arrangements
 from jaxbound.data.rows import AnyData
+from jaxbound.diffusion.resume import ResumeFolder
 from jaxbound.runtime.checks import optional_module, real_array
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.files import PathLike, atomic_path
+from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.streams import Stream, keys_at
 from jaxbound.tables.raw_table import as_raw_table, is_frame
@@ -27,71 +28,6 @@ _ROWS_COMPARED = 256
 _FALSE_REFUSAL = 1e-9  # the chance that two honest batches are taken for a repeated one
 
 
-class KeptBatches:
-    """Each batch is ``batch-RUN-FIRST-CALL``, as ``.npz`` for arrays or ``.parquet`` for frames."""
-
-    def __init__(self, folder: PathLike) -> None:
-        self._folder, self._run = Path(folder), ""
-
-    def claim(self, identity: bytes) -> None:
-        """Make the folder this run's, or check that it is."""
-        self._run = fingerprint("", [identity])[:16]
-        if self._folder.is_file():
-            raise ValueError(f"resume: {self._folder} is a file; name a folder")
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if any(not path.match(f"batch-{self._run}-*") for path in self._folder.glob("[!.]*")):
-            raise ValueError(
-                f"resume: {self._folder} holds other files, or belongs to a run whose first "
-                "samples differ: another function or key, or a function that is not determined by "
-                "its key; repeat that run, or name a new folder"
-            )
-
-    def read(self, first: int, count: int, condition: tuple[np.ndarray, ...]) -> AnyData | None:
-        """Return the batch of this call, if it was kept."""
-        path = self._path(first, count, condition)
-        try:
-            if (frame := path.with_suffix(".parquet")).exists():
-                parquet = optional_module("pyarrow.parquet", "parquet")
-                table = parquet.read_table(frame, page_checksum_verification=True)
-                return as_raw_table("samples", table.to_pandas())
-            if not path.exists():
-                return None
-            with np.load(path) as arrays:
-                if "rows" in arrays:
-                    return arrays["rows"]
-                rows = (arrays[f"arr_{row}"] for row in range(count))
-                return [row if row.ndim else row.item() for row in rows]
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(
-                f"resume: {path.with_suffix('.*')} is damaged ({error}); delete it"
-            ) from None
-
-    def write(self, first: int, condition: tuple[np.ndarray, ...], batch: AnyData) -> None:
-        """Keep one batch, whole or not at all."""
-        path = self._path(first, len(batch), condition)
-        if is_frame(batch):
-            optional_module("pyarrow.parquet", "parquet")
-            cells = batch.cells if batch.named else batch.cells.rename(columns=int)
-            with atomic_path(path.with_suffix(".parquet")) as temporary:
-                cells.to_parquet(temporary, index=False, write_page_checksum=True)
-            return
-        with atomic_path(path) as temporary:
-            if isinstance(batch, list | tuple):  # texts, or images of several sizes
-                np.savez(temporary, *(r if isinstance(r, str) else _numbers(r) for r in batch))
-            else:
-                np.savez(temporary, rows=real_array("samples", batch))
-
-    def _path(self, first: int, count: int, condition: tuple[np.ndarray, ...]) -> Path:
-        call = fingerprint(repr((count, [c.tolist() for c in condition])))
-        return self._folder / f"batch-{self._run}-{first:010d}-{call[:8]}.npz"
-
-
-def _numbers(row: AnyData) -> np.ndarray:
-    if getattr(row, "mode", None) in ("P", "CMYK", "YCbCr", "1"):  # its array is not its colours
-        row = row.convert("RGB")
-    return real_array("samples", row)
-
-
 class FunctionCalls:
     """The calls of one function. Batch boundaries depend on the rows' size and on nothing else."""
 
@@ -101,7 +37,8 @@ class FunctionCalls:
         self.function, self._source, self._execution = function, source, execution
         self.title = getattr(function, "__name__", type(function).__name__)
         self.needs_condition, self.takes_condition = _use_of_conditions(function, self.title)
-        self._kept = None if resume is None else KeptBatches(resume)
+        self._resume = resume
+        self._folder: ResumeFolder | None = None
         self._batch_size = execution.block_size
         self._digests: set[bytes] = set()
 
@@ -123,16 +60,18 @@ class FunctionCalls:
             first = last
 
     def _batch(self, first: int, count: int, condition: tuple[np.ndarray, ...]) -> AnyData:
-        # The first batch is always drawn: it shows whether this function filled the folder.
-        if first and self._kept and (batch := self._kept.read(first, count, condition)) is not None:
-            return batch
+        name = f"{first:010d}-{fingerprint(repr((count, [c.tolist() for c in condition])))[:8]}"
+        if self._folder and (kept := self._folder.read(name)):
+            return _unpacked(*kept)
         key = keys_at(self._source, np.array([first]))[0]
         batch = self._checked(self.function(key, count, *condition), count)
         digest = self._refuse_repeats(batch, condition)
-        if self._kept and not first:
-            self._kept.claim(digest + np.asarray(self._source).tobytes())
-        elif self._kept:
-            self._kept.write(first, condition, batch)
+        if self._folder:
+            self._folder.write(name, *_packed(batch))
+        elif self._resume is not None:
+            # The first batch is always drawn: it shows whether this function filled the folder.
+            self._folder = ResumeFolder(Path(self._resume), fingerprint("", [digest, self._source]))
+            self._folder.claim("function or key, or the function is not determined by its key")
         return batch
 
     def _checked(self, output: Any, count: int) -> AnyData:
@@ -172,8 +111,38 @@ class FunctionCalls:
         return digest
 
 
+def _packed(batch: AnyData) -> tuple[str, bytes]:
+    """Return a batch as the ending and the bytes of a file."""
+    content = io.BytesIO()
+    if is_frame(batch):
+        optional_module("pyarrow.parquet", "parquet")
+        cells = batch.cells if batch.named else batch.cells.rename(columns=int)
+        return ".parquet", cells.to_parquet(index=False)
+    if isinstance(batch, list | tuple):  # texts, or images of several sizes
+        np.savez(content, *(row if isinstance(row, str) else _numbers(row) for row in batch))
+    else:
+        np.savez(content, rows=real_array("samples", batch))
+    return ".npz", content.getvalue()
+
+
+def _unpacked(ending: str, content: io.BytesIO) -> AnyData:
+    if ending == ".parquet":
+        table = optional_module("pyarrow.parquet", "parquet").read_table(content)
+        return as_raw_table("samples", table.to_pandas())
+    with np.load(content) as arrays:
+        if "rows" in arrays:
+            return arrays["rows"]
+        return [row if row.ndim else row.item() for row in arrays.values()]
+
+
+def _numbers(row: AnyData) -> np.ndarray:
+    if getattr(row, "mode", None) in ("P", "CMYK", "YCbCr", "1"):  # its array is not its colours
+        row = row.convert("RGB")
+    return real_array("samples", row)
+
+
 def _use_of_conditions(function: Generator, title: str) -> tuple[bool, bool]:
-    """Whether the function needs a condition, and whether it takes one."""
+    """Tell whether the function needs a condition, and whether it takes one."""
     try:
         signature = inspect.signature(function)
     except ValueError:  # a built-in, whose signature is unknown
@@ -198,7 +167,7 @@ def _use_of_conditions(function: Generator, title: str) -> tuple[bool, bool]:
 
 
 def _rows_a_batch(batch: AnyData) -> int:
-    """A power of two, so that a jitted function compiles few shapes."""
+    """Choose a batch size: a power of two, so that a jitted function compiles few shapes."""
     values = batch.shape[1] if is_frame(batch) else _as_array(batch[0]).size
     rows = max(_VALUES_A_BATCH // max(values, 1), 1)
     return min(_MOST_ROWS, 1 << (rows.bit_length() - 1))

@@ -124,7 +124,7 @@ def _check_flags(arguments: argparse.Namespace) -> None:
             raise ValueError(f"--max-w1 limits W1, and {title} is not W1; use --max-distance")
         flags.refuse_flags(arguments, "--max-distance, or no limit", "stop_early")
     if not arguments.sliced:
-        flags.ignore_flags(arguments, "--sliced", "directions")
+        flags.refuse_flags(arguments, "--sliced", "directions")
     if arguments.directions is None:
         arguments.directions = _DEFAULT_DIRECTIONS
     if arguments.features:

@@ -23,6 +23,8 @@ _FLAGS_OF_KEYWORDS = {
     "rules": ("rule",),
     "size": ("image_size",),
 }
+# An error about one argument starts with its name, as in "delta must lie between 0 and 1".
+_KEYWORD = re.compile(r"^[a-z_]+(?= )|(?<![\w-])[a-z_]+(?==[^=]|=$)")
 _POSITIONAL = ("command", "data", "model", "models")
 
 
@@ -33,7 +35,7 @@ def with_flags(message: str, arguments: argparse.Namespace) -> str:
     'pass clip=True\\nOn the command line, clip= is --clip.'
     """
     legend = []
-    for keyword in dict.fromkeys(re.findall(r"(?<![\w-])([a-z_]+)=(?!=)", message)):
+    for keyword in dict.fromkeys(_KEYWORD.findall(message)):
         options = _FLAGS_OF_KEYWORDS.get(keyword, (keyword,))
         known = [flag(name) for name in options if name in arguments and name not in _POSITIONAL]
         if known:
@@ -196,27 +198,9 @@ def add_sampler(parser: argparse.ArgumentParser) -> AddFlag:
 
 
 def refuse_flags(arguments: argparse.Namespace, needed: str, *options: str) -> None:
-    """Refuse flags that need something else: the result would not be what was asked for."""
-    from jaxbound.runtime.checks import refuse_unused
-
-    refuse_unused(needed, **_given(arguments, options))
-
-
-def ignore_flags(arguments: argparse.Namespace, needed: str, *options: str) -> None:
-    """Note and clear flags that change nothing here, and that version 0.1.0 accepted."""
-    from jaxbound.runtime.progress import note
-
+    """Refuse flags that reach no library call here, and so would change nothing."""
     for option in options:
-        for flag in _given(arguments, (option,)):
-            note(f"{flag} changed nothing: it applies only with {needed}")
-            setattr(arguments, option, None)
-
-
-def _given(arguments: argparse.Namespace, options: tuple[str, ...]) -> dict[str, object]:
-    values = {name: getattr(arguments, name, None) for name in options}
-    return {
-        f"--{name.replace('_', '-')}": value
-        for name, value in values.items()
+        value = getattr(arguments, option, None)
         # --eta 0 is what a sampler without the flag does anyway.
-        if value is not None and value is not False and (name, value) != ("eta", 0)
-    }
+        if value is not None and value is not False and (option, value) != ("eta", 0):
+            raise ValueError(f"{flag(option)} applies only with {needed}")

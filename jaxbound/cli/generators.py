@@ -18,7 +18,7 @@ import numpy as np
 from jaxbound.certificates.batches import Generator
 from jaxbound.certificates.source import Drawing, FunctionSource, Samples, collect
 from jaxbound.cli.bounds import parse_range
-from jaxbound.cli.flags import ignore_flags, refuse_flags
+from jaxbound.cli.flags import refuse_flags
 from jaxbound.cli.outcome import NamedInput
 from jaxbound.cli.reading import Reader
 from jaxbound.data.rows import AnyData, Table
@@ -39,7 +39,6 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FOR_DDPMS = ("sampler", "channels_first", "null_label")
 _FOR_PIPELINES = (*_FOR_DDPMS, "variant", "prompt", "class_labels")
 _FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta")
-_IGNORED_WITHOUT_MODEL = ("precision", "block_size", "channels_first")
 
 
 def names_code(name: str) -> bool:
@@ -137,14 +136,6 @@ def draw_rows(
     return rows if isinstance(rows, RawTable) else Table(np.asarray(rows)), source.record
 
 
-def discard_batches(folder: Path) -> None:
-    """Remove what a run kept, and the folder if nothing else is in it."""
-    for path in folder.glob("batch-*"):
-        path.unlink()
-    if not any(folder.iterdir()):
-        folder.rmdir()
-
-
 def _condition(
     arguments: argparse.Namespace, source: FunctionSource, given: np.ndarray | None, count: int
 ) -> np.ndarray | None:
@@ -166,8 +157,7 @@ def open_generators(reader: Reader, read: Callable[[str], AnyData]) -> dict[Hash
     if len(set(names)) < len(names):
         raise ValueError("a model is named twice; name each once")
     if all(map(is_data, names)):
-        ignore_flags(arguments, "a model", *_IGNORED_WITHOUT_MODEL, *_pixel_flags(arguments))
-        refuse_flags(arguments, "a model or a function", "num_samples", "resume", "stop_early")
+        refuse_flags(arguments, "a model or a function", "num_samples", "block_size")
     opened = {name: read(name) if is_data(name) else _open(name, reader) for name in names}
     _refuse_idle_flags(arguments, opened)
     return opened

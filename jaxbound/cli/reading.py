@@ -2,24 +2,25 @@
 
 import argparse
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
+from jaxbound.cli.flags import flag
 from jaxbound.cli.outcome import NamedInput
 from jaxbound.data.rows import AnyData, Table, as_rows
-from jaxbound.io.binary import StoredArray
-from jaxbound.io.data_files import is_data, is_images, load_images, load_numbers, load_rows, opening
+from jaxbound.io.data_files import is_data, is_images, load_numbers, load_rows, opening
 from jaxbound.io.images import ImageFolder
-from jaxbound.io.layout import files_with_header
+from jaxbound.io.layout import TableHead, files_with_header
 from jaxbound.io.reading import OPTIONS, Reading
 from jaxbound.runtime.progress import note
 from jaxbound.tables.groups import SUBFOLDERS, take_column
 from jaxbound.tables.raw_table import RawTable, numeric_table
 
-Contents = TypeVar("Contents", bound=Table | RawTable | StoredArray | ImageFolder)
+Contents = TypeVar("Contents", bound=Table | RawTable | np.ndarray | ImageFolder)
 
 _SHOW_WARNINGS_IN_RESULTS = ("certify", "report")
 _FILE_ARGUMENTS = ("data", "models", "training", "bounds_from")
@@ -62,14 +63,13 @@ class Reader:
         """Read numbers, and keep the column of groups, which may hold text."""
         return self.numbers(name) if self.group_column is None else self.cells_or_numbers(name)
 
-    def numbers_or_images(self, name: str) -> RawTable | Table | ImageFolder:
+    def numbers_or_images(self, name: str) -> AnyData:
         """Leave images in their files, for an encoder that takes them in any size."""
-        return self._open(load_images, name) if is_images(name) else self.numbers_and_groups(name)
+        return self.rows(name) if is_images(name) else self.numbers_and_groups(name)
 
     def rows(self, name: str) -> RawTable | np.ndarray | ImageFolder:
         """Read whatever the file holds: cells of any type, an array with its NaN, or images."""
-        held: RawTable | StoredArray | ImageFolder = self._open(load_rows, name)
-        return held.values if isinstance(held, StoredArray) else held
+        return self._open(load_rows, name)
 
     def cells_or_numbers(self, name: str) -> RawTable | Table:
         held = self.rows(name)
@@ -95,17 +95,15 @@ class Reader:
             # A skipped row would give every later row its neighbour's label.
             raise ValueError(f"{name} must hold a value in every row: {warnings[0]}")
         self._label_flags |= reading.fitted & {"header", "allow_empty_rows"}
-        self.inputs.append(NamedInput(name, Path(name), held.notes))
-        if isinstance(held, RawTable):
-            return held
-        return held.values if isinstance(held, StoredArray) else as_rows(name, held)
+        self.inputs.append(NamedInput(name, Path(name), getattr(held, "notes", reading.notes)))
+        return held if isinstance(held, RawTable | np.ndarray) else as_rows(name, held)
 
     def check(self) -> None:
-        """Note each flag that fitted no file, and refuse one that would set two files at odds."""
+        """Refuse a flag that fitted no file, or that would set two files at odds."""
         asked, readings = self._asked(), self._readings.items()
         asked.fitted = self._label_flags.union(*(reading.fitted for _, reading in readings))
         for option in asked.unused():
-            note(f"--{option.replace('_', '-')} changed nothing: it needs {OPTIONS[option]}")
+            raise ValueError(f"{flag(option)} applies only with {OPTIONS[option]}")
         moved = next((name for name, reading in readings if reading.reordered), None)
         nameless = next((name for name, reading in readings if reading.by_position), None)
         if moved and nameless:
@@ -118,12 +116,13 @@ class Reader:
     def _open(self, load: Callable[[str, Reading], Contents], name: str) -> Contents:
         self._readings[name] = dataclasses.replace(self._asked(), header=self._header(name))
         held = load(name, self._readings[name])
-        for message in held.notes:
+        notes = getattr(held, "notes", self._readings[name].notes)
+        for message in notes:
             note(f"{name}: {message}")
         if self.arguments.command not in _SHOW_WARNINGS_IN_RESULTS:
             for message in getattr(held, "warnings", ()):
                 note(f"Warning: {message}")
-        self.inputs.append(NamedInput(name, Path(name), held.notes))
+        self.inputs.append(NamedInput(name, Path(name), notes))
         return held
 
     def _asked(self) -> Reading:
@@ -131,14 +130,17 @@ class Reader:
         return Reading(**options | {"header": options["header"] and options["header"] == "yes"})
 
     def _header(self, name: str) -> bool | None:
-        """--header as it applies to this file: not at all, if it is meant for another."""
+        """Return --header as it applies to this file: not at all, if it is meant for another."""
         if self.arguments.header is None:
             return None
-        names = {name}
+        return name in files_with_header(self._heads, self.arguments.header == "yes")
+
+    @functools.cached_property
+    def _heads(self) -> dict[str, TableHead]:
+        names = set()
         for given in filter(None, map(vars(self.arguments).get, _FILE_ARGUMENTS)):
             names.update(given if isinstance(given, list) else [given])
         labels = (vars(self.arguments).get(argument) for argument in _LABEL_ARGUMENTS)
         names.update(n for n in labels if n and names_file(n) and _first_line_in_doubt(n))
-        layouts = {n: opening(n, self._asked()) for n in names if is_data(n)}
-        found = {n: layout for n, layout in layouts.items() if layout}
-        return name in files_with_header(found, self.arguments.header == "yes")
+        heads = {name: opening(name, self._asked()) for name in names if is_data(name)}
+        return {name: head for name, head in heads.items() if head}

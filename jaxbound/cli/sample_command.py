@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         else:
             record = _sample_function(arguments, generator, condition, parts, progress)
     except KeyboardInterrupt:
-        if any(parts.glob("part-*")) or any(parts.glob("batch-*")):
+        if any(parts.glob("part-*")):
             note(f"Finished samples are kept in {parts}; run the same command to go on.")
         raise
     text = plain(f"Wrote {count:,} samples to {arguments.out}")
@@ -101,7 +101,8 @@ def _sample_function(
     parts: Path,
     progress: Progress | None,
 ) -> dict[str, object]:
-    from jaxbound.cli.generators import discard_batches, draw_rows, names_code
+    from jaxbound.cli.generators import draw_rows, names_code
+    from jaxbound.diffusion.resume import discard_parts
     from jaxbound.io.data_files import write_data
 
     # Only a function that is determined by its key can resume, and only its author knows that.
@@ -109,7 +110,7 @@ def _sample_function(
     rows, sampler = draw_rows(arguments, function, condition, resume, progress)
     write_data(arguments.out, rows)
     if resume:
-        discard_batches(resume)
+        discard_parts(resume)
     return {"sampler": sampler, "domain": None}
 
 

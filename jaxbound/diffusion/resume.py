@@ -1,15 +1,14 @@
-"""Sampling that survives an interruption: finished blocks are kept in a folder.
+"""Sampling that survives an interruption: finished parts are kept in a folder.
 
-``run.json`` names the run that owns the folder. Each part is ``part-FIRST-CHECKSUM.npy``. A draw
-that starts at a later sample, as each further look of a certificate does, has ``from-FIRST/``.
+``run.json`` names the run that owns the folder, and each part is ``part-NAME-CHECKSUM``. A model's
+draw that starts at a later sample, as a certificate's interim checks do, has ``from-FIRST/``.
 """
 
-import contextlib
 import dataclasses
+import io
 import json
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,93 +20,61 @@ from jaxbound.runtime.files import PathLike, atomic_path
 from jaxbound.runtime.storage import fingerprint
 
 _MANIFEST = "run.json"
-_NUMBER = "[0-9]" * 10
-_PARTS, _LATER_DRAWS = f"part-{_NUMBER}*.npy", f"from-{_NUMBER}"
+_NUMBER, _CHECKSUM = "[0-9]" * 10, "[0-9a-f]" * 16
+_PARTS, _LATER_DRAWS = f"part-{_NUMBER}*-{_CHECKSUM}.*", f"from-{_NUMBER}"
 _SECONDS_BETWEEN_SAVES = 2.0
 
 
-class RunName(NamedTuple):
-    """A run's name, and those that version 0.1.0, whose parts had no checksum, gave it."""
+@dataclasses.dataclass(frozen=True)
+class ResumeFolder:
+    """The finished parts of one run, each under a checksum of its bytes and of the run."""
 
-    name: str
-    unchecked_names: list[str]
-
-
-def check_resumable(job: Job, execution: Execution) -> None:
-    if under_trace() or local(devices := placement_of(job, execution).devices) != devices:
-        raise ValueError("resume works in an eager call on one host; leave it out here")
-
-
-def collect_resumably(job: Job, execution: Execution, folder: PathLike, run: RunName) -> np.ndarray:
-    """Run a sampling job from where the folder's parts end, adding parts along the way."""
-    folder = Path(folder, f"from-{job.first:010d}" if job.first else "")
-    # The block size can move a sample by rounding, so a resumed run keeps the one it began with.
-    block_size = _claim(folder, run, placement_of(job, execution).block_size)
-    chain, noise = job.shared
-    parts = _Parts(folder, run.name, np.empty((job.count, *chain.model.domain.shape), np.float32))
-    parts.read()
-    if parts.done == job.count:
-        return parts.samples
-    chain = reporting_steps(chain, job.label, job.count - parts.done, execution)
-    rest = dataclasses.replace(job.after(parts.done), shared=(chain, noise))
-    try:
-        for block in blocks(rest, dataclasses.replace(execution, block_size=block_size)):
-            require_finite(block)
-            parts.add(block)
-    finally:
-        parts.save()
-        if not parts.saved:  # an empty claim would only stand in the way of a corrected run
-            _discard(folder)
-    return parts.samples
-
-
-@dataclasses.dataclass
-class _Parts:
-    """A run's samples, of which ``done`` are drawn and ``saved`` are in the folder."""
-
-    folder: Path
+    path: Path
     run: str
-    samples: np.ndarray
-    done: int = 0
-    saved: int = 0
-    last_save: float = dataclasses.field(default_factory=time.monotonic)
 
-    def read(self) -> None:
-        while self.done < len(self.samples) and (path := self._next_part()):
-            try:
-                part = np.load(path, mmap_mode="r")
-                if part.dtype != np.float32 or path != _part_path(
-                    self.folder, self.run, self.done, part
-                ):
-                    raise ValueError("its values are not those that this run saved")
-            except (ValueError, EOFError) as error:
-                raise ValueError(f"resume: {path} is damaged ({error}); delete it") from None
-            self.samples[self.done : self.done + len(part)] = part
-            self.done = self.saved = self.done + len(part)
+    def claim(self, differences: str, block_size: int | None = None) -> int | None:
+        """Make the folder this run's, or check that it is. Return the block size it began with."""
+        manifest = self.path / _MANIFEST
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except (FileExistsError, NotADirectoryError):
+            raise ValueError(
+                f"resume: {self.path} is a file, or lies in one; name a folder"
+            ) from None
+        if all(path.match(_LATER_DRAWS) for path in self.path.glob("[!.]*")):
+            with atomic_path(manifest) as temporary:
+                temporary.write_text(json.dumps({"run": self.run, "block_size": block_size}))
+        try:
+            stored = json.loads(manifest.read_text())
+            run, block_size = stored["run"], stored["block_size"]
+        except (OSError, ValueError, KeyError, TypeError):
+            raise ValueError(f"resume: {self.path} holds other files; name a new folder") from None
+        if run != self.run:
+            raise ValueError(
+                f"resume: {self.path} belongs to a run with another {differences}; repeat that "
+                "run, or delete the folder"
+            )
+        return block_size
 
-    def add(self, block: np.ndarray) -> None:
-        self.samples[self.done : self.done + len(block)] = block
-        self.done += len(block)
-        if time.monotonic() - self.last_save >= _SECONDS_BETWEEN_SAVES:
-            self.save()
+    def read(self, name: str) -> tuple[str, io.BytesIO] | None:
+        """Return the ending and the bytes of a part, if it was kept."""
+        if (path := min(self.path.glob(f"part-{name}-{_CHECKSUM}.*"), default=None)) is None:
+            return None
+        content = path.read_bytes()
+        if path != self._part(name, path.suffix, content):
+            raise ValueError(
+                f"resume: {path} is damaged: its bytes are not those that this run saved; delete it"
+            )
+        return path.suffix, io.BytesIO(content)
 
-    def save(self) -> None:
-        if len(part := self.samples[self.saved : self.done]):
-            with atomic_path(_part_path(self.folder, self.run, self.saved, part)) as temporary:
-                np.save(temporary, part)
-        self.saved, self.last_save = self.done, time.monotonic()
+    def write(self, name: str, ending: str, content: bytes) -> None:
+        """Keep a part, whole or not at all."""
+        with atomic_path(self._part(name, ending, content)) as temporary:
+            temporary.write_bytes(content)
 
-    def _next_part(self) -> Path | None:
-        return min(self.folder.glob(f"part-{self.done:010d}*.npy"), default=None)
-
-
-def _part_path(folder: Path, run: str, first: int, part: np.ndarray) -> Path:
-    checksum = fingerprint(repr((run, first, part.shape)), [part])
-    return folder / f"part-{first:010d}-{checksum[:16]}.npy"
-
-
-def has_parts(folder: PathLike) -> bool:
-    return any(Path(folder).glob(_PARTS))
+    def _part(self, name: str, ending: str, content: bytes) -> Path:
+        checksum = fingerprint(repr((self.run, name, ending)), [content])
+        return self.path / f"part-{name}-{checksum[:16]}{ending}"
 
 
 def discard_parts(folder: PathLike) -> None:
@@ -123,38 +90,47 @@ def _discard(folder: Path) -> None:
         folder.rmdir()
 
 
-def _claim(folder: Path, run: RunName, block_size: int) -> int:
-    """Make the folder this run's, or check that it is. Returns the run's block size."""
-    manifest = folder / _MANIFEST
+def check_resumable(job: Job, execution: Execution) -> None:
+    """Refuse to resume where no single process sees the samples."""
+    if under_trace() or local(devices := placement_of(job, execution).devices) != devices:
+        raise ValueError("resume works in an eager call on one host; leave it out here")
+
+
+def collect_resumably(job: Job, execution: Execution, path: PathLike, run: str) -> np.ndarray:
+    """Run a sampling job from where the folder's parts end, adding parts along the way."""
+    folder = ResumeFolder(Path(path, f"from-{job.first:010d}" if job.first else ""), run)
+    # The block size can move a sample by rounding, so a resumed run keeps the one it began with.
+    block_size = folder.claim(
+        "model, schedule, seed, size, condition, guidance, precision or version",
+        placement_of(job, execution).block_size,
+    )
+    chain, noise = job.shared
+    samples, done = np.empty((job.count, *chain.model.domain.shape), np.float32), 0
+    while done < job.count and (kept := folder.read(f"{done:010d}")):
+        part = np.load(kept[1])
+        samples[done : done + len(part)] = part
+        done += len(part)
+    if done == job.count:
+        return samples
+    chain = reporting_steps(chain, job.label, job.count - done, execution)
+    rest = dataclasses.replace(job.after(done), shared=(chain, noise))
+    saved, last_save = done, time.monotonic()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except (FileExistsError, NotADirectoryError):
-        raise ValueError(f"resume: {folder} is a file, or lies in one; name a folder") from None
-    if all(path.match(_LATER_DRAWS) for path in folder.glob("[!.]*")):
-        _write_manifest(folder, run, block_size)
-    try:
-        stored = json.loads(manifest.read_text())
-        stored_run, block_size = stored["run"], stored["block_size"]
-    except (OSError, ValueError, KeyError, TypeError):
-        raise ValueError(f"resume: {folder} holds other files; name a new folder") from None
-    if stored_run in run.unchecked_names:
-        _add_checksums(folder, run)
-        _write_manifest(folder, run, block_size)
-    elif stored_run != run.name:
-        raise ValueError(
-            f"resume: {folder} belongs to a run with another model, schedule, seed, size, "
-            "condition, guidance, precision or version; repeat that run, or delete the folder"
-        )
-    return block_size
+        for block in blocks(rest, dataclasses.replace(execution, block_size=block_size)):
+            require_finite(block)
+            samples[done : done + len(block)] = block
+            done += len(block)
+            if time.monotonic() - last_save >= _SECONDS_BETWEEN_SAVES:
+                _keep(folder, saved, samples[saved:done])
+                saved, last_save = done, time.monotonic()
+    finally:
+        if done > saved:
+            _keep(folder, saved, samples[saved:done])
+        if not done:  # an empty claim would only stand in the way of a corrected run
+            _discard(folder.path)
+    return samples
 
 
-def _write_manifest(folder: Path, run: RunName, block_size: int) -> None:
-    with atomic_path(folder / _MANIFEST) as temporary:
-        temporary.write_text(json.dumps({"run": run.name, "block_size": block_size}))
-
-
-def _add_checksums(folder: Path, run: RunName) -> None:
-    for path in sorted(folder.glob(f"part-{_NUMBER}.npy")):
-        with contextlib.suppress(ValueError, EOFError):  # reading it will name a damaged part
-            first = int(path.stem.removeprefix("part-"))
-            path.rename(_part_path(folder, run.name, first, np.load(path)))
+def _keep(folder: ResumeFolder, first: int, samples: np.ndarray) -> None:
+    np.save(content := io.BytesIO(), samples)
+    folder.write(f"{first:010d}", ".npy", content.getvalue())

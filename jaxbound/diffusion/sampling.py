@@ -24,7 +24,7 @@ from jaxbound.diffusion.chain import (
 )
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.model import Params, as_model, decode
-from jaxbound.diffusion.resume import RunName, check_resumable, collect_resumably
+from jaxbound.diffusion.resume import check_resumable, collect_resumably
 from jaxbound.diffusion.schedule import Schedule, step_at
 from jaxbound.runtime import text
 from jaxbound.runtime.batching import collect
@@ -117,20 +117,16 @@ class Sampler:
         require_finite(samples)
         return samples
 
-    def _run_name(
-        self, stream: Stream, first: int, count: int, codes: chex.Array | None
-    ) -> RunName:
+    def _run_name(self, stream: Stream, first: int, count: int, codes: chex.Array | None) -> str:
         """Equal for two draws only if they give the same samples."""
         model, chain = self.model, self.chain
-        facts = repr((count, jax.__version__, self.record, model.domain.to_dict()))
+        facts = repr((first, count, jax.__version__, self.record, model.domain.to_dict()))
         # Code has no digest, so its answers to a fixed question stand in for one.
         probed = chain.given(model.condition and model.condition.examples(2))
         ends = np.asarray(chain.schedule.timesteps)[[0, -1]]
         answers = probed.denoise(chain.start(keys_at(stream, jnp.arange(2))), ends)
         arrays = jax.tree.leaves((chain, stream, codes, model.scale, model.shift, answers))
-        name = fingerprint(facts, itertools.chain(arrays, chain.denoiser.identity()))
-        # Version 0.1.0 took PyTorch's weights in, but not what a JAX network closes over.
-        return RunName(f"{name}+{first}", [fingerprint(facts, arrays), name])
+        return fingerprint(facts, itertools.chain(arrays, chain.denoiser.identity()))
 
 
 def sampler_record(

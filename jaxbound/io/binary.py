@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import jax.numpy as jnp
@@ -43,17 +43,11 @@ _MAX_HEADER_BYTES = 2**20  # NumPy's own limit stops at some 500 named columns
 SheetRow = tuple[Any, ...]
 Formulas = dict[tuple[int, int], Any]  # openpyxl's cell with the saved value, by row and column
 
-_UNNAMED = (["Sheet"], ["Sheet1"])  # --sheet is then meant for another file
+_UNNAMED = (["Sheet"], ["Sheet1"])  # sheet= is then meant for another file
 
 
-class StoredArray(NamedTuple):
-    """Numbers of any shape, which may still hold NaN."""
-
-    values: np.ndarray
-    notes: tuple[str, ...]
-
-
-def read_array(file: InputFile, reading: Reading) -> StoredArray | RawTable:
+def read_array(file: InputFile, reading: Reading) -> np.ndarray | RawTable:
+    """Read .npy or .npz: numbers of any shape, which may hold NaN, or else a table."""
     with file.open() as stream:
         if file.suffix == ".npy":
             return _chosen(_load_array(stream, file.size), reading)
@@ -76,7 +70,7 @@ def _member(archive: zipfile.ZipFile, reading: Reading) -> zipfile.ZipInfo:
     if len(members) == 1 and (reading.array is None or "arr_0" in members):
         return next(iter(members.values()))
     absent = f"no array {reading.array!r}, but " if reading.array else ""
-    raise ValueError(f"it holds {absent}the arrays {list(members)}; choose one with --array")
+    raise ValueError(f"it holds {absent}the arrays {list(members)}; choose one with array=")
 
 
 def _load_array(file: IO[bytes], size: int) -> np.ndarray:
@@ -102,24 +96,23 @@ def _load_array(file: IO[bytes], size: int) -> np.ndarray:
     return npy.read_array(file, allow_pickle=False, max_header_size=_MAX_HEADER_BYTES)
 
 
-def _chosen(values: np.ndarray, reading: Reading) -> StoredArray | RawTable:
-    notes: tuple[str, ...] = ()
+def _chosen(values: np.ndarray, reading: Reading) -> np.ndarray | RawTable:
     if fields := values.dtype.names:
         names = [fields[p] for p in reading.select(column_names(values), len(fields))]
         return raw_table_of("the array", values[names])
     if values.dtype == "V2":  # NumPy has no name for bfloat16, the only such type that JAX has
         values = values.view(jnp.bfloat16).astype(np.float32)
-        notes += ("its untyped 2-byte values were read as bfloat16, which NumPy saves so",)
+        reading.notes += ("its untyped 2-byte values were read as bfloat16, which NumPy saves so",)
     if reading.columns is not None:
         if values.ndim > 2 or (values.ndim == 1 and len(reading.columns) > 1):
-            raise ValueError(f"--columns needs a table, and this array has shape {values.shape}")
+            raise ValueError(f"columns= needs a table, and this array has shape {values.shape}")
         positions = reading.select(None, math.prod(values.shape[1:]))
         values = values[:, positions] if values.ndim == 2 else values
     if values.dtype.kind in "UM" and values.ndim <= 2:
         return raw_table_of("the array", values)
     if values.dtype.kind not in "biuf":
         raise ValueError(f"it must hold real numbers, got {values.dtype}; convert it first")
-    return StoredArray(values, notes)
+    return values
 
 
 def is_part(name: str) -> bool:
@@ -288,7 +281,7 @@ def _sheet(file: InputFile, reading: Reading) -> tuple[list[SheetRow], Formulas]
     used = {title: set(map(_first_filled, rows)) - {None} for title, rows in values.items()}
     titles = [title for title in sheets if used[title]]
     if len(titles) > 1 or (not titles and reading.sheet not in (None, *sheets)):
-        raise ValueError(f"it holds the sheets {titles or list(sheets)}; choose one with --sheet")
+        raise ValueError(f"it holds the sheets {titles or list(sheets)}; choose one with sheet=")
     if not titles:
         raise ValueError(
             f"it is empty: it has no {'saved values' if any(formulas.values()) else 'rows'}"

@@ -1,5 +1,7 @@
 """Reading and writing rows of numbers or tables of any types, by the file's ending."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import math
@@ -13,7 +15,6 @@ import numpy as np
 
 from jaxbound.data.rows import Table
 from jaxbound.io.binary import (
-    StoredArray,
     is_part,
     read_array,
     read_parquet,
@@ -27,10 +28,8 @@ from jaxbound.io.layout import TableHead
 from jaxbound.io.reading import (
     OPTIONS,
     Reading,
-    column_list,
     has_data_suffix,
     is_stream,
-    mark_list,
     open_input,
 )
 from jaxbound.io.writers import write_delimited, write_parquet, write_sheet
@@ -43,7 +42,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-Contents = Table | RawTable | StoredArray | ImageFolder
+Contents = Table | RawTable | np.ndarray | ImageFolder
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -52,17 +51,17 @@ _SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14  # one row is kept for the names
 _EXTRAS = {".parquet": ("pyarrow", "parquet"), ".xlsx": ("openpyxl", "excel")}
 
 
-def blank_missing(table: RawTable | StoredArray, reading: Reading) -> RawTable | StoredArray:
+def _blank_missing(table: RawTable | np.ndarray, reading: Reading) -> RawTable | np.ndarray:
     """Empty the cells that hold one of the marks, and count them in a note."""
     import pandas as pd
 
     reading.fitted.add("missing")
     marks = [mark.strip() for mark in reading.missing or ()]
     numbers = parse_numbers(pd.Series(list(filter(is_number, marks)), dtype=object), ".").values
-    if isinstance(table, StoredArray):
-        marked = _equal(table.values, numbers)
-        values = np.where(marked, np.nan, table.values) if marked.any() else table.values
-        return StoredArray(values, (*table.notes, _note(marks, marked.sum())))
+    if isinstance(table, np.ndarray):
+        marked = _equal(table, numbers)
+        reading.notes += (_note(marks, marked.sum()),)
+        return np.where(marked, np.nan, table) if marked.any() else table
     cells, count = table.cells.copy(deep=False), 0
     for position, (_, column) in enumerate(table.cells.items()):
         if column.dtype.kind in "iuf":
@@ -82,7 +81,7 @@ def _equal(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return np.isin(values, numbers.astype(values.dtype) if values.dtype.kind == "f" else numbers)
 
 
-def _emptied(column: "pd.Series", marked: np.ndarray, from_text: bool) -> "pd.Series":
+def _emptied(column: pd.Series, marked: np.ndarray, from_text: bool) -> pd.Series:
     if from_text:
         return column.mask(marked, "")
     return (column.convert_dtypes() if column.dtype.kind in "biu" else column).mask(marked)
@@ -100,11 +99,11 @@ def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
     try:
         contents = _read_path(Path(path), reading, numeric)
         if isinstance(contents, ImageFolder | None) and reading.columns is not None:
-            raise ValueError("--columns needs a table, and this is a folder of images")
+            raise ValueError("columns= needs a table, and this is a folder of images")
     except ValueError as error:
         raise ValueError(f"{source_name(path)}: {error}") from None
-    if reading.missing and isinstance(contents, RawTable | StoredArray):
-        return blank_missing(contents, reading)
+    if reading.missing and isinstance(contents, RawTable | np.ndarray):
+        return _blank_missing(contents, reading)
     return image_folder(path) if contents is None else contents
 
 
@@ -129,35 +128,30 @@ def _read_path(path: Path, reading: Reading, numeric: bool) -> Contents | None:
 
 
 def load_numbers(path: PathLike, reading: Reading) -> Table:
+    """Read a file as finite numbers."""
     name, contents = source_name(path), _read(path, reading, numeric=True)
-    if isinstance(contents, StoredArray):
-        contents = Table(contents.values, notes=contents.notes, name=name)
+    if isinstance(contents, np.ndarray):
+        contents = Table(contents, notes=reading.notes, name=name)
     table = numeric_table(name, contents)
     return table.derived(warnings=tuple(f"{name}: {warning}" for warning in table.warnings))
 
 
-def load_rows(path: PathLike, reading: Reading) -> RawTable | StoredArray | ImageFolder:
-    """Read a file as it is, whichever kind of rows it holds."""
+def load_rows(path: PathLike, reading: Reading) -> RawTable | np.ndarray | ImageFolder:
+    """Read a file as it is: cells of any type, an array with its NaN, or images."""
     name, contents = source_name(path), _read(path, reading, numeric=False)
-    if isinstance(contents, ImageFolder | StoredArray):
+    if isinstance(contents, ImageFolder | np.ndarray):
         return contents
     named = tuple(f"{name}: {warning}" for warning in contents.warnings)
     return dataclasses.replace(as_raw_table(name, contents), warnings=named)
 
 
 def load_cells(path: PathLike, reading: Reading) -> RawTable:
+    """Read a file as a table of any types."""
     name, contents = source_name(path), load_rows(path, reading)
     if isinstance(contents, ImageFolder):
         raise ValueError(f"{name} holds images, not a table; open it with image_folder")
-    if isinstance(contents, StoredArray):
-        return dataclasses.replace(as_raw_table(name, contents.values), notes=contents.notes)
-    return contents
-
-
-def load_images(path: PathLike, reading: Reading) -> ImageFolder:
-    contents = load_rows(path, reading)
-    if not isinstance(contents, ImageFolder):
-        raise ValueError(f"{source_name(path)} is not a folder or zip of images")
+    if isinstance(contents, np.ndarray):
+        return dataclasses.replace(as_raw_table(name, contents), notes=reading.notes)
     return contents
 
 
@@ -172,7 +166,7 @@ def opening(path: PathLike, reading: Reading) -> TableHead | None:
     return None
 
 
-def tell_caller(table_warnings: Sequence[str], reading: Reading) -> tuple[str, ...]:
+def _tell_caller(table_warnings: Sequence[str], reading: Reading) -> tuple[str, ...]:
     """Issue the warnings, and return a note for each option that this file had no use for."""
     for message in table_warnings:
         warnings.warn(message, CertificateWarning, stacklevel=3)
@@ -215,18 +209,10 @@ def read_data(
             ways. The message names the line and the fix.
     """
     reading = Reading(
-        column_list(columns),
-        skip_rows,
-        decimal,
-        thousands,
-        header,
-        array,
-        sheet,
-        allow_empty_rows,
-        mark_list(missing),
+        columns, skip_rows, decimal, thousands, header, array, sheet, allow_empty_rows, missing
     )
     table = load_numbers(path, reading)
-    return table.derived(notes=table.notes + tell_caller(table.warnings, reading))
+    return table.derived(notes=table.notes + _tell_caller(table.warnings, reading))
 
 
 def read_table(
@@ -258,18 +244,10 @@ def read_table(
             and the fix.
     """
     reading = Reading(
-        column_list(columns),
-        skip_rows,
-        decimal,
-        thousands,
-        header,
-        array,
-        sheet,
-        allow_empty_rows,
-        mark_list(missing),
+        columns, skip_rows, decimal, thousands, header, array, sheet, allow_empty_rows, missing
     )
     table = load_cells(path, reading)
-    return dataclasses.replace(table, notes=table.notes + tell_caller(table.warnings, reading))
+    return dataclasses.replace(table, notes=table.notes + _tell_caller(table.warnings, reading))
 
 
 def is_data(name: PathLike) -> bool:
@@ -312,7 +290,7 @@ def check_destination(
     check_writable(path)
 
 
-def write_data(path: PathLike, table: "Table | RawTable | pd.DataFrame") -> None:
+def write_data(path: PathLike, table: Table | RawTable | pd.DataFrame) -> None:
     """Write the whole file or none of it. Only a table's formats can hold text and gaps."""
     check_destination(path, table.shape[1:], num_rows=len(table))
     suffix = Path(path).suffix.lower()

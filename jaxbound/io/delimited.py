@@ -31,7 +31,6 @@ from jaxbound.io.layout import (
 )
 from jaxbound.io.reading import InputFile, Reading
 from jaxbound.runtime.checks import check_size
-from jaxbound.tables.dates import read_dates
 from jaxbound.tables.numerals import is_missing_mark, is_number
 from jaxbound.tables.raw_table import RawTable
 
@@ -77,23 +76,23 @@ def as_utf8(content: bytes) -> tuple[bytes, str]:
     return content, best.encoding
 
 
-def top_bytes(file: InputFile, reading: Reading) -> bytes:
+def _top_bytes(file: InputFile, reading: Reading) -> bytes:
     """Read enough whole lines to show how a file's table starts."""
     with file.open() as stream:
         return b"".join(itertools.islice(stream, reading.skip_rows + 4 * ROWS_TO_INSPECT))
 
 
-def lines_of(content: bytes, skipped: int = 0) -> Iterator[str]:
+def _lines_of(content: bytes, skipped: int = 0) -> Iterator[str]:
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", newline="")
     return itertools.islice(lines, skipped, None)
 
 
-def split_rows(content: bytes, separator: str, skipped: int) -> Iterator[TextRow]:
+def _text_rows(content: bytes, separator: str, skipped: int) -> Iterator[TextRow]:
     """Split the lines below line ``skipped``. A quote that never closes spans a last, empty one."""
     taken: list[str] = []
 
     def recorded() -> Iterator[str]:
-        for text in itertools.chain(lines_of(content, skipped), [""]):
+        for text in itertools.chain(_lines_of(content, skipped), [""]):
             taken.append(text)
             yield text.replace("\t", " ") if separator == " " else text
 
@@ -108,7 +107,7 @@ def split_rows(content: bytes, separator: str, skipped: int) -> Iterator[TextRow
         raise ValueError(f"line {line}: a quote is never closed, or the {error}") from None
 
 
-def check_quotes(row: TextRow, head: TableHead) -> None:
+def _check_quotes(row: TextRow, head: TableHead) -> None:
     """Refuse a stray quote, which makes one cell of all the rows up to the next one."""
     if len(row.lines) == 1:
         return
@@ -131,7 +130,7 @@ def _has_numbers(cells: list[str], positions: list[int]) -> bool:
 
 
 def _top(content: bytes, separator: str, skipped: int) -> list[TextRow]:
-    rows = top_rows(split_rows(content, separator, skipped))
+    rows = top_rows(_text_rows(content, separator, skipped))
     for row in rows:
         if separator == " " and row.cells[0] == "#":  # numpy.savetxt's header
             row.cells.pop(0)
@@ -155,7 +154,7 @@ def _fit(rows: Sequence[TextRow]) -> tuple[bool, float] | None:
 
 
 def _separator(content: bytes, skipped: int, reading: Reading, suffix: str) -> str:
-    filled = (line for line in lines_of(content, skipped) if line.strip(_NO_CONTENT))
+    filled = (line for line in _lines_of(content, skipped) if line.strip(_NO_CONTENT))
     opening = list(itertools.islice(filled, ROWS_TO_INSPECT))
     fits = {}
     for separator in filter("".join(opening).__contains__, _SEPARATORS):
@@ -181,6 +180,8 @@ def _separator(content: bytes, skipped: int, reading: Reading, suffix: str) -> s
 def _is_spaced(rows: Sequence[TextRow], suffix: str) -> bool:
     """Tell columns between spaces from one column of several words, like 12 Main St or 5 kg."""
     import pandas as pd
+
+    from jaxbound.tables.dates import read_dates
 
     rows = [row._replace(cells=row.cells[: row.extent]) for row in rows]
     width = _usual_width(rows)
@@ -216,13 +217,13 @@ def _is_one_column(lines: Sequence[str], reading: Reading) -> bool:
         return True
     raise ValueError(
         f"{body[0]!r}, below the single word or title {lines[start - 1].strip()[:40]!r}, could be "
-        f"one number (say --decimal , or --thousands ,) or two columns (say --skip-rows {start})"
+        f'one number (decimal="," or thousands=",") or two columns (skip_rows={start})'
     )
 
 
 def text_head(content: bytes, reading: Reading, suffix: str) -> TableHead:
     """Find the separator of UTF-8 text, and where its table starts."""
-    announced = _ANNOUNCED.fullmatch(next(lines_of(content), ""))
+    announced = _ANNOUNCED.fullmatch(next(_lines_of(content), ""))
 
     def head_below(skipped: int) -> TableHead:
         skipped = max(skipped, 1) if announced else skipped
@@ -231,7 +232,7 @@ def text_head(content: bytes, reading: Reading, suffix: str) -> TableHead:
 
     head = find_head(head_below, reading)
     for row in (*head.title, head.first):
-        check_quotes(row, head)
+        _check_quotes(row, head)
     words = {len(row.cells[0].split()) for row in head.body}
     if head.width == len(words) == 1 and 1 not in words and '"' not in head.body[0].lines[0]:
         head = head._replace(notes=(*head.notes, _ONE_COLUMN))
@@ -239,7 +240,10 @@ def text_head(content: bytes, reading: Reading, suffix: str) -> TableHead:
 
 
 def read_delimited(file: InputFile, reading: Reading, numeric: bool) -> RawTable | Table:
-    """Read every cell as text. If only numbers are wanted, plain ones skip that step."""
+    """Read every cell as text or, if only numbers are wanted and they are plain, as a number.
+
+    The first rows decide which. Only a fault or an irregular row further down costs a second parse.
+    """
     if numeric and not (reading.thousands or reading.missing):
         with contextlib.suppress(ValueError, OverflowError):  # as text, the fault gets its line
             return _read_numbers(file, reading)
@@ -256,7 +260,7 @@ def _parse(
     """
     import pandas as pd
 
-    above = "".join(itertools.islice(lines_of(top), head.lines_above)).encode()
+    above = "".join(itertools.islice(_lines_of(top), head.lines_above)).encode()
     # pandas reads a path in parallel, but it can miscount lines to skip that hold quotes.
     plain = b'"' not in above or (head.first.last_line == 1 and b' "' not in above)
     by_path = isinstance(source, Path) and plain and above.count(b"\n") == head.lines_above
@@ -304,7 +308,7 @@ def _quickest_text_dtype() -> object:
 
 def _read_numbers(file: InputFile, reading: Reading) -> Table:
     """Read finite numbers in pandas' own notation. Anything else is a ValueError."""
-    top = top_bytes(file, reading)
+    top = _top_bytes(file, reading)
     if as_utf8(top)[0] is not top:
         raise ValueError("not plain UTF-8")
     head = text_head(top, reading, file.suffix)
@@ -314,6 +318,8 @@ def _read_numbers(file: InputFile, reading: Reading) -> Table:
     decimal = "," if commas and head.separator != "," else "."
     if reading.decimal not in (None, decimal):
         raise ValueError("another decimal mark")
+    for cell in shown:
+        float(cell.replace(decimal, "."))  # any other notation is parsed once, as text
     cells = _parse(file.content, top, head, decimal=decimal)
     if any(_may_hide_rows(cells[p]) for p in set(cells) - set(chosen.positions)):
         raise ValueError("irregular rows")
@@ -374,7 +380,7 @@ def _is_regular(cells: "pd.DataFrame", content: bytes, head: TableHead) -> bool:
         return False
     if not (cells[head.width - 1] == "").any():
         return True
-    above = "".join(itertools.islice(lines_of(content), head.lines_above))
+    above = "".join(itertools.islice(_lines_of(content), head.lines_above))
     between = content.count(separator.encode()) - above.count(separator)
     for position in cells if quotes else ():
         quoted = cells[position][cells[position].str.contains(separator, regex=False)]
@@ -390,8 +396,8 @@ def _scan(content: bytes, head: TableHead, needed: int) -> tuple[np.ndarray, lis
         rows; and the most cells on a line.
     """
     lines, empty, fields, last_blank = [], [], head.fields, 0
-    for row in split_rows(content, head.separator, head.lines_above):
-        check_quotes(row, head)
+    for row in _text_rows(content, head.separator, head.lines_above):
+        _check_quotes(row, head)
         filled, blank = any(map(str.strip, row.cells)), not row.lines[0].strip(" \r\n")
         if filled:
             check_fields(row, head, needed)

@@ -118,7 +118,7 @@ class ImageFolder(Sequence["Image"]):
                 raise ValueError(
                     f"{self.path(index)} has shape {_pixels(image).shape} ({image.mode}), but "
                     f"{self.path(0)} has {pixels.shape} ({first.mode}); images are never resized "
-                    "or converted, so give them one size and colour mode first, or use --features"
+                    "or converted, so give them one size and colour mode first, or use features="
                 )
             values[index] = _pixels(image)
         return Table(values, None, self.notes, (), name, self.row_names, _mode(first))

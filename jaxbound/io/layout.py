@@ -1,4 +1,7 @@
-"""Where the table is in a text file or a sheet, and its cells as a RawTable."""
+"""Where the table is in a text file or a sheet, and its cells as a RawTable.
+
+Only lines above the table are ever passed over, and a note says which.
+"""
 
 import dataclasses
 import itertools
@@ -28,11 +31,6 @@ _REMARK = re.compile("```|# .*: ")  # a title even above one column, unlike nump
 HeaderEvidence = Literal["names", "likely", "unsure", "odd", "none"]
 
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
-
-
-# Where the table is in a text file or a sheet: its title, its names and its first row.
-#
-# Only lines above the table are ever passed over, and a note says which.
 
 
 class TextRow(NamedTuple):
@@ -236,7 +234,7 @@ def head_of(rows: Sequence[TextRow], skipped: int, reading: Reading, separator: 
     if reading.header is None and evidence == "unsure":
         raise ValueError(
             f"line {first.line} ({', '.join(first.filled[:4])[:60]}) could be the names of the "
-            "columns (say --header yes) or a row of data (say --header no)"
+            "columns (header=True) or a row of data (header=False)"
         )
     shown = f": {' '.join(title[0].filled)[:40]!r}" if title else ""
     remark = f"its table starts below line {above}, and the title was skipped{shown}"
@@ -250,7 +248,7 @@ def head_of(rows: Sequence[TextRow], skipped: int, reading: Reading, separator: 
         body, labels = rows[start:], None
         width = min(len(first.cells), max(row.extent for row in body))
         if reading.header is None and evidence == "odd" and _words_over_numbers(unmarked, body[1:]):
-            notes += (f"line {first.line} was read as a row; if it holds names, say --header yes",)
+            notes += (f"line {first.line} was read as a row; if it holds names, say header=True",)
     numeric = numeric_columns(body)
     return TableHead(separator, title, first, body, above, width, labels, numeric, notes, evidence)
 
@@ -288,7 +286,7 @@ def find_head(head_below: Callable[[int], TableHead], reading: Reading) -> Table
 
 
 def files_with_header(heads: Mapping[str, TableHead], said: bool) -> set[str]:
-    """Choose which files of one command have names, given --header. It may be meant for just one.
+    """Choose which files of one command have names, given ``header``. It may be meant for just one.
 
     "No" leaves a file its evident names. "Yes" leaves a file its first row, if that looks like the
     rows below it and another file explains the option.
@@ -312,7 +310,7 @@ def check_fields(row: TextRow, head: TableHead, needed: int) -> None:
     if count > head.width and row.extent > head.width:
         count = row.extent
         fix = (
-            "if the table starts below a title, skip its lines with --skip-rows; a cell that "
+            "if the table starts below a title, skip its lines with skip_rows=; a cell that "
             "holds the separator, or a decimal comma, needs quotes"
         )
     elif count < needed:
@@ -373,7 +371,7 @@ def grid_table(
     marks, grouped = decimal_marks([column for _, column in wanted.items()], said)
     notes = chosen.notes + tuple(
         f"in column {labels[position]!r}, {cell} was read as {re.sub('[.,]', '', cell)}; if that "
-        "mark is a decimal one, say --thousands none"
+        'mark is a decimal one, say thousands="none"'
         for position, cell in grouped.items()
         if not reading.thousands
     )
@@ -403,6 +401,6 @@ def _with_empty_rows(table: RawTable, empty: Sequence[int], reading: Reading) ->
         return dataclasses.replace(table, notes=(*table.notes, skipped))
     warning = (
         f"{skipped}. If they stand for missing or failed rows, the result is about the others "
-        "alone. If they mean nothing, say --allow-empty-rows (allow_empty_rows=True)."
+        "alone. If they mean nothing, say allow_empty_rows=True."
     )
     return dataclasses.replace(table, warnings=(warning,))

@@ -45,7 +45,7 @@ _BLOCK = 2**24
 class Reading:
     """The options. One command serves several files, so each records which of them fit it."""
 
-    columns: list[str] | None = None
+    columns: Any = None  # names or numbers, kept as a list of strings
     skip_rows: int = 0
     decimal: str | None = None
     thousands: str | None = None
@@ -53,12 +53,16 @@ class Reading:
     array: str | None = None
     sheet: str | None = None
     allow_empty_rows: bool = False
-    missing: list[str] | None = None
+    missing: Any = None  # one mark or several, kept as a list of strings
+    notes: tuple[str, ...] = ()  # on an array, which cannot hold them as a table does
     fitted: set[str] = dataclasses.field(default_factory=set)
     reordered: bool = False  # names in `columns` changed the file's own order
     by_position: bool = False  # it has no names for those in `columns` to match
 
     def __post_init__(self) -> None:
+        self.columns, self.missing = _listed(self.columns), _listed(self.missing) or None
+        if self.columns == []:
+            raise ValueError("columns is empty; name at least one, or leave it out")
         check_count("skip_rows", self.skip_rows, MAX_ROWS, minimum=0)
         if self.decimal is not None:
             check_choice("decimal", self.decimal, (".", ","))
@@ -70,6 +74,7 @@ class Reading:
             raise ValueError(f"header must be True, False or None, got {self.header!r}")
 
     def unused(self) -> list[str]:
+        """List the options that were given, and did not fit."""
         asked = [name for name in OPTIONS if getattr(self, name) != getattr(Reading, name)]
         return [name for name in asked if name not in self.fitted]
 
@@ -86,9 +91,7 @@ class Reading:
         if all(item.strip().isdecimal() and name_key(item) not in known for item in wanted):
             positions = [int(item) - 1 for item in wanted]
             if not all(0 <= p < width for p in positions) or len(set(positions)) < len(positions):
-                raise ValueError(
-                    f"--columns {','.join(wanted)} must be distinct, from 1 to {width}"
-                )
+                raise ValueError(f"columns={','.join(wanted)} must be distinct, from 1 to {width}")
             return positions
         if names is not None:
             positions = column_positions("the file", names, wanted)
@@ -96,28 +99,17 @@ class Reading:
             return positions
         if len(wanted) != width:
             raise ValueError(
-                f"its {width} columns have no names to match {wanted} with; give --columns as "
-                "numbers, or --header yes if its first line holds names"
+                f"its {width} columns have no names to match {wanted} with; give columns= as "
+                "numbers, or header=True if its first line holds names"
             )
         self.by_position = True
         return list(range(width))
 
 
-def column_list(columns: Iterable[str | int] | None) -> list[str] | None:
-    if columns is None:
-        return None
-    listed = [columns] if isinstance(columns, str) else [str(column) for column in columns]
-    if not listed:
-        raise ValueError("columns is empty; name at least one, or leave it out")
-    return listed
-
-
-def mark_list(missing: Iterable[str | float] | str | float | None) -> list[str] | None:
-    if missing is None:
-        return None
-    if isinstance(missing, str) or not isinstance(missing, Iterable):
-        return [str(missing)]
-    return [str(mark) for mark in missing] or None
+def _listed(given: object) -> list[str] | None:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(map(str, given))
+    return None if given is None else [str(given)]
 
 
 class InputFile(NamedTuple):

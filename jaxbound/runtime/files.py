@@ -53,7 +53,7 @@ def remove_unfinished() -> None:
 
 
 def cache_folder() -> Path:
-    """The user's cache for jaxbound, which may not exist yet.
+    """Return the user's cache for jaxbound, which may not exist yet.
 
     On Linux it is ``$XDG_CACHE_HOME/jaxbound``, or ``~/.cache/jaxbound``.
     """

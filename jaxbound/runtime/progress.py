@@ -2,14 +2,13 @@
 
 import contextlib
 import sys
-import time
 from collections.abc import Callable, Iterator
 
 from jaxbound.runtime.text import plain
 
 Progress = Callable[[str, int, int], None]  # a label, the work done, and all of it
 
-_SECONDS_BETWEEN_LINES = 5.0
+_LOG_SECONDS = 5.0
 
 
 def silent(label: str, done: int, total: int) -> None:
@@ -23,8 +22,8 @@ def note(message: str) -> None:
 @contextlib.contextmanager
 def progress_display(quiet: bool = False) -> Iterator[Progress | None]:
     """Yield a meter to pass as ``progress=``, or ``None`` if ``quiet``."""
-    if quiet or not sys.stderr.isatty():
-        yield None if quiet else _log_lines()
+    if quiet:
+        yield None
         return
     from rich import progress as bars
     from rich.console import Console
@@ -35,31 +34,23 @@ def progress_display(quiet: bool = False) -> Iterator[Progress | None]:
         bars.TaskProgressColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
-        running: dict[str, bars.TaskID] = {}
+    console, in_log = Console(stderr=True), not sys.stderr.isatty()
+    with bars.Progress(*columns, console=console, redirect_stdout=False, disable=in_log) as display:
+        running: dict[str, bars.Task] = {}
 
         def report(label: str, done: int, total: int) -> None:
-            if label not in running or (done < total and display.tasks[running[label]].finished):
-                running[label] = display.add_task(label, total=total)
-            display.update(running[label], completed=done)
+            if label not in running or (done < total and running[label].finished):
+                display.add_task(label, total=total, logged=0.0)
+                running[label] = display.tasks[-1]
+            task = running[label]
+            finished_before = task.finished
+            display.update(task.id, completed=done)
+            elapsed = task.elapsed or 0.0
+            # A log cannot be redrawn, so it gets a line now and then.
+            if in_log and task.finished and not finished_before:
+                note(f"{label}: done in {elapsed:.1f} s")
+            elif in_log and 0 < done < total and elapsed >= task.fields["logged"] + _LOG_SECONDS:
+                note(f"{label}: {done / total:.0%}, {elapsed * (total / done - 1):.0f} s remaining")
+                display.update(task.id, logged=elapsed)
 
         yield report
-
-
-def _log_lines() -> Progress:
-    current, started, shown, previous = "", 0.0, 0.0, 0
-
-    def report(label: str, done: int, total: int) -> None:
-        nonlocal current, started, shown, previous
-        now = time.monotonic()
-        if label != current or done < previous:
-            current, started, shown, previous = label, now, now, -1
-        if done == total and previous != total:
-            note(f"{label}: done in {now - started:.1f} s")
-        elif 0 < done < total and now - shown >= _SECONDS_BETWEEN_LINES:
-            remaining = (now - started) * (total - done) / done
-            note(f"{label}: {done / total:.0%}, {remaining:.0f} s remaining")
-            shown = now
-        previous = done
-
-    return report

@@ -56,7 +56,7 @@ class TensorFormat:
             temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
 
     def read(self, path: PathLike) -> tuple[Any, dict[str, np.ndarray]]:
-        """Refuses a truncated, damaged, foreign or newer file."""
+        """Return the description and the arrays. Refuse a damaged, foreign or newer file."""
         try:
             with safetensors.safe_open(Path(path), framework="numpy") as file:
                 metadata = file.metadata() or {}
@@ -71,7 +71,7 @@ class TensorFormat:
         return json.loads(metadata["model"]), tensors
 
     def holds(self, path: PathLike) -> bool:
-        """Whether the file says that it is of this format, in any version."""
+        """Tell whether the file says that it is of this format, in any version."""
         try:
             with safetensors.safe_open(Path(path), framework="numpy") as file:
                 return (file.metadata() or {}).get("format") == self.name

@@ -125,7 +125,7 @@ def test_nothing_drawn_is_lost(tmp_path):
     assert drawn == [32, 50, 50, 36]  # the first batch identifies the function
     with pytest.raises(ValueError, match="another function or key"):
         certified(uniform_function(0.5), **options)
-    max(tmp_path.iterdir()).write_bytes(b"PK")
+    max(tmp_path.glob("part-*")).write_bytes(b"PK")
     with pytest.raises(ValueError, match="is damaged"):
         certified(mended, **options)
 

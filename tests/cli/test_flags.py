@@ -1,4 +1,4 @@
-"""A flag that changes nothing is refused, or noted if version 0.1.0 accepted it."""
+"""A flag that changes nothing is refused."""
 
 import numpy as np
 import pytest
@@ -12,13 +12,13 @@ FOR_FILES = ["--array=x", "--sheet=x", "--skip-rows=1", "--header=no", "--decima
 FOR_FILES += ["--thousands=.", "--allow-empty-rows"]
 
 
-def test_a_released_flag_that_does_nothing_gets_a_note_and_leaves_the_gate_alone(run):
+@pytest.mark.parametrize(
+    "flag", ["--directions=3", "--precision=tf32", "--block-size=8", *FOR_PIXELS, *FOR_FILES]
+)
+def test_a_flag_that_fits_no_input_is_refused(run, flag):
     np.save("data.npy", X)
-    command = "certify data.npy good.npy --bounds=-1:1 --max-w1 0.5 --json"
-    idle = ["--directions=3", "--precision=tf32", "--block-size=8", *FOR_PIXELS, *FOR_FILES]
-    plain, noted = run(command), run(" ".join([command, *idle]))
-    assert [flag for flag in idle if f"{flag.split('=')[0]} changed nothing" not in run.notes] == []
-    assert noted | {"arguments": None} == plain | {"arguments": None}
+    message = run(f"certify data.npy good.npy --bounds=-1:1 {flag}", 2)
+    assert f"{flag.split('=')[0]} applies only with" in message
 
 
 @pytest.mark.parametrize("flag", [*FOR_PIPELINES, "--guidance=0", "--scheduler-config=a.json"])

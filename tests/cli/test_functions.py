@@ -84,7 +84,7 @@ def test_paired_functions_are_ranked_with_their_scores(run):
 def test_a_report_draws_from_a_function_and_keeps_its_batches(run):
     record = run("report data.csv own.py:flat --resume kept --json")
     assert record["columns"]["lat"]["lower"] > 0 == record["columns"]["lon"]["lower"]
-    assert [*Path("kept").rglob("batch-*")]
+    assert [*Path("kept").rglob("part-*")]
 
 
 def test_sample_writes_arrays_frames_and_labels(run):

@@ -32,7 +32,6 @@ def test_an_option_serves_the_files_that_need_it_and_spares_the_rest(run, option
     record = run(f"certify {saved(*contents)} {options} --bounds=5:9 --json")
     for found in record.get("models", [record]):
         assert (found["num_data"], found["num_samples"], found["estimate"]) == (2, 2, 0)
-    assert "changed nothing" not in run.notes
 
 
 def test_empty_rows_are_announced_by_a_command_without_a_gate(run):

@@ -1,12 +1,10 @@
-import json
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.resume import discard_parts, has_parts
+from jaxbound.diffusion.resume import discard_parts
 from jaxbound.diffusion.sampling import Sampler
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import stream
@@ -79,7 +77,7 @@ def test_a_part_with_changed_values_is_refused(model, schedule, tmp_path, change
     part = min(tmp_path.glob("part-*"))
     np.save(part, change(np.load(part)))
     before = contents(tmp_path)
-    with pytest.raises(ValueError, match="its values are not those that this run saved"):
+    with pytest.raises(ValueError, match="its bytes are not those that this run saved"):
         jb.sample(1, model, schedule, 300, resume=tmp_path)
     assert contents(tmp_path) == before
 
@@ -92,7 +90,7 @@ def test_later_draws_share_the_folder_and_go_with_it(model, schedule, tmp_path):
         calls.clear()
         looks = [sampler.draw(source, 64, first=first, resume=folder) for first in (0, 64)]
         np.testing.assert_array_equal(np.concatenate(looks), expected)
-    assert has_parts(folder) and not calls
+    assert any(folder.glob("part-*")) and not calls
     discard_parts(folder)
     assert not folder.exists()
 
@@ -111,19 +109,3 @@ def test_a_debugging_callback_is_the_same_run_and_a_changed_constant_is_not(sche
     np.testing.assert_array_equal(found, expected)
     with pytest.raises(ValueError, match="belongs to a run with another"):
         jb.sample(1, model(0.8, False), schedule, 8, resume=tmp_path)
-
-
-def test_a_folder_of_version_0_1_0_is_taken_up(model, schedule, tmp_path):
-    """Its name for a run depends on the JAX version and the processor, so it is rebuilt here."""
-    interrupt(model, schedule, tmp_path)
-    manifest = json.loads((tmp_path / "run.json").read_text())
-    manifest["run"] = manifest["run"].removesuffix("+0")
-    (tmp_path / "run.json").write_text(json.dumps(manifest))
-    for part in sorted(tmp_path.glob("part-*")):
-        part.rename(tmp_path / f"{part.name[:15]}.npy")
-    totals = set()
-    found = jb.sample(
-        1, model, schedule, 300, resume=tmp_path, progress=lambda *at: totals.add(at[2])
-    )
-    assert totals == {300 - 64}
-    np.testing.assert_array_equal(found, jb.sample(1, model, schedule, 300, block_size=32))

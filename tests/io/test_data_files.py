@@ -40,7 +40,7 @@ def test_numpy_files():
     for name in ("plain.npy", "named.npy", "one.npz", "two.npz"):
         np.testing.assert_array_equal(jb.read_data(name, array="rows"), ROWS)
     assert jb.read_data("named.npy").columns == ("a", "b")
-    with pytest.raises(ValueError, match="rows.*labels.*--array"):
+    with pytest.raises(ValueError, match="rows.*labels.*array="):
         jb.read_data("two.npz")
 
 
@@ -82,7 +82,7 @@ def test_parquet_from_pandas():
     frame.to_parquet("indexed.parquet")
     np.testing.assert_array_equal(jb.read_data("indexed.parquet"), ROWS)
     frame.assign(city="Oslo", gaps=[1, None] * 3).to_parquet("mixed.parquet")
-    with pytest.raises(ValueError, match="'city'.*--columns"):
+    with pytest.raises(ValueError, match="'city'.*columns="):
         jb.read_data("mixed.parquet")
     with pytest.raises(ValueError, match="3 of 6 rows are NaN"):
         jb.read_data("mixed.parquet", columns=["gaps"])
@@ -180,7 +180,7 @@ def test_sheets():
         )
         pd.DataFrame({"a": [1, "#DIV/0!"]}).to_excel(book, sheet_name="errors", index=False)
     for sheet in (None, "absent"):
-        with pytest.raises(ValueError, match="gaps.*errors.*--sheet"):
+        with pytest.raises(ValueError, match="gaps.*errors.*sheet="):
             jb.read_data("two.xlsx", sheet=sheet)
     with pytest.warns(jb.CertificateWarning, match="1 of its 3 rows.*row 3"):
         assert jb.read_data("two.xlsx", sheet="gaps").values.tolist() == [[1, 7.399], [3, 1.5]]

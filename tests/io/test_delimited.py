@@ -105,31 +105,31 @@ def test_a_column_shows_what_its_marks_mean(read, content, rows):
     [
         (
             'x\n"7,399"\n12',
-            "line 2, column 'x'.*7399.*--thousands ,.*7.399.*--decimal ,",
+            "line 2, column 'x'.*7399.*thousands=','.*7.399.*decimal=','",
             [({"thousands": ","}, [[7399], [12]]), ({"decimal": ","}, [[7.399], [12]])],
         ),
         (
             'x,y\n7.399,"1,5"',
-            "7399.*--thousands ..*7.399.*--thousands none",
+            "7399.*thousands='.'.*7.399.*thousands='none'",
             [({"thousands": "."}, [[7399, 1.5]]), ({"thousands": "none"}, [[7.399, 1.5]])],
         ),
         (
             "x\n1,5\n2,25",
-            "--decimal ,.*--skip-rows 1",
+            "decimal=.*skip_rows=1",
             [({"decimal": ","}, [[1.5], [2.25]]), ({"skip_rows": 1}, [[1, 5], [2, 25]])],
         ),
         (
             "0,1\n5,7",
-            "--header yes.*--header no",
+            "header=True.*header=False",
             [({"header": True}, [[5, 7]]), ({"header": False}, [[0, 1], [5, 7]])],
         ),
-        ("0\n5.5", "--header yes", [({"header": True}, [[5.5]])]),
-        ("1,0\n5.5,7.5", "--header yes", [({"header": True}, [[5.5, 7.5]])]),
-        ("2023,2024\n5,7", "--header yes", [({"header": True}, [[5, 7]])]),
-        ("Cities, exported\n" + CLEAN, "line 2.*--skip-rows", [({"skip_rows": 1}, ROWS)]),
+        ("0\n5.5", "header=True", [({"header": True}, [[5.5]])]),
+        ("1,0\n5.5,7.5", "header=True", [({"header": True}, [[5.5, 7.5]])]),
+        ("2023,2024\n5,7", "header=True", [({"header": True}, [[5, 7]])]),
+        ("Cities, exported\n" + CLEAN, "line 2.*skip_rows=", [({"skip_rows": 1}, ROWS)]),
         (
             'name,LAT,lon\nOslo,-2,1.5\nRome,4,3.25\n"Paris, TX",6.5,5',
-            "line 2, column 'name'.*--columns.*report",
+            "line 2, column 'name'.*columns=.*report",
             [({"columns": ["lon", " lat"]}, ROWS), ({"columns": [3, 2]}, ROWS)],
         ),
     ],
@@ -224,7 +224,7 @@ def test_empty_rows_are_counted_in_a_warning_until_accepted(read, reader, header
     with pytest.warns(jb.CertificateWarning, match="3 of its 304 rows are empty"):
         table = read(content, reader=reader)
     assert len(table) == 301
-    assert "--allow-empty-rows" in table.warnings[0]
+    assert "allow_empty_rows=True" in table.warnings[0]
     accepted = read(content, reader=reader, allow_empty_rows=True)
     assert not accepted.warnings
     assert "3 of its 304" in accepted.notes[0]
@@ -410,7 +410,7 @@ def test_a_ragged_table_between_spaces_is_not_one_column(read, content, message)
 )
 def test_names_that_are_numbers_are_not_taken_for_a_row(read, names, row):
     content = "\n".join([names, *map(row.format, range(1, 9))])
-    with pytest.raises(ValueError, match="--header yes.*--header no"):
+    with pytest.raises(ValueError, match="header=True.*header=False"):
         read(content, reader=jb.read_table)
     assert cells_of(read, content, header=True)[0] == tuple(names.split(","))
     assert len(cells_of(read, content, header=False)[1]) == 9
@@ -426,7 +426,7 @@ def test_rows_of_random_numbers_are_not_taken_for_names(read):
 
 
 def test_a_first_line_of_words_and_numbers_gets_a_note(read):
-    assert "--header yes" in read("id,7\n1,2\n3,4\n", reader=jb.read_table).notes[0]
+    assert "header=True" in read("id,7\n1,2\n3,4\n", reader=jb.read_table).notes[0]
 
 
 @pytest.mark.parametrize("names", ["a,,", "a,,c"])
