@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import copy
+import dataclasses
 import functools
 import hashlib
 import json
@@ -11,16 +11,16 @@ import os
 import sqlite3
 import threading
 import warnings
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxbound.data.rows import AnyData, Table
-from jaxbound.images.features import CheckedRows, Encoder, FeatureBatch, FunctionEncoder
+from jaxbound.images.features import CheckedRows, Encoder, FeatureBatch, ModuleEncoder
 from jaxbound.images.model_files import INDEXES, TRANSFORMERS_STEM, ModelFiles
 from jaxbound.images.network import ImageNetwork, Tensors
 from jaxbound.images.pixels import (
@@ -44,11 +44,10 @@ if TYPE_CHECKING:
     import torch
 
 _WAIT_SECONDS = 60  # for another process that is writing
-
+_DESCRIPTION = b"description"  # the key of an encoder's size and preprocessing in its cache
 _CONFIGS = ("config.json", "preprocessor_config.json", "processor_config.json")
 _LIBRARIES = ("transformers", "torchvision", "timm", "pillow")  # whose versions decide a vector
 _LOADING = threading.Lock()
-
 _MAX_SIZE, _MAX_BATCH = 4096, 2**16
 
 
@@ -69,40 +68,23 @@ class FeatureCache:
             with self._giving_up(required=place is not True):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with self._connection() as database:
-                    for table in ("vectors", "facts"):
-                        database.execute(
-                            f"CREATE TABLE IF NOT EXISTS {table} (key BLOB PRIMARY KEY, value)"
-                        )
+                    database.execute(
+                        "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, value)"
+                    )
 
-    def read(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
-        """Return those of the vectors that are known."""
-        return {key: np.frombuffer(value, "<f4") for key, value in self._select("vectors", keys)}
-
-    def write(self, vectors: Mapping[bytes, np.ndarray]) -> None:
-        """Keep the vectors that are finite."""
-        finite = ((key, vector) for key, vector in vectors.items() if np.isfinite(vector).all())
-        self._insert("vectors", [(key, vector.astype("<f4").tobytes()) for key, vector in finite])
-
-    def read_facts(self) -> dict[str, str]:
-        """Return what was learnt of the encoder when it was first loaded, if it ever was."""
-        found = self._select("facts", [b"encoder"])
-        return json.loads(found[0][1]) if found else {}
-
-    def write_facts(self, facts: Mapping[str, str]) -> None:
-        """Keep what would otherwise take a loaded network to tell."""
-        self._insert("facts", [(b"encoder", json.dumps(facts).encode())])
-
-    def _select(self, table: str, keys: Sequence[bytes]) -> list[tuple[bytes, bytes]]:
+    def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Return the values of the keys that are known."""
         if self._usable and keys:
             with self._giving_up(), self._connection() as database:
-                query = f"SELECT key, value FROM {table} WHERE key=?"
-                return [row for key in keys for row in database.execute(query, [key])]
-        return []
+                query = "SELECT key, value FROM vectors WHERE key=?"
+                return dict(row for key in keys for row in database.execute(query, [key]))
+        return {}
 
-    def _insert(self, table: str, rows: Sequence[tuple[bytes, bytes]]) -> None:
-        if self._usable and rows:
+    def write(self, values: Mapping[bytes, bytes]) -> None:
+        """Store values under their keys."""
+        if self._usable and values:
             with self._giving_up(), self._connection() as database:
-                database.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", rows)
+                database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", values.items())
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -125,52 +107,6 @@ class FeatureCache:
             if self._usable:
                 self._usable = False
                 warnings.warn(f"{problem}; going on without a cache", stacklevel=1)
-
-
-class CachedNetwork:
-    """An encoder's files and its known vectors. The network is loaded when it is first needed.
-
-    Attributes:
-        digest: the SHA-256 of its weights' files, one after another.
-        facts: its ``size`` and its ``preprocessing``, in words.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        revision: str | None,
-        size: int | None,
-        device: TorchDevice,
-        cache: bool | PathLike,
-    ) -> None:
-        leave_room_for_torch(expected=True)  # a new image would import it, after JAX has started
-        try:
-            files = ModelFiles(name, revision, [*_CONFIGS, INDEXES], "features")
-            weights = files.weights(files.folder, TRANSFORMERS_STEM, None)
-        except ValueError as error:
-            raise ValueError(f"cannot load the image encoder {name}: {error}") from None
-        folder = files.folder.absolute()
-        self.name, self.digest = name, _digest_of(weights.files)
-        self._load = functools.partial(ImageNetwork, name, folder, weights.variant, size, device)
-        self._network: ImageNetwork | None = None
-        configs = _digest_of([folder / file for file in _CONFIGS if (folder / file).exists()])
-        identity = self.digest, configs, size, str(device), [*map(_version, _LIBRARIES)]
-        self.cache = FeatureCache(cache, hashlib.sha256(repr(identity).encode()).hexdigest()[:32])
-        self.facts = self.cache.read_facts()
-        if not self.facts:  # so whatever is wrong with a new encoder shows at once
-            preprocessing, pooling = self.network.preprocessing, self.network.pooling
-            self.facts = {
-                "size": f" at {preprocessing.size} pixels" if size else "",
-                "preprocessing": f"{preprocessing}, {pooling}",
-            }
-            self.cache.write_facts(self.facts)
-
-    @property
-    def network(self) -> ImageNetwork:
-        """The loaded network."""
-        with _LOADING:
-            self._network = self._network or self._load()
-            return self._network
 
 
 def _digest_of(files: Iterable[Path]) -> str:
@@ -227,19 +163,29 @@ def image_features(
     pixel_range = None if pixel_range is None else checked_range(pixel_range)
     if callable(name) and is_torch_module(name):
         refuse_unused("a folder or a hub name", size=size, device=device, revision=revision)
-        return FunctionEncoder(name, pixel_range)
+        return ModuleEncoder(name, pixel_range)
     if not isinstance(name, str | os.PathLike):
         raise ValueError(f"name must be a folder or a hub name, got {type(name).__name__}")
     if not isinstance(cache, bool | str | os.PathLike):
         raise ValueError(f"cache must be True, False or a folder, got {cache!r}")
     size = None if size is None else check_count("size", size, _MAX_SIZE)
     batch_size = check_count("batch_size", batch_size, _MAX_BATCH)
-    network = CachedNetwork(os.fspath(name), revision, size, device, cache)
-    return ImageEncoder(network, batch_size, pixel_range)
+    leave_room_for_torch(expected=True)  # a new image would import it, after JAX has started
+    try:
+        files = ModelFiles(name, revision, [*_CONFIGS, INDEXES], "features")
+        weights = files.weights(files.folder, TRANSFORMERS_STEM, None)
+    except ValueError as error:
+        raise ValueError(f"cannot load the image encoder {name}: {error}") from None
+    name, folder, digest = os.fspath(name), files.folder.absolute(), _digest_of(weights.files)
+    configs = _digest_of([folder / file for file in _CONFIGS if (folder / file).exists()])
+    identity = digest, configs, size, str(device), [*map(_version, _LIBRARIES)]
+    known = FeatureCache(cache, hashlib.sha256(repr(identity).encode()).hexdigest()[:32])
+    load = functools.cache(lambda: ImageNetwork(name, folder, weights.variant, size, device))
+    return ImageEncoder(name, digest, load, known, batch_size, pixel_range)
 
 
 class _Image(NamedTuple):
-    """One image on its way: with its known vector, or else with the network's input."""
+    """One image with its cached vector, or else with the network's input."""
 
     key: bytes  # of its 8-bit pixels
     stats: PixelStats
@@ -248,39 +194,50 @@ class _Image(NamedTuple):
     file_key: bytes | None = None  # to keep its vector under as well
 
 
+@dataclasses.dataclass(eq=False)
 class ImageEncoder(Encoder):
-    """What :func:`image_features` returns."""
+    """What :func:`image_features` returns. Its network is loaded when an image is not cached."""
 
+    name: str
+    digest: str = dataclasses.field()  # no default, unlike the base class
+    _load: Callable[[], ImageNetwork]
+    _cache: FeatureCache
+    batch_size: int = 64
+    pixel_range: PixelRange | None = None
     unit_length = True
 
-    def __init__(
-        self, network: CachedNetwork, batch_size: int, pixel_range: PixelRange | None
-    ) -> None:
-        self._cached, self.batch_size, self.pixel_range = network, batch_size, pixel_range
-        self.name = network.name + network.facts["size"]
-        given = f" from {range_text(pixel_range)}" if pixel_range else ""
-        self.preprocessing = f"8-bit RGB{given}, {network.facts['preprocessing']}"
+    def __post_init__(self) -> None:
+        if not (known := self._cache.read([_DESCRIPTION])):  # a new encoder's faults show at once
+            steps, pooling = self._network().preprocessing, self._network().pooling
+            known[_DESCRIPTION] = json.dumps([steps.size, f"{steps}, {pooling}"]).encode()
+            self._cache.write(known)
+        size, steps = json.loads(known[_DESCRIPTION])
+        self.name += f" at {size} pixels" if size else ""
+        given = f" from {range_text(self.pixel_range)}" if self.pixel_range else ""
+        self.preprocessing = f"8-bit RGB{given}, {steps}"
 
     def __repr__(self) -> str:
         return f"ImageEncoder({self.name!r}: {self.preprocessing})"
 
-    @property
-    def digest(self) -> str:
-        return self._cached.digest
+    def _network(self) -> ImageNetwork:
+        with _LOADING:
+            return self._load()
 
-    def for_data(self, data: CheckedRows) -> Self:
-        if self.pixels is not None:
-            return self
-        _check_images("data", data)
-        encoder = copy.copy(self)
-        encoder.pixels = PixelReader(data, self.pixel_range)
-        return encoder
+    def _known(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
+        return {key: np.frombuffer(value, "<f4") for key, value in self._cache.read(keys).items()}
+
+    def _adopt_format(self, data: CheckedRows) -> None:
+        super()._adopt_format(self.admit("data", data))
+        self.pixels = PixelReader(data, self.pixel_range)
 
     def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
-        _check_images(name, rows)
-        if isinstance(rows, Table) and self.pixels is not None:
-            self.pixels.check(name, rows)
-        return rows
+        if not (all(map(is_picture, rows)) if isinstance(rows, list) else holds_images(rows)):
+            got = f"shape {rows.shape}" if isinstance(rows, Table) else "other rows"
+            raise ValueError(
+                f"an image encoder needs {name} as (n, height, width), with or without 1, 3 or 4 "
+                f"channels before or after, or as a list or folder of images; got {got}"
+            )
+        return super().admit(name, rows)
 
     def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
         """Yield each batch's features, while other threads prepare the next batch."""
@@ -297,14 +254,14 @@ class ImageEncoder(Encoder):
             ahead.shutdown(cancel_futures=True)
 
     def _encoded(self, images: Sequence[_Image]) -> FeatureBatch:
-        cache = self._cached.cache
         new = {image.key: image.tensors for image in images if image.tensors is not None}
-        found = cache.read([*new])  # the batch before may have held the same image
+        found = self._known([*new])  # the batch before may have held the same image
         if new := {key: tensors for key, tensors in new.items() if key not in found}:
-            found |= zip(new, self._cached.network(new.values()), strict=True)
+            found |= zip(new, self._network()(new.values()), strict=True)
         table = np.stack([found[i.key] if i.vector is None else i.vector for i in images])
         files = {i.file_key: row for i, row in zip(images, table, strict=True) if i.file_key}
-        cache.write({key: found[key] for key in new} | files)
+        fresh = ({key: found[key] for key in new} | files).items()
+        self._cache.write({k: v.astype("<f4").tobytes() for k, v in fresh if np.isfinite(v).all()})
         return FeatureBatch(table[:, :-1], table[:, -1], [image.stats for image in images])
 
     def _prepared(self, batch: AnyData) -> list[_Image]:
@@ -321,7 +278,7 @@ class ImageEncoder(Encoder):
             return content, _key(("file", self.pixel_range), content)
 
         contents, keys = zip(*thread_map(read, range(len(files)), core_count()), strict=True)
-        known = self._cached.cache.read(keys)
+        known = self._known(keys)
 
         def decode(position: int) -> _Image:
             picture = files.decoded(position, contents[position])
@@ -337,21 +294,12 @@ class ImageEncoder(Encoder):
         assert self.pixels is not None
         pixels, stats = self.pixels.rounded(picture, name)
         key = _key(pixels.shape, pixels.tobytes())
-        if (vector := self._cached.cache.read([key]).get(key)) is not None:
+        if (vector := self._known([key]).get(key)) is not None:
             return _Image(key, stats, vector)
-        return _Image(key, stats, tensors=self._cached.network.preprocessing(pixels))
+        return _Image(key, stats, tensors=self._network().preprocessing(pixels))
 
 
 def _key(form: object, content: bytes) -> bytes:
     digest = hashlib.sha256(repr(form).encode())
     digest.update(content)
     return digest.digest()
-
-
-def _check_images(name: str, rows: CheckedRows) -> None:
-    if not (all(map(is_picture, rows)) if isinstance(rows, list) else holds_images(rows)):
-        got = f"shape {rows.shape}" if isinstance(rows, Table) else "other rows"
-        raise ValueError(
-            f"an image encoder needs {name} as (n, height, width), with or without 1, 3 or 4 "
-            f"channels before or after, or as a list or folder of images; got {got}"
-        )

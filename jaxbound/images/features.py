@@ -1,10 +1,8 @@
-"""Rows turned into vectors by a fixed map. A certificate then speaks of the vectors."""
+"""Rows turned into vectors by a fixed map. A certificate is then about the vectors."""
 
 import abc
 import contextlib
-import dataclasses
-import functools
-import hashlib
+import copy
 import itertools
 import numbers
 import weakref
@@ -33,14 +31,16 @@ from jaxbound.images.pixels import (
 from jaxbound.runtime.checks import check_size, real_array
 from jaxbound.runtime.host import core_count, thread_map
 from jaxbound.runtime.progress import Progress, silent
-from jaxbound.runtime.torch_settings import exact_inference, is_torch_module, placement
+from jaxbound.runtime.torch_settings import (
+    exact_inference,
+    is_torch_module,
+    placement,
+    state_digest,
+)
 from jaxbound.tables.raw_table import is_frame, numeric_table
 
 if TYPE_CHECKING:
     import torch
-
-
-AS_GIVEN = "rows are passed as given, with no preprocessing by jaxbound"
 
 Features = Callable[[AnyData], AnyData]  # from a batch of rows to a batch of vectors
 CheckedRows = Table | Sequence[AnyData]
@@ -56,47 +56,116 @@ class FeatureBatch(NamedTuple):
     pixel_stats: Sequence[PixelStats] = ()
 
 
-class ModuleCall:
-    """Calls a module on batches of rows. Images reach it as (n, C, H, W) floats, others as given.
+class Encoder(abc.ABC):
+    """A feature map that knows what it takes and what it gives.
+
+    Attributes:
+        name: what results call it.
+        preprocessing: one line on what is done to a row before and after the network.
+        unit_length: whether its vectors have length 1 by construction.
+        inception: whether its Fréchet distance is FID. Only its author can say so.
+        digest: the SHA-256 of its weights, where they can be seen.
+        pixels: how it reads images, if it converts them.
+    """
+
+    name: str
+    preprocessing = "rows are passed as given, with no preprocessing by jaxbound"
+    batch_size = 256
+    unit_length = False
+    inception = False
+    digest: str | None = None
+    pixels: PixelReader | None = None
+    _columns: Columns = None
+    _is_set = False
+
+    def __call__(self, rows: AnyData) -> np.ndarray:
+        """Return one vector for each row. Warnings are raised, since no result holds them."""
+        table = embed("the rows", rows, self)
+        for message in table.warnings:
+            warn(message, stacklevel=2)
+        return np.asarray(table)
+
+    def for_data(self, data: CheckedRows) -> Self:
+        """Return a copy that reads all rows in the data's format. A second call changes nothing."""
+        if self._is_set:
+            return self
+        encoder = copy.copy(self)
+        encoder._adopt_format(data)
+        return encoder
+
+    def _adopt_format(self, data: CheckedRows) -> None:
+        self._is_set, self._columns = True, getattr(data, "columns", None)
+
+    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
+        """Return the rows, unless a quick check shows that they cannot be embedded."""
+        if not isinstance(rows, Table):
+            return rows
+        if self.pixels is not None and holds_images(rows):
+            self.pixels.check(name, rows)
+        return rows.arranged(self._columns)  # the map sees bare numbers, and no column names
+
+    @abc.abstractmethod
+    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
+        """Yield the features of each batch of admitted rows."""
+
+
+class FunctionEncoder(Encoder):
+    """A user's function, which may declare some of an encoder's attributes."""
+
+    def __init__(self, function: AnyData) -> None:
+        self.function, self.name = function, getattr(function, "__name__", type(function).__name__)
+        for fact in ("batch_size", "unit_length", "inception"):
+            declared = getattr(function, fact, 0)
+            if type(declared) is type(getattr(self, fact)) and declared > 0:
+                setattr(self, fact, declared)
+
+    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
+        # No cache keeps a function's vectors, so a bad file is named before any is embedded.
+        if is_folder(rows) and rows not in _READABLE:
+            for _ in thread_map(rows.__getitem__, range(len(rows)), core_count()):
+                pass
+            _READABLE.add(rows)
+        return super().admit(name, rows)
+
+    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
+        yield from map(self._encoded, batches)
+
+    def _encoded(self, batch: AnyData) -> FeatureBatch:
+        return FeatureBatch(self.function(batch if hasattr(batch, "shape") else [*batch]))
+
+
+class ModuleEncoder(FunctionEncoder):
+    """A PyTorch module. Images reach it as (n, C, H, W) floats, and other rows as given.
 
     Args:
         pixel_range: black and white in the rows. The module's own attribute of that name gives
             black and white in its input, which are 0 and 1 by default.
     """
 
-    def __init__(
-        self, module: "torch.nn.Module", data: CheckedRows, pixel_range: PixelRange | None
-    ) -> None:
-        self._module, self._device, self._dtype = module, *placement(module)
-        self.pixels = PixelReader(data, pixel_range) if holds_images(data) else None
-        self.preprocessing = AS_GIVEN
-        if self.pixels is not None:
-            self._takes = checked_range(getattr(module, "pixel_range", UNIT))
-            # Files may mix grey and colour, so only an array can be all grey.
-            is_array = isinstance(data, Table)
-            self._channels = stored_pixels(row_at(data, 0)).shape[2] if is_array else 3
-            source = f" from {range_text(pixel_range)}" if pixel_range else ""
-            self.preprocessing = (
-                f"images{source} are passed at their own size, as (n, {self._channels}, H, W) "
-                f"floats on {range_text(self._takes)}"
-            )
+    def __init__(self, module: "torch.nn.Module", pixel_range: PixelRange | None = None) -> None:
+        super().__init__(module)
+        self.pixel_range = pixel_range
 
-    @functools.cached_property
-    def digest(self) -> str:
-        """A SHA-256 of the names, shapes and values in the module's ``state_dict``."""
-        import torch
+    @property
+    def digest(self) -> str:  # type: ignore[override]
+        return state_digest(self.function)
 
-        digest = hashlib.sha256()
-        for name, value in sorted(self._module.state_dict().items()):
-            if torch.is_tensor(value):
-                plain = value.dequantize() if value.is_quantized else value.to_dense()
-                digest.update(f"{name} {tuple(plain.shape)}".encode())
-                digest.update(plain.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
-        return digest.hexdigest()
+    def _adopt_format(self, data: CheckedRows) -> None:
+        super()._adopt_format(data)
+        if not holds_images(data):
+            return
+        self.pixels = PixelReader(data, self.pixel_range)
+        self._takes = checked_range(getattr(self.function, "pixel_range", UNIT))
+        # Files may mix grey and colour, so only an array can be all grey.
+        self._channels = stored_pixels(row_at(data, 0)).shape[2] if isinstance(data, Table) else 3
+        source = f" from {range_text(self.pixel_range)}" if self.pixel_range else ""
+        self.preprocessing = (
+            f"images{source} are passed at their own size, as (n, {self._channels}, H, W) "
+            f"floats on {range_text(self._takes)}"
+        )
 
-    def __call__(self, rows: AnyData) -> FeatureBatch:
-        """Return the rows' vectors, and what was seen of their pixels."""
-        rows = np.asarray(rows) if hasattr(rows, "shape") else rows
+    def _encoded(self, batch: AnyData) -> FeatureBatch:
+        rows = np.asarray(batch) if hasattr(batch, "shape") else batch
         if self.pixels is None:
             arrays, stats = [real_array("a module's rows", row) for row in rows], []
         else:
@@ -114,16 +183,16 @@ class ModuleCall:
     def _run(self, batch: np.ndarray) -> np.ndarray:
         import torch
 
+        device, dtype = placement(self.function)
         inputs = torch.from_numpy(np.ascontiguousarray(batch, batch.dtype.newbyteorder("=")))
-        inputs = inputs.to(self._device, self._dtype if inputs.is_floating_point() else None)
+        inputs = inputs.to(device, dtype if inputs.is_floating_point() else None)
         try:
-            with exact_inference(self._module, self._device):
-                output = self._module(inputs)
+            with exact_inference(self.function, device):
+                output = self.function(inputs)
         except Exception as error:  # the user's own code, which may refuse in any way
             raise ValueError(
-                f"{type(self._module).__name__} cannot embed the rows ({type(error).__name__}: "
-                f"{error!s:.200}); {self.preprocessing}. For another format, wrap it in a module "
-                "that converts them"
+                f"{self.name} cannot embed the rows ({type(error).__name__}: {error!s:.200}); "
+                f"{self.preprocessing}. For another format, wrap it in a module that converts them"
             ) from error
         vectors = real_array("what features returned", _main_output(output))
         squeezed = len(batch) == 1 and vectors.shape[:1] != (1,)
@@ -137,100 +206,6 @@ def _main_output(output: AnyData) -> "torch.Tensor":
     return output[0].flatten(1) if isinstance(output, tuple | list) else output
 
 
-class Encoder(abc.ABC):
-    """A feature map that knows what it takes and what it gives.
-
-    Attributes:
-        name: what results call it.
-        preprocessing: one line on what is done to a row before and after the network.
-        unit_length: whether its vectors have length 1 by construction.
-        inception: whether its Fréchet distance is FID. Only its author can say so.
-        pixels: how it reads images, if it converts them.
-    """
-
-    name: str
-    preprocessing: str = AS_GIVEN
-    batch_size: int = 256
-    unit_length: bool = False
-    inception: bool = False
-    pixels: PixelReader | None = None
-
-    def __call__(self, rows: AnyData) -> np.ndarray:
-        """Return one vector for each row. With no result to carry them, doubts are warned of."""
-        table = embed("the rows", rows, self)
-        for doubt in table.warnings:
-            warn(doubt, stacklevel=2)
-        return np.asarray(table)
-
-    @property
-    def digest(self) -> str | None:
-        """The SHA-256 of its weights, where they can be seen."""
-        return None
-
-    @abc.abstractmethod
-    def for_data(self, data: CheckedRows) -> Self:
-        """Return the same map, set to read all rows as these are written, unless it is set."""
-
-    @abc.abstractmethod
-    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
-        """Return the rows, unless a quick look shows that they cannot be embedded."""
-
-    @abc.abstractmethod
-    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
-        """Yield the features of each batch of admitted rows."""
-
-
-@dataclasses.dataclass
-class FunctionEncoder(Encoder):
-    """A user's function or PyTorch module, which may declare some of an encoder's attributes."""
-
-    function: Features
-    pixel_range: PixelRange | None = None
-    columns: Columns = None
-    module_call: ModuleCall | None = None
-
-    def __post_init__(self) -> None:
-        self.name = getattr(self.function, "__name__", type(self.function).__name__)
-        for fact in ("batch_size", "unit_length", "inception"):
-            declared = getattr(self.function, fact, 0)
-            if type(declared) is type(getattr(self, fact)) and declared > 0:
-                setattr(self, fact, declared)
-        if self.module_call is not None:
-            self.preprocessing = self.module_call.preprocessing
-            self.pixels = self.module_call.pixels
-
-    @property
-    def digest(self) -> str | None:
-        return None if self.module_call is None else self.module_call.digest
-
-    def for_data(self, data: CheckedRows) -> Self:
-        call = self.module_call
-        if call is None and is_torch_module(self.function):
-            call = ModuleCall(self.function, data, self.pixel_range)
-        columns = self.columns or getattr(data, "columns", None)
-        return dataclasses.replace(self, columns=columns, module_call=call)
-
-    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
-        # No cache keeps a function's vectors, so a bad file is named before any is embedded.
-        if is_folder(rows) and rows not in _READABLE:
-            for _ in thread_map(rows.__getitem__, range(len(rows)), core_count()):
-                pass
-            _READABLE.add(rows)
-        if not isinstance(rows, Table):
-            return rows
-        if self.pixels is not None and holds_images(rows):
-            self.pixels.check(name, rows)
-        # The function sees bare numbers, and cannot match columns by name itself.
-        return rows.arranged(self.columns)
-
-    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
-        for batch in batches:
-            if self.module_call is None:
-                yield FeatureBatch(self.function(batch if hasattr(batch, "shape") else [*batch]))
-            else:
-                yield self.module_call(batch)
-
-
 def _as_encoder(features: Features) -> Encoder:
     if isinstance(features, Encoder):
         return features
@@ -239,11 +214,11 @@ def _as_encoder(features: Features) -> Encoder:
             f"features must be a function from a batch of rows to a batch of vectors, got "
             f"{features!r:.80}; for an image encoder's name or folder, pass jb.image_features(name)"
         )
-    return FunctionEncoder(features)
+    return ModuleEncoder(features) if is_torch_module(features) else FunctionEncoder(features)
 
 
 def features_for(features: Features, data: AnyData) -> Encoder:
-    """Make one map for both sides, which reads samples as the data are written."""
+    """Return one map for both sides, which reads the samples in the data's format."""
     return _as_encoder(features).for_data(_sliceable("data", data))
 
 

@@ -18,14 +18,13 @@ if TYPE_CHECKING:
     import transformers
     from PIL.Image import Image
 
-
 _CONVNEXT_WARPS_FROM = 384  # ConvNeXt's processor, which ResNets use, crops only below this size
 
 Tensors = Mapping[str, "torch.Tensor"]  # what the preprocessing makes of one image
 
 
 class Preprocessing:
-    """Makes a network's tensors from 8-bit pixels. At any size it keeps the encoder's own view.
+    """Makes a network's tensors from 8-bit pixels. At any size it crops the same region.
 
     Attributes:
         size: the side that the network sees, if one was asked for: that, in whole patches.

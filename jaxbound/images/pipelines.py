@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     import diffusers
     import torch
 
-
 _SET_HERE = ("generator", "latents", "num_images_per_prompt", "return_dict")
 _DEFAULTS_RECORDED = ("num_inference_steps", "guidance_scale", "eta")
 _LONGEST_VALUE = 200
@@ -180,10 +179,10 @@ def load_whole_pipeline(
     }
     files.fetch([*_CONFIGS, *(f"{name}/{pattern}" for name in classes for pattern in _SMALL_FILES)])
     networks = {name: kind for name, kind in classes.items() if issubclass(kind, torch.nn.Module)}
-    variants = {
-        name: files.weights(files.component(name), _stem(kind), variant, exact=False).variant
-        for name, kind in networks.items()
-    }
+    variants = {}
+    for name, kind in networks.items():
+        stem = DIFFUSERS_STEM if issubclass(kind, diffusers.ModelMixin) else TRANSFORMERS_STEM
+        variants[name] = files.weights(files.component(name), stem, variant, exact=False).variant
     if variant is not None and variant not in variants.values():
         raise ValueError(f"{source} has no variant {variant!r}")
     given = dict.fromkeys(parts.keys() - classes.keys()) | {
@@ -238,11 +237,6 @@ def _own_class(source: PathLike, library: ModuleType, name: object) -> type:
             f"repository's own code never runs; {_PASS_OBJECT}"
         )
     return found
-
-
-def _stem(kind: type) -> str:
-    is_own = issubclass(kind, optional_module("diffusers", "torch").ModelMixin)
-    return DIFFUSERS_STEM if is_own else TRANSFORMERS_STEM
 
 
 def load_pipeline(

@@ -120,11 +120,6 @@ def _row_spans(rows: AnyData) -> Iterator[PixelRange]:
         yield float(values.min()), float(values.max())
 
 
-def _span(rows: AnyData) -> PixelRange:
-    lows, highs = zip(*_row_spans(rows), strict=True)
-    return min(lows), max(highs)
-
-
 def check_same_scale(data: AnyData, samples: AnyData, name: str = "samples") -> None:
     """Refuse pictures on 0..1 or −1..1 against pictures on 0..255. Any other rows pass."""
     pictures = holds_images(data) and holds_images(samples)
@@ -133,7 +128,7 @@ def check_same_scale(data: AnyData, samples: AnyData, name: str = "samples") -> 
     sides = data, samples
     if all(any(most > _UNIT_PEAK for _, most in _row_spans(side)) for side in sides):
         return  # usually after one row of each, so that folders are hardly decoded
-    spans = _span(data), _span(samples)
+    spans = [(min(ends), max(ends)) for ends in (sum(_row_spans(side), ()) for side in sides)]
     small, large = sorted(spans, key=lambda span: span[1])
     if pictures:  # samples of one shade are a poor model, and not a mistake of scale
         mixed = small[0] < small[1] and max(-small[0], small[1]) <= _UNIT_PEAK
@@ -141,16 +136,12 @@ def check_same_scale(data: AnyData, samples: AnyData, name: str = "samples") -> 
         mixed = (
             -1 <= small[0] <= 0.1 and 0.5 < small[1] <= 1 and 0 <= large[0] < 200 < large[1] <= 255
         )
-    if mixed and _on_byte_scale(large):
+    if mixed and -128 < large[0] < 256 and 32 <= large[1] < 512:  # roughly 0..255
         shown = [f"{low:.3g} to {high:.3g}" for low, high in spans]
         raise ValueError(
             f"the data's pixels run from {shown[0]}, and those of {name} from {shown[1]}: one side "
             "is on a 0..1 (or −1..1) scale and the other on 0..255; put both on one scale"
         )
-
-
-def _on_byte_scale(span: PixelRange) -> bool:
-    return -128 < span[0] < 256 and 32 <= span[1] < 512
 
 
 def _may_be_flat_pictures(rows: AnyData) -> bool:

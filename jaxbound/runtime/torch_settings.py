@@ -1,6 +1,7 @@
 """PyTorch's modes and devices. Each setting is put back as it was found."""
 
 import contextlib
+import hashlib
 import itertools
 import sys
 from collections.abc import Iterator
@@ -25,6 +26,19 @@ def placement(module: "torch.nn.Module") -> tuple["torch.device", "torch.dtype"]
     tensors = itertools.chain(module.parameters(), module.buffers())
     weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(()))
     return weight.device, weight.dtype
+
+
+def state_digest(module: "torch.nn.Module") -> str:
+    """Return a SHA-256 of the names, shapes and values in a module's ``state_dict``."""
+    import torch
+
+    digest = hashlib.sha256()
+    for name, value in sorted(module.state_dict().items()):
+        if torch.is_tensor(value):
+            plain = value.dequantize() if value.is_quantized else value.to_dense()
+            digest.update(f"{name} {tuple(plain.shape)}".encode())
+            digest.update(plain.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
 
 
 def best_device(device: TorchDevice = None) -> "torch.device":
