@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import chex
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxbound.data.domain import Ball, Box, Domain
+from jaxbound.data.domain import Domain, domain_from_dict
 from jaxbound.data.rows import as_table
 from jaxbound.runtime.checks import check_count, check_size, is_tracer, real_array
 from jaxbound.runtime.devices import replicated
@@ -57,7 +57,7 @@ def as_labels(
 
 
 def condition_points(values: np.ndarray, domain: Domain | None, diameter: float) -> np.ndarray:
-    """Points at most ``diameter`` apart: vectors in their ``domain``, or else labels.
+    """Return points at most ``diameter`` apart: vectors in their ``domain``, or else labels.
 
     Any two different labels are just that far apart, so the geometry depends on no data.
     """
@@ -78,7 +78,7 @@ def condition_points(values: np.ndarray, domain: Domain | None, diameter: float)
 
 
 def beside(rows: chex.Array, points: np.ndarray) -> chex.Array:
-    """Flat rows, each followed by its condition's point."""
+    """Return flat rows, each followed by its condition's point."""
     dtype = np.result_type(rows.dtype, np.float32)
     if isinstance(rows, jax.Array) and dtype == np.float32:
         return jnp.concatenate([rows, points], axis=1, dtype=dtype)
@@ -119,7 +119,7 @@ class Labels:
         return None if self.null is None else np.asarray(self.null, np.int32)
 
     def encode(self, value: Any, count: int, name: str = "condition") -> chex.Array:
-        """``count`` codes, from one label for all or one label each."""
+        """Return ``count`` codes, from one label for all or one label each."""
         codes = self._traced_codes(name, value) if is_tracer(value) else self._codes(name, value)
         if codes.ndim == 2 and codes.shape[1] == 1:  # a table of one column
             codes = codes[:, 0]
@@ -154,7 +154,7 @@ class Labels:
         return jnp.where(known[codes] == given, codes, UNKNOWN).astype(jnp.int32)
 
     def examples(self, count: int) -> np.ndarray:
-        """Codes to try a network on."""
+        """Return codes to try a network on."""
         return np.arange(count, dtype=np.int32) % len(self.values)
 
     def to_dict(self) -> dict[str, Any]:
@@ -198,7 +198,7 @@ class Vectors:
         return None if self.null is None else np.array(self.null, np.float32).reshape(self.shape)
 
     def encode(self, value: Any, count: int, name: str = "condition") -> chex.Array:
-        """``count`` vectors, from one for all or one each."""
+        """Return ``count`` vectors, from one for all or one each."""
         traced = is_tracer(value)
         given = jnp.asarray(replicated(value)) if traced else real_array(name, value)
         if self.shape in ((), (1,)) and given.shape in ((), (1,), (count,), (count, 1)):
@@ -215,7 +215,7 @@ class Vectors:
         return each.astype(jnp.float32)
 
     def examples(self, count: int) -> np.ndarray:
-        """Vectors to try a network on."""
+        """Return vectors to try a network on."""
         values = np.random.default_rng(0).standard_normal((count, *self.shape))
         return (values if self.domain is None else self.domain.clip(values)).astype(np.float32)
 
@@ -233,14 +233,14 @@ ConditionSpelling = Condition | Domain | jax.ShapeDtypeStruct | ArrayLike | None
 
 
 def usable_codes(codes: chex.Array) -> jax.Array:
-    """For each row, whether it came from a condition that the model takes."""
+    """Mark the rows that came from a condition that the model takes."""
     if codes.dtype == np.int32:
         return jnp.not_equal(codes, UNKNOWN)
     return jnp.isfinite(codes).reshape(len(codes), -1).all(axis=1)
 
 
 def as_condition(spelling: ConditionSpelling, null: ArrayLike | None = None) -> Condition | None:
-    """A model's ``condition`` and ``null_condition`` arguments as one value."""
+    """Return a model's ``condition`` and ``null_condition`` arguments as one value."""
     condition = _spelled(spelling)
     if null is None or null is False:
         return condition
@@ -271,58 +271,41 @@ def _spelled(spelling: Any) -> Condition | None:
 
 
 def labels_in(values: ArrayLike, name: str = "condition") -> Labels:
-    """The distinct labels among ``values``, sorted."""
+    """Return the distinct labels among ``values``, sorted."""
     return Labels(tuple(np.unique(_label_array(name, values)).tolist()))
 
 
 def condition_from_dict(record: Mapping[str, Any]) -> Condition:
-    """The inverse of ``to_dict``."""
+    """Rebuild a condition from what its ``to_dict`` returned."""
     if record["kind"] == "labels":
         return Labels(record["values"], record["null"])
     domain = record["domain"] and domain_from_dict(record["domain"])
     return Vectors(record["shape"], domain, record["null"])
 
 
-def domain_from_dict(record: Mapping[str, Any]) -> Domain:
-    fields = dict(record)
-    kinds: dict[str, Callable[..., Domain]] = {"box": Box, "ball": Ball}
-    return kinds[fields.pop("kind")](**fields)
-
-
 def _label_array(name: str, value: Any) -> np.ndarray:
-    """Labels as int64 or as strings. Whole floats count as integers, as files often hold them."""
+    """Return labels as int64 or as strings. Whole floats, as files often hold, are integers."""
     if hasattr(value, "detach") or isinstance(value, jax.Array):
         value = real_array(name, value)
     # As objects, since NumPy would turn the list [1, "a"] into strings.
     array = np.asarray(value, object if isinstance(value, list | tuple) else None)
+    stray = []
     if array.dtype.kind in "OT":
-        array = _of_one_type(name, array)
-    if array.dtype.kind == "U":
-        return array
-    whole = np.full(array.shape, array.dtype.kind in "bi")
+        others = [item for item in array.ravel().tolist() if not isinstance(item, str)]
+        if 0 < len(others) < array.size:
+            raise ValueError(
+                f"{name} mixes strings with other values, such as {others[0]!r}; labels are all "
+                "integers or all strings, and none may be missing"
+            )
+        stray = [o for o in others if not (isinstance(o, numbers.Real) or hasattr(o, "dtype"))]
+        array = array if stray else np.array(array.tolist())
+    whole = np.full(array.shape, array.dtype.kind in "biU")
     if array.dtype.kind in "uf":
         whole = (np.abs(array.astype(np.float64)) < 2.0**63) & (array == np.round(array))
     if not whole.all():
-        raise _not_a_label(name, array.item(int(np.argmin(whole))))
-    return array.astype(np.int64)
-
-
-def _of_one_type(name: str, objects: np.ndarray) -> np.ndarray:
-    items = objects.ravel().tolist()
-    others = [item for item in items if not isinstance(item, str)]
-    if 0 < len(others) < len(items):
-        raise ValueError(
-            f"{name} mixes strings with other values, such as {others[0]!r}; labels are all "
-            "integers or all strings, and none may be missing"
-        )
-    for item in others:
-        if not (isinstance(item, numbers.Real) or hasattr(item, "dtype")):
-            raise _not_a_label(name, item)
-    return np.array(objects.tolist())
-
-
-def _not_a_label(name: str, item: object) -> ValueError:
-    return ValueError(f"{name} must hold labels, which are integers or strings, got {item!r}")
+        item = stray[0] if stray else array.item(int(np.argmin(whole)))
+        raise ValueError(f"{name} must hold labels, which are integers or strings, got {item!r}")
+    return array if array.dtype.kind == "U" else array.astype(np.int64)
 
 
 def _for_each(

@@ -261,6 +261,12 @@ def check_domain(domain: object) -> Domain:
     return domain
 
 
+def domain_from_dict(record: dict[str, Any]) -> Domain:
+    """Rebuild a domain from what its ``to_dict`` returned."""
+    fields = dict(record)
+    return {"box": Box, "ball": Ball}[fields.pop("kind")](**fields)
+
+
 def _show(array: np.ndarray) -> str:
     return np.array2string(
         np.ravel(array) if compact(array).ndim else compact(array),

@@ -34,7 +34,7 @@ _WIDER_DOMAIN = "check the units, or fix a wider domain without looking at these
 
 
 def name_key(name: str) -> str:
-    """What two spellings of one column's name have in common."""
+    """Return what two spellings of one column's name have in common."""
     return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
 
 
@@ -48,7 +48,7 @@ def default_labels(count: int) -> tuple[str, ...]:
 
 
 def column_names(table: Any) -> Columns:
-    """The names of a table's columns, if it has any. pandas' default 0, 1, ... are not names."""
+    """Return the names of a table's columns, if any. pandas' default 0, 1, ... are no names."""
     # Arrow's `columns` are the data, and a pandas frame could have a column called column_names.
     attribute = "column_names" if hasattr(type(table), "column_names") else "columns"
     labels = getattr(table, attribute, None)
@@ -60,7 +60,7 @@ def column_names(table: Any) -> Columns:
 
 
 def column_positions(name: str, present: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Where each wanted column is, whatever its letter case or surrounding spaces."""
+    """Find each wanted column, whatever its letter case or surrounding spaces."""
     keys = [name_key(column) for column in present]
     counts, repeats = Counter(keys), Counter(map(name_key, wanted))
     for column in wanted:
@@ -120,7 +120,7 @@ class Table:
         return np.asarray(self.values, dtype, copy=copy)
 
     def derived(self, **changes: Any) -> Self:
-        """A copy with changes that cannot spoil the rows, and so need no new check."""
+        """Return a copy with changes that cannot spoil the rows, and so need no new check."""
         table = copy.copy(self)
         vars(table).update(changes)
         return table
@@ -131,8 +131,8 @@ class Table:
         return self.derived(values=self.values[index], row_names=names, lengths=lengths)
 
     def arranged(self, columns: Columns) -> "Table":
-        """With its columns in this order. Columns without names stay where they are."""
-        own = self.labels if _all_integers(columns) else self.columns
+        """Put its columns in this order. Columns without names stay where they are."""
+        own = self.labels if all(map(str.isdecimal, columns or ())) else self.columns
         if not (own and columns) or own == columns:
             return self
         order = column_positions(self.name, own, columns)
@@ -145,13 +145,13 @@ class Table:
         return self.derived(values=self.values[:, order], columns=names, numbered=not names)
 
     def matched(self, other: "Table") -> "Table":
-        """With the other's order of columns and axes, unless their colour modes differ."""
+        """Give it the other's order of columns and axes, unless their colour modes differ."""
         if self.mode and other.mode and self.mode != other.mode:
             raise ValueError(
                 f"{other.name} holds {other.mode} images and {self.name} holds {self.mode} images, "
                 "whose channels mean different things; convert them to one colour mode first"
             )
-        by_label = _all_integers(self.columns) and other.numbered
+        by_label = self.columns and all(map(str.isdecimal, self.columns)) and other.numbered
         table = self.arranged(other.labels if by_label else other.columns)
         alike = _without_last_one(table.shape[1:]) == _without_last_one(other.shape[1:])
         return table.shaped(other.shape[1:]) if alike else table
@@ -160,13 +160,13 @@ class Table:
         return self.derived(values=fit_shape(self.name, self.values, shape))
 
     def inside(self, domain: Domain, fix: str = _WIDER_DOMAIN) -> "Table":
-        """In the domain's shape, unless a row lies outside it."""
+        """Give the rows the domain's shape, and refuse any that lies outside it."""
         table = self.shaped(domain.shape)
         table._refuse(table.within(domain), f"outside the domain {domain}", fix)
         return table
 
     def within(self, domain: Domain) -> chex.Array:
-        """Which rows lie in a domain of their shape. On the host it takes little memory."""
+        """Mark the rows that lie in a domain of their shape. On the host it takes little memory."""
         if not isinstance(self.values, np.ndarray):
             return domain.contains(self.values)
         parts = chunks(len(self), domain.size)
@@ -180,10 +180,6 @@ class Table:
                 f"{self.name}: {np.count_nonzero(~good)} of {len(self)} rows are {fault}; the "
                 f"first is row {first} (counting from 0): {shown}; {fix}"
             )
-
-
-def _all_integers(columns: Columns) -> bool:
-    return columns is not None and all(name.isdecimal() for name in columns)
 
 
 def _without_last_one(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -216,7 +212,7 @@ def as_table(name: str, value: AnyData) -> Table:
 
 
 def refuse_rounding(name: str, rows: np.ndarray) -> None:
-    """Certificates work in float64, and would be about other numbers than these."""
+    """Refuse integers that float64 would round, since a certificate would be about others."""
     if rows.dtype.kind not in "iuO" or rows.dtype.itemsize < 8 or not rows.size:
         return
     if rows.dtype.kind == "O":
@@ -237,37 +233,35 @@ def concatenated(parts: Sequence[chex.Array]) -> chex.Array:
 
 
 def as_rows(name: str, value: AnyData, columns: Columns = None) -> np.ndarray:
-    """Checked rows on the host. A table's columns are put in the order of ``columns``."""
+    """Return checked rows on the host, with a table's columns in the order of ``columns``."""
     return np.asarray(as_table(name, value).arranged(columns))
 
 
 def fit_shape(name: str, rows: ArrayT, shape: tuple[int, ...]) -> ArrayT:
-    """Rows of the event's shape. A last axis of length 1, as of grey images, is optional."""
-    if rows.shape[1:] != shape and _without_last_one(rows.shape[1:]) == _without_last_one(shape):
-        return rows.reshape(len(rows), *shape)
-    if rows.shape[1:] != shape:
+    """Give the rows this shape. A last axis of length 1, as of grey images, is optional."""
+    if _without_last_one(rows.shape[1:]) != _without_last_one(shape):
         hint = "; transpose the axes" if sorted(rows.shape[1:]) == sorted(shape) else ""
         raise ValueError(
             f"{name} has shape {rows.shape}, so each row has shape {rows.shape[1:]}, but the "
             f"domain has shape {shape}: pass an array of shape {(len(rows), *shape)}{hint}"
         )
-    return rows
+    return rows if rows.shape[1:] == shape else rows.reshape(len(rows), *shape)
 
 
 def rows_in_domain(
     name: str, value: AnyData, domain: Domain, columns: Columns = None
 ) -> np.ndarray:
-    """Finite rows of the domain's shape that all lie inside it."""
+    """Return finite rows of the domain's shape that all lie inside it."""
     return np.asarray(as_table(name, value).arranged(columns).inside(domain))
 
 
 def row_keys(rows: np.ndarray) -> np.ndarray:
-    """One sortable key a row. Keys are equal exactly when the rows are."""
+    """Return one sortable key a row. Keys are equal exactly when the rows are."""
     flat = np.ascontiguousarray(rows.reshape(len(rows), -1) + 0)  # + 0 turns −0.0 into 0.0
     width = flat.itemsize * flat.shape[1]
     return flat.view(np.uint64 if width == 8 else f"V{width}")[:, 0]
 
 
 def rows_digest(rows: np.ndarray) -> str:
-    """A SHA-256 of the rows in float32, whatever their order. Saved models depend on its form."""
+    """Return a SHA-256 of the rows in float32, in any order. Saved models depend on its form."""
     return hashlib.sha256(np.sort(row_keys(rows.astype("<f4"))).tobytes()).hexdigest()

@@ -6,7 +6,6 @@ complex numbers by their real parts first, so order and ties are exact.
 """
 
 import dataclasses
-import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -25,9 +24,17 @@ from jaxbound.tables.dates import (
     read_durations,
     stored_dates,
 )
-from jaxbound.tables.numerals import Numbers, number_text
+from jaxbound.tables.numerals import (
+    SPACE,
+    Numbers,
+    arrow_cast,
+    is_text,
+    matches,
+    number_text,
+    probe_rows,
+    stripped,
+)
 from jaxbound.tables.raw_table import RawTable
-from jaxbound.tables.strings import SPACE, arrow_cast, is_text, matches, probe_rows, stripped
 
 BOOLEANS = ("false", "true")
 TIMES = ("date", "duration")
@@ -63,7 +70,10 @@ class Cells:
         if len(cells) > _LONG and self._repeats_little():
             self.index, self._distinct = np.arange(len(cells)), self._plain
         else:
-            self.index = _factorize(cells)
+            try:
+                self.index = cells.factorize(use_na_sentinel=False)[0]
+            except TypeError:  # lists and the like can only be text
+                self.index = _texts(cells).factorize()[0]
             first_rows = np.diff(np.maximum.accumulate(self.index), prepend=-1) > 0
             self._distinct = self._plain.take(np.flatnonzero(first_rows))
         self.counts: np.ndarray = np.bincount(self.index)
@@ -71,11 +81,9 @@ class Cells:
         self._dates: dict[str | None, Dates] = {}
 
     def _repeats_little(self) -> bool:
-        """Whether merging would cost more than it saves. Plain numbers are parsed very fast."""
-        share = len(self.probe.counts) / _PROBED
-        return share > 0.99 or (
-            share > 0.5 and arrow_cast(self.probe.distinct, "number") is not None
-        )
+        """Tell whether merging would cost more than it saves. Plain numbers parse fast."""
+        variety = len(self.probe.counts) / _PROBED
+        return variety > (0.99 if arrow_cast(self.probe.distinct, "number") is None else 0.5)
 
     @classmethod
     def of(cls, table: RawTable, column: str) -> "Cells":
@@ -126,20 +134,15 @@ class Cells:
         """Read the cells as numbers, which may carry this currency or per cent sign."""
         if self.dtype.kind in "mM":  # no need to try each of them
             missing = self.distinct.isna().to_numpy()
-            return Numbers(np.full(len(missing), np.nan), missing, ~missing, missing & False)
+            return Numbers(np.full(len(missing), np.nan), missing, ~missing, np.zeros(len(missing)))
         if (unit, usual_mark) not in self._amounts:
             self._amounts[unit, usual_mark] = self._distinct.numbers(0, unit, usual_mark)
         return self._amounts[unit, usual_mark]
 
     def exact(self, numbers: Numbers) -> np.ndarray:
         """Return these cells' numbers with nothing rounded away."""
-        values, rounded = numbers.values, numbers.rounded
-        if self.dtype.kind == "f" and self.dtype.itemsize == 4:
-            values = _as_printed(values)
-        exact = values.astype(complex)
-        if rounded.any():
-            exact.imag[rounded] = list(map(_remainder, self.distinct[rounded], values[rounded]))
-        return exact
+        single = self.dtype.kind == "f" and self.dtype.itemsize == 4
+        return (_as_printed(numbers.values) if single else numbers.values) + 1j * numbers.rounded
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -199,13 +202,6 @@ def read_ahead(table: RawTable, columns: Sequence[str]) -> None:
         list(thread_map(lambda name: Cells.of(table, name).numbers, columns, core_count()))
 
 
-def _factorize(cells: pd.Series) -> np.ndarray:
-    try:
-        return cells.factorize(use_na_sentinel=False)[0]
-    except TypeError:  # lists and the like can only be text
-        return _texts(cells).factorize()[0]
-
-
 def _texts(cells: pd.Series) -> pd.Series:
     if not is_text(cells):
         objects = cells.astype(object).where(cells.notna(), "")
@@ -220,14 +216,6 @@ def _cell_text(cell: object) -> str:
         return number_text(cell)
     text = _composed(str(cell.tolist() if isinstance(cell, np.ndarray) else cell).strip())
     return text.lower() if text.lower() in BOOLEANS else text
-
-
-def _remainder(cell: object, value: float) -> int:
-    """Return what rounding a whole number to ``value`` left out."""
-    whole = int(re.sub(r"\D", "", str(cell)))
-    while whole > 2 * abs(value):  # zeros after the decimal mark
-        whole //= 10
-    return (whole if value > 0 else -whole) - int(value)
 
 
 def _as_printed(values: np.ndarray) -> np.ndarray:

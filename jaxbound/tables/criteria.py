@@ -110,20 +110,20 @@ def _unknown_pair(pair: dict[int, np.ndarray], known: np.ndarray, rows: Subset) 
 
 
 def _places(values: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Each value's place among the sorted known ones, or −1. Missing is a value too."""
+    """Find each value's place among the sorted known ones, or −1. Missing is a value too."""
     at = np.searchsorted(known, values).clip(max=len(known) - 1)
     return np.where((known[at] == values) | (np.isnan(known[at]) & np.isnan(values)), at, -1)
 
 
 def _cross_cells(pair: dict[int, np.ndarray], rows: Subset) -> np.ndarray:
-    """Each row's cell of a cross table, or −1 if one of its values is unknown."""
+    """Find each row's cell of a cross table, or −1 if one of its values is unknown."""
     first, second = (_places(rows.values(i), known) for i, known in pair.items())
     width = max(map(len, pair.values()))
     return np.where((first < 0) | (second < 0), -1, first * width + second)
 
 
 def _sparse_pairs(fitting: Fitting, known: dict[int, np.ndarray]) -> list[tuple[int, int]]:
-    """The pairs whose empty cells would hold the most rows if the columns were independent."""
+    """Choose the pairs whose empty cells would be fullest if the columns were independent."""
     pairs = [*itertools.combinations(known, 2)]
     count = np.clip(2**24 // max(len(pairs), 1), _SCREENED, _MOST_FITTED)
     rows, emptiness = fitting.rows.at_most(count, fitting.generator), {}
@@ -156,7 +156,7 @@ def orders(fitting: Fitting) -> Iterator[Criterion]:
 
 
 def _possible_orders(rows: Subset) -> Iterator[tuple[int, int]]:
-    """Pairs of one unit that a few rows do not rule out. Most of a wide table's pairs go here."""
+    """Yield the pairs of one unit whose order a few rows do not rule out. Few pairs are left."""
     numbers = np.array([rows.numbers(i) for i in rows.ordered])
     units = [rows.columns[i].kind.replace("integer", "number") for i in rows.ordered]
     for a, b in np.argwhere([(own > numbers).mean(axis=1) <= 0.01 for own in numbers]):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxbound.tables.strings import arrow_cast, matches
+from jaxbound.tables.numerals import arrow_cast, matches
 
 ORDERS = {"day-first": "%d %m", "month-first": "%m %d"}
 COMPACT = r"(?:19|20)[0-9]{6}(?:T?[0-9]{6})?"

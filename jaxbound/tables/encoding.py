@@ -19,10 +19,10 @@ from jaxbound.tables.cells import TIMES, Cells, ColumnType
 from jaxbound.tables.codes import LIMIT, Categories, Quantiles, whole_numbers
 from jaxbound.tables.dates import read_dates, read_durations
 from jaxbound.tables.dtypes import Calendar, Dtype, each_cell, stored_cell, zone_of
+from jaxbound.tables.numerals import is_text, probe_rows
 from jaxbound.tables.raw_table import RawTable, as_raw_table
 from jaxbound.tables.schema import EXCLUDED, IDENTIFIER, Schema, infer_schema
 from jaxbound.tables.spellings import Spelling, fit_spelling
-from jaxbound.tables.strings import is_text, probe_rows
 from jaxbound.tables.typed import check_exclusions, reading_notes
 
 _SECOND, _SPELLED = 10**9, 100

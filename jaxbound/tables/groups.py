@@ -60,10 +60,11 @@ def find_groups(
     name: str, rows: AnyData, groups: str | ArrayLike | None
 ) -> tuple[AnyData, np.ndarray | None]:
     """Return the rows without their column of groups, and each row's group as text, if any."""
-    if isinstance(groups, str):
-        rows, groups = (
-            _subfolders(rows) if groups == SUBFOLDERS else take_column(name, rows, groups)
-        )
+    if isinstance(groups, str) and groups == SUBFOLDERS:
+        folders = [PurePath(f).parent.as_posix() for f in getattr(rows, "row_names", None) or ()]
+        groups = None if set(folders) <= {"."} else ["" if f == "." else f for f in folders]
+    elif isinstance(groups, str):
+        rows, groups = take_column(name, rows, groups)
     return rows, None if groups is None else _as_text(name, groups, len(rows))
 
 
@@ -108,18 +109,10 @@ def one_row_a_group(labels: np.ndarray, generator: np.random.Generator) -> np.nd
 
 
 def _sides(groups: Any) -> tuple[Any, Any]:
-    """The data's groups, and the samples'. A name serves both."""
+    """Return the data's groups, and the samples'. A name serves both."""
     if isinstance(groups, tuple) and len(groups) == 2 and np.ndim(groups[0]) > 0:
         return groups
     return groups, groups if isinstance(groups, str) else None
-
-
-def _subfolders(rows: AnyData) -> tuple[AnyData, ArrayLike | None]:
-    files = getattr(rows, "row_names", None) or ()
-    folders = [PurePath(file).parent.as_posix() for file in files]
-    if set(folders) <= {"."}:
-        return rows, None
-    return rows, ["" if folder == "." else folder for folder in folders]
 
 
 def _as_text(name: str, given: ArrayLike, count: int) -> np.ndarray:
@@ -183,7 +176,7 @@ def row_dependence(rows: chex.Array, names: Sequence[str] | None = None) -> tupl
 
 
 def _some_neighbours(count: int, width: int) -> np.ndarray:
-    """Blocks of consecutive rows from all over the input."""
+    """Pick blocks of consecutive rows from all over the input."""
     size = max(16, min(_BLOCK_ROWS, _MOST_VALUES // (_BLOCKS * max(width, 1))))
     if count <= _BLOCKS * size:
         return np.arange(count)
@@ -200,7 +193,7 @@ def _signs_in_order(columns: dict[str, np.ndarray]) -> Iterator[str]:
 
 
 def _comes_in_runs(column: np.ndarray) -> bool:
-    """In a shuffled column, equal neighbours are about a Poisson count, or less spread.
+    """Tell whether far more neighbours are equal than the Poisson count of a shuffled column.
 
     The commonest value is left out, since its neighbours are equal anyway.
     """
@@ -214,7 +207,7 @@ def _comes_in_runs(column: np.ndarray) -> bool:
 
 
 def _neighbours_are_alike(column: np.ndarray) -> bool:
-    """In a shuffled column, the ranks' autocorrelation is about normal with variance 1/n."""
+    """Tell whether the ranks' autocorrelation is far above a shuffled column's, about 1/√n."""
     column = column[~np.isnan(column)]
     rising = column[1:] > column[:-1]
     if rising.all() or (column[1:] < column[:-1]).all():  # a counter, or the key of a sort
@@ -227,7 +220,7 @@ def _neighbours_are_alike(column: np.ndarray) -> bool:
 
 
 def _are_disjoint(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether values repeat within each side and never across, which no random split gives."""
+    """Tell whether values repeat within each side and never across."""
     first, second = first[~is_missing(first)], second[~is_missing(second)]
     if np.isin(first[:_BLOCK_ROWS], second[:_BLOCK_ROWS]).any():
         return False

@@ -54,7 +54,7 @@ def take_rows(columns: Mixed, index: np.ndarray) -> list[np.ndarray]:
 
 
 def commonest(codes: np.ndarray, count: int | None = None) -> np.ndarray:
-    """The commonest categories. Ties go to the first to appear, so that labels play no part.
+    """Return the commonest categories. Ties go to the first to appear, whatever their labels.
 
     >>> commonest(np.array([7, 2, -1, -1, -1, 5, 5]), 2).tolist()
     [5, 7]
@@ -64,14 +64,14 @@ def commonest(codes: np.ndarray, count: int | None = None) -> np.ndarray:
 
 
 def positions(codes: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Each code's place in ``kept``; ``len(kept)`` for another value, and one more if missing."""
+    """Find each code's place in ``kept``: ``len(kept)`` for another, and 1 more if missing."""
     lookup = np.full(max(codes.max(initial=0), kept.max(initial=0)) + 2, len(kept), np.int32)
     lookup[kept], lookup[MISSING] = np.arange(len(kept)), len(kept) + 1
     return lookup[codes]
 
 
 def mid_ranks(column: np.ndarray, fitted: np.ndarray) -> np.ndarray:
-    """The share of fitted values below each value, with ties counting half; ½ if it is missing.
+    """Return the fraction of fitted values below each value. Ties count half; missing gives ½.
 
     >>> mid_ranks(np.array([1.0, 2.0, 9.0, np.nan]), np.array([1.0, 2.0, 2.0, 4.0])).tolist()
     [0.125, 0.5, 1.0, 0.5]
@@ -85,8 +85,7 @@ def mid_ranks(column: np.ndarray, fitted: np.ndarray) -> np.ndarray:
 
 
 def as_points(tables: Sequence[Mixed], fitted: Mixed) -> list[Points]:
-    """Each table's rows, ranked among the fitted rows. A column adds at most 1 to a squared
-    distance."""
+    """Rank each table's rows among the fitted ones. A column adds at most 1 to a distance²."""
     ordered = [i for i, column in enumerate(fitted) if is_ordered(column)]
     coded = [i for i in range(len(fitted)) if i not in ordered]
     # A flag that no row raises would add nothing to any distance.
@@ -108,13 +107,13 @@ def as_points(tables: Sequence[Mixed], fitted: Mixed) -> list[Points]:
 
 
 def slots_a_column(fitted: Mixed) -> int:
-    """How many of a column's categories :func:`as_vectors` tells apart."""
+    """Say how many of a column's categories :func:`as_vectors` tells apart."""
     coded = sum(not is_ordered(column) for column in fitted)
     return min(_MOST_SLOTS, max(_FEWEST_SLOTS, _SLOTS_IN_ALL // max(coded, 1)))
 
 
 def as_vectors(table: Mixed, fitted: Mixed) -> np.ndarray:
-    """Plain vectors, at most √(columns) apart, by a map that depends on the fitted rows alone.
+    """Return vectors at most √(columns) apart, by a map that depends on the fitted rows alone.
 
     A category is a one-hot vector of length 1/√2. The rarest, and those that were not among the
     fitted rows, share one.

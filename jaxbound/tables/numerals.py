@@ -1,4 +1,4 @@
-"""Cells as numbers, however people write them: 1234.5, 1.234,5, 1 234,5, −7, $5 or n/a.
+"""Columns of text, and their numbers however written: 1234.5, 1.234,5, 1 234,5, −7, $5 or n/a.
 
 A column has one decimal mark, and the other mark can only group thousands. Most columns show which
 is which. Only those like 7,399 throughout do not, and they are never guessed at in silence.
@@ -7,18 +7,20 @@ is which. Only those like 7,399 throughout do not, and they are never guessed at
 import decimal as exact
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxbound.data.rows import LARGEST_EXACT
-from jaxbound.tables.strings import arrow_cast, is_text, matches, probe_rows, stripped
 
 if TYPE_CHECKING:
     import pandas as pd
 
+SPACE = r"[ \t\n\r\f\v]"
+_USUAL_GAPS = ["", "NA", "N/A", "null", "NULL", "?"]
 _TOP_CELLS, _PROBED_CELLS = 32, 1000
+_NUMERIC = numbers.Real | exact.Decimal | np.bool_
 _OTHER = {".": ",", ",": "."}
 _SPELLINGS = str.maketrans("−–－＋．\u00a0\u202f\u2009’０１２３４５６７８９", "---+.   '0123456789")
 _MISSING = re.compile(r"|\?|[-+]?nan|n/?a|<na>|nat|null|none|nil|\\n|#n/a|#div/0!|#[a-z]+[!?]")
@@ -51,8 +53,65 @@ class Numbers(NamedTuple):
     values: np.ndarray
     missing: np.ndarray
     unread: np.ndarray  # neither a number nor a mark for a missing one
-    rounded: np.ndarray  # integers that float64 cannot hold
+    rounded: np.ndarray  # what float64 left out of each integer: 0, except past 2^53
     doubt: str | None = None  # both readings, if the cells could mean two things
+
+
+def is_text(cells: "pd.Series") -> bool:
+    """Say whether every cell that is not null is a string."""
+    import pandas as pd
+
+    return cells.dtype.kind == "O" and pd.api.types.infer_dtype(cells) == "string"
+
+
+def matches(texts: "pd.Series", pattern: str) -> np.ndarray:
+    """Say which texts match a pattern whole.
+
+    Python and Arrow must read the pattern alike, so write ``SPACE`` and [0-9] for \\s and \\d.
+    """
+    return texts.str.fullmatch(f"(?:{pattern})", na=False).to_numpy(bool, copy=True)
+
+
+def stripped(texts: "pd.Series", beyond_ascii: Callable[[str], str]) -> "pd.Series":
+    """Strip the texts, and apply a function to those that are not ASCII. A null becomes ""."""
+    texts = texts.where(texts.notna(), "").str.strip().reset_index(drop=True)
+    odd = ~matches(texts, r"[\x00-\x7f]*")
+    if odd.any():
+        texts.iloc[np.flatnonzero(odd)] = list(map(beyond_ascii, texts[odd].tolist()))
+    return texts
+
+
+def arrow_cast(texts: "pd.Series", kind: str) -> np.ndarray | None:
+    """Parse a tidy column in one pass of Arrow's own parser, which is exact and far the fastest.
+
+    Args:
+        texts: one column.
+        kind: ``"number"``, or for ISO 8601, ``"date"`` or ``"zoned date"``.
+
+    Returns:
+        The values, NaN or NaT where a cell is missing. ``None`` if Arrow does not hold the texts,
+        or if any of them is written another way.
+    """
+    if getattr(texts.dtype, "storage", None) != "pyarrow":
+        return None
+    import pyarrow
+
+    zone = "UTC" if kind == "zoned date" else None
+    wanted = pyarrow.float64() if kind == "number" else pyarrow.timestamp("ns", zone)
+    gaps = texts.isin(_USUAL_GAPS)
+    cells = pyarrow.array(texts.mask(gaps) if gaps.any() else texts)
+    try:
+        cells[:100].cast(wanted)  # Arrow would go through all the cells before it gave up
+        return np.asarray(cells.cast(wanted))
+    except pyarrow.ArrowInvalid:
+        return None
+
+
+def probe_rows(count: int, size: int) -> np.ndarray:
+    """Pick up to ``size`` positions, the same ones every time, and with no period."""
+    if count <= size:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, size, replace=False))
 
 
 def _tidy(cell: str) -> str:
@@ -99,7 +158,7 @@ class Marks(NamedTuple):
     between_commas: bool = False
 
     def _settle(self, mark: str, shown: set[str]) -> str | None:
-        """The decimal mark of a column like 7?399, in a file whose others prove ``shown``."""
+        """Choose the decimal mark of a column like 7?399, given those of the other columns."""
         if self.thousands:
             return _OTHER.get(self.thousands, mark)
         if self.between_commas and mark == ".":
@@ -139,7 +198,7 @@ def _strings(cells: "pd.Series") -> list[str]:
 
 
 def _marked_strings(cells: "pd.Series") -> list[str]:
-    """The cells that could show a decimal mark. A column of words is not searched."""
+    """Return the cells that could show a decimal mark. A column of words is not searched."""
     probe = _strings(cells.iloc[probe_rows(len(cells), _PROBED_CELLS)])
     if len(cells) <= _PROBED_CELLS:
         return probe
@@ -153,7 +212,7 @@ def _marked_strings(cells: "pd.Series") -> list[str]:
 
 
 def _evidence(cells: Sequence[str]) -> tuple[str | None, str | None]:
-    """The decimal mark that these cells prove, and one that could be read either way."""
+    """Return the decimal mark that these cells prove, and a cell that could be read either way."""
     texts = [_digits_of(cell) for cell in cells if "." in cell or "," in cell]
     votes = [bool(_NUMBER["."].fullmatch(t)) - bool(_NUMBER[","].fullmatch(t)) for t in texts]
     proved = None if not any(votes) else "." if sum(votes) >= 0 else ","
@@ -192,9 +251,7 @@ def parse_numbers(cells: "pd.Series", decimal: str | None, unit: str | None = No
 
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(np.float64, na_value=np.nan)
-        rounded = np.zeros(len(values), bool)
-        if cells.dtype.kind in "iu" and (large := np.abs(values) >= LARGEST_EXACT).any():
-            rounded[large] = cells[large].to_numpy(object) != values[large].astype(object)
+        rounded = _rounded(cells, values) if cells.dtype.kind in "iu" else np.zeros(len(values))
         return Numbers(values, np.isnan(values), np.zeros(len(values), bool), rounded)
     if decimal == "." and (cast := arrow_cast(cells, "number")) is not None:
         return Numbers(cast, np.isnan(cast), np.zeros(len(cast), bool), _rounded(cells, cast))
@@ -210,12 +267,11 @@ def parse_numbers(cells: "pd.Series", decimal: str | None, unit: str | None = No
 def _as_text(cell: object, decimal: str) -> str:
     if isinstance(cell, str):
         return cell
-    if isinstance(cell, np.timedelta64):  # NumPy counts it among the integers
+    # NumPy counts its durations among the integers.
+    if isinstance(cell, np.timedelta64) or not isinstance(cell, _NUMERIC):
         return "no number"
     if isinstance(cell, numbers.Integral | np.bool_):
         return str(int(cell))
-    if not isinstance(cell, numbers.Real | exact.Decimal):
-        return "no number"
     digits = f"{cell:f}" if isinstance(cell, exact.Decimal) else f"{float(cell):.17e}"
     return digits.replace(".", decimal)
 
@@ -240,12 +296,9 @@ def _parse_texts(texts: "pd.Series", decimal: str | None, unit: str | None) -> N
 
 
 def _rounded(plain: "pd.Series", values: np.ndarray) -> np.ndarray:
-    """Which texts are integers that their float is not."""
-    large = np.abs(values) >= LARGEST_EXACT
-    if not large.any():
-        return large
-    wholes = (re.fullmatch(r"([-+]?[0-9]{1,308})(\.0*)?", text) for text in plain[large].tolist())
+    """Return what ``values`` lack of the cells that are integers, in digits or as such."""
+    rounded, large = np.zeros(len(values)), np.abs(values) >= LARGEST_EXACT
+    wholes = (re.fullmatch(r"([-+]?[0-9]{1,308})(\.0*)?", str(c)) for c in plain[large].tolist())
     pairs = zip(wholes, values[large].tolist(), strict=True)
-    rounded = np.zeros(len(values), bool)
-    rounded[large] = [bool(whole and int(whole[1]) != value) for whole, value in pairs]
+    rounded[large] = [int(whole[1]) - int(value) if whole else 0 for whole, value in pairs]
     return rounded

@@ -19,24 +19,18 @@ from jaxbound.data.rows import (
     column_names,
     column_positions,
     default_labels,
+    name_key,
 )
 from jaxbound.runtime.checks import check_size, real_array
-from jaxbound.tables.numerals import (
-    Marks,
-    Numbers,
-    decimal_marks,
-    is_number,
-    parse_numbers,
-)
+from jaxbound.tables.numerals import Marks, Numbers, decimal_marks, is_number, parse_numbers
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # calls on plain arrays come here too, and should not wait for pandas
     import narwhals as nw
     import pandas as pd
 
 
 _FRAME_PACKAGES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
-
-SELECT_HINT = "choose the numeric columns with columns="
+_SELECT = "choose the numeric columns with columns="
 _DECORATED_NUMBER = re.compile(r"\W*\d[\W\d]*")
 _NEAR_TOP = 2
 
@@ -71,7 +65,8 @@ def to_pandas(column: "nw.Series") -> "pd.Series":
     if hasattr(getattr(native, "type", None), "to_pandas_dtype") and "pandas." in str(native.type):
         return native.to_pandas()  # periods and intervals
     if isinstance(kind, nw.Categorical | nw.Enum):
-        return _categorical(column)
+        order = kind.categories if isinstance(kind, nw.Enum) else None
+        return pd.Series(column.to_list(), dtype=pd.CategoricalDtype(order, order is not None))
     if kind == nw.Boolean or (kind.is_integer() and kind not in (nw.Int128, nw.UInt128)):
         if column.null_count():
             return pd.Series(column.to_list(), dtype=str(kind).replace("Boolean", "boolean"))
@@ -81,15 +76,6 @@ def to_pandas(column: "nw.Series") -> "pd.Series":
     if isinstance(kind, nw.Datetime) and kind.time_zone and cells.dt.tz is None:
         return cells.dt.tz_localize("UTC").dt.tz_convert(kind.time_zone)
     return cells
-
-
-def _categorical(column: "nw.Series") -> "pd.Series":
-    import narwhals as nw
-    import pandas as pd
-
-    if isinstance(column.dtype, nw.Enum):
-        return pd.Series(pd.Categorical(column.to_list(), column.dtype.categories, ordered=True))
-    return pd.Series(column.to_list(), dtype="category")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -124,6 +110,10 @@ class RawTable:
 
     def __repr__(self) -> str:
         return f"RawTable({self.name!r}, {len(self):,} rows, columns={list(self.columns)})"
+
+    def has(self, column: str) -> bool:
+        """Tell whether it has a column, whatever its letter case or surrounding spaces."""
+        return column in self.columns or name_key(column) in map(name_key, self.columns)
 
     def _position(self, column: str | int) -> int:
         if isinstance(column, int):
@@ -198,7 +188,7 @@ class RawTable:
 
 
 def is_frame(value: Any) -> bool:
-    """Whether a value has typed columns: a data frame, an Arrow table or a structured array."""
+    """Tell whether a value has typed columns: a frame, Arrow table or structured array."""
     if isinstance(value, np.ndarray):
         return bool(value.dtype.names)
     tabular = hasattr(type(value), "columns")
@@ -210,7 +200,7 @@ def _from_frame_package(value: Any) -> bool:
 
 
 def as_raw_table(name: str, value: Any) -> RawTable:
-    """A data frame, Arrow table, array or Table as a RawTable with distinct column names."""
+    """Return a frame, Arrow table, array or Table as a RawTable with distinct column names."""
     table = raw_table_of(name, value)
     if 0 in table.shape:
         raise ValueError(f"{name} is empty: it has no rows (shape {table.shape}); pass some")
@@ -220,7 +210,7 @@ def as_raw_table(name: str, value: Any) -> RawTable:
 
 
 def raw_table_of(name: str, value: Any) -> RawTable:
-    """As :func:`as_raw_table`, for callers to whom the names need not be distinct."""
+    """Do as :func:`as_raw_table` does, but allow an empty table and names that repeat."""
     import pandas as pd
 
     if isinstance(value, RawTable):
@@ -231,14 +221,13 @@ def raw_table_of(name: str, value: Any) -> RawTable:
     if isinstance(value, pd.DataFrame):
         cells, notes = _selectable(value)
         notes += index_note([label for label in value.index.names if label])
-    elif isinstance(value, np.ndarray) and value.dtype.names:
-        cells = _from_records(name, value)
     elif _from_frame_package(value):
-        cells, notes = _from_other_frame(name, value)
+        columns, notes = _other_frame_cells(name, value)
+        cells = pd.DataFrame(columns, copy=False)
     else:
-        cells = _from_array(name, value)
-        if dataclasses.is_dataclass(value):  # a Table
-            notes, warnings = vars(value)["notes"], vars(value)["warnings"]
+        labels = None if is_frame(value) else column_names(value)
+        cells = pd.DataFrame(_array_cells(name, value), columns=labels).infer_objects()
+        notes, warnings = getattr(value, "notes", ()), getattr(value, "warnings", ())
     check_size(name, cells.shape)
     names = column_names(cells)
     cells = cells.set_axis(list(names or default_labels(cells.shape[1])), axis=1)
@@ -246,7 +235,7 @@ def raw_table_of(name: str, value: Any) -> RawTable:
 
 
 def _selectable(frame: "pd.DataFrame") -> tuple["pd.DataFrame", tuple[str, ...]]:
-    """pandas cannot pick rows of Arrow's runs, or views of text and bytes: they become objects."""
+    """Turn Arrow's runs and views into objects, since pandas cannot pick their rows."""
     notes = []
     for position, dtype in enumerate(frame.dtypes):
         if any(kind in str(dtype) for kind in ("string_view", "binary_view", "run_end_encoded")):
@@ -262,39 +251,32 @@ def index_note(labels: Sequence[object]) -> tuple[str, ...]:
 
 
 def index_columns(schema: Any) -> list[str]:
-    """The columns of an Arrow schema in which pandas stored its row index."""
+    """List the columns of an Arrow schema in which pandas stored its row index."""
     stored = (getattr(schema, "pandas_metadata", None) or {}).get("index_columns", [])
     return [label for label in stored if isinstance(label, str) and label in schema.names]
 
 
-def _from_array(name: str, value: Any) -> "pd.DataFrame":
-    import pandas as pd
-
-    textual = isinstance(value, np.ndarray) and value.dtype.kind in "OUTM"
-    rows = value if textual else real_array(name, value)
-    if rows.ndim not in (1, 2):
-        raise ValueError(f"{name} has shape {rows.shape}, and a table has rows and columns only")
-    rows = rows.astype(rows.dtype.newbyteorder("="), copy=False) if not textual else rows
-    return pd.DataFrame(rows, columns=column_names(value)).infer_objects()
-
-
-def _from_records(name: str, records: np.ndarray) -> "pd.DataFrame":
-    import pandas as pd
-
+def _array_cells(name: str, value: Any) -> Any:
+    """Return an array as pandas takes it: in native byte order, and records field by field."""
+    if not (isinstance(value, np.ndarray) and value.dtype.names):
+        textual = isinstance(value, np.ndarray) and value.dtype.kind in "OUTM"
+        rows = value if textual else real_array(name, value)
+        if rows.ndim not in (1, 2):
+            raise ValueError(f"{name} has shape {rows.shape}; a table has rows and columns only")
+        return rows if textual else rows.astype(rows.dtype.newbyteorder("="), copy=False)
     columns = {}
-    for label in records.dtype.names or ():
-        column = records[label]
+    for label in value.dtype.names:
+        column = value[label]
         if column.ndim != 1:
             raise ValueError(f"{name}: column {label!r} does not hold single values; leave it out")
         if column.dtype.kind == "S":
             column = np.char.decode(column, errors="backslashreplace")
         columns[label] = column.astype(column.dtype.newbyteorder("="))
-    return pd.DataFrame(columns)
+    return columns
 
 
-def _from_other_frame(name: str, value: Any) -> tuple["pd.DataFrame", tuple[str, ...]]:
+def _other_frame_cells(name: str, value: Any) -> tuple[dict[str, "pd.Series"], tuple[str, ...]]:
     import narwhals as nw
-    import pandas as pd
 
     if hasattr(value, "to_struct_array") and not hasattr(value, "to_batches"):
         import pyarrow
@@ -310,7 +292,7 @@ def _from_other_frame(name: str, value: Any) -> tuple["pd.DataFrame", tuple[str,
     for label in (label for label in frame.columns if label not in index):
         with _refusing(name, label):
             columns[label] = to_pandas(frame[label])
-    return pd.DataFrame(columns, copy=False), index_note(index)
+    return columns, index_note(index)
 
 
 @contextlib.contextmanager
@@ -330,7 +312,7 @@ def numeric_table(name: str, value: AnyData) -> Table:
 
 
 def _numeric_cells(table: RawTable) -> np.ndarray:
-    """The cells at their own precision. NaN among floats with no line numbers is left to Table."""
+    """Return the cells at their own precision. Table itself refuses NaN in plain frames."""
     kinds = list(table.cells.dtypes)
     plain = [isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds]
     for position, kind in enumerate(kinds):
@@ -338,8 +320,7 @@ def _numeric_cells(table: RawTable) -> np.ndarray:
             column = table.title(position, counted=True)
             held = "categories" if kind.name == "category" else f"{kind.name} values"
             raise ValueError(
-                f"{table.name}: {column} holds {held}, not real numbers; {SELECT_HINT}, or "
-                f"{USE_REPORT}"
+                f"{table.name}: {column} holds {held}, not real numbers; {_SELECT}, or {USE_REPORT}"
             )
     if kinds and all(plain):
         for position, kind in enumerate(kinds):
@@ -354,7 +335,7 @@ def _numeric_cells(table: RawTable) -> np.ndarray:
 
 def _column(table: RawTable, position: int) -> np.ndarray:
     numbers = table.numbers(position)
-    bad = ~np.isfinite(numbers.values) | numbers.rounded
+    bad = ~np.isfinite(numbers.values) | (numbers.rounded != 0)
     if bad.any():
         row = int(np.argmax(bad))
         fault = _fault(table, numbers, row, position)
@@ -378,10 +359,10 @@ def _fault(table: RawTable, numbers: Numbers, row: int, position: int) -> str:
         return f"{cell!r} has another decimal mark than the rest of its column; correct it"
     expected = "a plain number like -1234.5" if _DECORATED_NUMBER.fullmatch(cell) else "a number"
     if np.isnan(numbers.values).all():
-        return f"{cell!r} is not {expected}; {SELECT_HINT}, or {USE_REPORT}"
+        return f"{cell!r} is not {expected}; {_SELECT}, or {USE_REPORT}"
     if table.from_text and row < _NEAR_TOP:
         return (
             f"{cell!r} is not {expected}; if the table starts below a title, skip its lines with "
             "skip_rows=; if the first line holds names, say header=True; or correct the row"
         )
-    return f"{cell!r} is not {expected}; correct or remove the row, or {SELECT_HINT}"
+    return f"{cell!r} is not {expected}; correct or remove the row, or {_SELECT}"

@@ -17,9 +17,8 @@ from jaxbound.data.rows import column_positions, excluded_names, name_key
 from jaxbound.runtime.checks import check_choice
 from jaxbound.tables.cells import BOOLEANS, TIMES, Cells, ColumnType, read_ahead
 from jaxbound.tables.dates import COMPACT, ORDERS, VAGUE
-from jaxbound.tables.numerals import unit_of
+from jaxbound.tables.numerals import is_text, matches, unit_of
 from jaxbound.tables.raw_table import RawTable
-from jaxbound.tables.strings import is_text, matches
 
 IDENTIFIER, FREE_TEXT = "an identifier", "free text"
 
@@ -85,7 +84,7 @@ class ColumnEvidence:
         )
 
     def _holds(self, as_categories: bool) -> str:
-        """Categories are not searched for amounts, periods or durations: they keep their text."""
+        """Say what the cells are read as. Categories never hold amounts, periods or durations."""
         if (stored := self.parts[0].dtype.kind) in "mM" and self.present:
             return "date" if stored == "M" else "duration"
         if not self.present:
@@ -127,7 +126,7 @@ class ColumnEvidence:
         return unit if read >= _NEARLY_ALL * self.present else None
 
     def _compact(self) -> bool:
-        """Whether every cell is a date like 20240131."""
+        """Tell whether every cell is a date like 20240131."""
 
         def other(cells: Cells) -> np.ndarray:
             unfit = ~matches(cells.text, COMPACT) | np.isnan(cells.dates(None).instants)
@@ -137,7 +136,7 @@ class ColumnEvidence:
         return not (small or self.probed(other) or self._any(other))
 
     def _dated(self, surely: bool) -> bool:
-        """Whether half the cells can only be dates, or else whether nearly all can be."""
+        """Tell whether half the cells can only be dates, or else whether nearly all can be."""
 
         def dated(cells: Cells) -> np.ndarray:
             read = ~np.isnan(cells.dates(None).instants)
@@ -146,7 +145,7 @@ class ColumnEvidence:
         return self.probed(dated) >= (0.5 if surely else _NEARLY_ALL) * self.present
 
     def _words_belong(self) -> bool:
-        """Whether the words among the numbers are too common to be slips.
+        """Tell whether the words among the numbers are too common to be slips.
 
         They belong in a scale like 1, 2, 3, 4+, and in codes like 31013 and PC 17599.
         """
@@ -297,21 +296,18 @@ class Schema:
         known = {name_key(name) for name in (*self.header, *self.exclude)}
         extra = [label for label in table.columns if name_key(label) not in known]
         if extra and not (self.named and table.named):
-            return self._locate_by_position(table)
+            if len(table.columns) == len(self.header):
+                return dict(zip(self.header, table.columns, strict=True))
+            raise ValueError(
+                f"{table.name} has {len(table.columns)} columns, and cannot be matched by position "
+                f"with the {len(self.header)} columns {list(self.header)}; name the columns of both"
+            )
         positions = column_positions(table.name, table.columns, self.names)
         if extra:
             raise ValueError(
                 f"{table.name} has the extra columns {extra}; leave them out with exclude={extra}"
             )
         return {name: table.columns[at] for name, at in zip(self.names, positions, strict=True)}
-
-    def _locate_by_position(self, table: RawTable) -> dict[str, str]:
-        if len(table.columns) != len(self.header):
-            raise ValueError(
-                f"{table.name} has {len(table.columns)} columns, and cannot be matched by position "
-                f"with the {len(self.header)} columns {list(self.header)}; name the columns of both"
-            )
-        return dict(zip(self.header, table.columns, strict=True))
 
 
 def infer_schema(
@@ -338,7 +334,7 @@ def infer_schema(
         if name_key(name) in left_out:
             set_aside[name] = EXCLUDED
             continue
-        parts = [Cells.of(table, name) for table in (first, *others) if _has(table, name)]
+        parts = [Cells.of(table, name) for table in (first, *others) if table.has(name)]
         evidence = ColumnEvidence(name, parts)
         decided = evidence.decide(stated.get(name))
         if reason := evidence.reason_to_set_aside(decided):
@@ -352,19 +348,8 @@ def infer_schema(
     if not columns:
         reasons = ", ".join(f"{name!r} is {reason}" for name, reason in set_aside.items())
         raise ValueError(f"{first.name} has no column left: {reasons}; keep one with types=")
-    return Schema(
-        tuple(columns),
-        set_aside,
-        first.columns,
-        first.named,
-        exclude,
-        tuple(notes),
-        tuple(doubtful),
-    )
-
-
-def _has(table: RawTable, name: str) -> bool:
-    return name in table.columns or name_key(name) in map(name_key, table.columns)
+    as_given = first.columns, first.named, exclude
+    return Schema(tuple(columns), set_aside, *as_given, tuple(notes), tuple(doubtful))
 
 
 def _stated_types(

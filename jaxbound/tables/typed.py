@@ -9,7 +9,7 @@ import numpy as np
 from jaxbound.data.rows import AnyData, name_key
 from jaxbound.tables.cells import Cells, ColumnType, read_ahead
 from jaxbound.tables.dates import Dates, date_text, duration_text
-from jaxbound.tables.mixed import Mixed
+from jaxbound.tables.mixed import Mixed, is_missing, is_ordered
 from jaxbound.tables.numerals import number_text
 from jaxbound.tables.raw_table import RawTable
 from jaxbound.tables.schema import Schema
@@ -34,11 +34,11 @@ class Column:
 
     @property
     def ordered(self) -> bool:
-        return self.values.dtype.kind == "f"
+        return is_ordered(self.values)
 
     @property
     def missing(self) -> np.ndarray:
-        return np.isnan(self.values) if self.ordered else self.values < 0
+        return is_missing(self.values)
 
     def show(self, value: float) -> str:
         """Return one of ``values`` in words."""
@@ -139,8 +139,7 @@ class Subset:
 
     def has(self, name: str) -> bool:
         """Tell whether these rows came with a column that was set aside. Samples need not."""
-        given = self.given
-        return isinstance(given, RawTable) and name_key(name) in map(name_key, given.columns)
+        return isinstance(self.given, RawTable) and self.given.has(name)
 
     def text(self, name: str) -> np.ndarray:
         """Return a column that was set aside, as strings that are empty where it is missing."""
@@ -166,27 +165,25 @@ def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[Subset]:
     located = [schema.locate(table) for table in tables]
     for table, at in zip(tables, located, strict=True):
         read_ahead(table, [at[decided.name] for decided in schema.columns])
-    columns: list[list[Column]] = [[] for _ in tables]
+    typed: list[list[Column]] = [[] for _ in tables]
     notes: list[list[str]] = [[] for _ in tables]
     for decided in schema.columns:
-        parts = [
-            Cells.of(table, at[decided.name]) for table, at in zip(tables, located, strict=True)
-        ]
+        parts = [Cells.of(t, at[decided.name]) for t, at in zip(tables, located, strict=True)]
         made = _ordered(decided, parts) if decided.ordered else _coded(decided, parts)
-        for position, (cells, column) in enumerate(zip(parts, made, strict=True)):
-            columns[position].append(column)
-            notes[position].extend(reading_notes(decided, cells, column.labels))
+        for i, column in enumerate(made):
+            typed[i].append(column)
+            notes[i].extend(reading_notes(decided, parts[i], column.labels))
     return [
         Subset(
-            [column.values for column in typed],
+            [column.values for column in typed[i]],
             np.arange(len(table)),
             table,
             warnings=table.warnings,
-            columns=typed,
+            columns=typed[i],
             set_aside=schema.texts,
-            notes=tuple(noted),
+            notes=tuple(notes[i]),
         )
-        for table, typed, noted in zip(tables, columns, notes, strict=True)
+        for i, table in enumerate(tables)
     ]
 
 
@@ -266,11 +263,8 @@ def _on_dates(decided: ColumnType, cells: Cells, dates: Dates) -> list[str]:
 def _look_alikes(present: set[str], labels: Sequence[str]) -> list[str]:
     spellings: dict[str, str] = {}
     for label in labels:
-        first = spellings.setdefault(_likeness(label), label)
+        likeness = name_key(unicodedata.normalize("NFKC", label)).rstrip(".")
+        first = spellings.setdefault(likeness, label)
         if first != label and label in present:
             return [f"{label!r} and {first!r} look alike, and are different categories"]
     return []
-
-
-def _likeness(label: str) -> str:
-    return name_key(unicodedata.normalize("NFKC", label)).rstrip(".")

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
-from jaxbound.data.conditions import condition_from_dict, domain_from_dict
+from jaxbound.data.conditions import condition_from_dict
+from jaxbound.data.domain import domain_from_dict
 from jaxbound.diffusion.chain import check_prediction
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLPApply
 from jaxbound.diffusion.model import Model, as_model
