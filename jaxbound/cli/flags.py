@@ -136,7 +136,12 @@ def add_bounds(parser: argparse.ArgumentParser) -> AddFlag:
 
 def add_split(parser: argparse.ArgumentParser, required: bool) -> None:
     add = parser.add_argument_group("setting rows aside, at random").add_argument
-    add("--holdout", type=positive, metavar="N", help="how many: a count or a share (default: 0.2)")
+    add(
+        "--holdout",
+        type=positive,
+        metavar="N",
+        help="a count or a fraction (default: 0.2)",
+    )
     add("--holdout-out", required=required, metavar="FILE", help="where they go")
     add("--training-out", required=required, metavar="FILE", help="where the other rows go")
     _add_groups(add, "whole groups are set aside")

@@ -16,7 +16,14 @@ from typing import Any
 import numpy as np
 
 from jaxbound.certificates.batches import Generator
-from jaxbound.certificates.source import Drawing, FunctionSource, Samples, collect
+from jaxbound.certificates.source import (
+    Drawing,
+    FunctionSource,
+    Samples,
+    Source,
+    as_source,
+    collect,
+)
 from jaxbound.cli.bounds import parse_range
 from jaxbound.cli.flags import refuse_flags
 from jaxbound.cli.outcome import NamedInput
@@ -24,10 +31,11 @@ from jaxbound.cli.reading import Reader
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
 from jaxbound.diffusion.model import Model, as_model
-from jaxbound.diffusion.sampling import SamplerRecord
+from jaxbound.diffusion.sampling import sample
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.images.features import Features
-from jaxbound.io.data_files import check_destination, is_data
+from jaxbound.io.data_files import check_destination
+from jaxbound.io.reading import is_data
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import Progress
 from jaxbound.tables.raw_table import RawTable, numeric_table
@@ -49,10 +57,12 @@ def load_code(name: str) -> tuple[Generator | tuple[Model, Schedule], Path]:
     """Return the generator or the model that a name stands for, and the file of its code."""
     parts = _NAME.fullmatch(name)
     assert parts is not None
-    if parts["file"] and not Path(parts["file"]).is_file():
-        raise ValueError(f"{parts['file']}: no such file or folder")
+    if (file := parts["file"]) and not Path(file).is_file():
+        raise ValueError(f"{file}: no such file or folder")
     with _blaming(name):
-        names = _run_script(parts["file"]) if parts["file"] else _import(parts["module"])
+        # As Python does for a script, or with -m.
+        sys.path.insert(0, str(Path(file).resolve().parent if file else Path.cwd()))
+        names = runpy.run_path(file) if file else vars(importlib.import_module(parts["module"]))
     function, path = names.get(parts["function"]), Path(str(names.get("__file__")))
     if not callable(function):
         raise ValueError(f"{name.rpartition(':')[0]} defines no function {parts['function']}")
@@ -66,16 +76,6 @@ def load_code(name: str) -> tuple[Generator | tuple[Model, Schedule], Path]:
         raise ValueError(f"{name} returned {type(made).__name__}; {_FORMS}")
     with _blaming(name):
         return (as_model(made[0]), check_schedule(made[1])), path
-
-
-def _run_script(file: str) -> dict[str, object]:
-    sys.path.insert(0, str(Path(file).resolve().parent))  # as Python does for a script
-    return runpy.run_path(file)
-
-
-def _import(module: str) -> dict[str, object]:
-    sys.path.insert(0, str(Path.cwd()))  # as python -m does
-    return vars(importlib.import_module(module))
 
 
 def _takes_nothing(function: Callable[..., object]) -> bool:
@@ -113,18 +113,26 @@ def _blaming(name: str) -> Iterator[None]:
 
 def draw_rows(
     arguments: argparse.Namespace,
-    function: Generator,
+    generator: Generator | tuple[Model, Schedule],
     condition: np.ndarray | None,
     resume: Path | None,
     progress: Progress | None,
-) -> tuple[RawTable | Table, SamplerRecord | None]:
-    """Return the rows, and the sampler's settings where they are known."""
-    execution = Execution(arguments.block_size, None, progress)
-    drawing = Drawing(
-        arguments.seed, arguments.num_samples, execution=execution, resume=resume, purpose="sample"
-    )
-    source = FunctionSource(arguments.model, function, drawing)
-    count = source.size(arguments.num_samples)
+) -> tuple[AnyData, dict[str, object]]:
+    """Draw the rows of ``sample``, and return them with a record of how they were drawn."""
+    key, count, block_size = arguments.seed, arguments.num_samples, arguments.block_size
+    options = {"precision": arguments.precision or "highest", "guidance": arguments.guidance}
+    options |= {"resume": resume}
+    execution = Execution(block_size, None, progress)
+    drawing = Drawing(key, count, execution=execution, purpose="sample", **options)
+    source = as_source(arguments.model, generator, drawing)
+    condition = _condition(arguments, source, condition, source.size(count))
+    if isinstance(generator, tuple):
+        model, typed = generator[0], generator[0].encoding is not None
+        check_destination(arguments.out, model.domain.shape, mixed=typed)
+        options |= {"condition": condition, "block_size": block_size, "progress": progress}
+        rows = sample(key, *generator, count, **options)
+        record = {"sampler": source.record, "domain": model.domain}
+        return rows if typed else Table(np.asarray(rows), model.columns), record
 
     def read(drawn: AnyData, first: int) -> AnyData:
         batch = drawn if isinstance(drawn, RawTable) else numeric_table(source.name, drawn)
@@ -132,20 +140,29 @@ def draw_rows(
             check_destination(arguments.out, batch.shape[1:])
         return batch
 
-    rows = collect(source, count, _condition(arguments, source, condition, count), read)
-    return rows if isinstance(rows, RawTable) else Table(np.asarray(rows)), source.record
+    return collect(source, count, condition, read), {"sampler": source.record, "domain": None}
 
 
 def _condition(
-    arguments: argparse.Namespace, source: FunctionSource, given: np.ndarray | None, count: int
+    arguments: argparse.Namespace, source: Source, given: np.ndarray | None, count: int
 ) -> np.ndarray | None:
-    label = arguments.label
-    if not source.calls.takes_condition:
-        refuse_flags(arguments, "a function of (key, n, condition)", "label", "condition")
+    """Return each sample's condition, from --label or --condition."""
+    label, known = arguments.label, source.model.condition if source.model else None
+    takes = needs = known is not None
+    if isinstance(source, FunctionSource):
+        takes, needs = source.calls.takes_condition, source.calls.needs_condition
+    if not takes:
+        needed = "a conditional model, or a function of (key, n, condition)"
+        refuse_flags(arguments, needed, "label", "condition")
+    if label is not None and known is not None:
+        labels = {str(value): value for value in getattr(known, "values", ())}
+        if label not in labels:
+            raise ValueError(f"--label {label}: the model never saw it; it takes {known}")
+        return np.full(count, labels[label])
     if label is not None:
         return np.full(count, int(label) if label.removeprefix("-").isdecimal() else label)
-    if given is None and source.calls.needs_condition:
-        raise ValueError(f"{source.name} takes a condition; give --label or --condition")
+    if given is None and needs:
+        raise ValueError(f"{source.name} is conditional; give --label or --condition")
     if given is not None and len(given) != count:
         raise ValueError(f"--condition has {len(given):,} rows for {count:,} samples")
     return given
@@ -208,7 +225,7 @@ def _is_pipeline(name: str) -> bool:
 
 
 def _pixel_flags(arguments: argparse.Namespace) -> tuple[str, ...]:
-    """--pixel-range is a pipeline's flag, unless an encoder takes it."""
+    """List --pixel-range as a pipeline's flag, unless an encoder takes it."""
     return () if getattr(arguments, "features", None) else ("pixel_range",)
 
 
@@ -239,7 +256,7 @@ def _configured(arguments: argparse.Namespace) -> Schedule | None:
 
 
 def _open_pipeline(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
-    """jaxbound runs a plain DDPM step by step. Any other pipeline runs itself."""
+    """Open a plain DDPM as a model, to run step by step, and any other pipeline as a function."""
     from jaxbound.images.pipelines import is_plain_ddpm, pipeline_folder
 
     arguments = reader.arguments

@@ -22,6 +22,8 @@ from jaxbound.cli import (
 )
 from jaxbound.cli.flags import with_flags
 from jaxbound.cli.outcome import INTERRUPTED, INTERRUPTED_MESSAGE
+from jaxbound.runtime.progress import progress_display
+from jaxbound.runtime.text import plain
 
 # Each has define(parser), run(arguments, progress), and a docstring that --help shows.
 COMMANDS = {
@@ -98,7 +100,6 @@ def _escaping() -> Iterator[None]:
 
 def _run(arguments: argparse.Namespace) -> int:
     from jaxbound.runtime.checks import CertificateWarning
-    from jaxbound.runtime.progress import progress_display
 
     # Standard output holds the result alone, whatever a user's network prints.
     with (
@@ -137,7 +138,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         if (complaint := _complaint(error, arguments)) is None:
             traceback.print_exc()
             return INTERNAL_ERROR  # Python's own exit code, 1, would read as a verdict
-        from jaxbound.runtime.text import plain
-
         print(f"jaxbound: error: {with_flags(plain(complaint), arguments)}", file=sys.stderr)
         return BAD_INPUT

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxbound import __version__
+from jaxbound.runtime.text import jsonable
 
 INTERRUPTED = 130
 INTERRUPTED_MESSAGE = "jaxbound: interrupted; no file was left half-written"
@@ -43,7 +44,6 @@ def outcome(
     from importlib import metadata
 
     from jaxbound.io.reading import content_hash
-    from jaxbound.runtime.text import jsonable
 
     packages = [*_PACKAGES, *(name for name in _OPTIONAL_PACKAGES if name in sys.modules)]
     versions = {"jaxbound": __version__, "python": platform.python_version()}

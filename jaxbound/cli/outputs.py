@@ -10,17 +10,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxbound.cli.reading import Reader
+from jaxbound.cli.reading import FILES, LABELS, Reader, given
 from jaxbound.data.rows import AnyData, Table
-from jaxbound.io.data_files import check_destination, is_data, load_cells, load_numbers, write_data
+from jaxbound.io.data_files import check_destination, read_data, read_table, write_data
 from jaxbound.io.images import files_under, is_image_name
-from jaxbound.io.reading import Reading
+from jaxbound.io.reading import is_data
+from jaxbound.io.writers import check_table
 from jaxbound.runtime.files import check_writable
 from jaxbound.tables.groups import DEFAULT_HOLDOUT, data_groups, split_rows
 from jaxbound.tables.raw_table import RawTable
-
-_INPUTS = ("data", "model", "bounds_from", "training", "scheduler_config")
-_INPUTS_OR_COLUMNS = ("condition", "groups", "training_groups")
+from jaxbound.training.checkpoint import CHECKPOINT
 
 _BY_ROW = (
     "The split is random by row, so an interval from the held-out rows is about rows like this "
@@ -34,8 +33,7 @@ _BY_GROUP = (
 
 def refuse_overwriting(arguments: argparse.Namespace, *outputs: str | None) -> None:
     """Refuse an output that would replace an input or another output, or join an input folder."""
-    given = map(vars(arguments).get, (*_INPUTS, *_INPUTS_OR_COLUMNS))
-    inputs = filter(None, [*given, *getattr(arguments, "models", ())])
+    inputs = given(arguments, *FILES, *LABELS, "model", "scheduler_config")
     taken = [Path(re.sub(r"(?<=\.py):\w+$", "", name)).resolve() for name in inputs]
     for name in filter(None, outputs):
         target = Path(name).resolve()
@@ -43,21 +41,13 @@ def refuse_overwriting(arguments: argparse.Namespace, *outputs: str | None) -> N
             if target == path or (target.exists() and path.exists() and target.samefile(path)):
                 raise ValueError(f"writing {name} would overwrite another file of this command")
             # A folder may link to files elsewhere.
-            linked = (
-                path.is_dir() and target.exists() and target in map(Path.resolve, files_under(path))
-            )
-            if linked or path in target.parents:
+            files = files_under(path) if path.is_dir() and target.exists() else ()
+            if path in target.parents or any(target == (path / n).resolve() for n in files):
                 raise ValueError(
                     f"writing {name} would overwrite or add to the files of {path}, which this "
                     "command reads; write outside that folder"
                 )
         taken.append(target)
-
-
-def _is_checkpoint(name: str) -> bool:
-    from jaxbound.training.checkpoint import CHECKPOINT
-
-    return CHECKPOINT.holds(name)
 
 
 def has_content(path: Path) -> bool:
@@ -68,8 +58,6 @@ def check_table_out(name: str | None) -> None:
     """Refuse a wrong ending. "--table b.csv" may have been meant as a flag and a second model."""
     if name is None:
         return
-    from jaxbound.io.writers import check_table
-
     check_table(name)
     if is_data(name) and has_content(Path(name)):
         with Path(name).open("rb") as file:
@@ -84,7 +72,7 @@ def check_checkpoint_out(name: str) -> None:
             f"{name} is named like a data file, and a checkpoint must not overwrite or pass for "
             "one; end its name in .safetensors"
         )
-    if has_content(Path(name)) and not _is_checkpoint(name):
+    if has_content(Path(name)) and not CHECKPOINT.holds(name):
         raise ValueError(
             f"writing {name} would overwrite a file that is not a checkpoint; name another"
         )
@@ -94,7 +82,7 @@ def check_rows_out(arguments: argparse.Namespace, *outputs: str | None) -> None:
     """Refuse to write rows over an input or a checkpoint."""
     refuse_overwriting(arguments, *outputs)
     for name in filter(None, outputs):
-        if has_content(Path(name)) and _is_checkpoint(name):
+        if has_content(Path(name)) and CHECKPOINT.holds(name):
             raise ValueError(f"writing {name} would overwrite a checkpoint; name another file")
 
 
@@ -189,8 +177,8 @@ def _holds(path: Path, rows: AnyData) -> bool:
         if filecmp.cmp(path, fresh, shallow=False):
             return True
         with contextlib.suppress(ValueError):
-            old, new = (load_numbers(file, Reading()) for file in (path, fresh))
+            old, new = read_data(path), read_data(fresh)
             return old.columns == new.columns and np.array_equal(old, new)
         with contextlib.suppress(ValueError):
-            return load_cells(path, Reading()).cells.equals(load_cells(fresh, Reading()).cells)
+            return read_table(path).cells.equals(read_table(fresh).cells)
     return False

@@ -12,10 +12,10 @@ import numpy as np
 from jaxbound.cli.flags import flag
 from jaxbound.cli.outcome import NamedInput
 from jaxbound.data.rows import AnyData, Table, as_rows
-from jaxbound.io.data_files import is_data, is_images, load_numbers, load_rows, opening
+from jaxbound.io.data_files import is_images, load_numbers, load_rows, opening
 from jaxbound.io.images import ImageFolder
 from jaxbound.io.layout import TableHead, files_with_header
-from jaxbound.io.reading import OPTIONS, Reading
+from jaxbound.io.reading import OPTIONS, Reading, is_data
 from jaxbound.runtime.progress import note
 from jaxbound.tables.groups import SUBFOLDERS, take_column
 from jaxbound.tables.raw_table import RawTable, numeric_table
@@ -23,8 +23,15 @@ from jaxbound.tables.raw_table import RawTable, numeric_table
 Contents = TypeVar("Contents", bound=Table | RawTable | np.ndarray | ImageFolder)
 
 _SHOW_WARNINGS_IN_RESULTS = ("certify", "report")
-_FILE_ARGUMENTS = ("data", "models", "training", "bounds_from")
-_LABEL_ARGUMENTS = ("condition", "groups", "training_groups")
+FILES = ("data", "models", "training", "bounds_from")
+LABELS = ("condition", "groups", "training_groups")  # each names a file or a column
+
+
+def given(arguments: argparse.Namespace, *options: str) -> list[str]:
+    """List the names that were given to any of these options."""
+    values = [vars(arguments).get(option) for option in options]
+    names = (name for value in values for name in (value if isinstance(value, list) else [value]))
+    return [name for name in names if isinstance(name, str)]
 
 
 def names_file(value: str | None) -> bool:
@@ -50,9 +57,7 @@ class Reader:
 
     def numbers(self, name: str) -> Table:
         """Read numbers, without the column of groups."""
-        if self.group_column is None:
-            return self._open(load_numbers, name)
-        return self.numbers_in(self.cells_or_numbers(name))
+        return self.numbers_in(self.numbers_and_groups(name))
 
     def numbers_in(self, rows: RawTable | Table) -> Table:
         if self.group_column is not None:
@@ -61,7 +66,7 @@ class Reader:
 
     def numbers_and_groups(self, name: str) -> RawTable | Table:
         """Read numbers, and keep the column of groups, which may hold text."""
-        return self.numbers(name) if self.group_column is None else self.cells_or_numbers(name)
+        return self.cells_or_numbers(name) if self.group_column else self._open(load_numbers, name)
 
     def numbers_or_images(self, name: str) -> AnyData:
         """Leave images in their files, for an encoder that takes them in any size."""
@@ -137,10 +142,7 @@ class Reader:
 
     @functools.cached_property
     def _heads(self) -> dict[str, TableHead]:
-        names = set()
-        for given in filter(None, map(vars(self.arguments).get, _FILE_ARGUMENTS)):
-            names.update(given if isinstance(given, list) else [given])
-        labels = (vars(self.arguments).get(argument) for argument in _LABEL_ARGUMENTS)
-        names.update(n for n in labels if n and names_file(n) and _first_line_in_doubt(n))
+        labels = filter(names_file, given(self.arguments, *LABELS))
+        names = {*given(self.arguments, *FILES), *filter(_first_line_in_doubt, labels)}
         heads = {name: opening(name, self._asked()) for name in names if is_data(name)}
         return {name: head for name, head in heads.items() if head}

@@ -5,6 +5,7 @@ import argparse
 from jaxbound.cli import flags
 from jaxbound.cli.outcome import Outcome, outcome
 from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.text import plain
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +18,6 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.cli.outputs import RowSplit, check_rows_out
     from jaxbound.cli.reading import Reader
     from jaxbound.io.data_files import write_data
-    from jaxbound.runtime.text import plain
 
     check_rows_out(arguments, arguments.training_out, arguments.holdout_out)
     reader = Reader(arguments)

@@ -13,6 +13,7 @@ from urllib.parse import unquote
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from numpy.lib import format as npy
 
 from jaxbound.data.rows import LARGEST_EXACT, column_names, default_labels, name_key
@@ -32,7 +33,6 @@ from jaxbound.runtime.checks import check_size, optional_module
 from jaxbound.tables.raw_table import RawTable, index_columns, index_note, raw_table_of
 
 if TYPE_CHECKING:
-    import pandas as pd
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -116,7 +116,7 @@ def _chosen(values: np.ndarray, reading: Reading) -> np.ndarray | RawTable:
 
 
 def is_part(name: str) -> bool:
-    """Spark keeps unfinished and bookkeeping files under names that start with an underscore."""
+    """Tell whether a file is a part of a table. Spark starts other files' names with "_"."""
     private = any(part.startswith("_") and "=" not in part for part in name.split("/"))
     return name.lower().endswith(".parquet") and not private and not is_hidden(name)
 
@@ -149,8 +149,6 @@ def _read(
     files: Mapping[str, InputFile], keys: Mapping[str, "pa.Array"], reading: Reading
 ) -> RawTable:
     """Read files of the same columns as one table. ``keys`` are further columns, a value a file."""
-    import pandas as pd
-
     # pandas registers its periods and intervals with Arrow only once it has converted one.
     pd.array([], "period[D]").__arrow_array__()
     schemas, counts, int96 = {}, [], set()
@@ -184,7 +182,7 @@ def _open(files: Iterable[InputFile], unit: str) -> Iterator["pq.ParquetFile"]:
 
 
 def _columns(files: Collection[InputFile], names: list[str], int96: set[str]) -> "pa.Table":
-    """Spark's INT96 times keep their nanoseconds, unless a date like 9999-12-31 would overflow."""
+    """Read these columns. INT96 times keep their nanoseconds, unless 9999-12-31 would overflow."""
     import pyarrow as pa
 
     def joined(wanted: list[str], unit: str) -> pa.Table:
@@ -234,7 +232,7 @@ def _partition_keys(parts: list[str]) -> dict[str, "pa.Array"]:
 
 
 def _check_history(folder: Path, files: Sequence[str]) -> tuple[str, ...]:
-    """Table formats keep the files of deleted rows, which only their own readers can tell apart."""
+    """Refuse, or warn of, a table format whose files may still hold deleted rows."""
     fix = "read it with that format's own library, and pass the frame or save it as Parquet"
     if (folder / "_delta_log").is_dir():
         logs = sorted((folder / "_delta_log").glob("*.json"))
@@ -244,10 +242,6 @@ def _check_history(folder: Path, files: Sequence[str]) -> tuple[str, ...]:
     if any(name.endswith(".metadata.json") or name.startswith(".hoodie/") for name in files):
         return (f"it is an Iceberg or Hudi table, and deleted rows may have been read too; {fix}",)
     return ()
-
-
-def _is_blank(cell: object) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
 def _load_workbook(
@@ -299,7 +293,7 @@ def _sheet(file: InputFile, reading: Reading) -> tuple[list[SheetRow], Formulas]
 
 
 def _check_formulas(formulas: Formulas, head: TableHead, positions: list[int]) -> tuple[str, ...]:
-    """Libraries compute no formula: openpyxl saves it with no value, and XlsxWriter with 0."""
+    """Refuse formulas with no value, as openpyxl saves them, and note XlsxWriter's zeros."""
     cells = [cell for (n, p), cell in formulas.items() if n >= head.lines_above and p in positions]
     fix = "open the file in a spreadsheet and save it"
     for cell in cells:
@@ -311,7 +305,7 @@ def _check_formulas(formulas: Formulas, head: TableHead, positions: list[int]) -
 
 
 def _first_filled(row: SheetRow) -> int | None:
-    return next((position for position, cell in enumerate(row) if not _is_blank(cell)), None)
+    return next((n for n, cell in enumerate(row) if cell is not None and str(cell).strip()), None)
 
 
 def _text_row(number: int, row: SheetRow) -> TextRow:
@@ -331,8 +325,6 @@ def sheet_head(file: InputFile, reading: Reading) -> TableHead:
 
 
 def read_sheet(file: InputFile, reading: Reading) -> RawTable:
-    import pandas as pd
-
     rows, formulas = _sheet(file, reading)
     head = _head(rows, reading)
     chosen = select_columns(head, reading)
@@ -348,10 +340,8 @@ def read_sheet(file: InputFile, reading: Reading) -> RawTable:
     return grid_table(cells, np.array(kept), empty, head, chosen, reading)
 
 
-def _typed(column: "pd.Series") -> "pd.Series":
+def _typed(column: pd.Series) -> pd.Series:
     """Give a column the type that all its cells have, unless that would round an integer."""
-    import pandas as pd
-
     kind = pd.api.types.infer_dtype(column)
     if kind in ("integer", "boolean") and column.isna().any():
         return pd.Series(pd.array(column.tolist()))

@@ -1,7 +1,5 @@
 """Reading and writing rows of numbers or tables of any types, by the file's ending."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import math
@@ -9,38 +7,21 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from jaxbound.data.rows import Table
-from jaxbound.io.binary import (
-    is_part,
-    read_array,
-    read_parquet,
-    read_parts,
-    read_sheet,
-    sheet_head,
-)
+from jaxbound.io.binary import is_part, read_array, read_parquet, read_parts, read_sheet, sheet_head
 from jaxbound.io.delimited import as_utf8, read_delimited, text_head
 from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
 from jaxbound.io.layout import TableHead
-from jaxbound.io.reading import (
-    OPTIONS,
-    Reading,
-    has_data_suffix,
-    is_stream,
-    open_input,
-)
+from jaxbound.io.reading import OPTIONS, Reading, is_data, is_stream, open_input
 from jaxbound.io.writers import write_delimited, write_parquet, write_sheet
 from jaxbound.runtime.checks import CertificateWarning, optional_module
 from jaxbound.runtime.files import PathLike, atomic_path, check_writable
 from jaxbound.tables.numerals import is_number, parse_numbers
 from jaxbound.tables.raw_table import RawTable, as_raw_table, numeric_table, raw_table_of
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 Contents = Table | RawTable | np.ndarray | ImageFolder
 
@@ -53,14 +34,13 @@ _EXTRAS = {".parquet": ("pyarrow", "parquet"), ".xlsx": ("openpyxl", "excel")}
 
 def _blank_missing(table: RawTable | np.ndarray, reading: Reading) -> RawTable | np.ndarray:
     """Empty the cells that hold one of the marks, and count them in a note."""
-    import pandas as pd
-
     reading.fitted.add("missing")
     marks = [mark.strip() for mark in reading.missing or ()]
     numbers = parse_numbers(pd.Series(list(filter(is_number, marks)), dtype=object), ".").values
+    note = f"cells that hold {' or '.join(map(repr, marks))} were read as missing"
     if isinstance(table, np.ndarray):
         marked = _equal(table, numbers)
-        reading.notes += (_note(marks, marked.sum()),)
+        reading.notes += (f"{note}: {marked.sum():,}",)
         return np.where(marked, np.nan, table) if marked.any() else table
     cells, count = table.cells.copy(deep=False), 0
     for position, (_, column) in enumerate(table.cells.items()):
@@ -73,7 +53,7 @@ def _blank_missing(table: RawTable | np.ndarray, reading: Reading) -> RawTable |
         if marked.any():
             cells.isetitem(position, _emptied(column, marked, table.from_text))
             count += marked.sum()
-    return dataclasses.replace(table, cells=cells, notes=(*table.notes, _note(marks, count)))
+    return dataclasses.replace(table, cells=cells, notes=(*table.notes, f"{note}: {count:,}"))
 
 
 def _equal(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
@@ -87,32 +67,30 @@ def _emptied(column: pd.Series, marked: np.ndarray, from_text: bool) -> pd.Serie
     return (column.convert_dtypes() if column.dtype.kind in "biu" else column).mask(marked)
 
 
-def _note(marks: list[str], count: int) -> str:
-    return f"cells that hold {' or '.join(map(repr, marks))} were read as missing: {count:,}"
-
-
 def source_name(path: PathLike) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
 def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
-    try:
-        contents = _read_path(Path(path), reading, numeric)
-        if isinstance(contents, ImageFolder | None) and reading.columns is not None:
-            raise ValueError("columns= needs a table, and this is a folder of images")
-    except ValueError as error:
-        raise ValueError(f"{source_name(path)}: {error}") from None
+    files = files_under(Path(path)) if Path(path).is_dir() else None
+    if files is not None and (any(map(is_image_name, files)) or not any(map(is_part, files))):
+        contents: Contents = image_folder(path)
+    else:
+        try:
+            if files:
+                contents = read_parts(Path(path), files, reading)
+            else:
+                contents = _read_file(Path(path), reading, numeric)
+        except ValueError as error:
+            raise ValueError(f"{source_name(path)}: {error}") from None
+    if isinstance(contents, ImageFolder) and reading.columns is not None:
+        raise ValueError(f"{contents.name}: columns= needs a table, and this is a folder of images")
     if reading.missing and isinstance(contents, RawTable | np.ndarray):
         return _blank_missing(contents, reading)
-    return image_folder(path) if contents is None else contents
+    return contents
 
 
-def _read_path(path: Path, reading: Reading, numeric: bool) -> Contents | None:
-    """Read a file or a folder of Parquet files. Any other folder, of images, gives None."""
-    if path.is_dir():
-        files = [file.relative_to(path).as_posix() for file in files_under(path)]
-        tabular = any(map(is_part, files)) and not any(map(is_image_name, files))
-        return read_parts(path, files, reading) if tabular else None
+def _read_file(path: Path, reading: Reading, numeric: bool) -> Contents:
     file = open_input(path)
     match file.suffix:
         case ".csv" | ".txt":
@@ -143,16 +121,6 @@ def load_rows(path: PathLike, reading: Reading) -> RawTable | np.ndarray | Image
         return contents
     named = tuple(f"{name}: {warning}" for warning in contents.warnings)
     return dataclasses.replace(as_raw_table(name, contents), warnings=named)
-
-
-def load_cells(path: PathLike, reading: Reading) -> RawTable:
-    """Read a file as a table of any types."""
-    name, contents = source_name(path), load_rows(path, reading)
-    if isinstance(contents, ImageFolder):
-        raise ValueError(f"{name} holds images, not a table; open it with image_folder")
-    if isinstance(contents, np.ndarray):
-        return dataclasses.replace(as_raw_table(name, contents), notes=reading.notes)
-    return contents
 
 
 def opening(path: PathLike, reading: Reading) -> TableHead | None:
@@ -246,24 +214,19 @@ def read_table(
     reading = Reading(
         columns, skip_rows, decimal, thousands, header, array, sheet, allow_empty_rows, missing
     )
-    table = load_cells(path, reading)
+    name, table = source_name(path), load_rows(path, reading)
+    if isinstance(table, ImageFolder):
+        raise ValueError(f"{name} holds images, not a table; open it with image_folder")
+    if isinstance(table, np.ndarray):
+        table = dataclasses.replace(as_raw_table(name, table), notes=reading.notes)
     return dataclasses.replace(table, notes=table.notes + _tell_caller(table.warnings, reading))
-
-
-def is_data(name: PathLike) -> bool:
-    """Tell whether a name stands for rows, and not for a model."""
-    path = Path(name)
-    if path.is_dir():
-        return not (path / "model_index.json").exists()
-    return has_data_suffix(path) or is_stream(path)
 
 
 def is_images(name: PathLike) -> bool:
     """Tell whether a name stands for a folder or a zip of images."""
     path = Path(name)
     if path.is_dir():
-        files = (file.relative_to(path).as_posix() for file in files_under(path))
-        return is_data(path) and any(map(is_image_name, files))
+        return is_data(path) and any(map(is_image_name, files_under(path)))
     if path.suffix.lower() == ".zip" or is_stream(path):
         with contextlib.suppress(ValueError):  # reading it will say what is wrong
             return open_input(path).suffix == ".zip"

@@ -11,9 +11,10 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import charset_normalizer
 import numpy as np
+import pandas as pd
 
 from jaxbound.data.rows import LARGEST_EXACT, Table
 from jaxbound.io.layout import (
@@ -31,12 +32,9 @@ from jaxbound.io.layout import (
 )
 from jaxbound.io.reading import InputFile, Reading
 from jaxbound.runtime.checks import check_size
+from jaxbound.tables.dates import read_dates
 from jaxbound.tables.numerals import is_missing_mark, is_number
 from jaxbound.tables.raw_table import RawTable
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 _SEPARATORS = "\t;|,"  # in order of preference: commas also occur inside numbers
 _NO_CONTENT = f'{_SEPARATORS} "\r\n'
@@ -53,8 +51,6 @@ FORMULA = f"'*{_FORMULA_SIGNS}"  # text that starts so is written after an apost
 
 def as_utf8(content: bytes) -> tuple[bytes, str]:
     """Return text in UTF-8, as the same object if nothing changed, and its former encoding."""
-    import charset_normalizer
-
     # The encodings that spreadsheets save in, judged by validity alone. A table is not prose: by
     # its looks, UTF-8's minus sign passes for Windows-1252, and a few accents for any code page.
     best = charset_normalizer.from_bytes(
@@ -74,12 +70,6 @@ def as_utf8(content: bytes) -> tuple[bytes, str]:
     if content[-64:].rstrip().endswith(b"\n```"):  # from Markdown; the other fence is a title
         content = content.rstrip().removesuffix(b"```")
     return content, best.encoding
-
-
-def _top_bytes(file: InputFile, reading: Reading) -> bytes:
-    """Read enough whole lines to show how a file's table starts."""
-    with file.open() as stream:
-        return b"".join(itertools.islice(stream, reading.skip_rows + 4 * ROWS_TO_INSPECT))
 
 
 def _lines_of(content: bytes, skipped: int = 0) -> Iterator[str]:
@@ -179,10 +169,6 @@ def _separator(content: bytes, skipped: int, reading: Reading, suffix: str) -> s
 
 def _is_spaced(rows: Sequence[TextRow], suffix: str) -> bool:
     """Tell columns between spaces from one column of several words, like 12 Main St or 5 kg."""
-    import pandas as pd
-
-    from jaxbound.tables.dates import read_dates
-
     rows = [row._replace(cells=row.cells[: row.extent]) for row in rows]
     width = _usual_width(rows)
     if width < 2:
@@ -252,14 +238,12 @@ def read_delimited(file: InputFile, reading: Reading, numeric: bool) -> RawTable
 
 def _parse(
     source: Path | bytes, top: bytes, head: TableHead, fields: int = 0, decimal: str | None = None
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Parse the rows below the head: as numbers given a decimal mark, and otherwise as text.
 
     ``top`` is how the source starts. A row past the table's last column is a ParserError, but for
     empty cells up to the head's count of fields, or up to ``fields``.
     """
-    import pandas as pd
-
     above = "".join(itertools.islice(_lines_of(top), head.lines_above)).encode()
     # pandas reads a path in parallel, but it can miscount lines to skip that hold quotes.
     plain = b'"' not in above or (head.first.last_line == 1 and b' "' not in above)
@@ -268,6 +252,8 @@ def _parse(
     # chunks be too long. A spare column shows such a row.
     old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
     padded = any(f"{head.separator} " in row.lines[0] for row in head.body)
+    # Where pandas keeps text in Arrow, only Arrow's own type spares it an object for each cell.
+    in_arrow = getattr(pd.Series(dtype=str).dtype, "storage", None) == "pyarrow"
     with (
         source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as stream,
         warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning),
@@ -279,7 +265,7 @@ def _parse(
             sep=r"\s+" if head.separator == " " else head.separator,
             header=None,
             names=range(max(fields, head.fields) + old),
-            dtype=None if decimal else _quickest_text_dtype(),
+            dtype=None if decimal else "large_string[pyarrow]" if in_arrow else str,
             decimal=decimal or ".",
             na_filter=bool(decimal),
             keep_default_na=False,
@@ -295,20 +281,10 @@ def _parse(
     return cells.iloc[:, : head.width] if decimal else cells.iloc[:, : head.width].astype(str)
 
 
-def _quickest_text_dtype() -> object:
-    """Where pandas keeps text in Arrow, only Arrow's own type spares it an object for each cell."""
-    import pandas as pd
-
-    if getattr(pd.Series(dtype=str).dtype, "storage", None) != "pyarrow":
-        return str
-    import pyarrow
-
-    return pd.ArrowDtype(pyarrow.large_string())
-
-
 def _read_numbers(file: InputFile, reading: Reading) -> Table:
     """Read finite numbers in pandas' own notation. Anything else is a ValueError."""
-    top = _top_bytes(file, reading)
+    with file.open() as stream:
+        top = b"".join(itertools.islice(stream, reading.skip_rows + 4 * ROWS_TO_INSPECT))
     if as_utf8(top)[0] is not top:
         raise ValueError("not plain UTF-8")
     head = text_head(top, reading, file.suffix)
@@ -332,7 +308,7 @@ def _read_numbers(file: InputFile, reading: Reading) -> Table:
     return Table(values, chosen.names, chosen.notes)
 
 
-def _may_hide_rows(column: "pd.Series") -> bool:
+def _may_hide_rows(column: pd.Series) -> bool:
     """Tell whether an unwanted column could hide rows in a quote, or label a row of totals."""
     if column.dtype.kind != "O":
         return False
@@ -341,8 +317,6 @@ def _may_hide_rows(column: "pd.Series") -> bool:
 
 
 def _read_text(file: InputFile, reading: Reading) -> RawTable:
-    import pandas as pd
-
     stored = file.read()
     content, encoding = as_utf8(stored)
     head = text_head(content, reading, file.suffix)
@@ -366,7 +340,7 @@ def _read_text(file: InputFile, reading: Reading) -> RawTable:
     return grid_table(cells, lines, empty, head, chosen, reading)
 
 
-def _is_regular(cells: "pd.DataFrame", content: bytes, head: TableHead) -> bool:
+def _is_regular(cells: pd.DataFrame, content: bytes, head: TableHead) -> bool:
     """Tell whether each line is one full row. pandas pads short ones, and lets stray quotes by."""
     separator, quotes, blank = head.separator, b'"' in content, cells
     for position in cells:
@@ -389,7 +363,7 @@ def _is_regular(cells: "pd.DataFrame", content: bytes, head: TableHead) -> bool:
 
 
 def _scan(content: bytes, head: TableHead, needed: int) -> tuple[np.ndarray, list[int], int]:
-    """Name the first faulty line, if there is one.
+    """Check each line, and refuse the first faulty one.
 
     Returns:
         The line of each of pandas' rows, or 0 if it holds nothing; the lines that stand for empty

@@ -30,8 +30,8 @@ _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
 _MAX_IMAGE_BYTES = 2**31
 
 
-def files_under(folder: Path) -> list[Path]:
-    """Every file below a folder, in a fixed order. Linked folders count, each once."""
+def files_under(folder: Path) -> list[str]:
+    """List the files below a folder by their paths within it. Linked folders count, each once."""
     files, seen = [], set()
 
     def fail(error: OSError) -> None:
@@ -44,7 +44,7 @@ def files_under(folder: Path) -> list[Path]:
             continue
         seen.add(os.path.realpath(parent))
         files += [Path(parent, name) for name in names]
-    return sorted(files)
+    return [file.relative_to(folder).as_posix() for file in sorted(files)]
 
 
 def is_hidden(name: str) -> bool:
@@ -107,7 +107,7 @@ class ImageFolder(Sequence["Image"]):
         return _decode(self.path(index), content)
 
     def table(self, name: str) -> Table:
-        """All the pixels as (n, height, width, channels), if the images are of one kind."""
+        """Return all the pixels as (n, height, width, channels), if the images are of one kind."""
         first = self[0]
         pixels = _pixels(first)
         check_size("the images", (len(self), *pixels.shape))
@@ -139,8 +139,7 @@ def image_folder(path: PathLike) -> ImageFolder:
     """
     if os.path.isdir(path):
         folder = Path(path).absolute()
-        names = [file.relative_to(folder).as_posix() for file in files_under(folder)]
-        return _listed(str(path), names, lambda name: (folder / name).read_bytes())
+        return _listed(str(path), files_under(folder), lambda name: (folder / name).read_bytes())
     if not os.path.exists(path):
         raise ValueError(f"{path}: no such file or folder")
     try:
@@ -150,7 +149,7 @@ def image_folder(path: PathLike) -> ImageFolder:
 
 
 def zip_members(archive: zipfile.ZipFile) -> list[str]:
-    """Its files, in the order that they would have in a folder."""
+    """List a zip's files, in the order that they would have in a folder."""
     names = [item.filename for item in archive.infolist() if not item.is_dir()]
     if len(set(names)) < len(names):
         raise zipfile.BadZipFile("two of its files have one name")
@@ -179,7 +178,7 @@ def _pixels(image: "Image") -> np.ndarray:
 
 
 def _mode(image: "Image") -> str:
-    """The mode, whatever the order of a pixel's bytes."""
+    """Return an image's mode, whatever the order of a pixel's bytes."""
     return "I;16" if image.mode.startswith("I;16") else image.mode
 
 
@@ -222,7 +221,7 @@ def _loses_depth(image: "ImageFile") -> bool:
 
 
 def _upright(name: str, image: "Image") -> "Image":
-    """Turned as its EXIF orientation says. Its other tags do not matter, and may be malformed."""
+    """Turn an image as its EXIF orientation says. Its other tags may be malformed."""
     try:
         orientation = image.getexif().get(_ORIENTATION, 1)
     except (SyntaxError, ValueError, TypeError, OSError, struct.error) as error:

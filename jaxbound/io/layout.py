@@ -8,19 +8,16 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import median_low
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxbound.data.rows import Columns, default_labels
 from jaxbound.io.reading import Reading
 from jaxbound.runtime.checks import check_size
 from jaxbound.tables.numerals import Marks, decimal_marks, is_missing_mark, is_number
 from jaxbound.tables.raw_table import RawTable
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 ROWS_TO_INSPECT = 64
 _ROWS_TO_COMPARE = 12
@@ -353,7 +350,7 @@ def is_total(cells: Iterable[object]) -> bool:
 
 
 def grid_table(
-    cells: "pd.DataFrame",
+    cells: pd.DataFrame,
     lines: np.ndarray,
     empty: Sequence[int],
     head: TableHead,
@@ -383,7 +380,7 @@ def grid_table(
 
 
 def _refuse_totals(table: RawTable) -> None:
-    """A row of sums would be certified as one more row, far from all the others."""
+    """Refuse a last row of sums, which would be certified as a row far from all the others."""
     for position in range(table.shape[1]):
         *rest, last = table.numbers(position).values
         if last and np.isclose(last, np.nansum(np.nan_to_num(rest, posinf=0, neginf=0)), 1e-3, 0):
@@ -394,7 +391,7 @@ def _refuse_totals(table: RawTable) -> None:
 
 
 def _with_empty_rows(table: RawTable, empty: Sequence[int], reading: Reading) -> RawTable:
-    """Spreadsheets leave such rows behind, but pandas writes a row of NaN in just the same way."""
+    """Add a warning on empty rows: spreadsheets leave them behind, but they may be rows of NaN."""
     count = f"{len(empty):,} of its {len(empty) + len(table):,} rows"
     skipped = f"{count} are empty, and were skipped; the first is {table.unit} {empty[0]}"
     if reading.allow_empty_rows:

@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 from jaxbound.data.rows import Columns, column_positions, name_key
 from jaxbound.io.images import ZIP_ERRORS, files_under, is_hidden, is_image_name, zip_members
 from jaxbound.runtime.checks import MAX_ROWS, check_choice, check_count
+from jaxbound.runtime.files import PathLike
 
 OPTIONS = {
     "columns": "a table",
@@ -43,7 +44,7 @@ _BLOCK = 2**24
 
 @dataclasses.dataclass
 class Reading:
-    """The options. One command serves several files, so each records which of them fit it."""
+    """The options for reading one file. ``fitted`` records which of them it had a use for."""
 
     columns: Any = None  # names or numbers, kept as a list of strings
     skip_rows: int = 0
@@ -135,8 +136,12 @@ def is_stream(path: Path) -> bool:
     return str(path) == "-" or path.is_fifo()
 
 
-def has_data_suffix(path: Path) -> bool:
-    return path.suffix.lower() in (*FILE_SUFFIXES, *_DECOMPRESSORS, ".xls")
+def is_data(name: PathLike) -> bool:
+    """Tell whether a name stands for rows, and not for a model."""
+    path = Path(name)
+    if path.is_dir():
+        return not (path / "model_index.json").exists()
+    return path.suffix.lower() in (*FILE_SUFFIXES, *_DECOMPRESSORS, ".xls") or is_stream(path)
 
 
 def open_input(path: Path) -> InputFile:
@@ -158,7 +163,7 @@ def _drain(path: Path) -> bytes:
 
 @functools.lru_cache(maxsize=8)
 def _drain_once(path: Path, identity: object) -> bytes:
-    """A stream can be read only once, and the record of a run needs its hash afterwards."""
+    """Read a stream and keep its bytes, since the record of a run needs their hash later."""
     return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
 
 
@@ -212,8 +217,7 @@ def content_hash(path: Path) -> str:
     if is_stream(path):
         return hashlib.sha256(_drain(path)).hexdigest()
     if path.is_dir():
-        files = (file for file in files_under(path) if file.is_file())
-        listing = [(file.relative_to(path).as_posix(), content_hash(file)) for file in files]
+        listing = [(n, content_hash(path / n)) for n in files_under(path) if (path / n).is_file()]
         return hashlib.sha256(ascii(listing).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

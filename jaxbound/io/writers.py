@@ -4,11 +4,12 @@ import csv
 import datetime
 import decimal
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxbound.data.rows import LARGEST_EXACT
 from jaxbound.io.delimited import FORMULA
@@ -19,10 +20,6 @@ from jaxbound.runtime.files import PathLike, atomic_path, check_writable
 from jaxbound.runtime.host import chunks
 from jaxbound.tables.numerals import is_number
 from jaxbound.tables.raw_table import RawTable
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 _CELL_LENGTH = 32_767
 _MISREAD_UNQUOTED = re.compile(r"[;|\t\r]|^ |^#")
@@ -38,12 +35,13 @@ def _as_name(name: str) -> str:
 
 
 def _as_text(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if isinstance(cell, str) and re.match(FORMULA, cell) and not is_number(cell):
         return f"'{cell}"
     return cell
 
 
-def _values(column: "pd.Series") -> list[object]:
+def _values(column: pd.Series) -> list[object]:
     """List Python's values, None if missing. float32 is widened, so it reads back exactly."""
     cells = column.astype(object).where(column.notna(), None).tolist()
     if column.dtype.kind not in "OS":
@@ -51,7 +49,7 @@ def _values(column: "pd.Series") -> list[object]:
     return [c.decode(errors="backslashreplace") if isinstance(c, bytes) else c for c in cells]
 
 
-def _as_days(column: "pd.Series") -> "pd.Series":
+def _as_days(column: pd.Series) -> pd.Series:
     """Drop the time from dates, if every one is a midnight of no zone."""
     zoneless = column.dtype.name.startswith(("datetime", "timestamp")) and column.dt.tz is None
     return column.dt.date if zoneless and column.equals(column.dt.normalize()) else column
@@ -80,7 +78,7 @@ def write_delimited(path: Path, table: RawTable, separator: str) -> None:
             writer.writerows(zip(*guarded, strict=True))
 
 
-def _typed(table: RawTable) -> "pd.DataFrame":
+def _typed(table: RawTable) -> pd.DataFrame:
     """Turn a text file's columns of numbers into numbers, for the formats that have types."""
     cells = table.cells.copy(deep=False)
     for position, (_, column) in enumerate(table.cells.items() if table.from_text else ()):
@@ -96,19 +94,14 @@ def _typed(table: RawTable) -> "pd.DataFrame":
 
 
 def write_parquet(path: Path, table: RawTable) -> None:
-    import pandas as pd
-
     arrow = optional_module("pyarrow", "parquet")
     columns = []
     for name, column in _typed(table).items():
         if isinstance(column.dtype, pd.SparseDtype):
             column = column.sparse.to_dense()
-        elif isinstance(
-            getattr(column.dtype, "categories", None), pd.IntervalIndex | pd.PeriodIndex
-        ):
-            column = column.cat.rename_categories(
-                str
-            )  # Parquet has no such categories, as of pd.cut
+        categories = getattr(column.dtype, "categories", None)
+        if isinstance(categories, pd.IntervalIndex | pd.PeriodIndex):  # Parquet has none such
+            column = column.cat.rename_categories(str)
         try:
             columns.append(arrow.array(column, from_pandas=True))
         except (arrow.ArrowException, OverflowError) as error:
@@ -172,12 +165,13 @@ def check_table(path: PathLike) -> None:
     check_writable(path)
 
 
-def write_table(frame: "pd.DataFrame", path: PathLike) -> None:
+def write_table(frame: pd.DataFrame, path: PathLike) -> None:
     """Write CSV in full precision, or Markdown or LaTeX with the ends rounded outward."""
     check_table(path)
     ending = Path(path).suffix.lower()
     if ending == ".csv":
-        content = frame.map(_not_a_formula).to_csv(index=False, lineterminator="\n")
+        cells = frame.map(lambda c: _as_text(text.plain(c)) if isinstance(c, str) else c)
+        content = cells.to_csv(index=False, lineterminator="\n")
     elif ending == ".md":
         shown = _rounded(frame).map(lambda cell: re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell))
         content = shown.to_markdown(index=False, disable_numparse=True) + "\n"
@@ -189,19 +183,10 @@ def write_table(frame: "pd.DataFrame", path: PathLike) -> None:
         temporary.write_text(content, encoding="utf-8")
 
 
-def _not_a_formula(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(cell, str):
-        return cell
-    return f"'{text.plain(cell)}" if cell.startswith(("=", "+", "-", "@")) else text.plain(cell)
+def _rounded(frame: pd.DataFrame) -> pd.DataFrame:
+    outward = {"lower": text.round_down, "upper": text.round_up}
 
-
-def _rounded(frame: "pd.DataFrame") -> "pd.DataFrame":
-    import pandas as pd
-
-    outward: Mapping[str, Any] = {"lower": text.round_down, "upper": text.round_up}
-
-    def spell(column: "pd.Series") -> "pd.Series":
+    def spell(column: pd.Series) -> pd.Series:
         rounding = outward.get(str(column.name).rpartition("_")[2], text.nearest)
         cells = (rounding(c) if isinstance(c, float) else text.plain(str(c)) for c in column)
         return pd.Series([*cells], column.index).where(column.notna(), "")

@@ -21,7 +21,7 @@ def _rounded(value: float, rounding: str) -> str:
 
 
 def round_up(value: float) -> str:
-    """Four digits, never below the value.
+    """Round up to four digits.
 
     >>> round_up(0.12341), round_down(0.12349)
     ('0.1235', '0.1234')
@@ -30,7 +30,7 @@ def round_up(value: float) -> str:
 
 
 def round_down(value: float) -> str:
-    """Four digits, never above the value."""
+    """Round down to four digits."""
     return _rounded(value, decimal.ROUND_FLOOR)
 
 
@@ -39,7 +39,7 @@ def nearest(value: float) -> str:
 
 
 def from_log(log_value: float) -> str:
-    """``exp(log_value)``, even where that overflows.
+    """Write ``exp(log_value)``, even where that overflows.
 
     >>> from_log(2000.0)
     '3.9e+868'
@@ -54,7 +54,7 @@ def interval(lower: float, upper: float) -> str:
 
 
 def confidence(delta: float) -> str:
-    """1 − δ as a percentage, never rounded up.
+    """Write 1 − δ as a percentage, never rounded up.
 
     >>> confidence(0.05), confidence(0.05 / 4), confidence(0.05 / 3)
     ('95%', '98.75%', '98.33%')
@@ -64,35 +64,35 @@ def confidence(delta: float) -> str:
         return f"{((1 - rounded_up.create_decimal(f'{delta:.15g}')) * 100).normalize():f}%"
 
 
-def percent(share: float, rounding: str = decimal.ROUND_HALF_EVEN) -> str:
-    """Two digits, or three above 99%, and 100% only for the whole or as an upper end.
+def percent(fraction: float, rounding: str = decimal.ROUND_HALF_EVEN) -> str:
+    """Write a percentage in two digits, or three above 99%. Only an upper bound rounds to 100%.
 
     >>> percent(0.0251), percent(0.00025), percent(0.99999), percent(1)
     ('2.5%', '0.025%', '99.9%', '100%')
     """
-    if share < 1 and rounding != decimal.ROUND_CEILING:
-        share = min(share, 0.999)
-    value = decimal.Decimal(repr(round(float(share), 14))) * 100
+    if fraction < 1 and rounding != decimal.ROUND_CEILING:
+        fraction = min(fraction, 0.999)
+    value = decimal.Decimal(repr(round(float(fraction), 14))) * 100
     digits = 3 if value > 99 else 2
     return f"{decimal.Context(digits, rounding).plus(value).normalize():f}%"
 
 
-def percent_up(share: float) -> str:
-    """A percentage that is never below the share.
+def percent_up(fraction: float) -> str:
+    """Write a fraction as a percentage, rounded up.
 
     >>> percent_up(0.1001), percent_down(0.1099)
     ('11%', '10%')
     """
-    return percent(share, decimal.ROUND_CEILING)
+    return percent(fraction, decimal.ROUND_CEILING)
 
 
-def percent_down(share: float) -> str:
-    """A percentage that is never above the share."""
-    return percent(share, decimal.ROUND_FLOOR)
+def percent_down(fraction: float) -> str:
+    """Write a fraction as a percentage, rounded down."""
+    return percent(fraction, decimal.ROUND_FLOOR)
 
 
 def listing(items: Sequence[str], most: int = 4) -> str:
-    """Items in a sentence.
+    """Join items as in a sentence, and count those past ``most``.
 
     >>> listing("abc"), listing("abcdef", most=2)
     ('a, b and c', 'a, b and 4 more')
@@ -106,19 +106,19 @@ def capital(words: str) -> str:
 
 
 def plain(text: str) -> str:
-    """Users' text with control characters spelled out, so that a terminal shows and obeys none."""
+    """Spell out the control characters in users' text, so that a terminal obeys none."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """Indented, left-aligned columns."""
+    """Lay out rows as indented, left-aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)) for row in rows)
     return "\n".join(f"  {line}".rstrip() for line in lines)
 
 
 def jsonable(value: Any) -> Any:
-    """A result in the values that strict JSON has. NaN and the infinities become ``None``."""
+    """Convert a result to the values of strict JSON. NaN and the infinities become ``None``."""
     if hasattr(value, "to_dict"):
         return value.to_dict()
     if dataclasses.is_dataclass(value):

@@ -18,8 +18,8 @@ import xlsxwriter
 from numpy.lib import format as npy
 
 import jaxbound as jb
-from jaxbound.io.data_files import is_data, is_images
-from jaxbound.io.reading import content_hash
+from jaxbound.io.data_files import is_images
+from jaxbound.io.reading import content_hash, is_data
 from jaxbound.runtime.files import atomic_path
 from tests.models import ROOT, uniform
 
