@@ -21,8 +21,24 @@ from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation, mean_deviation, variances
 
 
+def sampling_error(
+    sizes: tuple[int, int],
+    spread: float,
+    variances: tuple[float, float],
+    delta: float,
+    radius: float | None = None,
+) -> float:
+    """Bound how far a fixed witness's gap between means is off on one side, with probability 1 − δ.
+
+    With a ``radius``, the witness may depend on the data, whose mean is off by at most that.
+    """
+    if radius is None:
+        return deviation(*sizes, spread, *variances, delta)
+    return radius + mean_deviation(sizes[1], spread, variances[1], delta)
+
+
 class Score(NamedTuple):
-    """A witness on rows that did not fit it."""
+    """How well a witness tells the two sides apart, on rows that did not fit it."""
 
     gap: float  # its mean on the data, less its mean on the samples
     spread: float  # a bound on its range
@@ -33,11 +49,9 @@ class Score(NamedTuple):
 
     @property
     def lower(self) -> float:
-        """At most the true gap, with probability 1 − δ. It may be negative."""
-        if self.radius is None:
-            return self.gap - deviation(*self.sizes, self.spread, *self.variances, self.delta)
-        margin = mean_deviation(self.sizes[1], self.spread, self.variances[1], self.delta)
-        return self.gap - margin - self.radius
+        """A lower bound on the true gap, with probability 1 − δ. It may be negative."""
+        error = sampling_error(self.sizes, self.spread, self.variances, self.delta, self.radius)
+        return self.gap - error
 
 
 def score(
@@ -123,7 +137,7 @@ class Estimate(NamedTuple):
 
 
 def seen_budgets(budget: Budget) -> tuple[Budget, Budget, Budget]:
-    """Divide δ on rows that the model has seen: half for the radius, and a quarter for each end."""
+    """Divide δ on rows that the model saw: half for the radius, a quarter for each bound."""
     return (
         budget.part("data", Fraction(1, 2)),
         budget.part("lower", Fraction(1, 4)),

@@ -28,6 +28,7 @@ from jaxbound.distances.distance import (
     Measurement,
     Score,
     fit_and_test,
+    sampling_error,
     score,
     seen_budgets,
 )
@@ -54,7 +55,7 @@ from jaxbound.runtime.devices import replicated, under_trace
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation, kernel_radius, mean_deviation
+from jaxbound.stats.deviation import kernel_radius
 
 _GAPS = {"energy": root, "gaussian": gaussian_gap}
 _PAIRS_A_STRIP = 2**22
@@ -128,10 +129,8 @@ class KernelDistance(Distance):
         x, (y, cross), size = self._own, sums, self._size
         estimate = size * _norm(x.mean, y.mean, cross.mean)
         variances = size**2 * x.variance, size**2 * y.variance
-        if radius is None:
-            margin = deviation(len(x), len(y), self.largest, *variances, for_upper.spend())
-        else:
-            margin = radius + mean_deviation(len(y), self.largest, variances[1], for_upper.spend())
+        sizes = len(x), len(y)
+        margin = sampling_error(sizes, self.largest, variances, for_upper.spend(), radius)
         found = self._score(y, cross, for_lower.spend(), radius)
         on_data, on_samples = _witness_on_all(x, y, cross)
         return Measurement(

@@ -21,7 +21,6 @@ from jaxbound.runtime.devices import on_host
 from jaxbound.stats.deviation import fan_deviation, variances
 
 _FEWEST_SAMPLES = 4
-
 _SPREAD = math.sqrt(2)
 _PILOT_PAIRS = 512
 
@@ -132,7 +131,7 @@ def paired_leads(
         generator: splits the pairs.
 
     Returns:
-        The lead of A and that of B. One that is not proved is 0.
+        The margin of A and that of B. One that is not proved is 0.
     """
     count, both = len(samples[0]), _Interleaved(*samples)
     fitting, testing = fit_and_test(count, 3 * count // 4, generator)
@@ -159,10 +158,10 @@ def paired_leads(
         radius=None if radius is None else norm * radius,
     )
 
-    def lead(gap: float) -> float:
+    def margin(gap: float) -> float:
         return max(0.0, 2 * (found._replace(gap=gap).lower - rounding) / upper_sum - error)
 
-    return lead(found.gap), lead(-found.gap)
+    return margin(found.gap), margin(-found.gap)
 
 
 def _products(

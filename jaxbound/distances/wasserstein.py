@@ -22,6 +22,7 @@ from jaxbound.distances.distance import (
     Measurement,
     Score,
     fit_and_test,
+    sampling_error,
     score,
     seen_budgets,
 )
@@ -31,7 +32,7 @@ from jaxbound.runtime.host import chunks, core_count, lengths, serial_blas, thre
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation, mean_deviation, transport_radius
+from jaxbound.stats.deviation import transport_radius
 from jaxbound.transport.geometry import COMPACT_UP_TO, Envelope, cached_chunks
 from jaxbound.transport.plan import duals
 from jaxbound.transport.solver import Solver, transport_cost
@@ -42,7 +43,7 @@ _MAX_FITTING_ROWS = 1000
 # Wide rows are scored in stages, and a witness that can no longer win is dropped on the way.
 _STAGED_ABOVE, _FEWEST_STAGED = 256, 512  # columns, and rows a side
 _STAGES = (1 / 8, 1 / 4, 1 / 2, 1.0)
-_HOPE = 3.5  # standard errors
+_DROPPED_BEHIND = 3.5  # standard errors
 
 _ROUNDING = 1e-12  # of the diameter: without it, two equal point masses could differ by 1e-33
 # At these sizes the plan keeps one core busy, and no other part is long enough to need a
@@ -186,8 +187,8 @@ def _contenders(scores: dict[str, Score], sizes: tuple[int, int]) -> list[str]:
         return found._replace(gap=found.gap + errors * error, sizes=sizes).lower
 
     best = max(scores, key=lambda name: outlook(scores[name], 0))
-    bar = max(0.0, outlook(scores[best], -_HOPE))
-    return [name for name in scores if name == best or outlook(scores[name], _HOPE) > bar]
+    bar = max(0.0, outlook(scores[best], -_DROPPED_BEHIND))
+    return [k for k, found in scores.items() if k == best or outlook(found, _DROPPED_BEHIND) > bar]
 
 
 @serial_blas()
@@ -304,10 +305,7 @@ class Wasserstein(Distance):
                 summed = pool.submit(lambda: (self._variance, total_variance(y)))
                 cost, method = plan(progress=progress)
                 (name, score), spreads = found.result(), summed.result()
-        if radius is None:
-            margin = deviation(len(x), len(y), diameter, *spreads, for_upper.spend())
-        else:
-            margin = radius + mean_deviation(len(y), diameter, spreads[1], for_upper.spend())
+        margin = sampling_error((len(x), len(y)), diameter, spreads, for_upper.spend(), radius)
         lower = 0.0 if score is None else max(0.0, score.lower - _ROUNDING * diameter)
         upper = min(diameter, cost + margin)
         return Measurement(lower, upper, cost, spreads, name, score, method, radius=radius)

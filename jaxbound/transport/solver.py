@@ -66,12 +66,12 @@ def _cells(points: np.ndarray) -> np.ndarray:
     return cells
 
 
-def _riders(cloud: Cloud, cells: np.ndarray, ends: np.ndarray, mass: np.ndarray) -> Cloud:
+def _rows_by_edge(cloud: Cloud, cells: np.ndarray, ends: np.ndarray, mass: np.ndarray) -> Cloud:
     """List the rows that fill each coarse edge, edge by edge. A row may be split among edges."""
     rows, edges = cells.argsort(kind="stable"), ends.argsort(kind="stable")
-    seats = in_order(Cloud(cloud.rows[rows], cloud.mass[rows]), Cloud(edges, mass[edges]))
-    seats = seats.take(seats.target.argsort(kind="stable"))
-    return Cloud(seats.source, seats.mass)
+    filled = in_order(Cloud(cloud.rows[rows], cloud.mass[rows]), Cloud(edges, mass[edges]))
+    filled = filled.take(filled.target.argsort(kind="stable"))
+    return Cloud(filled.source, filled.mass)
 
 
 def coarse_plan(
@@ -100,8 +100,8 @@ def coarse_plan(
     if len(excess.rows):
         plan = join([plan, transport(centers, excess, lack)])
     return in_order(
-        _riders(sources, x_cells, plan.source, plan.mass),
-        _riders(targets, y_cells, plan.target, plan.mass),
+        _rows_by_edge(sources, x_cells, plan.source, plan.mass),
+        _rows_by_edge(targets, y_cells, plan.target, plan.mass),
     )
 
 

@@ -74,9 +74,8 @@ def wrong_decisions(runs=30, delta=0.2):
 def test_a_model_at_the_threshold_is_seldom_decided(monkeypatch):
     assert wrong_decisions() <= 0.2
     # The planted fault: margins that take no account of δ or of the looks.
-    for module in ("wasserstein", "distance"):
-        target = f"jaxbound.distances.{module}.deviation"
-        monkeypatch.setattr(target, lambda n, m, *_: 0.5 / math.sqrt(m))
+    target = "jaxbound.distances.distance.deviation"
+    monkeypatch.setattr(target, lambda n, m, *_: 0.5 / math.sqrt(m))
     assert wrong_decisions() > 0.2
 
 

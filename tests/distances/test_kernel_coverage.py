@@ -14,6 +14,7 @@ from scipy.stats import binom
 
 from jaxbound.distances import distance as witness
 from jaxbound.distances import kernel, kernel_sums
+from jaxbound.distances.distance import sampling_error
 from jaxbound.distances.kernel import Energy, Gaussian
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
@@ -92,7 +93,7 @@ def test_the_interval_is_tight():
 
 @pytest.mark.parametrize("module", [kernel, witness], ids=["upper", "lower"])
 def test_half_the_width_is_caught(module, monkeypatch):
-    monkeypatch.setattr(module, "deviation", lambda *arguments: deviation(*arguments) / 2)
+    monkeypatch.setattr(module, "sampling_error", lambda *given: sampling_error(*given) / 2)
     truth, lower, upper = intervals("two points", trials=400)
     assert not rare_enough(upper < truth if module is kernel else lower > truth, DELTA / 2)
 
@@ -102,7 +103,7 @@ def test_the_observed_spread_in_place_of_the_domain_is_caught(monkeypatch):
         seen = max(variance_x, variance_y) > 0
         return deviation(n, m, spread * seen, variance_x, variance_y, delta)
 
-    monkeypatch.setattr(kernel, "deviation", trusting)
+    monkeypatch.setattr(witness, "deviation", trusting)
     truth, _, upper = intervals("rare outliers")
     assert not rare_enough(upper < truth, DELTA / 2)
 

@@ -11,9 +11,9 @@ import jaxbound as jb
 from jaxbound.distances import distance as witness
 from jaxbound.distances import wasserstein
 from jaxbound.distances import wasserstein as lipschitz_witnesses
+from jaxbound.distances.distance import sampling_error
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.deviation import deviation
 from tests.models import SQUARE, exact_cost
 
 DELTA, CORNER = 0.1, np.ones(2)
@@ -56,12 +56,12 @@ def test_two_point_laws_by_enumeration(case):
 
 
 def halved(*arguments):
-    return deviation(*arguments) / 2
+    return sampling_error(*arguments) / 2
 
 
 @pytest.mark.parametrize("case", TINY)
 def test_half_the_width_fails_on_tiny_samples(case, monkeypatch):
-    monkeypatch.setattr(wasserstein, "deviation", halved)
+    monkeypatch.setattr(wasserstein, "sampling_error", halved)
     assert corner_failures(*case)[1] > DELTA / 2
 
 
@@ -83,8 +83,8 @@ def test_each_end_spends_its_share_of_delta():
 @pytest.mark.parametrize(
     ("fault", "too_narrow"),
     [
-        ((witness, "deviation", halved), [True, False]),
-        ((wasserstein, "deviation", halved), [False, True]),
+        ((witness, "sampling_error", halved), [True, False]),
+        ((wasserstein, "sampling_error", halved), [False, True]),
         ((wasserstein, "NUM_WITNESSES", 1), [True, False]),
         ((Budget, "split", lambda self, labels: [Budget(self.delta) for _ in labels]), [True] * 2),
     ],
@@ -156,7 +156,7 @@ def test_coverage(case):
 
 def test_coverage_fails_with_both_margins_halved(monkeypatch):
     for module in (wasserstein, witness):
-        monkeypatch.setattr(module, "deviation", halved)
+        monkeypatch.setattr(module, "sampling_error", halved)
     with pytest.raises(AssertionError):
         test_coverage("coins")
 
@@ -172,7 +172,7 @@ def test_a_plug_in_variance_fails(monkeypatch):
     def plug_in(n, m, spread, variance_x, variance_y, delta):
         return math.sqrt(2 * math.log(1 / delta) * (variance_x / n + variance_y / m))
 
-    monkeypatch.setattr(wasserstein, "deviation", plug_in)
+    monkeypatch.setattr(witness, "deviation", plug_in)
     assert miss_rate(*rare_outlier()) > 0.25
 
 
