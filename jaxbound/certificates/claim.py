@@ -93,6 +93,8 @@ class Claim:
         estimate: the same quantity between the two samples. It carries no guarantee.
         leaves_out: what the bound does not cover, though a reader might think so.
         in_doubt: a warning suggests that an assumption fails.
+        kind: "distance"; or in a report "worst" (column or pair), "column", "pair", "check" or
+            "detection", which are all in fractions of rows.
     """
 
     subject: Subject
@@ -101,6 +103,7 @@ class Claim:
     estimate: float
     leaves_out: tuple[str, ...] = ()
     in_doubt: bool = False
+    kind: str = "distance"
 
     def decision(self, limit: float) -> Decision:
         """Decide whether the subject is certainly within ``limit``, or certainly above it."""

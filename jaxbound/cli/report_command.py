@@ -75,7 +75,7 @@ def _define_gate(add: flags.AddFlag) -> None:
     add(
         "--ignore-detection",
         action="store_true",
-        help="let --max-share pass though a larger share of whole rows is proved wrong",
+        help="let --max-share pass though a larger fraction of whole rows is proved wrong",
     )
 
 
@@ -85,7 +85,6 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.reports.gate import Limits
     from jaxbound.reports.inputs import is_tabular
     from jaxbound.reports.report import report
-    from jaxbound.reports.text import gate_record, gate_text
 
     json_file = arguments.json if isinstance(arguments.json, str) else None
     _check_outputs(arguments, json_file)
@@ -125,9 +124,9 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     )
     text, record, decision = str(result), result.to_dict() if arguments.json else {}, None
     if gated:
-        decision = result.decide(limits)
-        text += f"\n\n{gate_text(decision.outcomes)}"
-        record |= gate_record(decision.outcomes)
+        decision = result.gate(**vars(limits))
+        text += "\n\n" + "\n".join(decision.reasons)
+        record |= decision.to_dict()
     found = outcome(arguments, reader.inputs, text, record, decision)
     if arguments.html:
         files = _files(arguments)

@@ -183,7 +183,7 @@ def _chance_of_hits(hits: int, chances: np.ndarray, rows: int, n: int, m: int) -
 def _pooled_hashes(x: chex.Array, y: chex.Array) -> np.ndarray:
     """A few columns tell most wide rows apart, so only the others are hashed whole."""
     step = 1 + x.shape[1] // _GLANCE
-    hashes = np.concatenate([row_hashes(rows[:, ::step]) for rows in (x, y)])
+    hashes = np.concatenate([row_hashes(rows[:, ::step]) for rows in (x, y) if len(rows)])
     if step == 1:
         return hashes
     _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
@@ -194,8 +194,8 @@ def _pooled_hashes(x: chex.Array, y: chex.Array) -> np.ndarray:
     return hashes
 
 
-def _leaders(x: chex.Array, y: chex.Array) -> np.ndarray:
-    """For each pooled row, the first one that equals it."""
+def first_equal_rows(x: chex.Array, y: chex.Array) -> np.ndarray:
+    """Return, for each row of x and then of y, the position of the first row that equals it."""
     hashes = _pooled_hashes(x, y)
     _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
     leader, n = first[inverse], len(x)
@@ -221,7 +221,7 @@ def distinct_rows(x: chex.Array, y: chex.Array) -> DistinctRows:
     >>> found.x_count.tolist(), found.y_count.tolist(), found.shared
     ([1, 2, 0], [0, 1, 1], 1)
     """
-    leader, n = _leaders(host_view(x), host_view(y)), len(x)
+    leader, n = first_equal_rows(host_view(x), host_view(y)), len(x)
     leads = leader == np.arange(len(leader))
     group, size = (np.cumsum(leads) - 1)[leader], int(leads.sum())
     y_index = np.full(size, len(y))

@@ -3,31 +3,91 @@
 import dataclasses
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Self
 
 from jaxbound.certificates.certificate import CLOSE
 from jaxbound.certificates.claim import DIFFER, Claim, subject_words
 from jaxbound.reports.checks.result import Check
-from jaxbound.reports.parts import ClassResult, ColumnResult, Finding, PairResult, Statement
+from jaxbound.reports.measured import Measured
+from jaxbound.reports.parts import ClassResult, ColumnResult, PairResult
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_ROWS
 
-if TYPE_CHECKING:
-    from jaxbound.reports.result import Report
-
-
-CLOSE_SHARE = 0.25  # an upper end above this share of rows leaves room for gross faults
+CLOSE_SHARE = 0.25  # an upper bound above this share of rows leaves room for gross faults
 _OR_IN_A_CLASS = " (overall or in a class)"
 Member = ColumnResult | PairResult
 
-_EVENTS = {"column": "is a threshold or a set of categories", "pair": "is the cross table"}
+_MEASURES = {
+    "column": "Kolmogorov–Smirnov or total variation distance",
+    "pair": "total variation distance of its cross table",
+}
+
+
+class Statement(str):
+    """A sentence, with the claim that it was made from.
+
+    Attributes:
+        part: the part of the report that it comes from, such as "column" or "detection".
+        subject: the columns, pairs or classes that it is about.
+        claim: its bound and what that leaves out; ``None`` for an alarm, which has no bound.
+    """
+
+    part: str
+    subject: tuple[Hashable, ...]
+    claim: Claim | None
+
+    def __new__(
+        cls,
+        text: str,
+        part: str = "",
+        subject: tuple[Hashable, ...] = (),
+        claim: Claim | None = None,
+    ) -> Self:
+        self = super().__new__(cls, text)
+        self.part, self.subject, self.claim = part, subject, claim
+        return self
+
+
+class Finding(Statement):
+    """A sentence on something that is proved wrong.
+
+    Attributes:
+        part: "copying", "column", "pair", "check", "class", "detection" or "distance".
+        size: the fault's lower bound, in that part's unit, or 0 if it is proved without a size.
+            (``lower`` is the string's method.)
+        check: the check behind it, if there is one.
+        examples: a few samples that show it. None of them repeats a real row.
+    """
+
+    size: float
+    check: Check | None
+    examples: tuple[str, ...]
+
+    def __new__(
+        cls,
+        text: str,
+        part: str = "",
+        subject: tuple[Hashable, ...] = (),
+        size: float = 0.0,
+        claim: Claim | None = None,
+        check: Check | None = None,
+        examples: tuple[str, ...] = (),
+    ) -> Self:
+        self = super().__new__(cls, text, part, subject, claim)
+        self.size, self.check, self.examples = size, check, examples
+        return self
+
+    @property
+    def kind(self) -> str:
+        """Its check's kind, such as "range" or "repeat", or else its part."""
+        return self.part if self.check is None else self.check.kind
 
 
 class Ceiling(NamedTuple):
-    """One upper end for those members of a part that are not proved to be off.
+    """One upper bound for those members of a part that are not proved to be off.
 
     Attributes:
-        close: the most that the upper end may be, for the members to count as good.
+        close: the most that the upper bound may be, for the members to count as good.
     """
 
     part: str
@@ -41,19 +101,21 @@ class Ceiling(NamedTuple):
 
 
 def claim_of(
-    report: "Report",
+    report: Measured,
+    kind: str,
     measure: str,
     lower: float,
     upper: float,
     estimate: float,
     leaves_out: Sequence[str] = (),
 ) -> Claim:
-    """Make a claim about the laws that this report compares."""
+    """Make a claim about the distributions that this report compares."""
     subject = dataclasses.replace(report.subject, measure=measure)
-    return Claim(subject, min(lower, upper), upper, estimate, (*leaves_out,), bool(report.warnings))
+    ends = min(lower, upper), upper, estimate
+    return Claim(subject, *ends, (*leaves_out,), bool(report.warnings), kind)
 
 
-def columns_left_out(report: "Report") -> list[str]:
+def columns_left_out(report: Measured) -> list[str]:
     return [f"the column {name}" for name in report.set_aside]
 
 
@@ -61,7 +123,7 @@ def values_left_out(columns: Mapping[str, ColumnResult]) -> list[str]:
     return [f"the rarer categories of {name}" for name, column in columns.items() if column.merged]
 
 
-def merged_beyond(report: "Report", limit: float) -> dict[str, float]:
+def merged_beyond(report: Measured, limit: float) -> dict[str, float]:
     """Bound the columns that may pass ``limit`` once their rarer categories are told apart."""
     found: dict[str, float] = {}
     for columns in (report.columns, *(result.columns for result in report.classes.values())):
@@ -71,7 +133,7 @@ def merged_beyond(report: "Report", limit: float) -> dict[str, float]:
     return found
 
 
-def classes_left_out(report: "Report") -> list[str]:
+def classes_left_out(report: Measured) -> list[str]:
     empty = [label for label, result in report.classes.items() if result.estimate is None]
     found = [f"the class {label} (no {report.unit} on one side)" for label in empty]
     if count := sum(report.unknown_classes.values()):
@@ -81,14 +143,18 @@ def classes_left_out(report: "Report") -> list[str]:
     return found
 
 
-def worst_share(report: "Report", within_classes: bool = False) -> Claim | None:
+def member_words(report: Measured) -> str:
+    return "column or pair" if report.pairs else "column"
+
+
+def worst_share(report: Measured, within_classes: bool = False) -> Claim | None:
     """Bound the most that any compared column or pair is off by, if there are columns."""
     if not report.columns:
         return None
     members: list[Member] = [*report.columns.values(), *report.pairs.values()]
     uppers = [report.worst_column_upper or 0.0, report.worst_pair_upper or 0.0]
     left_out = columns_left_out(report) + values_left_out(report.columns)
-    measure = "column or pair" if report.pairs else "column"
+    measure = member_words(report)
     if within_classes and report.classes:
         for result in report.classes.values():
             members += result.columns.values()
@@ -99,7 +165,7 @@ def worst_share(report: "Report", within_classes: bool = False) -> Claim | None:
     return _worst(report, measure, members, max(uppers), left_out)
 
 
-def distance(report: "Report", within_classes: bool = False) -> Claim:
+def distance(report: Measured, within_classes: bool = False) -> Claim:
     """Bound the distance of whole rows, or the largest of that and each class's own."""
     claims, left_out = [report.distance.claim], columns_left_out(report)
     if not (within_classes and report.classes):
@@ -110,14 +176,14 @@ def distance(report: "Report", within_classes: bool = False) -> Claim:
     return dataclasses.replace(claim, subject=subject)
 
 
-def class_distance(report: "Report", result: ClassResult) -> Claim:
+def class_distance(report: Measured, result: ClassResult) -> Claim:
     ends = result.lower, result.upper, result.estimate or 0.0
     return Claim(
         report.distance.subject, *ends, (*columns_left_out(report),), bool(report.warnings)
     )
 
 
-def ceilings(report: "Report") -> Iterator[Ceiling]:
+def ceilings(report: Measured) -> Iterator[Ceiling]:
     """Bound what is not proved wrong, part by part. Each claim names all that it passes over."""
     absent = columns_left_out(report)
     if columns := {name: own for name, own in report.columns.items() if not own.lower}:
@@ -146,7 +212,7 @@ def rows_to_decide(claim: Claim, limit: float, n: int, m: int) -> int | None:
     """Forecast the rows a side that would put the interval on one side of ``limit``.
 
     The ends close in on the truth like 1/√n. The truth is taken to be 0 where nothing is proved,
-    and otherwise one margin above the lower end. This is no guarantee.
+    and otherwise one margin above the lower bound. This is no guarantee.
     """
     margin = claim.upper - claim.estimate
     guess = min(claim.estimate, claim.lower + margin) if claim.lower else 0.0
@@ -161,19 +227,19 @@ def rows_to_decide(claim: Claim, limit: float, n: int, m: int) -> int | None:
 
 
 def _worst(
-    report: "Report",
+    report: Measured,
     measure: str,
     members: Sequence[Member],
     together: float | None,
     leaves_out: Sequence[str],
 ) -> Claim:
-    """``together`` is an upper end for all the members at once, if there is one."""
+    """``together`` is an upper bound for all the members at once, if there is one."""
     upper = min(together or 1.0, max(member.upper for member in members))
     lower, estimate = max(m.lower for m in members), max(m.estimate for m in members)
-    return claim_of(report, f"the worst {measure}", lower, upper, estimate, leaves_out)
+    return claim_of(report, "worst", f"the worst {measure}", lower, upper, estimate, leaves_out)
 
 
-def _largest(report: "Report", claims: Sequence[Claim], leaves_out: Sequence[str]) -> Claim:
+def _largest(report: Measured, claims: Sequence[Claim], leaves_out: Sequence[str]) -> Claim:
     return Claim(
         report.distance.subject,
         max(claim.lower for claim in claims),
@@ -185,11 +251,11 @@ def _largest(report: "Report", claims: Sequence[Claim], leaves_out: Sequence[str
 
 
 def leaving_out(claim: Claim) -> str:
-    """The clause that ends every sentence on an upper end."""
+    """The clause that ends every sentence on an upper bound."""
     return f", leaving out {text.listing(claim.leaves_out, 3)}" if claim.leaves_out else ""
 
 
-def distance_words(report: "Report") -> str:
+def distance_words(report: Measured) -> str:
     """The kernel interval, on the scale from real rows to the best constant."""
     claim = distance(report)
     least, most = text.round_down(claim.lower), text.round_up(claim.upper)
@@ -201,9 +267,9 @@ def distance_words(report: "Report") -> str:
     )
 
 
-def findings(report: "Report") -> tuple[Finding, ...]:
+def findings(report: Measured) -> tuple[Finding, ...]:
     """Faults that can be named come before those of whole rows, which include them."""
-    checks = [_of_check(report, check) for check in report.row_checks if check.proved]
+    checks = [_of_check(report, check) for check in report.checks if check.proved]
     members = _worst_first([*_of_members(report)])
     classes = [_of_class(report, result) for result in report.classes.values() if result.differs]
     # A faulty column sets checks off too, and explains them unless they are far larger.
@@ -238,15 +304,15 @@ def _worst_first(found: list[Finding]) -> list[Finding]:
     return sorted(found, key=lambda one: (-one.size, sorted(map(str, one.subject))))
 
 
-def _member_claim(report: "Report", result: ColumnResult | PairResult, within: str = "") -> Claim:
+def _member_claim(report: Measured, result: ColumnResult | PairResult, within: str = "") -> Claim:
     ends = result.lower, result.upper, result.estimate
     if isinstance(result, PairResult):
-        return claim_of(report, f"the pair {' and '.join(result.names)}", *ends)
+        return claim_of(report, "pair", f"the pair {' and '.join(result.names)}", *ends)
     left_out = values_left_out({result.name: result})
-    return claim_of(report, f"the column {result.name}{within}", *ends, left_out)
+    return claim_of(report, "column", f"the column {result.name}{within}", *ends, left_out)
 
 
-def _of_members(report: "Report") -> Iterator[Finding]:
+def _of_members(report: Measured) -> Iterator[Finding]:
     columns = {(name,): own for name, own in report.columns.items() if own.differs}
     pairs = {names: own for names, own in report.pairs.items() if own.listed}
     for part, results in (("column", columns), ("pair", pairs)):
@@ -255,25 +321,27 @@ def _of_members(report: "Report") -> Iterator[Finding]:
             yield _finding(result.finding, part, names, claim, examples=examples)
 
 
-def _of_check(report: "Report", check: Check) -> Finding:
+def _of_check(report: Measured, check: Check) -> Finding:
     estimate = check.sample_count / check.num_samples - check.data_count / check.num_data
     claim = claim_of(
-        report, f"the excess of samples that {check.event}", check.lower, 1.0, estimate
+        report, "check", f"the excess of samples that {check.event}", check.lower, 1.0, estimate
     )
     part = "copying" if check.copying else "check"
     return _finding(check.finding, part, check.columns, claim, check, check.examples)
 
 
-def _of_class(report: "Report", result: ClassResult) -> Finding:
+def _of_class(report: Measured, result: ClassResult) -> Finding:
     claim = class_distance(report, result)
     if result.worst_column is not None:
         claim = _member_claim(report, result.worst_column, f" in the class {result.label}")
     return _finding(result.finding, "class", (result.label,), claim)
 
 
-def _of_whole_rows(report: "Report") -> Iterator[Finding]:
+def _of_whole_rows(report: Measured) -> Iterator[Finding]:
     if (detection := report.detection) is not None and detection.lower > 0:
-        claim = claim_of(report, "the total variation", detection.lower, 1.0, detection.estimate)
+        claim = claim_of(
+            report, "detection", "the total variation", detection.lower, 1.0, detection.estimate
+        )
         yield _finding(detection.finding, "detection", (), claim)
     if report.distance.differs:
         claim = distance(report)
@@ -285,7 +353,7 @@ def _of_whole_rows(report: "Report") -> Iterator[Finding]:
         yield _finding(words, "distance", (), claim)
 
 
-def assurances(report: "Report") -> tuple[Statement, ...]:
+def assurances(report: Measured) -> tuple[Statement, ...]:
     return tuple(
         _statement(f"{text.capital(_ceiling_words(report, ceiling))}.", ceiling)
         for ceiling in ceilings(report)
@@ -293,7 +361,7 @@ def assurances(report: "Report") -> tuple[Statement, ...]:
     )
 
 
-def inconclusive(report: "Report") -> tuple[Statement, ...]:
+def inconclusive(report: Measured) -> tuple[Statement, ...]:
     found = [
         _statement(_too_wide(report, ceiling), ceiling)
         for ceiling in ceilings(report)
@@ -310,7 +378,7 @@ def _statement(words: str, ceiling: Ceiling) -> Statement:
     return Statement(text.plain(words), ceiling.part, ceiling.members, ceiling.claim)
 
 
-def _ceiling_words(report: "Report", ceiling: Ceiling) -> str:
+def _ceiling_words(report: Measured, ceiling: Ceiling) -> str:
     claim = ceiling.claim
     if ceiling.part == "distance":
         words = distance_words(report)
@@ -318,15 +386,15 @@ def _ceiling_words(report: "Report", ceiling: Ceiling) -> str:
         words = f"in no class is {subject_words(claim.subject)} above {text.round_up(claim.upper)}"
     else:
         most = text.percent_up(claim.upper)
-        words = f"in no {ceiling.part} {_EVENTS[ceiling.part]} off by more than {most} of rows"
+        words = f"every {ceiling.part} is within {most} of the data ({_MEASURES[ceiling.part]})"
     return words + leaving_out(claim)
 
 
-def _too_wide(report: "Report", ceiling: Ceiling) -> str:
+def _too_wide(report: Measured, ceiling: Ceiling) -> str:
     claim, words = ceiling.claim, _ceiling_words(report, ceiling)
     if claim.in_doubt:
         return f"But for the warning, {words}."
-    in_shares = ceiling.part in _EVENTS
+    in_shares = ceiling.part in _MEASURES
     sized = report.distance if ceiling.part == "distance" else report
     needed = rows_to_decide(claim, ceiling.close, sized.num_data, sized.num_samples)
     sentence = f"Too few {report.unit} to tell: it is only proved that {words}."

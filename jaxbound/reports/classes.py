@@ -125,8 +125,8 @@ def draw_labels(
     labels = inputs.conditions(source) if labelling.of_data is None else labelling.of_data
     if labels is None:
         raise ValueError(
-            f"{source.name} is conditional: give the column that holds its labels (by=, --by), or "
-            "each held-out row's label (by=, --condition)"
+            f"{source.name} is conditional: give the column that holds its labels (by=), or "
+            "each held-out row's label (by=)"
         )
     if drawing.num_samples is not None:
         raise ValueError(
@@ -165,7 +165,7 @@ def unstated_matching(data: Subset, samples: Subset, notes: list[str]) -> tuple[
         return ()
     message = (
         "The samples have just as many rows in each class as the data. If they were drawn at the "
-        "data's own labels, the two sides are not independent; say so: matched=True (--matched)."
+        "data's own labels, the two sides are not independent; say so: matched=True."
     )
     if chance_of_same(counts) <= _FALSE_WARNING:
         return (warn(message),)

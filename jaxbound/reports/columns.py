@@ -243,7 +243,8 @@ def _distribution(column: Column, x: np.ndarray, y: np.ndarray) -> Distribution:
     shown = heights[0] + heights[1] > 0
     shown[: len(labels)] |= is_ordered(x)  # an empty bin is part of the shape
     names = tuple(itertools.compress([*labels, "missing"], shown))
-    return Distribution(names, *(tuple(side[shown].tolist()) for side in heights))
+    data, samples = (tuple(side[shown].tolist()) for side in heights)
+    return Distribution(names, data, samples, has_missing=bool(shown[-1]))
 
 
 def _ordered_bars(

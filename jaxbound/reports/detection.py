@@ -4,6 +4,7 @@ It is a witness like any other: fitted on some rows, and scored on the rest.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -40,11 +41,12 @@ def detect(
     (fit_x, test_x), (fit_y, test_y) = (fit_and_test(count, size, generator) for count in (n, m))
     fitted = _joined(_take(data, fit_x), _take(samples, fit_y))
     is_data = np.arange(len(fit_x) + len(fit_y)) < len(fit_x)
-    classify = _fit(fitted, is_data, int(generator.integers(2**31)))
+    model, encode = boosted_trees(fitted, is_data, int(generator.integers(2**31)))
 
     def guesses(rows: Rows, index: np.ndarray) -> np.ndarray:
         index = np.sort(index)
-        return np.concatenate([classify(_take(rows, index[c])) for c in chunks(len(index), width)])
+        parts = (_take(rows, index[part]) for part in chunks(len(index), width))
+        return np.concatenate([model.predict(encode(part)) for part in parts])
 
     hits = int(guesses(data, test_x).sum()), int(guesses(samples, test_y).sum())
     scored = len(test_x), len(test_y)
@@ -68,18 +70,22 @@ def _joined(first: Rows, second: Rows) -> Rows:
     return [np.concatenate(pair) for pair in zip(first, second, strict=True)]
 
 
-def _fit(fitted: Rows, is_data: np.ndarray, seed: int) -> RowMap:
-    from sklearn.ensemble import HistGradientBoostingClassifier
+def boosted_trees(
+    fitted: Rows, outcomes: np.ndarray, seed: int, numeric: bool = False, **options: float
+) -> tuple[Any, RowMap]:
+    """Return scikit-learn's boosted trees, fitted to these rows, and the map to their input."""
+    from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     if isinstance(fitted, np.ndarray):
         encode = _components(fitted, seed) if fitted.shape[1] > _WIDEST else _plain
         categorical = None
     else:
         encode, categorical = _typed(fitted), [not is_ordered(column) for column in fitted]
-    classifier = HistGradientBoostingClassifier(
-        categorical_features=categorical, early_stopping=False, random_state=seed
-    ).fit(encode(fitted), is_data)
-    return lambda rows: classifier.predict(encode(rows))
+    kind = HistGradientBoostingRegressor if numeric else HistGradientBoostingClassifier
+    model = kind(
+        categorical_features=categorical, early_stopping=False, random_state=seed, **options
+    )
+    return model.fit(encode(fitted), outcomes), encode
 
 
 def _plain(rows: Rows) -> np.ndarray:

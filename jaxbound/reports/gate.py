@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from jaxbound.certificates.claim import (
     GATE_WORDS,
@@ -13,15 +13,11 @@ from jaxbound.certificates.claim import (
     worst,
 )
 from jaxbound.reports import claims
-from jaxbound.reports.claims import leaving_out
-from jaxbound.reports.parts import Finding
+from jaxbound.reports.claims import Finding, leaving_out
+from jaxbound.reports.verdict import Lineup, Verdict
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import check_choice
 from jaxbound.runtime.text import percent_down, percent_up
-
-if TYPE_CHECKING:
-    from jaxbound.reports.result import Report
-
 
 ALARMS = ("any", "near", "ignore")
 _FEWEST_FOR_FINDINGS = 40  # a side: with fewer, no classifier is trained and little can be proved
@@ -63,7 +59,7 @@ class Limits:
         if self.copying is not None:
             check_choice("copying", self.copying, ALARMS)
         if self.ignore_detection and self.max_share is None:
-            raise ValueError("ignore_detection applies only with max_share (--max-share)")
+            raise ValueError("ignore_detection applies only with max_share=")
 
     def refuse_unanswerable(
         self, has_columns: bool, has_training: bool, seen: bool = False, has_target: bool = False
@@ -71,19 +67,19 @@ class Limits:
         """Raise a ValueError if a report of this kind could not answer these limits."""
         if self.max_share is not None and not has_columns:
             raise ValueError(
-                "max_share (--max-share) limits columns and pairs, and images, features and wide "
-                "arrays have none; use max_distance (--max-distance)"
+                "max_share= limits columns and pairs, and images, features and wide "
+                "arrays have none; use max_distance="
             )
         if self.copying is not None and not (has_training or seen):
-            raise ValueError("a gate on copying needs the training rows (training=, --training)")
+            raise ValueError("a gate on copying needs the training rows (training=)")
         if self.min_utility is not None and not has_target:
-            raise ValueError("min_utility needs a column to predict (target=, --target)")
+            raise ValueError("min_utility needs a column to predict (target=)")
         on_copying = (has_training or seen) and self.copying != "ignore"
         limits = self.max_share, self.max_distance, self.min_utility
         if limits == (None, None, None) and not (on_copying or self.strict):
             raise ValueError(
-                "the gate has nothing to decide; give it strict=True (--strict), max_share "
-                "(--max-share), max_distance (--max-distance), or training rows to test for copying"
+                "the gate has nothing to decide; give it strict=True, max_share=, "
+                "max_distance=, or training rows to test for copying"
             )
 
 
@@ -122,7 +118,9 @@ class LimitOutcome(NamedTuple):
     @property
     def reason(self) -> str:
         """The decision and its grounds, in a sentence."""
-        return outcome_sentence(self)
+        whose = "" if self.model is None else f"{self.model}: "
+        grounds = "; ".join([*_opening(self), *map(_cause, self.causes), *_advice(self)])
+        return text.plain(f"{whose}{GATE_WORDS[self.decision].capitalize()}: {grounds}.")
 
 
 class GateDecision(str):
@@ -141,9 +139,26 @@ class GateDecision(str):
         """A sentence on each limit."""
         return tuple(outcome.reason for outcome in self.outcomes)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the decision and each limit's outcome in strict JSON values."""
+        outcomes = [
+            own._asdict() | {"causes": [c._asdict() for c in own.causes], "reason": own.reason}
+            for own in self.outcomes
+        ]
+        return {
+            "decision": str(self),
+            "gate": GATE_WORDS[self],
+            "outcomes": text.jsonable(outcomes),
+        }
 
-def outcomes_of(report: "Report", limits: Limits) -> Iterator[LimitOutcome]:
-    """Decide each limit that applies to one report."""
+
+def decide(result: Verdict | Lineup, limits: Limits) -> GateDecision:
+    """Decide each limit for each model. Baselines take no part."""
+    models = result.models if isinstance(result, Lineup) else (result,)
+    return GateDecision.of([found for report in models for found in _outcomes(report, limits)])
+
+
+def _outcomes(report: Verdict, limits: Limits) -> Iterator[LimitOutcome]:
     trained, seen = report.copying is not None, report.subject.seen
     limits.refuse_unanswerable(bool(report.columns), trained, seen, report.utility is not None)
     if limits.max_share is not None and (claim := claims.worst_share(report, within_classes=True)):
@@ -160,7 +175,7 @@ def outcomes_of(report: "Report", limits: Limits) -> Iterator[LimitOutcome]:
         yield _on_utility(report, limits.min_utility)
 
 
-def _outcome(report: "Report", part: str, fails: list[Cause], holds: list[Cause]) -> LimitOutcome:
+def _outcome(report: Verdict, part: str, fails: list[Cause], holds: list[Cause]) -> LimitOutcome:
     if report.warnings:
         holds = [Cause("warning"), *holds]
     decision: Decision = "fail" if fails else "undecided" if holds else "pass"
@@ -170,7 +185,7 @@ def _outcome(report: "Report", part: str, fails: list[Cause], holds: list[Cause]
 
 
 def _on_claim(
-    report: "Report",
+    report: Verdict,
     part: str,
     claim: Claim,
     limit: float,
@@ -194,14 +209,12 @@ def _on_claim(
     return found
 
 
-def _on_shares(
-    report: "Report", claim: Claim, limit: float, ignore_detection: bool
-) -> LimitOutcome:
+def _on_shares(report: Verdict, claim: Claim, limit: float, ignore_detection: bool) -> LimitOutcome:
     holds = [Cause("quantity", report.possible_quantities)] if report.possible_quantities else []
     if merged := claims.merged_beyond(report, limit):
         holds.append(Cause("merged", (*merged,), max(merged.values())))
     # A check, like the classifier, is an event of whole rows. Repeats have a limit of their own.
-    checks = (check for check in report.row_checks if check.kind != "repeat")
+    checks = (check for check in report.checks if check.kind != "repeat")
     proofs = [Cause("whole rows", check.columns, check.wrong_share) for check in checks]
     if report.detection is not None:
         proofs.append(Cause("whole rows", (), report.detection.lower))
@@ -211,9 +224,9 @@ def _on_shares(
     return _on_claim(report, "share", claim, limit, (report.num_data, report.num_samples), holds)
 
 
-def _on_copying(report: "Report", near_only: bool) -> LimitOutcome:
+def _on_copying(report: Verdict, near_only: bool) -> LimitOutcome:
     copying, fails = report.copying, []
-    if any(check.copying for check in report.row_checks):
+    if any(check.copying for check in report.checks):
         fails.append(Cause("repeats"))
     if copying is not None and copying.copied:
         fails.append(Cause("near"))
@@ -227,18 +240,18 @@ def _on_copying(report: "Report", near_only: bool) -> LimitOutcome:
     else:
         unclear, needed = not copying.can_tell or copying.near_unclear, copying.rows_needed or 0
     holds = [Cause("cannot tell")] if unclear else []
-    if any(check.repeats_rows for check in report.row_checks):
+    if any(check.repeats_rows for check in report.checks):
         holds.append(Cause("few repeats"))
     found = _outcome(report, "copying", fails, holds)
     return found._replace(rows_needed=needed if unclear and needed and not fails else None)
 
 
-def _on_findings(report: "Report", limits: Limits) -> LimitOutcome:
+def _on_findings(report: Verdict, limits: Limits) -> LimitOutcome:
     found = [*report.findings]
     if limits.copying is not None:  # the user has said which alarms count
         found = [f for f in found if f.part != "copying" and not _takes_identifiers(f)]
     fails, holds = [Cause("findings", size=len(found))] if found else [], []
-    broken = (check for check in report.row_checks if check.breaks_rule)
+    broken = (check for check in report.checks if check.breaks_rule)
     fails += [Cause("rule", (str(check.variant),), check.sample_count) for check in broken]
     if too_few := _fewer_than(report, _FEWEST_FOR_FINDINGS):
         holds.append(Cause("cannot tell"))
@@ -251,7 +264,7 @@ def _on_findings(report: "Report", limits: Limits) -> LimitOutcome:
     return _outcome(report, "strict", fails, holds)._replace(claim=claim, rows_needed=needed)
 
 
-def _on_utility(report: "Report", limit: float) -> LimitOutcome:
+def _on_utility(report: Verdict, limit: float) -> LimitOutcome:
     cause = _utility(report)
     if cause.kind == "no skill":
         return _outcome(report, "utility", [], [cause])._replace(limit=limit)
@@ -261,7 +274,7 @@ def _on_utility(report: "Report", limit: float) -> LimitOutcome:
     return found._replace(limit=limit, causes=(cause, *found.causes))
 
 
-def _utility(report: "Report") -> Cause:
+def _utility(report: Verdict) -> Cause:
     utility = report.utility
     assert utility is not None
     if utility.kept is None:
@@ -269,7 +282,7 @@ def _utility(report: "Report") -> Cause:
     return Cause("utility", (utility.target, utility.metric), utility.kept)
 
 
-def _many_in_one_sided_classes(report: "Report") -> bool:
+def _many_in_one_sided_classes(report: Verdict) -> bool:
     """Whether a class that one side lacks is too large on the other for chance to explain."""
     n, m = report.num_data, report.num_samples
     lacking = (own.num_data for own in report.classes.values() if not own.num_samples)
@@ -283,14 +296,8 @@ def _takes_identifiers(finding: Finding) -> bool:
     return check is not None and (check.kind, check.variant) == ("repeat", "identifier")
 
 
-def _fewer_than(report: "Report", count: int) -> bool:
+def _fewer_than(report: Verdict, count: int) -> bool:
     return min(report.num_data, report.num_samples) < count
-
-
-def outcome_sentence(outcome: LimitOutcome) -> str:
-    whose = "" if outcome.model is None else f"{outcome.model}: "
-    grounds = "; ".join([*_opening(outcome), *map(_cause, outcome.causes), *_advice(outcome)])
-    return text.plain(f"{whose}{GATE_WORDS[outcome.decision].capitalize()}: {grounds}.")
 
 
 def _opening(outcome: LimitOutcome) -> list[str]:
@@ -307,7 +314,7 @@ def _opening(outcome: LimitOutcome) -> list[str]:
 
 
 def _interval(claim: Claim) -> str:
-    if claim.subject.measure.startswith("the worst"):
+    if claim.kind == "worst":
         ends = f"{percent_down(claim.lower)} to {percent_up(claim.upper)}"
         return f"{claim.subject.measure} is off by {ends} of rows{leaving_out(claim)}"
     ends = text.interval(claim.lower, claim.upper)
@@ -319,19 +326,19 @@ def _cause(cause: Cause) -> str:
     match cause.kind:
         case "quantity":
             return (
-                f"{names} may be a quantity, and was not examined: give it a type (types=, "
-                "--types) or exclude it (exclude=, --exclude)"
+                f"{names} may be a quantity, and was not examined: give it a type "
+                "(types=) or exclude it (exclude=)"
             )
         case "whole rows":
             return (
                 f"{f'a check of {names}' if names else 'detection'} proves at least "
                 f"{percent_down(cause.size)} of the rows wrong, which ignore_detection=True "
-                "(--ignore-detection) would allow"
+                "would allow"
             )
         case "merged":
             return (
                 f"with the rarer categories told apart, {names} may be off by up to "
-                f"{percent_up(cause.size)}: held-out rows would settle it, or exclude= (--exclude)"
+                f"{percent_up(cause.size)}: held-out rows would settle it, or exclude="
             )
         case "identifiers":
             return f"samples take {names} from the training rows more often than real rows do"
@@ -365,5 +372,5 @@ def _advice(outcome: LimitOutcome) -> list[str]:
         shown = percent_up(limit) if outcome.part == "share" else text.round_up(limit)
         found.append(f"these rows pass a limit of {shown}")
     if outcome.part == "strict" and any(cause.kind == "utility" for cause in outcome.causes):
-        found.append("min_utility= (--min-utility) says how much is enough")
+        found.append("min_utility= says how much is enough")
     return found

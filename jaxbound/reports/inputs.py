@@ -191,7 +191,7 @@ class ArrayInputs(Inputs):
         if (rows[:1] == rows).all():
             raise ValueError(
                 f"the {len(rows):,} rows that fit the kernel's bandwidth are all equal; pass "
-                "training rows that differ (training=, --training)"
+                "training rows that differ (training=)"
             )
         method = Method("gaussian", bandwidth=median_bandwidth(rows))
         return KernelMap(method, None, self.exact, subject)
@@ -225,7 +225,7 @@ class TableInputs(Inputs):
         if len(self.data.columns) > _MOST_COLUMNS:
             raise ValueError(
                 f"{self.data.name} has {len(self.data.columns):,} columns, past the limit of "
-                f"{_MOST_COLUMNS}; choose some (--columns), or pass an array to compare whole rows"
+                f"{_MOST_COLUMNS}; choose some (columns=), or pass an array to compare whole rows"
             )
         self.by = None
         if by is not None:

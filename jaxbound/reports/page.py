@@ -9,31 +9,30 @@ import jinja2
 import markupsafe
 import numpy as np
 
-from jaxbound.certificates.claim import scope_lines, subject_words
-from jaxbound.reports import page_parts
+from jaxbound.certificates.claim import subject_words
+from jaxbound.reports import page_parts, summary
 from jaxbound.reports import text as report_text
 from jaxbound.reports.claims import distance_words
-from jaxbound.reports.gate import Limits
-from jaxbound.reports.result import Report, Reports
-from jaxbound.reports.summary import data_size, measure
+from jaxbound.reports.gate import GateDecision
+from jaxbound.reports.verdict import Lineup, Verdict, each_of
 from jaxbound.runtime import text
 from jaxbound.runtime.files import PathLike, atomic_path
 
 
-def as_shown(result: Report | Reports, show_rows: bool) -> Report | Reports:
+def as_shown(result: Verdict | Lineup, show_rows: bool) -> Verdict | Lineup:
     """Return the result with all that its page shows, and nothing that the page must withhold."""
     shown = _revealed if show_rows else _withheld
-    if isinstance(result, Reports):
+    if isinstance(result, Lineup):
         return dataclasses.replace(result, reports=tuple(map(shown, result.reports)))
     return shown(result)
 
 
-def _revealed(report: Report) -> Report:
-    checks = (dataclasses.replace(c, examples=c.revealed_examples) for c in report.row_checks)
-    return dataclasses.replace(report, row_checks=tuple(checks))
+def _revealed(report: Verdict) -> Verdict:
+    checks = (dataclasses.replace(c, examples=c.revealed_examples) for c in report.checks)
+    return dataclasses.replace(report, checks=tuple(checks))
 
 
-def _withheld(report: Report) -> Report:
+def _withheld(report: Verdict) -> Verdict:
     if (copying := report.copying) is not None:  # a file's name may identify a person
         matches = (
             dataclasses.replace(match, sample_name=None, training_name=None)
@@ -43,7 +42,7 @@ def _withheld(report: Report) -> Report:
     return dataclasses.replace(report, copying=copying, images=report.images and _fresh(report))
 
 
-def _fresh(report: Report) -> dict[str, list[np.ndarray]]:
+def _fresh(report: Verdict) -> dict[str, list[np.ndarray]]:
     """Keep only the samples that were searched for among the real images, and not found."""
     images = report.images or {}
     return {
@@ -54,40 +53,39 @@ def _fresh(report: Report) -> dict[str, list[np.ndarray]]:
 
 
 def write_page(
-    result: Report | Reports,
+    result: Verdict | Lineup,
     path: PathLike,
-    *,
-    limits: Limits | None = None,
-    show_rows: bool = False,
-    files: Mapping[str, str] | None = None,
+    gate: GateDecision | None,
+    show_rows: bool,
+    files: Mapping[str, str],
 ) -> None:
     """Write the whole document. ``Report.to_html`` describes the arguments."""
-    page = _render("page.html", result, limits, show_rows, files)
+    page = _render("page.html", result, gate, show_rows, files)
     with atomic_path(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
 
 
-def notebook_html(result: Report | Reports) -> str:
+def notebook_html(result: Verdict | Lineup) -> str:
     """Return one element, whose styles apply inside it only."""
-    return _render("body.html", result, None, False, None)
+    return _render("body.html", result, None, False, {})
 
 
 def _render(
     template: str,
-    result: Report | Reports,
-    limits: Limits | None,
+    result: Verdict | Lineup,
+    gate: GateDecision | None,
     show_rows: bool,
-    files: Mapping[str, str] | None,
+    files: Mapping[str, str],
 ) -> str:
     result = as_shown(result, show_rows)
     page = _environment().get_template(template)
     return page.render(
         result=result,
-        several=isinstance(result, Reports),
-        reports=result.reports if isinstance(result, Reports) else (result,),
-        gate=None if limits is None else result.decide(limits),
+        several=isinstance(result, Lineup),
+        reports=each_of(result),
+        gate=gate,
         show_rows=show_rows,
-        files=files or {},
+        files=files,
         date=datetime.date.today().isoformat(),
     )
 
@@ -119,9 +117,7 @@ def _environment() -> jinja2.Environment:
         alarm=report_text.alarm,
         distance_words=distance_words,
         subject_words=subject_words,
-        scope_lines=scope_lines,
-        data_size=data_size,
-        measure=measure,
+        words=summary,
     )
     return environment
 

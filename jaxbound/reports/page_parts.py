@@ -3,19 +3,16 @@
 import base64
 import importlib.util
 import io
-import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from jaxbound.certificates.claim import GATE_WORDS
-from jaxbound.reports.checks.result import Check
 from jaxbound.reports.gate import GateDecision
-from jaxbound.reports.parts import ClassResult, ColumnResult, CrossTable, Finding, PairResult
-from jaxbound.reports.result import Report
+from jaxbound.reports.parts import ClassResult, ColumnResult, CrossTable, PairResult
 from jaxbound.reports.summary import measure
+from jaxbound.reports.verdict import Verdict
 
 Bounded = TypeVar("Bounded", ColumnResult, PairResult, ClassResult)
 
@@ -25,7 +22,6 @@ HEIGHT = 100  # of a histogram, in its own coordinates; each bin is 1 wide
 
 _WHITE, _HOTTEST = np.array([255, 255, 255]), np.array([122, 32, 0])
 
-_OF_A_PART, _OF_A_CHECK, _MOST_FOLDED = 4, 2, 1000
 _MARKS = {"pass": "✓", "fail": "✕", "undecided": "?"}
 
 
@@ -52,7 +48,7 @@ class Chart(NamedTuple):
 def chart(column: ColumnResult) -> Chart:
     shown = column.distribution
     bars = list(map(Bar, shown.labels, shown.data, shown.samples))
-    absent = [bars.pop()] if bars[-1].label == "missing" else []
+    absent = [bars.pop()] if shown.has_missing else []
     bins, rest = [], None
     if column.kind in ("category", "boolean"):
         bars, rest = _fewer(bars)
@@ -93,7 +89,7 @@ class PairMap(NamedTuple):
     faulty: bool  # whether any pair is proved to be off
 
 
-def pair_map(report: Report) -> PairMap:
+def pair_map(report: Verdict) -> PairMap:
     """Map the columns of the worst pairs, as many as fit a phone, in the table's order."""
     pairs = worst_first(report.pairs.values())
     kept = list(dict.fromkeys(name for pair in pairs for name in pair.names))[:_MAPPED_COLUMNS]
@@ -135,7 +131,7 @@ def address(image: np.ndarray) -> str:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def hottest(reports: Iterable[Report]) -> float:
+def hottest(reports: Iterable[Verdict]) -> float:
     """Find one scale for all the heat maps of a page."""
     return max(float(report.pixels.max()) for report in reports if report.pixels is not None)
 
@@ -155,7 +151,7 @@ class Badge(NamedTuple):
     words: str
 
 
-def badge(report: Report) -> Badge:
+def badge(report: Verdict) -> Badge:
     count = len(report.findings)
     if report.grade == "good":
         examined = ", as far as examined" if report.unexamined else ""
@@ -165,57 +161,21 @@ def badge(report: Report) -> Badge:
     return Badge("doubt", "! In doubt" if report.grade == "doubt" else "? Not settled")
 
 
-def gate_badge(decision: GateDecision, reports: Sequence[Report]) -> Badge:
+def gate_badge(decision: GateDecision, reports: Sequence[Verdict]) -> Badge:
     """A wide limit can be passed by poor samples, so a pass alone is not green."""
     good = all(report.grade == "good" for report in reports if not report.is_baseline)
     tone = {"pass": "good" if good else "plain", "fail": "wrong", "undecided": "doubt"}[decision]
     return Badge(tone, f"{_MARKS[decision]} Gate {GATE_WORDS[decision]}")
 
 
-def label(finding: Finding) -> str:
-    return finding.part if finding.check is None else finding.check.kind
-
-
-def fold_findings(found: Sequence[Finding]) -> tuple[list[Finding], list[Finding], int]:
-    """Return the first few of each kind, those to fold away, and how many are left to the JSON."""
-    shown: list[Finding] = []
-    folded: list[Finding] = []
-    counts = Counter[str]()
-    for finding in found:
-        counts[kind := label(finding)] += 1
-        most = _OF_A_PART if kind in (finding.part, "rule", "repeat") else _OF_A_CHECK
-        (shown if counts[kind] <= most else folded).append(finding)
-    return shown, folded[:_MOST_FOLDED], len(folded[_MOST_FOLDED:])
-
-
-def suspicions(report: Report) -> list[Check]:
-    """List the unproved checks that deserve a look: broken rules first, then plain excesses."""
-    checks = [check for check in report.row_checks if check.notable and not check.proved]
-    excesses = [check for check in checks if _stands_out(check) and not check.breaks_rule]
-    return [check for check in checks if check.breaks_rule] + excesses[:_OF_A_PART]
-
-
-def _stands_out(check: Check) -> bool:
-    """Real rows have near copies too, so about as many among the samples are left to the detail."""
-    expected = check.data_count * check.num_samples / check.num_data
-    return check.sample_count > expected + 4 * math.sqrt(expected)
-
-
-def not_examined(report: Report) -> list[str]:
-    reasons = {f"the column {name}": f" ({why})" for name, why in report.set_aside.items()}
-    parts = [f"{part}{reasons.get(part, '')}" for part in report.leaves_out]
+def not_examined(report: Verdict) -> list[str]:
+    parts = [f"the column {name} ({why})" for name, why in report.set_aside.items()]
+    parts += report.leaves_out[len(parts) :]  # those columns come first
     if report.copying is None and not report.subject.seen:
         parts.append(
             f"copying: its tests need the training {report.unit}, and samples that replay those "
             "can pass every other test here"
         )
     if report.columns and report.utility is None:
-        parts.append("utility: no column to predict was named (--target)")
+        parts.append("utility: no column to predict was named (target=)")
     return parts
-
-
-def notes(reports: Sequence[Report]) -> list[str]:
-    """List the notes that all reports have, once, and the others under their model's name."""
-    shared = [note for note in reports[0].notes if all(note in own.notes for own in reports)]
-    own = [f"{r.name}: {note}" for r in reports for note in r.notes if note not in shared]
-    return shared + own

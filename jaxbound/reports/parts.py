@@ -2,18 +2,12 @@
 
 import dataclasses
 import decimal
-import functools
-from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
-from jaxbound.certificates.claim import DIFFER, Claim
-from jaxbound.reports.checks.result import Check
+from jaxbound.certificates.claim import DIFFER
 from jaxbound.runtime import text
 from jaxbound.runtime.text import fields_dict, percent, percent_down, percent_up
-
-if TYPE_CHECKING:
-    pass
-
 
 Relation = Literal["missing", "present", "at most", "above", "between", "among", "not among"]
 
@@ -44,12 +38,31 @@ class Clause:
         forms |= {"present": "any value", "not among": "any other"}
         return forms[self.relation].format(*self.values)
 
+    @property
+    def words(self) -> str:
+        name, values = self.column, self.values
+        match self.relation:
+            case "at most":
+                return f"{name} ≤ {values[0]}"
+            case "above":
+                return f"{name} > {values[0]}"
+            case "between":
+                return f"{values[0]} < {name} ≤ {values[1]}"
+            case "among":
+                return f"{name} is {_one_of(('missing', *values) if self.or_missing else values)}"
+            case "not among" if values:
+                missing = "missing or " if self.or_missing else ""
+                return f"{name} is {missing}other than {_one_of(values)}"
+            case "not among" if self.or_missing:
+                return f"{name} is anything"
+        return f"{name} is {'missing' if self.relation == 'missing' else 'present'}"
+
 
 @dataclasses.dataclass(frozen=True)
 class Event:
-    """The rows that meet all the clauses, and their shares of the data and of the samples.
+    """The rows that meet all the clauses, and their fractions of the data and of the samples.
 
-    The true shares differ by at least ``lower``, which is 0 for a mere example.
+    The true fractions differ by at least ``lower``, which is 0 for a mere example.
     """
 
     clauses: tuple[Clause, ...]
@@ -59,21 +72,22 @@ class Event:
 
     @property
     def words(self) -> str:
-        return event_words(self)
+        return " and ".join(clause.words for clause in self.clauses)
 
 
 @dataclasses.dataclass(frozen=True)
 class Distribution:
-    """One column on both sides, as bars to look at. Nothing rests on it."""
+    """One column on both sides, as bars to look at. With ``has_missing``, that is the last bar."""
 
     labels: tuple[str, ...]
     data: tuple[float, ...]
     samples: tuple[float, ...]
+    has_missing: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class CrossTable:
-    """Two columns on both sides, as shares of rows to look at. ``names[0]`` labels the rows."""
+    """Two columns on both sides, as fractions of rows to look at. ``names[0]`` labels the rows."""
 
     names: tuple[str, str]
     row_labels: tuple[str, ...]
@@ -88,33 +102,32 @@ class Worded:
     @property
     def finding(self) -> str:
         """The result in a sentence, whether or not anything is wrong."""
-        return finding(self)
+        raise NotImplementedError
 
     def to_dict(self) -> dict[str, Any]:
         """The result in strict JSON values."""
-        return part_record(self)
+        derived = {name: getattr(self, name) for name in _OF_A_PART if hasattr(self, name)}
+        return fields_dict(self) | derived
 
     def __repr__(self) -> str:
-        from jaxbound.runtime.text import plain
-
-        return plain(self.finding)
+        return text.plain(self.finding)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class ColumnResult(Worded):
-    """The largest share of rows by which a threshold, a set of categories or "missing" is off.
+    """The largest fraction of rows by which a threshold, a set of categories or "missing" is off.
 
     Without missing values this is the Kolmogorov–Smirnov distance for numbers and dates, and total
-    variation for categories. The ends rest on exact binomial tails and Hoeffding's inequality.
+    variation for categories. The bounds rest on exact binomial tails and Hoeffding's inequality.
 
     Attributes:
         estimate: the same gap between the two tables as they are. It is biased upward.
         events: those proved to be off, the one to read first at the front.
         unseen: categories of the samples that no row of the data or the training rows has.
-        p_value: of the exact Kolmogorov–Smirnov test, for numbers and dates whose lower end is 0.
-        test_rejects: that test proves that the two laws differ. It names no size.
-        merged: with ``seen``, the data's share in rarer categories, which count as one in the upper
-            end. ``upper + merged`` bounds the whole column.
+        p_value: of the exact Kolmogorov–Smirnov test, for numbers and dates whose lower bound is 0.
+        test_rejects: that test proves that the two distributions differ. It names no size.
+        merged: with ``seen``, the data's fraction in rarer categories, which count as one in the
+            upper bound. ``upper + merged`` bounds the whole column.
     """
 
     name: str
@@ -131,8 +144,16 @@ class ColumnResult(Worded):
 
     @property
     def differs(self) -> bool:
-        """Whether the two laws are proved to differ, by the lower end or by the exact test."""
+        """Whether the lower bound or the exact test proves a difference."""
         return self.lower > 0 or self.test_rejects
+
+    @property
+    def finding(self) -> str:
+        sentence = _events_words(self) if self.events else _no_event_words(self)
+        named = (event for event in self.events if event.clauses[0].relation == "among")
+        if self.unseen and all(event.data_share for event in named):
+            return f"{sentence} Only the samples have {text.listing(self.unseen)}."
+        return sentence
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -141,7 +162,7 @@ class PairResult(Worded):
 
     Attributes:
         example: the cell that differs most.
-        listed: whether its lower end exceeds what its columns' proved faults seem to explain.
+        listed: whether its lower bound exceeds what its columns' proved faults seem to explain.
     """
 
     names: tuple[str, str]
@@ -150,6 +171,24 @@ class PairResult(Worded):
     estimate: float
     example: Event | None
     listed: bool
+
+    @property
+    def finding(self) -> str:
+        names, least = " and ".join(self.names), percent_down(self.lower)
+        if self.listed and self.example is not None:
+            return (
+                f"{names}, taken together, differ from the data (off by at least {least} of rows). "
+                f"For one, {_counted(self.example)}."
+            )
+        if self.lower > 0:
+            return (
+                f"{names}, taken together, are off by at least {least} of rows, "
+                "which their own faults seem to explain."
+            )
+        return (
+            f"{names}: nothing is proved wrong, and their cross table is off by at most "
+            f"{percent_up(self.upper)} of rows."
+        )
 
 
 class Pairs(Mapping[tuple[str, str], PairResult]):
@@ -183,7 +222,7 @@ class Columns(dict[str, ColumnResult]):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class DetectionResult(Worded):
-    """A lower end for the total variation of whole rows. There is no upper end.
+    """A lower bound for the total variation of whole rows. There is no upper bound.
 
     It is a classifier two-sample test (Lopez-Paz and Oquab, 2017), with exact binomial tails.
 
@@ -204,6 +243,21 @@ class DetectionResult(Worded):
     def accuracy(self) -> float | None:
         """The least that the classifier's balanced accuracy is, if it is proved to beat a coin."""
         return (1 + self.lower) / 2 if self.lower > 0 else None
+
+    @property
+    def finding(self) -> str:
+        things = "whole rows" if self.unit == "rows" else f"the {self.unit}"
+        if self.lower > 0:
+            return (
+                f"{text.capital(things)} can be told apart: on even numbers of each, a classifier "
+                f"is right at least {_accuracy(self.lower)} of the time, where a coin gets 50%, so "
+                f"at least {percent_down(self.lower)} of the samples would have to change."
+            )
+        if not any(self.num_fitted):
+            return (
+                f"There are too few {self.unit} to train a classifier on them; it takes 40 a side."
+            )
+        return f"A classifier was not proved to tell {things} apart; a better one might."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -278,13 +332,46 @@ class CopyingResult(Worded):
         many = self.num_near >= max(10, self.num_samples / 50)
         return many and self.near_share > (1 + self.expected) / 2
 
+    @property
+    def finding(self) -> str:
+        unit = self.unit
+        near = f"{self.num_near:,} of {self.num_samples:,} samples are near copies of a real one"
+        if self.copied:
+            found = f"Samples lie near training {unit} more often than real {unit} do: {near}"
+            cause = " Keeping rare categories can do that too." if unit == "rows" else ""
+            if self.shows_copies:
+                found = f"Training {unit} are copied, {self.num_exact:,} times exactly: {near}"
+                cause = ""
+            lean = _lean(self.near_share, self.near_limit, unit)
+            return f"{found}, and {lean}.{cause} {_matches(self)}".rstrip()
+        nearest = f"of the samples' nearest real {unit}, {_lean(self.share, self.limit, unit)}"
+        if self.leaning:
+            return (
+                f"The samples lean toward the training {unit}: {nearest}. Overfitting does that "
+                f"too. {_on_near_copies(self)} {_matches(self)}"
+            ).rstrip()
+        if self.near_unclear:
+            return (
+                f"The test for copying cannot tell: {near}, {self.near_share:.0%} of them of "
+                f"training {unit}, but there are {_too_few(self)}. {NO_PRIVACY}."
+            )
+        if not self.can_tell:
+            return (
+                f"The test for copying cannot tell: chance could put every sample nearest to one "
+                f"of the training {unit}, so there are {_too_few(self)}. {NO_PRIVACY}."
+            )
+        return (
+            f"The test of nearest {unit} raises no alarm: {nearest}. {_on_near_copies(self)} "
+            f"{NO_PRIVACY}."
+        )
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class ClassResult(Worded):
     """The report's kernel distance, and its columns, among the rows of one class.
 
     With no rows on one side the interval is trivial, and ``estimate`` is ``None``.
-    ``worst_column_upper`` is one upper end for all of its columns.
+    ``worst_column_upper`` is one upper bound for all of its columns.
     """
 
     label: int | str
@@ -306,60 +393,20 @@ class ClassResult(Worded):
         differing = (column for column in self.columns.values() if column.differs)
         return max(differing, key=lambda column: column.lower, default=None)
 
-
-class Statement(str):
-    """A sentence, with the claim that it was made from.
-
-    Attributes:
-        part: the part of the report that it comes from, such as "column" or "detection".
-        subject: the columns, pairs or classes that it is about.
-        claim: its bound and what that leaves out; ``None`` for an alarm, which has no bound.
-    """
-
-    part: str
-    subject: tuple[Hashable, ...]
-    claim: Claim | None
-
-    def __new__(
-        cls,
-        text: str,
-        part: str = "",
-        subject: tuple[Hashable, ...] = (),
-        claim: Claim | None = None,
-    ) -> Self:
-        self = super().__new__(cls, text)
-        self.part, self.subject, self.claim = part, subject, claim
-        return self
-
-
-class Finding(Statement):
-    """A sentence on something that is proved wrong.
-
-    Attributes:
-        part: "copying", "column", "pair", "check", "class", "detection" or "distance".
-        size: the fault's lower end, in that part's unit, or 0 if it is proved without a size.
-            (``lower`` is the string's method.)
-        check: the check behind it, if there is one.
-        examples: a few samples that show it. None of them repeats a real row.
-    """
-
-    size: float
-    check: Check | None
-    examples: tuple[str, ...]
-
-    def __new__(
-        cls,
-        text: str,
-        part: str = "",
-        subject: tuple[Hashable, ...] = (),
-        size: float = 0.0,
-        claim: Claim | None = None,
-        check: Check | None = None,
-        examples: tuple[str, ...] = (),
-    ) -> Self:
-        self = super().__new__(cls, text, part, subject, claim)
-        self.size, self.check, self.examples = size, check, examples
-        return self
+    @property
+    def finding(self) -> str:
+        name = f"Class {self.label}"
+        sizes = f"{self.num_data:,} in the data, {self.num_samples:,} samples"
+        if self.estimate is None:
+            return f"{name} cannot be compared ({sizes})."
+        if (worst := self.worst_column) is not None:
+            return f"{name} differs. Within it, {worst.finding}"
+        if self.lower > 0:
+            return f"{name} differs: its kernel distance is at least {text.round_down(self.lower)}."
+        return (
+            f"{name}: nothing is proved wrong, and its kernel distance is at most "
+            f"{text.round_up(self.upper)} ({sizes})."
+        )
 
 
 def _one_of(values: tuple[str, ...]) -> str:
@@ -368,48 +415,11 @@ def _one_of(values: tuple[str, ...]) -> str:
     return " or ".join(filter(None, [", ".join(values[:-1]), *values[-1:]]))
 
 
-def clause_words(clause: Clause) -> str:
-    name, values = clause.column, clause.values
-    match clause.relation:
-        case "at most":
-            return f"{name} ≤ {values[0]}"
-        case "above":
-            return f"{name} > {values[0]}"
-        case "between":
-            return f"{values[0]} < {name} ≤ {values[1]}"
-        case "among":
-            return f"{name} is {_one_of(('missing', *values) if clause.or_missing else values)}"
-        case "not among" if values:
-            missing = "missing or " if clause.or_missing else ""
-            return f"{name} is {missing}other than {_one_of(values)}"
-        case "not among" if clause.or_missing:
-            return f"{name} is anything"
-    return f"{name} is {'missing' if clause.relation == 'missing' else 'present'}"
-
-
-def event_words(event: Event) -> str:
-    return " and ".join(map(clause_words, event.clauses))
-
-
 def _counted(event: Event) -> str:
     data, samples = percent(event.data_share), percent(event.samples_share)
     if data == samples:  # with very many rows, a proved gap can be lost in two digits
         data, samples = f"{event.data_share:.2%}", f"{event.samples_share:.2%}"
     return f"{event.words}: {data} of the data, {samples} of the samples"
-
-
-@functools.singledispatch
-def finding(result: Worded) -> str:
-    raise NotImplementedError(type(result))
-
-
-@finding.register
-def _column(result: ColumnResult) -> str:
-    sentence = _events_words(result) if result.events else _no_event_words(result)
-    named = (event for event in result.events if event.clauses[0].relation == "among")
-    if result.unseen and all(event.data_share for event in named):
-        return f"{sentence} Only the samples have {text.listing(result.unseen)}."
-    return sentence
 
 
 def _events_words(result: ColumnResult) -> str:
@@ -434,39 +444,6 @@ def _stands_alone(event: Event) -> bool:
     return event.clauses[0].relation == "missing" or not (event.data_share and event.samples_share)
 
 
-@finding.register
-def _pair(result: PairResult) -> str:
-    names, least = " and ".join(result.names), percent_down(result.lower)
-    if result.listed and result.example is not None:
-        return (
-            f"{names}, taken together, differ from the data (off by at least {least} of rows). "
-            f"For one, {_counted(result.example)}."
-        )
-    if result.lower > 0:
-        return (
-            f"{names}, taken together, are off by at least {least} of rows, "
-            "which their own faults seem to explain."
-        )
-    return (
-        f"{names}: nothing is proved wrong, and their cross table is off by at most "
-        f"{percent_up(result.upper)} of rows."
-    )
-
-
-@finding.register
-def _detection(result: DetectionResult) -> str:
-    things = "whole rows" if result.unit == "rows" else f"the {result.unit}"
-    if result.lower > 0:
-        return (
-            f"{text.capital(things)} can be told apart: on even numbers of each, a classifier is "
-            f"right at least {_accuracy(result.lower)} of the time, where a coin gets 50%, so at "
-            f"least {percent_down(result.lower)} of the samples would have to change."
-        )
-    if not any(result.num_fitted):
-        return f"There are too few {result.unit} to train a classifier on them; it takes 40 a side."
-    return f"A classifier was not proved to tell {things} apart; a better one might."
-
-
 def _accuracy(lower: float) -> str:
     """Rounded down, with enough digits to differ from a coin's.
 
@@ -474,40 +451,6 @@ def _accuracy(lower: float) -> str:
     ('50.1%', '75%')
     """
     return f"{50 + decimal.Decimal(percent_down(lower / 2).removesuffix('%'))}%"
-
-
-@finding.register
-def _copying(result: CopyingResult) -> str:
-    unit = result.unit
-    near = f"{result.num_near:,} of {result.num_samples:,} samples are near copies of a real one"
-    if result.copied:
-        found = f"Samples lie near training {unit} more often than real {unit} do: {near}"
-        cause = " Keeping rare categories can do that too." if unit == "rows" else ""
-        if result.shows_copies:
-            found = f"Training {unit} are copied, {result.num_exact:,} times exactly: {near}"
-            cause = ""
-        lean = _lean(result.near_share, result.near_limit, unit)
-        return f"{found}, and {lean}.{cause} {_matches(result)}".rstrip()
-    nearest = f"of the samples' nearest real {unit}, {_lean(result.share, result.limit, unit)}"
-    if result.leaning:
-        return (
-            f"The samples lean toward the training {unit}: {nearest}. Overfitting does that too. "
-            f"{_on_near_copies(result)} {_matches(result)}"
-        ).rstrip()
-    if result.near_unclear:
-        return (
-            f"The test for copying cannot tell: {near}, {result.near_share:.0%} of them of "
-            f"training {unit}, but there are {_too_few(result)}. {NO_PRIVACY}."
-        )
-    if not result.can_tell:
-        return (
-            f"The test for copying cannot tell: chance could put every sample nearest to one of "
-            f"the training {unit}, so there are {_too_few(result)}. {NO_PRIVACY}."
-        )
-    return (
-        f"The test of nearest {unit} raises no alarm: {nearest}. {_on_near_copies(result)} "
-        f"{NO_PRIVACY}."
-    )
 
 
 def _on_near_copies(result: CopyingResult) -> str:
@@ -541,24 +484,3 @@ def _matches(result: CopyingResult) -> str:
     ]
     counting = "" if result.matches and result.matches[0].sample_name else " (counting from 0)"
     return f"The closest{counting}: {'; '.join(pairs)}." if pairs else ""
-
-
-@finding.register
-def _class(result: ClassResult) -> str:
-    name = f"Class {result.label}"
-    sizes = f"{result.num_data:,} in the data, {result.num_samples:,} samples"
-    if result.estimate is None:
-        return f"{name} cannot be compared ({sizes})."
-    if (worst := result.worst_column) is not None:
-        return f"{name} differs. Within it, {worst.finding}"
-    if result.lower > 0:
-        return f"{name} differs: its kernel distance is at least {text.round_down(result.lower)}."
-    return (
-        f"{name}: nothing is proved wrong, and its kernel distance is at most "
-        f"{text.round_up(result.upper)} ({sizes})."
-    )
-
-
-def part_record(result: Worded) -> dict[str, Any]:
-    derived = {name: getattr(result, name) for name in _OF_A_PART if hasattr(result, name)}
-    return fields_dict(result) | derived

@@ -1,7 +1,6 @@
 """What a report keeps to be looked at. Nothing rests on it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from jaxbound.reports.checks.suite import CheckSuite
 from jaxbound.reports.parts import CopyingResult
 from jaxbound.reports.rows import Candidate
 from jaxbound.runtime.host import chunks
-from jaxbound.tables.typed import Column, Subset
+from jaxbound.tables.typed import Subset
 
-_PICTURES, _ROWS_A_PIXEL, _EXAMPLES = 10, 1000, 3
+_PICTURES, _ROWS_A_PIXEL = 10, 1000
 
 
 def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certificate:
@@ -40,33 +39,7 @@ def private_images(
     shown = {"samples": side.spread(len(images["samples"]))}
     if distance.examples is not None:
         shown["unlikely"] = np.array(distance.examples.unlikely[: len(images["unlikely"])])
-    private = _private(samples, [*shown.values()], suite)
-    return {role: tuple(np.isin(own, private).tolist()) for role, own in shown.items()}
-
-
-def example_samples(
-    offenders: Mapping[tuple[str, ...], np.ndarray],
-    columns: Sequence[Column],
-    samples: Subset,
-    suite: CheckSuite,
-) -> dict[tuple[str, ...], tuple[str, ...]]:
-    """Spell a few offending samples for each finding, passing over those that repeat a real row."""
-    if not offenders:
-        return {}
-    private = _private(samples, [samples.origin[own] for own in offenders.values()], suite)
-    places = {column.name: i for i, column in enumerate(columns)}
-
-    def spelled(names: tuple[str, ...], row: int) -> str:
-        cells = (f"{n} = {columns[places[n]].show(samples.rows[places[n]][row])}" for n in names)
-        return f"sample {samples.origin[row]}: {', '.join(cells)}"
-
-    safe = {names: own[~np.isin(samples.origin[own], private)] for names, own in offenders.items()}
-    return {names: tuple(spelled(names, row) for row in safe[names][:_EXAMPLES]) for names in safe}
-
-
-def _private(samples: Subset, positions: Sequence[np.ndarray], suite: CheckSuite) -> np.ndarray:
-    asked = np.unique(np.concatenate(positions))
-    return asked[suite.is_private(samples, asked)]
+    return {role: tuple(suite.is_private(samples, own).tolist()) for role, own in shown.items()}
 
 
 def images_of(

@@ -29,7 +29,6 @@ from jaxbound.reports.parts import (
     PairResult,
 )
 from jaxbound.reports.pictures import (
-    example_samples,
     illustrations,
     images_of,
     pixel_gaps,
@@ -131,10 +130,10 @@ class ReportBuilder:
             worst_pair_upper=shares.worst_pair_upper,
             possible_quantities=inputs.possible_quantities,
             unknown_classes=self._unknown_classes(samples),
-            row_checks=checks.checks,
+            checks=checks.checks,
             utility=None if self._task is None else self._task.score(candidate),
             cross_tables=shares.cross_tables,
-            examples=example_samples(shares.offenders, inputs.columns, samples, suite),
+            examples=suite.examples(samples, shares.offenders),
             private_images=private_images(distance, subset, suite),
             caveats=(*self._not_valid(), *candidate.leaves_out),
         )
@@ -151,9 +150,9 @@ class ReportBuilder:
 
     def _not_valid(self) -> Iterator[str]:
         if self.rows.seen:
-            worst = ", one upper end for the worst column or pair" if self.inputs.columns else ""
+            worst = ", one upper bound for the worst column or pair" if self.inputs.columns else ""
             yield (
-                f"detection, the exact tests of equal laws{worst} and the test of nearest "
+                f"detection, the exact tests of equal distributions{worst} and the test of nearest "
                 f"{self.unit} for copying, which all need held-out {self.unit}"
             )
 
@@ -187,7 +186,7 @@ class ReportBuilder:
             self.inputs, *sides, self.max_rows, parts["copying"], generator, progress
         )
         notes += more
-        return dataclasses.replace(found, unit=self.unit)
+        return found
 
     def _distance(
         self, candidate: Candidate, samples: Subset, budget: Budget, notes: list[str]
@@ -201,7 +200,7 @@ class ReportBuilder:
             notes.append(
                 f"The distance uses {len(data):,} of the {len(self.data):,} {self.unit} and "
                 f"{len(samples):,} of the {len(candidate.samples):,} samples, drawn at random, and "
-                f"its interval counts only those{also}; max_rows= (--max-rows) allows more."
+                f"its interval counts only those{also}; max_rows= allows more."
             )
         absent = (f"the column {name}" for name in self.inputs.set_aside)
         leaves_out = (*found.leaves_out, *absent, *candidate.leaves_out)
@@ -211,7 +210,7 @@ class ReportBuilder:
         return illustrations(found, data, samples)
 
     def _classes(self, samples: Subset, budget: Budget) -> dict[int | str, ClassResult]:
-        """Given the labels, each class's rows are independent draws from that class's law."""
+        """Compare class by class. Given the labels, a class's rows are independent draws."""
         results, generator = {}, self._generator("classes")
         budgets = budget.split(map(str, self.classes))
         for (label, value), part in zip(self.classes.items(), budgets, strict=True):
@@ -252,7 +251,7 @@ class ReportBuilder:
 
 
 def _crossed(*groups: Iterable[ColumnResult | PairResult | ClassResult]) -> tuple[str, ...]:
-    """The warning, if a lower end had to be cut down to its upper end."""
+    """The warning, if a lower bound had to be cut down to its upper bound."""
     met = any(result.lower == result.upper for group in groups for result in group)
     return (warn(CROSSED),) if met else ()
 
@@ -359,9 +358,7 @@ def report(
     else:
         refuse_unused("a table, and no features", types=types, exclude=exclude or None)
         if labelling.column is not None:
-            raise ValueError(
-                "by names a column, and these rows have none; give labels (--condition)"
-            )
+            raise ValueError("by names a column, and these rows have none; give labels (by=)")
         inputs = ArrayInputs(data, training, features, progress)
     named = named_rules(rules)
     stated = read_rules(named, trial_rows("rules", inputs, types, exclude)) if named else ()

@@ -166,16 +166,14 @@ def _split(
     if labelling.of_data is not None:
         check_length(labelling.of_data, "the data", count)
     if design.baselines and (trained is None or len(trained.rows) < 2):
-        raise ValueError(
-            "baselines are made from the training rows; pass them (training=, --training)"
-        )
+        raise ValueError("baselines are made from the training rows; pass them (training=)")
     if design.baselines and labelling.of_data is not None:
         raise ValueError("baselines have no labels; use them with by= a column, or without by=")
     allowance = _WHEN_SEEN if design.seen else Allowance() if inputs.needs_fit else None
     if trained is None and allowance and count < _FEWEST_ROWS:
         raise ValueError(
             f"data has {count} rows, too few to set some aside to fix types and scales; pass at "
-            f"least {_FEWEST_ROWS}, or the training rows (training=, --training)"
+            f"least {_FEWEST_ROWS}, or the training rows (training=)"
         )
     split = split_of(
         units, trained, allowance, generator, len(units.rows) if design.baselines else 0

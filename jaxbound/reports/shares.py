@@ -1,4 +1,8 @@
-"""How far each column and pair is off, in fractions of rows. See docs/proofs/report.md."""
+"""How far each column and pair is off, in fractions of rows. See docs/proofs/report.md.
+
+That is the largest gap between the two distributions over a family of events: thresholds and
+"missing" for numbers and dates, and all sets of categories or of a cross table's cells.
+"""
 
 import itertools
 import math
@@ -26,12 +30,6 @@ _SEEN_VALUES = 62  # with "other" and "missing", as many cells as a pair has
 
 _BINS = 6
 OTHER, ABSENT, _CELLS = _BINS, _BINS + 1, _BINS + 2
-
-
-# How far each column is off, as a share of rows. docs/proofs/report.md has the proof.
-#
-# The target is the largest gap between the two laws over a family of events: thresholds and
-# "missing" for an ordered column, and all sets of values for a column of categories.
 
 
 class ValueSet(NamedTuple):
@@ -87,7 +85,7 @@ class Bounded(Protocol):
 
 
 class SeenDeltas(NamedTuple):
-    """One member's δ, for the data's distance from their law and for the samples at each end."""
+    """One column's or pair's δ: for the data's sampling error, and the samples' in each bound."""
 
     radius: float
     lower: float
@@ -143,7 +141,7 @@ def certify_shares(
             lower, upper_end(estimate, *sizes, upper_delta), estimate, chosen, fixed
         )
         if is_ordered(x) and not lower:
-            # For equal laws the column's upper end cannot fail, so the test spends its δ again.
+            # If the distributions are equal the upper bound cannot fail, so the test reuses its δ.
             p_value = ks_p_value(x[tested[0]], y[tested[1]])
             shares = shares._replace(p_value=p_value, test_rejects=p_value <= upper_delta)
         found.append(shares)

@@ -1,29 +1,32 @@
 """A report's verdict in one sentence, and what it rests on and covers."""
 
 import dataclasses
+from collections import Counter
+from collections.abc import Sequence
 
-from jaxbound.certificates.claim import REPLAY, Claim, assumption, scope_lines, subject_words
+from jaxbound.certificates.claim import REPLAY, assumption, scope_lines, subject_words
 from jaxbound.certificates.scores import features_line
 from jaxbound.reports import claims
-from jaxbound.reports.claims import distance_words
-from jaxbound.reports.parts import NO_PRIVACY, Finding, Statement
-from jaxbound.reports.result import Report, Reports
+from jaxbound.reports.checks.result import Check
+from jaxbound.reports.claims import Finding, Statement, distance_words
+from jaxbound.reports.parts import NO_PRIVACY
+from jaxbound.reports.verdict import Lineup, Verdict, each_of
 from jaxbound.runtime import text
 from jaxbound.runtime.text import percent_down, percent_up
 
+FIRST_FINDINGS = 4  # of each kind, in the text and on the page
 _DIFFER = "the samples are proved to differ from the data"
 
 
-def summary(result: Report | Reports) -> Statement:
+def summary(result: Verdict | Lineup) -> Statement:
     """The verdict on one report, or on the first model of several."""
-    reports = result.reports if isinstance(result, Reports) else (result,)
-    report = result.models[0] if isinstance(result, Reports) else result
+    report = result.models[0] if isinstance(result, Lineup) else result
     verdict = _verdict(report)
-    words = f"{_place(result)}: {verdict}" if isinstance(result, Reports) else text.capital(verdict)
+    words = f"{_place(result)}: {verdict}" if isinstance(result, Lineup) else text.capital(verdict)
     if report.subject.grouped:
         words += " (each group counts equally)"
     sentences = [f"{words}."]
-    if any(own.warnings for own in reports):
+    if any(own.warnings for own in each_of(result)):
         sentences.insert(0, "In doubt (see the warning).")
     if report.unexamined:
         sentences.append(f"Not examined: {text.listing(report.unexamined, 3)}.")
@@ -33,7 +36,7 @@ def summary(result: Report | Reports) -> Statement:
     return Statement(text.plain(" ".join(sentences)), verdict.part, verdict.subject, claim)
 
 
-def _place(reports: Reports) -> str:
+def _place(reports: Lineup) -> str:
     first, *others = reports.models
     if reports.leader is not None:
         return f"{first.name} is proved to lead the models"
@@ -45,7 +48,7 @@ def _place(reports: Reports) -> str:
     return f"No model is proved to lead. First by estimate{among} is {first.name}"
 
 
-def _verdict(report: Report) -> Statement:
+def _verdict(report: Verdict) -> Statement:
     if not report.findings:
         return _on(report, _nothing_wrong(report))
     first = report.findings[0]
@@ -56,21 +59,21 @@ def _verdict(report: Report) -> Statement:
     return Statement(sentence, first.part, first.subject, first.claim)
 
 
-def _on(report: Report, words: str) -> Statement:
+def _on(report: Verdict, words: str) -> Statement:
     return Statement(words, "share" if report.columns else "distance", (), report.claim)
 
 
-def _at_most(claim: Claim) -> str:
-    members = claim.subject.measure.removeprefix("the worst ")
+def _at_most(report: Verdict) -> str:
+    members, claim = claims.member_words(report), report.claim
     if claim.leaves_out:
         members = f"examined {members}"
     return f"no {members} is off by more than {percent_up(claim.upper)} of rows"
 
 
-def _members(report: Report, first: Finding) -> str:
+def _members(report: Verdict, first: Finding) -> str:
     start, claim = " and ".join(map(str, first.subject)), report.claim
     if not claim.lower:
-        return f"{_DIFFER} in {start}, though {_at_most(claim)}; more rows would give the size"
+        return f"{_DIFFER} in {start}, though {_at_most(report)}; more rows would give the size"
     counts = [
         f"{count:,} of {total:,} {part if total == 1 else f'{part}s'}"
         for part, total in (("column", len(report.columns)), ("pair", len(report.pairs)))
@@ -83,21 +86,21 @@ def _members(report: Report, first: Finding) -> str:
     )
 
 
-def _copying(report: Report, first: Finding) -> str:
+def _copying(report: Verdict, first: Finding) -> str:
     unit, copying = report.unit, report.copying
     if not report.repeats_training:
         return (
             "the samples are not proved to differ from the data in any other way, but they lean "
             f"toward the training {unit}, so check for overfitting"
         )
-    exact = any(check.copying and check.variant == "exact" for check in report.row_checks)
+    exact = any(check.copying and check.variant == "exact" for check in report.checks)
     found = f"{'repeat' if exact else 'lie near'} training {unit} more often than real {unit} do"
     if copying is not None and copying.shows_copies:
         found = f"copy training {unit}"
     return f"the samples {found}, so look at the matches before you share them"
 
 
-def _check(report: Report, first: Finding) -> str:
+def _check(report: Verdict, first: Finding) -> str:
     assert first.check is not None
     count = sum(finding.part == "check" for finding in report.findings)
     checks = "a check" if count == 1 else f"{count:,} checks"
@@ -107,7 +110,7 @@ def _check(report: Report, first: Finding) -> str:
     )
 
 
-def _classes(report: Report, first: Finding) -> str:
+def _classes(report: Verdict, first: Finding) -> str:
     labels = [str(finding.subject[0]) for finding in report.findings if finding.part == "class"]
     return (
         f"{_DIFFER} in {len(labels):,} of {len(report.classes):,} classes; start with "
@@ -115,7 +118,7 @@ def _classes(report: Report, first: Finding) -> str:
     )
 
 
-def _whole_rows(report: Report, first: Finding) -> str:
+def _whole_rows(report: Verdict, first: Finding) -> str:
     """Cite the part that proved the difference."""
     if first.part == "detection":
         proof = f"by a classifier, at least {percent_down(first.size)} of them would have to change"
@@ -128,14 +131,12 @@ def _whole_rows(report: Report, first: Finding) -> str:
             f"{_DIFFER} as whole rows, though no one column or pair is: {proof}; look for rules "
             "that tie columns together exactly"
         )
-    look = (
-        "; a page with show_rows=True (--show-rows) shows what they lack" if report.images else ""
-    )
+    look = "; a page with show_rows=True shows what they lack" if report.images else ""
     return f"{_DIFFER}: {proof}{look}"
 
 
-def _nothing_wrong(report: Report) -> str:
-    bound = _at_most(report.claim) if report.columns else distance_words(report)
+def _nothing_wrong(report: Verdict) -> str:
+    bound = _at_most(report) if report.columns else distance_words(report)
     parts = ("column", "pair") if report.columns else ("distance",)
     if all(own.claim.upper <= own.close for own in claims.ceilings(report) if own.part in parts):
         words = f"nothing is proved wrong, and {bound}"
@@ -151,9 +152,9 @@ def _nothing_wrong(report: Report) -> str:
     return words
 
 
-def _reservation(report: Report) -> str | None:
+def _reservation(report: Verdict) -> str | None:
     """The first reason, short of a finding, not to rely on the samples."""
-    for check in report.row_checks:
+    for check in report.checks:
         if check.breaks_rule:
             return (
                 f"{check.sample_count:,} of the samples break the rule {check.variant}, which no "
@@ -177,53 +178,80 @@ def _reservation(report: Report) -> str | None:
     return None
 
 
-def sizes(report: Report) -> str:
+def sizes(report: Verdict) -> str:
     return f"{data_size(report)} against {report.num_samples:,} samples."
 
 
-def data_size(report: Report) -> str:
+def data_size(report: Verdict) -> str:
     return f"{report.num_data:,} {'groups' if report.subject.grouped else report.unit} of data"
 
 
-def scope(report: Report) -> tuple[str, ...]:
+def scope(report: Verdict) -> tuple[str, ...]:
     unexamined = [text.listing(report.unexamined, 10)] if report.unexamined else []
     return tuple(scope_lines(report.subject, (*unexamined, *report.caveats)))
 
 
-def shared_and_own_notes(reports: Reports) -> list[str]:
-    """The notes that all reports have, once, and then the others under their model's name."""
-    notes = {name: (*report.scope, *report.notes) for name, report in reports.items()}
-    shared = [note for note in next(iter(notes.values())) if all(note in n for n in notes.values())]
+def rest_of_scope(report: Verdict, with_left_out: bool = True) -> list[str]:
+    """Return the lines of the scope that the summary lacks."""
+    said = report.subject.seen and not report.findings
+    subject = dataclasses.replace(report.subject, seen=False) if said else report.subject
+    unexamined = [text.listing(report.unexamined, 10)] if report.unexamined[4:] else []
+    return scope_lines(subject, (*unexamined, *report.caveats) if with_left_out else ())
+
+
+def merged_notes(reports: Sequence[Verdict], with_scope: bool = False) -> list[str]:
+    """Return the notes that all reports have, once, and the others under their model's name."""
+    notes = {own.name: (*(scope(own) if with_scope else ()), *own.notes) for own in reports}
+    shared = [note for note in notes[reports[0].name] if all(note in n for n in notes.values())]
     own = [f"{name}: {note}" for name in notes for note in notes[name] if note not in shared]
     return shared + own
 
 
-def conditions(result: Report | Reports) -> str:
-    several = isinstance(result, Reports) and len(result.reports) > 1
-    whose = (
-        f", for all {len(result)} generators," if isinstance(result, Reports) and several else ""
-    )
+def first_findings(report: Verdict, most: int) -> tuple[list[Finding], list[Finding]]:
+    """Return the first few findings of each kind, so that none buries the rest, and the others."""
+    shown: list[Finding] = []
+    folded: list[Finding] = []
+    counts = Counter[str]()
+    for finding in report.findings:
+        counts[finding.kind] += 1
+        of_many = finding.part == "check" and finding.kind not in ("rule", "repeat")
+        (folded if counts[finding.kind] > (most // 2 if of_many else most) else shown).append(
+            finding
+        )
+    return shown, folded
+
+
+def suspicions(report: Verdict) -> list[Check]:
+    """Return the unproved checks that deserve a look: broken rules first, then plain excesses."""
+    checks = [check for check in report.checks if not check.proved]
+    excesses = [check for check in checks if check.in_excess and not check.breaks_rule]
+    return [check for check in checks if check.breaks_rule] + excesses[:FIRST_FINDINGS]
+
+
+def conditions(result: Verdict | Lineup) -> str:
+    count = len(each_of(result))
+    whose = f", for all {count} generators," if count > 1 else ""
     sentence = (
         f"All intervals, findings and alarms here{whose} hold at once with probability "
         f"{text.confidence(result.delta)}, over the draw of the rows"
     )
-    if isinstance(result, Report) and result.name is not None:
+    if isinstance(result, Verdict) and result.name is not None:
         return f"{sentence}: δ = {result.delta:.3g} is this generator's equal share of the whole δ."
     return f"{sentence}."
 
 
-def assumptions(result: Report | Reports) -> tuple[str, ...]:
-    report = result.reports[0] if isinstance(result, Reports) else result
+def assumptions(result: Verdict | Lineup) -> tuple[str, ...]:
+    report = each_of(result)[0]
     chosen = "" if report.subject.seen else " To choose a model by these rows is to see them."
     found = [
         assumption(report.subject) + chosen,
-        "The intervals are about the law behind the data, and not new places or later months. The "
-        "gap to the finite data set itself may be smaller.",
+        "The intervals are about the distribution behind the data, and not new places or later "
+        "months. The gap to the finite data set itself may be smaller.",
     ]
     if report.pairs:
         found.append(
             "A pair is judged by its cross table of up to 8 cells a column, so a finer fault can "
-            "lie within its upper end. The distance is between rows of ranks and categories."
+            "lie within its upper bound. The distance is between rows of ranks and categories."
         )
     if report.features:
         found.append(
@@ -238,13 +266,13 @@ def assumptions(result: Report | Reports) -> tuple[str, ...]:
     return tuple(map(text.plain, found))
 
 
-def measure(result: Report | Reports) -> str:
+def measure(result: Verdict | Lineup) -> str:
     """Name what the reports are ranked by."""
-    report = result.reports[0] if isinstance(result, Reports) else result
+    report = each_of(result)[0]
     return report.claim.subject.measure if report.columns else subject_words(report.claim.subject)
 
 
-def ranking(reports: Reports) -> str:
+def ranking(reports: Lineup) -> str:
     """What is proved, with the generators that beat the same others named together."""
     sentence = reports.ranked.sentence(measure(reports))
     if copiers := [str(r.name) for r in reports.values() if r.repeats_training]:

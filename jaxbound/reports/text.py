@@ -6,16 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxbound.certificates.certificate import Certificate
-from jaxbound.certificates.claim import GATE_WORDS, worst
-from jaxbound.reports.gate import LimitOutcome
-from jaxbound.reports.parts import (
-    ClassResult,
-    ColumnResult,
-    PairResult,
-    Statement,
-)
-from jaxbound.reports.result import Report, Reports
-from jaxbound.reports.summary import data_size, measure, shared_and_own_notes
+from jaxbound.reports import summary as words
+from jaxbound.reports.parts import ClassResult, ColumnResult, PairResult
+from jaxbound.reports.summary import data_size, measure
+from jaxbound.reports.verdict import Lineup, Verdict, each_of
 from jaxbound.runtime import text
 from jaxbound.runtime.text import fields_dict, jsonable, percent, percent_down, percent_up
 
@@ -23,16 +17,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-_OF_A_PART, _OF_A_PART_SIDE_BY_SIDE, _TABLE_ROWS, _PAIR_ROWS = 6, 2, 20, 3
+_SIDE_BY_SIDE, _TABLE_ROWS, _PAIR_ROWS = 2, 20, 3
 _IN_BRIEF = ("exact", "identifier")  # the repeats that are listed for each of several models
 _PLURALS = {"column": "columns", "pair": "pairs", "class": "classes", "check": "checks"}
-_OF_A_REPORT = ("grade", "claim", "worst_share", "leaves_out", "leaks", "conditions", "assumptions")
+_OF_A_REPORT = ("grade", "claim", "worst_share", "leaves_out", "assurances", "inconclusive")
 _NOT_RECORDED = ("name", "images", "pixels", "pairs", "classes", "examples", "private_images")
 
 
-def as_text(result: Report | Reports) -> str:
-    paragraphs = _one(result) if isinstance(result, Report) else _several(result)
-    paragraphs.append(_listed("Assumed:", result.assumptions))
+def as_text(result: Verdict | Lineup) -> str:
+    paragraphs = _one(result) if isinstance(result, Verdict) else _several(result)
+    paragraphs.append(_listed("Assumed:", words.assumptions(result)))
     return "\n\n".join(filter(None, paragraphs))
 
 
@@ -45,62 +39,49 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
     return text.table([[text.plain(cell) for cell in row] for row in rows])
 
 
-def _one(report: Report) -> list[str]:
-    scope = [line for line in report.scope if line.removeprefix("Left out") not in report.summary]
+def _one(report: Verdict) -> list[str]:
+    counted = [check.finding for check in words.suspicions(report) if check.kind != "repeat"]
     utility = [] if report.utility is None else [report.utility.summary, *report.utility.notes]
     return [
-        "\n".join([report.summary, *scope]),
+        "\n".join([words.summary(report), *words.rest_of_scope(report)]),
         _listed("Warning:", report.warnings),
-        _listed("Proved wrong:", _findings(report, _OF_A_PART, with_examples=True)),
-        _listed("Counted, but not proved:", _counted(report)),
+        _listed("Proved wrong:", _findings(report, words.FIRST_FINDINGS, with_examples=True)),
+        _listed("Counted, but not proved:", counted),
         _listed("Proved right:", report.assurances),
         _listed("Not settled:", report.inconclusive),
         _listed("Leaks:", _leaks(report)),
         _listed("Utility:", utility),
-        f"{report.sizes} {report.conditions}",
+        f"{words.sizes(report)} {words.conditions(report)}",
         _shares(report),
         _whole_rows(report),
         _listed("Notes:", report.notes),
     ]
 
 
-def _findings(report: Report, most: int, with_examples: bool = False) -> list[str]:
-    """The first few of each part, so that many pairs do not bury the rest."""
-    lines, counts = [], Counter[str]()
-    for finding in report.findings:
-        counts[finding.part] += 1
-        if counts[finding.part] <= most:
-            examples = finding.examples[:2] if with_examples and finding.check else ()
-            lines.append(f"{finding} Such as: {'; '.join(examples)}." if examples else str(finding))
-    more = [
-        f"{count - most:,} more on {_PLURALS.get(part, part)}"
-        for part, count in counts.items()
-        if count > most
-    ]
+def _findings(report: Verdict, most: int, with_examples: bool = False) -> list[str]:
+    shown, folded = words.first_findings(report, most)
+    lines = []
+    for finding in shown:
+        examples = finding.examples[:2] if with_examples and finding.check else ()
+        lines.append(f"{finding} Such as: {'; '.join(examples)}." if examples else str(finding))
+    counts = Counter(finding.part for finding in folded)
+    more = [f"{count:,} more on {_PLURALS.get(part, part)}" for part, count in counts.items()]
     return [*lines, f"And {text.listing(more)}: the page and the JSON have all."] if more else lines
 
 
-def _counted(report: Report) -> list[str]:
-    """Checks that fall short of proof. Broken rules come first, and are never cut off."""
-    checks = [c for c in report.row_checks if c.notable and not c.proved and c.kind != "repeat"]
-    rules, others = ([c.finding for c in checks if c.breaks_rule == own] for own in (True, False))
-    more = [f"And {len(others) - _OF_A_PART:,} more: the JSON has all."]
-    return rules + others[:_OF_A_PART] + (more if others[_OF_A_PART:] else [])
-
-
-def _leaks(report: Report) -> list[str]:
+def _leaks(report: Verdict) -> list[str]:
     """The counts that no finding has shown already."""
-    lines = [c.finding for c in report.row_checks if c.kind == "repeat" and not c.proved]
+    lines = [c.finding for c in report.checks if c.kind == "repeat" and not c.proved]
     copying = report.copying
     if copying is not None and copying.can_tell and not copying.detected:
         lines.append(copying.finding)
     return lines
 
 
-def _shares(report: Report) -> str:
+def _shares(report: Verdict) -> str:
     if not report.columns:
         return ""
-    heading = ["off by this share of rows", "type", "at least", "at most", "estimate"]
+    heading = ["off by this fraction of rows", "type", "at least", "at most", "estimate"]
     columns = [(r.name, r.kind, r) for r in report.columns.values()]
     pairs = [(" and ".join(r.names), "pair", r) for r in report.pairs.values()]
     return _table(
@@ -121,7 +102,7 @@ def _worst(
     return rows
 
 
-def _whole_rows(report: Report) -> str:
+def _whole_rows(report: Verdict) -> str:
     rows = [
         ["whole rows" if report.unit == "rows" else report.unit, "at least", "at most", "estimate"]
     ]
@@ -141,25 +122,25 @@ def _whole_rows(report: Report) -> str:
     return _table(rows)
 
 
-def _several(reports: Reports) -> list[str]:
+def _several(reports: Lineup) -> list[str]:
     first = reports.reports[0]
     rows = [_side_by_side(report, reports) for report in reports.values()]
     heading = [name for name in rows[0] if any(row[name] for row in rows)]
     on_detection = ""
     if first.detection is not None:
-        on_detection = " Detection is the share of samples that a classifier shows must change."
+        on_detection = " Detection is the fraction of samples that a classifier shows must change."
     return [
-        reports.summary,
+        words.summary(reports),
         _listed("Warning:", (f"{r.name}: {w}" for r in reports.values() for w in r.warnings)),
         _table([heading, *([row[name] for name in heading] for row in rows)]),
-        reports.ranking,
+        words.ranking(reports),
         *(_listed(f"{name}:", _in_brief(report)) for name, report in reports.items()),
-        f"{data_size(first)}. {reports.conditions}{on_detection}",
-        _listed("Notes:", shared_and_own_notes(reports)),
+        f"{data_size(first)}. {words.conditions(reports)}{on_detection}",
+        _listed("Notes:", words.merged_notes(reports.reports, with_scope=True)),
     ]
 
 
-def _side_by_side(report: Report, reports: Reports) -> dict[str, str]:
+def _side_by_side(report: Verdict, reports: Lineup) -> dict[str, str]:
     claim, detection, utility = report.claim, report.detection, report.utility
     ends, estimate = text.interval(claim.lower, claim.upper), text.nearest(claim.estimate)
     if report.columns:
@@ -179,21 +160,21 @@ def _side_by_side(report: Report, reports: Reports) -> dict[str, str]:
     }
 
 
-def _in_brief(report: Report) -> list[str]:
-    found = _findings(report, _OF_A_PART_SIDE_BY_SIDE) or [*report.assurances, *report.inconclusive]
-    unproved = [c for c in report.row_checks if c.sample_count and not c.proved]
+def _in_brief(report: Verdict) -> list[str]:
+    found = _findings(report, _SIDE_BY_SIDE) or [*report.assurances, *report.inconclusive]
+    unproved = [c for c in report.checks if c.sample_count and not c.proved]
     return found + [c.finding for c in unproved if c.breaks_rule or c.variant in _IN_BRIEF]
 
 
-def alarm(report: Report) -> str:
+def alarm(report: Verdict) -> str:
     """What the tests for copying found, in a word or two."""
     copying = report.copying
-    proved = {check.variant for check in report.row_checks if check.copying}
+    proved = {check.variant for check in report.checks if check.copying}
     if copying is not None and copying.shows_copies:
         return "copies"
     if report.repeats_training:
         return "repeats" if "exact" in proved else "too near"
-    if any(check.repeats_rows for check in report.row_checks):
+    if any(check.repeats_rows for check in report.checks):
         return "repeats a few rows"
     if copying is None:
         return "no repeats proved" if report.subject.seen else "not tested"
@@ -202,41 +183,31 @@ def alarm(report: Report) -> str:
     return "no alarm" if copying.can_tell else "cannot tell"
 
 
-def gate_text(outcomes: Sequence[LimitOutcome]) -> str:
-    return "\n".join(outcome.reason for outcome in outcomes)
+def record(result: Verdict | Lineup) -> dict[str, Any]:
+    return _report_record(result) if isinstance(result, Verdict) else _reports_record(result)
 
 
-def record(result: Report | Reports) -> dict[str, Any]:
-    return _report_record(result) if isinstance(result, Report) else _reports_record(result)
-
-
-def _statement(found: Statement) -> dict[str, Any]:
-    facts = {"part": found.part, "subject": found.subject, "claim": found.claim}
-    return jsonable({"text": str(found), **facts})
-
-
-def _report_record(report: Report) -> dict[str, Any]:
+def _report_record(report: Verdict) -> dict[str, Any]:
+    facts = ("part", "kind", "subject", "claim", "size", "examples")
     findings = [
-        _statement(found) | {"size": found.size, "examples": [*found.examples]}
+        {"text": str(found)} | {name: jsonable(getattr(found, name)) for name in facts}
         for found in report.findings
     ]
-    assurances, inconclusive = report.assurances, report.inconclusive
     return (
-        {"summary": str(report.summary), "findings": findings}
-        | {"assurances": [*map(str, assurances)], "inconclusive": [*map(str, inconclusive)]}
-        | {"statements": [*map(_statement, (report.summary, *assurances, *inconclusive))]}
+        {"summary": str(words.summary(report)), "findings": findings}
         | {name: jsonable(getattr(report, name)) for name in _OF_A_REPORT}
+        | {"conditions": words.conditions(report), "assumptions": [*words.assumptions(report)]}
         | {"name": None if report.name is None else str(report.name)}
         | fields_dict(report, without=_NOT_RECORDED)
         | {name: jsonable([*getattr(report, name).values()]) for name in ("pairs", "classes")}
     )
 
 
-def _reports_record(reports: Reports) -> dict[str, Any]:
+def _reports_record(reports: Lineup) -> dict[str, Any]:
     return {
-        "summary": str(reports.summary),
+        "summary": str(words.summary(reports)),
         "delta": reports.delta,
-        "conditions": reports.conditions,
+        "conditions": words.conditions(reports),
         "ranked_by": reports.ranked_by,
         "ranking": [*map(str, reports)],
         "leader": None if reports.leader is None else str(reports.leader),
@@ -248,23 +219,11 @@ def _reports_record(reports: Reports) -> dict[str, Any]:
     }
 
 
-def gate_record(outcomes: Sequence[LimitOutcome]) -> dict[str, Any]:
-    decision = worst(outcome.decision for outcome in outcomes)
-    checks = [
-        own._asdict() | {"causes": [cause._asdict() for cause in own.causes], "reason": own.reason}
-        for own in outcomes
-    ]
-    return {"decision": decision, "gate": GATE_WORDS[decision], "checks": jsonable(checks)}
+def frame(result: Verdict | Lineup) -> "pd.DataFrame":
+    return text.frame_of([*map(_row, each_of(result))])
 
 
-def frame(result: Report | Reports) -> "pd.DataFrame":
-    import pandas as pd
-
-    reports = result.reports if isinstance(result, Reports) else (result,)
-    return pd.DataFrame([*map(_row, reports)])
-
-
-def _row(report: Report) -> dict[str, Any]:
+def _row(report: Verdict) -> dict[str, Any]:
     name, claim = "samples" if report.name is None else report.name, report.claim
     row: dict[str, Any] = {
         "model": name,

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbound.data.rows import column_positions, name_key
+from jaxbound.reports.detection import boosted_trees
 from jaxbound.reports.inputs import Inputs, trial_rows
 from jaxbound.reports.rows import Candidate, ReportRows
+from jaxbound.runtime import text
 from jaxbound.runtime.streams import Seed, host_generator
-from jaxbound.tables.mixed import commonest, is_missing, is_ordered, positions
+from jaxbound.tables.mixed import is_missing, is_ordered
 from jaxbound.tables.schema import infer_schema
 from jaxbound.tables.typed import Subset, type_tables
 
-_MOST_CLASSES, _MOST_CATEGORIES, _MOST_SCORED = 100, 250, 100_000
+_MOST_CLASSES, _MOST_SCORED = 100, 100_000
 _TREES, _FEWEST_ROUNDS, _LARGEST = 60, 10, 1e150
 
 
@@ -108,16 +110,22 @@ class Utility:
     @property
     def summary(self) -> str:
         """Both scores in a sentence."""
-        return utility_sentence(self)
+        if math.isnan(self.real):
+            return f"Utility cannot be estimated: {self.target} does not vary in the scored rows."
+        return (
+            f"Predicting {self.target} on {self.num_scored:,} real rows, a model trained on "
+            f"samples has {self.metric} {self.synthetic:.3f}, and one trained on real rows "
+            f"{self.real:.3f}; a constant gets {self.chance:.3g}. Over those rows, the "
+            f"difference has a standard error of {self.standard_error:.2g}. These are estimates, "
+            "with no guarantee."
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the estimates in strict JSON values."""
-        return utility_record(self)
+        return text.fields_dict(self) | {"summary": self.summary}
 
     def __repr__(self) -> str:
-        from jaxbound.runtime.text import plain
-
-        return plain(self.summary)
+        return text.plain(self.summary)
 
 
 def check_target(
@@ -227,7 +235,7 @@ class UtilityTask:
         if len(np.unique(y)) < 2:
             guesses = np.full(len(truth), y[0] if len(y) else 0)
         else:
-            guesses = self._predictions(*self._features(rows), y)
+            guesses = self._predictions(rows, y)
         return _METRICS[self._metric](truth, guesses)
 
     def _outcome(self, values: np.ndarray) -> np.ndarray:
@@ -238,60 +246,24 @@ class UtilityTask:
             return np.where(np.isin(values, self._classes), values, -1)
         return values > self._classes.mean() if is_ordered(values) else values == self._classes[1]
 
-    def _features(self, rows: Subset) -> tuple[np.ndarray, np.ndarray, list[bool]]:
-        """The other columns of the rows to learn from and to score, and which are categories."""
-        columns, others = [], [i for i in range(self._width) if i != self._at]
-        for i in others:
-            both = np.concatenate([rows.rows[i], self._scored.rows[i]])
-            if not is_ordered(both):
-                both = positions(both, commonest(rows.rows[i], _MOST_CATEGORIES))
-            elif np.isnan(rows.rows[i]).all():  # scikit-learn cannot bin such a column
-                both = np.zeros(len(both))
-            columns.append(both.astype(float).clip(-_LARGEST, _LARGEST))
-        learnt, scored = np.split(np.stack(columns, axis=1), [len(rows)])
-        return learnt, scored, [not is_ordered(rows.rows[i]) for i in others]
-
-    def _predictions(
-        self, learnt: np.ndarray, scored: np.ndarray, categorical: list[bool], y: np.ndarray
-    ) -> np.ndarray:
-        from sklearn import ensemble
-
+    def _predictions(self, rows: Subset, y: np.ndarray) -> np.ndarray:
+        """Learn ``y`` from the rows' other columns, and predict it for the scored rows."""
+        others = [i for i in range(self._width) if i != self._at]
+        learnt, scored = ([side.rows[i] for i in others] for side in (rows, self._scored))
         numeric = self._metric == "R²"
-        kind = ensemble.HistGradientBoostingClassifier
         rounds = max(
             _TREES // (len(self._classes) if self._metric == "accuracy" else 1), _FEWEST_ROUNDS
         )
         # Small trees, since a rare class has few rows to learn from.
-        model = (ensemble.HistGradientBoostingRegressor if numeric else kind)(
+        model, encode = boosted_trees(
+            learnt,
+            y,
+            int(self._generator("trees").integers(2**31)),
+            numeric,
             max_iter=rounds,
             max_leaf_nodes=16 if numeric else 8,
             min_samples_leaf=int(np.clip(len(y) // 10, 1, 20)),
             learning_rate=(6 if numeric else 3) / rounds,
             l2_regularization=1.0,
-            categorical_features=categorical,
-            early_stopping=False,
-            random_state=int(self._generator("trees").integers(2**31)),
-        ).fit(learnt, y)
-        return model.decision_function(scored) if self._metric == "AUC" else model.predict(scored)
-
-
-def utility_sentence(utility: Utility) -> str:
-    """Give both scores, and call them estimates."""
-    if math.isnan(utility.real):
-        return f"Utility cannot be estimated: {utility.target} does not vary in the scored rows."
-    return (
-        f"Predicting {utility.target} on {utility.num_scored:,} real rows, a model trained on "
-        f"samples has {utility.metric} {utility.synthetic:.3f}, and one trained on real rows "
-        f"{utility.real:.3f}; a constant gets {utility.chance:.3g}. Over those rows, the "
-        f"difference has a standard error of {utility.standard_error:.2g}. These are estimates, "
-        "with no guarantee."
-    )
-
-
-def utility_record(utility: Utility) -> dict[str, Any]:
-    """Return a utility's fields, with ``None`` for a score that is undefined."""
-    record = {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in dataclasses.asdict(utility).items()
-    }
-    return record | {"notes": [*utility.notes], "summary": utility.summary}
+        )
+        return (model.decision_function if self._metric == "AUC" else model.predict)(encode(scored))

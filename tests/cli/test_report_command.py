@@ -25,7 +25,7 @@ def test_the_command_gives_what_python_gives_and_writes_every_file(report):
         f"{expected.gate(strict=True).reasons[-1]}\n"
     )
     record = json.loads(Path("a.json").read_text())
-    for part in ("columns", "pairs", "detection", "copying", "row_checks", "utility"):
+    for part in ("columns", "pairs", "detection", "copying", "checks", "utility"):
         assert record[part] == expected.to_dict()[part]
     names = ["held.csv", "real.csv", "train.csv"]
     assert [file["name"] for file in record["inputs"]] == names
@@ -41,16 +41,16 @@ def test_a_stated_rule_and_lost_utility_fail_the_gate(report):
     limits = "--strict --min-utility 0.9 --max-share 1 --ignore-detection"
     rules = "--rule 'weight >= 0' --rule 'price == price'"
     record = report(f"held.csv broken.csv {rules} --target price {limits} --json", 1)
-    decisions = {outcome["part"]: outcome["decision"] for outcome in record["checks"]}
+    decisions = {outcome["part"]: outcome["decision"] for outcome in record["outcomes"]}
     assert decisions == {"share": "pass", "strict": "fail", "utility": "fail"}
-    assert sorted(c["sample_count"] for c in record["row_checks"] if c["kind"] == "rule") == [0, 1]
+    assert sorted(c["sample_count"] for c in record["checks"] if c["kind"] == "rule") == [0, 1]
 
 
 def test_the_gate_sets_the_exit_code(report):
     assert "Passed" in report("held.csv real.csv --max-share 0.5 --exclude day,delay")
     assert "Undecided" in report("held.csv real.csv --max-share 0.01 --columns price", 3)
     record = report("held.csv apart.csv copies.csv --training train.csv --max-share 0.3 --json", 1)
-    failed = [(c["model"], c["part"]) for c in record["checks"] if c["decision"] == "fail"]
+    failed = [(c["model"], c["part"]) for c in record["outcomes"] if c["decision"] == "fail"]
     assert (record["gate"], failed) == (
         "failed",
         [("apart.csv", "share"), ("copies.csv", "copying")],

@@ -135,3 +135,12 @@ def test_rows_in_groups_get_a_note_unless_the_groups_are_given():
     wards = np.random.default_rng(0).integers(60, size=600)
     assert note in " ".join(jb.report(data, samples.assign(ward=wards)).notes)
     assert note not in " ".join(jb.report(data, samples, groups="ward").notes)
+
+
+def test_equal_columns_with_infinities_still_have_their_relation():
+    data, samples, training = (
+        frame[["age"]].assign(far=frame.tip.mask(frame.guests == 1, np.inf), same=lambda f: f.far)
+        for frame in (DATA, OTHER, TRAINING)
+    )
+    report = jb.report(data, samples.assign(same=samples.far + 1), training=training)
+    assert check_of(report, "relation", "same").lower > 0.7

@@ -79,11 +79,10 @@ def test_ties_and_identical_rows_share_the_weight():
     weights = np.array([7 / 12, 7 / 12, 7 / 12, 1 / 4, 2, 0]) / 4
     log = np.log(2 / 0.05)
     limit = 0.5 + np.sqrt(2 * log * 0.25 * (weights**2).sum()) + log * weights.max() / 3
-    assert found.all_samples[:2] == pytest.approx((weights @ is_training, limit))
+    assert (found.share, found.limit) == pytest.approx((weights @ is_training, limit))
     # 11.5 is exactly a third as far from 10 as from 16, and the three zeros count as one row.
-    assert (found.num_near, found.near_copies.share) == (2, pytest.approx(5 / 6))
-    assert (found.matches.sample.tolist(), found.matches.row.tolist()) == ([2, 3], [4, 4])
-    assert not found.all_samples.alarm
+    assert (found.num_near, found.near_share) == (2, pytest.approx(5 / 6))
+    assert (found.detected, found.matches) == (False, ())
 
 
 def test_ties_survive_the_rounding_of_ranks():
@@ -109,10 +108,9 @@ def test_a_few_noisy_copies_are_found_and_named():
     rows, samples = rng.normal(size=(2000, 6)), rng.normal(size=(1000, 6))
     is_training = np.arange(2000) < 1000
     honest = examine(samples, rows, is_training)
-    assert not honest.all_samples.alarm
-    assert honest.near_copies is None or not honest.near_copies.alarm
+    assert not honest.detected
     samples[:40] = rows[100:140] + 0.01 * rng.normal(size=(40, 6))
     found = examine(samples, rows, is_training)
-    assert found.near_copies.alarm
-    assert sorted(found.matches.sample[:40]) == [*range(40)]
-    assert (found.matches.row[:40] == found.matches.sample[:40] + 100).all()
+    assert found.copied
+    closest = sorted((match.sample, match.training_row) for match in found.matches[:40])
+    assert closest == [(i, i + 100) for i in range(40)]

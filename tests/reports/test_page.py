@@ -154,7 +154,7 @@ def test_green_is_only_for_what_is_shown_to_be_good(page):
 
 def test_an_interval_with_no_upper_end_is_solid_only_as_far_as_it_is_proved(page, reports):
     report = reports[MARKUP]
-    row = between(page(report), "has no upper end", "</tr>")
+    row = between(page(report), "has no upper bound", "</tr>")
     assert re.findall(r'<rect class="(.*?)" width="(.*?)%', row) == [
         ("jb-off", f"{100 * report.detection.lower:.2f}")
     ]
@@ -222,7 +222,7 @@ def test_a_chart_loses_no_rows_and_keeps_the_worst_category(page, reports):
     moved = shares + 0.03 * (np.eye(22)[1] - np.eye(22)[17])
     bars = (*"abcdefghijklmnopqrst", "any other", "missing"), tuple(shares), tuple(moved)
     column = reports["good"].columns["shop"]
-    column = dataclasses.replace(column, distribution=type(column.distribution)(*bars))
+    column = dataclasses.replace(column, distribution=type(column.distribution)(*bars, True))
     report = dataclasses.replace(reports["good"], columns={"shop": column}, pairs=Pairs([]))
     chart = between(page(report), '"jb-bars">', "</table>")
     assert {"a", "r", "missing", "others"} <= {*words(chart).split()}

@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 import jaxbound as jb
-from jaxbound.reports.gate import Limits
 from jaxbound.reports.rows import gaussian_copula, shuffled_columns
 from tests.shops import COPIES, DATA, OTHER, TRAINING, orders, shuffled
 
@@ -30,7 +29,7 @@ def test_real_rows_are_accused_of_nothing_and_told_what_is_right(real):
     assert real.findings == real.warnings == ()
     assert not real.copying.detected
     assert real.summary.startswith("Nothing is proved wrong")
-    assert "In no column is a threshold or a set of categories off by more than" in str(real)
+    assert "Every column is within" in str(real)
     assert "not a privacy guarantee" in real.copying.finding
     assert "split at random" in str(real)
     assert "not new places or later months" in str(real)
@@ -131,10 +130,9 @@ def test_the_gate(real, several):
             real.gate(**limits)
 
 
-def test_checks_are_a_sequence_and_still_give_the_gates_outcomes(real, several):
-    assert {check.kind for check in real.checks} >= {"range", "repeat"}
-    assert [outcome.part for outcome in real.checks(Limits(0.5))] == ["share", "copying"]
-    assert [outcome.model for outcome in several.checks(Limits())] == [*several]
+def test_the_gate_has_an_outcome_for_each_limit_and_model(real, several):
+    assert [outcome.part for outcome in real.gate(0.5).outcomes] == ["share", "copying"]
+    assert [outcome.model for outcome in several.gate().outcomes] == [*several]
 
 
 def test_a_frame_has_one_row_a_model(real, several):

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxbound.data.duplicates import row_hashes
+from jaxbound.data.duplicates import first_equal_rows
 from jaxbound.data.rows import name_key
 from jaxbound.reports.neighbours import NEAR_RATIO, TIE, nearest_rows
-from jaxbound.runtime.host import chunks
 from jaxbound.tables.criteria import Criterion, Fitting, Tally
 from jaxbound.tables.mixed import Points, as_points, comparable_rows
 from jaxbound.tables.schema import Schema, infer_schema
@@ -25,7 +24,9 @@ def repeats(fitting: Fitting) -> Iterator[Criterion]:
     event = f"equal one of the {len(rows):,} {fitting.title}"
     if rows.set_aside:
         event += " in all the compared columns"
-    yield Criterion(names, event, _EqualRows(rows).tally, "exact")
+    yield Criterion(
+        names, event, functools.partial(_equal, _Originals.of(rows, _flat(rows))), "exact"
+    )
     yield from near_copies(fitting, range(len(names)), "near")
     for name in rows.set_aside:
         event = f"have the {name} of one of the {len(rows):,} {fitting.title}"
@@ -81,16 +82,15 @@ def _taken(name: str, known: frozenset[str], rows: Subset) -> Tally:
 
 @dataclasses.dataclass(frozen=True)
 class _Originals:
-    """The distinct rows of a pool, in the order of their hashes, and how often each occurs."""
+    """The distinct rows of a pool, and how often each occurs."""
 
     pool: Subset
-    hashes: np.ndarray
     rows: np.ndarray
     counts: np.ndarray
 
     @classmethod
-    def of(cls, pool: Subset, hashes: np.ndarray) -> "_Originals":
-        return cls(pool, *np.unique(hashes, return_index=True, return_counts=True))
+    def of(cls, pool: Subset, flat: np.ndarray) -> "_Originals":
+        return cls(pool, *np.unique(first_equal_rows(flat, flat[:0]), return_counts=True))
 
     def tally(self, rows: Subset, hits: np.ndarray, originals: np.ndarray) -> Tally:
         """A model that lacks variety repeats common rows, or a few. Copying spreads over all."""
@@ -101,32 +101,16 @@ class _Originals:
         return Tally(rows.origin[hits], len(rows), positions, int(spread))
 
 
-class _EqualRows:
-    """A look-up by hash, whose matches are then compared value by value."""
+def _flat(rows: Subset) -> np.ndarray:
+    if not rows.columns:
+        return np.asarray(rows.rows)
+    return comparable_rows([rows.values(i) for i in range(len(rows.columns))])
 
-    def __init__(self, pool: Subset) -> None:
-        self.originals = _Originals.of(pool, self._hashes(pool))
 
-    @staticmethod
-    def _flat(rows: Subset, index: np.ndarray | slice) -> np.ndarray:
-        if not rows.columns:
-            return np.asarray(rows.rows)[index]
-        return comparable_rows([rows.values(i)[index] for i in range(len(rows.columns))])
-
-    def _hashes(self, rows: Subset) -> np.ndarray:
-        parts = chunks(len(rows), self._flat(rows, slice(1)).size)
-        return np.concatenate([row_hashes(self._flat(rows, part)) for part in parts])
-
-    def tally(self, rows: Subset) -> Tally:
-        known, hashes = self.originals, self._hashes(rows)
-        at = np.searchsorted(known.hashes, hashes).clip(max=len(known.hashes) - 1)
-        equal = known.hashes[at] == hashes
-        matched = np.flatnonzero(equal)
-        for part in chunks(len(matched), self._flat(rows, slice(1)).size):
-            own = matched[part]
-            theirs = self._flat(known.pool, known.rows[at[own]])
-            equal[own] = (self._flat(rows, own) == theirs).all(axis=1)
-        return known.tally(rows, np.flatnonzero(equal), at[equal])
+def _equal(known: _Originals, rows: Subset) -> Tally:
+    first = first_equal_rows(_flat(known.pool), _flat(rows))[len(known.pool) :]
+    hits = np.flatnonzero(first < len(known.pool))
+    return known.tally(rows, hits, np.searchsorted(known.rows, first[hits]))
 
 
 class NearRows:
@@ -136,7 +120,7 @@ class NearRows:
         self._pool, self._columns = pool, columns
         (points,) = self._points(pool)
         flat = np.concatenate(points, axis=1) if columns else points.coordinates
-        self.originals = _Originals.of(pool, row_hashes(flat))
+        self.originals = _Originals.of(pool, flat)
 
     def _points(self, *sides: Subset) -> list[Points]:
         if not self._columns:

@@ -17,7 +17,7 @@ _CAVEATS = {
         ("exact", "near"),
         "Copying does that, and so can a model that only keeps rare categories' frequencies.",
     ),
-    "identifier": "If they are mere row numbers, exclude= (--exclude) leaves the column out.",
+    "identifier": "If they are mere row numbers, exclude= leaves the column out.",
     "held-out": "A model that was fitted before the split does that.",
 }
 _LACKS_VARIETY = "They repeat common rows, or a few, as a model with too little variety does."
@@ -35,7 +35,7 @@ class Check:
         event: what the counted rows do, in words.
         data_count, num_data: the real rows that meet it, and those that were tested.
         sample_count, num_samples: the same for the samples.
-        lower: the model's share of such rows exceeds the data's by at least this, with the
+        lower: the model's fraction of such rows exceeds the data's by at least this, with the
             report's probability. It is 0 where nothing is proved.
         rows: the counted samples' positions among the samples as they were given.
         unit: what the rows are called: "rows" or "images".
@@ -68,7 +68,7 @@ class Check:
 
     @property
     def wrong_share(self) -> float:
-        """The least share of the samples that would have to change, by this check."""
+        """The least fraction of the samples that would have to change, by this check."""
         # Variety is an event of two rows, and a change to either of them can undo it.
         of_two_rows = (self.kind, self.variant) == ("form", "variety")
         return 1 - math.sqrt(1 - self.lower) if of_two_rows else self.lower
@@ -84,57 +84,56 @@ class Check:
         return self.repeats_rows and not self.lacks_variety
 
     @property
+    def in_excess(self) -> bool:
+        """Whether the samples' count is plainly above what the real rows' rate would give."""
+        expected = self.data_count * self.num_samples / self.num_data
+        allowed = 0 if self.kind in ("repeat", "rule") else 2
+        return self.sample_count > expected + 4 * math.sqrt(expected) + allowed
+
+    @property
     def notable(self) -> bool:
         """Whether its counts are worth showing: a finding, a leak, a rule, or a plain excess."""
-        expected = self.data_count * self.num_samples / self.num_data
-        in_excess = self.sample_count > expected + 4 * math.sqrt(expected) + 2
-        return self.proved or in_excess or self.kind in ("repeat", "rule")
+        return self.proved or self.in_excess or self.kind in ("repeat", "rule")
 
     @property
     def finding(self) -> str:
         """Both counts, and what they prove, in a sentence."""
-        return check_sentence(self)
+        counts = (
+            f"{_count(self.sample_count, self.num_samples, 'samples')} {self.event}, against "
+            f"{_count(self.data_count, self.num_data, f'real {self.unit}')}"
+        )
+        if not self.proved:
+            if self.breaks_rule:
+                return (
+                    f"{counts}. No real row breaks it: that is a count, not a proof (not proved)."
+                )
+            return f"{counts}; an excess is not proved."
+        sentence = (
+            f"{counts}: an excess of at least {text.percent_down(self.lower)} of {self.unit}."
+        )
+        if self.kind != "repeat":
+            return sentence
+        if self.copying and not self.columns:  # images have no categories
+            return sentence
+        return f"{sentence} {_LACKS_VARIETY if self.lacks_variety else _CAVEATS[self.variant]}"
 
     def to_dict(self) -> dict[str, Any]:
         """Return the check in strict JSON values, with no real row or identifier."""
-        return check_record(self)
+        record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        del record["revealed_examples"]
+        return record | {
+            "columns": [*self.columns],
+            "rows": self.rows[:_MOST_ROWS].tolist(),
+            "examples": [*self.examples],
+            "proved": self.proved,
+            "copying": self.copying,
+            "finding": self.finding,
+        }
 
     def __repr__(self) -> str:
         return f"Check({self.kind!r}: {self.finding!r})"
 
 
-def check_sentence(check: Check) -> str:
-    """Give a check's counts, and say what they prove."""
-    counts = (
-        f"{_count(check.sample_count, check.num_samples, 'samples')} {check.event}, against "
-        f"{_count(check.data_count, check.num_data, f'real {check.unit}')}"
-    )
-    if not check.proved:
-        if check.breaks_rule:
-            return f"{counts}. No real row breaks it: that is a count, not a proof (not proved)."
-        return f"{counts}; an excess is not proved."
-    sentence = f"{counts}: an excess of at least {text.percent_down(check.lower)} of {check.unit}."
-    if check.kind != "repeat":
-        return sentence
-    if check.copying and not check.columns:  # images have no categories
-        return sentence
-    return f"{sentence} {_LACKS_VARIETY if check.lacks_variety else _CAVEATS[check.variant]}"
-
-
 def _count(count: int, total: int, noun: str) -> str:
     share = f" ({text.percent(count / total)})" if count else ""
     return f"{count:,} of {total:,} {noun}{share}"
-
-
-def check_record(check: Check) -> dict[str, Any]:
-    """Return a check's fields, with the first thousand of its rows and its safe examples."""
-    record = {field.name: getattr(check, field.name) for field in dataclasses.fields(check)}
-    del record["revealed_examples"]
-    return record | {
-        "columns": [*check.columns],
-        "rows": check.rows[:_MOST_ROWS].tolist(),
-        "examples": [*check.examples],
-        "proved": check.proved,
-        "copying": check.copying,
-        "finding": check.finding,
-    }

@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxbound.certificates.claim import OFFER_SEEN, warn
-from jaxbound.reports.checks.relations import relations
 from jaxbound.reports.checks.repeats import NearRows, columns_typed_alike, near_copies, repeats
 from jaxbound.reports.checks.result import HELD_OUT, WHOLE_ROWS, Check
 from jaxbound.reports.checks.values import forms, ranges
@@ -20,6 +19,7 @@ from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import proved_gap
 from jaxbound.tables.criteria import Criterion, Fitting, Tally, categories, orders
 from jaxbound.tables.groups import column_dependence, row_dependence
+from jaxbound.tables.relations import relations
 from jaxbound.tables.rules import Rule, rule_criteria
 from jaxbound.tables.typed import Subset
 
@@ -60,57 +60,54 @@ def near_real_rows(samples: Subset, real: Sequence[Subset]) -> np.ndarray:
     return np.unique(np.concatenate(found))
 
 
-def with_examples(
-    check: Check, criterion: Criterion, tally: Tally, samples: Subset, safe: np.ndarray
-) -> Check:
-    """Add a check's examples. Only the samples at the positions ``safe`` may be mailed."""
-    revealed = [_example(samples, criterion, at, True) for at in check.rows[:_SHOWN]]
-    if tally.originals is not None:
-        originals = zip(revealed, tally.originals, strict=False)
-        revealed = [f"{text} (repeats the real one at {row})" for text, row in originals]
-    if check.kind == "repeat":
-        mailed = [f"sample {at}" for at in check.rows[:_SHOWN]]
-    else:
-        shown = np.intersect1d(check.rows, safe)[:_SHOWN]
-        mailed = [_example(samples, criterion, at, False) for at in shown]
-    return dataclasses.replace(check, examples=tuple(mailed), revealed_examples=tuple(revealed))
-
-
-def _example(samples: Subset, criterion: Criterion, position: int, reveal: bool) -> str:
-    row = samples.take(np.flatnonzero(samples.origin == position)[:1])
-    cells = [_cell(row, name, criterion, reveal) for name in criterion.columns[:_MOST_CELLS]]
-    if criterion.columns[_MOST_CELLS:]:
-        cells.append("…")
+def example(
+    samples: Subset,
+    position: int,
+    names: Sequence[str],
+    reveal: bool = False,
+    disguise: Callable[[str], str] | None = None,
+) -> str:
+    """Spell some columns of the sample at this position. Only ``reveal`` shows an identifier."""
+    row, cells = samples.take(np.flatnonzero(samples.origin == position)[:1]), []
+    for name in names[:_MOST_CELLS]:
+        if name not in row.set_aside:
+            column = row.column(name)
+            cells.append(f"{name} = {_shortened(column.show(column.values[0]))}")
+        elif reveal or not row.text(name)[0]:
+            cells.append(f"{name} = {_shortened(row.text(name)[0] or 'missing')}")
+        elif disguise is None:
+            cells.append(f"{name} withheld")
+        else:
+            cells.append(f"{name} like {_shortened(disguise(row.text(name)[0]))!r}")
+    cells += ["…"] * bool(names[_MOST_CELLS:])
     return f"sample {position}: {', '.join(cells)}" if cells else f"sample {position}"
-
-
-def _cell(row: Subset, name: str, criterion: Criterion, reveal: bool) -> str:
-    if name not in row.set_aside:
-        i = [column.name for column in row.columns].index(name)
-        return f"{name} = {_shortened(row.columns[i].show(row.values(i)[0]))}"
-    text = row.text(name)[0]
-    if reveal or not text:
-        return f"{name} = {_shortened(text or 'missing')}"
-    if criterion.disguise is None:
-        return f"{name} withheld"
-    return f"{name} like {_shortened(criterion.disguise(text))!r}"
 
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
 
 
-class CheckResults(NamedTuple):
-    """One candidate's checks, the largest proved excess first.
+def _with_examples(
+    check: Check, criterion: Criterion, tally: Tally, samples: Subset, safe: np.ndarray
+) -> Check:
+    """Add a check's examples. Only the samples at the positions ``safe`` may be mailed."""
+    revealed = [example(samples, at, check.columns, True) for at in check.rows[:_SHOWN]]
+    if tally.originals is not None:
+        originals = zip(revealed, tally.originals, strict=False)
+        revealed = [f"{text} (repeats the real one at {row})" for text, row in originals]
+    shown, names = np.intersect1d(check.rows, safe), check.columns
+    if check.kind == "repeat":
+        shown, names = check.rows, ()
+    mailed = [example(samples, at, names, False, criterion.disguise) for at in shown[:_SHOWN]]
+    return dataclasses.replace(check, examples=tuple(mailed), revealed_examples=tuple(revealed))
 
-    Attributes:
-        private: the positions of the samples that were found to equal or nearly copy a real row.
-    """
+
+class CheckResults(NamedTuple):
+    """One candidate's checks, the largest proved excess first."""
 
     checks: tuple[Check, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
-    private: np.ndarray
 
 
 class _Member(NamedTuple):
@@ -175,13 +172,26 @@ class CheckSuite:
         safe = np.unique(np.concatenate([np.zeros(0, int), *offered]))
         safe = safe[~self.is_private(candidate.samples, safe)]
         checks = [
-            with_examples(check, member.criterion, tally, samples, safe) if check.notable else check
+            _with_examples(check, member.criterion, tally, samples, safe)
+            if check.notable
+            else check
             for check, (member, tally) in zip(checks, counted, strict=True)
         ]
         checks.sort(key=lambda check: (-check.lower, not check.breaks_rule, not check.notable))
         numbered = (_NUMBERED.format(m.criterion.columns[0]) for m, t in counted if t.numbered)
         notes = (*self._notes, *self._subset_notes(checks, samples), *numbered)
-        return CheckResults(tuple(checks), notes, _fitted_before_the_split(checks), private)
+        return CheckResults(tuple(checks), notes, _fitted_before_the_split(checks))
+
+    def examples(
+        self, samples: Subset, offenders: Mapping[tuple[str, ...], np.ndarray]
+    ) -> dict[tuple[str, ...], tuple[str, ...]]:
+        """Spell a few of each finding's samples, passing over those that repeat a real row."""
+        asked = samples.origin[np.concatenate([np.zeros(0, int), *offenders.values()])]
+        private, found = asked[self.is_private(samples, asked)], {}
+        for names, rows in offenders.items():
+            shown = np.setdiff1d(samples.origin[rows], private)[:_SHOWN]
+            found[names] = tuple(example(samples, at, names) for at in shown)
+        return found
 
     def is_private(self, samples: Subset, positions: np.ndarray) -> np.ndarray:
         """Mark which samples, by their positions as given, equal or nearly copy any real row."""
@@ -234,7 +244,7 @@ class CheckSuite:
         if checks and max(len(samples), len(self._data)) > most:
             yield (
                 f"Near copies are sought among at most {most:,} {fitted.unit} a side, drawn at "
-                "random, and their counts are of those; max_rows= (--max-rows) allows more."
+                "random, and their counts are of those; max_rows= allows more."
             )
         if self._rows.seen:
             yield (

@@ -167,6 +167,7 @@ def _matrix(readers: dict[int, Reader], rows: Subset) -> np.ndarray:
 def _correlations(readers: dict[int, Reader], target: Reader, rows: Subset) -> np.ndarray:
     """Of the predictors and, last, the target: on complete rows, if there are enough."""
     table = np.column_stack([_matrix(readers, rows), _standardised(target, rows)(rows)])
+    table[abs(table) >= _FARTHEST] = np.nan  # infinities would swamp the ridge
     complete = table[~np.isnan(table).any(axis=1)]
     table = complete if len(complete) >= len(table) / 2 else np.nan_to_num(table)
     table = table - table.mean(axis=0)
@@ -192,7 +193,7 @@ def _linear(readers: dict[int, Reader], target: Reader, rows: Subset) -> Iterato
         return
     used = dict([*readers.items()][kept[at]] for at in np.argsort(-losses))
     x = np.column_stack([_matrix(used, rows), np.ones(len(rows))])
-    complete = ~np.isnan(x).any(axis=1)
+    complete = (abs(x) < _FARTHEST).all(axis=1)
     *weights, intercept = np.linalg.lstsq(x[complete], target(rows)[complete])[0]
     yield _Regression([*used], target, lambda rows: _matrix(used, rows) @ weights + intercept)
 

@@ -1,0 +1,105 @@
+"""All that a report measured of one generator. Its claims, gate and text are made from this."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from jaxbound.certificates.certificate import Certificate
+from jaxbound.certificates.claim import Subject
+from jaxbound.reports.checks.result import Check
+from jaxbound.reports.parts import (
+    ClassResult,
+    ColumnResult,
+    CopyingResult,
+    CrossTable,
+    DetectionResult,
+    Pairs,
+)
+from jaxbound.reports.utility import Utility
+from jaxbound.stats.budget import Share
+
+_LOST, _LOST_ERRORS = 0.1, 3  # of the real rows' gain over a constant, and in standard errors
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Measured:
+    """The parts of one report, which hold at once by the union bound.
+
+    Attributes:
+        num_data, num_samples: the independent rows that were compared; with groups, one a group.
+        columns, pairs: empty for images, features and wide arrays.
+        detection: ``None`` with ``seen``.
+        distance: a kernel distance of whole rows.
+        copying: the test of nearest rows; ``None`` without training rows.
+        by, classes: the name of what divides the rows, and each class by its label.
+        types, set_aside: each column's type, and why any others were left out.
+        images: thumbnails of "data", "samples", "lacking", "unlikely", "copies" and "originals".
+        pixels: for images in pixels, an estimate of each pixel's W1, with no guarantee.
+        shares: how δ was spent.
+        warnings: what puts the guarantee in doubt, and so leaves the gate undecided.
+        subject: whether the rows are grouped, seen, or compared in features.
+        unit: what the rows are called: "rows" or "images".
+        worst_column_upper, worst_pair_upper: an upper bound for all columns, and for all pairs.
+        possible_quantities: columns set aside that may be a quantity.
+        unknown_classes: the number of samples with each label that the data lack.
+        checks: every check of single rows, the proved ones first.
+        utility: how well a model that is trained on the samples predicts ``target``.
+        cross_tables: the worst pairs, to look at.
+        examples: by the names of a faulty column or pair, samples that repeat no real row.
+        private_images: which thumbnails of "samples" and "unlikely" repeat a real image.
+        caveats: what is left out for the way that the rows came about.
+    """
+
+    name: Hashable | None
+    is_baseline: bool
+    delta: float
+    num_data: int
+    num_samples: int
+    num_training: int | None
+    columns: Mapping[str, ColumnResult]
+    pairs: Pairs
+    detection: DetectionResult | None
+    distance: Certificate
+    copying: CopyingResult | None
+    by: str | None
+    classes: Mapping[int | str, ClassResult]
+    types: Mapping[str, str]
+    set_aside: Mapping[str, str]
+    features: str | None
+    images: Mapping[str, list[np.ndarray]] | None
+    pixels: np.ndarray | None
+    shares: tuple[Share, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    subject: Subject
+    unit: str
+    worst_column_upper: float | None
+    worst_pair_upper: float | None
+    possible_quantities: tuple[str, ...]
+    unknown_classes: Mapping[str, int]
+    checks: tuple[Check, ...]
+    utility: Utility | None
+    cross_tables: tuple[CrossTable, ...]
+    examples: Mapping[tuple[str, ...], tuple[str, ...]]
+    private_images: Mapping[str, tuple[bool, ...]]
+    caveats: tuple[str, ...]
+
+    @property
+    def leaks(self) -> tuple[str, ...]:
+        """How many samples repeat real rows or identifiers, whether or not that is proved."""
+        return tuple(check.finding for check in self.checks if check.kind == "repeat")
+
+    @property
+    def repeats_training(self) -> bool:
+        """Whether samples are proved to repeat training rows, or lie very near them, too often."""
+        near = self.copying is not None and self.copying.copied
+        return near or any(check.copying for check in self.checks)
+
+    @property
+    def loses_utility(self) -> bool:
+        """Whether samples clearly lose over a tenth of what real rows gain over a constant."""
+        if (utility := self.utility) is None or utility.kept is None:
+            return False
+        clearly = utility.real - utility.synthetic > _LOST_ERRORS * utility.standard_error
+        return clearly and utility.kept < 1 - _LOST
