@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxbound as jb
 from benchmarks.timing import OURS, Contestants, Effort, Report, installed, lead, race
-from jaxbound.training.defaults import PYTHON
+from jaxbound.training import PYTHON
 
 STEPS = 1500  # every step costs the same, so a fifth of the paper's run gives its ratio
 

@@ -12,7 +12,7 @@ import pandas as pd
 import jaxbound as jb
 from examples.fashion_mnist_data import load
 from jaxbound.cli.main import prepare_process
-from jaxbound.training.defaults import TABLE
+from jaxbound.training import TABLE
 from scripts.flights import NUM_ROWS, NUM_TRAINING, split
 
 RARE, IMAGES = 0.006, 20_000

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from jaxbound.cli import flags
 from jaxbound.cli.outcome import Outcome, outcome
 from jaxbound.runtime.progress import Progress
-from jaxbound.training.defaults import COMMAND_LINE, TABLE, Defaults
+from jaxbound.training import COMMAND_LINE, TABLE, Defaults
 
 if TYPE_CHECKING:
     from jaxbound.cli.outputs import RowSplit

@@ -1,4 +1,9 @@
-"""What a model remembers of its training rows, so that they cannot be used to certify it."""
+"""What a model remembers of its training rows, so that they cannot be used to certify it.
+
+Held-out rows of discrete data can equal training rows too, so a match alone proves nothing. But if
+the rows are new, every split of the two pooled sets is equally likely, whatever their distribution.
+Rows are refused where their matches would be too unlikely under such a split.
+"""
 
 import dataclasses
 import hashlib
@@ -12,16 +17,7 @@ from jaxbound.runtime.host import chunks
 
 FALSE_ALARM = 1e-3  # the most that the two tests together refuse honest rows
 HASH_TYPE = np.dtype("<u4")
-
-
 GROUP_HASH = np.dtype("<u8")  # with 32 bits, two large sets of labels would meet by chance
-
-
-# What a model remembers of its training rows, so that they cannot be used to certify it.
-#
-# Honest held-out rows of discrete data equal training rows too, so a match alone proves nothing.
-# Pool the two sets: for honest rows, every split of the pool is equally likely, whatever the law.
-# Rows are refused where their matches would be too unlikely under such a split.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -67,7 +63,7 @@ class TrainingRecord:
         return np.frombuffer(self.scale_bytes).reshape(self.shape)
 
     def recognised(self, rows: np.ndarray) -> int:
-        """How many of the rows are training rows, or 0 if chance can explain the matches."""
+        """Count the rows that are training rows, or return 0 if chance can explain the matches."""
         own, theirs = self.hashes, stored_hashes(rows)
         matches = int(np.isin(theirs, own).sum())
         if not matches:
@@ -83,7 +79,7 @@ class TrainingRecord:
 
 
 def stored_hashes(rows: np.ndarray) -> np.ndarray:
-    """A multilinear hash of each row in float32. Saved models depend on its form.
+    """Return a multilinear hash of each row in float32. Saved models depend on its form.
 
     A collision is one more value that repeats by nature, and the tests allow for those.
     """
@@ -99,7 +95,7 @@ def stored_hashes(rows: np.ndarray) -> np.ndarray:
 
 
 def column_scales(rows: np.ndarray) -> np.ndarray:
-    """The standard deviations that ``Reference`` gives, with no float64 copy of all the rows."""
+    """Return the standard deviations that ``Reference`` gives, with no float64 copy of the rows."""
     mean = rows.mean(axis=0, dtype=np.float64)
     parts = chunks(len(rows), mean.size)
     variance = sum(((rows[part] - mean) ** 2).sum(axis=0) for part in parts) / len(rows)
@@ -107,13 +103,13 @@ def column_scales(rows: np.ndarray) -> np.ndarray:
 
 
 def _pooled_counts(own: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each distinct value, how often it occurs in the pool, and how often in ``theirs``."""
+    """Count how often each distinct value occurs in the pool, and how often in ``theirs``."""
     _, index, counts = np.unique(np.append(theirs, own), return_inverse=True, return_counts=True)
     return counts, np.bincount(index[: len(theirs)], minlength=len(counts))
 
 
 def chance_of_no_new_row(own: np.ndarray, theirs: np.ndarray) -> float:
-    """The chance that a random split puts every value that occurs once on the training side."""
+    """Return the chance that a random split puts every unrepeated value on the training side."""
     if len(theirs) > len(own):  # a large resample repeats every row, and leaves none single
         theirs = np.random.default_rng(0).choice(theirs, len(own), replace=False)
     single = np.arange(np.sum(_pooled_counts(own, theirs)[0] == 1))
@@ -121,7 +117,7 @@ def chance_of_no_new_row(own: np.ndarray, theirs: np.ndarray) -> float:
 
 
 def chance_of_split_pairs(own: np.ndarray, theirs: np.ndarray) -> float:
-    """A bound on the chance that a random split parts so many of the values that occur twice.
+    """Bound the chance that a random split parts so many of the values that occur twice.
 
     If r given pairs are all parted with probability q_r, then k or more of d pairs are with
     probability at most q_r·C(d, r)/C(k, r), by Markov's inequality, for every r ≤ k.
@@ -136,7 +132,7 @@ def chance_of_split_pairs(own: np.ndarray, theirs: np.ndarray) -> float:
 
 
 def identities(model: Model, rows: AnyData) -> np.ndarray:
-    """The numbers by which the model knows each row."""
+    """Return the numbers by which the model recognises each row."""
     return np.asarray(rows) if model.encoding is None else model.encoding.identify(rows)
 
 
@@ -181,6 +177,6 @@ def refuse_trained_groups(record: TrainingRecord | None, labels: np.ndarray | No
 
 
 def _hashes(labels: np.ndarray) -> np.ndarray:
-    """Saved models depend on their form."""
+    """Hash each label. Saved models depend on the form of this hash."""
     texts = (label.encode(errors="replace") for label in labels.tolist())
     return np.frombuffer(b"".join(hashlib.sha256(text).digest()[:8] for text in texts), GROUP_HASH)

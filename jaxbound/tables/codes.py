@@ -12,11 +12,11 @@ from scipy.special import ndtr, ndtri
 LIMIT = 5.0  # no coordinate is larger
 _MAX_KNOTS, _MAX_DISCRETE, _MAX_DECIMALS = 1000, 4096, 9
 _MAX_BITS = 4
-_SPREAD = 0.6  # the part of a tie's share of rows that its scores are spread over
+_SPREAD = 0.6  # the part of a tie's quantiles that its scores are spread over
 
 
 def whole_numbers(values: Sequence[int]) -> np.ndarray:
-    """int64 where even their differences fit it, and Python's own integers otherwise."""
+    """Return int64 where even the differences fit it, and Python's own integers otherwise."""
     fits = max(map(abs, values), default=0) < 2**62
     return np.array(values, np.int64 if fits else object)
 
@@ -25,7 +25,7 @@ def whole_numbers(values: Sequence[int]) -> np.ndarray:
 class Quantiles:
     """Numbers as normal scores, with a second coordinate of ±1 if some are missing.
 
-    Knot j owns the shares from ``starts[j]`` to ``ends[j]``, so a value that repeats comes back
+    Knot j owns the quantiles from ``starts[j]`` to ``ends[j]``, so a value that repeats comes back
     exactly. Between two knots the map is linear, rounded as the column's own values are.
     """
 
@@ -42,15 +42,15 @@ class Quantiles:
         rising = all(low < high for low, high in itertools.pairwise(self.knots))
         shares = np.all(np.diff(edges, prepend=0, append=1) >= 0)
         if not (rising and shares and 0 < len(self.knots) == len(self.starts) and self.step != 0):
-            raise ValueError("its knots and their shares must rise together")
+            raise ValueError("its knots and their quantiles must rise together")
 
     @classmethod
     def fit(cls, values: np.ndarray, flagged: bool) -> "Quantiles":
-        """From the values that are present: floats, or whole numbers."""
+        """Fit the values that are present: floats, or whole numbers."""
         distinct, counts = np.unique(values, return_counts=True)
         ends = np.cumsum(counts) / len(values)
         starts = np.append(0.0, ends[:-1])
-        # By Good and Turing, the share of values seen once is the chance of a new one.
+        # By Good and Turing, the fraction of values seen once is the chance of a new one.
         discrete = len(distinct) <= _MAX_DISCRETE and np.sum(counts == 1) <= len(values) / 20
         kept = np.arange(len(distinct))
         if not discrete:
@@ -73,7 +73,7 @@ class Quantiles:
         return math.gcd(int(self.knots[0]), (self.step or 1) if len(self.knots) > 1 else 0)
 
     def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Knots, starts, ends, and the distance from each knot to the next."""
+        """Return the knots, starts, ends, and the distance from each knot to the next."""
         exact: Any = self.knots
         knots = whole_numbers(exact) if self.step else np.array(exact, float)
         gaps = np.append(np.diff(knots), 0).astype(float)
@@ -94,7 +94,7 @@ class Quantiles:
         return np.column_stack(coordinates[: self.width])
 
     def decode(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values, and which of them are missing."""
+        """Return the values, and which of them are missing."""
         knots, starts, ends, gaps = self._arrays()
         shares = ndtr(coordinates[:, 0])
         below = np.maximum(np.searchsorted(starts, shares, side="right") - 1, 0)
@@ -117,7 +117,7 @@ def _python_integers(values: np.ndarray) -> np.ndarray:
 
 
 def _levels(count: int) -> np.ndarray:
-    """Evenly spaced shares, and more in the tails, where values lie far apart."""
+    """Return evenly spaced quantile levels, and more in the tails, where values lie far apart."""
     size = int(np.clip(count // 4, 2, _MAX_KNOTS))
     return np.append(np.linspace(0, 1, size), ndtr(np.linspace(-LIMIT, LIMIT, size // 5)))
 
@@ -138,7 +138,7 @@ def _tick(values: np.ndarray, decimals: int | None) -> int:
 class Categories:
     """A few categories as the bits of their position, each ±1; many as one normal score.
 
-    One-hot vectors would swamp a small network, and many bits blur the rare categories' shares.
+    One-hot vectors would swamp a small network, and many bits blur the small categories' fractions.
     The bits are those of Chen, Zhang and Hinton (2023), "Analog bits".
     """
 
@@ -159,11 +159,11 @@ class Categories:
         return (len(self.labels) - 1).bit_length() if self.in_bits else 1
 
     def _words(self) -> np.ndarray:
-        """Spread evenly, so that each word, or else its twin in the last bit, has an owner."""
+        """Return each category's bits. An unused pattern differs from a used one in one bit."""
         return (np.arange(len(self.labels)) << self.width) // len(self.labels)
 
     def arranged(self, positions: np.ndarray, scores: np.ndarray) -> "Categories":
-        """With like categories side by side, so that a near miss gives a like category.
+        """Put similar categories side by side, so that a near miss gives a similar category.
 
         Each coordinate divides a group along the score in which its categories' means differ most.
         """
@@ -185,7 +185,7 @@ class Categories:
         return np.clip(ndtri(shares), -LIMIT, LIMIT)[:, None]
 
     def decode(self, coordinates: np.ndarray) -> np.ndarray:
-        """Positions among the labels."""
+        """Return each row's position among the labels."""
         if not self.in_bits:
             ends = np.cumsum(self.counts)
             return np.searchsorted(ends[:-1], ndtr(coordinates[:, 0]) * ends[-1], side="right")
@@ -196,7 +196,7 @@ class Categories:
 
 
 def _spread(starts: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random point of each interval, clear of its ends so that small errors stay inside."""
+    """Draw a point of each interval, clear of its ends so that small errors stay inside."""
     return starts + sizes * (0.5 + _SPREAD * (rng.random(len(starts)) - 0.5))
 
 

@@ -174,7 +174,7 @@ def zone_of(cells: Cells, decided: ColumnType) -> Zone | None:
 
 
 def _zone_with(seconds: np.ndarray, offsets: np.ndarray) -> str:
-    """Zones such as CET and EST5EDT come first, since they name no place that may be wrong."""
+    """Find a zone with these offsets. Those like CET come first, since they name no place."""
     times = pd.to_datetime(seconds, unit="s", utc=True).to_pydatetime()
     wanted = [datetime.timedelta(seconds=offset) for offset in offsets]
     for name in sorted(zoneinfo.available_timezones(), key=lambda name: ("/" in name, name)):

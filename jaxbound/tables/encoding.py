@@ -100,7 +100,7 @@ class EncodedColumn:
 
 
 def _from_version_2(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Checkpoints of version 2 have no spelling or calendar, and hold dates as bare text."""
+    """Upgrade a column of version 2, which has no spelling or calendar, and dates as text."""
     dtype, code = record["dtype"], dict(record["code"])
     if "cells" in code and dtype["element"] == "day":
         code["cells"] = tuple(cell and ("day", cell) for cell in code["cells"])
@@ -177,7 +177,7 @@ def _fit_ordered(
 
 
 def _telling(values: np.ndarray) -> np.ndarray:
-    """A few positions to try spellings on, with both extremes and any finer grid among them."""
+    """Choose a few rows to try spellings on, with both extremes and any finer grid among them."""
     tried = np.append(probe_rows(len(values), _SPELLED), [values.argmin(), values.argmax()])
     while values.dtype.kind != "f" and (off := values % (np.gcd.reduce(values[tried]) or 1)).any():
         tried = np.append(tried, np.argmax(off != 0))
@@ -187,7 +187,7 @@ def _telling(values: np.ndarray) -> np.ndarray:
 def _spelling(
     decided: ColumnType, cells: Cells, values: list[Any], tried: np.ndarray
 ) -> tuple[Spelling | None, list[str]]:
-    """The cells' own spelling, unless it would lose part of some value, or none is needed."""
+    """Find the cells' spelling, unless it would lose part of some value, or none is needed."""
     texts = cells.texts(np.isin(np.arange(len(cells.counts)), tried))
     spelling = fit_spelling(decided.holds, values, texts)
     written, usable = list(map(spelling.write, values)), True
@@ -216,7 +216,7 @@ def _plain(
 
 
 def _ordered_values(cells: Cells, decided: ColumnType) -> tuple[np.ndarray, np.ndarray]:
-    """Floats, whole numbers or nanoseconds, with 0 for the missing ones, and which those are."""
+    """Return floats, whole numbers or nanoseconds, with 0 where missing, and a mask of those."""
     exact = decided.ordered_values(cells)
     missing = np.isnan(exact)
     fix = f"empty the cell, or say {decided.option('category')}"
@@ -283,7 +283,7 @@ class Encoding:
         return Schema(types, self.set_aside, self.header, self.named, ignored)
 
     def encode(self, table: AnyData, rng: np.random.Generator) -> np.ndarray:
-        """Rows in float32, in the domain. ``rng`` spreads each tie over its share of rows.
+        """Return float32 rows in the domain. ``rng`` spreads each tie over its quantiles.
 
         A number beyond the training rows' range takes the score of the nearer end.
         """
@@ -298,7 +298,7 @@ class Encoding:
         return rows
 
     def decode(self, rows: ArrayLike, first: int = 0) -> pd.DataFrame:
-        """A frame with the training rows' columns and types.
+        """Return a frame with the training rows' columns and types.
 
         Identifiers become serial numbers from ``first``, and free text is left empty.
         """
@@ -320,7 +320,7 @@ class Encoding:
         return frame if self.named else frame.set_axis(list(map(int, self.names)), axis=1)
 
     def identify(self, table: AnyData) -> np.ndarray:
-        """A 64-bit hash of each row's values, as four numbers that even float32 holds.
+        """Hash each row's values to 64 bits, as four numbers that even float32 holds.
 
         It is the same in every file format. Saved models depend on its form.
         """
@@ -363,7 +363,7 @@ def opened(table: AnyData) -> RawTable:
 
 
 def _nested(sequence: type, value: Any) -> Any:
-    """With every list or tuple in it made a ``sequence``."""
+    """Turn every list or tuple in a value into a ``sequence``."""
     if isinstance(value, Mapping):
         return {key: _nested(sequence, item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -406,5 +406,5 @@ def fit_encoding(
 
 
 def _aside(table: RawTable, name: str, reason: str) -> Dtype:
-    """A column that is left out need not even be readable."""
+    """Return a column's dtype. One that is excluded need not even be readable."""
     return Dtype(None) if reason == EXCLUDED else Dtype.of(Cells.of(table, name))

@@ -160,14 +160,14 @@ def _duration_spellings(texts: Sequence[str]) -> list[Spelling]:
 
 
 def _variants(layouts: Iterable[str]) -> list[str]:
-    """Each layout as it is, without leading zeros, and with its month in capitals."""
+    """Return each layout as it is, without leading zeros, and with its month in capitals."""
     changes = [("", ""), ("%([dmHI])", r"%-\1"), ("%d", "%-d"), ("%b", "%^b")]
     found = (re.sub(old, new, layout) for layout in layouts for old, new in changes)
     return list(dict.fromkeys(found))
 
 
 def _date_spelling(moments: Sequence[pd.Timestamp], texts: Sequence[str]) -> Spelling:
-    """Part by part, the choice that explains the most of what is left of the texts.
+    """Choose a layout part by part, each to match the most of what is left of the texts.
 
     A part that some moment needs is never left out, though no text may show how it is spelled.
     """

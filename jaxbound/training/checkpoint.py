@@ -1,5 +1,7 @@
 """A model and its schedule in one safetensors file. docs/checkpoints.md gives the format."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Mapping
@@ -35,8 +37,6 @@ CHECKPOINT = TensorFormat("jaxbound", 3, "checkpoint")
 _TABLE = [field.name for field in dataclasses.fields(Schedule) if field.name != "settings"]
 _PROBE_TOLERANCE = 0.01  # of the output's norm: room for another device's rounding
 
-Tensors = dict[str, np.ndarray]
-
 
 def save(path: PathLike, params: Model, schedule: Schedule) -> None:
     """Write a model of a Flax module and its schedule. The file appears whole or not at all.
@@ -47,9 +47,6 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
         path: the file to write, usually ending in ``.safetensors``.
         params: the :class:`Model`.
         schedule: the schedule to sample it with.
-
-    Returns:
-        Nothing. :func:`load` gives the model and the schedule back.
 
     Raises:
         OSError: if the write fails, as on a full disk. An older file is left as it was.
@@ -105,44 +102,33 @@ def load(path: PathLike, network: FlaxModule | None = None) -> tuple[Model, Sche
     if not Path(path).is_file():
         raise ValueError(f"{path}: no such checkpoint file; for diffusers, use load_pipeline")
     description, tensors = CHECKPOINT.read(path)
-    if "network" in description:
-        return _load_own(path, description, tensors, network)
-    try:
-        mlp = MLPApply(**description["architecture"])
-        model, schedule = _restore(mlp, description, tensors)
-        model = model.replace(weights=_restored_weights(mlp, model, tensors))
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is a damaged checkpoint: {error}") from None
-    if network is not None and as_network(network) not in (mlp, MLPApply(mlp.hidden, mlp.depth)):
-        raise ValueError(f"{path} holds the built-in MLP; load it without network=")
-    return model, schedule
-
-
-def _load_own(
-    path: PathLike, description: dict[str, Any], tensors: Tensors, module: FlaxModule | None
-) -> tuple[Model, Schedule]:
-    saved = f"{path} was saved with the network {description['network']}"
-    if module is None:
+    own = description.get("network")
+    saved = f"{path} was saved with the network {own}"
+    if own and network is None:
         raise ValueError(
             f"{saved}, and holds no code; call load(path, network=...), and on the command line "
             "name a FILE.py:FUNCTION that returns that"
         )
-    network = as_network(module)
+    given = None if network is None else as_network(network)
     try:
-        model, schedule = _restore(network, description, tensors)
-        model = model.replace(weights=_restored_weights(network, model, tensors))
-        gap = np.linalg.norm(_probe(model, schedule) - tensors["probe"])
+        denoiser = given if own and given else MLPApply(**description["architecture"])
+        model, schedule = _restore(denoiser, description, tensors)
+        gap = np.linalg.norm(_probe(model, schedule) - tensors["probe"]) if own else 0
     except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{saved}, and does not fit this one: {error}") from None
-    if not gap <= _PROBE_TOLERANCE * np.linalg.norm(tensors["probe"]):
-        raise ValueError(f"{saved}; this one fits its weights, but computes something else")
+        fault = f"{saved}, and does not fit this one" if own else f"{path} is a damaged checkpoint"
+        raise ValueError(f"{fault}: {error}") from None
+    if not isinstance(mlp := denoiser, MLPApply) or own:
+        if not gap <= _PROBE_TOLERANCE * np.linalg.norm(tensors["probe"]):
+            raise ValueError(f"{saved}; this one fits its weights, but computes something else")
+    elif given not in (None, mlp, MLPApply(mlp.hidden, mlp.depth)):
+        raise ValueError(f"{path} holds the built-in MLP; load it without network=")
     return model, schedule
 
 
 def _restore(
-    network: Network, description: dict[str, Any], tensors: Tensors
+    network: Network, description: dict[str, Any], tensors: dict[str, np.ndarray]
 ) -> tuple[Model, Schedule]:
-    """All but the weights. Version 1 has no condition, encoding or training record."""
+    """Build the model and its schedule. Version 1 has no condition, encoding or training record."""
     fields = {name: description[name] for name in ("prediction", "columns", "training_digests")}
     if condition := description.get("condition"):
         fields["condition"] = condition_from_dict(condition)
@@ -153,14 +139,12 @@ def _restore(
     if record := description.get("training"):
         span = record["condition_range"] and domain_from_dict(record["condition_range"])
         hashes, scales = tensors["training/hashes"], tensors.get("training/scales")
-        fields["training"] = dataclasses.replace(
-            TrainingRecord.of(hashes, scales, record["bounds_from_rows"], span),
-            group_bytes=tensors["training/groups"].tobytes()
-            if "training/groups" in tensors
-            else b"",
-        )
+        groups = tensors.get("training/groups", np.empty(0)).tobytes()
+        known = TrainingRecord.of(hashes, scales, record["bounds_from_rows"], span)
+        fields["training"] = dataclasses.replace(known, group_bytes=groups)
     domain = domain_from_dict(description["domain"])
     model = Model(network, None, domain, scale=tensors["scale"], shift=tensors["shift"], **fields)
+    model = model.replace(weights=_restored_weights(network, model, tensors))
     sampler = description["sampler"]
     sampler["threshold"] = sampler["threshold"] and tuple(sampler["threshold"])
     table = {name: jnp.asarray(tensors[f"schedule/{name}"]) for name in _TABLE}
@@ -195,7 +179,7 @@ def _flat(variables: Any) -> dict[str, Any]:
 
 
 def _restored_weights(network: Network, model: Model, tensors: Mapping[str, Any]) -> Any:
-    """The named arrays in the network's own tree, unless they do not have its shapes."""
+    """Put the named arrays in the network's own tree. Refuse them if their shapes differ."""
     shapes = variable_shapes(network, example_inputs(model.domain.shape, model.condition))
     if model.condition is not None and _name((CONDITION_UNITS, "scale")) in tensors:
         units = np.empty(math.prod(model.condition.shape))
@@ -207,7 +191,7 @@ def _restored_weights(network: Network, model: Model, tensors: Mapping[str, Any]
 
 
 def _probe(model: Model, schedule: Schedule) -> np.ndarray:
-    """The network's output on fixed inputs, by which ``load`` knows it again."""
+    """Return the network's output on fixed inputs, by which ``load`` recognises it."""
     x, _, *c = (
         np.cos(np.arange(item.size)).reshape(item.shape).astype(item.dtype)
         for item in example_inputs(model.domain.shape, model.condition)

@@ -137,14 +137,14 @@ def as_network(module: FlaxModule) -> Network:
 def example_inputs(
     shape: tuple[int, ...], condition: Condition | None
 ) -> tuple[jax.ShapeDtypeStruct, ...]:
-    """The shapes of a batch of two, which shows a wrong broadcast that one row would hide."""
+    """Return the shapes of a batch of two, which shows a wrong broadcast that one row hides."""
     given = [] if condition is None else [(condition.shape, condition.dtype)]
     parts = [(shape, jnp.float32), ((), jnp.int32), *given]
     return tuple(jax.ShapeDtypeStruct((2, *event), dtype) for event, dtype in parts)
 
 
 def variable_shapes(network: Network, inputs: tuple[jax.ShapeDtypeStruct, ...]) -> dict[str, Any]:
-    """The shapes of the network's variables, unless it cannot serve as a denoiser."""
+    """Return the shapes of the network's variables. Refuse one that is no denoiser."""
     call = "network(x, t, c)" if len(inputs) == 3 else "network(x, t)"
     try:
         variables = jax.eval_shape(lambda *a: network.init(jax.random.key(0), *a), *inputs)

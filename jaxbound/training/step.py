@@ -1,40 +1,27 @@
-"""Training rows at unit scale, and training as ``init`` and ``step`` over an explicit state."""
+"""Training as ``init`` and ``steps`` over an explicit state."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import struct
-from numpy.typing import ArrayLike
 
-from jaxbound.data.conditions import Condition, Vectors, as_condition, labels_in
-from jaxbound.data.domain import Box, Domain, check_domain
-from jaxbound.data.rows import AnyData, excluded_names, name_key, rows_digest
-from jaxbound.data.space import Reference
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.mlp import MLPApply
 from jaxbound.diffusion.schedule import Schedule
-from jaxbound.diffusion.training_record import TrainingRecord, column_scales, stored_hashes
-from jaxbound.runtime.checks import real_array
-from jaxbound.runtime.host import chunks
-from jaxbound.runtime.streams import Seed, Stream, host_generator, keys_at
-from jaxbound.tables.raw_table import is_frame, numeric_table
+from jaxbound.runtime.streams import Stream, keys_at
 from jaxbound.training.flax_network import Network
-
-# A table's ties are spread at random, so each encoding of it is a fresh set of examples.
-_ENCODINGS, _ENCODED_VALUES = 8, 2**24
 
 
 @struct.dataclass
 class Recipe:
-    """What no step changes. Its numbers are traced, so that other values cost no compilation."""
+    """The settings of a run. Its numbers are traced, so other values cost no compilation."""
 
     network: Network = struct.field(pytree_node=False)
     prediction: str = struct.field(pytree_node=False)
@@ -66,7 +53,7 @@ class State:
 
     @property
     def weights(self) -> dict[str, Any]:
-        """What the model samples with."""
+        """The variables that the model samples with."""
         return self.fixed | {"params": self.params if self.average is None else self.average}
 
 
@@ -93,7 +80,7 @@ def init(recipe: Recipe, source: Stream, inputs: tuple[jax.ShapeDtypeStruct, ...
 def steps(
     recipe: Recipe, state: State, batches: Batch, count: int
 ) -> tuple[State, jax.Array, jax.Array]:
-    """A step on each of the first ``count`` batches: the state, the losses, and if all is finite.
+    """Take ``count`` steps. Return the state, the losses, and whether the state is finite.
 
     One compilation serves every count, so the weights do not depend on where a run pauses.
     """
@@ -155,113 +142,10 @@ def _loss(recipe: Recipe, network: Callable[..., Any], batch: Batch, draw: _Draw
         dropped = jax.random.bernoulli(condition_key, recipe.condition_dropout, codes.shape[:1])
         codes = jnp.where(by_row(dropped, codes), recipe.null_code[None], codes)
     signal, spread = (
-        by_row(jnp.sqrt(share), x_0) for share in (level.alpha_bar, level.one_minus_alpha_bar)
+        by_row(jnp.sqrt(part), x_0) for part in (level.alpha_bar, level.one_minus_alpha_bar)
     )
     targets = {"epsilon": noise, "sample": x_0, "v": signal * noise - spread * x_0}
     given = () if codes is None else (codes,)
     output = network(network_key, signal * x_0 + spread * noise, draw.level, *given)
     chex.assert_equal_shape([output, x_0])
     return jnp.mean((output - targets[recipe.prediction]) ** 2)
-
-
-class TrainingSet(NamedTuple):
-    rows: np.ndarray  # float32; several passes over a table follow each other
-    codes: np.ndarray | None  # the condition of each row of one pass
-    fields: dict[str, Any]  # the arguments of Model that the data decide
-
-    def at(self, index: np.ndarray) -> Batch:
-        codes = None if self.codes is None else self.codes[index % len(self.codes)]
-        return Batch(self.rows[index], codes)
-
-
-def numeric_examples(data: AnyData, domain: Domain | Reference) -> TrainingSet:
-    """Scale rows of numbers, so that the domain becomes [−1, 1] along each axis."""
-    reference = domain if isinstance(domain, Reference) else None
-    domain = domain.domain if isinstance(domain, Reference) else check_domain(domain)
-    order = None if reference is None else reference.columns
-    table = numeric_table("train_data", data).arranged(order)
-    columns = table.columns or order
-    rows = np.asarray(table.inside(domain))
-    scale, unit = positive_widths(domain), np.empty(rows.shape, np.float32)
-    for part in chunks(len(rows), domain.size):
-        unit[part] = (rows[part] - domain.center) / scale
-    fields = {
-        "domain": domain,
-        "scale": scale,
-        "shift": domain.center,
-        "columns": columns if domain.shape else None,
-        "training_digests": [rows_digest(rows)],
-        "training": TrainingRecord.of(
-            stored_hashes(rows), column_scales(rows), reference is not None
-        ),
-    }
-    return TrainingSet(unit, None, fields)
-
-
-def positive_widths(domain: Domain) -> np.ndarray:
-    """Half-widths. A constant column takes the smallest of the others, which leaves K_1 alone."""
-    widths = domain.half_widths
-    return np.where(widths > 0, widths, widths[widths > 0].min())
-
-
-def table_examples(
-    key: Seed,
-    data: AnyData,
-    types: Mapping[str, str] | None,
-    exclude: Collection[str],
-    groups: str | None = None,
-) -> TrainingSet:
-    from jaxbound.tables.encoding import (
-        fit_encoding,  # it imports pandas
-        opened,  # it imports pandas
-    )
-
-    if not is_frame(data):
-        raise ValueError(
-            "domain is needed for an array: pass a Box, a Ball, or Reference(train_data) for the "
-            "range of the rows; only a data frame needs none"
-        )
-    if groups is not None:  # that column is gone already
-        exclude = [name for name in excluded_names(exclude) if name_key(name) != name_key(groups)]
-    encoding = dataclasses.replace(fit_encoding(data, types=types, exclude=exclude), groups=groups)
-    passes = np.clip(_ENCODED_VALUES // (len(data) * encoding.domain.size), 1, _ENCODINGS)
-    generator = host_generator(key, "table encoding")
-    table = opened(data)
-    rows = np.concatenate([encoding.encode_cells(table, generator) for _ in range(passes)])
-    identities = encoding.identify(data)
-    fields = {
-        "domain": encoding.domain,
-        "encoding": encoding,
-        "training_digests": [rows_digest(identities)],
-        "training": TrainingRecord.of(stored_hashes(identities)),
-    }
-    return TrainingSet(rows, None, fields)
-
-
-def with_condition(examples: TrainingSet, values: ArrayLike, needs_null: bool) -> TrainingSet:
-    """Integers, booleans and strings in one column are labels. Anything else is a vector."""
-    record, shape = examples.fields["training"], np.shape(values)
-    if shape[:1] != (record.num_rows,):
-        raise ValueError(
-            f"condition has shape {shape}; pass one label or vector for each of the "
-            f"{record.num_rows:,} rows of train_data"
-        )
-    condition: Condition | None
-    if shape[1:] in ((), (1,)) and np.asarray(values).dtype.kind != "f":
-        condition = as_condition(labels_in(values), needs_null)
-    else:
-        vectors = np.asarray(
-            numeric_table("condition", real_array("condition", values)), np.float32
-        )
-        if np.all(vectors == vectors[0]):
-            raise ValueError("condition is the same for every row, so there is nothing to learn")
-        span = Box(vectors.min(axis=0), vectors.max(axis=0), shape[1:])
-        # Zeros may be a real condition, so the vector that stands for none lies outside them all.
-        null = span.center - 2 * positive_widths(span) if needs_null else None
-        condition = as_condition(Vectors(shape[1:]), null)
-        record = dataclasses.replace(record, condition_range=span)
-    assert condition is not None
-    codes = np.asarray(condition.encode(values, record.num_rows))
-    return TrainingSet(
-        examples.rows, codes, examples.fields | {"condition": condition, "training": record}
-    )

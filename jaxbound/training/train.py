@@ -1,4 +1,6 @@
-"""Training a denoiser with the simple objective of Ho et al. (2020)."""
+"""Train a denoiser with the simple objective of Ho et al. (2020)."""
+
+from __future__ import annotations
 
 import dataclasses
 import warnings
@@ -21,22 +23,21 @@ from jaxbound.diffusion.training_record import with_groups
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size, real_number, refuse_unused
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress, silent
-from jaxbound.runtime.streams import Seed, host_generator, stream
+from jaxbound.runtime.streams import Seed, stream
 from jaxbound.tables.groups import SUBFOLDERS, data_groups
-from jaxbound.training import step as training_data
-from jaxbound.training.defaults import CONDITION_DROPOUT, PYTHON, TABLE, Defaults, table_width
+from jaxbound.training import PYTHON, TABLE, Defaults, examples
 from jaxbound.training.flax_network import (
     FlaxModule,
-    Network,
     as_network,
     check_room,
     example_inputs,
     variable_shapes,
 )
-from jaxbound.training.loop import Hooks, Snapshot, Trainer, TrainingMonitor
+from jaxbound.training.loop import Hooks, Snapshot, Trainer
 from jaxbound.training.step import Recipe, State, init
 
 _MAX_SIGNAL_AT_T = 0.01
+_CONDITION_DROPOUT = 0.1  # for the built-in MLP: another network may have no code for "no label"
 
 
 class TrainingNote(UserWarning):
@@ -64,7 +65,7 @@ def train(
     optimizer: optax.GradientTransformation | None = None,
     ema: float | None = None,
     callback: Callable[[Snapshot], object] | None = None,
-    monitor: TrainingMonitor | None = None,
+    monitor: Any = None,
     patience: int | None = None,
     check_every: int | None = None,
     resume: PathLike | None = None,
@@ -86,7 +87,7 @@ def train(
         groups: a column's name, each row's label, or ``"subfolders"``, for rows that come in
             groups. Such a column is not modelled, and the samples lack it.
         condition: for each row, a label (an integer or a string) or a vector of floats.
-        condition_dropout: the share of rows trained without their condition, which
+        condition_dropout: the fraction of rows trained without their condition, which
             classifier-free guidance needs (Ho and Salimans, 2022). 0.1 for the built-in MLP, and
             0 for another network, which needs room for one more label.
         network: a Flax module, called as ``network(x, t)`` or ``network(x, t, c)``, in place of
@@ -127,40 +128,53 @@ def train(
         refuse_unused("condition=", condition_dropout=condition_dropout)
     if domain is not None:
         refuse_unused("a table and no domain", types=types, exclude=exclude or None)
-    given = {
-        "num_steps": num_steps,
-        "batch_size": batch_size,
-        "learning_rate": learning_rate,
-        "hidden": hidden,
-        "depth": depth,
-        "prediction": prediction,
-        "ema": ema,
-    }
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(
+            f"optimizer must be an optax optimiser, such as optax.adamw(1e-3), got {optimizer!r}"
+        )
+    given = num_steps, batch_size, learning_rate, hidden, depth, prediction, ema
     settings = _settings(TABLE if domain is None else PYTHON, given)
+    check_prediction(settings.prediction, check_schedule(schedule))
     rows, labels = data_groups(train_data, groups, "train_data")
     column = groups if isinstance(groups, str) and groups != SUBFOLDERS else None
     if domain is None:
-        examples = training_data.table_examples(key, rows, types, exclude, column)
-        if hidden is None:
-            settings = settings._replace(hidden=table_width(examples.rows.shape[1]))
+        data = examples.table_examples(key, rows, types, exclude, column)
+        if hidden is None:  # a layer must carry every coordinate, with room to spare
+            settings = settings._replace(hidden=min(max(TABLE.hidden, 4 * len(data.rows.T)), 1024))
     else:
-        examples = training_data.numeric_examples(rows, domain)
+        data = examples.numeric_examples(rows, domain)
     if column is not None and labels is not None:  # bare labels may be numbered afresh elsewhere
-        examples.fields["training"] = with_groups(examples.fields["training"], labels)
+        data.fields["training"] = with_groups(data.fields["training"], labels)
     denoiser = as_network(MLP(settings.hidden, settings.depth) if network is None else network)
     if condition_dropout is None:
-        condition_dropout = CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0
+        condition_dropout = _CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0
     dropout = _fraction("condition_dropout", condition_dropout)
     if condition is not None:
-        examples = training_data.with_condition(examples, condition, needs_null=dropout > 0)
-    model = _untrained(denoiser, settings, examples.fields)
-    recipe = _recipe(key, model, schedule, settings, optimizer, dropout)
-    state = _initial_state(key, recipe, model)
+        data = examples.with_condition(data, condition, needs_null=dropout > 0)
+    model = Model(denoiser, None, prediction=settings.prediction, **data.fields)
+    check_size("a batch", (settings.batch_size, *model.domain.shape))
+    if isinstance(denoiser, MLPApply):
+        codes = model.condition.num_codes if isinstance(model.condition, Labels) else 0
+        inputs = 2 * model.domain.size + denoiser.depth * (denoiser.hidden + codes)
+        check_size("the MLP's weights", (denoiser.hidden, inputs))
+        denoiser = dataclasses.replace(denoiser, num_labels=codes)
+    recipe = Recipe(
+        network=denoiser,
+        prediction=model.prediction,
+        own_optimizer=optimizer,
+        schedule=schedule,
+        num_steps=settings.num_steps,
+        learning_rate=settings.learning_rate,
+        averaging_rate=1 - settings.ema if settings.ema else None,
+        condition_dropout=dropout,
+        null_code=None if model.condition is None else model.condition.null_code,
+        noise=stream(key, "training noise"),
+        dropout=stream(key, "training dropout"),
+    )
+    trainer = Trainer(recipe, _initial_state(key, recipe, model), data, settings.batch_size, key)
     for message in _notes(model, schedule, labels):
         warnings.warn(message, TrainingNote, stacklevel=2)
-    picker = host_generator(key, "training batches")
-    trainer = Trainer(recipe, state, examples, picker, settings.batch_size)
-    return trainer.finish(model, hooks, progress or silent)
+    return trainer.finish(model.replace(apply_fn=denoiser), hooks, progress or silent)
 
 
 def _fraction(name: str, value: float) -> float:
@@ -169,8 +183,10 @@ def _fraction(name: str, value: float) -> float:
     return fraction
 
 
-def _settings(defaults: Defaults, given: Mapping[str, Any]) -> Defaults:
-    chosen = defaults._replace(**{name: v for name, v in given.items() if v is not None})
+def _settings(defaults: Defaults, given: Sequence[Any]) -> Defaults:
+    """Check the options, which are in the order of the defaults, and fill in those left out."""
+    pairs = zip(Defaults._fields, given, strict=False)
+    chosen = defaults._replace(**{name: value for name, value in pairs if value is not None})
     if not 0 < (rate := real_number("learning_rate", chosen.learning_rate)) < np.inf:
         raise ValueError(f"learning_rate must be positive and finite, got {rate}")
     return chosen._replace(
@@ -178,46 +194,6 @@ def _settings(defaults: Defaults, given: Mapping[str, Any]) -> Defaults:
         batch_size=check_count("batch_size", chosen.batch_size, 2**20),
         learning_rate=rate,
         ema=_fraction("ema", chosen.ema),
-    )
-
-
-def _untrained(network: Network, settings: Defaults, fields: dict[str, Any]) -> Model:
-    domain, condition = fields["domain"], fields.get("condition")
-    check_size("a batch", (settings.batch_size, *domain.shape))
-    if isinstance(network, MLPApply):
-        codes = condition.num_codes if isinstance(condition, Labels) else 0
-        hidden, depth = network.hidden, network.depth
-        check_size("the MLP's weights", (hidden, 2 * domain.size + depth * (hidden + codes)))
-        network = dataclasses.replace(network, num_labels=codes)
-    return Model(network, None, prediction=settings.prediction, **fields)
-
-
-def _recipe(
-    key: Seed,
-    model: Model,
-    schedule: Schedule,
-    settings: Defaults,
-    optimizer: optax.GradientTransformation | None,
-    condition_dropout: float,
-) -> Recipe:
-    check_prediction(model.prediction, check_schedule(schedule))
-    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise ValueError(
-            f"optimizer must be an optax optimiser, such as optax.adamw(1e-3), got {optimizer!r}"
-        )
-    network: Any = model.apply_fn
-    return Recipe(
-        network=network,
-        prediction=model.prediction,
-        own_optimizer=optimizer,
-        schedule=schedule,
-        num_steps=settings.num_steps,
-        learning_rate=settings.learning_rate,
-        averaging_rate=1 - settings.ema if settings.ema else None,
-        condition_dropout=condition_dropout,
-        null_code=None if model.condition is None else model.condition.null_code,
-        noise=stream(key, "training noise"),
-        dropout=stream(key, "training dropout"),
     )
 
 
@@ -230,7 +206,7 @@ def _initial_state(key: Seed, recipe: Recipe, model: Model) -> State:
     if not built_in and isinstance(model.condition, Labels):
         check_room(recipe.network, state.weights, model.domain.shape, model.condition)
     if built_in and (span := model.training.condition_range) is not None:
-        units = {"shift": span.center, "scale": training_data.positive_widths(span)}
+        units = {"shift": span.center, "scale": examples.positive_widths(span)}
         units = {name: np.ravel(values).astype(np.float32) for name, values in units.items()}
         state = dataclasses.replace(state, fixed={CONDITION_UNITS: units})
     return state

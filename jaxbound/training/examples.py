@@ -1,0 +1,115 @@
+"""Training rows at unit scale, with the arguments of ``Model`` that follow from them."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxbound.data.conditions import Vectors, as_condition, labels_in
+from jaxbound.data.domain import Box, Domain, check_domain
+from jaxbound.data.rows import AnyData, excluded_names, name_key, rows_digest
+from jaxbound.data.space import Reference
+from jaxbound.diffusion.training_record import TrainingRecord, column_scales, stored_hashes
+from jaxbound.runtime.checks import real_array
+from jaxbound.runtime.host import chunks
+from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.tables.raw_table import is_frame, numeric_table
+from jaxbound.training.step import Batch
+
+# A table's ties are spread at random, so each encoding of it is a fresh set of examples.
+_ENCODINGS, _ENCODED_VALUES = 8, 2**24
+
+
+class TrainingSet(NamedTuple):
+    rows: np.ndarray  # float32; several encodings of a table follow each other
+    codes: np.ndarray | None  # the condition of each row of one encoding
+    fields: dict[str, Any]  # arguments of Model
+
+    def at(self, index: np.ndarray) -> Batch:
+        codes = None if self.codes is None else self.codes[index % len(self.codes)]
+        return Batch(self.rows[index], codes)
+
+
+def numeric_examples(data: AnyData, domain: Domain | Reference) -> TrainingSet:
+    """Scale rows of numbers, so that the domain becomes [−1, 1] along each axis."""
+    fitted, order = isinstance(domain, Reference), getattr(domain, "columns", None)
+    domain = domain.domain if isinstance(domain, Reference) else check_domain(domain)
+    table = numeric_table("train_data", data).arranged(order)
+    rows = np.asarray(table.inside(domain))
+    scale, unit = positive_widths(domain), np.empty(rows.shape, np.float32)
+    for part in chunks(len(rows), domain.size):
+        unit[part] = (rows[part] - domain.center) / scale
+    fields = {
+        "domain": domain,
+        "scale": scale,
+        "shift": domain.center,
+        "columns": (table.columns or order) if domain.shape else None,
+        "training_digests": [rows_digest(rows)],
+        "training": TrainingRecord.of(stored_hashes(rows), column_scales(rows), fitted),
+    }
+    return TrainingSet(unit, None, fields)
+
+
+def positive_widths(domain: Domain) -> np.ndarray:
+    """Return half-widths. A constant column takes the others' smallest, which leaves K_1 alone."""
+    widths = domain.half_widths
+    return np.where(widths > 0, widths, widths[widths > 0].min())
+
+
+def table_examples(
+    key: Seed,
+    data: AnyData,
+    types: Mapping[str, str] | None,
+    exclude: Collection[str],
+    groups: str | None,
+) -> TrainingSet:
+    """Encode a typed table, from which the column ``groups`` was taken."""
+    from jaxbound.tables.encoding import fit_encoding, opened  # it imports pandas
+
+    if not is_frame(data):
+        raise ValueError(
+            "domain is needed for an array: pass a Box, a Ball, or Reference(train_data) for the "
+            "range of the rows; only a data frame needs none"
+        )
+    if groups is not None:
+        exclude = [name for name in excluded_names(exclude) if name_key(name) != name_key(groups)]
+    encoding = dataclasses.replace(fit_encoding(data, types=types, exclude=exclude), groups=groups)
+    passes = np.clip(_ENCODED_VALUES // (len(data) * encoding.domain.size), 1, _ENCODINGS)
+    table, generator = opened(data), host_generator(key, "table encoding")
+    rows = np.concatenate([encoding.encode_cells(table, generator) for _ in range(passes)])
+    identities = encoding.identify(data)
+    fields = {
+        "domain": encoding.domain,
+        "encoding": encoding,
+        "training_digests": [rows_digest(identities)],
+        "training": TrainingRecord.of(stored_hashes(identities)),
+    }
+    return TrainingSet(rows, None, fields)
+
+
+def with_condition(examples: TrainingSet, values: ArrayLike, needs_null: bool) -> TrainingSet:
+    """Add a condition: labels for one column of integers, booleans or strings, or else vectors."""
+    record, shape = examples.fields["training"], np.shape(values)
+    if shape[:1] != (record.num_rows,):
+        raise ValueError(
+            f"condition has shape {shape}; pass one label or vector for each of the "
+            f"{record.num_rows:,} rows of train_data"
+        )
+    if shape[1:] in ((), (1,)) and np.asarray(values).dtype.kind != "f":
+        condition = as_condition(labels_in(values), needs_null)
+    else:
+        table = numeric_table("condition", real_array("condition", values))
+        vectors = np.asarray(table, np.float32)
+        if np.all(vectors == vectors[0]):
+            raise ValueError("condition is the same for every row, so there is nothing to learn")
+        span = Box(vectors.min(axis=0), vectors.max(axis=0), shape[1:])
+        # Zeros may be a real condition, so the vector that stands for none lies outside them all.
+        null = span.center - 2 * positive_widths(span) if needs_null else None
+        condition = as_condition(Vectors(shape[1:]), null)
+        record = dataclasses.replace(record, condition_range=span)
+    assert condition is not None
+    codes = np.asarray(condition.encode(values, record.num_rows))
+    fields = examples.fields | {"condition": condition, "training": record}
+    return TrainingSet(examples.rows, codes, fields)
