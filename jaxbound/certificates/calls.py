@@ -6,8 +6,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import chex
-from jax.sharding import Mesh
-from numpy.typing import ArrayLike
 
 from jaxbound.certificates.certificate import Certificate
 from jaxbound.certificates.claim import check_limit
@@ -35,12 +33,9 @@ from jaxbound.diffusion.model import Params
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.distances.projections import check_directions
 from jaxbound.images.features import Features
-from jaxbound.runtime.files import PathLike
-from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed
 from jaxbound.stats.budget import Budget
-from jaxbound.tables.groups import GroupSpec, groups_of_samples
-from jaxbound.transport.solver import Solver
+from jaxbound.tables.groups import groups_of_samples
 
 
 def certify_samples(
@@ -53,27 +48,7 @@ def certify_samples(
     features: Features | None = None,
     max_distance: float | None = None,
     stop_early: bool = True,
-    clip: bool = False,
-    scale: str | None = None,
-    bandwidth: float | None = None,
-    solver: Solver | None = None,
-    training: AnyData = None,
-    seen: bool = False,
-    groups: GroupSpec | None = None,
-    condition: ArrayLike | None = None,
-    condition_domain: Domain | None = None,
-    condition_diameter: float | None = None,
-    per_column: bool = False,
-    sliced: int | None = None,
-    scores: bool = False,
-    key: Seed = None,
-    num_samples: int | None = None,
-    guidance: float | None = None,
-    precision: str = "highest",
-    block_size: int | None = None,
-    mesh: Mesh | None = None,
-    progress: Progress | None = None,
-    resume: PathLike | None = None,
+    **options: Any,
 ) -> Certificate:
     """Bound the distance between a generator and its data, with probability 1 − δ.
 
@@ -96,6 +71,8 @@ def certify_samples(
         max_distance: the limit that the result's ``decision`` is about. Samples are then drawn in
             doubling sizes, up to the first whose interval lies on one side of it.
         stop_early: ``False`` draws all the samples even so, for a narrower interval.
+
+    Keyword Args:
         clip: project rows that lie outside on the domain, instead of refusing them. The result
             is then about the clipped distributions, and says so.
         scale: divide each column by its ``"range"`` in the domain, or by its ``"std"`` in
@@ -143,11 +120,12 @@ def certify_samples(
     >>> result.decision, result.num_samples
     ('fail', 500)
     """
-    method, drawing = settings_of(locals())
+    method, drawing = settings_of(distance=distance, features=features, **options)
     budget, limit = Budget(delta), check_limit("max_distance", max_distance)
-    source = as_source("samples", samples, drawing, groups_of_samples(groups, "samples"))
-    refuse_unused_drawing([source], num_samples=num_samples, resume=resume, guidance=guidance)
-    target = Target(data, domain, method, key, drawing.execution, [source])
+    source = as_source("samples", samples, drawing, groups_of_samples(method.groups, "samples"))
+    for_drawing = {"resume": drawing.resume, "guidance": drawing.guidance}
+    refuse_unused_drawing([source], num_samples=drawing.num_samples, **for_drawing)
+    target = Target(data, domain, method, drawing.key, drawing.execution, [source])
     question = Question(limit, until_decided=stop_early and limit is not None)
     return certify_all(target, {source.name: source}, budget, question).certificates[0]
 
@@ -198,35 +176,12 @@ def compare(
     delta: float = 0.05,
     *,
     distance: str = "w1",
-    features: Features | None = None,
     max_distance: float | None = None,
     stop_early: bool | None = None,
     paired: bool = False,
-    clip: bool = False,
-    scale: str | None = None,
-    bandwidth: float | None = None,
-    solver: Solver | None = None,
-    training: AnyData = None,
-    seen: bool = False,
-    groups: GroupSpec | None = None,
-    condition: ArrayLike | None = None,
-    condition_domain: Domain | None = None,
-    condition_diameter: float | None = None,
-    per_column: bool = False,
-    sliced: int | None = None,
-    scores: bool = False,
-    key: Seed = None,
-    num_samples: int | None = None,
-    guidance: float | None = None,
-    precision: str = "highest",
-    block_size: int | None = None,
-    mesh: Mesh | None = None,
-    progress: Progress | None = None,
-    resume: PathLike | None = None,
+    **options: Any,
 ) -> Comparison:
     """Certify several generators under one δ, and say which are closer to the data than which.
-
-    :func:`certify_samples` describes the other arguments.
 
     Args:
         data: rows that no generator saw, unless ``seen`` says otherwise.
@@ -234,6 +189,7 @@ def compare(
             which are all used; a function ``(key, n)``; or a pair ``(params, schedule)``.
         domain: may be left out if there are diffusion models, and they share one.
         delta: the chance that anything in the result is wrong.
+        distance: as in :func:`certify_samples`.
         max_distance: decide each generator against this, and stop drawing from it once decided.
         stop_early: ``True`` goes on until a generator's rank is settled, and then stops. ``False``
             draws all the samples, even with ``max_distance``.
@@ -241,6 +197,7 @@ def compare(
             closer generators under a kernel distance. Diffusion models and pipelines share their
             noise sample by sample. Of functions and rows you state that sample ``i`` of each
             depends on noise ``i`` alone; sorting or deduplicating breaks that.
+        **options: any other keyword of :func:`certify_samples`, such as ``features`` or ``clip``.
 
     Returns:
         A :class:`Comparison`.
@@ -254,7 +211,7 @@ def compare(
     >>> result.relation("good", "narrow")
     'closer'
     """
-    method, drawing = settings_of(locals())
+    method, drawing = settings_of(distance=distance, **options)
     budget, limit = Budget(delta), check_limit("max_distance", max_distance)
     if not isinstance(models, Mapping | list | tuple) or not models:
         raise ValueError("models must be a non-empty mapping or list of samples or of models")
@@ -267,9 +224,10 @@ def compare(
         raise ValueError(
             f'{method.kind.title} has no paired ranking; use distance="energy" or "gaussian"'
         )
-    sources = labelled_sources(entries, drawing, groups)
-    refuse_unused_drawing(sources, stop_early=stop_early or None, resume=resume, guidance=guidance)
-    target = Target(data, domain, method, key, drawing.execution, sources)
+    sources = labelled_sources(entries, drawing, method.groups)
+    for_drawing = {"resume": drawing.resume, "guidance": drawing.guidance}
+    refuse_unused_drawing(sources, stop_early=stop_early or None, **for_drawing)
+    target = Target(data, domain, method, drawing.key, drawing.execution, sources)
     until_decided = limit is not None and stop_early is not False
     question = Question(limit, until_decided, bool(stop_early), bool(paired))
     return certify_all(target, dict(zip(entries, sources, strict=True)), budget, question)

@@ -6,29 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from flax import struct
 
-from jaxbound.certificates.claim import (
-    DIFFER,
-    REPLAY,
-    CertifiedEnds,
-    Claim,
-    Decision,
-    conditions,
-    family_notes,
-    scope_lines,
-    subject_words,
-)
+from jaxbound.certificates import claim as claims
+from jaxbound.certificates.claim import DIFFER, REPLAY, CertifiedEnds, Claim, Decision, scope_lines
 from jaxbound.certificates.embedding import Examples, FeatureRecord, Preview
 from jaxbound.certificates.forecast import Forecast, Trend, forecast_limit
-from jaxbound.certificates.marginals import (
-    ColumnCertificates,
-    SlicedCertificate,
-    columns_text,
-    sliced_text,
-)
+from jaxbound.certificates.marginals import ColumnCertificates, SlicedCertificate
 from jaxbound.certificates.plots import Chart, Panel, draw_chart
 from jaxbound.certificates.scores import UNBIASED, Scores, features_line, scores_table
 from jaxbound.data.rows import Columns
-from jaxbound.data.space import ColumnWeights, adjectives
+from jaxbound.data.space import ColumnWeights
 from jaxbound.diffusion.sampling import SamplerRecord
 from jaxbound.distances.distance import Baselines
 from jaxbound.distances.registry import distance_named
@@ -39,7 +25,6 @@ from jaxbound.runtime.text import fields_dict, frame_of, jsonable
 
 if TYPE_CHECKING:
     import pandas as pd
-
 
 CLOSE = 0.25  # of the best constant's score
 _LOW_DIMENSION = 3
@@ -61,9 +46,8 @@ class Certificate(CertifiedEnds):
     Attributes:
         distance: what was certified: ``"w1"``, ``"energy"`` or ``"gaussian"``.
         estimate: the distance between the two samples, or a little more. It is biased upward.
-        witness: the function that gave the lower bound, or ``None`` if that end is 0.
-        sampling_error, transport_gap: the two parts of ``upper − lower``. The second is the part
-            of the estimate that no witness accounts for.
+        witness: the function that gave the lower bound, or ``None`` if that bound is 0.
+        transport_gap: the part of ``upper − lower`` that no witness accounts for.
         transport: how the estimate was found.
         largest: the most that this distance can be.
         shared_rows: how many samples equal a row of the data.
@@ -73,7 +57,7 @@ class Certificate(CertifiedEnds):
         feature_scores: the Fréchet distance and KID in the features as they were certified, which
             for :func:`image_features` have unit length. They carry no guarantee.
         scores: with ``scores=True``, the papers' figures on the raw features.
-        column_weights: each column's share of the spread and of the diameter.
+        column_weights: each column's fraction of the variance and of the diameter.
         p_value, test_rejects: the exact test of equal distributions. It is not run where ``lower``
             is positive already, or where it is not valid. :attr:`differs` says what is proved.
         setting: sentences on how the data were prepared, which hold for every model.
@@ -81,7 +65,6 @@ class Certificate(CertifiedEnds):
         leaves_out: what the result does not cover, though a reader might think so.
     """
 
-    sampling_error: float
     transport_gap: float
     sliced: SlicedCertificate | None
     per_column: ColumnCertificates | None
@@ -121,6 +104,11 @@ class Certificate(CertifiedEnds):
         return bool(self.lower > 0 or self.test_rejects)
 
     @property
+    def sampling_error(self) -> float:
+        """The rest of ``upper − lower``: the allowance for chance."""
+        return self.upper - self.lower - self.transport_gap
+
+    @property
     def title(self) -> str:
         """The distance's name in a sentence."""
         return self.subject.measure
@@ -146,7 +134,7 @@ class Certificate(CertifiedEnds):
     def verdict(self) -> str:
         """One line that sets the interval against the best constant output."""
         claim, grade, constant = self.claim, self.grade, self.baselines.best_constant
-        name, found = subject(self), "no difference shows"
+        name, found = self.quantity, "no difference shows"
         if claim.lower > 0:
             found = f"{name} is at least {text.round_down(claim.lower)}"
         elif self.differs:
@@ -171,7 +159,7 @@ class Certificate(CertifiedEnds):
         claim, grade = self.claim, self.grade
         lower, upper = text.round_down(claim.lower), text.round_up(claim.upper)
         doubt = ", but for the warning below," if claim.in_doubt else ""
-        proved = f"{subject(self)} is proved{doubt} to be"
+        proved = f"{self.quantity} is proved{doubt} to be"
         if grade == "far":
             found = f"The samples seem no better than a constant output: {proved} at least {lower}"
         elif grade == "uninformative":
@@ -228,7 +216,9 @@ class Certificate(CertifiedEnds):
         """Return the result in strict JSON values."""
         absent = [name for name in ("sliced", "per_column") if getattr(self, name) is None]
         record = fields_dict(self, without=("preview", "trend", "test_rejects", *absent))
-        return record | {name: jsonable(getattr(self, name)) for name in _DERIVED}
+        return record | {
+            name: jsonable(getattr(self, name)) for name in ("sampling_error", *_DERIVED)
+        }
 
     def plot(self, path: PathLike) -> None:
         """Draw the interval, and the rows or images that show the fault: .png, .pdf or .svg."""
@@ -240,9 +230,9 @@ class Certificate(CertifiedEnds):
             self.summary,
             *caution_lines(self),
             "",
-            f"{text.capital(subject(self))} is in {ends} {conditions(self)}",
+            f"{text.capital(self.quantity)} is in {ends} {claims.conditions(self)}",
             text.table(_figures(self)),
-            *family_notes(self),
+            *claims.family_notes(self),
             *feature_lines(self),
             *sample_lines(self),
             *scope_lines(self.subject, self.leaves_out),
@@ -251,17 +241,12 @@ class Certificate(CertifiedEnds):
         ]
         if self.max_distance is None and self.forecast and not limited_by_dimension(self):
             limit = text.nearest(CLOSE * self.baselines.best_constant)
-            goal = f"tell whether {subject(self)} is below {limit}"
+            goal = f"tell whether {self.quantity} is below {limit}"
             lines.append(forecast_words(self.forecast, goal, self.subject.grouped))
-        paragraphs = ["\n".join(lines), *own_delta_note(self), *projection_paragraphs(self)]
+        paragraphs = ["\n".join(lines), *own_delta_note(self), *projections(self)]
         if self.scores is not None:
             paragraphs.append(scores_table({"samples": self.scores}))
         return "\n\n".join(paragraphs + ([gate_sentence(self)] if self.decision else []))
-
-
-def subject(result: Certificate) -> str:
-    """Name the distance, and what it is between where that is not the rows as given."""
-    return subject_words(result.subject)
 
 
 def limited_by_dimension(result: Certificate) -> bool:
@@ -345,9 +330,9 @@ def gate_sentence(result: Certificate) -> str:
     """Say what was decided about the limit, or what would decide it."""
     limit, forecast = result.max_distance, result.forecast
     if result.decision == "fail":
-        return f"Failed: {subject(result)} is above {limit}."
+        return f"Failed: {result.quantity} is above {limit}."
     if result.decision == "pass":
-        return f"Passed: {subject(result)} is at most {limit}."
+        return f"Passed: {result.quantity} is at most {limit}."
     if limit is not None and result.upper <= limit:
         return "Undecided: the warning above puts the guarantee in doubt."
     inside = f"Undecided: the limit {limit} is inside the interval."
@@ -383,13 +368,8 @@ def _figures(result: Certificate) -> list[list[str]]:
         rows.append(["clipped", text.percent(result.treatment.clipped_samples), "of the samples"])
     if result.p_value is not None:
         outcome = "a difference is proved" if result.differs else "no difference is proved"
-        rows.append(
-            [
-                "p-value",
-                text.round_up(result.p_value),
-                f"exact test of equal distributions: {outcome}",
-            ]
-        )
+        meaning = f"exact test of equal distributions: {outcome}"
+        rows.append(["p-value", text.round_up(result.p_value), meaning])
     rows += [[name, value, "estimate, with no guarantee"] for name, value in score_cells(result)]
     return rows
 
@@ -431,21 +411,18 @@ def _some(positions: tuple[int, ...], names: tuple[str, ...] | None) -> str:
 
 
 def own_delta_note(result: Certificate) -> list[str]:
-    others = result.sliced is not None or result.per_column is not None
-    return ["Each kind of certificate spends a δ of its own."] if others else []
+    return ["Each kind of certificate spends a δ of its own."] if projections(result) else []
 
 
-def projection_paragraphs(result: Certificate) -> list[str]:
-    sliced = [] if result.sliced is None else [sliced_text(result.sliced, with_notes=False)]
-    if result.per_column is None:
-        return sliced
-    return [*sliced, columns_text(result.per_column, with_notes=False)]
+def projections(result: Certificate) -> list[str]:
+    """Give a paragraph to the sliced certificate and one to the columns', if there are any."""
+    return [own.paragraph() for own in (result.sliced, result.per_column) if own is not None]
 
 
 def certificate_row(name: Hashable, result: Certificate) -> dict[str, Any]:
     """Put one certificate in one record."""
     claim = result.claim
-    row = {"model": name, "distance": subject_words(claim.subject), "estimate": claim.estimate}
+    row = {"model": name, "distance": result.quantity, "estimate": claim.estimate}
     row |= {"lower": claim.lower, "upper": claim.upper, "differs": result.differs}
     row |= {"num_data": result.num_data, "num_samples": result.num_samples}
     row |= {"delta": (result.family or result).delta}
@@ -465,12 +442,12 @@ def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -
     first = next(iter(results.values()))
     doubts = (line for own in results.values() for line in (*own.cautions, *own.warnings))
     captions = [f"Warning: {line}" for line in dict.fromkeys(doubts)]
-    if treated := adjectives(first.treatment):
-        captions.append(f"The intervals concern the {treated} rows, which are drawn as given.")
+    if first.subject.clipped or first.subject.scaled_by:
+        captions.append("The rows are drawn as given, before any clipping or scaling.")
     if first.per_column is not None:
         captions.append("The columns' or pixels' intervals spend a δ of their own.")
     chart = Chart(
-        subject(first),
+        first.quantity,
         text.confidence(first.delta if len(results) == 1 else (first.family or first).delta),
         (first.baselines.real_vs_real, first.baselines.best_constant, first.max_distance),
         first.columns,

@@ -186,6 +186,11 @@ class CertifiedEnds:
         return text.fields_dict(self)
 
     @property
+    def quantity(self) -> str:
+        """The distance, and what it is between where that is not the rows as given."""
+        return subject_words(self.subject)
+
+    @property
     def assumption(self) -> str:
         """What must be true of the rows for the bounds to hold, in one line."""
         return assumption(self.subject)

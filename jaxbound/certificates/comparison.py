@@ -7,29 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from flax import struct
 
-from jaxbound.certificates.certificate import (
-    Certificate,
-    caution_lines,
-    certificate_row,
-    draw_certificates,
-    feature_lines,
-    forecast_words,
-    gate_sentence,
-    limited_by_dimension,
-    own_delta_note,
-    projection_paragraphs,
-    sample_lines,
-    score_cells,
-    subject,
-    way,
-)
-from jaxbound.certificates.claim import (
-    REPLAY,
-    Decision,
-    scope_lines,
-    warning_notes,
-    worst,
-)
+from jaxbound.certificates import certificate as each
+from jaxbound.certificates.certificate import Certificate
+from jaxbound.certificates.claim import REPLAY, Decision, scope_lines, warning_notes, worst
 from jaxbound.certificates.forecast import Forecast, forecast_order
 from jaxbound.certificates.ranking import Order, Ranking
 from jaxbound.certificates.scores import scores_table
@@ -43,7 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-Pair = tuple[int, int]  # two models, by their positions in ``names``
+Pair = tuple[Hashable, Hashable]
 
 _PAIRED = (
     "As paired=True states, sample i of each model depends on noise i alone, and the margins rest "
@@ -79,7 +59,7 @@ class Comparison:
     @functools.cached_property
     def _ranked(self) -> Ranking:
         claims = {name: own.claim for name, own in zip(self.names, self.certificates, strict=True)}
-        return Ranking(claims, {(self.names[a], self.names[b]): by for (a, b), by in self.margins})
+        return Ranking(claims, dict(self.margins))
 
     def relation(self, first: Hashable, second: Hashable) -> Order:
         """Say if ``first`` is proved ``"closer"`` or ``"farther"``, or it is ``"undecided"``."""
@@ -98,12 +78,9 @@ class Comparison:
         It carries no guarantee, and is ``None`` for W1.
         """
         known = dict(self.differences)
-        if reverse := known.get(self._pair(second, first)):
+        if reverse := known.get((second, first)):
             return reverse._replace(value=-reverse.value)
-        return known.get(self._pair(first, second))
-
-    def _pair(self, first: Hashable, second: Hashable) -> Pair:
-        return self.names.index(first), self.names.index(second)
+        return known.get((first, second))
 
     @property
     def relations(self) -> list[tuple[Hashable, str, Hashable]]:
@@ -120,7 +97,7 @@ class Comparison:
         first, *others = self.certificates
         if not others:
             return first.summary
-        line = self._ranked.sentence(subject(first))
+        line = self._ranked.sentence(first.quantity)
         return f"{line} {REPLAY}" if first.subject.seen else line
 
     @property
@@ -132,21 +109,15 @@ class Comparison:
     def forecast(self, first: Hashable, second: Hashable) -> Forecast | None:
         """Estimate what would settle the order of two models, if it is open."""
         one, other = self[first].trend, self[second].trend
-        if (
-            self.relation(first, second) != "undecided"
-            or self.paired
-            or one is None
-            or other is None
-        ):
-            return None
-        return forecast_order(one, other)
+        is_open = self.relation(first, second) == "undecided" and not self.paired
+        return forecast_order(one, other) if is_open and one and other else None
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a pandas frame with one row a model, the lowest estimate first."""
         rows = []
         for name in self.ranking:
             beaten = ", ".join(map(str, self._ranked.beaten(name)))
-            rows.append(certificate_row(name, self[name]) | {"closer_than": beaten})
+            rows.append(each.certificate_row(name, self[name]) | {"closer_than": beaten})
         return frame_of(rows)
 
     def to_dict(self) -> dict[str, Any]:
@@ -172,26 +143,26 @@ class Comparison:
 
     def plot(self, path: PathLike) -> None:
         """Draw the models on shared axes, the lowest estimate first: .png, .pdf or .svg."""
-        draw_certificates(path, {name: self[name] for name in self.ranking})
+        each.draw_certificates(path, {name: self[name] for name in self.ranking})
 
     def __repr__(self) -> str:
         ranking, first = self.ranking, self.certificates[0]
         units = "groups" if first.subject.grouped else "data"
-        cautions = (line for result in self.certificates for line in caution_lines(result))
+        cautions = (line for result in self.certificates for line in each.caution_lines(result))
         left_out = dict.fromkeys(part for own in self.certificates for part in own.leaves_out)
         lines = [
             self.summary,
             *dict.fromkeys(cautions),
             "",
-            f"{text.capital(subject(first))}, by estimate (n = {first.num_data:,} {units}); all "
+            f"{text.capital(first.quantity)}, by estimate (n = {first.num_data:,} {units}); all "
             f"intervals hold at once with probability {text.confidence(self.delta)}",
             text.table(_rows(self)),
             '"How far" runs from real rows, 0%, to the best constant output, 100%, which scores '
             f"about {text.nearest(first.baselines.best_constant)}.",
-            *(["The last two columns have no guarantee."] if score_cells(first) else []),
+            *(["The last two columns have no guarantee."] if each.score_cells(first) else []),
             *_close_pairs(self),
             *_forecast(self),
-            *feature_lines(first),
+            *each.feature_lines(first),
             *treatment_notes(first.treatment, samples_too=False),
             *scope_lines(first.subject, tuple(left_out)),
             first.assumption,
@@ -201,17 +172,11 @@ class Comparison:
         projections, gates = [], []
         for name in ranking:
             result, label = self[name], f"{_label(name)}: "
-            lines += [
-                label + line
-                for line in (
-                    *sample_lines(result),
-                    *map(text.plain, result.remarks),
-                    *warning_notes(result),
-                )
-            ]
-            projections += [label + paragraph for paragraph in projection_paragraphs(result)]
-            gates += [label + gate_sentence(result)] if result.decision else []
-        paragraphs = ["\n".join(lines), *own_delta_note(first), *projections]
+            own = (*each.sample_lines(result), *result.remarks, *warning_notes(result))
+            lines += [label + text.plain(line) for line in own]
+            projections += [label + paragraph for paragraph in each.projections(result)]
+            gates += [label + each.gate_sentence(result)] if result.decision else []
+        paragraphs = ["\n".join(lines), *each.own_delta_note(first), *projections]
         if scored := {_label(name): own for name in ranking if (own := self[name].scores)}:
             paragraphs.append(scores_table(scored))
         paragraphs.append("\n".join(gates))
@@ -223,10 +188,8 @@ def _close_pairs(comparison: Comparison) -> list[str]:
     lines = []
     for first, second in itertools.pairwise(comparison.ranking):
         near, far = _label(first), _label(second)
-        relation, found = (
-            comparison.relation(first, second),
-            comparison.squared_difference(first, second),
-        )
+        relation = comparison.relation(first, second)
+        found = comparison.squared_difference(first, second)
         if relation == "closer" and comparison.paired:
             lead = text.round_down(comparison.lead(first, second))
             lines.append(f"{near} is closer than {far} by at least {lead}.")
@@ -244,17 +207,13 @@ def _label(name: Hashable) -> str:
     return text.plain(str(name))
 
 
-def _open_neighbours(comparison: Comparison) -> list[tuple[Hashable, Hashable]]:
-    pairs = itertools.pairwise(comparison.ranking)
-    return [pair for pair in pairs if comparison.relation(*pair) == "undecided"]
-
-
 def _forecast(comparison: Comparison) -> list[str]:
-    for first, second in _open_neighbours(comparison)[:1]:
+    pairs = itertools.pairwise(comparison.ranking)
+    for first, second in [pair for pair in pairs if comparison.relation(*pair) == "undecided"][:1]:
         forecast = comparison.forecast(first, second)
-        if forecast is not None and not limited_by_dimension(comparison[first]):
+        if forecast is not None and not each.limited_by_dimension(comparison[first]):
             goal = f"order {_label(first)} and {_label(second)}"
-            return [forecast_words(forecast, goal, comparison[first].subject.grouped)]
+            return [each.forecast_words(forecast, goal, comparison[first].subject.grouped)]
     return []
 
 
@@ -268,12 +227,12 @@ def _rows(comparison: Comparison) -> list[list[str]]:
             "upper": text.round_up(result.upper),
             "estimate": text.nearest(result.estimate),
             "samples": f"{result.num_samples:,}",
-            "how far": way(result),
+            "how far": each.way(result),
             "differs": "proved" if result.differs else "not shown",
         }
         if result.treatment.clipped_samples is not None:
             cells["clipped"] = text.percent(result.treatment.clipped_samples)
-        cells |= score_cells(result)
+        cells |= each.score_cells(result)
         rows.append(list(cells.values()))
     return [list(cells), *rows]
 

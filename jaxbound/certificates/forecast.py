@@ -1,7 +1,7 @@
 """How many more rows would decide an open question. A forecast is never a guarantee.
 
 It keeps the observed variances, guesses the true distance by taking the noise floor out of the
-estimate, and asks at what sizes the two ends would then clear the limit.
+estimate, and asks at what sizes the two bounds would then clear the limit.
 """
 
 import dataclasses

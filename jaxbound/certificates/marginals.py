@@ -8,13 +8,7 @@ import chex
 import numpy as np
 from flax import struct
 
-from jaxbound.certificates.claim import (
-    CertifiedEnds,
-    conditions,
-    family_notes,
-    ordered,
-    subject_words,
-)
+from jaxbound.certificates.claim import CertifiedEnds, conditions, family_notes, ordered
 from jaxbound.data.rows import Columns
 from jaxbound.distances.projections import column_ends, sliced_ends
 from jaxbound.runtime import text
@@ -35,8 +29,18 @@ class SlicedCertificate(CertifiedEnds):
 
     num_directions: int = struct.field(pytree_node=False)
 
+    def paragraph(self) -> str:
+        """Return the result as text, without its small print."""
+        ends = text.interval(self.lower, self.upper)
+        lines = [
+            f"{text.capital(self.quantity)} is in {ends} {conditions(self)}",
+            f"  estimate {text.nearest(self.estimate)}, over {self.num_directions} random "
+            "directions. The upper bound does not hold for W1.",
+        ]
+        return "\n".join([*lines, *family_notes(self)])
+
     def __repr__(self) -> str:
-        return sliced_text(self)
+        return "\n".join([self.paragraph(), self.assumption, *self.notes()])
 
 
 @struct.dataclass
@@ -56,15 +60,33 @@ class ColumnCertificates(CertifiedEnds):
         return str([int(i) for i in np.unravel_index(position, np.shape(self.lower))])
 
     def worst(self, count: int = COLUMNS_SHOWN) -> list[tuple[str, float, float, float]]:
-        """List the name, ends and estimate of the columns with the highest lower bounds."""
+        """List the name, bounds and estimate of the columns with the highest lower bounds."""
         ends = [np.ravel(values) for values in (self.lower, self.upper, self.estimate)]
         order = np.lexsort((-ends[2], -ends[0]))[:count]
         return [
             (self.name(i), float(ends[0][i]), float(ends[1][i]), float(ends[2][i])) for i in order
         ]
 
+    def paragraph(self) -> str:
+        """Return the result as text, without its small print."""
+        rows = [["column", "lower", "upper", "estimate"]]
+        for name, lower, upper, estimate in self.worst():
+            ends = [text.round_down(lower), text.round_up(upper), text.nearest(estimate)]
+            rows.append([text.plain(name), *ends])
+        count = np.size(self.lower)
+        summary = f"{np.count_nonzero(self.lower):,} of {count:,} columns certainly differ"
+        if count > COLUMNS_SHOWN:
+            summary += f"; the {COLUMNS_SHOWN} with the highest lower bounds are shown"
+        lines = [
+            f"{text.capital(self.quantity)} (W1 in that column alone), all at once "
+            f"{conditions(self)}",
+            text.table(rows),
+            f"{summary}. No upper bound here holds for the joint W1.",
+        ]
+        return "\n".join([*lines, *family_notes(self)])
+
     def __repr__(self) -> str:
-        return columns_text(self)
+        return "\n".join([self.paragraph(), self.assumption, *self.notes()])
 
 
 def sliced_certificate(
@@ -91,9 +113,7 @@ def column_certificates(
 def _budgets(common: Common, checks: int) -> tuple[Budget, Budget]:
     """Return a δ of its own, and its part for one interim check, since any may be the last."""
     whole = Budget(common["delta"])
-    return whole, whole if checks == 1 else whole.part(
-        "the last interim check", Fraction(1, checks)
-    )
+    return whole, whole.part("the last interim check", Fraction(1, checks)) if checks > 1 else whole
 
 
 def _fields(
@@ -103,35 +123,3 @@ def _fields(
     subject = dataclasses.replace(common["subject"], measure=measure, joint=False)
     own = {"warnings": common["warnings"] + crossed, "shares": budget.shares, "subject": subject}
     return lower, common | own
-
-
-def sliced_text(result: SlicedCertificate, with_notes: bool = True) -> str:
-    ends = text.interval(result.lower, result.upper)
-    lines = [
-        f"{text.capital(subject_words(result.subject))} is in {ends} {conditions(result)}",
-        f"  estimate {text.nearest(result.estimate)}, over {result.num_directions} random "
-        "directions. The upper bound does not hold for W1.",
-    ]
-    return "\n".join([*lines, *family_notes(result), *(_small_print(result) if with_notes else ())])
-
-
-def _small_print(result: CertifiedEnds) -> list[str]:
-    return [result.assumption, *result.notes()]
-
-
-def columns_text(result: ColumnCertificates, with_notes: bool = True) -> str:
-    rows = [["column", "lower", "upper", "estimate"]]
-    for name, lower, upper, estimate in result.worst():
-        ends = [text.round_down(lower), text.round_up(upper), text.nearest(estimate)]
-        rows.append([text.plain(name), *ends])
-    count = np.size(result.lower)
-    summary = f"{np.count_nonzero(result.lower):,} of {count:,} columns certainly differ"
-    if count > COLUMNS_SHOWN:
-        summary += f"; the {COLUMNS_SHOWN} with the highest lower bounds are shown"
-    lines = [
-        f"{text.capital(subject_words(result.subject))} (W1 in that column alone), all at once "
-        f"{conditions(result)}",
-        text.table(rows),
-        f"{summary}. No upper bound here holds for the joint W1.",
-    ]
-    return "\n".join([*lines, *family_notes(result), *(_small_print(result) if with_notes else ())])

@@ -16,20 +16,16 @@ from jaxbound.certificates.claim import Family, Subject, assumption, scope_lines
 from jaxbound.certificates.source import Samples, as_source
 from jaxbound.certificates.stopping import certify_source
 from jaxbound.certificates.target import Bounds, Target, settings_of
-from jaxbound.data.domain import Domain
 from jaxbound.data.rows import AnyData, rows_digest
-from jaxbound.images.features import Features
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_ROWS, check_count, real_number
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, add_caption, figure_file
-from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.storage import fingerprint
-from jaxbound.runtime.streams import Seed, stream
+from jaxbound.runtime.streams import stream
 from jaxbound.runtime.text import frame_of
 from jaxbound.stats.budget import Budget
-from jaxbound.tables.groups import GroupSpec, groups_of_samples
-from jaxbound.transport.solver import Solver
+from jaxbound.tables.groups import groups_of_samples
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,11 +60,11 @@ class Monitor:
     certificate.
 
     Args:
-        data, domain, delta: as in :func:`certify_samples`, which describes the other options too.
+        data, domain, delta, distance: as in :func:`certify_samples`.
         num_checks: the most updates that there will be, each of which then gets δ/num_checks.
             Without it, update k gets δ/(k(k + 1)).
-        num_samples, guidance, precision: for updates that are given something to draw from.
-        scores: add :func:`scores` to each check, and to :meth:`metrics`.
+        **options: the keywords of :func:`certify_samples`, but for those on a limit and on
+            resuming. ``scores=True`` adds :func:`scores` to each check, and to :meth:`metrics`.
 
     Raises:
         ValueError: as :func:`certify_samples`.
@@ -89,34 +85,16 @@ class Monitor:
         delta: float = 0.05,
         *,
         distance: str = "w1",
-        features: Features | None = None,
         num_checks: int | None = None,
-        num_samples: int | None = None,
-        guidance: float | None = None,
-        precision: str = "highest",
-        block_size: int | None = None,
-        key: Seed = None,
-        progress: Progress | None = None,
-        clip: bool = False,
-        scale: str | None = None,
-        bandwidth: float | None = None,
-        solver: Solver | None = None,
-        training: AnyData = None,
-        seen: bool = False,
-        groups: GroupSpec | None = None,
-        condition: ArrayLike | None = None,
-        condition_domain: Domain | None = None,
-        condition_diameter: float | None = None,
-        per_column: bool = False,
-        sliced: int | None = None,
-        scores: bool = False,
+        **options: Any,
     ) -> None:
-        method, self._drawing = settings_of(locals())
+        method, self._drawing = settings_of(distance=distance, **options)
+        if self._drawing.resume is not None:
+            raise ValueError("a Monitor keeps no samples, so it takes no resume=; use state_dict")
         self.delta, self.distance = Budget(delta).delta, distance
-        self.num_checks = num_checks and check_count("num_checks", num_checks, MAX_ROWS)
-        if num_checks == 0:
-            raise ValueError("num_checks must be at least 1, or None where it is not known")
-        self._target = Target(data, domain, method, key, self._drawing.execution)
+        known = num_checks is not None
+        self.num_checks = check_count("num_checks", num_checks, MAX_ROWS) if known else None
+        self._target = Target(data, domain, method, self._drawing.key, self._drawing.execution)
         self._checks: list[Checkpoint] = []
 
     def update(self, samples: Samples, step: int) -> Certificate:

@@ -9,11 +9,19 @@ import chex
 import numpy as np
 
 from jaxbound.certificates.certificate import Certificate
-from jaxbound.certificates.claim import UNEQUAL_GROUPS, Family, decide, ordered, shared_row_warnings
+from jaxbound.certificates.claim import (
+    UNEQUAL_GROUPS,
+    Claim,
+    Family,
+    decide,
+    ordered,
+    shared_row_warnings,
+)
 from jaxbound.certificates.comparison import Comparison
 from jaxbound.certificates.embedding import Side, examples_of, preview_of
 from jaxbound.certificates.forecast import trend_of
 from jaxbound.certificates.marginals import Common, column_certificates, sliced_certificate
+from jaxbound.certificates.ranking import Ranking
 from jaxbound.certificates.screening import Units
 from jaxbound.certificates.source import Source, blaming
 from jaxbound.certificates.target import Target
@@ -28,15 +36,7 @@ from jaxbound.stats.budget import Budget
 
 _FIRST_SIZE = 500  # fewer samples seldom decide anything, and each check costs a share of δ
 
-Margins = dict[tuple[int, int], float]  # by the sources' positions, the closer one first
-
-
-class InterimCheck(NamedTuple):
-    """The interval as it stood after this many samples."""
-
-    num_samples: int
-    lower: float
-    upper: float
+Margins = dict[tuple[Hashable, Hashable], float]  # by the sources' names, the closer one first
 
 
 def interim_sizes(most: int) -> list[int]:
@@ -58,7 +58,7 @@ class Run:
 
     Attributes:
         sizes: the number of samples at each check.
-        taken: the checks so far.
+        taken: the interval as it stood after each check so far.
         measured: the last check's own measurement.
     """
 
@@ -76,7 +76,7 @@ class Run:
         default_size: int | None = None,
     ) -> None:
         self.target, self.source, self.budget = target, source, budget
-        self.taken: list[InterimCheck] = []
+        self.taken: list[Claim] = []
         self._clipped = 0
         if source.can_draw:
             if target.method.features is None and not source.streams:
@@ -120,7 +120,7 @@ class Run:
         found = measure(self.compared(), self._budgets[number], self.measured if number else None)
         before = self.taken[-1] if number else found
         ends = max(found.lower, before.lower), min(found.upper, before.upper)
-        self.taken.append(InterimCheck(stop, *map(float, ends)))
+        self.taken.append(Claim(self.target.subject, *map(float, ends), found.estimate))
         if found.lower >= before.lower:
             self._best = found
         self.measured = found
@@ -164,7 +164,6 @@ class Run:
             estimate=float(found.estimate),
             **common,
             shares=self.budget.shares,
-            sampling_error=width - gap,
             transport_gap=gap,
             baselines=target.baselines,
             witness=self._best.witness if lower else None,
@@ -211,18 +210,14 @@ class Run:
             qualifier = " in their features"
         elif target.clipped or self._clipped:
             qualifier = " once clipped"
-        return overlap.shared, () if target.subject.seen else shared_row_warnings(
-            overlap, qualifier
-        )
+        doubts = () if target.subject.seen else shared_row_warnings(overlap, qualifier)
+        return overlap.shared, doubts
 
     def _leaves_out(self, untested: bool) -> tuple[str, ...]:
         method, found = self.target.method, []
         if method.seen:
             asked = {"per-column certificates": method.per_column, "the sliced one": method.sliced}
-            parts = [
-                "the exact test of equal distributions",
-                *(name for name in asked if asked[name]),
-            ]
+            parts = ["the exact test of equal distributions", *filter(asked.get, asked)]
             found.append(f"{', '.join(parts)}, for want of held-out rows")
         elif untested:
             found.append(f"the exact test, whose level would be below {SMALLEST_LEVEL:g}")
@@ -317,65 +312,62 @@ def certify_all(
     Sources take turns, a check at a time. One stops when all that was asked of it is settled.
     Intervals only shrink and margins only grow, so what is settled stays settled.
     """
-    listed, margins = [*sources.values()], Margins()
-    for_intervals, for_margins = (
-        budget.split(["intervals", "margins"]) if question.paired else (budget, None)
-    )
-    running = _start(target, listed, for_intervals, question)
-    margin_delta = None
-    if for_margins is not None:
-        margin_delta = for_margins.spend(len(listed) * (len(listed) - 1) * len(running[0].sizes))
+    count, margins = len(sources), Margins()
+    parts = budget.split(["intervals", "margins"]) if question.paired else [budget]
+    running = _start(target, sources, parts[0], question)
+    checks = max(len(run.sizes) for run in running.values())
+    margin_delta = parts[1].spend(count * (count - 1) * checks) if question.paired else 0.0
     members = "models and their margins" if question.paired else "models"
-    family = Family(members, len(listed), budget.delta) if listed[1:] else None
-    latest: dict[int, InterimCheck] = {}
-    finished: dict[int, Certificate] = {}
-    measured: dict[int, Measurement] = {}
+    family = Family(members, count, budget.delta) if count > 1 else None
+    latest: dict[Hashable, Claim] = {}
+    finished: dict[Hashable, Certificate] = {}
+    measured: dict[Hashable, Measurement] = {}
 
-    def finish(position: int) -> None:  # and let go of its samples
-        measured[position] = running[position].measured
-        finished[position] = running.pop(position).certificate(question.max_distance, family)
+    def finish(name: Hashable) -> None:  # and let go of its samples
+        measured[name] = running[name].measured
+        finished[name] = running.pop(name).certificate(question.max_distance, family)
 
     while running:
-        for position in list(running):
-            with blaming(listed[position].label):
-                running[position].take()
-            latest[position] = running[position].taken[-1]
-            if running[position].exhausted and not question.paired:
-                finish(position)
-        if margin_delta is not None:
+        for name, run in list(running.items()):
+            with blaming(run.source.label):
+                run.take()
+            latest[name] = run.taken[-1]
+            if run.exhausted and not question.paired:
+                finish(name)
+        if question.paired:
             _raise_margins(margins, running, margin_delta)
-        for position in list(running):
-            if running[position].exhausted or _settled(position, latest, margins, question):
-                finish(position)
+        for name in list(running):
+            if running[name].exhausted or _settled(name, latest, margins, question):
+                finish(name)
 
     differences = {}
-    for a, b in itertools.combinations(range(len(listed)), 2):
+    for a, b in itertools.combinations(sources, 2):
         # Samples that are drawn here share a key, whether or not they are ranked as pairs.
-        drawn_alike = listed[a].can_draw and listed[b].can_draw
-        same_size = latest[a].num_samples == latest[b].num_samples
+        drawn_alike = sources[a].can_draw and sources[b].can_draw
+        same_size = finished[a].num_samples == finished[b].num_samples
         matched = same_size and (question.paired or drawn_alike)
         differences[a, b] = target.distance.squared_difference(measured[a], measured[b], matched)
     return Comparison(
-        tuple(finished[position] for position in range(len(listed))),
+        tuple(finished[name] for name in sources),
         tuple(sources),
         budget.delta,
         paired=question.paired,
-        margins=tuple(sorted(margins.items())),
+        margins=tuple(margins.items()),
         differences=tuple((pair, found) for pair, found in differences.items() if found),
     )
 
 
 def _start(
-    target: Target, sources: Sequence[Source], budget: Budget, question: Question
-) -> dict[int, Run]:
-    budgets = budget.split(source.label or source.name for source in sources)
+    target: Target, sources: Mapping[Hashable, Source], budget: Budget, question: Question
+) -> dict[Hashable, Run]:
+    budgets = budget.split(source.label or source.name for source in sources.values())
     several, size = question.until_decided or question.until_ranked, None
-    if question.paired and (at_hand := [s.size(0) for s in sources if not s.can_draw]):
+    if question.paired and (at_hand := [s.size(0) for s in sources.values() if not s.can_draw]):
         several, size = False, at_hand[0]  # pairs must be compared at the same check
     running = {}
-    for position, (source, part) in enumerate(zip(sources, budgets, strict=True)):
+    for (name, source), part in zip(sources.items(), budgets, strict=True):
         with blaming(source.label):
-            running[position] = Run(target, source, part, several, size)
+            running[name] = Run(target, source, part, several, size)
     if question.paired:
         _check_pairs([*running.values()])
     return running
@@ -396,7 +388,7 @@ def _check_pairs(runs: Sequence[Run]) -> None:
             )
 
 
-def _raise_margins(margins: Margins, running: Mapping[int, Run], delta: float) -> None:
+def _raise_margins(margins: Margins, running: Mapping[Hashable, Run], delta: float) -> None:
     """Rank each two sources that are still drawing, and so are at the same check."""
     for (a, first), (b, second) in itertools.combinations(running.items(), 2):
         samples, measured = [first.compared(), second.compared()], [first.measured, second.measured]
@@ -407,16 +399,11 @@ def _raise_margins(margins: Margins, running: Mapping[int, Run], delta: float) -
 
 
 def _settled(
-    position: int, latest: Mapping[int, InterimCheck], margins: Margins, question: Question
+    name: Hashable, latest: Mapping[Hashable, Claim], margins: Margins, question: Question
 ) -> bool:
-    own, limit = latest[position], question.max_distance or 0.0
+    own, limit = latest[name], question.max_distance or 0.0
     if question.until_decided and decide(own.lower, own.upper, limit) == "undecided":
         return False
-    return not question.until_ranked or all(
-        own.upper < other.lower
-        or other.upper < own.lower
-        or (position, at) in margins
-        or (at, position) in margins
-        for at, other in latest.items()
-        if at != position
-    )
+    ranking = Ranking(latest, margins)
+    relations = (ranking.relation(name, other) for other in latest if other != name)
+    return not question.until_ranked or "undecided" not in relations

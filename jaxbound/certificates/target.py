@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import chex
@@ -144,15 +144,18 @@ class Method:
         )
 
 
-def settings_of(arguments: Mapping[str, Any]) -> tuple[Method, Drawing]:
-    """Sort a public call's keyword arguments into what is measured and how samples are drawn."""
+def settings_of(**options: Any) -> tuple[Method, Drawing]:
+    """Sort the keywords of :func:`certify_samples` into what is measured and how it is drawn."""
 
-    def given(kind: type) -> dict[str, Any]:
-        names = (field.name for field in dataclasses.fields(kind))
-        return {name: arguments[name] for name in names if arguments.get(name) is not None}
+    def take(*names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := options.pop(name, None)) is not None}
 
-    execution = Execution(arguments["block_size"], arguments.get("mesh"), arguments["progress"])
-    return Method(**given(Method)), Drawing(**given(Drawing), execution=execution)
+    method = Method(**take(*(field.name for field in dataclasses.fields(Method))))
+    execution = Execution(**take("block_size", "mesh", "progress"))
+    drawing = take("key", "num_samples", "precision", "guidance", "resume")
+    if options:
+        raise TypeError(f"unexpected keyword argument {next(iter(options))!r}")
+    return method, Drawing(**drawing, execution=execution)
 
 
 class Target:

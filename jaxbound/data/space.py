@@ -36,7 +36,7 @@ class Scales(NamedTuple):
 
 
 def scales_of(kind: str, spreads: np.ndarray, origin: str) -> Scales:
-    """A constant column keeps its units."""
+    """Return the spreads as scales. A constant column keeps its units."""
     return Scales(kind, np.where(spreads > 0, spreads, 1.0), origin)
 
 
@@ -92,7 +92,7 @@ Extent = Domain | Diameter  # all that a distance may ask of either is its diame
 class Treatment:
     """What was done to both sides on request. A result is about the treated distributions."""
 
-    clipped_data: float | None = None  # the share of rows that moved, if clipping was asked for
+    clipped_data: float | None = None  # the fraction of rows that moved, if clipping was asked for
     clipped_samples: float | None = None
     scaled_by: str | None = None
     scales: tuple[float, ...] | None = None
@@ -210,7 +210,7 @@ def _scaled(domain: Domain | Diameter | None, scales: Scales) -> Box | None:
 
 @dataclasses.dataclass(frozen=True)
 class ColumnWeights:
-    """Each column's share of the data's variance, and of the box's squared diameter.
+    """Each column's fraction of the data's variance, and of the box's squared diameter.
 
     Attributes:
         deciding: the fewest columns that hold 90% of the variance, if a quarter of the columns or
@@ -228,7 +228,7 @@ class ColumnWeights:
 
 
 def column_weights(rows: chex.Array, domain: object, columns: Columns) -> ColumnWeights:
-    """Weigh the columns of flat rows. Large samples are thinned: rough shares will do."""
+    """Weigh the columns of flat rows. Large samples are thinned: rough figures will do."""
     used = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_VALUES // rows.shape[1]))
     rows = rows[:: -(-len(rows) // used)]
     parts = (np.asarray(rows[:, part], np.float64) for part in chunks(rows.shape[1], len(rows)))
@@ -257,21 +257,16 @@ def _imbalance(shares: np.ndarray, enough: float) -> tuple[tuple[int, ...], tupl
     return tuple(leading.tolist()), tuple(muted.tolist())
 
 
-def adjectives(treatment: Treatment) -> str:
-    done = {"clipped": treatment.clipped_data, "scaled": treatment.scaled_by}
-    return ", ".join(word for word, fact in done.items() if fact is not None)
-
-
 def treatment_notes(treatment: Treatment, samples_too: bool = True) -> list[str]:
-    details = []
+    """Say what was clipped or scaled."""
+    done = {}
     if treatment.clipped_data is not None and treatment.clipped_samples is not None:
         samples = f" and {text.percent(treatment.clipped_samples)} of the samples"
         samples = samples if samples_too else ""
         data = text.percent(treatment.clipped_data)
-        details.append(f"{data} of the data's rows{samples} were clipped")
+        done["clipped"] = f"{data} of the data's rows{samples} were clipped"
     if treatment.scaled_by is not None:
         spread = _SPREADS[treatment.scaled_by]
-        details.append(f"each column is divided by its {spread} in {treatment.scales_from}")
-    if not details:
-        return []
-    return [f"This concerns the {adjectives(treatment)} distributions: {'; '.join(details)}."]
+        done["scaled"] = f"each column is divided by its {spread} in {treatment.scales_from}"
+    sentence = f"This concerns the {', '.join(done)} distributions: {'; '.join(done.values())}."
+    return [sentence] if done else []

@@ -57,13 +57,14 @@ def test_they_equal_torchmetrics_with_the_same_module():
 
         def __init__(self):
             super().__init__()
-            self.layer = torch.nn.Linear(48, 20)
+            self.layer = torch.nn.Linear(75, 20)
 
         def forward(self, images):
-            return self.layer(images.flatten(1).float() / 64).relu()
+            unit = images if images.is_floating_point() else images / 255  # torchmetrics' bytes
+            return self.layer(4 * unit.flatten(1)).relu()
 
     torch.manual_seed(0)
-    network, x, y = Network().eval(), *torch.randint(256, (2, 150, 3, 4, 4), dtype=torch.uint8)
+    network, x, y = Network().eval(), *torch.randint(256, (2, 150, 3, 5, 5), dtype=torch.uint8)
     y = y // 4 * 3
     metrics = fid.FrechetInceptionDistance(network), kid.KernelInceptionDistance(network, 1, 150)
     for metric in metrics:

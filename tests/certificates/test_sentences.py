@@ -119,7 +119,8 @@ def test_models_are_ordered_by_estimate_and_none_leads_without_proof():
 
 @pytest.mark.parametrize("call", [jb.certify_samples, jb.compare, jb.Monitor, jb.report])
 def test_a_misspelt_keyword_is_an_error(call):
+    required = {"domain": None} if call is jb.certify_samples else {}
     with pytest.raises(TypeError, match="trainig"):
-        call(None, None, None, trainig=None)
+        call(None, None, delta=0.05, **required, trainig=None)
     with pytest.raises(TypeError, match="trainig"):
         jb.certify(None, jb.linear_schedule(2), None, 0.05, trainig=None)

@@ -95,7 +95,7 @@ def test_the_same_file_twice_cannot_pass_the_gate(run):
         ("certify data.csv good.npy --bounds=-1:1 --distance fid", "must be one of"),
         ("certify data.csv good.npy --bounds=-1:1 --bandwidth 1", "no option of"),
         ("certify data.csv good.npy --bounds=-1:1 --image-size 8", "only with --features"),
-        ("certify data.csv good.npy --bounds=-1:1 --stop-early", "only with a model"),
+        ("certify data.csv good.npy --bounds=-1:1 --stop-early", "needs two models"),
         ("certify data.csv good.npy --bounds=-1:1 --scale std", "--bounds-from"),
         ("certify data.csv good.npy --bounds=0:1", "--clip"),
         ("bound data.csv model.safetensors", "a model is needed"),
