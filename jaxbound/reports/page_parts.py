@@ -31,7 +31,7 @@ class Bar(NamedTuple):
     samples: float
 
 
-class Chart(NamedTuple):
+class ColumnChart(NamedTuple):
     """A column's ordered bins, and the bars that stand by themselves: categories and "missing"."""
 
     bins: list[Bar]
@@ -45,7 +45,7 @@ class Chart(NamedTuple):
         return f"M0 {HEIGHT}" + "".join(f"V{height:.1f}h1" for height in heights) + f"V{HEIGHT}"
 
 
-def chart(column: ColumnResult) -> Chart:
+def chart(column: ColumnResult) -> ColumnChart:
     shown = column.distribution
     bars = list(map(Bar, shown.labels, shown.data, shown.samples))
     absent = [bars.pop()] if shown.has_missing else []
@@ -55,7 +55,7 @@ def chart(column: ColumnResult) -> Chart:
     else:
         bins, bars = bars, []
     top = max(max(bar.data, bar.samples) for bar in bins + bars + absent)
-    return Chart(bins, bars + absent, rest, top)
+    return ColumnChart(bins, bars + absent, rest, top)
 
 
 def _fewer(bars: list[Bar]) -> tuple[list[Bar], Bar | None]:
