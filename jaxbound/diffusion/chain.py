@@ -13,11 +13,10 @@ from flax import struct
 from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import usable_codes
-from jaxbound.diffusion.denoiser import PRECISIONS, Denoiser, JaxDenoiser, TorchDenoiser
+from jaxbound.diffusion.denoiser import PRECISIONS, Denoiser, denoiser_of
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.model import Model, Params, as_model, without_records
 from jaxbound.diffusion.schedule import SamplerSettings, Schedule, check_schedule
-from jaxbound.diffusion.torch_network import TorchNetwork
 from jaxbound.runtime.checks import check_choice, is_tracer, real_number
 from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import BlockFunction, Execution, Job, Tree
@@ -205,11 +204,7 @@ def make_chain(
     check_choice("precision", precision, PRECISIONS)
     check_prediction(model.prediction, schedule)
     scale = guidance_scale(model, guidance)
-    if isinstance(model.apply_fn, TorchNetwork):
-        denoiser: Denoiser = TorchDenoiser(precision, model.apply_fn).checked(model, schedule)
-    else:
-        denoiser = JaxDenoiser.of(model, precision)
-    return Chain(model, schedule, denoiser, scale)
+    return Chain(model, schedule, denoiser_of(model, schedule, precision), scale)
 
 
 def check_prediction(prediction: str, schedule: Schedule) -> None:

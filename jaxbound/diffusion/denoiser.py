@@ -1,6 +1,5 @@
 """A JAX or a PyTorch network behind one call, so that no other file asks which it is."""
 
-import abc
 import dataclasses
 import re
 from collections.abc import Callable, Hashable, Iterator
@@ -33,62 +32,6 @@ PRECISIONS = {"highest": "highest", "tf32": "tensorfloat32", "bfloat16": "BF16_B
 
 _ASKED = jax.lax.DotAlgorithmPreset.BF16_BF16_F32
 _PRODUCTS = (jax.lax.dot_general_p, jax.lax.conv_general_dilated_p)
-
-
-@dataclasses.dataclass(frozen=True)
-class Denoiser(abc.ABC):
-    """A network at one precision, with the loops and derivatives that can run it. It is static."""
-
-    precision: str
-
-    @abc.abstractmethod
-    def __call__(
-        self, weights: chex.ArrayTree, x: jax.Array, t: chex.Array, c: chex.Array | None = None
-    ) -> jax.Array:
-        """The float32 output for a batch. ``t`` is one for all or one a row; ``c`` one a row."""
-
-    @abc.abstractmethod
-    def linearised(
-        self, combine: Combine, weights: chex.ArrayTree, x: jax.Array, t: chex.Array
-    ) -> tuple[LinearMap, LinearMap]:
-        """For the Jacobian J of ``combine(x, output)``, row by row: Jᵀ, and J or a stand-in.
-
-        The second only chooses directions to search, so no result needs it to be exact.
-        """
-
-    @abc.abstractmethod
-    def walk_back(self, advance: Advance, x: jax.Array, table: Tree) -> tuple[jax.Array, Tree]:
-        """The chain's loop: ``jax.lax.scan`` from the table's last entry to its first."""
-
-    @abc.abstractmethod
-    def repeat(
-        self, count: int, body: Callable[[chex.Numeric, Carry], Carry], state: Carry
-    ) -> Carry:
-        """``jax.lax.fori_loop`` from 0, for a body that uses the network."""
-
-    @abc.abstractmethod
-    def map(self, function: LinearMap, stack: jax.Array) -> jax.Array:
-        """``jax.vmap``, for a function that uses the network."""
-
-    @abc.abstractmethod
-    def identity(self) -> Iterator[bytes]:
-        """What, besides the model's weights, tells this network from another."""
-
-    def check_devices(self, devices: list[jax.Device]) -> None:
-        """Refuse JAX devices that cannot run the network at this precision."""
-        return None
-
-    def foreign_device(self) -> ForeignDevice | None:
-        """Where the network runs, if JAX does not run it."""
-        return None
-
-    def backend(self, jax_platform: str) -> str:
-        """What runs the network, as results record it."""
-        return jax_platform
-
-    def reporting(self, on_step: Callable[[int], None]) -> "Denoiser":
-        """A copy that passes on its number of rows after each step, if its loop can do so."""
-        return self
 
 
 def _checked_output(output: chex.Array, x: chex.Array) -> jax.Array:
@@ -189,18 +132,17 @@ def network_fingerprint(model: Model) -> NetworkFingerprint:
 
 
 @dataclasses.dataclass(frozen=True)
-class JaxDenoiser(Denoiser):
-    apply_fn: ApplyFn
-    fingerprint: NetworkFingerprint | None  # in jit's key; the built-in MLP closes over nothing
+class Denoiser:
+    """A network at one precision, with the loops and derivatives that can run it. It is static."""
 
-    @classmethod
-    def of(cls, model: Model, precision: str) -> "JaxDenoiser":
-        built_in = isinstance(model.apply_fn, MLPApply)
-        return cls(precision, model.apply_fn, None if built_in else network_fingerprint(model))
+    precision: str
+    apply_fn: ApplyFn
+    fingerprint: NetworkFingerprint | None = None  # in jit's key, for all but the built-in MLP
 
     def __call__(
         self, weights: chex.ArrayTree, x: jax.Array, t: chex.Array, c: chex.Array | None = None
     ) -> jax.Array:
+        """Return the float32 output for a batch. ``t`` is one for all rows, or one for each."""
         # Outside jit too: a NumPy table cannot be indexed by a traced label or step.
         weights = jax.tree.map(lambda w: jnp.asarray(w) if type(w) is np.ndarray else w, weights)
         apply_fn = self.apply_fn
@@ -225,11 +167,16 @@ class JaxDenoiser(Denoiser):
     def linearised(
         self, combine: Combine, weights: chex.ArrayTree, x: jax.Array, t: chex.Array
     ) -> tuple[LinearMap, LinearMap]:
+        """Return Jᵀ and J for the Jacobian J of ``combine(x, output)``, row by row.
+
+        The second only chooses directions to search, so no result needs it to be exact.
+        """
         _, push = jax.linearize(lambda x: combine(x, self(weights, x, t)), x)
         transposed = jax.linear_transpose(push, x)
         return (lambda v: transposed(v)[0]), push
 
     def walk_back(self, advance: Advance, x: jax.Array, table: Tree) -> tuple[jax.Array, Tree]:
+        """Run the chain's loop: a scan from the table's last entry to its first."""
         # Rematerialised: a gradient stores the states, not the network's activations.
         return jax.lax.scan(jax.checkpoint(advance, prevent_cse=False), x, table, reverse=True)
 
@@ -242,7 +189,8 @@ class JaxDenoiser(Denoiser):
         return jax.vmap(function)(stack)
 
     def check_devices(self, devices: list[jax.Device]) -> None:
-        if self.precision != "bfloat16":
+        """Refuse JAX devices that cannot run the network at this precision."""
+        if self.precision != "bfloat16" or self.foreign_device():
             return
         for device in devices:
             # Only NVIDIA's have the form MAJOR.MINOR, and bfloat16 products begin at 8.0.
@@ -254,26 +202,41 @@ class JaxDenoiser(Denoiser):
                 )
 
     def identity(self) -> Iterator[bytes]:
+        """Yield what, besides the model's weights, tells this network from another."""
         # Not the program's text, which changes with so little as a debugging callback.
         if self.fingerprint is not None:
             yield self.fingerprint.constants
 
+    def foreign_device(self) -> ForeignDevice | None:
+        """Return where the network runs, if JAX does not run it."""
+        return None
+
+    def backend(self, jax_platform: str) -> str:
+        """Return what runs the network, as results record it."""
+        return jax_platform
+
+    def reporting(self, on_step: Callable[[int], None]) -> "Denoiser":
+        """Return a copy that reports its number of rows after each step, if its loop can."""
+        return self
+
 
 @dataclasses.dataclass(frozen=True)
 class TorchDenoiser(Denoiser):
-    network: TorchNetwork
+    """The same for a PyTorch network, whose loops run on the host."""
+
+    apply_fn: TorchNetwork
     on_step: Callable[[int], None] = lambda rows: None
 
     def __call__(
         self, weights: chex.ArrayTree, x: jax.Array, t: chex.Array, c: chex.Array | None = None
     ) -> jax.Array:
-        output = self.network(None, x, np.broadcast_to(t, len(x)), c, precision=self.precision)
+        output = self.apply_fn(None, x, np.broadcast_to(t, len(x)), c, precision=self.precision)
         return _checked_output(output, x)
 
     def linearised(
         self, combine: Combine, weights: chex.ArrayTree, x: jax.Array, t: chex.Array
     ) -> tuple[LinearMap, LinearMap]:
-        pull_network = self.network.pullback(x, np.broadcast_to(t, len(x)), self.precision)
+        pull_network = self.apply_fn.pullback(x, np.broadcast_to(t, len(x)), self.precision)
         _, pull_combination = jax.vjp(combine, x, self(weights, x, t))
 
         def pull(v: jax.Array) -> jax.Array:
@@ -303,13 +266,13 @@ class TorchDenoiser(Denoiser):
         return jnp.stack([function(item) for item in stack])
 
     def identity(self) -> Iterator[bytes]:
-        return (array.tobytes() for array in self.network.arrays())
+        return (array.tobytes() for array in self.apply_fn.arrays())
 
     def foreign_device(self) -> ForeignDevice:
-        return ForeignDevice(self.network.placement[0].type, self.network.free_bytes())
+        return ForeignDevice(self.apply_fn.placement[0].type, self.apply_fn.free_bytes())
 
     def backend(self, jax_platform: str) -> str:
-        return "torch {} {}".format(*self.network.placement)
+        return "torch {} {}".format(*self.apply_fn.placement)
 
     def reporting(self, on_step: Callable[[int], None]) -> "TorchDenoiser":
         return dataclasses.replace(self, on_step=on_step)
@@ -335,3 +298,11 @@ class TorchDenoiser(Denoiser):
                 "remove any batch statistics or dropout"
             )
         return self
+
+
+def denoiser_of(model: Model, schedule: Schedule, precision: str) -> Denoiser:
+    network = model.apply_fn
+    if isinstance(network, TorchNetwork):
+        return TorchDenoiser(precision, network).checked(model, schedule)
+    built_in = isinstance(network, MLPApply)  # it closes over nothing
+    return Denoiser(precision, network, None if built_in else network_fingerprint(model))

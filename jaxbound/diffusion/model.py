@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -12,9 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxbound.data.conditions import Condition, ConditionSpelling, as_condition
+from jaxbound.data.conditions import as_condition
 from jaxbound.data.domain import Box, Domain, check_domain, compact, event_array
-from jaxbound.data.rows import Columns
 from jaxbound.diffusion.mlp import architecture_of, as_mlp_apply
 from jaxbound.diffusion.torch_network import TorchNetwork
 from jaxbound.runtime.checks import check_choice, check_each
@@ -24,6 +24,7 @@ from jaxbound.runtime.torch_settings import is_torch_module
 ApplyFn = Callable[..., Any]  # (weights, x, t), and c if there is a condition
 
 PREDICTIONS = ("epsilon", "sample", "v")
+_ARRAYS = ("weights", "scale", "shift")
 _FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a fraction of the diameter
 
 
@@ -31,16 +32,9 @@ _FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a fraction of th
 class _Static:
     """Everything but the weights, in a form that ``jit`` can hash."""
 
-    apply_fn: ApplyFn
-    domain: Domain
-    prediction: str
+    fields: tuple[tuple[str, Hashable], ...]
     scale: bytes = dataclasses.field(repr=False)
     shift: bytes = dataclasses.field(repr=False)
-    columns: Columns
-    training_digests: tuple[str, ...]
-    condition: Condition | None
-    training: Hashable
-    encoding: Hashable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,6 +48,7 @@ class _ByIdentity:
 
 
 @jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Wrap a denoising network as a diffusion model: a pytree whose only leaves are its weights.
 
@@ -87,87 +82,36 @@ class Model:
     [0.5]
     """
 
-    __slots__ = ("_static", "_weights")
+    apply_fn: Any
+    weights: Any
+    domain: Domain
+    _: dataclasses.KW_ONLY
+    prediction: str = "epsilon"
+    scale: Any = 1.0
+    shift: Any = 0.0
+    columns: Any = None
+    training_digests: Sequence[str] = ()
+    condition: Any = None
+    null_condition: dataclasses.InitVar[ArrayLike | None] = None
+    training: Any = None
+    encoding: Any = None
 
-    def __init__(
-        self,
-        apply_fn: ApplyFn,
-        weights: chex.ArrayTree | None,
-        domain: Domain,
-        *,
-        prediction: str = "epsilon",
-        scale: ArrayLike = 1.0,
-        shift: ArrayLike = 0.0,
-        columns: Sequence[str] | None = None,
-        training_digests: Sequence[str] = (),
-        condition: ConditionSpelling = None,
-        null_condition: ArrayLike | None = None,
-        training: Hashable = None,
-        encoding: Hashable = None,
-    ) -> None:
-        _check_resolution(check_domain(domain))
-        check_choice("prediction", prediction, PREDICTIONS)
-        scale = event_array("scale", scale, domain.shape)
+    def __post_init__(self, null_condition: ArrayLike | None) -> None:
+        _check_resolution(check_domain(self.domain))
+        check_choice("prediction", self.prediction, PREDICTIONS)
+        shape, columns = self.domain.shape, self.columns
+        scale = event_array("scale", self.scale, shape)
         check_each("scale", scale, scale.astype(np.float32) > 0, "positive")
-        if columns is not None and (len(columns),) != domain.shape:
-            raise ValueError(f"columns has {len(columns)} names for the shape {domain.shape}")
-        self._weights = weights
-        self._static = _Static(
-            _static_function(apply_fn),
-            domain,
-            prediction,
-            scale.tobytes(),
-            event_array("shift", shift, domain.shape).tobytes(),
-            None if columns is None else tuple(map(str, columns)),
-            tuple(training_digests),
-            as_condition(condition, null_condition),
-            training,
-            encoding,
+        if columns is not None and (len(columns),) != shape:
+            raise ValueError(f"columns has {len(columns)} names for the shape {shape}")
+        vars(self).update(
+            apply_fn=_static_function(self.apply_fn),
+            scale=scale,
+            shift=event_array("shift", self.shift, shape),
+            columns=None if columns is None else tuple(map(str, columns)),
+            training_digests=tuple(self.training_digests),
+            condition=as_condition(self.condition, null_condition),
         )
-
-    @property
-    def weights(self) -> Any:
-        return self._weights
-
-    @property
-    def apply_fn(self) -> ApplyFn:
-        return self._static.apply_fn
-
-    @property
-    def domain(self) -> Domain:
-        return self._static.domain
-
-    @property
-    def prediction(self) -> str:
-        return self._static.prediction
-
-    @property
-    def scale(self) -> np.ndarray:
-        return np.frombuffer(self._static.scale).reshape(self.domain.shape)
-
-    @property
-    def shift(self) -> np.ndarray:
-        return np.frombuffer(self._static.shift).reshape(self.domain.shape)
-
-    @property
-    def columns(self) -> Columns:
-        return self._static.columns
-
-    @property
-    def training_digests(self) -> tuple[str, ...]:
-        return self._static.training_digests
-
-    @property
-    def condition(self) -> Condition | None:
-        return self._static.condition
-
-    @property
-    def training(self) -> Any:
-        return self._static.training
-
-    @property
-    def encoding(self) -> Any:
-        return self._static.encoding
 
     def replace(self, **changes: Any) -> Model:
         """Copy the model with some of the constructor's arguments changed.
@@ -182,16 +126,22 @@ class Model:
             TypeError: for a name that the constructor lacks.
             ValueError: for a value that it refuses.
         """
-        names = ["weights", *(field.name for field in dataclasses.fields(_Static))]
-        return Model(**{name: getattr(self, name) for name in names} | changes)
+        return dataclasses.replace(self, **changes)
+
+    @functools.cached_property
+    def _static(self) -> _Static:
+        fields = (item for item in vars(self).items() if item[0] not in _ARRAYS)
+        return _Static(tuple(fields), self.scale.tobytes(), self.shift.tobytes())
 
     def tree_flatten(self) -> tuple[tuple[Any], _Static]:
-        return (self._weights,), self._static
+        return (self.weights,), self._static
 
     @classmethod
     def tree_unflatten(cls, static: _Static, children: Sequence[Any]) -> Model:
         model = object.__new__(cls)
-        model._static, (model._weights,) = static, children
+        vars(model).update(static.fields, weights=children[0], _static=static)
+        for name in ("scale", "shift"):
+            vars(model)[name] = np.frombuffer(getattr(static, name)).reshape(model.domain.shape)
         return model
 
     def __repr__(self) -> str:
@@ -241,10 +191,7 @@ def as_model(params: Params) -> Model:
 
 def without_records(model: Model) -> Model:
     """Drop what sampling ignores, so that a retrained model costs no compilation."""
-    static = dataclasses.replace(
-        model._static, columns=None, training_digests=(), training=None, encoding=None
-    )
-    return Model.tree_unflatten(static, [model.weights])
+    return model.replace(columns=None, training_digests=(), training=None, encoding=None)
 
 
 def event_constant(array: np.ndarray) -> np.ndarray:
