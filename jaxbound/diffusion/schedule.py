@@ -99,6 +99,12 @@ class NoiseLevels:
         return self.betas * self.next_one_minus_alpha_bar / self.one_minus_alpha_bar
 
 
+def safe_sqrt(x: chex.Array) -> Any:
+    """Return √x, or 0 with a gradient of 0 where x is not positive. NaN stays NaN."""
+    xp: ModuleType = jnp if isinstance(x, jax.Array) else np
+    return xp.where(x <= 0, 0.0, xp.sqrt(xp.where(x <= 0, 1.0, x)))
+
+
 def ddpm_table(levels: NoiseLevels, timesteps: np.ndarray, settings: SamplerSettings) -> Schedule:
     """Ancestral sampling (Ho et al., 2020). The step at index 0 adds no noise."""
     spread = levels.one_minus_alpha_bar

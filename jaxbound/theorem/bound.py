@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxbound.diffusion.forward import forward_marginal
 from jaxbound.diffusion.model import Model, Params
 from jaxbound.diffusion.sampling import Sampler, SamplerRecord
 from jaxbound.diffusion.schedule import Schedule
@@ -28,8 +26,10 @@ from jaxbound.stats.budget import Budget, Share
 from jaxbound.theorem.expectations import (
     METHODS,
     Expectation,
+    as_result,
     expected_initial_distance,
     expected_noise_distance,
+    formula,
     kl_at,
 )
 from jaxbound.theorem.lipschitz import chosen_constants
@@ -46,6 +46,7 @@ from jaxbound.theorem.terms import (
     checked_delta,
     checked_lam,
     diameter_term,
+    exp,
     initial_gap_term,
     lemma_3_2,
     log_constants,
@@ -235,8 +236,7 @@ def theorem_3_1(
     source, constants = chosen_constants(lipschitz, key, sampler, num_trajectories)
     log_lipschitz = log_constants(constants, schedule.num_steps)
     x = unit_scale(model, rows)
-    q: tuple[jax.Array, jax.Array]
-    q, sigmas = _noise_of(schedule, float(model.scale.max()))
+    q, sigmas = last_marginal(schedule), _with_first_scaled(schedule.sigmas, model.scale.max())
     loss = mean_loss(key, sampler, rows, num_chains)
     initial = expected_initial_distance(
         x, *q, expectations, key=key, num_samples=num_mc_samples, mesh=mesh
@@ -248,26 +248,27 @@ def theorem_3_1(
         lam = data_free_lambda(model, schedule, n, spent.lemma)
 
     # Equation 8. The products of the K_t overflow easily, so their terms come as logarithms.
-    value, log_value, terms, log_terms = _summed(
+    summed = _summed(
         reconstruction_term(loss),
         prior_matching_term(x, *q, lam, delta),
         diameter_term(diameter, n, lam),
         initial_gap_term(constants, x, *q, initial, log=True),
         step_noise_term(constants, sigmas, dimension, noise, log=True),
     )
+    value, log_value, terms, log_terms = jax.tree.map(as_result, summed)
 
     # Traced rows arrive in float32, which has moved each by up to half a step of its grid.
     rounding = model.domain.float32_spacing / 2 if is_tracer(data) else 0.0
-    uncapped = lemma_3_2(loss, x, *q, diameter, lam, spent.lemma) + (error + rounding)
+    lemma = lemma_3_2(loss, x, *q, diameter, lam, spent.lemma)
     return Bound(
         value=value,
         log_value=log_value,
         terms=terms,
         log_terms=log_terms,
-        guarantee=jnp.minimum(np.float32(diameter), uncapped),
-        lam=jnp.asarray(lam),
+        guarantee=as_result(_capped_sum(lemma, error + rounding, diameter)),
+        lam=as_result(lam),
         delta=delta,
-        lipschitz=jnp.exp(log_lipschitz),
+        lipschitz=as_result(exp(log_lipschitz)),
         initial_distance=initial,
         noise_distance=noise,
         lipschitz_source=source,
@@ -330,22 +331,10 @@ def chain_error(diameter: float, num_chains_in_all: int, delta: chex.Numeric) ->
 def data_free_lambda(model: Model, schedule: Schedule, n: int, delta: chex.Numeric) -> jax.Array:
     """Return a good λ, from the least and the most that the KL sum can be in the domain."""
     domain = model.domain
-    squared_norms = np.square(domain.norm_range(model.shift, model.scale)).astype(np.float32)
-    sizes = float(n), float(domain.size), domain.diameter
-    return _between(schedule, squared_norms, *sizes, log_inverse_delta(delta))
-
-
-@jax.jit
-def _between(
-    schedule: Schedule,
-    squared_norms: chex.Array,
-    n: float,
-    dimension: float,
-    diameter: float,
-    log_inverse: chex.Numeric,
-) -> jax.Array:
-    low, high = n * kl_at(squared_norms, dimension, *forward_marginal(schedule)) + log_inverse
-    return jnp.sqrt(8 * n * jnp.sqrt(low) * jnp.sqrt(high)) / diameter
+    squared_norms = np.square(domain.norm_range(model.shift, model.scale))
+    kl = kl_at(squared_norms, float(domain.size), *last_marginal(schedule))
+    low, high = n * kl + log_inverse_delta(delta)
+    return as_result((8.0 * n * low**0.5 * high**0.5) ** 0.5 / domain.diameter)
 
 
 def _checked(
@@ -361,16 +350,20 @@ def _checked(
     return lams, delta if is_tracer(delta) else np.float64(delta)
 
 
-@jax.jit
-def _noise_of(schedule: Schedule, scale: float) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
-    """The mean scale and variance of q(x_T | x_0), and the σ_t, with σ_1 in the data's units."""
-    return forward_marginal(schedule), schedule.sigmas.at[0].multiply(scale)
+def last_marginal(schedule: Schedule) -> tuple[chex.Numeric, chex.Numeric]:
+    """Return ``forward_marginal(schedule)``, in NumPy if the schedule is known."""
+    return _last_marginal(schedule.alpha_bar, schedule.one_minus_alpha_bar)
 
 
-@jax.jit
-def _summed(*five: jax.Array) -> tuple[jax.Array, jax.Array, Terms, Terms]:
-    """The sum and the terms, each also as logarithms, from three terms and two logarithms."""
+_last_marginal = formula(lambda xp, signal, noise: (xp.sqrt(signal[-1]), noise[-1]))
+_with_first_scaled = formula(lambda xp, values, scale: xp.append(scale * values[:1], values[1:]))
+_capped_sum = formula(lambda xp, first, second, cap: xp.minimum(first + second, cap))
+
+
+@formula
+def _summed(xp: Any, *five: Any) -> tuple[Any, Any, Terms, Terms]:
+    """Return the sum and the terms, each also as logarithms, from three terms and two logs."""
     plain, logged = five[:3], five[3:]
-    terms = jnp.stack(jnp.broadcast_arrays(*plain, *map(jnp.exp, logged)))
-    logs = jnp.stack(jnp.broadcast_arrays(*map(safe_log, plain), *logged))
+    terms = xp.stack(xp.broadcast_arrays(*plain, *map(xp.exp, logged)))
+    logs = xp.stack(xp.broadcast_arrays(*map(safe_log, plain), *logged))
     return terms.sum(axis=0), log_sum(logs), Terms(*terms), Terms(*logs)

@@ -6,8 +6,10 @@ They serve any forward process with ``q(x_T | x_0) = N(mean_scale·x_0, variance
 
 from __future__ import annotations
 
+import functools
 import math
-from functools import partial
+from collections.abc import Callable
+from typing import Any
 
 import chex
 import jax
@@ -28,8 +30,9 @@ from jaxbound.runtime.checks import (
     is_tracer,
     real_array,
 )
-from jaxbound.runtime.devices import replicated
+from jaxbound.runtime.devices import leave_room_for_torch, replicated
 from jaxbound.runtime.execution import Execution, Job
+from jaxbound.runtime.host import chunks
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
 
 _SERIES_BELOW = 0.25
@@ -41,35 +44,51 @@ _GROUP = 1024  # draws that share a key; fixed, so that no block size changes th
 _DIRECT_UP_TO = 32  # degrees of freedom up to which summing draws is the faster χ²
 
 
-def safe_sqrt(x: jax.Array) -> jax.Array:
-    """Return √x, or 0 with a gradient of 0 where x is not positive. NaN stays NaN."""
-    return jnp.where(x <= 0, 0.0, jnp.sqrt(jnp.where(x <= 0, 1.0, x)))
+def formula(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Run ``function(xp, *values)`` in JAX if a value is traced, and else in NumPy's float64.
+
+    Known values then cost no compilation, which would take far longer than the arithmetic.
+    """
+    compiled = jax.jit(functools.partial(function, jnp))
+
+    @functools.wraps(function)
+    def evaluate(*values: Any) -> Any:
+        if is_tracer(values):
+            return compiled(*(jnp.asarray(value, jnp.float32) for value in values))
+        with np.errstate(all="ignore"):
+            return function(np, *(real_array("a value", v).astype(np.float64) for v in values))
+
+    return evaluate
 
 
-def squared_norms(x: ArrayLike) -> jax.Array:
-    x = jnp.asarray(x, jnp.float32)
-    return jnp.sum(x.reshape(len(x), -1) ** 2, axis=1)
+def as_result(value: Any) -> jax.Array:
+    """Return a number or an array as public functions do: in JAX, in float32."""
+    leave_room_for_torch()
+    with np.errstate(over="ignore"):
+        return value.astype(jnp.float32) if is_tracer(value) else jax.device_put(np.float32(value))
+
+
+def squared_norms(x: ArrayLike) -> chex.Array:
+    if is_tracer(x):
+        x = jnp.asarray(replicated(x), jnp.float32)
+        return jnp.sum(x.reshape(len(x), -1) ** 2, axis=1)
+    x = real_array("x", x)
+    return np.einsum("ij,ij->i", *[x.reshape(len(x), -1)] * 2, dtype=np.float64)
 
 
 def event_size(x: ArrayLike) -> int:
     return math.prod(np.shape(x)[1:])
 
 
-@jax.jit
-def kl_at(
-    squared_norm: chex.Numeric,
-    dimension: chex.Numeric,
-    mean_scale: chex.Numeric,
-    variance: chex.Numeric,
-) -> jax.Array:
-    """``KL(N(mean_scale·x, variance·I) ‖ N(0, I))``, given ‖x‖²."""
-    variance, signal = jnp.asarray(variance, jnp.float32), jnp.square(mean_scale)
-    gap = 1 - variance
+@formula
+def kl_at(xp: Any, squared_norm: Any, dimension: Any, mean_scale: Any, variance: Any) -> Any:
+    """Return ``KL(N(mean_scale·x, variance·I) ‖ N(0, I))``, given ‖x‖²."""
+    gap, signal = 1 - variance, mean_scale**2
     # float32 cannot hold 1 − ᾱ for a tiny ᾱ, but ᾱ itself is at hand when the two agree.
-    gap = jnp.where(jnp.abs(gap - signal) <= np.finfo(np.float32).eps, signal, gap)
+    gap = xp.where(xp.abs(gap - signal) <= np.finfo(np.float32).eps, signal, gap)
     # −log(1 − g) − g cancels for small g, where its series does not.
-    series = sum(jnp.clip(gap, -1, 1) ** power / power for power in range(2, 14))
-    spread = jnp.where(jnp.abs(gap) < _SERIES_BELOW, series, -jnp.log(variance) - gap)
+    series = sum(xp.clip(gap, -1, 1) ** power / power for power in range(2, 14))
+    spread = xp.where(xp.abs(gap) < _SERIES_BELOW, series, -xp.log(variance) - gap)
     return (dimension * spread + signal * squared_norm) / 2
 
 
@@ -86,43 +105,33 @@ def prior_kl(x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric) -> 
     >>> prior_kl(jnp.array([[0.0, 2.0]]), 1.0, 1.0).tolist()
     [2.0]
     """
-    return kl_at(squared_norms(x), float(event_size(x)), mean_scale, variance)
+    return as_result(kl_at(squared_norms(x), float(event_size(x)), mean_scale, variance))
 
 
-def total_prior_kl(x: ArrayLike, mean_scale: chex.Numeric, variance: chex.Numeric) -> jax.Array:
-    """The sum of :func:`prior_kl`. Known rows are summed in NumPy, so a new n compiles nothing."""
-    squared: chex.Numeric
-    if is_tracer(x):
-        x = jnp.asarray(x)
-        squared = jnp.sum(squared_norms(x))
-    else:
-        x = real_array("x", x).ravel()
-        squared = np.float32(np.einsum("i,i", x, x, dtype=np.float64))
-    # KL adds up over coordinates, so all the rows are one long vector.
-    return kl_at(squared, float(x.size), mean_scale, variance)
+@formula
+def _jensen_norm(xp: Any, squared: Any, mean_scale: Any, variance: Any, dimension: Any) -> Any:
+    """Bound ``mean_i E‖Z_i‖`` by ``√E‖Z_i‖²``, where ``Z_i ~ N(mean_scale·x_i, variance·I)``."""
+    return xp.sqrt(mean_scale**2 * squared + dimension * variance).mean()
 
 
-@partial(jax.jit, static_argnames="method")
-def expected_norm(
-    squared_mean: chex.Numeric, variance: chex.Numeric, dimension: chex.Numeric, method: str
-) -> jax.Array:
-    """``E‖Z‖`` for ``Z ~ N(m, variance·I)``, exactly or by Jensen's upper bound ``√E‖Z‖²``.
+@formula
+def _exact_norm(xp: Any, squared: Any, mean_scale: Any, variance: Any, dimension: Any) -> Any:
+    """Return that mean, by writing √q as an integral of 1 − e^(−tq), whose expectation is known.
 
-    The exact value writes √q as an integral of 1 − e^(−tq), whose expectation is known. Unlike
-    ratios of Γ functions, the trapezoid rule on log t keeps float32's accuracy in any dimension.
+    Unlike ratios of Γ functions, the trapezoid rule on log t keeps its accuracy in any dimension.
     """
-    second_moment = jnp.asarray(squared_mean + dimension * variance, jnp.float32)
-    if method == "jensen":
-        return jnp.sqrt(second_moment)
+    nodes = np.exp(_LOG_NODES).astype(np.float32)[None]
+    weights = _STEP / (2 * math.sqrt(math.pi)) / np.sqrt(nodes)
 
-    def at_node(node: jax.Array) -> jax.Array:
-        t = node / second_moment
+    def summed(squared_mean: Any) -> Any:
+        second_moment = squared_mean + dimension * variance
+        t = nodes / second_moment
         spread = 2 * variance * t
-        return -jnp.expm1(-dimension / 2 * jnp.log1p(spread) - t * squared_mean / (1 + spread))
+        values = -xp.expm1(-dimension / 2 * xp.log1p(spread) - t * squared_mean / (1 + spread))
+        return (xp.sqrt(second_moment) * (weights * values).sum(axis=1, keepdims=True)).sum()
 
-    weights = (_STEP * np.exp(-_LOG_NODES / 2) / (2 * math.sqrt(math.pi))).astype(np.float32)
-    values = jax.vmap(at_node)(jnp.asarray(np.exp(_LOG_NODES), jnp.float32))
-    return jnp.sqrt(second_moment) * jax.vmap(jnp.multiply)(values, weights).sum(axis=0)
+    parts = chunks(len(squared), nodes.size) if xp is np else [slice(None)]
+    return sum(summed(mean_scale**2 * squared[part, None]) for part in parts) / len(squared)
 
 
 @struct.dataclass
@@ -162,7 +171,7 @@ def expected_noise_distance(
         dimension: D, the length of each vector.
         method: ``"exact"``, ``"monte_carlo"``, or ``"jensen"`` for the upper bound ``√(2D)``.
         key, num_samples: the key and the number of draws, for Monte Carlo.
-        mesh, block_size: as for :func:`sample`.
+        mesh, block_size: where its draws are made, as for :func:`sample`.
 
     Returns:
         The ``value``, and its ``standard_error``, which is 0 unless it was sampled.
@@ -176,7 +185,7 @@ def expected_noise_distance(
     check_choice("method", method, METHODS)
     dimension = check_count("dimension", dimension, MAX_DIMENSION)
     if method != "monte_carlo":
-        return _closed_form(expected_norm(0.0, 2.0, float(dimension), method), method)
+        return _closed_form(method, np.zeros(1), 0.0, 2.0, float(dimension))
     source = _Gaussians(None, 1, np.float32(2), dimension)
     return _estimate(
         stream(key, "noise distance"), source, num_samples, Execution(block_size, mesh)
@@ -204,7 +213,7 @@ def expected_initial_distance(
         method: ``"exact"``, ``"monte_carlo"``, or ``"jensen"`` for the upper bound
             ``mean_i √(mean_scale²‖x_i‖² + (1 + variance)·D)``.
         key, num_samples: the key and the number of draws over all rows, for Monte Carlo.
-        mesh, block_size: as for :func:`sample`.
+        mesh, block_size: where its draws are made, as for :func:`sample`.
 
     Returns:
         The ``value``, and its ``standard_error``, which is 0 unless it was sampled.
@@ -220,36 +229,21 @@ def expected_initial_distance(
         if not is_tracer(value):
             number = real_array(name, value)
             check_each(name, number, np.isfinite(number) & (number >= 0), "finite and at least 0")
-    norms: chex.Array
-    if is_tracer(x):
-        x = jnp.asarray(replicated(x))
-        norms = jnp.sqrt(squared_norms(x))
-    else:
-        x = as_rows("x", x)
-        norms = np.linalg.norm(x.reshape(len(x), -1).astype(np.float32), axis=1)
-    dimension, execution = event_size(x), Execution(block_size, mesh)
+    x = x if is_tracer(x) else as_rows("x", x)
+    squared, dimension, variance = squared_norms(x), event_size(x), 1 + variance
     if method != "monte_carlo":
-        shared = (mean_scale**2, 1 + variance, float(dimension))
-        kernel = _exact_block if method == "exact" else _jensen_block
-        job = Job("Expected norms", kernel, shared, len(x), 1, rows=norms)
-        return _closed_form(total(job, execution) / len(x), method)
+        return _closed_form(method, squared, mean_scale, variance, float(dimension))
+    norms, count = (squared**0.5).astype(np.float32), len(squared)
     if not is_tracer(norms):  # a few padded lengths share their compilations
-        norms = np.pad(norms, (0, 16 ** max(4, math.ceil(math.log(len(x) + 1, 16))) - len(x)))
-    source = _Gaussians(mean_scale * norms, len(x), 1 + variance, dimension)
-    return _estimate(stream(key, "initial distance"), source, num_samples, execution)
+        norms = np.pad(norms, (0, 16 ** max(4, math.ceil(math.log(count + 1, 16))) - count))
+    source = _Gaussians(as_result(mean_scale) * norms, count, as_result(variance), dimension)
+    noise = stream(key, "initial distance")
+    return _estimate(noise, source, num_samples, Execution(block_size, mesh))
 
 
-def _closed_form(value: chex.Numeric, method: str) -> Expectation:
-    value = jnp.asarray(value, jnp.float32)
-    return Expectation(value, jnp.zeros_like(value), method)
-
-
-def _exact_block(shared: tuple[chex.Numeric, ...], _: jax.Array, norms: jax.Array) -> jax.Array:
-    return expected_norm(shared[0] * norms**2, shared[1], shared[2], "exact")
-
-
-def _jensen_block(shared: tuple[chex.Numeric, ...], _: jax.Array, norms: jax.Array) -> jax.Array:
-    return expected_norm(shared[0] * norms**2, shared[1], shared[2], "jensen")
+def _closed_form(method: str, *arguments: Any) -> Expectation:
+    value = (_exact_norm if method == "exact" else _jensen_norm)(*arguments)
+    return Expectation(as_result(value), as_result(0.0), method)
 
 
 def _estimate(noise: Stream, source: _Gaussians, count: int, execution: Execution) -> Expectation:
@@ -257,10 +251,8 @@ def _estimate(noise: Stream, source: _Gaussians, count: int, execution: Executio
     groups = -(-count // _GROUP)
     job = Job("Monte Carlo", _moments_block, (noise, source, count), groups, _GROUP // 2)
     first, second, center = (sums / float(count) for sums in total(job, execution))
-    xp = jnp if is_tracer(first) else np
-    standard_error = xp.sqrt(xp.maximum(second - first**2, 0) / float(count - 1))
-    value, error = (jnp.asarray(v, jnp.float32) for v in (center + first, standard_error))
-    return Expectation(value, error, "monte_carlo")
+    variance = (jnp if is_tracer(first) else np).maximum(second - first**2, 0) / float(count - 1)
+    return Expectation(as_result(center + first), as_result(variance**0.5), "monte_carlo")
 
 
 def _chi_square(key: jax.Array, freedom: int) -> jax.Array:

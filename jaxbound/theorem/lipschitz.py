@@ -26,13 +26,12 @@ from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.mlp import SILU_MAX_SLOPE, MLPApply
 from jaxbound.diffusion.model import Params, event_constant
 from jaxbound.diffusion.sampling import Sampler
-from jaxbound.diffusion.schedule import Schedule, check_schedule
+from jaxbound.diffusion.schedule import Schedule, check_schedule, safe_sqrt
 from jaxbound.runtime.batching import maximum
 from jaxbound.runtime.checks import MAX_DRAWS, check_choice, check_count
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, normal_at, stream
-from jaxbound.theorem.expectations import safe_sqrt
 from jaxbound.theorem.reconstruction import covered_model
 
 KRYLOV_SIZE = 16

@@ -14,7 +14,7 @@ from jaxbound.diffusion.chain import Chain, chain_job, require_finite
 from jaxbound.diffusion.forward import by_row, forward_marginal
 from jaxbound.diffusion.model import Model, Params, as_model, decode, event_constant
 from jaxbound.diffusion.sampling import Sampler, as_batch
-from jaxbound.diffusion.schedule import Schedule
+from jaxbound.diffusion.schedule import Schedule, safe_sqrt
 from jaxbound.diffusion.training_record import refuse_training_data
 from jaxbound.runtime.batching import collect, total
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size, is_tracer
@@ -22,7 +22,6 @@ from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import BlockFunction, Execution, Job
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
-from jaxbound.theorem.expectations import safe_sqrt, squared_norms
 
 _HELD_OUT = (
     "Theorem 3.1 holds for held-out rows only, so pass those, or use certify with seen=True, "
@@ -91,8 +90,8 @@ def _distances(model: Model, samples: jax.Array, centered_rows: jax.Array) -> ja
     chex.assert_equal_shape([samples, centered_rows])
     # In units of the diameter, so that no square overflows or underflows.
     diameter = model.domain.diameter
-    squared = squared_norms((samples - event_constant(_origin(model)) - centered_rows) / diameter)
-    return diameter * safe_sqrt(squared)
+    gaps = (samples - event_constant(_origin(model)) - centered_rows) / diameter
+    return diameter * safe_sqrt(jnp.sum(gaps.reshape(len(gaps), -1) ** 2, axis=1))
 
 
 def _regenerate_block(shared: tuple[Chain, Stream], index: jax.Array, rows: jax.Array) -> jax.Array:

@@ -6,6 +6,7 @@ out of range raises ``ValueError``; a traced one gives NaN.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,10 +21,13 @@ from jaxbound.runtime.checks import check_each, is_tracer, real_array
 from jaxbound.runtime.devices import replicated
 from jaxbound.theorem.expectations import (
     Expectation,
+    as_result,
     event_size,
     expected_initial_distance,
     expected_noise_distance,
-    total_prior_kl,
+    formula,
+    kl_at,
+    squared_norms,
 )
 
 _FLOAT32 = np.finfo(np.float32)
@@ -62,8 +66,7 @@ def checked_delta(delta: ArrayLike) -> chex.Array:
 
 
 def log_inverse_delta(delta: ArrayLike) -> chex.Numeric:
-    checked = checked_delta(delta)
-    return -(jnp.log(checked) if is_tracer(checked) else np.log(checked))
+    return -safe_log(checked_delta(delta))
 
 
 def log_constants(lipschitz: ArrayLike, num_steps: int | None = None) -> chex.Array:
@@ -75,21 +78,25 @@ def log_constants(lipschitz: ArrayLike, num_steps: int | None = None) -> chex.Ar
             f"lipschitz must hold one constant for each step, K_1..K_T: expected length "
             f"{num_steps or 'T'}, got shape {values.shape}"
         )
-    if is_tracer(values):
-        return safe_log(values)
-    with np.errstate(divide="ignore"):
-        return np.log(values).astype(np.float32)
+    return safe_log(values)
 
 
-def safe_log(x: chex.Numeric) -> jax.Array:
-    """``log`` whose gradient at 0 is 0, not NaN."""
-    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1.0, x)))
+@formula
+def safe_log(xp: Any, x: Any) -> Any:
+    """Return ``log x``, with a gradient of 0, not NaN, at 0."""
+    return xp.where(x == 0, -np.inf, xp.log(xp.where(x == 0, 1.0, x)))
 
 
-def log_sum(logs: jax.Array) -> jax.Array:
-    """``logsumexp`` over the first axis, with a zero gradient where every entry is −∞."""
-    empty = jnp.all(logs == -jnp.inf, axis=0, keepdims=True)
-    return jnp.where(empty[0], -jnp.inf, jax.nn.logsumexp(jnp.where(empty, 0.0, logs), axis=0))
+@formula
+def log_sum(xp: Any, logs: Any) -> Any:
+    """Return ``logsumexp`` over the first axis, with a gradient of 0 where all entries are −∞."""
+    top = xp.nan_to_num(logs.max(axis=0, keepdims=True), posinf=0.0, neginf=0.0)
+    return top[0] + safe_log(xp.exp(logs - top).sum(axis=0))
+
+
+exp = formula(lambda xp, x: xp.exp(x))
+_mean = formula(lambda xp, x: x.mean())
+_added = formula(lambda xp, *terms: sum(terms))
 
 
 def reconstruction_term(losses: ArrayLike) -> jax.Array:
@@ -101,7 +108,7 @@ def reconstruction_term(losses: ArrayLike) -> jax.Array:
     Returns:
         Their mean.
     """
-    return jnp.mean(jnp.asarray(losses, jnp.float32))
+    return as_result(_mean(losses))
 
 
 def prior_matching_term(
@@ -124,8 +131,9 @@ def prior_matching_term(
     >>> round(float(prior_matching_term([[2.0]], 1.0, 1.0, 10.0, np.exp(-1))), 5)
     0.3
     """
-    cost = total_prior_kl(x, mean_scale, variance) + log_inverse_delta(delta)
-    return cost / checked_lam(lam)
+    # KL adds up over coordinates, so all the rows are one long vector.
+    kl = kl_at(squared_norms(x).sum(), float(math.prod(np.shape(x))), mean_scale, variance)
+    return as_result((kl + log_inverse_delta(delta)) / checked_lam(lam))
 
 
 def diameter_term(diameter: chex.Numeric, n: chex.Numeric, lam: ArrayLike) -> jax.Array:
@@ -145,7 +153,7 @@ def diameter_term(diameter: chex.Numeric, n: chex.Numeric, lam: ArrayLike) -> ja
     >>> float(diameter_term(2.0, 100, 50.0))
     0.25
     """
-    return jnp.asarray(checked_lam(lam) * (diameter / (8.0 * n)) * diameter, jnp.float32)
+    return as_result(checked_lam(lam) * (diameter / (8.0 * n)) * diameter)
 
 
 def initial_gap_term(
@@ -176,13 +184,8 @@ def initial_gap_term(
     """
     if not isinstance(method, Expectation):
         method = expected_initial_distance(x, mean_scale, variance, method, **options)
-    logarithm = _log_initial_gap(log_constants(lipschitz), method.value)
-    return logarithm if log else jnp.exp(logarithm)
-
-
-@jax.jit
-def _log_initial_gap(log_lipschitz: jax.Array, distance: jax.Array) -> jax.Array:
-    return jnp.sum(log_lipschitz) + jnp.log(distance)
+    logarithm = log_constants(lipschitz).sum() + safe_log(method.value)
+    return as_result(logarithm if log else exp(logarithm))
 
 
 def step_noise_term(
@@ -216,16 +219,14 @@ def step_noise_term(
     sigma = _guarded("sigmas", sigmas, lambda v: (v >= 0) & (v < np.inf), "finite and at least 0")
     if not isinstance(method, Expectation):
         method = expected_noise_distance(dimension, method, **options)
-    log_lipschitz = log_constants(lipschitz, len(sigma))
-    logarithm = _log_step_noise(log_lipschitz, sigma.astype(np.float32), method.value)
-    return logarithm if log else jnp.exp(logarithm)
+    logarithm = _log_step_noise(log_constants(lipschitz, len(sigma)), sigma, method.value)
+    return as_result(logarithm if log else exp(logarithm))
 
 
-@jax.jit
-def _log_step_noise(log_lipschitz: jax.Array, sigmas: jax.Array, distance: jax.Array) -> jax.Array:
-    chex.assert_equal_shape([log_lipschitz, sigmas])
-    log_products = jnp.pad(jnp.cumsum(log_lipschitz)[:-1], (1, 0))
-    return log_sum(log_products + safe_log(sigmas)) + jnp.log(distance)
+@formula
+def _log_step_noise(xp: Any, log_lipschitz: Any, sigmas: Any, distance: Any) -> Any:
+    log_products = xp.pad(xp.cumsum(log_lipschitz)[:-1], (1, 0))
+    return log_sum(log_products + safe_log(sigmas)) + xp.log(distance)
 
 
 def lemma_3_2(
@@ -256,11 +257,8 @@ def lemma_3_2(
     Raises:
         ValueError: if λ or δ is out of range.
     """
-    return (
-        reconstruction_term(losses)
-        + prior_matching_term(x, mean_scale, variance, lam, delta)
-        + diameter_term(diameter, len(x), lam)
-    )
+    matching = prior_matching_term(x, mean_scale, variance, lam, delta)
+    return as_result(_added(_mean(losses), matching, diameter_term(diameter, len(x), lam)))
 
 
 def lemma_3_5(
@@ -294,4 +292,4 @@ def lemma_3_5(
     """
     gap = initial_gap_term(lipschitz, x, mean_scale, variance, method, log=log, **options)
     noise = step_noise_term(lipschitz, sigmas, event_size(x), method, log=log, **options)
-    return log_sum(jnp.stack([gap, noise])) if log else gap + noise
+    return as_result(log_sum([gap, noise]) if log else _added(gap, noise))
