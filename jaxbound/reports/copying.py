@@ -11,12 +11,12 @@ import numpy as np
 
 from jaxbound.data.duplicates import first_equal_rows
 from jaxbound.reports.inputs import Inputs
-from jaxbound.reports.neighbours import NEAR_RATIO, TIE, nearest_rows
 from jaxbound.reports.parts import CopyingResult, Match
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import held_out_needed, weight_limit
 from jaxbound.tables.mixed import Points
+from jaxbound.tables.neighbours import NEAR_RATIO, TIE, nearest_rows
 from jaxbound.tables.typed import Subset
 
 _MOST_MATCHES = 1000

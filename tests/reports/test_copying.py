@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from jaxbound.reports import neighbours as copying_neighbours
 from jaxbound.reports.copying import Pool, examine_copying
-from jaxbound.reports.neighbours import DevicePoints, bundle_minima, nearest_rows
 from jaxbound.stats.budget import Budget
+from jaxbound.tables import neighbours as copying_neighbours
 from jaxbound.tables.mixed import Points, as_points
+from jaxbound.tables.neighbours import DevicePoints, bundle_minima, nearest_rows
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.normal(size=(900, 3))

@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxbound.data.duplicates import first_equal_rows
 from jaxbound.data.rows import name_key
-from jaxbound.reports.neighbours import NEAR_RATIO, TIE, nearest_rows
 from jaxbound.tables.criteria import Criterion, Fitting, Tally
 from jaxbound.tables.mixed import Points, as_points, comparable_rows
+from jaxbound.tables.neighbours import nearest_rows
 from jaxbound.tables.schema import Schema, infer_schema
 from jaxbound.tables.typed import Subset
 
@@ -132,6 +132,4 @@ class NearRows:
         """Find the rows that equal or nearly copy one of the pool's."""
         points, pool = self._points(rows, self._pool)
         found = nearest_rows(points, pool.take(self.originals.rows))
-        # Strictly less, since in ranks a value beyond the pool's range is at just that ratio.
-        hits = np.flatnonzero(found.nearest < NEAR_RATIO * (1 - TIE) * found.second)
-        return self.originals.tally(rows, hits, found.row[np.searchsorted(found.sample, hits)])
+        return self.originals.tally(rows, *found.copies())

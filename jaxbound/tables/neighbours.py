@@ -31,6 +31,12 @@ class Neighbours(NamedTuple):
     nearest: np.ndarray
     second: np.ndarray  # equal to the nearest under a tie; infinite if there is only one row
 
+    def copies(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the samples that equal or nearly copy a row, and that row for each."""
+        # Strictly less, since in ranks a value beyond the rows' range is at just that ratio.
+        hits = np.flatnonzero(self.nearest < NEAR_RATIO * (1 - TIE) * self.second)
+        return hits, self.row[np.searchsorted(self.sample, hits)]
+
 
 class DevicePoints(NamedTuple):
     """Points for the device, one a column, with the squared lengths of their coordinates."""
