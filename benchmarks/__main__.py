@@ -34,6 +34,7 @@ SECTIONS = {
     "commands": "commands",
     "growth": "scale",
     "largest": "scale",
+    "h100": "h100",
 }
 PACKAGES = (
     *("jaxbound", "jax", "numpy", "pandas", "scikit-learn", "POT"),

@@ -13,9 +13,10 @@ import numpy as np
 
 from jaxbound.runtime.checks import MAX_ROWS, check_count
 
-# p(a)⁸ ≈ eᵃ, fitted for the least largest error in a / (1 + p⁸), relative to min(a, 1). No
-# coefficient is negative, so p grows without end and a needs no clamp.
-_ROOT_OF_EXP = (3.9006594e-07, 9.14541e-06, 3.287335e-04, 7.8083966e-03, 0.12500161, 1.0)
+# The coefficients of p, and k, with p(a)ᵏ ≈ eᵃ. They are fitted for the least largest error in
+# a / (1 + pᵏ), relative to min(a, 1). None is negative, so p grows without end and needs no clamp.
+_ROOT_OF_EXP = (3.9006594e-07, 9.14541e-06, 3.287335e-04, 7.8083966e-03, 0.12500161, 1.0), 8
+_ROOT_OF_EXP_FOR_BFLOAT16 = (0.00461238, 0.02588771, 0.25358291, 1.0), 4  # within 6.1e-4
 THIN_UP_TO = 4  # inputs, up to which a library's matrix product costs more than it saves
 
 SILU_MAX_SLOPE = 1.09984
@@ -25,9 +26,8 @@ MAX_HIDDEN, MAX_DEPTH = 2**14, 64
 CONDITION_UNITS = "condition_units"  # fixed variables that bring vectors to unit scale
 
 
-# The built-in MLP's activation and first product, in fewer instructions for a CPU.
-#
-# Both equal the plain forms to float32's rounding. Other devices, and derivatives, keep those.
+def _in_bfloat16() -> bool:
+    return bool(jax.default_matmul_precision.value == BFLOAT16)
 
 
 def silu(x: jax.Array) -> jax.Array:
@@ -36,32 +36,40 @@ def silu(x: jax.Array) -> jax.Array:
     return half + half * jnp.tanh(half)
 
 
-@jax.custom_jvp
-def quick_silu(x: jax.Array) -> jax.Array:
-    """:func:`silu`, on a CPU as ``max(x, 0) − |x| / (1 + e^|x|)`` with a polynomial for e^|x|."""
-    return jax.lax.platform_dependent(x, cpu=_polynomial_silu, default=silu)
-
-
-quick_silu.defjvp(lambda primals, tangents: jax.jvp(silu, primals, tangents))
+def _on_cpu(quick: Callable[..., jax.Array], plain: Callable[..., jax.Array]) -> Callable[..., Any]:
+    """Return ``plain``, but for ``quick`` on a CPU. Derivatives always come from ``plain``."""
+    function = jax.custom_jvp(lambda *xs: jax.lax.platform_dependent(*xs, cpu=quick, default=plain))
+    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    return function
 
 
 def _polynomial_silu(x: jax.Array) -> jax.Array:
+    """``max(x, 0) − |x| / (1 + e^|x|)``, with a polynomial that is as exact as the products."""
+    coefficients, power = _ROOT_OF_EXP_FOR_BFLOAT16 if _in_bfloat16() else _ROOT_OF_EXP
     size = jnp.abs(x)
-    root = _ROOT_OF_EXP[0] * size + _ROOT_OF_EXP[1]
-    for coefficient in _ROOT_OF_EXP[2:]:
+    root = coefficients[0] * size + coefficients[1]
+    for coefficient in coefficients[2:]:
         root = root * size + coefficient
     # Not maximum, whose care for NaN is slow; the second term passes NaN on.
-    return jnp.where(x > 0, x, 0) - size / (1 + root**8)
+    return jnp.where(x > 0, x, 0) - size / (1 + root**power)
 
 
-def thin_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """``x @ kernel`` for few inputs. A CPU then works it out inside the activation's loop."""
-    return jax.lax.platform_dependent(x, kernel, cpu=_sum_of_rows, default=jnp.matmul)
+def _upper_half(x: jax.Array) -> jax.Array:
+    """Round float32 to bfloat16, ties away from zero. XLA's own cast is slow on a CPU."""
+    cast = jax.lax.bitcast_convert_type
+    binade = cast(cast(x, jnp.uint32) & np.uint32(0xFF800000), jnp.float32)
+    # Half a unit is added as a float, so that no NaN can wrap round to a number.
+    return cast((cast(x + binade / 256, jnp.uint32) >> 16).astype(jnp.uint16), jnp.bfloat16)
 
 
 def _sum_of_rows(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """``x @ kernel`` for few inputs, which a CPU works out inside the activation's loop."""
     first, *others = (x[:, i : i + 1] * kernel[i : i + 1] for i in range(len(kernel)))
     return sum(others, first)
+
+
+quick_silu = _on_cpu(_polynomial_silu, silu)
+quick_bfloat16 = _on_cpu(_upper_half, lambda x: x.astype(jnp.bfloat16))
 
 
 def time_features(t: jax.Array) -> jax.Array:
@@ -74,7 +82,7 @@ def _product(
     x: jax.Array, kernel: jax.Array, axes: jax.lax.DotDimensionNumbers, **options: Any
 ) -> jax.Array:
     """XLA's CPU backend uses bfloat16 instructions only if the operands are cast as well."""
-    if jax.default_matmul_precision.value == BFLOAT16:
+    if _in_bfloat16():
         x, kernel = x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
         options["preferred_element_type"] = jnp.float32
     return jax.lax.dot_general(x, kernel, axes, **options)
@@ -83,8 +91,12 @@ def _product(
 def _quick_product(
     x: jax.Array, kernel: jax.Array, axes: jax.lax.DotDimensionNumbers, **options: Any
 ) -> jax.Array:
-    thin = len(kernel) <= THIN_UP_TO and jax.default_matmul_precision.value != BFLOAT16
-    return thin_product(x, kernel) if thin else _product(x, kernel, axes, **options)
+    if len(kernel) > THIN_UP_TO:
+        rounds = _in_bfloat16() and x.dtype == jnp.float32
+        return _product(quick_bfloat16(x) if rounds else x, kernel, axes, **options)
+    if _in_bfloat16():
+        x, kernel = (jax.lax.reduce_precision(operand, 8, 7) for operand in (x, kernel))
+    return jax.lax.platform_dependent(x, kernel, cpu=_sum_of_rows, default=jnp.matmul)
 
 
 class MLP(nn.Module):

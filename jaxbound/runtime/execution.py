@@ -1,12 +1,13 @@
 """Per-sample work, the caller's choices about where it runs, and the devices and blocks it gets."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import chex
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.sharding import AbstractMesh, Mesh, PartitionSpec
 
 from jaxbound.runtime.checks import MAX_ROWS, check_count
@@ -23,15 +24,12 @@ _CPU_BLOCK, _CPU_BLOCK_VALUES = 512, 2**16  # a block's activations then stay in
 _CPU_TRACED_FACTOR = 16  # one stream: XLA needs a large block to share it between cores
 _CPU_GRADIENT_VALUES = 2**27
 _ACCELERATOR_BLOCK = 2**18
+_CACHED_BYTES = 2**25  # fits the L2 cache of an A100 (40 MB) or an H100 (50 MB)
+_LEAST_CACHED_BLOCK = 2**13  # wider layers are limited by arithmetic, and gain from large blocks
+_CHEAP_PADDING_VALUES = 2**16
+_PRODUCTS = (jax.lax.dot_general_p, jax.lax.conv_general_dilated_p)
 # A guess at what a network holds for each input value, and for each sample whatever its size.
 _BYTES_A_VALUE, _BYTES_A_SAMPLE = 2**11, 2**14
-
-
-# Per-sample work, described apart from where it runs.
-#
-# A *block function* is a module-level ``function(shared, index, rows)``. ``index`` holds the global
-# numbers of the samples in one block and ``rows`` their own inputs; every output has one entry a
-# sample.
 
 
 class ForeignDevice(NamedTuple):
@@ -43,7 +41,11 @@ class ForeignDevice(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """``count`` samples of a block function, numbered from ``first``."""
+    """``count`` samples of a block function, numbered from ``first``.
+
+    A block function is a module-level ``function(shared, index, rows)``. ``index`` holds the global
+    numbers of a block's samples, and ``rows`` their own inputs. Each output has an entry a sample.
+    """
 
     label: str
     function: BlockFunction
@@ -134,7 +136,8 @@ def _eager_placement(job: Job, execution: Execution) -> Placement:
     threads = core_count() if platform == "cpu" and len(devices) == 1 else 1
     each = -(-job.count // (threads * len(devices)))
     largest = _largest_block(job, platform, free_bytes(devices))
-    return Placement(devices, mesh, threads, execution.block_size or _fitting_block(each, largest))
+    fitting = _fitting_block(each, largest, job.event_size)
+    return Placement(devices, mesh, threads, execution.block_size or fitting)
 
 
 def _traced_placement(job: Job, execution: Execution) -> Placement:
@@ -169,23 +172,50 @@ def _largest_block(job: Job, platform: str, room: int, traced: bool = False) -> 
     stored = job.gradient_values if traced else 0
     if platform != "cpu":
         per_sample = _BYTES_A_VALUE * job.event_size + _BYTES_A_SAMPLE + 4 * stored
-        return _power_of_two(min(_ACCELERATOR_BLOCK, room // 2 // per_sample))
+        return _power_of_two(min(_cached_block(job), room // 2 // per_sample))
     largest = _power_of_two(min(_CPU_BLOCK, _CPU_BLOCK_VALUES // job.event_size))
     if not traced:
         return largest
     return _power_of_two(min(_CPU_TRACED_FACTOR * largest, _CPU_GRADIENT_VALUES // max(stored, 1)))
 
 
+def _cached_block(job: Job) -> int:
+    """The samples whose widest layer, input and output together, stays in an accelerator's cache."""
+    if job.foreign is not None:
+        return _ACCELERATOR_BLOCK
+    size = _ACCELERATOR_BLOCK  # so many that what all samples share counts for nothing
+
+    def block_of(array: chex.Array) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((size, *array.shape[1:]), array.dtype)
+
+    index, rows = jax.ShapeDtypeStruct((size,), np.int32), jax.tree.map(block_of, job.rows)
+    program = jax.make_jaxpr(job.function)(job.shared, index, rows).jaxpr
+    block = _CACHED_BYTES * size // (2 * 4 * max(_product_sizes(program), default=1))
+    return min(block, size) if block >= _LEAST_CACHED_BLOCK else size
+
+
+def _product_sizes(program: Jaxpr) -> Iterator[int]:
+    for equation in program.eqns:
+        if equation.primitive in _PRODUCTS:
+            output: Any = equation.outvars[0].aval
+            yield max(output.size, 1)
+        for inner in jaxprs_in_params(equation.params):
+            yield from _product_sizes(inner)
+
+
 def _power_of_two(most: int) -> int:
     return 1 << (max(most, 1).bit_length() - 1)
 
 
-def _fitting_block(each: int, largest: int) -> int:
+def _fitting_block(each: int, largest: int, event_size: int) -> int:
     """The largest of three sizes that pads little, so that all counts share three compilations."""
     for size in (largest, largest // 4):
         if size and -each % size <= each // 4:
             return size
-    return max(largest // 16, 1)
+    smallest = max(largest // 16, 1)
+    if smallest * event_size <= _CHEAP_PADDING_VALUES:
+        return smallest
+    return min(smallest, _power_of_two(2 * each - 1))  # one image is not worth 256 chains
 
 
 def sharded(function: BlockFunction, mesh: Mesh | AbstractMesh | None) -> BlockFunction:

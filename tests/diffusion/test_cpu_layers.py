@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import jaxbound as jb
 from jaxbound.diffusion.chain import make_chain
-from jaxbound.diffusion.mlp import quick_silu
+from jaxbound.diffusion.mlp import BFLOAT16, quick_bfloat16, quick_silu
 from tests.models import mlp_in_numpy, small_mlp, uniform
 
 EPSILON = np.finfo(np.float32).eps
@@ -48,3 +48,23 @@ def test_the_call_that_names_a_resume_folder_keeps_flaxs_bits(schedule):
     with jax.default_matmul_precision("highest"):
         plain = jax.vmap(lambda x, t: jb.MLP(8, 1).apply(model.weights, x[None], t[None])[0])(x, t)
     np.testing.assert_array_equal(make_chain(model, schedule).denoise(x, t), plain)
+
+
+def test_in_bfloat16_the_activation_is_closer_to_silu_than_a_rounded_operand_is():
+    with jax.default_matmul_precision(BFLOAT16):
+        found = np.asarray(jax.jit(quick_silu)(X))
+    size = np.abs(np.float64(X))
+    allowed = 6.1e-4 * size.clip(max=1) + 4 * EPSILON * size
+    assert np.all(np.abs(found - X * expit(np.float64(X))) <= allowed)
+
+
+def test_the_quick_cast_is_the_plain_one_but_for_ties_and_keeps_every_nan():
+    bits = np.random.default_rng(0).integers(2**32, size=10**5, dtype=np.uint32)
+    bits = np.r_[bits, np.uint32([0x7FFFFFFF, 0xFFFFFFFF, 0x7F800001, 0x7F800000, 0xFF800000, 0])]
+    x = bits.view(np.float32)
+    with np.errstate(invalid="ignore"):
+        # A CPU flushes half a unit of the tiniest numbers to zero.
+        x = x[(np.abs((bits & 0xFFFF).astype(int) - 0x8000) > 1) & ~((x != 0) & (abs(x) < 1e-35))]
+        plain = x.astype(jax.numpy.bfloat16).astype(np.float32)
+    np.testing.assert_array_equal(jax.jit(quick_bfloat16)(x).astype(np.float32), plain)
+    assert jax.grad(lambda x: quick_bfloat16(3 * x).astype(np.float32))(1.0) == 3

@@ -11,7 +11,7 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.chain import chain_job, make_chain
-from jaxbound.diffusion.sampling import Sampler
+from jaxbound.diffusion.sampling import Sampler, _sample_block
 from jaxbound.runtime import batching
 from jaxbound.runtime import execution as placement
 from jaxbound.runtime.execution import Execution, ForeignDevice, Job
@@ -133,7 +133,7 @@ class Card:
 def block_on(monkeypatch, card, event_size, traced=False, **options):
     monkeypatch.setattr(placement, "devices_of", lambda _: [card])
     monkeypatch.setattr(placement, "under_trace", lambda: traced)
-    job = Job("", None, None, 2**22, event_size, **options)
+    job = Job("", lambda shared, index, rows: index, None, 2**22, event_size, **options)
     return placement.placement_of(job, Execution()).block_size
 
 
@@ -141,6 +141,27 @@ def test_accelerator_blocks_follow_the_event_and_the_free_memory(monkeypatch):
     cases = ((0, 2), (0, 3072), (78, 3072))
     sizes = [block_on(monkeypatch, Card(used), size) for used, size in cases]
     assert sizes[0] > sizes[1] > sizes[2] >= 1
+
+
+def chains_on_a_card(monkeypatch, model, count):
+    monkeypatch.setattr(placement, "devices_of", lambda _: [Card(0)])
+    chain = make_chain(model, jb.linear_schedule(3))
+    job = chain_job("", _sample_block, chain, stream(0, ""), count, Execution())
+    return placement.placement_of(job, Execution()).block_size
+
+
+@pytest.mark.parametrize(("hidden", "block"), [(128, 2**15), (512, 2**13), (2048, 2**18)])
+def test_a_thin_networks_layers_fit_an_accelerators_cache(monkeypatch, hidden, block):
+    def network(weights, x, t):
+        return jnp.tanh(x @ weights) @ weights.T
+
+    model = jb.Model(network, np.zeros((2, hidden), np.float32), SQUARE)
+    assert chains_on_a_card(monkeypatch, model, 2**20) == block
+
+
+def test_a_few_images_are_padded_to_less_than_twice_as_many(monkeypatch):
+    model = linear_model(domain=jb.Box(-1, 1, shape=(32, 32, 3)))
+    assert [chains_on_a_card(monkeypatch, model, n) for n in (1, 5, 64, 100)] == [1, 8, 64, 128]
 
 
 def test_traced_blocks_leave_room_for_the_states_that_a_gradient_stores(monkeypatch):

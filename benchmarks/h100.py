@@ -1,0 +1,116 @@
+"""The main programs, compiled for an H100 with no device. The figures are computed, not measured.
+
+XLA's CUDA plugin needs only a description of the card. It cannot tune its kernels without one, so
+this shows memory, traffic and arithmetic, and the times that the card's limits allow at best.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import topologies
+
+import jaxbound as jb
+from benchmarks.timing import Effort, Report, installed
+from jaxbound.diffusion import chain, sampling
+from jaxbound.runtime import execution
+from jaxbound.runtime.streams import stream
+
+# The SXM card with 80 GB. Its rates are from NVIDIA's data sheet, without sparsity.
+MEMORY, L2_CACHE, BANDWIDTH = 84_942_979_072, 52_428_800, 3_352_320_000_000
+FLOPS = {"highest": 67e12, "tf32": 495e12, "bfloat16": 989e12}
+NAME = "NVIDIA H100 80GB HBM3"
+TARGET_CONFIG = f"""
+platform_name: "CUDA"
+device_description_str: "{NAME}"
+dnn_version_info {{ major: 9 minor: 12 patch: 0 }}
+gpu_device_info {{
+  name: "{NAME}" driver_version: "13.0.0" runtime_version: "13.0.0"
+  cuda_compute_capability {{ major: 9 feature_extension: ACCELERATED_FEATURES }}
+  device_memory_size: {MEMORY} l2_cache_size: {L2_CACHE} memory_bandwidth: {BANDWIDTH}
+  core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98
+  threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 2048
+  registers_per_block_limit: 65536 registers_per_core_limit: 65536
+  shared_memory_per_block: 49152 shared_memory_per_block_optin: 232448
+  shared_memory_per_core: 233472
+  thread_dim_limit_x: 1024 thread_dim_limit_y: 1024 thread_dim_limit_z: 64
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+}}
+"""
+CHAINS, STEPS = 10**6, 1000
+FITS = "a block's working set over the L2 cache"
+
+
+class Card:
+    """What jaxbound asks of a device in order to size its blocks."""
+
+    platform, process_index = "gpu", 0
+
+    def memory_stats(self) -> dict[str, int]:
+        return {"bytes_limit": MEMORY * 3 // 4}  # what JAX takes
+
+
+class Compiled(NamedTuple):
+    """XLA's analysis of a program. It counts the body of each loop once."""
+
+    working_set: int
+    traffic: float
+
+
+@functools.cache
+def _sharding() -> jax.sharding.Sharding:
+    found = topologies.get_topology_desc(
+        platform="cuda", topology="1x1x1", target_config=TARGET_CONFIG
+    )
+    return jax.sharding.SingleDeviceSharding(found.devices[0])
+
+
+def compiled(function: Callable[..., Any], *arguments: Any) -> Compiled:
+    def on_card(leaf: Any) -> jax.ShapeDtypeStruct:
+        abstract = jax.eval_shape(lambda value: value, leaf)
+        return jax.ShapeDtypeStruct(abstract.shape, abstract.dtype, sharding=_sharding())
+
+    program = jax.jit(function).lower(*jax.tree.map(on_card, arguments)).compile()
+    memory = program.memory_analysis()
+    held = memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
+    return Compiled(held, program.cost_analysis()["bytes accessed"])
+
+
+def row(program: Compiled, passes: float, flops: float, precision: str) -> dict[str, float]:
+    """``passes`` counts the runs of the program's inner loop, and ``flops`` its products in all."""
+    return {
+        "working set MB": program.working_set / 1e6,
+        "of the L2 cache": program.working_set / L2_CACHE,
+        "of the memory": program.working_set / MEMORY,
+        "traffic TB": passes * program.traffic / 1e12,
+        "s if none is cached": passes * program.traffic / BANDWIDTH,
+        "TFLOP": flops / 1e12,
+        "s at the peak rate": flops / FLOPS[precision],
+    }
+
+
+def _chains() -> Report:
+    from benchmarks.chains import FLOPS_A_STEP
+
+    weights = jb.MLP().init(jax.random.key(0), jnp.zeros((1, 2)), jnp.zeros(1, jnp.int32))
+    rows, default = {}, execution.Execution()
+    for precision in FLOPS:
+        sampler = chain.make_chain(weights, jb.linear_schedule(STEPS), precision)
+        job = chain.chain_job("", sampling._sample_block, sampler, stream(0, ""), CHAINS, default)
+        with mock.patch.object(execution, "devices_of", return_value=[Card()]):
+            block = execution.placement_of(job, default).block_size
+        program = compiled(job.function, job.shared, np.arange(block, dtype=np.int32), None)
+        passes, flops = -(-CHAINS // block) * STEPS, FLOPS_A_STEP * CHAINS * STEPS
+        rows[f"{precision}, blocks of {block:,}"] = row(program, passes, flops, precision)
+    largest = max(cells["of the L2 cache"] for cells in rows.values())
+    title = f"Computed for an H100: {CHAINS:,} chains of {STEPS:,} steps"
+    return Report(title, rows, {FITS: largest})
+
+
+def h100(effort: Effort) -> Iterator[Report]:
+    if installed("jax_cuda13_plugin"):
+        yield _chains()
