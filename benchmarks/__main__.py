@@ -8,6 +8,7 @@ import pkgutil
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -93,6 +94,17 @@ def markdown(report: Any) -> str:
     return "\n".join([table(report.title, ["", *columns], rows), "", *notes])
 
 
+def section_reports(name: str, effort: Any, skipped: dict[str, str]) -> Iterator[Any]:
+    """Yield a section's reports. If this machine cannot run the rest, note why in ``skipped``."""
+    from benchmarks.timing import SkippedError
+
+    try:
+        yield from pkgutil.resolve_name(f"benchmarks.{SECTIONS[name]}:{name}")(effort)
+    except (ModuleNotFoundError, SkippedError) as error:
+        skipped[name] = str(error)
+        print(f"Skipped {name}: {error}", end="\n\n", flush=True)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     sections = parser.add_mutually_exclusive_group()
@@ -118,18 +130,23 @@ def main() -> int:
 
     backend, effort = jax.default_backend(), Effort(arguments.repeats, 50 if arguments.small else 1)
     names = [t.section for t in targets_on(backend)] if arguments.targets else arguments.only
-    record: dict[str, Any] = {"machine": machine(), "reports": [], "targets": []}
+    record: dict[str, Any] = {"machine": machine(), "reports": [], "targets": [], "skipped": {}}
     reports: dict[str, list[Report]] = {}
+
+    def save() -> None:
+        with atomic_path(arguments.json) as temporary:
+            temporary.write_text(json.dumps(record, indent=1))
+
     print(json.dumps(record["machine"]), end="\n\n")
     for name in dict.fromkeys(names):
         reports[name] = []
-        for report in pkgutil.resolve_name(f"benchmarks.{SECTIONS[name]}:{name}")(effort):
+        for report in section_reports(name, effort, record["skipped"]):
             print(markdown(report), end="\n\n", flush=True)
             reports[name].append(report)
             record["reports"].append(dataclasses.asdict(report))
             record["targets"] = [] if arguments.small else list(target_rows(reports, backend))
-            with atomic_path(arguments.json) as temporary:
-                temporary.write_text(json.dumps(record, indent=1))
+            save()
+    save()
     if not arguments.small and (rows := list(target_rows(reports, backend))):
         print(table("Targets", ["Work", "Figure", "Measured", "Target", ""], rows))
     return 0 if all(report["agree"] for report in record["reports"]) else 1

@@ -2,8 +2,6 @@
 
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import Effort, Report
+from benchmarks.timing import Effort, Report, child_python
 
 _ROOT = Path(__file__).parent.parent
 _IMPORTS, _CERTIFY = "import JAX, pandas and POT", "certify, two CSV files"
@@ -23,9 +21,7 @@ def _seconds(arguments: list[str], folder: Path, cache: Path) -> float:
     environment |= {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     environment |= {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
     start = time.perf_counter()
-    subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=environment, check=True, capture_output=True
-    )
+    child_python(*arguments, cwd=folder, env=environment)
     return time.perf_counter() - start
 
 

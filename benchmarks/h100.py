@@ -13,9 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import topologies
+from jaxlib import _jax
 
 import jaxbound as jb
-from benchmarks.timing import Effort, Report, installed
+from benchmarks.timing import Effort, Report, SkippedError, installed
 from jaxbound.diffusion import chain, sampling
 from jaxbound.runtime import execution
 from jaxbound.runtime.streams import stream
@@ -77,7 +78,10 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> Compiled:
     program = jax.jit(function).lower(*jax.tree.map(on_card, arguments)).compile()
     memory = program.memory_analysis()
     held = memory.temp_size_in_bytes + memory.argument_size_in_bytes + memory.output_size_in_bytes
-    return Compiled(held, program.cost_analysis()["bytes accessed"])
+    # Without a device, program.cost_analysis() is empty.
+    module = program.runtime_executable().hlo_modules()[0]
+    costs = _jax.hlo_module_cost_analysis(jax.devices()[0].client, module)
+    return Compiled(held, costs["bytes accessed"])
 
 
 def row(program: Compiled, passes: float, flops: float, precision: str) -> dict[str, float]:
@@ -112,5 +116,6 @@ def _chains() -> Report:
 
 
 def h100(effort: Effort) -> Iterator[Report]:
-    if installed("jax_cuda13_plugin"):
-        yield _chains()
+    if not installed("jax_cuda13_plugin"):
+        raise SkippedError("it needs XLA's CUDA plugin, from the extra cuda")
+    yield _chains()

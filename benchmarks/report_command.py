@@ -1,14 +1,13 @@
 """`jaxbound report` with the page, beside its unavoidable imports and the library's own call."""
 
+import functools
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import jaxbound as jb
-from benchmarks.timing import Effort, Report, installed, race
+from benchmarks.timing import Effort, Report, child_python, installed, race
 
 _COMMAND, _IMPORTS, _CALL = "jaxbound report", "import JAX, pandas and scikit-learn", "jb.report"
 _ARGUMENTS = "-m jaxbound report data.csv other.csv --training training.csv --html page.html"
@@ -27,10 +26,7 @@ def report_command(effort: Effort) -> Iterator[Report]:
         environment = {k: v for k, v in os.environ.items() if k != "JAX_ENABLE_COMPILATION_CACHE"}
         environment["JAX_COMPILATION_CACHE_DIR"] = str(Path(folder, "cache"))
 
-        def python(*arguments: str) -> None:
-            command = [sys.executable, *arguments]
-            subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
-
+        python = functools.partial(child_python, cwd=folder, env=environment)
         contestants = {
             _COMMAND: lambda: python(*_ARGUMENTS.split()),
             _IMPORTS: lambda: python("-c", "import jax, pandas, sklearn"),

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import numpy as np
 
 import jaxbound as jb
 from benchmarks.chains import trained_model
-from benchmarks.timing import Effort, Report, race
+from benchmarks.timing import Effort, Report, child_python, race
 
 SQUARE = jb.Box(-1, 1, shape=(2,))
 
@@ -63,8 +62,8 @@ LARGEST = {
 def largest(effort: Effort) -> Iterator[Report]:
     count, rows = 10**6 // effort.shrink, {}
     for job in LARGEST:
-        command = [sys.executable, "-m", "benchmarks.scale", job, str(count)]
-        rows[f"{count:,} {job}"] = json.loads(subprocess.check_output(command))
+        output = child_python("-m", "benchmarks.scale", job, str(count))
+        rows[f"{count:,} {job}"] = json.loads(output)
     yield Report("The largest jobs, cold, each in its own process", rows)
 
 

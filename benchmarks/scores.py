@@ -3,14 +3,12 @@
 import contextlib
 import importlib
 import io
-import subprocess
-import sys
 from collections.abc import Iterator
 
 import numpy as np
 
 import jaxbound as jb
-from benchmarks.timing import OURS, Effort, Report, installed, lead, race
+from benchmarks.timing import OURS, Effort, Report, child_python, installed, lead, race
 
 _WIDTH = 768
 _LARGEST = """
@@ -80,6 +78,6 @@ def scores(effort: Effort) -> Iterator[Report]:
 
 def most_scores(effort: Effort) -> Iterator[Report]:
     count = 50_000 // effort.shrink
-    output = subprocess.check_output([sys.executable, "-c", _LARGEST, str(count)], text=True)
+    output = child_python("-c", _LARGEST, str(count))
     row = dict(zip(("s", "peak GB"), map(float, output.split()), strict=True))
     yield Report(f"Scores, {count:,} a side, in a process of its own", {OURS: row})

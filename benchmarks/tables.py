@@ -2,7 +2,6 @@
 
 import functools
 import json
-import subprocess
 import sys
 import time
 import warnings
@@ -13,7 +12,7 @@ import pandas as pd
 
 import jaxbound as jb
 from benchmarks.scale import peak_resident_bytes
-from benchmarks.timing import OURS, Effort, Report, installed, lead, race
+from benchmarks.timing import OURS, Effort, Report, child_python, installed, lead, race
 from scripts.flights import NUM_ROWS, flights, split
 
 _REPORTS, _NEW_ROWS, _OVERFITTING = "quality and diagnostic", "new rows", "overfitting"
@@ -120,8 +119,7 @@ LARGEST = {"long": _long, "wide": _wide}
 def _largest(effort: Effort) -> Report:
     rows = {}
     for job in LARGEST:
-        command = [sys.executable, "-m", "benchmarks.tables", job, str(effort.shrink)]
-        rows |= json.loads(subprocess.check_output(command))
+        rows |= json.loads(child_python("-m", "benchmarks.tables", job, str(effort.shrink)))
     return Report("Whole reports with training rows, cold, each in its own process", rows)
 
 

@@ -47,6 +47,7 @@ TARGETS = [
     Target("report_command", "The report", "the command, over the imports and the call", most=1.5),
     Target("wide_rows", ".*12,288", "jaxbound's time over POT's", most=1),
     Target("scores", "The energy", "time with scores and the exact test", most=2.5),
+    Target("h100", ".*chains", "a block's working set over the L2 cache", most=1),
     Target("chains", f"{_MANY}, highest", SECONDS, most=3, platform="gpu"),
     Target("chains", f"{_MANY}, tf32", SECONDS, most=1.5, platform="gpu"),
     Target("chains", _MANY, _TORCH, least=2, platform="gpu"),

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import statistics
+import subprocess
 import sys
 import threading
 import time
@@ -55,6 +56,18 @@ class Effort:
 
 def installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
+
+
+class SkippedError(Exception):
+    """The rest of a section cannot run on this machine."""
+
+
+def child_python(*arguments: str, **options: Any) -> str:
+    """Run Python in a process of its own, and return what it printed."""
+    if jax.default_backend() == "tpu":
+        raise SkippedError("it needs a second process, and a TPU serves one at a time")
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ JOBS = {
     "table": Job([str(ROOT / "scripts" / "reproduce_table.py")], "plot"),
     "test": Job(PYTEST, "test"),
     "benchmark": Job(["-m", "benchmarks"], "benchmark", ("torch", "features")),
+    "accelerator": Job([str(ROOT / "scripts" / "accelerator.py")], "test", ("torch",)),
 }
 ALL_TESTS = Job([*PYTEST, "--all"], "dev", ("torch", "features"))
 
@@ -106,7 +107,7 @@ def main() -> int:
     install = [python, "-m", "pip", "install", "--quiet", "--no-compile", *wanted]
     return subprocess.call(install) or subprocess.call(
         [python, *job.command, *rest],
-        cwd=None if arguments.job == "table" else ROOT,
+        cwd=None if arguments.job in ("table", "accelerator") else ROOT,
         env=lazy_bytecode(folder / OWNED[1] / "bytecode"),
     )
 

@@ -19,11 +19,14 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """The longest test goes first, so that no worker waits for it at the end."""
     items.sort(key=lambda item: "papers_table" not in item.name)
+    for item in items:
+        if item.get_closest_marker("gpu"):  # on a device, the optimised programs are the point
+            item.fixturenames.append("optimised")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and jax.default_backend() != "gpu":
-        pytest.skip("needs a GPU")
+    if item.get_closest_marker("gpu") and jax.default_backend() == "cpu":
+        pytest.skip("needs a GPU or a TPU")
 
 
 @pytest.fixture(scope="session")

@@ -180,7 +180,7 @@ def _largest_block(job: Job, platform: str, room: int, traced: bool = False) -> 
 
 
 def _cached_block(job: Job) -> int:
-    """The samples whose widest layer, input and output together, stays in an accelerator's cache."""
+    """The block whose widest layer, input and output together, stays in an accelerator's cache."""
     if job.foreign is not None:
         return _ACCELERATOR_BLOCK
     size = _ACCELERATOR_BLOCK  # so many that what all samples share counts for nothing
