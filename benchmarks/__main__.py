@@ -148,7 +148,7 @@ def main() -> int:
             save()
     save()
     if not arguments.small and (rows := list(target_rows(reports, backend))):
-        print(table("Targets", ["Work", "Figure", "Measured", "Target", ""], rows))
+        print(table("Targets", ["Work", "Figure", "Value", "Target", ""], rows))
     return 0 if all(report["agree"] for report in record["reports"]) else 1
 
 
