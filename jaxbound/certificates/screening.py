@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from jaxbound.certificates.claim import OFFER_SEEN
+from jaxbound.certificates.claim import OFFER_SEEN, UNEQUAL_GROUPS, warn
 from jaxbound.certificates.source import FunctionSource, RowSource, Source, blaming
 from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.model import Model
@@ -16,6 +16,8 @@ from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.tables.groups import one_row_a_group
 
 _NONE = np.zeros(0, int)
+# Samples' groups are unlike the data's if they are this much more uneven, or larger.
+_MORE_UNEVEN, _TIMES_LARGER = 0.25, 4
 
 
 class Allowance(NamedTuple):
@@ -23,6 +25,14 @@ class Allowance(NamedTuple):
 
     most: int = 256
     one_in: int = 10
+
+
+class GroupDoubts(NamedTuple):
+    """What a result must say about the groups of its samples."""
+
+    warnings: tuple[str, ...]
+    leaves_out: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,6 +63,31 @@ class Units:
     def unequal(self) -> bool:
         """Whether the groups differ in size, so that equal weights are not the rows' own."""
         return self.labels is not None and bool(np.ptp(np.unique_counts(self.labels).counts))
+
+    def against(self, name: str, labels: np.ndarray | None) -> GroupDoubts:
+        """Set the groups of one generator's samples beside the data's."""
+        ours, theirs = (
+            np.ones(1) if own is None else np.unique_counts(own).counts
+            for own in (self.labels, labels)
+        )
+        leaves_out = (UNEQUAL_GROUPS,) if _unevenness(theirs) < _unevenness(ours) / 2 else ()
+        if theirs.max() == 1:
+            return GroupDoubts((), leaves_out, ())
+        used = f"{len(theirs):,} of the {theirs.sum():,} rows of {name} are used, one of each group"
+        uneven = _unevenness(theirs) > _unevenness(ours) + _MORE_UNEVEN
+        if not (uneven or theirs.max() > _TIMES_LARGER * ours.max()):
+            return GroupDoubts((), leaves_out, (f"{used}.",))
+        message = (
+            f"Only {used}, and those groups are unlike the data's: the largest has "
+            f"{theirs.max():,} rows, against {ours.max():,.0f}. Most of its rows go unexamined; "
+            "give each sample the label of its own group, or leave the samples' labels out."
+        )
+        return GroupDoubts((warn(message),), leaves_out, ())
+
+
+def _unevenness(sizes: np.ndarray) -> float:
+    """Return the total variation between weighing groups by their size and weighing them alike."""
+    return float(np.abs(sizes / sizes.sum() - 1 / len(sizes)).sum() / 2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -61,9 +61,9 @@ def bundle_minima(
     count = len(rows.norms) // bundle
 
     def squared(part: slice) -> chex.Array:
-        total = rows.norms[part] - 2 * products[:, part]
+        total = rows.norms[None, part] - 2 * products[:, part]
         for first, second in zip(samples.codes, rows.codes, strict=True):
-            total += jnp.where(first[:, None] != second[part], weight, 0)
+            total += jnp.where(first[:, None] != second[None, part], weight, 0)
         return total
 
     slices = (squared(slice(start, start + count)) for start in range(0, len(rows.norms), count))
