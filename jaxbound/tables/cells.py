@@ -185,6 +185,10 @@ class Cells:
     def count(self, mask: np.ndarray) -> int:
         return int(self.counts[mask].sum())
 
+    def place(self, mask: np.ndarray) -> str:
+        """Say which line or row has the first of these cells."""
+        return self._distinct.place(int(np.argmax(mask)))
+
     def refuse(self, bad: np.ndarray, fault: str, fix: str) -> None:
         """Raise an error that names the first of these cells and its line, if there is one."""
         if bad.any():

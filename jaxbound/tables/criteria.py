@@ -139,6 +139,21 @@ def _sparse_pairs(fitting: Fitting, known: dict[int, np.ndarray]) -> list[tuple[
     return sorted(emptiness, key=lambda pair: -emptiness[pair])[:_MOST_MEMBERS]
 
 
+def date_orders(fitting: Fitting) -> Iterator[Criterion]:
+    """Count dates that cannot be read day-first, or month-first, as the fitted ones are written."""
+    for i, column in enumerate(fitting.rows.columns):
+        if order := column.decided and column.decided.usual_order:
+            event = f"have a value of {column.name} that is not {order}, unlike the {fitting.title}"
+            test = functools.partial(_in_other_order, i, order)
+            yield Criterion((column.name,), event, test, "date order")
+
+
+def _in_other_order(i: int, order: str, rows: Subset) -> np.ndarray:
+    cells = rows.cells(rows.columns[i].name)
+    unread = np.isnan(cells.dates(order).instants) & ~np.isnan(cells.dates(None).instants)
+    return unread[cells.index]
+
+
 def orders(fitting: Fitting) -> Iterator[Criterion]:
     """Count rows with a > b, where the columns' ranges overlap and the fitted rows keep a ≤ b."""
     rows, generator = fitting.rows.at_most(_MOST_FITTED, fitting.generator), fitting.generator

@@ -92,6 +92,12 @@ def read_clocks(texts: pd.Series) -> np.ndarray:
     return seconds + 12 * 3600 * (twelve_hours & matches(texts, ".*[Pp][Mm].*"))
 
 
+def read_offsets(texts: pd.Series) -> np.ndarray:
+    """Return the seconds by which each zoned date's clock is ahead of UTC."""
+    zones = texts.str.extract(f"({ZONE})")[0].fillna("Z").str.replace("UTC|GMT", "Z", regex=True)
+    return -_parse("1970-01-01T00:00" + zones, ["ISO8601"]).real
+
+
 def _fields(texts: pd.Series) -> pd.Series:
     """Put one space between a date's day, month and year, whatever stood there."""
     texts = texts.str.replace(_WEEKDAY, "", regex=True)

@@ -4,9 +4,10 @@ No test can tell such rows from a sorted file of independent ones, so a sign of 
 order gives a note and never a verdict. Each has a chance of about 10⁻⁸ a shuffled column.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import chex
 import numpy as np
@@ -14,14 +15,15 @@ import scipy.special
 from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import one_a_row
-from jaxbound.data.rows import AnyData, Table, name_key
+from jaxbound.data.rows import AnyData, Table, column_names, name_key
 from jaxbound.runtime.checks import real_number
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.tables.mixed import Mixed, is_missing, mid_ranks
-from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame
+from jaxbound.tables.numerals import is_missing_mark
+from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame, raw_table_of
 
 SUBFOLDERS = "subfolders"
-# A column's name, SUBFOLDERS, each row's label, or (the data's labels, the samples' labels).
+# A column's name, SUBFOLDERS, each row's label, (the data's labels, the samples'), or False.
 GroupSpec: TypeAlias = str | ArrayLike | tuple[ArrayLike, ArrayLike | Mapping[Hashable, ArrayLike]]
 
 _BLOCKS, _BLOCK_ROWS, _MOST_VALUES = 8, 1024, 2**22
@@ -42,7 +44,7 @@ def data_groups(
 ) -> tuple[AnyData, np.ndarray | None]:
     """Return the rows without their column of groups, and the groups. Any asked for must exist."""
     rows, labels = find_groups(name, data, _sides(groups)[0])
-    if groups is not None and labels is None:
+    if groups is not None and groups is not False and labels is None:
         raise ValueError(
             f"groups: {name} has no column {groups!r}; give a column's name, a label for each row, "
             f"or {SUBFOLDERS!r} for a folder whose images lie in subfolders"
@@ -65,7 +67,7 @@ def find_groups(
         groups = None if set(folders) <= {"."} else ["" if f == "." else f for f in folders]
     elif isinstance(groups, str):
         rows, groups = take_column(name, rows, groups)
-    return rows, None if groups is None else _as_text(name, groups, len(rows))
+    return rows, None if groups is None or groups is False else _labels(name, groups, len(rows))
 
 
 def take_column(name: str, rows: AnyData, column: str) -> tuple[AnyData, ArrayLike | None]:
@@ -89,8 +91,8 @@ def refuse_shared_groups(data: np.ndarray | None, training: np.ndarray | None) -
     """Refuse held-out rows whose groups were trained on."""
     if data is not None and training is not None and len(both := np.intersect1d(data, training)):
         raise ValueError(
-            f"{len(both):,} groups, such as {str(both[0])!r}, are both in the data and in the "
-            "training rows, so the data are not held out; split them with groups=, "
+            f"{len(both):,} groups are both in the data and in the training rows, "
+            "so the data are not held out; split them with groups=, "
             "or leave out the training rows and use seen=True"
         )
 
@@ -116,13 +118,16 @@ def _sides(groups: Any) -> tuple[Any, Any]:
 
 
 def _as_text(name: str, given: ArrayLike, count: int) -> np.ndarray:
+    """Spell each label, so that a group is the same in a CSV file and in a frame."""
     import pandas as pd
 
-    values = one_a_row("groups", np.asarray(given, object), count, name)
-    codes, distinct = pd.factorize(values)
-    # As text, so that a group has one spelling in a CSV file and in a frame. Code −1 is missing.
+    codes, distinct = pd.factorize(one_a_row("groups", np.asarray(given, object), count, name))
     spelled = [f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in distinct]
-    labels = np.array([*map(str.strip, spelled), ""])[codes]
+    return np.array([*map(str.strip, spelled), ""])[codes]  # code −1 is missing
+
+
+def _labels(name: str, given: ArrayLike, count: int) -> np.ndarray:
+    labels = _as_text(name, given, count)
     if len(missing := np.flatnonzero(labels == "")):
         raise ValueError(
             f"groups: {len(missing):,} rows of {name} have a missing label, the first being row "
@@ -134,6 +139,61 @@ def _as_text(name: str, given: ArrayLike, count: int) -> np.ndarray:
             "two groups are needed"
         )
     return labels
+
+
+class Key(NamedTuple):
+    """A column that shows the rows' groups. ``compared`` is false if it is an identifier."""
+
+    column: str
+    compared: bool
+
+    @property
+    def note(self) -> str:
+        why = "has values of its own" if self.compared else "is an identifier"
+        return (
+            f"The rows are grouped by {self.column!r}, which {why} and repeats. Name another "
+            "column with groups=, or say groups=False if the rows are independent."
+        )
+
+    def labels(self, name: str, rows: AnyData) -> np.ndarray | None:
+        """Return each row's group, if the rows have the column. One with no key is a group."""
+        if (cells := take_column(name, rows, self.column)[1]) is None:
+            return None
+        distinct, index = np.unique(_as_text(name, cells, len(rows)), return_inverse=True)
+        labels = distinct.astype(object)[index]
+        gaps = np.flatnonzero(np.array([*map(is_missing_mark, distinct)])[index])
+        labels[gaps] = [f"row {row} of {name}" for row in gaps]
+        return labels.astype(str)
+
+
+def visible_key(
+    data: AnyData,
+    others: Sequence[AnyData] = (),
+    *,
+    types: Mapping[str, str] | None = None,
+    exclude: Collection[str] = (),
+) -> Key | None:
+    """Find the column that groups a table's rows, if it has one.
+
+    That is an identifier that repeats, unless ``types`` names it. Failing that, it is a column
+    whose 20 or more values repeat, and are in none of the ``others``, unless ``exclude`` names it.
+    """
+
+    def is_named(rows: AnyData) -> bool:
+        return (is_frame(rows) or isinstance(rows, Table)) and bool(column_names(rows))
+
+    if not is_named(data):
+        return None
+    from jaxbound.tables.keys import own_values, repeating_identifier  # they import pandas
+
+    table = raw_table_of("data", data)
+    if len(set(map(name_key, table.columns))) < len(table.columns):
+        return None
+    if column := repeating_identifier(table, types if isinstance(types, Mapping) else ()):
+        return Key(column, compared=False)
+    tables = [as_raw_table("samples", rows) for rows in others if is_named(rows)]
+    column = own_values(table, tables, types, exclude)
+    return Key(column, compared=True) if column else None
 
 
 def column_dependence(
@@ -239,9 +299,9 @@ def split_rows(
 ) -> tuple[AnyData, ...]:
     """Split rows at random into training and held-out rows.
 
-    The split is uniformly random by row, which the test for copying needs. An interval from the
-    held-out rows is then about rows like this table's own. It says nothing of new groups or
-    later times: for a table of places and months, it speaks of those places and those months.
+    If the table has an identifier that repeats, such as ``patient_id``, its groups are kept whole,
+    and a warning names it. Otherwise the split is uniformly random by row. An interval from the
+    held-out rows is then about rows like this table's own, and not about new groups or later times.
 
     Args:
         data: an array, a list, a pandas, polars or Arrow table, or what the readers return.
@@ -250,7 +310,7 @@ def split_rows(
         key: a JAX key or an integer seed.
         condition: a label or vector for each row.
         groups: a column's name, each row's label, or ``"subfolders"``. Each group then goes to
-            one side whole.
+            one side whole. ``False`` splits by row, whatever the columns are.
 
     Returns:
         ``(training, held_out)``, each in the order and of the type of ``data``. With
@@ -268,15 +328,27 @@ def split_rows(
     total = _length("data", data)
     if condition is not None and _length("condition", condition) != total:
         raise ValueError(f"condition has {len(condition):,} rows, but data has {total:,}")
-    unit, members = "rows", np.arange(total)
-    if groups is not None:
-        labels = np.asarray(data_groups(data, groups)[1])
-        unit, members = "groups", np.unique(labels, return_inverse=True)[1]
-        total = int(members.max()) + 1
-    held = host_generator(key, "held-out rows").permutation(total) < _count(holdout, total, unit)
-    sides = np.flatnonzero(~held[members]), np.flatnonzero(held[members])
+    labels = data_groups(data, groups)[1]
+    if found := visible_key(data) if groups is None else None:
+        warnings.warn(found.note, stacklevel=2)
+        labels = found.labels("data", data)
+    held = held_out_rows(total, holdout, key, labels, in_rows=groups is None)
+    sides = np.flatnonzero(~held), np.flatnonzero(held)
     wholes = [data] if condition is None else [data, condition]
     return tuple(_take(whole, side) for whole in wholes for side in sides)
+
+
+def held_out_rows(
+    count: int, holdout: float, key: Seed, groups: np.ndarray | None = None, in_rows: bool = False
+) -> np.ndarray:
+    """Mark the rows to hold out. ``in_rows`` says that ``holdout`` counts rows, and not groups."""
+    members = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+    total = int(members.max(initial=-1)) + 1
+    if groups is None or in_rows:
+        held = min(max(round(_count(holdout, count, "rows") / count * total), 1), total - 1)
+    else:
+        held = _count(holdout, total, "groups")
+    return (host_generator(key, "held-out rows").permutation(total) < held)[members]
 
 
 def _length(name: str, rows: AnyData) -> int:

@@ -62,8 +62,8 @@ def to_pandas(column: "nw.Series") -> "pd.Series":
     import pandas as pd
 
     kind, native = column.dtype, column.to_native()
-    if hasattr(getattr(native, "type", None), "to_pandas_dtype") and "pandas." in str(native.type):
-        return native.to_pandas()  # periods and intervals
+    if re.search(r"^extension<pandas\.|^dictionary.*ordered=1>$", str(getattr(native, "type", ""))):
+        return native.to_pandas()  # Arrow's periods, intervals and ordered categories
     if isinstance(kind, nw.Categorical | nw.Enum):
         order = kind.categories if isinstance(kind, nw.Enum) else None
         return pd.Series(column.to_list(), dtype=pd.CategoricalDtype(order, order is not None))
@@ -157,7 +157,9 @@ class RawTable:
         if len(self.columns) > 1:
             return self.table(self.name).values
         cells = self.cells.iloc[:, 0]
-        if self.numbers(0).unread.any():
+        unread = self.numbers(0).unread
+        # A rare word among numbers is a slip, which the numeric reader refuses by its line.
+        if np.count_nonzero(unread) >= min(len(unread) / 2, max(3, len(unread) / 20)):
             return cells.map(lambda c: c.strip() if isinstance(c, str) else c).to_numpy()
         whole = cells.astype(str).str.fullmatch(r"\s*[+-]?\d+\s*").all()
         return self.table(self.name).values[:, 0].astype(np.int64 if whole else np.float64)

@@ -17,20 +17,27 @@ from jaxbound.data.rows import column_positions, excluded_names, name_key
 from jaxbound.runtime.checks import check_choice
 from jaxbound.tables.cells import BOOLEANS, TIMES, Cells, ColumnType, read_ahead
 from jaxbound.tables.dates import COMPACT, ORDERS, VAGUE
+from jaxbound.tables.identifiers import CLASS, FEW, MANY, goes_with, identifies, is_called
 from jaxbound.tables.numerals import is_text, matches, unit_of
 from jaxbound.tables.raw_table import RawTable
 
 IDENTIFIER, FREE_TEXT = "an identifier", "free text"
 
-_ENOUGH_TO_TELL = 20  # among fewer values, nearly all may differ by chance
-_FEW_WORDS, _FEW_NAMES = 12, 5  # enough if every one differs; and if the name says so too
+_FEW_WORDS = 12  # enough to tell an identifier, if every one differs
 _NEARLY_ALL = 0.95
 _SURE_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uuid|guid)$|^id[\W_]|^unnamed|^(?:index|idx|key|row|serial|)$)|[a-z]I[Dd]$"
 )
 _LIKELY_NAME = re.compile(rf"{_SURE_NAME.pattern}|(?i:[\W_](?:key|index|idx|row|serial)$)")
-_PERSONAL_NAME = re.compile(r"(?i)(?:name|e-?mail|phone|address)$")
-_WITH_UNIT = r"[-+]?[$€£¥(] ?-?[0-9][0-9.,]*\)?|[-+<>~]?[0-9][0-9.,:]*(?: ?[^0-9 ]{1,8})"
+_DECIMAL = r"[-+]?[0-9]+\.[0-9]+"
+_HIDDEN_NUMBERS = {
+    rf"[(\[]?{_DECIMAL}(?:[,;| ] *{_DECIMAL})+[)\]]?": (
+        "its cells hold several numbers each: split it into a column for each"
+    ),
+    r"[-+]?[$€£¥(] ?-?[0-9][0-9.,]*\)?|[-+<>~]?[0-9][0-9.,:]*(?: ?[^0-9 ]{1,8})": (
+        "its cells look like numbers with units or brackets: write them as plain numbers"
+    ),
+}
 _LETTERED_CODE = r"[^a-z]*(?:[A-Z][^a-z]*[0-9]|[0-9][^a-z]*[A-Z])[^a-z]*"
 
 CellTest = Callable[[Cells], np.ndarray]
@@ -153,7 +160,7 @@ class ColumnEvidence:
             return False
         values = np.concatenate([cells.values[~np.isnan(cells.values)] for cells in self.probes])
         least = self.present / 20
-        if self.present - self.numeric >= max(3, least) and len(set(values)) <= _ENOUGH_TO_TELL:
+        if self.present - self.numeric >= max(3, least) and len(set(values)) <= MANY:
             return True
         codes = self.probed(lambda cells: cells.matching(_LETTERED_CODE, cells.numbers.unread))
         return codes >= least and not np.modf(values.real)[0].any()
@@ -185,17 +192,23 @@ class ColumnEvidence:
         labels = tuple(label for label, _ in counts.most_common() if label)
         return dataclasses.replace(decided, labels=labels)
 
-    def reason_to_set_aside(self, decided: ColumnType) -> str | None:
-        """Say why the column would differ between any two tables, if it would."""
-        if decided.stated or self.categorical or decided.unit or not self.present:
+    def reason_to_set_aside(
+        self, decided: ColumnType, keys: Sequence["ColumnEvidence"]
+    ) -> str | None:
+        """Say why the column is not compared, if it is not. ``keys`` are the sure identifiers."""
+        if not _may_identify(decided):
             return None
+        if not self.categorical and self.present and (reason := self._never_repeats(decided)):
+            return reason
+        paired = (goes_with(key.parts[0], self.parts[0]) for key in keys)
+        return IDENTIFIER if self in keys or any(paired) else None
+
+    def _never_repeats(self, decided: ColumnType) -> str | None:
         if decided.kind == "integer":
             return IDENTIFIER if self._numbers_identify() else None
-        if decided.kind != "category":
-            return None
-        if self.present < _ENOUGH_TO_TELL:
-            named = _LIKELY_NAME.search(self.name) or _PERSONAL_NAME.search(self.name)
-            if self._variety < 1 or self.present < (_FEW_NAMES if named else _FEW_WORDS):
+        if self.present < MANY:
+            least = FEW if _LIKELY_NAME.search(self.name) else _FEW_WORDS
+            if self._variety < 1 or self.present < least or is_called(self.name, CLASS):
                 return None
         if self._variety > 0.5:
             texts = [text for cells in self.probes for text in cells.texts(~cells.missing)]
@@ -220,7 +233,7 @@ class ColumnEvidence:
             return False
         values = np.concatenate([cells.values[~np.isnan(cells.values)] for cells in self.parts])
         packed = len(values) >= 50 and values.real.max() - values.real.min() < 2 * len(values)
-        if len(values) < _ENOUGH_TO_TELL or not (packed or _LIKELY_NAME.search(self.name)):
+        if len(values) < MANY or not (packed or _LIKELY_NAME.search(self.name)):
             return False
         ordered = np.sort(values if values.imag.any() else values.real)
         return bool(np.all(ordered[1:] != ordered[:-1]))
@@ -229,21 +242,19 @@ class ColumnEvidence:
         """Say whether what looks like an identifier could measure or classify something."""
         if _SURE_NAME.search(self.name):
             return False
-        if 2 * self.numeric >= self.present or self._has_units():
-            return True
-        return self._variety < 1 and not _PERSONAL_NAME.search(self.name)
-
-    def _has_units(self) -> bool:
-        found = self.probed(lambda cells: cells.matching(_WITH_UNIT, cells.numbers.unread))
-        return 2 * found > self.present
+        numeric = 2 * self.numeric >= self.present or bool(self._advice())
+        return numeric or (0.9 < self._variety < 1 and not self.name.lower().endswith("name"))
 
     def note_on_setting_aside(self, decided: ColumnType, reason: str) -> str:
-        note = f"{self.name!r} was set aside as {reason}, since its values seldom or never repeat"
-        return f"{note}; {self._on_units() or f'to keep it, say {decided.option(decided.kind)}'}"
+        keep = f"if it is public and should be kept, say {decided.option(decided.kind)}"
+        return f"{self.name!r} was set aside as {reason}; {self._advice() or keep}"
 
-    def _on_units(self) -> str | None:
-        if self._has_units():
-            return "its cells look like numbers with units or brackets: write them as plain numbers"
+    def _advice(self) -> str | None:
+        """Say how to make numbers of cells that seem to hold them, if most do."""
+        for pattern, advice in _HIDDEN_NUMBERS.items():
+            found = sum(c.count(c.matching(pattern, c.numbers.unread)) for c in self.probes)
+            if 2 * found > self.present:
+                return advice
         return None
 
     def notes(self, decided: ColumnType) -> list[str]:
@@ -259,8 +270,8 @@ class ColumnEvidence:
             return [
                 f"{read}, as the rows that decide types hold no value; types= can say otherwise"
             ]
-        if units := self._on_units():
-            return [f"{read}; {units}"]
+        if advice := self._advice():
+            return [f"{read}; {advice}"]
         if self.probed(lambda cells: cells.codes):
             return [f"{read}, since it has codes with leading zeros"]
         return [f"{read}, since it has words among its numbers"] if self.numeric else []
@@ -285,6 +296,10 @@ class Schema:
     @property
     def types(self) -> dict[str, str]:
         return {column.name: column.kind for column in self.columns}
+
+    @property
+    def identifiers(self) -> tuple[str, ...]:
+        return tuple(name for name, reason in self.set_aside.items() if reason == IDENTIFIER)
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -328,28 +343,35 @@ def infer_schema(
     exclude = excluded_names(exclude)
     left_out = set(map(name_key, exclude))
     stated = _stated_types(first, types, left_out)
-    columns, set_aside, notes, doubtful = [], {}, [], []
-    read_ahead(first, [name for name in first.columns if name_key(name) not in left_out])
-    for name in first.columns:
-        if name_key(name) in left_out:
-            set_aside[name] = EXCLUDED
-            continue
+    wanted = [name for name in first.columns if name_key(name) not in left_out]
+    read_ahead(first, wanted)
+    found = {}
+    for name in wanted:
         parts = [Cells.of(table, name) for table in (first, *others) if table.has(name)]
         evidence = ColumnEvidence(name, parts)
-        decided = evidence.decide(stated.get(name))
-        if reason := evidence.reason_to_set_aside(decided):
-            set_aside[name] = reason
-            if reason == IDENTIFIER and evidence.may_be_quantity():
+        found[name] = evidence, evidence.decide(stated.get(name))
+    keys = [e for e, own in found.values() if _may_identify(own) and any(map(identifies, e.parts))]
+    reasons = {name: e.reason_to_set_aside(own, keys) for name, (e, own) in found.items()}
+    set_aside = {name: why for name in first.columns if (why := reasons.get(name, EXCLUDED))}
+    columns, notes, doubtful = [], [], []
+    for name, (evidence, decided) in found.items():
+        if reason := reasons[name]:
+            if reason == IDENTIFIER and evidence not in keys and evidence.may_be_quantity():
                 doubtful.append(name)
             notes.append(evidence.note_on_setting_aside(decided, reason))
         else:
             columns.append(evidence.with_labels(decided))
             notes.extend(evidence.notes(columns[-1]))
     if not columns:
-        reasons = ", ".join(f"{name!r} is {reason}" for name, reason in set_aside.items())
-        raise ValueError(f"{first.name} has no column left: {reasons}; keep one with types=")
+        why = ", ".join(f"{name!r} is {reason}" for name, reason in set_aside.items())
+        raise ValueError(f"{first.name} has no column left: {why}; keep one with types=")
     as_given = first.columns, first.named, exclude
     return Schema(tuple(columns), set_aside, *as_given, tuple(notes), tuple(doubtful))
+
+
+def _may_identify(decided: ColumnType) -> bool:
+    plain = decided.kind in ("integer", "category") and decided.holds not in TIMES
+    return plain and not (decided.stated or decided.unit)
 
 
 def _stated_types(

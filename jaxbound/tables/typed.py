@@ -2,7 +2,7 @@
 
 import dataclasses
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from jaxbound.tables.raw_table import RawTable
 from jaxbound.tables.schema import Schema
 
 Rows = Mixed | np.ndarray
+_CENTURY = 36525 * 86400
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,7 +31,16 @@ class Column:
     values: np.ndarray
     labels: tuple[str, ...] = ()
     levels: np.ndarray | None = None
-    zoned: bool = False
+    decided: ColumnType | None = None
+
+    @property
+    def zoned(self) -> bool:
+        return bool(self.decided and self.decided.zoned)
+
+    @property
+    def public(self) -> bool:
+        """Whether the user stated its type, so that its rare values may be shown."""
+        return bool(self.decided and self.decided.stated)
 
     @property
     def ordered(self) -> bool:
@@ -66,6 +76,7 @@ class Subset:
         set_aside: the names of the columns of identifiers and free text, which are read as text.
         unit: what the rows are called.
         notes: what was read in a way that the user might not expect.
+        located: the label in ``given`` of each column, by its ``name_key``.
     """
 
     rows: Rows
@@ -78,7 +89,8 @@ class Subset:
     set_aside: Sequence[str] = ()
     unit: str = "rows"
     notes: tuple[str, ...] = ()
-    _texts: dict[str, np.ndarray] = dataclasses.field(default_factory=dict, init=False)
+    located: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    _cells: dict[str, Cells] = dataclasses.field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.origin)
@@ -141,12 +153,17 @@ class Subset:
         """Tell whether these rows came with a column that was set aside. Samples need not."""
         return isinstance(self.given, RawTable) and self.given.has(name)
 
+    def cells(self, name: str) -> Cells:
+        """Return these rows' cells in a column, as they came."""
+        if name not in self._cells:
+            own = self.located.get(name_key(name), name)
+            self._cells[name] = Cells(self.given.select([own]).take(self.origin), own)
+        return self._cells[name]
+
     def text(self, name: str) -> np.ndarray:
         """Return a column that was set aside, as strings that are empty where it is missing."""
-        if name not in self._texts:
-            cells = Cells(self.given.select([name]).take(self.origin), name)
-            self._texts[name] = np.asarray(cells.text, object)[cells.index]
-        return self._texts[name]
+        cells = self.cells(name)
+        return np.asarray(cells.text, object)[cells.index]
 
 
 def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[Subset]:
@@ -182,6 +199,7 @@ def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[Subset]:
             columns=typed[i],
             set_aside=schema.texts,
             notes=tuple(notes[i]),
+            located={name_key(name): own for name, own in located[i].items()},
         )
         for i, table in enumerate(tables)
     ]
@@ -196,14 +214,31 @@ def check_exclusions(schema: Schema, tables: Sequence[RawTable]) -> None:
 
 def _ordered(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
     exact = [decided.ordered_values(cells) for cells in parts]
+    if decided.kind == "date":
+        _refuse_other_centuries(decided, parts)
     floats, levels = [values.real for values in exact], None
     if any((values.imag != 0)[~np.isnan(values)].any() for values in exact):
         levels = np.unique(np.concatenate([values[~np.isnan(values)] for values in exact]))
         floats = [np.where(np.isnan(v), np.nan, np.searchsorted(levels, v)) for v in exact]
     return [
-        Column(decided.name, decided.kind, values[cells.index], (), levels, decided.zoned)
+        Column(decided.name, decided.kind, values[cells.index], (), levels, decided)
         for cells, values in zip(parts, floats, strict=True)
     ]
+
+
+def _refuse_other_centuries(decided: ColumnType, parts: Sequence[Cells]) -> None:
+    """Refuse two-digit years that would lie among those written in full, a century away."""
+    read = [decided.dates(cells) for cells in parts]
+    full = np.concatenate([d.instants.real[~d.short_year & ~np.isnan(d.instants)] for d in read])
+    for cells, dates in zip(parts, read, strict=True) if len(full) else ():
+        at = dates.instants.real + _CENTURY * np.array([[-1], [0], [1]])
+        earlier, same, later = (at >= full.min()) & (at <= full.max())
+        cells.refuse(
+            dates.short_year & ~same & (earlier | later),
+            "would be read as a year from 1969 to 2068, and the dates that are written in full "
+            "put it in another century",
+            "write the years with four digits",
+        )
 
 
 def _coded(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
@@ -213,16 +248,14 @@ def _coded(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
         for cells in parts
     ]
     labels = tuple(code_of)[1:]
-    return [
-        Column(decided.name, decided.kind, np.array(distinct, np.int32)[cells.index], labels)
-        for cells, distinct in zip(parts, codes, strict=True)
-    ]
+    rows = (np.array(own, np.int32)[cells.index] for cells, own in zip(parts, codes, strict=True))
+    return [Column(decided.name, decided.kind, values, labels, None, decided) for values in rows]
 
 
 def reading_notes(decided: ColumnType, cells: Cells, labels: Sequence[str]) -> list[str]:
-    """Say what was read in a way that the user might not expect."""
+    """Say what was read in a way that the user might not expect. No note quotes a value."""
     if decided.holds in ("text", "mixed"):
-        notes = _look_alikes(set(decided.categories(cells)), labels)
+        notes = _look_alikes(cells, decided.categories(cells), labels)
     elif decided.holds == "date":
         dates = decided.dates(cells)
         notes = _on_gaps(cells, np.isnan(dates.instants)) + _on_dates(decided, cells, dates)
@@ -245,26 +278,23 @@ def _on_gaps(cells: Cells, gaps: np.ndarray) -> list[str]:
 
 def _on_dates(decided: ColumnType, cells: Cells, dates: Dates) -> list[str]:
     notes, read = [], ~np.isnan(dates.instants)
-    if (short := dates.short_year & read).any():
-        latest = int(np.argmax(np.where(short, dates.instants.real, -np.inf)))
-        notes.append(
-            f"years have no century, and are read as 1969 to 2068, so that "
-            f"{cells.text.iloc[latest]!r} is {date_text(dates.instants[latest], False)}; if that "
-            "is wrong, write four digits"
-        )
+    if (dates.short_year & read).any():
+        notes.append("years of two digits are read as 1969 to 2068; if that is wrong, write four")
     if decided.compact and (unreal := ~read & ~cells.missing).any():
         notes.append(
-            f"{cells.texts(unreal)[0]} is no date; such numbers keep their order among the dates "
+            f"{cells.place(unreal)} holds no date; such numbers keep their order among the dates "
             f"({cells.count(unreal):,} of the cells)"
         )
     return notes
 
 
-def _look_alikes(present: set[str], labels: Sequence[str]) -> list[str]:
-    spellings: dict[str, str] = {}
+def _look_alikes(cells: Cells, own: np.ndarray, labels: Sequence[str]) -> list[str]:
+    spellings, present = dict[str, str](), set(own)
     for label in labels:
         likeness = name_key(unicodedata.normalize("NFKC", label)).rstrip(".")
-        first = spellings.setdefault(likeness, label)
-        if first != label and label in present:
-            return [f"{label!r} and {first!r} look alike, and are different categories"]
+        if spellings.setdefault(likeness, label) != label and label in present:
+            return [
+                f"the category in {cells.place(own == label)} looks like another but for its "
+                "letter case, spacing or a full stop, and is a different category"
+            ]
     return []

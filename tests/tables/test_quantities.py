@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import jaxbound as jb
+from jaxbound.tables.criteria import Fitting, date_orders
 from jaxbound.tables.raw_table import as_raw_table
 from jaxbound.tables.schema import infer_schema
 from jaxbound.tables.typed import type_tables
@@ -19,6 +20,8 @@ JANUARY, LATER = "2024-01-05", "2024-01-24"
     [
         (["January 5 2024", "January 24 2024"], "date", [JANUARY, LATER]),
         (["Fri, 05 Jan 2024", "24JAN2024"], "date", [JANUARY, LATER]),
+        (["05 Jan, 24", "24 Jan, 24"], "date", [JANUARY, LATER]),
+        (["9999-12-31", "0001-01-01"], "date", None),
         (["05.01.24", "24.01.24"], "date", [JANUARY, LATER]),
         (["20240105", "20240124", "NA"], "date", [JANUARY, LATER, "missing"]),
         (["20240105103000", "20240124T000001"], "date", [f"{JANUARY} 10:30", f"{LATER} 00:00:01"]),
@@ -98,7 +101,7 @@ def test_numbers_that_are_no_compact_date_keep_their_order():
     data, samples = typed(raw(a=[20240131, 20240201]), raw(a=numbers))
     assert (np.diff(samples.column("a").values) > 0).all()
     assert samples.column("a").values[[0, -1]].tolist() == data.column("a").values.tolist()
-    assert "20240132 is no date" in samples.notes[0] and "3 of the cells" in samples.notes[0]
+    assert "row 1 holds no date" in samples.notes[0] and "3 of the cells" in samples.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -129,10 +132,26 @@ def test_numbers_among_words_match_by_value(scale):
     assert data.column("a").values.tolist() == samples.column("a").values.tolist()
 
 
-def test_a_guessed_century_gets_a_note():
-    (table,) = typed(text(a=["25/12/55", "01/01/99"]))
-    assert "'25/12/55' is 2055-12-25" in table.notes[0]
-    assert not typed(text(a=["25/12/1955"]))[0].notes
+def test_a_guessed_century_gets_a_note_and_is_refused_where_other_dates_deny_it():
+    short, full = text(a=["25/12/55", "01/01/99"]), text("b.csv", a=["1940-01-01", "1999-06-01"])
+    assert "1969 to 2068" in typed(short)[0].notes[0] and not typed(full)[0].notes
+    for tables in ((short, full), (full, short)):
+        with pytest.raises(ValueError, match="file.csv: line 2.*'25/12/55'.*four digits"):
+            typed(*tables)
+    assert shown(typed(short, text(a=["1998-01-01", "2060-01-01"]))[0])[0] == "2055-12-25"
+
+
+def test_dates_in_the_other_order_are_counted():
+    data, samples = typed(text(a=["13/02/2024"]), text(a=["02/13/2024", "01/02/2024", ""]))
+    (criterion,) = date_orders(Fitting(data, "training rows", 0, 100))
+    assert [criterion.tally(rows).hits.tolist() for rows in (data, samples)] == [[], [0]]
+    assert "not day-first" in criterion.event
+
+
+def test_a_stray_word_among_integer_labels_is_refused_by_its_line():
+    with pytest.raises(ValueError, match="line 42.*'seven' is not a number"):
+        text(a=["1", "2"] * 20 + ["seven"]).conditions()
+    assert text(a=["1", "2", "4+"] * 3).conditions().tolist() == ["1", "2", "4+"] * 3
 
 
 def test_the_fitted_order_serves_a_table_that_does_not_settle_its_own():

@@ -1,12 +1,19 @@
 """Rules mean what they mean in pandas, and bad ones are refused before a sample is drawn."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.tables.rules import Expression
+from jaxbound.tables import expressions
+from jaxbound.tables.criteria import Fitting
+from jaxbound.tables.expressions import Expression
+from jaxbound.tables.raw_table import as_raw_table
+from jaxbound.tables.rules import named_rules, read_rules, rule_criteria
 from tests.reports.bookings import DATA, OTHER, TRAINING, changed, check_of
+from tests.tables.made import raw, text, typed
 
 FRAME = DATA.head(60).rename(columns={"tip": "tip ($)"}).astype({"city": "string"})
 
@@ -79,6 +86,15 @@ def never_drawn(key, n):
         ("price + 1", "true or false"),
         ("start > 3", "cannot be evaluated"),
         ("price == '3'", "numbers with text"),
+        ("(guests & 4) == 0", "take comparisons"),
+        ("~guests", "take comparisons"),
+        ("city.isin('Reno')", r"takes a list, such as \['Reno'\]"),
+        ("city < 'M'", "by the alphabet"),
+        ("city.between('A', 'M')", "by the alphabet"),
+        ("city * 10**12 == 'a'", "only be added"),
+        ("guests < 9007199254740993**9007199254740993", "overflow"),
+        ("guests * 2**62 > 0", "overflow"),
+        ("city.str.match('(a{9999}){9999}')", "too large"),
         (lambda f: f.price <= f.price.mean(), "changes its answers"),
         (lambda f: f.price.diff().notna(), "changes its answers"),
         (lambda f: ~f.email.duplicated(), "changes its answers"),
@@ -135,3 +151,117 @@ def test_one_broken_row_fails_a_strict_gate_unless_a_real_row_breaks_the_rule_to
         report = jb.report(data, samples, training=trained, rules="price > 0")
         assert check_of(report, "rule", "price").rows.tolist() == [7]
         assert report.gate(strict=True) == decision
+
+
+def broken(rule, *tables):
+    """The rows of the last table that break a rule, under the first table's types."""
+    sides = typed(*tables)
+    (criterion,) = rule_criteria(
+        read_rules(named_rules(rule), sides[0]), Fitting(sides[0], "", 0, 9)
+    )
+    return criterion.tally(sides[-1]).hits.tolist()
+
+
+def test_drawn_rules_give_pandas_answer_from_every_source(tmp_path):
+    rng, count, sizes = np.random.default_rng(0), 60, ["S", "M", "L", "XL"]
+
+    def times(zone):
+        hours = pd.to_timedelta(rng.integers(24 * 365, size=count), "h")
+        return (pd.Timestamp("2023", tz="UTC") + hours).tz_convert(zone)
+
+    frame = pd.DataFrame(
+        {
+            "opened": times("Europe/Oslo"),
+            "closed": times("Asia/Kolkata"),
+            "cut": pd.Categorical(rng.choice(sizes, count), sizes, ordered=True),
+            "big": 2**60 + rng.integers(-9, 9, count),
+            "n": rng.integers(-3, 9, count),
+            "word": rng.choice(["web", "Shop 7", "été", "w", "a.b"], count),
+        }
+    )
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_parquet(tmp_path / "t.parquet")
+    sources = {"frame": as_raw_table("data", frame)}
+    sources |= {kind: jb.read_table(tmp_path / f"t.{kind}") for kind in ("csv", "parquet")}
+    sides = {kind: typed(table)[0] for kind, table in sources.items()}
+    choices = {
+        "op": ["<", "<=", ">", ">=", "==", "!="],
+        "time": ["opened", "closed"],
+        "part": ["hour", "day", "day_of_week", "month"],
+        "k": range(1, 13),
+        "size": sizes,
+        "by": ["%", "//"],
+        "search": ["match", "contains", "fullmatch", "startswith"],
+        "pattern": [r"\\w+", "w", ".b", "[0-9]$"],
+    }
+    layouts = [
+        "{time}.dt.{part} {op} {k}",
+        "{time} {op} '2023-{k:02}-01 03:00+01:00'",
+        "opened {op} closed",
+        "cut {op} '{size}'",
+        "cut.between('M', '{size}')",
+        "cut in ['{size}', 'M']",
+        "big % {k} {op} 1",
+        "big + n {op} 1152921504606846976 + {k}",
+        "(big - 2**60) {by} n {op} 1 or n == 0",
+        "n & {k} {op} 1",
+        "word.str.{search}('{pattern}')",
+        "word.str.count('{pattern}') {op} 1",
+        "word {op} 'w'",
+    ]
+    answered = dict.fromkeys(sides, 0)
+    for layout in layouts * 4:
+        parts = (
+            each.format(**{name: rng.choice(among) for name, among in choices.items()})
+            for each in (layout, rng.choice(layouts))
+        )
+        rule = f" {rng.choice(['and', 'or', '& ~'])} ".join(f"({part})" for part in parts)
+        for kind, side in sides.items():
+            try:
+                (criterion,) = rule_criteria(read_rules({"": rule}, side), Fitting(side, "", 0, 9))
+            except ValueError as error:
+                assert re.search("by the alphabet|take comparisons", str(error)), (kind, rule)
+                continue
+            expected = np.flatnonzero(~frame.eval(rule, engine="python"))
+            assert criterion.tally(side).hits.tolist() == expected.tolist(), (kind, rule)
+            answered[kind] += 1
+    assert (
+        answered["frame"] == answered["parquet"] > answered["csv"] > len(layouts)
+    )  # CSV has no order
+
+
+def test_the_hour_is_the_one_written_even_where_no_zone_has_all_the_offsets():
+    hours = ["09:00+02:00", "17:00+09:00", "16:00-05:00", "07:00Z"]
+    table = text(a=[*(f"2023-06-16T{hour}" for hour in hours), ""], b=["2023-06-16T07:30Z"] * 5)
+    assert broken("8 <= a.dt.hour <= 16", table) == [1, 3]
+    assert broken("a > b", table) == broken("(a - b).dt.total_seconds() > 0", table) == [0, 3]
+    summer_time = text(a=["2023-06-16T08:00+02:00", "2023-01-16T07:00+01:00"])
+    assert broken(lambda frame: frame.a.dt.hour >= 8, summer_time) == [1]
+
+
+def test_samples_take_the_order_of_the_real_categories():
+    data = raw(a=pd.Categorical(["S", "L"], ["S", "M", "L"], ordered=True))
+    assert broken("a >= 'M'", data, text(a=["L", "S", "", "M"])) == [1]
+    assert broken("a in ['S', 'L']", data, text(a=["L", "XL"])) == [1]
+    with pytest.raises(ValueError, match="category that the real rows' order lacks"):
+        broken("a >= 'M'", data, text(a=["L", "XL"]))
+
+
+def test_large_integers_and_nanoseconds_are_exact():
+    odd, huge = str(2**60 + 1), str(2**64 - 1)
+    assert broken("a % 2 == 0", text(a=[odd, "", str(2**60)])) == [0]
+    assert broken(f"a < {huge}", text(a=[huge, "", str(2**64 - 2)])) == [0]
+    assert broken("a.str.endswith('7')", text(a=[odd, "8"])) == [1]
+    assert broken("a > '2024-01-01'", text(a=["2024-01-01 00:00:00.000000001", "2024-01-01"])) == [
+        1
+    ]
+    with pytest.raises(ValueError, match="64 bits"):
+        broken("a % 2 == 0", text(a=[huge]))
+
+
+def test_a_regular_expression_ends(monkeypatch):
+    table = text(a=["the quick brown fox jumps over the lazy dog again and again.", "a" * 60] * 2)
+    assert broken(r"a.str.match('(\\w+\\s?)+$')", table) == [0, 2]
+    monkeypatch.setattr(expressions, "_SECONDS", 0.05)
+    with pytest.raises(ValueError, match="takes too long"):
+        broken("a.str.match('(a|aa)+b?[.]')", text(a=["a" * 60 + "!."]))

@@ -229,7 +229,8 @@ def test_notes_say_what_was_read_as_missing_or_looks_alike():
     _, samples = typed(raw(a=[1, 2], b=["UA", "UA"]), text(a=["n/a", "n/a"], b=["UA", "ua"]))
     assert samples.notes == (
         "file.csv, column 'a': 'n/a' is read as missing (2 of the cells)",
-        "file.csv, column 'b': 'ua' and 'UA' look alike, and are different categories",
+        "file.csv, column 'b': the category in line 3 looks like another but for its letter case, "
+        "spacing or a full stop, and is a different category",
     )
 
 

@@ -1,0 +1,137 @@
+"""The rule that a value which fewer than five real rows have is never stored, replayed or shown.
+
+Where the rows come in groups, it takes five groups. ``groups`` is then a label for each row.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+FEWEST = 5
+_MOST_DECIMALS = 9
+
+
+def holders(index: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """Count the rows, or groups, that have each value. ``index`` numbers the values from 0."""
+    return np.bincount(index if groups is None else _memberships(index, groups)[0])
+
+
+def _memberships(index: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct pairs of a value's number and a group's, sorted."""
+    members = np.unique(groups, return_inverse=True)[1]
+    return np.divmod(np.unique(index.astype(np.int64) * len(index) + members), len(index))
+
+
+def is_rare(values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """Mark the rows whose value is rare. NaN is no value.
+
+    >>> is_rare(np.array(["a"] * 5 + ["b"])).tolist()
+    [False, False, False, False, False, True]
+    """
+    index = np.unique(values, return_inverse=True)[1]
+    return (holders(index, groups) < FEWEST)[index] & (values == values)
+
+
+def safe_values(values: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """Replace rare numbers, so that any of the result may serve as a knot or a bin's edge.
+
+    Rare neighbours are pooled until five rows have them, and take their trimmed mean, on the
+    column's grid. That is a rare value itself only where the grid has no free point near it. Too
+    few for a pool take the nearest common value, or else 0. Order, NaN and infinities are kept.
+
+    >>> safe_values(np.array([0, 0, 0, 0, 0, 1010, 1200, 1330, 1420, 987650])).tolist()
+    [0, 0, 0, 0, 0, 1320, 1320, 1320, 1320, 1320]
+    """
+    finite = np.isfinite(values) if values.dtype.kind == "f" else np.ones(len(values), bool)
+    distinct, index = np.unique(values[finite], return_inverse=True)
+    if groups is None:
+        pairs = np.sort(index), np.arange(len(index))
+    else:
+        pairs = _memberships(index, np.asarray(groups)[finite])
+    rare = np.bincount(pairs[0]) < FEWEST
+    if not rare.any():
+        return values
+    starts, stops = _pools(*pairs, rare)
+    safe, result, common = np.zeros_like(distinct), values.copy(), distinct[~rare]
+    if len(common):
+        safe = common[np.searchsorted(common[:-1] / 2 + common[1:] / 2, distinct)]
+        safe[~rare] = common
+    if len(starts):
+        pool = np.searchsorted(starts, np.arange(len(distinct)), "right") - 1
+        pooled = (pool >= 0) & (np.arange(len(distinct)) < stops[pool])
+        safe[pooled] = _averages(distinct, starts, stops)[pool[pooled]]
+    result[finite] = safe[index]
+    return result
+
+
+def _pools(index: np.ndarray, groups: np.ndarray, rare: np.ndarray) -> np.ndarray:
+    """Return where each pool starts and stops among the distinct values."""
+    starts, stops, start, seen = [], [-1], 0, set()
+    ends_value = np.diff(index, append=-1) != 0
+    ends_run = np.append(~rare[1:], True)[index] & ends_value
+    rows = (part[rare[index]].tolist() for part in (index, groups, ends_value, ends_run))
+    for value, group, last_of_value, last_of_run in zip(*rows, strict=True):
+        start = start if seen else value
+        seen.add(group)
+        if (
+            last_of_value and len(seen) >= FEWEST and value - start >= 3
+        ):  # two to trim, and two more
+            starts.append(start)
+            stops.append(value + 1)
+            seen.clear()
+        elif last_of_run:
+            stops[-1] = value + 1 if stops[-1] == start else stops[-1]
+            seen.clear()
+    return np.array([starts, stops[1:]], int)
+
+
+def _averages(distinct: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Average each pool without its two ends, which an outlier would give away."""
+    ticks, scale = _on_grid(distinct)
+    bounds, sizes = np.column_stack([starts + 1, stops - 1]).ravel(), stops - starts - 2
+    if scale is None:
+        return np.add.reduceat(np.append(distinct, 0), bounds)[::2] / sizes
+    step = math.gcd(*np.diff(ticks).tolist())
+    sums = np.add.reduceat(np.append(ticks - ticks[0], 0).astype(object) // step, bounds)[::2]
+    means = ((2 * sums + sizes) // (2 * sizes) * step + int(ticks[0])).astype(ticks.dtype)
+    chosen = means
+    for moved in (means + step * shift for shift in (-2, 2, -1, 1, 0)):  # the nearest wins
+        inside = (moved > ticks[starts]) & (moved < ticks[stops - 1])
+        taken = ticks[np.searchsorted(ticks, moved).clip(max=len(ticks) - 1)] == moved
+        chosen = np.where(inside & ~taken, moved, chosen)
+    return chosen if scale == 1 else chosen / scale
+
+
+def _on_grid(distinct: np.ndarray) -> tuple[np.ndarray, int | None]:
+    """Return numbers as integers, with the power of ten that makes them so, if there is one."""
+    largest = max(-float(distinct[0]), float(distinct[-1]))
+    if distinct.dtype.kind != "f":
+        return distinct.astype(np.int64 if largest < 2**60 else object), 1
+    for n in range(_MOST_DECIMALS + 1):
+        if largest * 10**n < 2**53 and np.array_equal(distinct.round(n), distinct):
+            return np.round(distinct * 10.0**n).astype(np.int64), 10**n
+    return distinct, None
+
+
+def safe_range(values: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:
+    """Return a range that holds the finite values. A rare end is rounded outward.
+
+    >>> safe_range(np.array([0.0] * 5 + [31_250, 187_413]))
+    (0.0, 190000.0)
+    """
+    finite = np.isfinite(values := np.asarray(values, float))
+    low, high = float(values[finite].min()), float(values[finite].max())
+    power = math.floor(math.log10(high / 5 - low / 5 or abs(high) or 1))
+    rare = values[is_rare(values, groups)]
+    below = round((math.ceil(round(low / 10.0**power, 9)) - 1) * 10.0**power, -power)
+    above = round((math.floor(round(high / 10.0**power, 9)) + 1) * 10.0**power, -power)
+    return below if low in rare else low, above if high in rare else high
+
+
+def rare_note(touched: Mapping[str, int], fate: str, grouped: bool = False) -> str:
+    """Say which columns the rule touched, and in how many rows; or "" if it touched none."""
+    columns = [f"{name!r} ({n:,} row{'s' * (n != 1)})" for name, n in touched.items() if n]
+    who = f"fewer than {FEWEST} {'groups' if grouped else 'rows'}"
+    note = f"values that {who} have {fate}: {', '.join(columns)}"
+    return f"{note}; types= says that a column is public" if columns else ""
