@@ -1,5 +1,7 @@
 """Calling a user's generator in batches, each with a key of its own, and checking its answers."""
 
+import contextlib
+import dataclasses
 import hashlib
 import inspect
 import io
@@ -8,11 +10,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxbound.data.duplicates import chance_of_same, log_arrangements
-from jaxbound.data.rows import AnyData
-from jaxbound.diffusion.resume import ResumeFolder
+from jaxbound.data.rows import AnyData, Table
+from jaxbound.diffusion.resume import ResumeFolder, equal_but_for_rounding, locked
 from jaxbound.runtime.checks import optional_module, real_array
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.files import PathLike
@@ -25,6 +28,7 @@ Generator = Callable[..., AnyData]  # (key, n), or (key, n, condition)
 _TRIAL_ROWS = 32  # two small batches come first, so that a faulty function is refused at once
 _MOST_ROWS, _VALUES_A_BATCH = 4096, 2**23
 _ROWS_COMPARED = 256
+_PIXEL_TOLERANCE = 0.1  # in levels of 255, on average
 _FALSE_REFUSAL = 1e-9  # the chance that two honest batches are taken for a repeated one
 
 
@@ -37,8 +41,10 @@ class FunctionCalls:
         self.function, self._source, self._execution = function, source, execution
         self.title = getattr(function, "__name__", type(function).__name__)
         self.needs_condition, self.takes_condition = _use_of_conditions(function, self.title)
-        self._resume = resume
-        self._folder: ResumeFolder | None = None
+        differences = "function or key, or the function is not determined by its key"
+        run = fingerprint("", [source])
+        self._folder = None if resume is None else ResumeFolder(Path(resume), run, differences)
+        self._claimed = False
         self._batch_size = execution.block_size
         self._digests: set[bytes] = set()
 
@@ -47,32 +53,44 @@ class FunctionCalls:
         trial = min(_TRIAL_ROWS, self._batch_size or _TRIAL_ROWS, max(stop // 2, 1))
         first = start
         self._execution.report("Sampling", 0, stop - start)
-        while first < stop:
-            size = trial if first < 2 * trial else self._batch_size or trial
-            last = min(first + size, stop)
-            # A function of (key, n) ignores the condition, and is certified as doing so.
-            given = condition is not None and self.takes_condition
-            own = (condition[first - start : last - start],) if given else ()  # type: ignore[index]
-            batch = self._batch(first, last - first, own)
-            self._batch_size = self._batch_size or _rows_a_batch(batch)
-            yield batch
-            self._execution.report("Sampling", last - start, stop - start)
-            first = last
+        with locked(self._folder.path) if self._folder else contextlib.nullcontext():
+            while first < stop:
+                size = trial if first < 2 * trial else self._batch_size or trial
+                last = min(first + size, stop)
+                # A function of (key, n) ignores the condition, and is certified as doing so.
+                given = condition is not None and self.takes_condition
+                own = (condition[first - start : last - start],) if given else ()  # type: ignore[index]
+                batch, keep = self._batch(first, last - first, own)
+                self._refuse_repeats(batch, own)
+                self._batch_size = self._batch_size or _rows_a_batch(batch)
+                yield batch
+                keep()  # only now has the caller checked it
+                self._execution.report("Sampling", last - start, stop - start)
+                first = last
 
-    def _batch(self, first: int, count: int, condition: tuple[np.ndarray, ...]) -> AnyData:
-        name = f"{first:010d}-{fingerprint(repr((count, [c.tolist() for c in condition])))[:8]}"
-        if self._folder and (kept := self._folder.read(name)):
-            return _unpacked(*kept)
+    def _batch(
+        self, first: int, count: int, condition: tuple[np.ndarray, ...]
+    ) -> tuple[AnyData, Callable[[], None]]:
+        """Return a kept batch or a new one, and a function that keeps it."""
+        asked = fingerprint(repr((count, [c.tolist() for c in condition])))
+        folder, name = self._folder, f"part-{first:010d}-{asked[:8]}"
+        if folder and self._claimed and (kept := folder.read(name)):
+            return _unpacked(*kept), lambda: None
         key = keys_at(self._source, np.array([first]))[0]
         batch = self._checked(self.function(key, count, *condition), count)
-        digest = self._refuse_repeats(batch, condition)
-        if self._folder:
-            self._folder.write(name, *_packed(batch))
-        elif self._resume is not None:
-            # The first batch is always drawn: it shows whether this function filled the folder.
-            self._folder = ResumeFolder(Path(self._resume), fingerprint("", [digest, self._source]))
-            self._folder.claim("function or key, or the function is not determined by its key")
-        return batch
+        if folder is None:
+            return batch, lambda: None
+        ending, content = _packed(batch)
+        if self._claimed:
+            return batch, lambda: folder.write(name, ending, content)
+        self._claimed = True
+        if folder.is_new():
+            return batch, lambda: folder.begin((ending, content))
+        # The first batch is always drawn: it shows whether this function filled the folder.
+        earlier = _unpacked(*folder.reopen()[0])
+        if not _is_same(earlier, _unpacked(ending, io.BytesIO(content))):
+            raise folder.another_run()
+        return earlier, lambda: None
 
     def _checked(self, output: Any, count: int) -> AnyData:
         is_sequence = hasattr(output, "__len__") and getattr(output, "ndim", 1) > 0
@@ -86,15 +104,10 @@ class FunctionCalls:
                 f"the generator {self.title} was asked for {count:,} rows and returned "
                 f"{len(output):,}; it must return n rows, with the rows along the first axis"
             )
-        if is_frame(output):
-            return as_raw_table("samples", output)
-        if hasattr(output, "detach"):
-            output = real_array("samples", output)
-        # Copied, since a function may write each batch into one buffer.
-        return output.copy() if isinstance(output, np.ndarray) else output
+        return _copied(output)
 
-    def _refuse_repeats(self, batch: AnyData, condition: tuple[np.ndarray, ...]) -> bytes:
-        """Refuse a batch that equals an earlier one, unless chance explains it. Return its hash."""
+    def _refuse_repeats(self, batch: AnyData, condition: tuple[np.ndarray, ...]) -> None:
+        """Refuse a batch that equals an earlier one, unless chance explains it."""
         hashes = _row_hashes(batch)
         digest = hashlib.sha256(hashes.tobytes()).digest()
         # Equal conditions may give equal rows, so only the rows within a condition count.
@@ -108,7 +121,47 @@ class FunctionCalls:
                 "np.random.default_rng(np.asarray(jax.random.key_data(key)))"
             )
         self._digests.add(digest)
-        return digest
+
+
+def _copied(output: Any) -> AnyData:
+    """Copy a batch, since a function may write each of its batches into one buffer."""
+    if is_frame(output):
+        table = as_raw_table("samples", output)
+        # Reversed twice, since a plain copy shares the columns that Arrow holds.
+        backwards = np.arange(len(table))[::-1]
+        cells = table.cells.take(backwards).take(backwards).copy()
+        return dataclasses.replace(table, cells=cells.reset_index(drop=True))
+    if isinstance(output, list | tuple):
+        return [_copied(row) for row in output]
+    if isinstance(output, Table):
+        return output.derived(values=_copied(output.values))
+    if hasattr(output, "detach"):
+        output = real_array("samples", output)
+    return jax.block_until_ready(output.copy()) if hasattr(output, "copy") else output
+
+
+def _is_same(kept: AnyData, drawn: AnyData) -> bool:
+    """Compare two unpacked batches, allowing for the last bits that a GPU need not repeat."""
+    if type(kept) is not type(drawn) or len(kept) != len(drawn):
+        return False
+    if is_frame(kept):
+        floats = kept.cells.columns[[kind.kind == "f" for kind in kept.cells.dtypes]]
+        if not kept.cells.dtypes.equals(drawn.cells.dtypes):
+            return False
+        numbers = (table.cells[floats].to_numpy(float, na_value=np.nan) for table in (kept, drawn))
+        others = kept.cells.drop(columns=floats).equals(drawn.cells.drop(columns=floats))
+        return others and _is_same(*numbers)
+    if isinstance(kept, list):
+        return all(_is_same(np.array([a]), np.array([b])) for a, b in zip(kept, drawn, strict=True))
+    if (kept.shape, kept.dtype) != (drawn.shape, drawn.dtype):
+        return False
+    if kept.dtype == np.uint8 and kept.ndim > 2:  # a pixel now and then rounds the other way
+        return bool(np.abs(kept.astype(np.int16) - drawn).mean() <= _PIXEL_TOLERANCE)
+    if kept.dtype.kind != "f":
+        return np.array_equal(kept, drawn)
+    if kept.ndim == 2:  # each column has its own scale
+        return all(map(equal_but_for_rounding, kept.T, drawn.T))
+    return equal_but_for_rounding(kept, drawn)
 
 
 def _packed(batch: AnyData) -> tuple[str, bytes]:
@@ -117,7 +170,12 @@ def _packed(batch: AnyData) -> tuple[str, bytes]:
     if is_frame(batch):
         optional_module("pyarrow.parquet", "parquet")
         cells = batch.cells if batch.named else batch.cells.rename(columns=int)
-        return ".parquet", cells.to_parquet(index=False)
+        try:
+            return ".parquet", cells.to_parquet(index=False)
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise ValueError(
+                f"resume keeps frames as Parquet, so each column must be of one type ({error})"
+            ) from None
     if isinstance(batch, list | tuple):  # texts, or images of several sizes
         np.savez(content, *(row if isinstance(row, str) else _numbers(row) for row in batch))
     else:

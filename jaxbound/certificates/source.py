@@ -278,6 +278,7 @@ def collect(
                     f"{source.name} came with {_layout(parts[0])}, and then with "
                     f"{_layout(parts[-1])}; every batch must have the same shape and columns"
                 )
+            check_size("the sample", (max(stop, source.size(stop)), *parts[-1].shape[1:]))
             first += len(parts[-1])
     except Exception as error:
         if source.streams and parts:

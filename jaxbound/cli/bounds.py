@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxbound.certificates.source import Samples
 from jaxbound.cli.flags import refuse_flags
-from jaxbound.cli.outputs import RowSplit
 from jaxbound.cli.reading import Reader
+from jaxbound.cli.row_split import RowSplit
 from jaxbound.data.domain import Box
 from jaxbound.data.rows import AnyData, Columns, Table, column_names, column_positions, rows_digest
 from jaxbound.data.space import Reference, refuse_fitted_rows

@@ -114,9 +114,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
-    from jaxbound.cli.outputs import check_table_out, refuse_overwriting
     from jaxbound.distances.registry import distance_named
-    from jaxbound.runtime.plots import check_plot
 
     title = distance_named(arguments.distance).title
     if arguments.max_w1 is not None:
@@ -130,10 +128,6 @@ def _check_flags(arguments: argparse.Namespace) -> None:
     if arguments.features:
         needed = "pixels or columns; an encoder's features have unit length"
         flags.refuse_flags(arguments, needed, "bounds", "bounds_from", "scale", "clip")
-    refuse_overwriting(arguments, arguments.plot, arguments.table)
-    check_table_out(arguments.table)
-    if arguments.plot:
-        check_plot(arguments.plot)
 
 
 def _stop_early(arguments: argparse.Namespace) -> bool | None:

@@ -12,6 +12,7 @@ MODEL_HELP = (
     "MODULE:NAME, a function of (key, n) that returns n rows, or of nothing that returns "
     "(model, schedule)"
 )
+OUTPUTS = ("out", "training_out", "holdout_out", "html", "json", "table", "plot")
 DATA_HELP = ".csv, .tsv, .parquet, .npy, .npz, or a folder of images"
 
 # A keyword of the library is the flag of the same name, or else one of these.

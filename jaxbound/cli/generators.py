@@ -1,15 +1,8 @@
 """What a name on the command line stands for: samples, a generator or an encoder."""
 
 import argparse
-import contextlib
-import functools
-import importlib
-import inspect
 import re
-import runpy
-import sys
-import traceback
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +21,12 @@ from jaxbound.cli.bounds import parse_range
 from jaxbound.cli.flags import refuse_flags
 from jaxbound.cli.outcome import NamedInput
 from jaxbound.cli.reading import Reader
+from jaxbound.cli.user_code import load_code, names_code
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
-from jaxbound.diffusion.model import Model, as_model
+from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.sampling import sample
-from jaxbound.diffusion.schedule import Schedule, check_schedule
+from jaxbound.diffusion.schedule import Schedule
 from jaxbound.images.features import Features
 from jaxbound.io.data_files import check_destination
 from jaxbound.io.reading import is_data
@@ -40,75 +34,10 @@ from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import Progress
 from jaxbound.tables.raw_table import RawTable, numeric_table
 
-_NAME = re.compile(r"(?:(?P<file>.+\.py)|(?P<module>\w+(?:\.\w+)*)):(?P<function>\w+)")
-_FORMS = "it must take (key, n) and return n rows, or take nothing and return (model, schedule)"
-
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FOR_DDPMS = ("sampler", "channels_first", "null_label")
 _FOR_PIPELINES = (*_FOR_DDPMS, "variant", "prompt", "class_labels")
 _FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta")
-
-
-def names_code(name: str) -> bool:
-    return bool(_NAME.fullmatch(name)) and not Path(name).exists()
-
-
-def load_code(name: str) -> tuple[Generator | tuple[Model, Schedule], Path]:
-    """Return the generator or the model that a name stands for, and the file of its code."""
-    parts = _NAME.fullmatch(name)
-    assert parts is not None
-    if (file := parts["file"]) and not Path(file).is_file():
-        raise ValueError(f"{file}: no such file or folder")
-    with _blaming(name):
-        # As Python does for a script, or with -m.
-        sys.path.insert(0, str(Path(file).resolve().parent if file else Path.cwd()))
-        names = runpy.run_path(file) if file else vars(importlib.import_module(parts["module"]))
-    function, path = names.get(parts["function"]), Path(str(names.get("__file__")))
-    if not callable(function):
-        raise ValueError(f"{name.rpartition(':')[0]} defines no function {parts['function']}")
-    if not _takes_nothing(function):
-        return _blamed(name, function), path
-    with _blaming(name):
-        made = function()
-    if callable(made) and not isinstance(made, Model):  # it loaded weights, and made a generator
-        return _blamed(name, made), path
-    if not (isinstance(made, tuple | list) and len(made) == 2):
-        raise ValueError(f"{name} returned {type(made).__name__}; {_FORMS}")
-    with _blaming(name):
-        return (as_model(made[0]), check_schedule(made[1])), path
-
-
-def _takes_nothing(function: Callable[..., object]) -> bool:
-    try:
-        inspect.signature(function).bind()
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def _blamed(name: str, function: Generator) -> Generator:
-    if not inspect.isfunction(function):  # an object keeps its attributes, such as its settings
-        return function
-
-    @functools.wraps(function)
-    def generate(*arguments: object) -> AnyData:
-        with _blaming(name):
-            return function(*arguments)
-
-    return generate
-
-
-@contextlib.contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    """Turn a fault in the user's code into bad input. Its sys.exit must not read as a verdict."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        module = name.rpartition(":")[0].removesuffix(".py").replace(".", "/")
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if Path(frame.filename).stem == Path(module).stem]
-        place = f" at line {lines[-1]}" if lines else ""
-        raise ValueError(f"{name} raised {type(error).__name__}{place}: {error}") from None
 
 
 def draw_rows(

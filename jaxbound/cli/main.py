@@ -20,8 +20,9 @@ from jaxbound.cli import (
     split_command,
     train_command,
 )
-from jaxbound.cli.flags import with_flags
+from jaxbound.cli.flags import OUTPUTS, flag, with_flags
 from jaxbound.cli.outcome import INTERRUPTED, INTERRUPTED_MESSAGE
+from jaxbound.cli.user_code import blame_user_code
 from jaxbound.runtime.progress import progress_display
 from jaxbound.runtime.text import plain
 
@@ -35,6 +36,7 @@ COMMANDS = {
     "bound": bound_command,
 }
 _EXIT_CODES = "exit codes: 0 done or passed, 1 failed the gate, 2 bad input, 3 undecided"
+_OVERWRITE = "replace an output that holds something else"
 _RANGE_FLAGS = ("--bounds", "--pixel-range")
 
 BAD_INPUT, INTERNAL_ERROR = 2, 70
@@ -61,6 +63,8 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
             name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
         )
         module.define(command)
+        if any(flag(option) in command.format_usage() for option in OUTPUTS):
+            command.add_argument("--overwrite", action="store_true", help=_OVERWRITE)
         command.add_argument("--seed", type=int, default=0, help="default: 0")
         if command.get_default("json") is None:  # report has its own, which takes a file
             command.add_argument("--json", action="store_true", help="print one JSON object")
@@ -99,12 +103,14 @@ def _escaping() -> Iterator[None]:
 
 
 def _run(arguments: argparse.Namespace) -> int:
+    from jaxbound.cli.outputs import guarding_outputs
     from jaxbound.runtime.checks import CertificateWarning
 
     # Standard output holds the result alone, whatever a user's network prints.
     with (
         contextlib.redirect_stdout(sys.stderr),
         warnings.catch_warnings(action="ignore", category=CertificateWarning),  # results say it
+        guarding_outputs(arguments),
         progress_display(arguments.quiet) as progress,
     ):
         outcome = COMMANDS[arguments.command].run(arguments, progress)
@@ -115,13 +121,15 @@ def _run(arguments: argparse.Namespace) -> int:
     return int(outcome.exit_code)
 
 
-def _complaint(error: Exception, arguments: argparse.Namespace) -> str | None:
+def _complaint(error: BaseException, arguments: argparse.Namespace) -> str | None:
     """Word an error that the user can mend in one line. Return ``None`` for a fault of ours."""
     message = " ".join(str(error).split("\n")) or type(error).__name__
     if type(error).__name__ == "OutOfMemoryError" or _OUT_OF_MEMORY.search(message):
         options = [f"--{size}-size" for size in ("block", "batch") if f"{size}_size" in arguments]
         advice = f"pass a smaller {' or '.join(options)}" if options else "use fewer rows"
         return f"the device ran out of memory; {advice} ({message[:200]})"
+    if blame := blame_user_code(error, arguments):
+        return f"{blame}: {message}"
     return message if isinstance(error, ValueError | OSError | ImportError | MemoryError) else None
 
 
@@ -134,7 +142,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(INTERRUPTED_MESSAGE, file=sys.stderr, flush=True)
         return INTERRUPTED
-    except Exception as error:
+    except BaseException as error:  # a user's sys.exit must not read as a verdict
         if (complaint := _complaint(error, arguments)) is None:
             traceback.print_exc()
             return INTERNAL_ERROR  # Python's own exit code, 1, would read as a verdict

@@ -1,42 +1,102 @@
-"""Where a command may write, and the split that `split` and `train` share."""
+"""The one rule for what a command may write.
+
+A file is replaced only with the same contents, or if it is jaxbound's own page, record, table or
+plot, or with --overwrite. An input is never replaced.
+"""
 
 import argparse
 import contextlib
 import filecmp
+import itertools
+import json
+import os
 import re
+import shutil
 import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from jaxbound.cli.reading import FILES, LABELS, Reader, given
-from jaxbound.data.rows import AnyData, Table
-from jaxbound.io.data_files import check_destination, read_data, read_table, write_data
+from jaxbound.cli.flags import OUTPUTS, flag
+from jaxbound.cli.reading import FILES, LABELS, given
+from jaxbound.diffusion.resume import is_resume_file, locked
+from jaxbound.io.data_files import check_destination, load_rows, read_data, read_table
 from jaxbound.io.images import files_under, is_image_name
-from jaxbound.io.reading import is_data
-from jaxbound.io.writers import check_table
-from jaxbound.runtime.files import check_writable
-from jaxbound.tables.groups import DEFAULT_HOLDOUT, data_groups, split_rows
-from jaxbound.tables.raw_table import RawTable
+from jaxbound.io.reading import Reading, is_data
+from jaxbound.io.writers import check_table, is_result_table
+from jaxbound.runtime.files import as_private_as, atomic_path, check_writable, has_content
+from jaxbound.runtime.plots import check_plot, is_own_plot
+from jaxbound.runtime.progress import note
+from jaxbound.runtime.storage import fingerprint
 from jaxbound.training.checkpoint import CHECKPOINT
 
-_BY_ROW = (
-    "The split is random by row, so an interval from the held-out rows is about rows like this "
-    "file's own, not about new groups, places or later times."
-)
-_BY_GROUP = (
-    "The split is random by group, so with --groups an interval from the held-out rows is about "
-    "new groups like this file's own."
-)
+Writer = Callable[[Path], object]
+
+_INPUTS = (*FILES, *LABELS, "model", "scheduler_config")
+_NO_SETTINGS = (*_INPUTS, *OUTPUTS, "resume", "quiet", "overwrite")
+_MOST_BYTES = 2**27  # no result is larger, so a larger file need not be read
+_PRIVATE = os.stat_result((0o600, *[0] * 9))
 
 
-def refuse_overwriting(arguments: argparse.Namespace, *outputs: str | None) -> None:
+def _is_page(content: bytes, ending: str) -> bool:
+    return b"<title>jaxbound report</title>" in content[:1024]
+
+
+def _is_record(content: bytes, ending: str) -> bool:
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        record = json.loads(content)
+        return bool(record["versions"]["jaxbound"]) and "seed" in record
+    return False
+
+
+# For each flag that takes a result: the check of its name, and how jaxbound's own is known.
+_RESULTS = {
+    "html": (check_writable, _is_page),
+    "json": (check_writable, _is_record),
+    "table": (check_table, is_result_table),
+    "plot": (check_plot, is_own_plot),
+}
+
+
+@contextlib.contextmanager
+def guarding_outputs(arguments: argparse.Namespace) -> Iterator[None]:
+    """Refuse the outputs that can be refused before the work, and protect the others during it."""
+    refuse_inputs(arguments)
+    for option, (check, is_own) in _RESULTS.items():
+        for path in map(Path, given(arguments, option)):
+            check(path)
+            if _is_protected(arguments, path):
+                small = path.stat().st_size < _MOST_BYTES
+                if not (small and is_own(path.read_bytes(), path.suffix.lower())):
+                    raise _refusal(path, f"is not a result of jaxbound's {flag(option)}")
+    if arguments.command == "train":
+        _check_checkpoint_name(arguments.out)
+    folder = resume_folder(arguments)
+    with (
+        locked(folder, ".command.lock") if folder else contextlib.nullcontext(),
+        as_private_as(_real_sources(arguments)),
+    ):
+        yield
+
+
+def resume_folder(arguments: argparse.Namespace) -> Path | None:
+    """Return the folder that keeps a command's unfinished samples."""
+    name = vars(arguments).get("resume")
+    if arguments.command == "sample":
+        return Path(name or f"{arguments.out}.parts")
+    return Path(name) if name and arguments.command != "train" else None
+
+
+def refuse_inputs(arguments: argparse.Namespace, further: Sequence[str] = ()) -> None:
     """Refuse an output that would replace an input or another output, or join an input folder."""
-    inputs = given(arguments, *FILES, *LABELS, "model", "scheduler_config")
+    folder, inputs = resume_folder(arguments), given(arguments, *_INPUTS)
     taken = [Path(re.sub(r"(?<=\.py):\w+$", "", name)).resolve() for name in inputs]
-    for name in filter(None, outputs):
+    for name in (*given(arguments, *OUTPUTS, "resume"), *further):
         target = Path(name).resolve()
+        if folder and folder.resolve() in target.parents and is_resume_file(target):
+            raise ValueError(f"{folder} keeps a file of its own as {name}; name another")
         for path in taken:
             if target == path or (target.exists() and path.exists() and target.samefile(path)):
                 raise ValueError(f"writing {name} would overwrite another file of this command")
@@ -50,135 +110,111 @@ def refuse_overwriting(arguments: argparse.Namespace, *outputs: str | None) -> N
         taken.append(target)
 
 
-def has_content(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > 0
+def _real_sources(arguments: argparse.Namespace) -> Iterator[os.stat_result]:
+    """Yield the files of real rows, if the command writes such rows or a model of them."""
+    if arguments.command in ("split", "train") or vars(arguments).get("show_rows"):
+        for path in map(Path, given(arguments, *FILES, *LABELS)):
+            inside = [path / name for name in files_under(path)] if path.is_dir() else []
+            yield from (file.stat() for file in (path, *inside) if file.exists())
+            yield from [_PRIVATE] if str(path) == "-" else []
 
 
-def check_table_out(name: str | None) -> None:
-    """Refuse a wrong ending. "--table b.csv" may have been meant as a flag and a second model."""
-    if name is None:
-        return
-    check_table(name)
-    if is_data(name) and has_content(Path(name)):
-        with Path(name).open("rb") as file:
-            if not file.readline(2**16).startswith(b"model,"):
-                raise ValueError(f"{name} exists and is no table of results; write somewhere else")
+def _is_protected(arguments: argparse.Namespace, name: str | Path) -> bool:
+    return has_content(name) and not arguments.overwrite
 
 
-def check_checkpoint_out(name: str) -> None:
+def _refusal(name: str | Path, fact: str) -> ValueError:
+    return ValueError(f"{name} exists and {fact}; name another file, or pass --overwrite")
+
+
+def _check_checkpoint_name(name: str) -> None:
     check_writable(name)
     if is_data(name) or is_image_name(name):
         raise ValueError(
             f"{name} is named like a data file, and a checkpoint must not overwrite or pass for "
             "one; end its name in .safetensors"
         )
-    if has_content(Path(name)) and not CHECKPOINT.holds(name):
-        raise ValueError(
-            f"writing {name} would overwrite a file that is not a checkpoint; name another"
-        )
 
 
-def check_rows_out(arguments: argparse.Namespace, *outputs: str | None) -> None:
-    """Refuse to write rows over an input or a checkpoint."""
-    refuse_overwriting(arguments, *outputs)
-    for name in filter(None, outputs):
-        if has_content(Path(name)) and CHECKPOINT.holds(name):
-            raise ValueError(f"writing {name} would overwrite a checkpoint; name another file")
-
-
-class RowSplit:
-    """Which rows of DATA are set aside. Without --holdout-out, none are.
-
-    Attributes:
-        groups: each row's group, if --groups was given.
-        beside: what the rows' own files cannot hold, by the flag that takes it. Each side gets a
-            file of it, such as ``held.groups.csv`` beside ``held.csv``.
-    """
-
-    def __init__(
-        self, reader: Reader, data: RawTable | Table, condition: np.ndarray | None = None
-    ) -> None:
-        self._arguments = arguments = reader.arguments
-        self.groups = data_groups(data, reader.groups(arguments.groups), data.name)[1]
-        if condition is not None and len(condition) != len(data):
-            raise ValueError(
-                f"--condition has {len(condition):,} rows, but {data.name} has {len(data):,}"
-            )
-        extra = {"groups": None if reader.group_column else self.groups, "condition": condition}
-        self.beside = {flag: values for flag, values in extra.items() if values is not None}
-        self._kept, self._held = np.arange(len(data)), np.arange(0)
-        if arguments.holdout_out:
-            holdout = arguments.holdout or DEFAULT_HOLDOUT
-            self._kept, self._held = split_rows(
-                self._kept, holdout, key=arguments.seed, groups=self.groups
-            )
-
-    def sides(self, rows: AnyData) -> tuple[AnyData, AnyData]:
-        """Return the training and the held-out part of anything with a value for each row."""
-        if rows is None or not len(self._held):
-            return rows, None
-        take = rows.__getitem__ if isinstance(rows, np.ndarray) else rows.take
-        return take(self._kept), take(self._held)
-
-    def file_beside(self, name: str, flag: str) -> str:
-        ending = ".csv" if self.beside[flag].ndim == 1 else ".npy"
-        return str(Path(name).with_suffix(f".{flag}{ending}"))
-
-    def unwritten(self, rows: RawTable | Table) -> dict[str, AnyData]:
-        """List the files that are still to be written, with their rows.
-
-        A file that holds other rows is never replaced: an earlier model may have been trained on
-        these rows, and could be certified only on those.
-        """
-        files, names = {}, (self._arguments.training_out, self._arguments.holdout_out)
-        for flag, values in {"": rows, **self.beside}.items():
-            for name, part in zip(names, self.sides(values), strict=True):
-                if name and flag:
-                    labels = pd.DataFrame({flag: part}) if part.ndim == 1 else Table(part)
-                    files[self.file_beside(name, flag)] = labels
-                elif name:
-                    files[name] = part
-        if len(files) < len([*filter(None, names)]) * (1 + len(self.beside)):
-            raise ValueError("--training-out and --holdout-out must differ before their endings")
-        return {name: part for name, part in files.items() if not _is_written(name, part)}
-
-    def record(self) -> dict[str, int]:
-        record = {"num_train": len(self._kept), "num_held_out": len(self._held)}
-        if self.groups is not None:
-            record["num_held_out_groups"] = len(np.unique(self.groups[self._held]))
-        return record
-
-    def lines(self) -> list[str]:
-        """Say what was set aside, and what an interval from it will be about."""
-        name, groups = self._arguments.holdout_out, self.record().get("num_held_out_groups")
-        whose = f" of {groups:,} groups" if groups else ""
-        return [
-            f"Set {len(self._held):,} rows{whose} aside in {name}",
-            *(f"Their --{flag} is {self.file_beside(name, flag)}" for flag in self.beside),
-            _BY_GROUP if groups else _BY_ROW,
-        ]
-
-
-def _is_written(name: str, rows: AnyData) -> bool:
-    check_destination(name, rows.shape[1:], num_rows=len(rows))
-    if has_content(Path(name)) and not _holds(Path(name), rows):
-        raise ValueError(
-            f"{name} holds other rows, which an earlier model may depend on, and writing it "
-            "would overwrite them; name another file, or delete this one"
-        )
-    return has_content(Path(name))
-
-
-def _holds(path: Path, rows: AnyData) -> bool:
-    """Compare the rows as they are read, since libraries spell one table differently."""
-    with tempfile.TemporaryDirectory() as folder:
-        fresh = Path(folder, f"rows{path.suffix}")
-        write_data(fresh, rows)
-        if filecmp.cmp(path, fresh, shallow=False):
-            return True
+def expect_samples(arguments: argparse.Namespace) -> None:
+    """Refuse --out before any sampling, unless these samples could be the same as its rows."""
+    name, count = arguments.out, arguments.num_samples
+    check_destination(name, (), num_rows=count)
+    if _is_protected(arguments, name):
         with contextlib.suppress(ValueError):
-            old, new = read_data(path), read_data(fresh)
+            if len(load_rows(name, Reading())) == count:
+                return note(f"{name} exists; if the samples differ from it, they go beside it.")
+        raise _refusal(name, "holds something other than these samples")
+
+
+def expect_part(arguments: argparse.Namespace, name: str, write: Writer) -> None:
+    """Refuse a part of a split before anything is written, if its file holds other rows."""
+    check_writable(name)
+    if _is_protected(arguments, name):
+        with tempfile.TemporaryDirectory() as folder:
+            write(fresh := Path(folder, Path(name).name))
+            if not _same_rows(Path(name), fresh):
+                raise _refusal(name, "holds other rows, which an earlier model may depend on")
+
+
+def expect_checkpoint(arguments: argparse.Namespace, *facts: object) -> str:
+    """Refuse --out before any training, unless it came from the same settings.
+
+    Returns:
+        A hash of the settings and of ``facts`` about the rows, for :func:`writing_checkpoint`.
+    """
+    settings = {name: value for name, value in vars(arguments).items() if name not in _NO_SETTINGS}
+    run = fingerprint(json.dumps([settings, facts], sort_keys=True, default=str))
+    if _is_protected(arguments, name := arguments.out):
+        if (header := CHECKPOINT.header(name)).get("settings") != run:
+            raise _refusal(name, "holds another model" if header else "is not a checkpoint")
+        note(f"{name} exists; if the new model differs from it, it goes beside it.")
+    return run
+
+
+@contextlib.contextmanager
+def writing_checkpoint(arguments: argparse.Namespace, run: str) -> Iterator[Path]:
+    """Yield a path to save to, and then mark the checkpoint with the hash of its settings."""
+    with writing(arguments, arguments.out, CHECKPOINT.same) as temporary:
+        yield temporary
+        CHECKPOINT.extend_header(temporary, settings=run)
+
+
+def _same_rows(first: Path, second: Path) -> bool:
+    """Compare two files' rows as they are read, since a sheet holds the time when it was saved."""
+    if filecmp.cmp(first, second, shallow=False):
+        return True
+    with warnings.catch_warnings(action="ignore"):
+        with contextlib.suppress(ValueError):
+            old, new = read_data(first), read_data(second)
             return old.columns == new.columns and np.array_equal(old, new)
         with contextlib.suppress(ValueError):
-            return read_table(path).cells.equals(read_table(fresh).cells)
+            return read_table(first).cells.equals(read_table(second).cells)
     return False
+
+
+class WrittenBeside(ValueError):
+    """The work is done and saved, but under another name than the one that was asked for."""
+
+
+@contextlib.contextmanager
+def writing(
+    arguments: argparse.Namespace, name: str, same: Callable[[Path, Path], bool] = _same_rows
+) -> Iterator[Path]:
+    """Yield a temporary file that becomes ``name``, or goes beside it if that holds another's."""
+    path = Path(name)
+    with atomic_path(name) as temporary:
+        yield temporary
+        if not _is_protected(arguments, path):
+            return
+        if not same(path, temporary):
+            marks = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+            others = (path.with_suffix(f".new{mark}{path.suffix}") for mark in marks)
+            beside = next(o for o in others if not o.exists() or same(o, temporary))
+            if not beside.exists():
+                temporary.replace(beside)
+            raise WrittenBeside(
+                f"{name} exists and differs from the result, so it was left as it is. The result "
+                f"is in {beside}; rename that, or pass --overwrite"
+            )
+        shutil.copyfile(path, temporary)  # the bytes stay, and the mode may narrow

@@ -50,7 +50,7 @@ class Reader:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.inputs: list[NamedInput] = []
-        self._readings: dict[str, Reading] = {}
+        self.readings: dict[str, Reading] = {}
         self._label_flags: set[str] = set()
         groups = getattr(arguments, "groups", None)
         self.group_column = None if groups == SUBFOLDERS or names_file(groups) else groups
@@ -103,9 +103,18 @@ class Reader:
         self.inputs.append(NamedInput(name, Path(name), getattr(held, "notes", reading.notes)))
         return held if isinstance(held, RawTable | np.ndarray) else as_rows(name, held)
 
+    def flags_for(self, name: str) -> list[str]:
+        """List the reading flags that this file had a use for, as they would be typed."""
+        reading, words = self.readings[name], []
+        for option in sorted(reading.fitted):
+            if value := vars(self.arguments)[option]:
+                value = ",".join(value) if isinstance(value, list) else value
+                words.append(flag(option) + ("" if value is True else f"={value}"))
+        return words
+
     def check(self) -> None:
         """Refuse a flag that fitted no file, or that would set two files at odds."""
-        asked, readings = self._asked(), self._readings.items()
+        asked, readings = self._asked(), self.readings.items()
         asked.fitted = self._label_flags.union(*(reading.fitted for _, reading in readings))
         for option in asked.unused():
             raise ValueError(f"{flag(option)} applies only with {OPTIONS[option]}")
@@ -119,9 +128,9 @@ class Reader:
             )
 
     def _open(self, load: Callable[[str, Reading], Contents], name: str) -> Contents:
-        self._readings[name] = dataclasses.replace(self._asked(), header=self._header(name))
-        held = load(name, self._readings[name])
-        notes = getattr(held, "notes", self._readings[name].notes)
+        self.readings[name] = dataclasses.replace(self._asked(), header=self._header(name))
+        held = load(name, self.readings[name])
+        notes = getattr(held, "notes", self.readings[name].notes)
         for message in notes:
             note(f"{name}: {message}")
         if self.arguments.command not in _SHOW_WARNINGS_IN_RESULTS:

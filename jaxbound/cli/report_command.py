@@ -3,11 +3,10 @@
 import argparse
 import dataclasses
 import json
-from pathlib import Path
 
 from jaxbound.cli import flags
 from jaxbound.cli.outcome import Outcome, outcome
-from jaxbound.runtime.files import atomic_path, check_writable
+from jaxbound.runtime.files import atomic_path
 from jaxbound.runtime.progress import Progress
 
 _MAX_ROWS = 20_000
@@ -87,7 +86,8 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.reports.report import report
 
     json_file = arguments.json if isinstance(arguments.json, str) else None
-    _check_outputs(arguments, json_file)
+    if not arguments.html:
+        flags.refuse_flags(arguments, "--html", "show_rows")
     limits = Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)})
     gated, reader = limits != Limits(), Reader(arguments)
     data = reader.rows(arguments.data)
@@ -145,19 +145,3 @@ def _files(arguments: argparse.Namespace) -> dict[str, str]:
     names = {"Data": arguments.data, "Samples": ", ".join(arguments.models)}
     names |= {"Training": arguments.training, "Encoder": arguments.features}
     return {role: name for role, name in names.items() if name}
-
-
-def _check_outputs(arguments: argparse.Namespace, json_file: str | None) -> None:
-    from jaxbound.cli.outputs import check_table_out, refuse_overwriting
-
-    if not arguments.html:
-        flags.refuse_flags(arguments, "--html", "show_rows")
-    refuse_overwriting(arguments, arguments.html, json_file, arguments.table)
-    check_table_out(arguments.table)
-    for name, endings in ((arguments.html, (".html", ".htm")), (json_file, (".json",))):
-        if name is None:
-            continue
-        check_writable(name)
-        # "--json b.csv" may have been meant as a flag and a second model.
-        if Path(name).exists() and Path(name).suffix.lower() not in endings:
-            raise ValueError(f"{name} exists and is no {endings[0]} file; write somewhere else")

@@ -1,10 +1,10 @@
 """Draw from a model. After an interruption, run it again to go on."""
 
 import argparse
-from pathlib import Path
 
 from jaxbound.cli import flags
 from jaxbound.cli.outcome import Outcome, outcome
+from jaxbound.cli.user_code import names_code
 from jaxbound.runtime.progress import Progress, note
 from jaxbound.runtime.text import plain
 
@@ -24,28 +24,30 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    from jaxbound.cli.generators import draw_rows, names_code, open_generator
-    from jaxbound.cli.outputs import check_rows_out
+    from jaxbound.cli.generators import draw_rows, open_generator
+    from jaxbound.cli.outputs import WrittenBeside, expect_samples, resume_folder, writing
     from jaxbound.cli.reading import Reader
     from jaxbound.diffusion.resume import discard_parts
-    from jaxbound.io.data_files import check_destination, write_data
+    from jaxbound.io.data_files import write_data
 
-    check_rows_out(arguments, arguments.out)
+    expect_samples(arguments)
     reader, count = Reader(arguments), arguments.num_samples
-    check_destination(arguments.out, (), num_rows=count)
     generator = open_generator(arguments.model, reader)
     condition = reader.condition(arguments.condition) if arguments.condition else None
     # Only a function that is determined by its key can resume, and only its author knows that.
     resumes = arguments.resume or isinstance(generator, tuple) or not names_code(arguments.model)
-    parts = Path(arguments.resume or f"{arguments.out}.parts") if resumes else None
+    parts = resume_folder(arguments) if resumes else None
     try:
         rows, record = draw_rows(arguments, generator, condition, parts, progress)
-        write_data(arguments.out, rows)
+        with writing(arguments, arguments.out) as path:
+            write_data(path, rows)
     except KeyboardInterrupt:
         if parts and any(parts.glob("part-*")):
             note(f"Finished samples are kept in {parts}; run the same command to go on.")
         raise
-    if parts:
+    except WrittenBeside:
         discard_parts(parts)
+        raise
+    discard_parts(parts)
     text = plain(f"Wrote {count:,} samples to {arguments.out}")
     return outcome(arguments, reader.inputs, text, {"num_samples": count} | record)

@@ -15,17 +15,15 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    from jaxbound.cli.outputs import RowSplit, check_rows_out
     from jaxbound.cli.reading import Reader
-    from jaxbound.io.data_files import write_data
+    from jaxbound.cli.row_split import RowSplit
 
-    check_rows_out(arguments, arguments.training_out, arguments.holdout_out)
     reader = Reader(arguments)
     data = reader.cells_or_numbers(arguments.data)
     reader.check()
     split = RowSplit(reader, data)
-    for name, rows in split.unwritten(data).items():
-        write_data(name, rows)
+    split.prepare(data)
+    split.write()
     record = split.record()
     kept = f"Kept {record['num_train']:,} rows for training in {arguments.training_out}"
     return outcome(arguments, reader.inputs, "\n".join(map(plain, [kept, *split.lines()])), record)

@@ -11,8 +11,8 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.training import COMMAND_LINE, TABLE, Defaults
 
 if TYPE_CHECKING:
-    from jaxbound.cli.outputs import RowSplit
     from jaxbound.cli.reading import Reader
+    from jaxbound.cli.row_split import RowSplit
     from jaxbound.data.rows import AnyData
     from jaxbound.diffusion.model import Model
 
@@ -47,25 +47,27 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.cli.bounds import training_domain
-    from jaxbound.cli.outputs import RowSplit
+    from jaxbound.cli.outputs import expect_checkpoint, writing_checkpoint
     from jaxbound.cli.reading import Reader
+    from jaxbound.cli.row_split import RowSplit
     from jaxbound.data.rows import rows_digest
     from jaxbound.diffusion.schedule import cosine_schedule, linear_schedule
     from jaxbound.diffusion.training_record import identities
-    from jaxbound.io.data_files import write_data
     from jaxbound.runtime.progress import note
     from jaxbound.training.checkpoint import save
     from jaxbound.training.train import TrainingNote, train
 
-    _check_outputs(arguments)
+    if arguments.holdout_out is None:
+        flags.refuse_flags(arguments, "--holdout-out FILE", "holdout", "training_out")
     reader = Reader(arguments)
     data, condition = _read(reader)
     split = RowSplit(reader, data, condition)
     rows, domain = training_domain(reader, data, split)
     reader.check()
     typed, groups = domain is None, split.sides(split.groups)[0]
-    files = split.unwritten(data if reader.group_column else rows)
+    split.prepare(data if reader.group_column else rows)
     _fill_defaults(arguments, TABLE if typed else COMMAND_LINE)
+    settings = expect_checkpoint(arguments, split.record(), rows.columns)
     make_schedule = linear_schedule if arguments.schedule == "linear" else cosine_schedule
     schedule = make_schedule(arguments.timesteps)
     with warnings.catch_warnings(action="always", category=TrainingNote):
@@ -87,9 +89,9 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         # The whole file holds the training rows too, even where all its values repeat by nature.
         whole = rows_digest(identities(model, rows))
         model = model.replace(training_digests=[*model.training_digests, whole])
-    for name, part in files.items():
-        write_data(name, part)
-    save(arguments.out, model, schedule)
+    split.write()
+    with writing_checkpoint(arguments, settings) as path:
+        save(path, model, schedule)
     record: dict[str, object] = {
         **split.record(),
         "domain": model.domain,
@@ -115,17 +117,6 @@ def _read(reader: "Reader") -> tuple["AnyData", "AnyData"]:
     (at,) = column_positions(f"--condition names no file, and {table.name}", table.columns, [given])
     others = [position for position in range(len(table.columns)) if position != at]
     return table.select(others), table.select([at]).conditions()
-
-
-def _check_outputs(arguments: argparse.Namespace) -> None:
-    from jaxbound.cli.outputs import check_checkpoint_out, check_rows_out, refuse_overwriting
-
-    if arguments.holdout_out is None:
-        flags.refuse_flags(arguments, "--holdout-out FILE", "holdout", "training_out")
-    parts = arguments.holdout_out, arguments.training_out
-    refuse_overwriting(arguments, arguments.out, arguments.resume, *parts)
-    check_checkpoint_out(arguments.out)
-    check_rows_out(arguments, *parts)
 
 
 def _fill_defaults(arguments: argparse.Namespace, defaults: Defaults) -> None:
@@ -165,4 +156,5 @@ def _next_command(arguments: argparse.Namespace, model: "Model", split: "RowSpli
         options["--training"] = training
         if training and "groups" in split.beside:
             options["--training-groups"] = split.file_beside(training, "groups")
-    return ["jaxbound", *words, *(word for pair in options.items() if pair[1] for word in pair)]
+    words += [word for pair in options.items() if pair[1] for word in pair]
+    return ["jaxbound", *words, *split.reading_flags]

@@ -1,92 +1,155 @@
 """Sampling that survives an interruption: finished parts are kept in a folder.
 
-``run.json`` names the run that owns the folder, and each part is ``part-NAME-CHECKSUM``. A model's
-draw that starts at a later sample, as a certificate's interim checks do, has ``from-FIRST/``.
+``run.json`` names the run that owns the folder, and each part is ``part-NAME-CHECKSUM``. Code has
+no hash, so ``probe-CHECKSUM`` holds its answer to a fixed question. A model's draw that starts at a
+later sample, as a certificate's interim checks do, has ``from-FIRST/``.
 """
 
+import contextlib
 import dataclasses
 import io
 import json
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from jaxbound.diffusion.chain import reporting_steps, require_finite
 from jaxbound.runtime.batching import blocks
-from jaxbound.runtime.devices import local, under_trace
+from jaxbound.runtime.devices import local, on_host, under_trace
 from jaxbound.runtime.execution import Execution, Job, placement_of
 from jaxbound.runtime.files import PathLike, atomic_path
 from jaxbound.runtime.storage import fingerprint
+from jaxbound.runtime.streams import keys_at
 
+PROBE = "probe"
 _MANIFEST = "run.json"
 _NUMBER, _CHECKSUM = "[0-9]" * 10, "[0-9a-f]" * 16
-_PARTS, _LATER_DRAWS = f"part-{_NUMBER}*-{_CHECKSUM}.*", f"from-{_NUMBER}"
+_FILES = (f"part-{_NUMBER}*-{_CHECKSUM}.*", f"{PROBE}-{_CHECKSUM}.*", _MANIFEST)
+_LATER_DRAWS = f"from-{_NUMBER}"
 _SECONDS_BETWEEN_SAVES = 2.0
+# How far two runs of one network may differ on a GPU, in standard deviations of its output.
+_TOLERANCES = {"highest": 1e-4, "tf32": 1e-2, "bfloat16": 5e-2}
+
+
+@contextlib.contextmanager
+def locked(path: PathLike, name: str = ".lock") -> Iterator[None]:
+    """Keep other runs out of a folder, which is made if need be and removed if it ends up empty."""
+    import filelock
+
+    folder = Path(path)
+    was_empty = folder.is_dir() and not any(folder.iterdir())
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (lock := filelock.FileLock(folder / name)).acquire(blocking=False)
+    except (FileExistsError, NotADirectoryError):
+        raise ValueError(f"resume: {folder} is a file, or lies in one; name a folder") from None
+    except filelock.Timeout:
+        raise ValueError(
+            f"resume: {folder} is in use by another run; wait for that, or name another folder"
+        ) from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # filelock allows for this while the lock is held
+            (folder / name).unlink()
+        lock.release()
+        with contextlib.suppress(OSError):
+            if not was_empty:
+                folder.rmdir()
 
 
 @dataclasses.dataclass(frozen=True)
 class ResumeFolder:
-    """The finished parts of one run, each under a checksum of its bytes and of the run."""
+    """The finished parts of one run, each under a checksum of its bytes and of the run.
+
+    Attributes:
+        differences: what sets another run apart, for the message that refuses its folder.
+    """
 
     path: Path
     run: str
+    differences: str
 
-    def claim(self, differences: str, block_size: int | None = None) -> int | None:
-        """Make the folder this run's, or check that it is. Return the block size it began with."""
-        manifest = self.path / _MANIFEST
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-        except (FileExistsError, NotADirectoryError):
-            raise ValueError(
-                f"resume: {self.path} is a file, or lies in one; name a folder"
-            ) from None
-        if all(path.match(_LATER_DRAWS) for path in self.path.glob("[!.]*")):
-            with atomic_path(manifest) as temporary:
-                temporary.write_text(json.dumps({"run": self.run, "block_size": block_size}))
-        try:
-            stored = json.loads(manifest.read_text())
-            run, block_size = stored["run"], stored["block_size"]
-        except (OSError, ValueError, KeyError, TypeError):
-            raise ValueError(f"resume: {self.path} holds other files; name a new folder") from None
-        if run != self.run:
-            raise ValueError(
-                f"resume: {self.path} belongs to a run with another {differences}; repeat that "
-                "run, or delete the folder"
-            )
-        return block_size
+    def is_new(self) -> bool:
+        return all(path.match(_LATER_DRAWS) for path in self.path.glob("[!.]*"))
+
+    def begin(self, probe: tuple[str, bytes], block_size: int | None = None) -> None:
+        """Make a new folder this run's. ``probe`` is the ending and the bytes of a file."""
+        self.path.mkdir(exist_ok=True)
+        with atomic_path(self.path / _MANIFEST) as temporary:
+            self.write(PROBE, *probe)
+            temporary.write_text(json.dumps(_manifest(self.run, block_size)))
+
+    def reopen(self) -> tuple[tuple[str, io.BytesIO], int | None]:
+        """Check that the folder is this run's. Return its probe and its first block size."""
+        if not any(self.path.glob(_FILES[1])) and not any(self.path.glob(_FILES[0])):
+            raise ValueError(f"resume: {self.path} holds other files; name a new folder")
+        with contextlib.suppress(OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+            stored = json.loads((self.path / _MANIFEST).read_text())
+            if stored == _manifest(stored["run"], stored["block_size"]):
+                if stored["run"] != self.run:
+                    raise self.another_run()
+                if probe := self.read(PROBE):
+                    return probe, stored["block_size"]
+        raise ValueError(f"resume: {self.path} is damaged, or is from an older jaxbound; delete it")
+
+    def another_run(self) -> ValueError:
+        return ValueError(
+            f"resume: {self.path} belongs to a run with another {self.differences}; repeat that "
+            "run, or delete the folder"
+        )
 
     def read(self, name: str) -> tuple[str, io.BytesIO] | None:
-        """Return the ending and the bytes of a part, if it was kept."""
-        if (path := min(self.path.glob(f"part-{name}-{_CHECKSUM}.*"), default=None)) is None:
+        """Return the ending and the bytes of a file, if it was kept."""
+        if (path := min(self.path.glob(f"{name}-{_CHECKSUM}.*"), default=None)) is None:
             return None
         content = path.read_bytes()
-        if path != self._part(name, path.suffix, content):
+        if path != self._file(name, path.suffix, content):
             raise ValueError(
-                f"resume: {path} is damaged: its bytes are not those that this run saved; delete it"
+                f"resume: {path} is damaged: its bytes are not those that this run saved; delete "
+                + ("the folder" if name == PROBE else "it")
             )
         return path.suffix, io.BytesIO(content)
 
     def write(self, name: str, ending: str, content: bytes) -> None:
-        """Keep a part, whole or not at all."""
-        with atomic_path(self._part(name, ending, content)) as temporary:
+        """Keep a file, whole or not at all."""
+        with atomic_path(self._file(name, ending, content)) as temporary:
             temporary.write_bytes(content)
 
-    def _part(self, name: str, ending: str, content: bytes) -> Path:
+    def _file(self, name: str, ending: str, content: bytes) -> Path:
         checksum = fingerprint(repr((self.run, name, ending)), [content])
-        return self.path / f"part-{name}-{checksum[:16]}{ending}"
+        return self.path / f"{name}-{checksum[:16]}{ending}"
 
 
-def discard_parts(folder: PathLike) -> None:
+def _manifest(run: str, block_size: int | None) -> dict[str, object]:
+    return {"run": run, "block_size": block_size, "sha256": fingerprint(repr((run, block_size)))}
+
+
+def equal_but_for_rounding(kept: np.ndarray, drawn: np.ndarray, precision: str = "highest") -> bool:
+    """Tell whether two arrays of floats could be one computation's, run twice on a GPU."""
+    if kept.shape != drawn.shape or not (finite := kept[np.isfinite(kept)]).size:
+        return np.array_equal(kept, drawn, equal_nan=True)
+    tolerance = _TOLERANCES[precision] * finite.std(dtype=np.float64)
+    return np.allclose(drawn, kept, 4 * np.finfo(kept.dtype).eps, tolerance, equal_nan=True)
+
+
+def is_resume_file(path: Path) -> bool:
+    """Tell whether a name is one that a resume folder gives to a file of its own."""
+    return any(map(path.match, (*_FILES, ".*lock")))
+
+
+def discard_parts(folder: PathLike | None) -> None:
     """Remove what a run kept, and the folder if nothing else is in it."""
-    for draw in (*Path(folder).glob(_LATER_DRAWS), Path(folder)):
+    for draw in (*Path(folder).glob(_LATER_DRAWS), Path(folder)) if folder else ():
         _discard(draw)
 
 
 def _discard(folder: Path) -> None:
-    for path in (*folder.glob(_PARTS), folder / _MANIFEST):
-        path.unlink(missing_ok=True)
-    if folder.is_dir() and not any(folder.iterdir()):
+    for path in [path for pattern in _FILES for path in folder.glob(pattern)]:
+        path.unlink()
+    with contextlib.suppress(OSError):
         folder.rmdir()
 
 
@@ -98,15 +161,32 @@ def check_resumable(job: Job, execution: Execution) -> None:
 
 def collect_resumably(job: Job, execution: Execution, path: PathLike, run: str) -> np.ndarray:
     """Run a sampling job from where the folder's parts end, adding parts along the way."""
-    folder = ResumeFolder(Path(path, f"from-{job.first:010d}" if job.first else ""), run)
+    differences = "model, schedule, seed, size, condition, guidance, precision or version"
+    own = Path(path, f"from-{job.first:010d}" if job.first else "")
+    with locked(path):
+        return _collect(job, execution, ResumeFolder(own, run, differences))
+
+
+def _claim(folder: ResumeFolder, job: Job, block_size: int | None) -> int | None:
+    """Make the folder this run's, or check that it is. Return the block size that it began with."""
+    chain, noise = job.shared
+    probed = chain.given(chain.model.condition and chain.model.condition.examples(2))
+    ends = np.asarray(chain.schedule.timesteps)[[0, -1]]
+    answers = on_host(probed.denoise(chain.start(keys_at(noise, np.arange(2))), ends))
+    if folder.is_new():
+        folder.begin(_packed(answers), block_size)
+    (_, kept), block_size = folder.reopen()
+    if not equal_but_for_rounding(np.load(kept), answers, chain.denoiser.precision):
+        raise folder.another_run()
+    return block_size
+
+
+def _collect(job: Job, execution: Execution, folder: ResumeFolder) -> np.ndarray:
     # The block size can move a sample by rounding, so a resumed run keeps the one it began with.
-    block_size = folder.claim(
-        "model, schedule, seed, size, condition, guidance, precision or version",
-        placement_of(job, execution).block_size,
-    )
+    block_size = _claim(folder, job, placement_of(job, execution).block_size)
     chain, noise = job.shared
     samples, done = np.empty((job.count, *chain.model.domain.shape), np.float32), 0
-    while done < job.count and (kept := folder.read(f"{done:010d}")):
+    while done < job.count and (kept := folder.read(f"part-{done:010d}")):
         part = np.load(kept[1])
         samples[done : done + len(part)] = part
         done += len(part)
@@ -121,16 +201,16 @@ def collect_resumably(job: Job, execution: Execution, path: PathLike, run: str) 
             samples[done : done + len(block)] = block
             done += len(block)
             if time.monotonic() - last_save >= _SECONDS_BETWEEN_SAVES:
-                _keep(folder, saved, samples[saved:done])
+                folder.write(f"part-{saved:010d}", *_packed(samples[saved:done]))
                 saved, last_save = done, time.monotonic()
     finally:
         if done > saved:
-            _keep(folder, saved, samples[saved:done])
+            folder.write(f"part-{saved:010d}", *_packed(samples[saved:done]))
         if not done:  # an empty claim would only stand in the way of a corrected run
             _discard(folder.path)
     return samples
 
 
-def _keep(folder: ResumeFolder, first: int, samples: np.ndarray) -> None:
-    np.save(content := io.BytesIO(), samples)
-    folder.write(f"{first:010d}", ".npy", content.getvalue())
+def _packed(values: np.ndarray) -> tuple[str, bytes]:
+    np.save(content := io.BytesIO(), values)
+    return ".npy", content.getvalue()

@@ -118,14 +118,10 @@ class Sampler:
         return samples
 
     def _run_name(self, stream: Stream, first: int, count: int, codes: chex.Array | None) -> str:
-        """Equal for two draws only if they give the same samples."""
+        """Hash all that decides the samples, but for the network's code."""
         model, chain = self.model, self.chain
         facts = repr((first, count, jax.__version__, self.record, model.domain.to_dict()))
-        # Code has no digest, so its answers to a fixed question stand in for one.
-        probed = chain.given(model.condition and model.condition.examples(2))
-        ends = np.asarray(chain.schedule.timesteps)[[0, -1]]
-        answers = probed.denoise(chain.start(keys_at(stream, jnp.arange(2))), ends)
-        arrays = jax.tree.leaves((chain, stream, codes, model.scale, model.shift, answers))
+        arrays = jax.tree.leaves((chain, stream, codes, model.scale, model.shift))
         return fingerprint(facts, itertools.chain(arrays, chain.denoiser.identity()))
 
 

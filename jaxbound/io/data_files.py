@@ -11,17 +11,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxbound.data.rows import Table
+from jaxbound.data.rows import LARGEST_EXACT, Table
 from jaxbound.io.binary import is_part, read_array, read_parquet, read_parts, read_sheet, sheet_head
 from jaxbound.io.delimited import as_utf8, read_delimited, text_head
 from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
 from jaxbound.io.layout import TableHead
 from jaxbound.io.reading import OPTIONS, Reading, is_data, is_stream, open_input
-from jaxbound.io.writers import write_delimited, write_parquet, write_sheet
+from jaxbound.io.writers import write_array, write_delimited, write_parquet, write_sheet
 from jaxbound.runtime.checks import CertificateWarning, optional_module
 from jaxbound.runtime.files import PathLike, atomic_path, check_writable
-from jaxbound.tables.numerals import is_number, parse_numbers
-from jaxbound.tables.raw_table import RawTable, as_raw_table, numeric_table, raw_table_of
+from jaxbound.tables.numerals import Numbers, is_number, parse_numbers
+from jaxbound.tables.raw_table import (
+    RawTable,
+    as_raw_table,
+    numeric_table,
+    plain_cells,
+    raw_table_of,
+)
 
 Contents = Table | RawTable | np.ndarray | ImageFolder
 
@@ -36,29 +42,37 @@ def _blank_missing(table: RawTable | np.ndarray, reading: Reading) -> RawTable |
     """Empty the cells that hold one of the marks, and count them in a note."""
     reading.fitted.add("missing")
     marks = [mark.strip() for mark in reading.missing or ()]
-    numbers = parse_numbers(pd.Series(list(filter(is_number, marks)), dtype=object), ".").values
+    numbers = parse_numbers(pd.Series(list(filter(is_number, marks)), dtype=object), ".")
     note = f"cells that hold {' or '.join(map(repr, marks))} were read as missing"
+    if isinstance(table, np.ndarray) and table.dtype.kind in "iu" and table.ndim <= 2:
+        large = table.size and max(-int(table.min()), int(table.max())) > LARGEST_EXACT
+        table = raw_table_of("the array", table) if large else table  # NaN would round them
     if isinstance(table, np.ndarray):
-        marked = _equal(table, numbers)
+        marked = _is_marked(plain_cells(pd.Series(table.ravel())), numbers).reshape(table.shape)
         reading.notes += (f"{note}: {marked.sum():,}",)
         return np.where(marked, np.nan, table) if marked.any() else table
     cells, count = table.cells.copy(deep=False), 0
     for position, (_, column) in enumerate(table.cells.items()):
-        if column.dtype.kind in "iuf":
-            marked = _equal(column.to_numpy(), numbers)
-        else:
-            marked = column.astype(str).str.strip().isin(marks).to_numpy(bool)
-            if len(numbers):  # -999 is also -999.0
-                marked = marked | _equal(table.numbers(position).values, numbers)
+        marked = np.zeros(len(column), bool)
+        if column.dtype.kind not in "iuf":
+            marked |= column.astype(str).str.strip().isin(marks).to_numpy(bool)
+        if len(numbers.values):  # -999 is also -999.0
+            marked |= _is_marked(table.plain(position), numbers, table.decimal_mark(position))
         if marked.any():
             cells.isetitem(position, _emptied(column, marked, table.from_text))
             count += marked.sum()
     return dataclasses.replace(table, cells=cells, notes=(*table.notes, f"{note}: {count:,}"))
 
 
-def _equal(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """Compare at the values' own precision: float32's -99.9 is not float64's."""
-    return np.isin(values, numbers.astype(values.dtype) if values.dtype.kind == "f" else numbers)
+def _is_marked(column: pd.Series, marks: Numbers, decimal: str | None = ".") -> np.ndarray:
+    """Compare integers exactly, and floats at their own precision, as of float32's -99.9."""
+    if column.dtype.kind == "f":
+        values = column.to_numpy(na_value=np.nan)
+        return np.isin(values, marks.values.astype(values.dtype))
+    own = parse_numbers(column, decimal)
+    pairs = zip(marks.values, marks.rounded, strict=True)
+    equal = ((own.values == value) & (own.rounded == rest) for value, rest in pairs)
+    return sum(equal, np.zeros(len(column), bool))
 
 
 def _emptied(column: pd.Series, marked: np.ndarray, from_text: bool) -> pd.Series:
@@ -259,15 +273,11 @@ def write_data(path: PathLike, table: Table | RawTable | pd.DataFrame) -> None:
     suffix = Path(path).suffix.lower()
     with atomic_path(path) as temporary:
         if suffix in ARRAY_SUFFIXES:
-            rows = np.asarray(numeric_table(f"the rows for {path}", table))
-            with temporary.open("wb") as file:
-                (np.save if suffix == ".npy" else np.savez)(file, rows)
-            return
+            return write_array(temporary, np.asarray(numeric_table("the rows to write", table)))
         if isinstance(table, Table) and suffix != ".parquet":
             # As floats, no row is spelled True, or 0,1 like pandas' header.
             table = table.derived(values=np.asarray(table, np.float64))
-        cells = raw_table_of(f"the rows for {path}", table)
+        cells = raw_table_of("the rows to write", table)
         if suffix in (".csv", ".tsv"):
-            write_delimited(temporary, cells, "," if suffix == ".csv" else "\t")
-        else:
-            (write_parquet if suffix == ".parquet" else write_sheet)(temporary, cells)
+            return write_delimited(temporary, cells, "," if suffix == ".csv" else "\t")
+        return (write_parquet if suffix == ".parquet" else write_sheet)(temporary, cells)

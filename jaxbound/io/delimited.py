@@ -9,14 +9,15 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from jaxbound.data.rows import LARGEST_EXACT, Table
+from jaxbound.data.rows import LARGEST_EXACT, Table, default_labels
 from jaxbound.io.layout import (
     ROWS_TO_INSPECT,
     TableHead,
@@ -30,8 +31,8 @@ from jaxbound.io.layout import (
     select_columns,
     top_rows,
 )
-from jaxbound.io.reading import InputFile, Reading
-from jaxbound.runtime.checks import check_size
+from jaxbound.io.reading import TEXT_SUFFIXES, InputFile, Reading, open_input
+from jaxbound.runtime.checks import MAX_ROWS, check_size
 from jaxbound.tables.dates import read_dates
 from jaxbound.tables.numerals import is_missing_mark, is_number
 from jaxbound.tables.raw_table import RawTable
@@ -45,6 +46,11 @@ _ONE_COLUMN = (
     "with that space, above it"
 )
 
+# In Windows-1252: four signs beyond ASCII in a row, a whole cell of accented letters, or what leads
+# Shift-JIS's kana and commonest kanji.
+_OTHER_SCRIPT = re.compile(
+    rb'[\x80-\xff]{4,}|(?<=[,;|\t\n"])[\xc0-\xd6\xd8-\xff]+(?=[,;|\t\r\n"])|[\x82\x83\x88\x89\x8b].'
+)
 _FORMULA_SIGNS = r"[=+\-@\t\r]"
 FORMULA = f"'*{_FORMULA_SIGNS}"  # text that starts so is written after an apostrophe
 
@@ -61,15 +67,30 @@ def as_utf8(content: bytes) -> tuple[bytes, str]:
         chunk_size=1,
         threshold=math.inf,
     ).best()
-    if best is None or "\0" in str(best)[:4]:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    foreign = best and best.encoding == "cp1252" and _is_other_script(content)
+    if best is None or foreign or "\0" in str(best)[:4]:
+        raise ValueError(
+            "its encoding is not UTF-8, UTF-16 or Windows-1252, but perhaps Shift-JIS, "
+            "Windows-1251 or another code page; save it as UTF-8"
+        )
     if best.encoding != "utf_8":
         content = str(best).encode()
-    if content.partition(b"\r")[2].startswith(b"\r\n"):  # Python's csv module, on Windows
+    if _doubles_returns(content):
         content = content.replace(b"\r\r\n", b"\r\n")
     if content[-64:].rstrip().endswith(b"\n```"):  # from Markdown; the other fence is a title
         content = content.rstrip().removesuffix(b"```")
     return content, best.encoding
+
+
+def _doubles_returns(content: bytes) -> bool:
+    """Tell whether lines end in CR CR LF, as Python's csv module can leave them on Windows."""
+    return content.startswith(b"\r\r\n", max(content.find(b"\r"), 0))
+
+
+def _is_other_script(content: bytes) -> bool:
+    """Tell whether much of what is not ASCII stands where Western accents would not."""
+    odd = b"".join(_OTHER_SCRIPT.findall(content))
+    return 4 * len(odd) > np.count_nonzero(np.frombuffer(content, np.uint8) > 127)
 
 
 def _lines_of(content: bytes, skipped: int = 0) -> Iterator[str]:
@@ -230,10 +251,30 @@ def read_delimited(file: InputFile, reading: Reading, numeric: bool) -> RawTable
 
     The first rows decide which. Only a fault or an irregular row further down costs a second parse.
     """
+    _check_length(file, reading)
     if numeric and not (reading.thousands or reading.missing):
         with contextlib.suppress(ValueError, OverflowError):  # as text, the fault gets its line
             return _read_numbers(file, reading)
     return _read_text(file, reading)
+
+
+def _top_bytes(file: InputFile, reading: Reading) -> bytes:
+    with file.open() as stream:
+        return b"".join(itertools.islice(stream, reading.skip_rows + 4 * ROWS_TO_INSPECT))
+
+
+def _check_length(file: InputFile, reading: Reading) -> None:
+    """Count the lines of a file that could be past a limit, before any is parsed."""
+    if file.size <= MAX_ROWS:
+        return
+    rows, width = 0, 1
+    with contextlib.suppress(ValueError):  # reading it will say what is wrong
+        head = text_head(as_utf8(_top_bytes(file, reading))[0], reading, file.suffix)
+        rows, width = -head.lines_above, len(select_columns(head, reading).positions)
+    with file.open() as stream:
+        while block := stream.read(2**22):
+            rows += block.count(b"\n")
+            check_size("the start of the table", (rows, width))
 
 
 def _parse(
@@ -283,8 +324,7 @@ def _parse(
 
 def _read_numbers(file: InputFile, reading: Reading) -> Table:
     """Read finite numbers in pandas' own notation. Anything else is a ValueError."""
-    with file.open() as stream:
-        top = b"".join(itertools.islice(stream, reading.skip_rows + 4 * ROWS_TO_INSPECT))
+    top = _top_bytes(file, reading)
     if as_utf8(top)[0] is not top:
         raise ValueError("not plain UTF-8")
     head = text_head(top, reading, file.suffix)
@@ -332,9 +372,11 @@ def _read_text(file: InputFile, reading: Reading) -> RawTable:
     if cells is not None and _is_regular(cells, content, head):
         lines, empty = head.lines_above + 1 + np.arange(len(cells)), list[int]()
     else:
-        lines, empty, fields = _scan(content, head, needed=max(chosen.positions) + 1)
+        lines, empty, fields, short = _scan(content, head)
         cells = _parse(source, content, head, fields) if cells is None else cells
         cells, lines = cells[lines > 0].reset_index(drop=True), lines[lines > 0]
+        note = _short_rows_note(short, lines, head, needed=max(chosen.positions) + 1)
+        chosen = chosen._replace(notes=chosen.notes + note)
     if b"'" in content and re.search(f"'{_FORMULA_SIGNS}".encode(), content):
         cells = cells.apply(lambda column: column.str.replace(f"^'({FORMULA})", r"\1", regex=True))
     return grid_table(cells, lines, empty, head, chosen, reading)
@@ -362,21 +404,75 @@ def _is_regular(cells: pd.DataFrame, content: bytes, head: TableHead) -> bool:
     return separator != " " and between == len(cells) * (head.fields - 1)
 
 
-def _scan(content: bytes, head: TableHead, needed: int) -> tuple[np.ndarray, list[int], int]:
+def _scan(content: bytes, head: TableHead) -> tuple[np.ndarray, list[int], int, list[TextRow]]:
     """Check each line, and refuse the first faulty one.
 
     Returns:
         The line of each of pandas' rows, or 0 if it holds nothing; the lines that stand for empty
-        rows; and the most cells on a line.
+        rows; the most cells on a line; and the rows with too few.
     """
-    lines, empty, fields, last_blank = [], [], head.fields, 0
+    lines, empty, fields, last_blank, short = [], [], head.fields, 0, []
     for row in _text_rows(content, head.separator, head.lines_above):
         _check_quotes(row, head)
         filled, blank = any(map(str.strip, row.cells)), not row.lines[0].strip(" \r\n")
         if filled:
-            check_fields(row, head, needed)
+            check_fields(row, head, 0)
+            short += [row] if len(row.cells) < head.width else []
         elif head.width == 1 or (not blank and len(row.cells) > 1):
             empty.append(row.line)  # in one column, a blank line is how polars writes a null
         lines.append(row.line if filled else 0)
         fields, last_blank = max(fields, len(row.cells)), row.line if blank else 0
-    return np.array(lines, np.int64), [line for line in empty if line != last_blank], fields
+    return np.array(lines, np.int64), [line for line in empty if line != last_blank], fields, short
+
+
+def _short_rows_note(
+    short: list[TextRow], lines: np.ndarray, head: TableHead, needed: int
+) -> tuple[str, ...]:
+    """Accept many short rows as leaving out empty cells. A few are cut off, or are a footer."""
+    many = 2 * len(short) > max(len(lines), 2) or (short[4:] and short[0].line < lines[-len(short)])
+    habit = many and head.separator != " "
+    for row in short:
+        check_fields(row, head, min(needed, (head.width + 1) // 2) if habit else needed)
+    note = f"{len(short):,} rows end early, and the cells that they leave out were read as empty"
+    return (note,) if habit else ()
+
+
+class TextLines(NamedTuple):
+    """A text file's own bytes: whatever stands above its rows, and each row's lines."""
+
+    above: bytes
+    rows: list[bytes]
+    endings: set[str]  # of the files that are in its format
+    labels: tuple[str, ...]
+
+    def fits(self, name: str, rows: RawTable | Table) -> bool:
+        """Tell whether these lines are the rows, and are in the format that a file's name asks."""
+        labels = rows.columns or default_labels(math.prod(rows.shape[1:]))
+        same = (len(rows), labels) == (len(self.rows), self.labels)
+        return same and Path(name).suffix.lower() in self.endings
+
+    def joined(self, rows: Iterable[int]) -> bytes:
+        return self.above + b"".join(self.rows[row] for row in rows)
+
+
+def text_lines(path: Path, reading: Reading) -> TextLines | None:
+    """Cut a text file into its rows. Other files, and a choice of columns, give None."""
+    if path.is_dir() or reading.columns or (file := open_input(path)).suffix not in TEXT_SUFFIXES:
+        return None
+    content, encoding = as_utf8(stored := file.read())
+    head = text_head(content, reading, file.suffix)
+    if encoding in ("utf_16", "utf_32"):
+        encoding += "_be" if stored.startswith((b"\xfe", b"\0")) else "_le"
+    text = stored.decode(encoding)
+    bom = "\ufeff" * text.startswith("\ufeff")
+    ending = r"\r\r\n|\r\n?|\n" if _doubles_returns(text.encode()) else r"\r\n?|\n"
+    lines = re.findall(rf"[^\r\n]*(?:{ending}|\Z)", text.removeprefix(bom))
+    rows = (row for row in _text_rows(content, head.separator, head.lines_above) if row.extent)
+    chosen = select_columns(head, reading)
+    own = set(map(str.lower, path.suffixes[-2:])).intersection(TEXT_SUFFIXES)
+    return TextLines(
+        "".join([bom, *lines[: head.lines_above]]).encode(encoding),
+        ["".join(lines[row.line - 1 : row.last_line]).encode(encoding) for row in rows],
+        own | {{",": ".csv", ";": ".csv", "\t": ".tsv"}.get(head.separator, ".txt")},
+        chosen.names or default_labels(len(chosen.positions)),
+    )

@@ -207,7 +207,8 @@ def _opens_table(
         return False
     if evidence == "likely":  # nothing but text, where a short line could be a row as well
         apart = first.line > title[-1].last_line + 1 or _is_comment(title[-1])
-        return len(first.filled) == width and (apart or len(title[-1].cells) >= width > 2)
+        named = len(first.filled) + (not first.cells[0])  # a row index has no name
+        return named == width and (apart or len(title[-1].cells) >= width > 2)
     return all(len(row.cells) == 1 for row in title) and bool(numeric_columns(below))
 
 

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 from jaxbound.data.rows import Columns, column_positions, name_key
 from jaxbound.io.images import ZIP_ERRORS, files_under, is_hidden, is_image_name, zip_members
-from jaxbound.runtime.checks import MAX_ROWS, check_choice, check_count
+from jaxbound.runtime.checks import MAX_DIMENSION, MAX_ROWS, check_choice, check_count, check_size
 from jaxbound.runtime.files import PathLike
 
 OPTIONS = {
@@ -38,8 +38,7 @@ _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".xz": lzma.open,
 }
 _SIGNATURES = {b"\x93NUMPY": ".npy", b"PAR1\x15": ".parquet", b"PK\3\4": ".zip", b"\x1f\x8b": ".gz"}
-_MAX_UNPACKED = 2**32
-_BLOCK = 2**24
+_MAX_UNPACKED, _UNPACKED_AT_ONCE = 2**32, 2**27
 
 
 @dataclasses.dataclass
@@ -182,8 +181,9 @@ def _unpacked(name: str, content: Path | bytes, depth: int = 0) -> InputFile:
         )
     try:
         if file.suffix in _DECOMPRESSORS:
-            with file.open() as packed, _DECOMPRESSORS[file.suffix](packed) as stream:
-                return _unpacked(stem, _read_limited(stream), depth + 1)
+            return _unpacked(stem, _decompressed(file), depth + 1)
+        if file.suffix in TEXT_SUFFIXES:
+            _check_width(file)
         return _from_zip(file, depth) if file.suffix == ".zip" else file
     except (OSError, lzma.LZMAError, *ZIP_ERRORS) as error:
         raise ValueError(f"it is truncated, or is not a {file.suffix} file ({error})") from None
@@ -192,7 +192,9 @@ def _unpacked(name: str, content: Path | bytes, depth: int = 0) -> InputFile:
 def _from_zip(file: InputFile, depth: int) -> InputFile:
     with file.open() as packed, zipfile.ZipFile(packed) as archive:
         names = [name for name in zip_members(archive) if not is_hidden(name)]
+        largest = max((archive.getinfo(name).file_size for name in names), default=0)
         if "xl/workbook.xml" in names:
+            _check_unpacked(largest)
             return file._replace(suffix=".xlsx")
         if any(map(is_image_name, names)):
             return file
@@ -200,16 +202,38 @@ def _from_zip(file: InputFile, depth: int) -> InputFile:
             return file._replace(suffix=".npz")
         if len(names) != 1:
             raise ValueError(f"a zip must hold images or one table, and it holds {names[:5]}")
-        with archive.open(names[0]) as stream:
-            return _unpacked(names[0], _read_limited(stream), depth + 1)
+        _check_unpacked(largest)
+        return _unpacked(names[0], archive.read(names[0]), depth + 1)
 
 
-def _read_limited(stream: IO[bytes]) -> bytes:
-    content = io.BytesIO()
-    while block := stream.read(_BLOCK):
-        if content.write(block) and content.tell() > _MAX_UNPACKED:
-            raise ValueError(f"it unpacks to more than {_MAX_UNPACKED:,} bytes; unpack it first")
-    return content.getvalue()
+def _decompressed(file: InputFile) -> bytes:
+    """Unpack a file. What is past the limit is refused without being held in memory."""
+    with file.open() as packed, _DECOMPRESSORS[file.suffix](packed) as stream:
+        size = len(start := stream.read(_UNPACKED_AT_ONCE))
+        while block := stream.read(2**20):
+            size += len(block)
+            _check_unpacked(size * file.size // packed.tell())  # at the rate so far
+        if size == len(start):
+            return start
+        stream.seek(0)
+        return stream.read(size)
+
+
+def _check_unpacked(size: int) -> None:
+    if size > _MAX_UNPACKED:
+        raise ValueError(
+            f"it unpacks to more than the limit of {_MAX_UNPACKED:,} bytes; unpack it first"
+        )
+
+
+def _check_width(file: InputFile) -> None:
+    """Refuse a line of too many cells, before it is split into them."""
+    with io.TextIOWrapper(file.open(), "latin-1") as text:
+        for _ in range(64):
+            line = text.readline(32 * MAX_DIMENSION)
+            if len(line) > MAX_DIMENSION:
+                cells = max(*map(line.count, ",;|\t"), len(line.split(None, MAX_DIMENSION)) - 1)
+                check_size("a line", (1, cells + 1))
 
 
 def content_hash(path: Path) -> str:

@@ -1,9 +1,12 @@
 """Tables as CSV, Parquet or xlsx, and results as Markdown or LaTeX. Text stays text."""
 
+import contextlib
 import csv
 import datetime
 import decimal
 import re
+import types
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,6 +29,7 @@ _MISREAD_UNQUOTED = re.compile(r"[;|\t\r]|^ |^#")
 _CODE = r"\s*(?:\+|0[0-9])"  # a telephone number or a postcode, which a number would not keep
 
 _ENDINGS = (".csv", ".md", ".tex")
+_RESULT_COLUMNS = frozenset({"estimate", "lower", "upper", "num_samples"})
 _LATEX_SIGNS = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"})
 
 
@@ -59,6 +63,17 @@ def _blocks(table: RawTable) -> Iterator[list[list[object]]]:
     columns = [_as_days(column) for _, column in table.cells.items()]
     for rows in chunks(*table.shape):
         yield [_values(column.iloc[rows]) for column in columns]
+
+
+def write_array(path: Path, rows: np.ndarray) -> None:
+    """Write .npy or .npz. Given the file itself, NumPy would miss a failure in its last bytes."""
+    with contextlib.ExitStack() as stack:
+        file: Any = stack.enter_context(path.open("wb"))
+        if path.suffix.lower() == ".npz":
+            archive = stack.enter_context(zipfile.ZipFile(file, "w"))
+            member = zipfile.ZipInfo("arr_0.npy")  # with no time, so the bytes can be repeated
+            file = stack.enter_context(archive.open(member, "w", force_zip64=True))
+        np.save(types.SimpleNamespace(write=file.write), rows)
 
 
 def write_delimited(path: Path, table: RawTable, separator: str) -> None:
@@ -115,6 +130,8 @@ def _sheet_value(value: object) -> object:
     match value:
         case datetime.datetime() | datetime.time() if value.tzinfo or value.microsecond % 1000:
             return value.isoformat()
+        case datetime.date() if value.year < 1900:  # a sheet's days count from then
+            return value.isoformat()
         case datetime.timedelta():
             exact = not value.microseconds % 1000
         case int():
@@ -155,7 +172,8 @@ def write_sheet(path: Path, table: RawTable) -> None:
         book.active.append(list(map(cell, names, plain)))
     for row in zip(*(_values(column) for _, column in _typed(table).items()), strict=True):
         book.active.append(list(map(cell, names, row)))
-    book.save(path)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:  # save() may leave it open
+        openpyxl.writer.excel.ExcelWriter(book, archive).write_data()
 
 
 def check_table(path: PathLike) -> None:
@@ -165,8 +183,20 @@ def check_table(path: PathLike) -> None:
     check_writable(path)
 
 
+def is_result_table(content: bytes, ending: str) -> bool:
+    """Tell whether a file is one of our tables of results, with no text around it."""
+    lines = content.decode(errors="replace").strip().splitlines() or [""]
+    if ending == ".tex":
+        ends = [n for n, line in enumerate(lines) if "{tabular}" in line]
+        lines = lines[2:] if ends == [0, len(lines) - 1] else []
+    if not lines or (ending == ".md" and not all(line.startswith("|") for line in lines)):
+        return False
+    names = re.findall(r"\w+", lines[0].replace("\\_", "_"))
+    return names[:1] == ["model"] and _RESULT_COLUMNS.issubset(names)
+
+
 def write_table(frame: pd.DataFrame, path: PathLike) -> None:
-    """Write CSV in full precision, or Markdown or LaTeX with the ends rounded outward."""
+    """Write CSV in full precision, or Markdown or LaTeX with the bounds rounded outward."""
     check_table(path)
     ending = Path(path).suffix.lower()
     if ending == ".csv":
@@ -178,7 +208,8 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
     else:
         style = _rounded(frame).style.hide().format(escape="latex")
         content = style.format_index(escape="latex", axis=1).to_latex(hrules=True)
-        content = content.translate(_LATEX_SIGNS)
+        # After the end of a row, LaTeX would take a bracket or a star for that command's option.
+        content = re.sub(r"(?m)^(?= *[\[*])", "{}", content.translate(_LATEX_SIGNS))
     with atomic_path(path) as temporary:
         temporary.write_text(content, encoding="utf-8")
 

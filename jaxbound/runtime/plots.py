@@ -1,6 +1,7 @@
 """What all figures share. Users' names are drawn as plain text, never as mathtext."""
 
 import contextlib
+import io
 import textwrap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from jaxbound.runtime.files import PathLike, atomic_path, check_writable
 DATA_COLOUR, MODEL_COLOUR = "#0072b2", "#d55e00"
 _STYLE = {"text.usetex": False, "axes.spines.top": False, "axes.spines.right": False}
 _FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
+_MAKER, _MATPLOTLIB_PDF = "jaxbound plot", b"%PDF-1.4\n%\xac\xdc \xab\xba"
 _LABEL_LENGTH, _LETTERS_AN_INCH = 32, 12
 
 Axes: TypeAlias = Any  # matplotlib's, which is optional
@@ -65,8 +67,19 @@ def plot_axes(
 
 def _save(figure: Any, path: PathLike | None) -> None:
     if path is not None:
+        kind, content = Path(path).suffix.lower()[1:], io.BytesIO()
+        mark: dict[str, Any] = {"metadata": {"Software" if kind == "png" else "Creator": _MAKER}}
+        if kind in ("jpg", "jpeg"):
+            mark = {"pil_kwargs": {"comment": _MAKER}}
+        figure.savefig(content, format=kind, dpi=130, **mark)  # Pillow misses a short write
         with atomic_path(path) as temporary:
-            figure.savefig(temporary, dpi=130)
+            temporary.write_bytes(content.getvalue())
+
+
+def is_own_plot(content: bytes, ending: str) -> bool:
+    """Tell whether a file is one of our figures, and not a document that includes one."""
+    whole = content.startswith(_MATPLOTLIB_PDF)  # whose metadata comes last
+    return _MAKER.encode() in (content if whole else content[:1024])
 
 
 def add_caption(where: Any, lines: Iterable[str]) -> None:

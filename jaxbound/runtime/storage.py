@@ -1,5 +1,6 @@
 """Stored arrays, in safetensors files with no pickle, and the checksums that recognise them."""
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -46,13 +47,20 @@ class TensorFormat:
     version: int
     title: str  # as messages have it
 
-    def write(self, path: PathLike, description: Any, arrays: Mapping[str, ArrayLike]) -> None:
+    def write(
+        self,
+        path: PathLike,
+        description: Any,
+        arrays: Mapping[str, ArrayLike],
+        private: bool = False,
+    ) -> None:
+        """Write the whole file or none of it. Only its owner can read a ``private`` one."""
         # A copy in C order: safetensors writes the memory of any other array scrambled.
         tensors = {name: np.array(array, order="C") for name, array in arrays.items()}
         metadata = {"format": self.name, "format_version": str(self.version)}
         metadata["model"] = json.dumps(description)
         metadata["sha256"] = _checksum(metadata["model"], tensors)
-        with atomic_path(path) as temporary:
+        with atomic_path(path, private) as temporary:
             temporary.write_bytes(safetensors.numpy.save(tensors, metadata))
 
     def read(self, path: PathLike) -> tuple[Any, dict[str, np.ndarray]]:
@@ -70,13 +78,29 @@ class TensorFormat:
             raise ValueError(f"{path} is a damaged {self.title}: its checksum does not match")
         return json.loads(metadata["model"]), tensors
 
-    def holds(self, path: PathLike) -> bool:
-        """Tell whether the file says that it is of this format, in any version."""
+    def header(self, path: PathLike) -> dict[str, str]:
+        """Return the metadata of a file of this format, in any version, and of any other none."""
         try:
             with safetensors.safe_open(Path(path), framework="numpy") as file:
-                return (file.metadata() or {}).get("format") == self.name
+                metadata = file.metadata() or {}
         except safetensors.SafetensorError:
-            return False
+            return {}
+        return metadata if metadata.get("format") == self.name else {}
+
+    def holds(self, path: PathLike) -> bool:
+        """Tell whether the file says that it is of this format, in any version."""
+        return bool(self.header(path))
+
+    def extend_header(self, path: Path, **entries: str) -> None:
+        """Add entries to the metadata of a file that is not yet in its place."""
+        path.write_bytes(safetensors.numpy.save(self.read(path)[1], self.header(path) | entries))
+
+    def same(self, old: PathLike, new: PathLike) -> bool:
+        """Tell whether two files hold the same. Their bytes differ, as metadata has no order."""
+        with contextlib.suppress(ValueError):
+            self.read(old)
+            return self.header(old) == self.header(new)
+        return False
 
     def _check(self, path: PathLike, metadata: dict[str, str]) -> None:
         version = metadata.get("format_version", "")

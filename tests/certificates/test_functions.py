@@ -5,10 +5,12 @@ import tracemalloc
 import jax
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from PIL import Image
 
 import jaxbound as jb
+from jaxbound.certificates.source import as_source
 from tests.certificates.known import host_noise, uniform_function
 from tests.models import SQUARE, uniform
 from tests.shops import DATA as ORDERS
@@ -128,6 +130,36 @@ def test_nothing_drawn_is_lost(tmp_path):
     max(tmp_path.glob("part-*")).write_bytes(b"PK")
     with pytest.raises(ValueError, match="is damaged"):
         certified(mended, **options)
+
+
+def test_a_function_need_not_repeat_its_last_bits(tmp_path):
+    def scaled(factor):
+        return lambda key, n: uniform_function(0.9)(key, n) * [1, factor]
+
+    first = certified(scaled(1e-6), resume=tmp_path)
+    assert certified(scaled(1.000001e-6), resume=tmp_path).to_dict() == first.to_dict()
+    with pytest.raises(ValueError, match="another function or key"):
+        certified(scaled(1.01e-6), resume=tmp_path)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda rows: pd.DataFrame(rows, copy=False),
+        lambda rows: pa.table({"a": rows[:, 0]}).to_pandas(types_mapper=pd.ArrowDtype),
+        lambda rows: pa.table({"a": rows[:, 0]}),
+        list,
+    ],
+)
+def test_a_function_may_reuse_one_buffer(view):
+    buffer = np.empty((4096, 1))
+
+    def generate(key, n):
+        buffer[:n] = host_noise(key).random((n, 1))
+        return view(buffer[:n])
+
+    batches = [*as_source("samples", generate).batches(0, 300)]
+    assert len({x for batch in batches for x in np.ravel(getattr(batch, "cells", batch))}) == 300
 
 
 def test_a_report_draws_frames_and_resumes(tmp_path):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
+from jaxbound.cli.main import main
 from tests.cli.conftest import X
 from tests.models import SQUARE
 
@@ -40,6 +41,34 @@ def leaving(key, n):
 
 def nothing():
     return 3
+
+class Object:
+    def __call__(self, key, n):
+        raise GeneratorExit("closed")
+
+callable_object = Object()
+
+def model_of(network):
+    import jaxbound as jb
+    return jb.Model(network, None, jb.Box(-1, 1, shape=(2,))), jb.linear_schedule(2)
+
+def bad_network():
+    return model_of(lambda w, x, t: w["kernel"] @ x)
+
+def leaving_network():
+    return model_of(lambda w, x, t: sys.exit(0))
+
+def foreign_network():
+    return model_of(jax.numpy.matmul)
+
+def late_network():
+    return model_of(lambda w, x, t: jax.pure_callback(divide, x, x, vmap_method="sequential"))
+
+def divide(x):
+    return 1 / 0
+
+def huge(key, n):
+    return np.zeros((n, 2**15), np.uint8)
 """
 
 
@@ -99,7 +128,7 @@ def test_sample_writes_arrays_frames_and_labels(run):
     assert set(cells["code"]) == {"007"}
     np.save("labels.npy", np.arange(100))
     for flag, expected in (("--label 7", 7), ("--condition labels.npy", np.arange(100))):
-        run(f"sample own.py:labelled -n 100 {flag} --out c.npy")
+        run(f"sample own.py:labelled -n 100 {flag} --out c.npy --overwrite")
         np.testing.assert_array_equal(np.load("c.npy")[:, 0].round(), expected)
 
 
@@ -109,6 +138,10 @@ def test_sample_writes_arrays_frames_and_labels(run):
         ("own.py:stuck", "ignores its key"),
         ("own.py:broken", "own.py:broken raised KeyError at line 22: 'weights'"),
         ("own.py:leaving", "raised SystemExit"),
+        ("own.py:callable_object", "raised GeneratorExit at line 32: closed"),
+        ("own.py:bad_network", "own.py:bad_network raised TypeError at line 41"),
+        ("own.py:leaving_network", "raised SystemExit at line 44"),
+        ("own.py:foreign_network", "own.py:foreign_network raised TypeError"),
         ("own.py:nothing", "must take (key, n)"),
         ("own.py:absent", "own.py defines no function absent"),
         ("absent.py:square", "no such file"),
@@ -123,6 +156,26 @@ def test_sample_writes_arrays_frames_and_labels(run):
 def test_a_mistake_gets_one_message_and_writes_nothing(run, arguments, message):
     assert message in run(f"sample {arguments} -n 100 --out s.npy", 2)
     assert not [*Path().glob("s.npy*")]
+
+
+def test_a_network_that_fails_in_a_callback_is_bad_input(run, capsys):
+    assert main(["sample", "own.py:late_network", "-n", "4", "--out", "s.npy"]) == 2
+    assert "division by zero" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_function_is_refused_too_many_values_after_one_batch(run):
+    assert "2,147,516,416 values in all" in run("sample own.py:huge -n 65537 --out s.npy", 2)
+
+
+def test_only_checked_batches_are_kept(run):
+    faulty = CODE + "\ndef once(key, n):\n    return square(key, n) * (np.nan if n > 32 else 1)\n"
+    Path("own.py").write_text(faulty)
+    command = "sample own.py:once -n 100 --out s.npy --resume kept"
+    assert "nan" in run(command, 2).lower()
+    assert len([*Path("kept").glob("part-*")]) == 1
+    Path("own.py").write_text(faulty.replace("np.nan", "1"))
+    run(command)
+    run("sample own.py:square -n 100 --out s.npy")  # which only the same rows can replace
 
 
 def test_the_theorem_refuses_a_function(run):

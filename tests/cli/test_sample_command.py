@@ -36,7 +36,7 @@ def test_a_conditional_model_is_given_its_label(run):
     Path("bare.csv").write_text("7\n5\n7\n")
     run("sample own.py:make -n 3 --condition bare.csv --header no --out bare.npy")
     np.testing.assert_allclose(np.load("bare.npy"), [[1], [0], [1]], atol=1e-6)
-    run("sample own.py:make -n 3 --condition labels.csv --out s.npy")
+    run("sample own.py:make -n 3 --condition labels.csv --out s.npy --overwrite")
     np.testing.assert_allclose(np.load("s.npy")[:, 0], [1, 0, 1])
     for option, message in [("", "--condition"), ("--label cat", "never saw")]:
         assert message in run(f"sample own.py:make -n 3 {option} --out s.npy", 2)
@@ -49,7 +49,7 @@ def test_a_conditional_model_is_given_its_label(run):
         ("-n 1100000 --out s.xlsx", "a sheet holds at most"),
         ("-n 1 --out s.pkl", "must end in"),
         ("-n 1 --out model.safetensors", "overwrite"),
-        ("-n 1 --out other.npy", "overwrite a checkpoint"),
+        ("-n 1 --out other.npy", "holds something other"),
         ("-n 1 --out s.npy --label 3", "only with a conditional model"),
     ],
 )
@@ -64,7 +64,7 @@ def test_a_full_disk_names_the_file_and_keeps_the_samples(run, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(np, "savez", full)
+    monkeypatch.setattr("jaxbound.io.data_files.write_array", full)
     assert "cannot write s.npz: No space" in run("sample model.safetensors -n 7 --out s.npz", 2)
     assert [path.name for path in Path().glob("*.npz*")] == ["s.npz.parts"]
 

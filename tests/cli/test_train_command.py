@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 from pathlib import Path
@@ -36,12 +37,27 @@ def test_train_sets_rows_aside_and_only_those_certify(run):
 def test_a_second_train_never_replaces_another_held_out_file(run):
     command = f"train data.csv --bounds=-1:1 {HOLD} {TINY}"
     run(command)
-    run(command)
     before = {name: Path(name).read_bytes() for name in ("m", "held.csv")}
+    run(command)
+    assert "holds another model" in run(f"{command} --train-steps 1000000000", 2)
     assert "holds other rows" in run(f"{command} --seed 1", 2)
     assert {name: Path(name).read_bytes() for name in before} == before
     run("split data.csv --seed 1 --training-out a.csv --holdout-out b.parquet")
     assert "trained on" in run("certify b.parquet m", 2)
+
+
+def test_a_model_of_changed_rows_goes_beside_the_old_one(run):
+    command = f"train data.csv --bounds=-1:1 --out m {TINY}"
+    Path("data.csv").chmod(0o600)
+    run(command)
+    before = Path("m").read_bytes()
+    pd.DataFrame(X / 2, columns=["lon", "lat"]).to_csv("data.csv", index=False)
+    assert "The result is in m.new;" in run(command, 2)
+    assert Path("m").read_bytes() == before
+    run(f"{command} --overwrite")
+    jax.tree.map(np.testing.assert_array_equal, *(jb.load(n)[0].weights for n in ("m", "m.new")))
+    if os.name == "posix":
+        assert {Path(name).stat().st_mode & 0o777 for name in ("m", "m.new")} == {0o600}
 
 
 def test_bounds_come_from_the_training_rows_and_the_next_command_works(run):

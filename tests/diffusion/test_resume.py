@@ -109,3 +109,42 @@ def test_a_debugging_callback_is_the_same_run_and_a_changed_constant_is_not(sche
     np.testing.assert_array_equal(found, expected)
     with pytest.raises(ValueError, match="belongs to a run with another"):
         jb.sample(1, model(0.8, False), schedule, 8, resume=tmp_path)
+
+
+def test_a_network_need_not_repeat_its_last_bits(schedule, tmp_path):
+    gain = np.float32([0.9])
+
+    def network(_, x, t):
+        return jax.pure_callback(lambda x: np.asarray(x) * gain, x, x, vmap_method="expand_dims")
+
+    model = jb.Model(network, None, SQUARE)
+    expected = jb.sample(1, model, schedule, 8, resume=tmp_path)
+    gain *= 1 + 1e-6
+    np.testing.assert_array_equal(jb.sample(1, model, schedule, 8, resume=tmp_path), expected)
+    gain *= 1.001
+    with pytest.raises(ValueError, match="belongs to a run with another"):
+        jb.sample(1, model, schedule, 8, resume=tmp_path)
+
+
+def test_a_flipped_byte_in_any_file_is_refused_as_damage(model, schedule, tmp_path):
+    interrupt(model, schedule, tmp_path)
+    files = contents(tmp_path)
+    assert len(files) >= 3
+    for path, content in files.items():
+        for at in (0, 12, len(content) // 2, len(content) - 3):
+            path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+            with pytest.raises(ValueError, match="is damaged"):
+                jb.sample(1, model, schedule, 300, resume=tmp_path)
+        path.write_bytes(content)
+
+
+def test_a_second_run_is_refused_while_the_first_goes_on(model, schedule, tmp_path):
+    refusals = []
+
+    def second_run(*_):
+        with pytest.raises(ValueError, match="in use by another run") as caught:
+            jb.sample(1, model, schedule, 300, resume=tmp_path)
+        refusals.append(caught)
+
+    jb.sample(1, model, schedule, 300, block_size=32, resume=tmp_path, progress=second_run)
+    assert refusals

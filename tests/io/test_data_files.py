@@ -280,3 +280,40 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
         temporary.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("name", ["ids.csv", "ids.parquet", "ids.npy"])
+def test_a_large_mark_for_missing_empties_only_that_integer(name):
+    frame = pd.DataFrame({"id": [2**53, 2**53 + 1, 2**53 + 3]})
+    frame.to_csv("ids.csv", index=False)
+    frame.to_parquet("ids.parquet")
+    np.save("ids.npy", frame)
+    cells = jb.read_table(name, missing=[str(2**53 + 1)]).cells.iloc[:, 0]
+    assert [int(cell) for cell in cells.dropna() if cell != ""] == [2**53, 2**53 + 3]
+
+
+def test_too_wide_a_line_is_refused_before_it_is_split():
+    Path("wide.csv").write_bytes(b"1," * 2**22 + b"1\n")
+    with pytest.raises(ValueError, match="4,194,305 values a row"):
+        jb.read_table("wide.csv")
+
+
+def test_too_many_lines_are_refused_before_they_are_parsed(monkeypatch):
+    monkeypatch.setattr("jaxbound.io.delimited.MAX_ROWS", 100)
+    monkeypatch.setattr("jaxbound.runtime.checks.MAX_ROWS", 100)
+    Path("long.csv").write_text("x\n" + "1\n" * 100)
+    assert len(jb.read_data("long.csv")) == 100
+    Path("long.csv").write_text("1\n" * 101)
+    with pytest.raises(ValueError, match="the start of the table .* 101 rows"):
+        jb.read_data("long.csv")
+
+
+@pytest.mark.parametrize("ending", [".gz", ".xz", ".zip"])
+def test_what_unpacks_past_the_limit_is_refused(monkeypatch, ending):
+    monkeypatch.setattr("jaxbound.io.reading._UNPACKED_AT_ONCE", 100)
+    pd.DataFrame({"x": [1] * 500}).to_csv(f"t.csv{ending}", index=False, lineterminator="\n")
+    monkeypatch.setattr("jaxbound.io.reading._MAX_UNPACKED", 1002)
+    assert len(jb.read_data(f"t.csv{ending}")) == 500
+    monkeypatch.setattr("jaxbound.io.reading._MAX_UNPACKED", 1001)
+    with pytest.raises(ValueError, match="unpacks to more than the limit"):
+        jb.read_data(f"t.csv{ending}")

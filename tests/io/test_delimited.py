@@ -454,3 +454,36 @@ def test_a_short_row_is_found_among_rows_that_end_in_an_empty_cell(read, quote):
     assert len(read(rows, reader=jb.read_table)) == 100 + len(quote)
     with pytest.raises(ValueError, match=f"line {102 + len(quote)} has 2 fields"):
         read(rows + "1,\n", reader=jb.read_table)
+
+
+def test_many_short_rows_leave_out_empty_cells(read):
+    content = "day;north;closed\n" + "1;2;\n" * 5 + "3;4\n" * 25
+    table = read(content, reader=jb.read_table)
+    assert table.cells.values.tolist() == [["1", "2", ""]] * 5 + [["3", "4", ""]] * 25
+    assert "25 rows end early" in table.notes[0]
+    with pytest.raises(ValueError, match="line 32 has 1 fields"):
+        read(content + "Source: us\n", reader=jb.read_table)
+    with pytest.raises(ValueError, match="line 32 has 2 fields"):
+        read("a;b;c\n" + "1;2;3\n" * 30 + "mean;4\n" * 5, reader=jb.read_table)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        *(("cp1251", words) for words in ("Москва Омск", "да нет", "Д Ж")),
+        *(("cp932", words) for words in ("東京 名古屋", "男 女", "りんご みかん", "テスト")),
+        ("gbk", "北京 上海"),
+    ],
+)
+def test_another_code_page_is_refused_by_name(read, encoding, words):
+    content = "x,word\n" + "".join(f"1,{word}\n" for word in words.split())
+    with pytest.raises(ValueError, match="Shift-JIS, Windows-1251.*save it as UTF-8"):
+        read(content.encode(encoding), reader=jb.read_table)
+
+
+@pytest.mark.parametrize(
+    "words", ["été à_côté", "Größe informações", "Þýðing Ærø", "5€ £7 ±5° µg", "“a” «é» it’s – ×"]
+)
+def test_western_text_is_not_taken_for_another_code_page(read, words):
+    content = "x,word\n" + "".join(f"1,{word}\n" for word in words.split())
+    assert [*read(content.encode("cp1252"), reader=jb.read_table).cells["word"]] == words.split()

@@ -13,6 +13,8 @@ import pytest
 import jaxbound as jb
 from jaxbound.data.rows import Table
 from jaxbound.io.data_files import TABLE_SUFFIXES, check_destination, write_data
+from jaxbound.io.writers import write_table
+from jaxbound.runtime.files import atomic_path
 
 TEXTS = ["=1+1", "'=1", "@me", "-", "+a", "'tis", "NA", "007", " lead", 'a,"b";c', "x\ny", "#N/A"]
 
@@ -91,16 +93,19 @@ def test_too_many_rows_for_a_sheet_are_refused_before_there_are_any(tmp_path):
         check_destination(tmp_path / "out.xlsx", (2,), num_rows=2**20)
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".npy"])
-def test_a_write_that_runs_out_of_room_names_the_file_and_keeps_the_old_one(tmp_path, suffix):
+@pytest.mark.parametrize("short_by", [64, 10_000])
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".npy", ".npz", ".xlsx"])
+def test_a_write_that_runs_out_of_room_keeps_the_old_file(tmp_path, suffix, short_by):
     resource = pytest.importorskip("resource")
-    path, rows = tmp_path / f"out{suffix}", Table(np.random.default_rng(0).random((2**16, 4)))
+    path, rows = tmp_path / f"out{suffix}", Table(np.random.default_rng(0).random((900, 2)))
+    write_data(path, rows)
+    room = path.stat().st_size - short_by
     path.write_text("old")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     assert signal.getsignal(signal.SIGXFSZ) == signal.SIG_IGN  # so the write fails, not Python
     with pytest.raises(OSError, match=f"cannot write .*out{suffix}: "):
         try:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
             write_data(path, rows)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -121,6 +126,28 @@ def test_what_a_format_has_no_type_for_is_written_as_text(tmp_path, suffix):
     frame = pd.DataFrame([list(values.values())], columns=list("abcdefg"))
     write_data(tmp_path / f"out{suffix}", frame)
     assert jb.read_table(tmp_path / f"out{suffix}").cells.iloc[0].tolist() == list(values)
+
+
+def test_a_sheet_keeps_dates_before_1900(tmp_path):
+    days = pd.to_datetime(["1850-03-04", "1899-12-30", "1899-12-31", "1900-01-01", "2024-05-06"])
+    write_data(tmp_path / "out.xlsx", pd.DataFrame({"born": days}))
+    cells = jb.read_table(tmp_path / "out.xlsx").cells["born"]
+    assert [pd.Timestamp(cell) for cell in cells] == [*days]
+
+
+def test_no_latex_row_starts_with_an_option(tmp_path):
+    write_table(pd.DataFrame({"model": ["[v2]", "*b", "c"], "lower": 1.0}), tmp_path / "t.tex")
+    assert "{}[v2] & 1 \\\\\n{}*b & 1 \\\\\nc & 1" in (tmp_path / "t.tex").read_text()
+
+
+def test_a_replaced_file_keeps_its_mode_and_a_private_one_is_the_owners(tmp_path):
+    pytest.importorskip("resource")  # POSIX
+    (path := tmp_path / "out.csv").touch()
+    path.chmod(0o640)
+    for private, mode in ((False, 0o640), (True, 0o600), (False, 0o600)):
+        with atomic_path(path, private) as temporary:
+            assert temporary.stat().st_mode & 0o777 & ~mode == 0
+        assert path.stat().st_mode & 0o777 == mode
 
 
 def test_columns_of_arrow_types_are_written_like_others(tmp_path):

@@ -1,0 +1,124 @@
+"""The split that `split` and `train` share, and the files that hold its parts."""
+
+import contextlib
+import shlex
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jaxbound.cli.outputs import Writer, expect_part, refuse_inputs, writing
+from jaxbound.cli.reading import Reader
+from jaxbound.data.rows import AnyData, Table
+from jaxbound.io.data_files import check_destination, write_data
+from jaxbound.io.delimited import TextLines, text_lines
+from jaxbound.tables.groups import DEFAULT_HOLDOUT, data_groups, split_rows
+from jaxbound.tables.raw_table import RawTable
+
+_BY_ROW = (
+    "The split is random by row, so an interval from the held-out rows is about rows like this "
+    "file's own, not about new groups, places or later times."
+)
+_BY_GROUP = (
+    "The split is random by group, so with --groups an interval from the held-out rows is about "
+    "new groups like this file's own."
+)
+
+
+class RowSplit:
+    """Which rows of DATA are set aside. Without --holdout-out, none are.
+
+    Attributes:
+        groups: each row's group, if --groups was given.
+        beside: what the rows' own files cannot hold, by the flag that takes it. Each side gets a
+            file of it, such as ``held.groups.csv`` beside ``held.csv``.
+        reading_flags: those that the parts need as DATA did, if they are its own lines.
+    """
+
+    def __init__(
+        self, reader: Reader, data: RawTable | Table, condition: np.ndarray | None = None
+    ) -> None:
+        self._arguments = arguments = reader.arguments
+        self._reader, self._writers, self.reading_flags = reader, dict[str, Writer](), list[str]()
+        self.groups = data_groups(data, reader.groups(arguments.groups), data.name)[1]
+        if condition is not None and len(condition) != len(data):
+            raise ValueError(
+                f"--condition has {len(condition):,} rows, but {data.name} has {len(data):,}"
+            )
+        extra = {"groups": None if reader.group_column else self.groups, "condition": condition}
+        self.beside = {flag: values for flag, values in extra.items() if values is not None}
+        self._kept, self._held = np.arange(len(data)), np.arange(0)
+        if arguments.holdout_out:
+            holdout = arguments.holdout or DEFAULT_HOLDOUT
+            self._kept, self._held = split_rows(
+                self._kept, holdout, key=arguments.seed, groups=self.groups
+            )
+
+    def sides(self, rows: AnyData) -> tuple[AnyData, AnyData]:
+        """Return the training and the held-out part of anything with a value for each row."""
+        if rows is None or not len(self._held):
+            return rows, None
+        take = rows.__getitem__ if isinstance(rows, np.ndarray) else rows.take
+        return take(self._kept), take(self._held)
+
+    def file_beside(self, name: str, flag: str) -> str:
+        ending = ".csv" if self.beside[flag].ndim == 1 else ".npy"
+        return str(Path(name).with_suffix(f".{flag}{ending}"))
+
+    def prepare(self, rows: RawTable | Table) -> None:
+        """Decide what each file will hold, and refuse a file that holds other rows.
+
+        An earlier model may have been trained on these rows, and could be certified only on those.
+        """
+        names = self._arguments.training_out, self._arguments.holdout_out
+        for name, side in zip(names, (self._kept, self._held), strict=True):
+            if name:
+                self._writers[name] = self._writer(name, rows, side)
+            for flag, values in self.beside.items() if name else ():
+                part = values[side]
+                labels = pd.DataFrame({flag: part}) if part.ndim == 1 else Table(part)
+                self._writers[self.file_beside(name, flag)] = partial(write_data, table=labels)
+        if len(self._writers) < len([*filter(None, names)]) * (1 + len(self.beside)):
+            raise ValueError("--training-out and --holdout-out must differ before their endings")
+        refuse_inputs(self._arguments, [name for name in self._writers if name not in names])
+        for name, write in self._writers.items():
+            expect_part(self._arguments, name, write)
+
+    def _writer(self, name: str, rows: RawTable | Table, side: np.ndarray) -> Writer:
+        """Copy a text file's own lines if they fit the part's format, and otherwise its cells."""
+        text = self._text
+        if text and text.fits(name, rows):
+            self.reading_flags = self._reader.flags_for(self._arguments.data)
+            return lambda path: path.write_bytes(text.joined(side))
+        check_destination(name, rows.shape[1:], num_rows=len(side))
+        return partial(write_data, table=rows.take(side))
+
+    @cached_property
+    def _text(self) -> TextLines | None:
+        name = self._arguments.data
+        return text_lines(Path(name), self._reader.readings[name])
+
+    def write(self) -> None:
+        """Write the prepared files. None appears until all are complete."""
+        with contextlib.ExitStack() as files:
+            for name, write in self._writers.items():
+                write(files.enter_context(writing(self._arguments, name)))
+
+    def record(self) -> dict[str, int]:
+        record = {"num_train": len(self._kept), "num_held_out": len(self._held)}
+        if self.groups is not None:
+            record["num_held_out_groups"] = len(np.unique(self.groups[self._held]))
+        return record
+
+    def lines(self) -> list[str]:
+        """Say what was set aside, and what an interval from it will be about."""
+        name, groups = self._arguments.holdout_out, self.record().get("num_held_out_groups")
+        whose = f" of {groups:,} groups" if groups else ""
+        flags = shlex.join(self.reading_flags)
+        return [
+            f"Set {len(self._held):,} rows{whose} aside in {name}",
+            *(f"Their --{flag} is {self.file_beside(name, flag)}" for flag in self.beside),
+            *([f"Read them with {flags}, as {self._arguments.data} was read"] if flags else []),
+            _BY_GROUP if groups else _BY_ROW,
+        ]
