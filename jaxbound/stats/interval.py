@@ -1,0 +1,63 @@
+"""The result of a pure interval function, and helpers that serve NumPy and JAX arrays alike."""
+
+import math
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+ROUNDOFF = 2.0**-24  # of float32
+
+
+@struct.dataclass
+class Interval:
+    """Bounds on a distance that hold together with probability 1 − δ, and an estimate of it.
+
+    It is a pytree of three arrays of one shape, so it passes through ``jit``, ``vmap`` and
+    ``scan``. The estimate has no guarantee.
+    """
+
+    lower: Any
+    estimate: Any
+    upper: Any
+
+    def where(self, valid: Any) -> "Interval":
+        """Return the interval where ``valid`` holds, and NaN elsewhere."""
+        return jax.tree.map(lambda value: jnp.where(valid, value, jnp.nan), self)
+
+    def on_device(self) -> "Interval":
+        """Return float64 bounds from the host as JAX arrays, rounded outward."""
+        return jax.tree.map(jnp.asarray, self.rounded(jnp.result_type(float)))
+
+    @np.errstate(over="ignore")
+    def rounded(self, dtype: np.dtype) -> "Interval":
+        """Return float64 bounds as NumPy arrays of a narrower type, rounded outward."""
+        exact = np.array([self.lower, self.estimate, self.upper], np.float64)
+        lower, estimate, upper = exact.astype(dtype)
+        lower = np.where(lower > exact[0], np.nextafter(lower, dtype.type(-np.inf)), lower)
+        upper = np.where(upper < exact[2], np.nextafter(upper, dtype.type(np.inf)), upper)
+        return Interval(lower, estimate, upper)
+
+
+def namespace(*values: object) -> ModuleType:
+    """Return ``jax.numpy`` if any value is a JAX array, and otherwise ``numpy``."""
+    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+
+
+def root(squared: Any) -> Any:
+    """Return the square root, or 0 below 0. Its slope at 0 is taken as 0, and NaN stays NaN."""
+    if not isinstance(squared, jax.Array):
+        return np.sqrt(np.maximum(squared, 0))
+    zero = squared <= 0
+    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)))
+
+
+def summing_error(count: int) -> float:
+    """Return the relative error to allow for in a float32 sum of ``count`` terms of one sign.
+
+    In any order, it errs by about √count roundings. The 16 covers the terms' own rounding.
+    """
+    return math.sqrt(count + 16) * ROUNDOFF
