@@ -14,7 +14,7 @@ from jaxbound.certificates.forecast import Forecast, forecast_order
 from jaxbound.certificates.ranking import Order, Ranking
 from jaxbound.certificates.scores import scores_table
 from jaxbound.data.space import treatment_notes
-from jaxbound.distances.distance import Estimate
+from jaxbound.distances.estimates import Estimate
 from jaxbound.runtime import text
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.text import frame_of, jsonable

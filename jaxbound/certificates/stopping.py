@@ -341,12 +341,14 @@ def certify_all(
                 finish(name)
 
     differences = {}
+    squares = {at: target.distance.squared_estimate(found) for at, found in measured.items()}
     for a, b in itertools.combinations(sources, 2):
         # Samples that are drawn here share a key, whether or not they are ranked as pairs.
         drawn_alike = sources[a].can_draw and sources[b].can_draw
         same_size = finished[a].num_samples == finished[b].num_samples
         matched = same_size and (question.paired or drawn_alike)
-        differences[a, b] = target.distance.squared_difference(measured[a], measured[b], matched)
+        if (first := squares[a]) and (second := squares[b]) and not target.subject.seen:
+            differences[a, b] = first.minus(second, matched)
     return Comparison(
         tuple(finished[name] for name in sources),
         tuple(sources),
@@ -389,13 +391,12 @@ def _check_pairs(runs: Sequence[Run]) -> None:
 
 
 def _raise_margins(margins: Margins, running: Mapping[Hashable, Run], delta: float) -> None:
-    """Rank each two sources that are still drawing, and so are at the same check."""
-    for (a, first), (b, second) in itertools.combinations(running.items(), 2):
-        samples, measured = [first.compared(), second.compared()], [first.measured, second.measured]
-        found = first.target.distance.leads(samples, measured, delta)
-        for pair, margin in zip([(a, b), (b, a)], found, strict=True):
-            if margin > margins.get(pair, 0.0):
-                margins[pair] = float(margin)
+    """Rank the sources that are still drawing, and so are at the same check."""
+    names, runs = list(running), list(running.values())
+    samples, measured = [run.compared() for run in runs], [run.measured for run in runs]
+    for (a, b), margin in runs[0].target.distance.margins(samples, measured, delta).items():
+        pair = names[a], names[b]
+        margins[pair] = max(margin, margins.get(pair, 0.0))
 
 
 def _settled(

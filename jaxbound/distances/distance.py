@@ -7,6 +7,7 @@ family that defines a distance, the gap between its true means is at most that d
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, ClassVar, NamedTuple
@@ -15,10 +16,16 @@ import chex
 import numpy as np
 
 from jaxbound.data.space import Extent
+from jaxbound.distances.estimates import SquaredEstimate
+from jaxbound.distances.exact_test import ExactTest, equality_test
+from jaxbound.distances.kernel_sums import KernelSummation, OwnSums, extent
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.streams import Seed
+from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation, mean_deviation, variances
+from jaxbound.stats.interval import root
+
+_ENERGY_ROWS = 5000
 
 
 def sampling_error(
@@ -122,20 +129,6 @@ class Measurement:
     radius: float | None = None
 
 
-class ExactTest(NamedTuple):
-    """A permutation test of equal distributions. ``rejects`` proves a difference, of any size."""
-
-    p_value: float
-    rejects: bool
-
-
-class Estimate(NamedTuple):
-    """A figure with its standard error. It carries no guarantee."""
-
-    value: float
-    standard_error: float
-
-
 def seen_budgets(budget: Budget) -> tuple[Budget, Budget, Budget]:
     """Divide δ on rows that the model saw: half for the radius, a quarter for each bound."""
     return (
@@ -157,7 +150,7 @@ class Distance(abc.ABC):
     needs_domain: ClassVar[bool] = True
     # Whether the upper bound shrinks at one rate in any dimension.
     stays_informative: ClassVar[bool] = True
-    ranks_pairs: ClassVar[bool] = False  # whether it has :meth:`leads`
+    ranks_pairs: ClassVar[bool] = False  # whether it has :meth:`margins`
 
     def __init__(
         self, data: chex.Array, domain: Extent | None, key: Seed, execution: Execution
@@ -195,26 +188,49 @@ class Distance(abc.ABC):
         raise ValueError(f"{self.title} has no guarantee on rows that the model has seen")
 
     def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
-        """Test at level ``delta`` whether the distributions are equal, if this distance can."""
-        return None
+        """Test at level ``delta`` whether the distributions are equal, unless that is too small."""
+        kernel, generator = self._kernel, host_generator(self.key, "exact test")
+        return equality_test(self.data, samples, kernel.gap, kernel.unit, delta, generator)
 
-    def leads(
+    def margins(
         self, samples: Sequence[chex.Array], measured: Sequence[Measurement], delta: float
-    ) -> tuple[float, float]:
-        """Bound how much closer each of two paired samples is than the other, at ``delta`` each.
+    ) -> dict[tuple[int, int], float]:
+        """Prove how much closer model a is than model b, by ``(a, b)``, from their paired samples.
 
-        The bounds also rest on the upper bounds in ``measured``. One that is not proved is 0.
+        Each ordered pair spends ``delta``, and rests on the upper bounds in ``measured`` too.
         """
-        return 0.0, 0.0
+        return {}
 
-    def squared_difference(
-        self, first: Measurement, second: Measurement, paired: bool = False
-    ) -> Estimate | None:
-        """Estimate the first model's squared distance less the second's, if this distance can.
-
-        The data must be held out. ``paired`` says that the samples are matched one by one.
-        """
+    def squared_estimate(self, measured: Measurement) -> SquaredEstimate | None:
+        """Estimate this distance's square without bias, if that can be done."""
         return None
+
+    def energy_estimate(self, samples: chex.Array, measured: Measurement) -> SquaredEstimate:
+        """Estimate the squared energy distance without bias, from up to 5,000 rows a side."""
+        (x, own), energy = self._energy_data, self._energy
+        sums = energy.against(x, self._subset(samples, "samples"))
+        return SquaredEstimate.of(own, *sums, energy.unit)
+
+    @property
+    def _kernel(self) -> KernelSummation:
+        return self._energy
+
+    @functools.cached_property
+    def _energy(self) -> KernelSummation:
+        unit = self.domain.diameter if self.domain else extent(self._subset(self.data, "data"))
+        return KernelSummation(root, float(unit), self.execution)
+
+    @functools.cached_property
+    def _energy_data(self) -> tuple[chex.Array, OwnSums]:
+        rows = self._subset(self.data, "data")
+        return rows, self._energy.whole(rows)
+
+    def _subset(self, rows: chex.Array, side: str) -> chex.Array:
+        """Pick rows at random. Sets of one size get the same positions, so pairs stay together."""
+        if len(rows) <= _ENERGY_ROWS:
+            return rows
+        generator = host_generator(self.key, f"{side} of the energy estimate")
+        return rows[generator.choice(len(rows), _ENERGY_ROWS, replace=False)]
 
     @abc.abstractmethod
     def baselines(self) -> Baselines:

@@ -23,8 +23,6 @@ from jaxbound.data.space import Extent
 from jaxbound.distances.distance import (
     Baselines,
     Distance,
-    Estimate,
-    ExactTest,
     Measurement,
     Score,
     fit_and_test,
@@ -32,7 +30,7 @@ from jaxbound.distances.distance import (
     score,
     seen_budgets,
 )
-from jaxbound.distances.exact_test import permutation_test
+from jaxbound.distances.estimates import SquaredEstimate
 from jaxbound.distances.kernel_sums import (
     FIT,
     ROUNDING,
@@ -46,9 +44,8 @@ from jaxbound.distances.kernel_sums import (
     check_bandwidth,
     gaussian_gap,
     median_bandwidth,
-    root,
 )
-from jaxbound.distances.paired import paired_leads, squared_difference
+from jaxbound.distances.paired import paired_margins, ranked_margins
 from jaxbound.distances.tiles import as_columns, float_block, reduced_tile
 from jaxbound.runtime.checks import check_choice, is_tracer
 from jaxbound.runtime.devices import replicated, under_trace
@@ -56,6 +53,7 @@ from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import kernel_radius
+from jaxbound.stats.interval import root
 
 _GAPS = {"energy": root, "gaussian": gaussian_gap}
 _PAIRS_A_STRIP = 2**22
@@ -80,6 +78,10 @@ class KernelDistance(Distance):
     @abc.abstractmethod
     def _largest_gap(self) -> float:
         """The most that ½‖φ(x) − φ(y)‖² can be, which is 1 in the units of the pass."""
+
+    @property
+    def _kernel(self) -> KernelSummation:
+        return self._summation
 
     @property
     def _size(self) -> float:
@@ -166,34 +168,28 @@ class KernelDistance(Distance):
         on_samples = (y_to_y - y_to_x)[~y_fits]
         return score(factor * on_data, factor * on_samples, self.largest, delta, radius)
 
-    def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
-        gap, generator = self._summation.gap, host_generator(self.key, "exact test")
-        return permutation_test(self.data, samples, gap, self._summation.unit, delta, generator)
-
-    def leads(
+    def margins(
         self, samples: Sequence[chex.Array], measured: Sequence[Measurement], delta: float
-    ) -> tuple[float, float]:
+    ) -> dict[tuple[int, int], float]:
         size, radius = self._size, measured[0].radius
-        first, second = paired_leads(
-            self._summation,
-            self.data,
-            samples,
-            cross=[_sums_of(found).cross for found in measured],
-            upper_sum=sum(found.upper for found in measured) / size,
-            radius=None if radius is None else radius / size,
-            delta=delta,
-            generator=host_generator(self.key, f"parts of {len(samples[0])} pairs"),
-        )
-        return size * first, size * second
 
-    def squared_difference(
-        self, first: Measurement, second: Measurement, paired: bool = False
-    ) -> Estimate | None:
-        # A model that has seen the rows is closer to them than is fair.
-        if first.radius is not None:
-            return None
-        found = squared_difference(_sums_of(first), _sums_of(second), paired)
-        return found and Estimate(*(self._largest_gap * figure for figure in found))
+        def between(*pair: int) -> tuple[float, float]:
+            return paired_margins(
+                self._summation,
+                self.data,
+                [samples[model] for model in pair],
+                cross=[_sums_of(measured[model]).cross for model in pair],
+                upper_sum=sum(measured[model].upper for model in pair) / size,
+                radius=None if radius is None else radius / size,
+                delta=delta,
+                generator=host_generator(self.key, f"parts of {len(samples[0])} pairs"),
+            )
+
+        found = ranked_margins([own.estimate for own in measured], between)
+        return {pair: size * margin for pair, margin in found.items()}
+
+    def squared_estimate(self, measured: Measurement) -> SquaredEstimate:
+        return SquaredEstimate.of(self._own, *_sums_of(measured), self._largest_gap)
 
     def baselines(self) -> Baselines:
         return self._baselines
@@ -235,6 +231,9 @@ class Energy(KernelDistance):
     @property
     def _largest_gap(self) -> float:
         return self._summation.unit
+
+    def energy_estimate(self, samples: chex.Array, measured: Measurement) -> SquaredEstimate:
+        return self.squared_estimate(measured)
 
 
 class Gaussian(KernelDistance):

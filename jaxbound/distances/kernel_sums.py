@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -28,6 +28,7 @@ from jaxbound.distances.tiles import (
 from jaxbound.runtime.checks import real_number
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.host import chunks
+from jaxbound.stats.interval import namespace
 
 _FITTING_ROWS = 512
 _SMALLEST, _LARGEST = 1e-300, 1e300
@@ -67,17 +68,17 @@ def median_bandwidth(rows: chex.Array) -> float:
     return unit * float(np.median(distances[distances > 0])) / 2
 
 
-def root(squared: chex.Array) -> chex.Array:
-    """Compute the energy kernel's gap. Its slope at 0 is taken as 0, and NaN stays NaN."""
-    if not isinstance(squared, jax.Array):
-        return np.sqrt(np.maximum(squared, 0))
-    zero = squared <= 0
-    return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)))
+def extent(*sides: Any) -> Any:
+    """Return the widest range of a column of these rows, or 1 if that is 0: a unit for a pass."""
+    xp = namespace(*sides)
+    ends = xp.asarray([end(axis=0) for rows in sides for end in (rows.min, rows.max)], float)
+    widest = xp.ptp(ends, axis=0).max()
+    return xp.where(widest == 0, 1, widest)
 
 
 def gaussian_gap(squared: chex.Array) -> chex.Array:
     """Compute 1 − k, for a squared distance in units of the bandwidth."""
-    return -squared.__array_namespace__().expm1(squared / -2)
+    return -namespace(squared).expm1(squared / -2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,6 +146,22 @@ class SampleSums(NamedTuple):
     cross: CrossSums
 
 
+def contrasts(x: OwnSums, y: OwnSums, cross: CrossSums, unbiased: bool) -> tuple[Any, Any]:
+    """Return each row's mean gap to the samples, less that to the data: on the data, the samples.
+
+    This is the witness of all the rows, times K. ``unbiased`` leaves each row out of its own mean.
+    """
+    n, m = len(x), len(y)
+    on_data = cross.data.sum(axis=1) / m - x.rows.sum(axis=1) / max(n - unbiased, 1)
+    return on_data, y.rows.sum(axis=1) / max(m - unbiased, 1) - cross.samples.sum(axis=1) / n
+
+
+def squared_distance(x: OwnSums, y: OwnSums, cross: CrossSums, unbiased: bool = False) -> Any:
+    """Return K² between the two empirical distributions, or its unbiased estimate."""
+    on_data, on_samples = contrasts(x, y, cross, unbiased)  # which cancel before the long sums
+    return on_data.mean() - on_samples.mean()
+
+
 @dataclasses.dataclass(frozen=True)
 class KernelSummation:
     """Adds up one kernel's gaps. Sums that are already known for some first rows are kept."""
@@ -177,6 +194,15 @@ class KernelSummation:
         sides = (data[1], of_data), (samples[1], of_samples)
         squares = self._add(left, right, *sides, "Data against samples") / 2
         return CrossSums(of_data, of_samples, known.squares + squares)
+
+    def whole(self, values: chex.Array) -> OwnSums:
+        """Sum the gaps within one side that needs no halves."""
+        return self.own(values, np.full(len(values), FIT), OwnSums.empty(), "Pairs")
+
+    def against(self, x: chex.Array, y: chex.Array) -> SampleSums:
+        """Sum the gaps that the samples ``y`` enter, where neither side needs halves."""
+        own = self.whole(y)
+        return SampleSums(own, self.cross((x, np.full(len(x), FIT)), (y, own.halves)))
 
     def mean_gap_to_mean(self, values: chex.Array) -> float:
         """Compute the mean gap between the rows and their mean row."""

@@ -18,7 +18,6 @@ from jaxbound.data.space import Extent
 from jaxbound.distances.distance import (
     Baselines,
     Distance,
-    ExactTest,
     Measurement,
     Score,
     fit_and_test,
@@ -26,7 +25,6 @@ from jaxbound.distances.distance import (
     score,
     seen_budgets,
 )
-from jaxbound.distances.exact_test import permutation_test
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.host import chunks, core_count, lengths, serial_blas, thread_map
 from jaxbound.runtime.progress import Progress
@@ -313,10 +311,6 @@ class Wasserstein(Distance):
     @functools.cached_property
     def _variance(self) -> float:
         return total_variance(self._x)
-
-    def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
-        generator = host_generator(self.key, "exact test")  # of the energy distance
-        return permutation_test(self._x, samples, np.sqrt, self._diameter, delta, generator)
 
     def baselines(self) -> Baselines:
         return self._baselines

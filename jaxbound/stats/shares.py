@@ -87,6 +87,14 @@ def seen_lower_end(
     return max(0.0, float(sign * (data_share - share) - error - radius))
 
 
+def ks_distance(x: np.ndarray, y: np.ndarray) -> float:
+    """Return the Kolmogorov–Smirnov distance between two samples, with no missing values."""
+    x, y = np.sort(x), np.sort(y)
+    pooled = np.concatenate([x, y])
+    gaps = x.searchsorted(pooled, "right") / len(x) - y.searchsorted(pooled, "right") / len(y)
+    return float(abs(gaps).max())
+
+
 def ks_p_value(x: np.ndarray, y: np.ndarray) -> float:
     """Test for equal distributions by the exact Kolmogorov–Smirnov test. Ties only make it safer.
 
@@ -97,10 +105,8 @@ def ks_p_value(x: np.ndarray, y: np.ndarray) -> float:
     """
     import scipy.stats
 
-    x, y = (np.sort(np.where(np.isnan(side), np.inf, side)) for side in (x, y))
-    pooled = np.concatenate([x, y])
-    gaps = x.searchsorted(pooled, "right") / len(x) - y.searchsorted(pooled, "right") / len(y)
-    if abs(gaps).max() < _NEVER_SIGNIFICANT * math.sqrt(1 / len(x) + 1 / len(y)):
+    x, y = (np.where(np.isnan(side), np.inf, side) for side in (x, y))
+    if ks_distance(x, y) < _NEVER_SIGNIFICANT * math.sqrt(1 / len(x) + 1 / len(y)):
         return 1.0  # SciPy's sum can round above 1 there, and it then turns to an approximation
     return float(scipy.stats.ks_2samp(x, y, method="exact").pvalue)
 

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 
 import jaxbound as jb
 from jaxbound.distances import kernel_sums
 from jaxbound.distances.kernel import Energy, Gaussian
 from jaxbound.distances.kernel_sums import FIT
+from jaxbound.distances.wasserstein import Wasserstein
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation, kernel_radius, mean_deviation
@@ -112,6 +113,32 @@ def test_the_squared_difference_is_the_u_statistic_with_the_jackknifes_error(pai
     assert found.value == pytest.approx(unbiased(*sides), rel=1e-5)
     # Without pairs, the part that the jackknife counts twice is taken out. Here it is small.
     assert found.standard_error == pytest.approx(variance**0.5, rel=1e-4 if paired else 0.02)
+
+
+def energy_estimates(measure, *samples):
+    return [measure.energy_estimate(y, measure.measure(y, Budget(0.05))) for y in samples]
+
+
+def test_every_distance_gives_the_same_unbiased_energy_estimate():
+    x, a = pair(40, 30)
+    within = sum(pdist(rows).mean() for rows in (x, a))
+    w1 = Wasserstein(x, types.SimpleNamespace(diameter=20.0), 0, Execution())
+    found = [energy_estimates(own, a, 1.1 * a) for own in (distance(x), distance(x, 3.0), w1)]
+    for first, second in found:
+        assert first.value == pytest.approx(2 * cdist(x, a).mean() - within, rel=1e-5)
+        assert first.minus(second) == pytest.approx(found[0][0].minus(found[0][1]), rel=1e-4)
+    few, far = energy_estimates(distance(x, 3.0), a[:3], 1e30 * a)
+    assert few.value > 0 and far.value == np.inf
+    assert few.minus(first) is None and first.minus(far) is None
+
+
+def test_the_energy_estimate_of_many_rows_keeps_pairs_together(monkeypatch):
+    monkeypatch.setattr("jaxbound.distances.distance._ENERGY_ROWS", 60)
+    x, a = pair()
+    first, second = energy_estimates(distance(x, 3.0), a, a + 0.01)
+    assert len(first.by_data) == len(first.by_sample) == 60
+    together, apart = (first.minus(second, paired) for paired in (True, False))
+    assert together.standard_error < min(apart.standard_error, -together.value) / 10
 
 
 def test_no_pair_is_computed_twice(monkeypatch):

@@ -135,8 +135,8 @@ def test_the_squared_difference_is_unbiased_and_its_error_is_calibrated(case, tr
         noise[2] = noise[1][:70] if paired else noise[2]
         x, a, b = (points[law.cumsum().searchsorted(u)] for law, u in zip(laws, noise, strict=True))
         distance = Energy(x, types.SimpleNamespace(diameter=2.0), 0, Execution())
-        measured = (distance.measure(rows, Budget(DELTA)) for rows in (a, b))
-        found.append(distance.squared_difference(*measured, paired))
+        one, other = (distance.squared_estimate(distance.measure(z, Budget(DELTA))) for z in (a, b))
+        found.append(one.minus(other, paired))
     first, second = ((laws[0] - law) @ gram(points, points) @ (laws[0] - law) for law in laws[1:])
     values, errors = np.transpose(found)
     assert abs(values.mean() - (first - second)) < 3.5 * values.std() / trials**0.5

@@ -24,7 +24,8 @@ def both_leads(x, a, b, bandwidth=None, seen=False, delta=0.5):
     distance = Gaussian(*arguments, bandwidth) if bandwidth else Energy(*arguments)
     measure = distance.measure_seen if seen else distance.measure
     measured = [measure(rows, Budget(0.05)) for rows in (a, b)]
-    return distance.leads([a, b], measured, delta), measured
+    found = distance.margins([a, b], measured, delta)
+    return (found.get((0, 1), 0), found.get((1, 0), 0)), measured
 
 
 def by_the_formulas(x, a, b, measured, bandwidth, delta=0.5):
@@ -89,6 +90,25 @@ def test_paired_ranks_what_separate_intervals_cannot():
     assert found["near"].upper > found["far"].lower
     assert 0 < found.lead("near", "far") < found["far"].estimate - found["near"].estimate
     assert found.relation("far", "near") == "farther"
+
+
+@pytest.mark.parametrize("count", [10, 40])
+def test_many_models_take_a_linear_number_of_comparisons_and_margins_add_up(count):
+    distances, asked = np.random.default_rng(0).permutation(count), []
+
+    def margins_of(a, b):
+        asked.append((a, b))
+        return max(0, distances[b] - distances[a] - 0.5), max(0, distances[a] - distances[b] - 0.5)
+
+    found = paired.ranked_margins(distances, margins_of)
+    assert len(asked) == 45 + 2 * (count - 10)
+    assert len(found) == count * (count - 1) // 2
+    assert all(0 < margin < distances[b] - distances[a] for (a, b), margin in found.items())
+
+
+def test_a_chain_with_an_unproved_link_proves_nothing():
+    found = paired.ranked_margins(range(13), lambda a, b: (float((a, b) == (10, 11)), 0.0))
+    assert found == {(10, 11): 1.0}
 
 
 @pytest.mark.slow
