@@ -25,7 +25,11 @@ from .diffusion.schedule import Schedule as Schedule
 from .diffusion.schedule import cosine_schedule as cosine_schedule
 from .diffusion.schedule import linear_schedule as linear_schedule
 from .diffusion.schedule import schedule_from_betas as schedule_from_betas
-from .distances.kernel import kernel_distance as kernel_distance
+from .distances.intervals import column_intervals as column_intervals
+from .distances.intervals import kernel_distance as kernel_distance
+from .distances.intervals import kernel_interval as kernel_interval
+from .distances.intervals import squared_kernel_distance as squared_kernel_distance
+from .distances.intervals import w1_interval as w1_interval
 from .images.encoders import image_features as image_features
 from .images.pipeline_generator import pipeline_generator as pipeline_generator
 from .images.pipelines import load_pipeline as load_pipeline
@@ -38,6 +42,7 @@ from .reports.result import Report as Report
 from .reports.result import Reports as Reports
 from .reports.utility import Utility as Utility
 from .runtime.checks import CertificateWarning as CertificateWarning
+from .stats.interval import Interval as Interval
 from .tables.groups import split_rows as split_rows
 from .theorem.bound import Bound as Bound
 from .theorem.bound import special_case_bound as special_case_bound

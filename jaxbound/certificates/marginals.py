@@ -5,12 +5,13 @@ from fractions import Fraction
 from typing import Any
 
 import chex
+import jax
 import numpy as np
 from flax import struct
 
 from jaxbound.certificates.claim import CertifiedEnds, conditions, family_notes, ordered
 from jaxbound.data.rows import Columns
-from jaxbound.distances.projections import column_ends, sliced_ends
+from jaxbound.distances.projections import bound_deltas, column_bounds, sliced_bounds
 from jaxbound.runtime import text
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
@@ -94,7 +95,7 @@ def sliced_certificate(
 ) -> SlicedCertificate:
     """Certify flat rows along ``count`` random directions, with a δ of its own."""
     (whole, budget), generator = _budgets(common, checks), host_generator(key, "directions")
-    ends = sliced_ends(np.asarray(x), np.asarray(y), common["domain"], count, generator, budget)
+    ends = sliced_bounds(np.asarray(x), np.asarray(y), common["domain"], count, generator, budget)
     lower, fields = _fields(ends.lower, ends.upper, common, whole, "the sliced distance")
     upper, estimate = float(ends.upper), float(ends.estimate)
     return SlicedCertificate(float(lower), upper, estimate, **fields, num_directions=count)
@@ -105,7 +106,10 @@ def column_certificates(
 ) -> ColumnCertificates:
     """Certify each column of flat rows, with a δ of their own."""
     whole, budget = _budgets(common, checks)
-    ends = column_ends(np.asarray(x), np.asarray(y), common["domain"], budget)
+    domain = common["domain"]
+    widths, deltas = 2 * np.ravel(domain.half_widths), bound_deltas(budget, domain.size)
+    ends = column_bounds(np.asarray(x), np.asarray(y), widths, deltas)
+    ends = jax.tree.map(lambda values: values.reshape(domain.shape), ends)
     lower, fields = _fields(ends.lower, ends.upper, common, whole, "each column's distance")
     return ColumnCertificates(lower, ends.upper, ends.estimate, **fields, columns=columns)
 

@@ -23,18 +23,18 @@ from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation, mean_deviation, variances
-from jaxbound.stats.interval import root
+from jaxbound.stats.interval import Real, root
 
 _ENERGY_ROWS = 5000
 
 
 def sampling_error(
     sizes: tuple[int, int],
-    spread: float,
-    variances: tuple[float, float],
-    delta: float,
+    spread: Real,
+    variances: tuple[Real, Real],
+    delta: Real,
     radius: float | None = None,
-) -> float:
+) -> Real:
     """Bound how far a fixed witness's gap between means is off on one side, with probability 1 − δ.
 
     With a ``radius``, the witness may depend on the data, whose mean is off by at most that.
@@ -62,19 +62,14 @@ class Score(NamedTuple):
 
 
 def score(
-    on_data: np.ndarray,
-    on_samples: np.ndarray,
-    spread: float,
-    delta: float,
-    radius: float | None = None,
+    on_data: Real, on_samples: Real, spread: Real, delta: Real, radius: float | None = None
 ) -> Score:
     """Score a witness by its values, which span at most ``spread``, on rows that did not fit it.
 
     With a ``radius``, it may have been fitted on the data, and ``on_data`` holds every row.
     """
-    x, y = np.asarray(on_data, np.float64), np.asarray(on_samples, np.float64)
-    spreads = float(variances(x)), float(variances(y))
-    return Score(float(x.mean() - y.mean()), spread, (len(x), len(y)), spreads, delta, radius)
+    sizes, spreads = (len(on_data), len(on_samples)), (variances(on_data), variances(on_samples))
+    return Score(on_data.mean() - on_samples.mean(), spread, sizes, spreads, delta, radius)
 
 
 def fit_and_test(
@@ -112,7 +107,7 @@ class Measurement:
         method: how the estimate was found, in a few words.
         witness_values: the witness on every row of the data and of the samples, where it is known.
             It is high on data that the samples lack, and low on samples unlike the data.
-        sums: whatever the distance can reuse when more samples arrive.
+        sums: whatever the distance can use again, as when more samples arrive.
         radius: on rows that the model has seen, a bound on the distance between the data and their
             own distribution. Both bounds allow for it.
     """
@@ -211,8 +206,9 @@ class Distance(abc.ABC):
         sums = energy.against(x, self._subset(samples, "samples"))
         return SquaredEstimate.of(own, *sums, energy.unit)
 
-    @property
+    @functools.cached_property
     def _kernel(self) -> KernelSummation:
+        """The kernel of the exact test. A kernel distance sets its own."""
         return self._energy
 
     @functools.cached_property

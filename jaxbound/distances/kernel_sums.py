@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chex
 import jax
@@ -21,6 +21,7 @@ from jaxbound.distances.tiles import (
     RowGroups,
     local_devices,
     on_device,
+    resident,
     rows_at,
     tiles,
     working_on,
@@ -28,7 +29,7 @@ from jaxbound.distances.tiles import (
 from jaxbound.runtime.checks import real_number
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.host import chunks
-from jaxbound.stats.interval import namespace
+from jaxbound.stats.interval import Real, namespace, root
 
 _FITTING_ROWS = 512
 _SMALLEST, _LARGEST = 1e-300, 1e300
@@ -39,13 +40,12 @@ FIT, TEST = 0, 1  # the half of a side that builds the witness, and the half tha
 ROUNDING = 2.0**-21
 
 
-def check_bandwidth(bandwidth: object) -> float:
-    """Return a bandwidth as a float, or raise a ``ValueError`` if it is none."""
-    value = real_number("bandwidth", bandwidth)
-    if isinstance(bandwidth, bool) or not _SMALLEST <= value <= _LARGEST:
+def check_length(name: str, length: object) -> float:
+    """Return a bandwidth or a diameter as a float, or raise a ``ValueError`` if it is none."""
+    value = real_number(name, length)
+    if isinstance(length, bool) or not _SMALLEST <= value <= _LARGEST:
         raise ValueError(
-            f"bandwidth must be positive and finite (from {_SMALLEST:g} to {_LARGEST:g}), got "
-            f"{bandwidth}; leave it out to have one fitted"
+            f"{name} must be positive and finite (from {_SMALLEST:g} to {_LARGEST:g}), got {length}"
         )
     return value
 
@@ -68,7 +68,7 @@ def median_bandwidth(rows: chex.Array) -> float:
     return unit * float(np.median(distances[distances > 0])) / 2
 
 
-def extent(*sides: Any) -> Any:
+def extent(*sides: Real) -> Real:
     """Return the widest range of a column of these rows, or 1 if that is 0: a unit for a pass."""
     xp = namespace(*sides)
     ends = xp.asarray([end(axis=0) for rows in sides for end in (rows.min, rows.max)], float)
@@ -79,6 +79,14 @@ def extent(*sides: Any) -> Any:
 def gaussian_gap(squared: chex.Array) -> chex.Array:
     """Compute 1 − k, for a squared distance in units of the bandwidth."""
     return -namespace(squared).expm1(squared / -2)
+
+
+class Rounding(NamedTuple):
+    """How far a pass in float32 can be off. Nothing is allowed for where sums are in float64."""
+
+    gap: float = 0.0  # any one gap, relative to its size
+    mean_gap: Real = 0.0  # the mean gap between any two halves
+    sum: float = 0.0  # a sum over one side's rows, relative to its terms
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,8 +100,8 @@ class OwnSums:
     """
 
     halves: np.ndarray
-    rows: np.ndarray
-    squares: float
+    rows: Real
+    squares: Real
 
     @classmethod
     def empty(cls) -> "OwnSums":
@@ -112,12 +120,13 @@ class OwnSums:
         """The trace of the features' sample covariance: the mean gap of distinct rows."""
         return self.mean * len(self) / max(len(self) - 1, 1)
 
-    @property
-    def variance(self) -> float:
-        """At least the sample variance of every unit witness: ‖G‖_F / (n − 1), G doubly centred."""
+    def variance(self, rounding: Rounding) -> Real:
+        """Bound the sample variance of every unit witness: ‖G‖_F / (n − 1), G doubly centred."""
         n, totals = len(self), self.rows.sum(axis=1)
-        centred = self.squares - 2 * (totals @ totals) / n + (totals.sum() / n) ** 2
-        return math.sqrt(max(0.0, centred) + ROUNDING * self.squares) / max(n - 1, 1)
+        centred = self.squares - 2 * (totals * totals).sum() / n + (totals.sum() / n) ** 2
+        lost = (ROUNDING + 4 * rounding.sum) * self.squares
+        norm = root(namespace(totals).maximum(centred, 0) + lost)
+        return (norm + rounding.gap * root(self.squares)) / max(n - 1, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,9 +138,9 @@ class CrossSums:
         squares: the sum of the squared gaps.
     """
 
-    data: np.ndarray
-    samples: np.ndarray
-    squares: float
+    data: Real
+    samples: Real
+    squares: Real
 
     @property
     def mean(self) -> float:
@@ -146,7 +155,7 @@ class SampleSums(NamedTuple):
     cross: CrossSums
 
 
-def contrasts(x: OwnSums, y: OwnSums, cross: CrossSums, unbiased: bool) -> tuple[Any, Any]:
+def contrasts(x: OwnSums, y: OwnSums, cross: CrossSums, unbiased: bool) -> tuple[Real, Real]:
     """Return each row's mean gap to the samples, less that to the data: on the data, the samples.
 
     This is the witness of all the rows, times K. ``unbiased`` leaves each row out of its own mean.
@@ -156,7 +165,7 @@ def contrasts(x: OwnSums, y: OwnSums, cross: CrossSums, unbiased: bool) -> tuple
     return on_data, y.rows.sum(axis=1) / max(m - unbiased, 1) - cross.samples.sum(axis=1) / n
 
 
-def squared_distance(x: OwnSums, y: OwnSums, cross: CrossSums, unbiased: bool = False) -> Any:
+def squared_distance(x: OwnSums, y: OwnSums, cross: CrossSums, unbiased: bool = False) -> Real:
     """Return K² between the two empirical distributions, or its unbiased estimate."""
     on_data, on_samples = contrasts(x, y, cross, unbiased)  # which cancel before the long sums
     return on_data.mean() - on_samples.mean()
@@ -201,6 +210,7 @@ class KernelSummation:
 
     def against(self, x: chex.Array, y: chex.Array) -> SampleSums:
         """Sum the gaps that the samples ``y`` enter, where neither side needs halves."""
+        y = resident(y, self.execution)
         own = self.whole(y)
         return SampleSums(own, self.cross((x, np.full(len(x), FIT)), (y, own.halves)))
 
@@ -209,10 +219,8 @@ class KernelSummation:
         device = local_devices(self.execution)[0]
         values, parts = on_device(values, device), list(chunks(*values.shape))
         with working_on(device), np.errstate(over="ignore"):  # an infinite distance has a gap too
-            mean = sum(
-                (values[part].astype(np.float64) / len(values)).sum(axis=0) for part in parts
-            )
-            offsets = ((values[part].astype(np.float64) - mean) / self.unit for part in parts)
+            mean = sum((values[part].astype(float) / len(values)).sum(axis=0) for part in parts)
+            offsets = ((values[part].astype(float) - mean[None]) / self.unit for part in parts)
             squared = np.concatenate([jax.device_get((o * o).sum(axis=1)) for o in offsets])
             return float(self.gap(squared).mean())
 
@@ -241,8 +249,8 @@ def tile_sums(gap: Gap) -> Reduce:
     """Reduce a tile to its sums by row and by column, and its squares by row."""
 
     def reduce(squared: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        # In float32 the errors of equal terms would all lean one way, and K̂² is a small difference.
-        gaps = jnp.where(real, gap(squared), 0).astype(jnp.float64)
+        # The widest type that the device has, since K̂² is a small difference of these sums.
+        gaps = jnp.where(real, gap(squared), 0).astype(float)
         return gaps.sum(axis=1), gaps.sum(axis=0), jnp.square(gaps).sum(axis=1)
 
     return reduce

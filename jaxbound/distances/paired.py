@@ -153,7 +153,7 @@ def _pair_sums(gap: Gap) -> Reduce:
     """Reduce a tile whose columns are pairs: by row, and as a Gram matrix if its rows are too."""
 
     def reduce(squared: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        gaps = jnp.where(real, gap(squared), 0).astype(jnp.float64)
+        gaps = jnp.where(real, gap(squared), 0).astype(float)
         products = gaps[:, 1::2] - gaps[:, ::2]
         gram = products[::2] - products[1::2]
         return products.sum(axis=1), gram.sum(), jnp.square(gram).sum()

@@ -341,4 +341,4 @@ def _power_sums(
     """Sum x·y, its square and its cube."""
     products = jnp.where(real, (left[:, 0][:, None] + right[:, 0][None, :] - squared) / 2, 0)
     rows = [jnp.sum(products**power, axis=1) for power in (1, 2, 3)]
-    return jnp.stack(rows).astype(jnp.float64).sum(axis=1)
+    return jnp.stack(rows).astype(float).sum(axis=1)

@@ -12,7 +12,6 @@ computed again from differences. docs/proofs/kernel.md derives the threshold.
 import contextlib
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -23,20 +22,28 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxbound.runtime.batching import ONE_CORE_OPTIONS
-from jaxbound.runtime.devices import is_accelerator, local, place_on
+from jaxbound.runtime.devices import (
+    free_bytes,
+    is_accelerator,
+    leave_room_for_torch,
+    local,
+    place_on,
+)
 from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.host import core_count, thread_map
+from jaxbound.stats.interval import summing_error
 
 Reduce = Callable[..., chex.ArrayTree]  # of a tile and its mask, at least
 Beside = tuple[np.ndarray, np.ndarray]
 
 MAX_EXACT_DIMENSION = 2**15  # 255² times this still fits in an int32
 _MAX_DIRECT_DIMENSION = 8  # up to here, differences cost no more than a matmul
-_TOLERANCE = 2e-4  # of each squared distance
-_ROUNDOFF = 2.0**-24  # of float32
+TOLERANCE = 2e-4  # of each squared distance
+_ROUNDS_A_MATMUL = 8  # of repair by differences, which take about as long
 
 # Few sizes, so that all counts of rows share a few compilations.
 _CPU_TILES, _ACCELERATOR_TILES = (64, 512), (64, 512, 4096)
+_CPU_TRACED_TILE = 1024
 _CPU_PANEL_VALUES, _ACCELERATOR_PANEL_VALUES = 2**23, 2**26
 _MAX_PANEL_BLOCKS = 16
 _CENTRE_ROWS = 15
@@ -46,13 +53,10 @@ _FLOAT32_UNITS = 2.0**-60, 2.0**60  # whose squares float32 holds
 def lost_below(dimension: int) -> float:
     """Return the fraction of ‖a‖² + ‖b‖² below which a matmul's ‖a − b‖² may miss the tolerance.
 
-    A sum of k terms, in any order, errs by about √k roundings of its largest partial sum. The 16
-    covers the operands' own rounding, and the sums around the matmul.
-
     >>> round(lost_below(784), 4)
     0.0169
     """
-    return 2 * math.sqrt(dimension + 16) * _ROUNDOFF / _TOLERANCE
+    return 2 * summing_error(dimension) / TOLERANCE
 
 
 class Block(NamedTuple):
@@ -92,12 +96,14 @@ def reduced_tile(
     chex.assert_shape(real, (len(left.rows), len(right.rows)))
     norms = left.norms[:, None] + right.norms[None, :]
     if left.operand.dtype == jnp.int8:
-        products = jnp.matmul(left.operand, right.operand, preferred_element_type=jnp.int32)
+        # Without a precision of its own, it would follow a global preset for floats.
+        options: dict[str, Any] = {"precision": "default", "preferred_element_type": jnp.int32}
+        products = jnp.matmul(left.operand, right.operand, **options)
         exact = (norms - 2 * products).astype(jnp.float32)
         return reduce(exact * jnp.square(scale).astype(jnp.float32), real)
     if left.rows.shape[1] <= _MAX_DIRECT_DIMENSION:
         columns = zip(left.rows.T, right.rows.T, strict=True)
-        parts = [_squared_gaps(a[:, None], b[None, :], scale, norms.dtype) for a, b in columns]
+        parts = [_offsets(a[:, None], b[None, :], scale, norms.dtype) ** 2 for a, b in columns]
         return reduce(sum(parts[1:], parts[0]), real)
     squared = norms - 2 * jnp.matmul(left.operand, right.operand, precision="highest")
     lost = lost_below(left.rows.shape[1])
@@ -109,32 +115,56 @@ def reduced_tile(
     )
 
 
-def _squared_gaps(a: chex.Array, b: chex.Array, scale: chex.Array, dtype: DTypeLike) -> jax.Array:
-    return jnp.square(((a.astype(scale.dtype) - b.astype(scale.dtype)) * scale).astype(dtype))
+def _offsets(a: chex.Array, b: chex.Array, scale: chex.Array, dtype: DTypeLike) -> chex.Array:
+    return ((a.astype(scale.dtype) - b.astype(scale.dtype)) * scale).astype(dtype)
 
 
 @jax.custom_jvp
 def _repaired(
     squared: jax.Array, left: Block, right: Block, scale: chex.Array, real: chex.Array
 ) -> jax.Array:
-    """Recompute lost pairs from differences: in each round, the last one of every row."""
+    """Recompute the lost pairs: whole clusters at once, and then one pair of every row a round."""
     rows, columns = (jnp.arange(size, dtype=jnp.int32) for size in squared.shape)
-    threshold = lost_below(left.rows.shape[1])
+    threshold, dtype = lost_below(left.rows.shape[1]), squared.dtype
 
-    def last_lost(squared: jax.Array, before: jax.Array) -> jax.Array:
-        kept = squared >= threshold * (left.norms[:, None] + right.norms[None, :])  # NaN is not
-        wanted = real & ~kept & (columns[None, :] < before[:, None])
-        return jnp.max(jnp.where(wanted, columns[None, :], -1), axis=1)
+    def is_kept(squared: jax.Array, a_norms: chex.Array, b_norms: chex.Array) -> jax.Array:
+        return squared >= threshold * (a_norms[:, None] + b_norms[None, :])  # NaN is not
 
-    def repair(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        squared, lost = state
-        exact = _squared_gaps(left.rows, jnp.asarray(right.rows)[lost], scale, squared.dtype)
-        place = rows, jnp.where(lost >= 0, lost, len(columns))
-        squared = squared.at[place].set(exact.sum(axis=1), mode="drop", unique_indices=True)
-        return squared, last_lost(squared, lost)
+    def last(lost: jax.Array) -> jax.Array:
+        return jnp.max(jnp.where(lost, columns[None, :], -1), axis=1)
 
-    start = squared, last_lost(squared, jnp.full_like(rows, len(columns)))
-    return jax.lax.while_loop(lambda state: jnp.any(state[1] >= 0), repair, start)[0]
+    def about(block: Block, anchors: jax.Array) -> tuple[chex.Array, jax.Array]:
+        offsets = _offsets(block.rows, jnp.asarray(right.rows)[anchors], scale, dtype)
+        return offsets, jnp.sum(offsets * offsets, axis=1)
+
+    # The rows of a tight cluster agree on an anchor, and centred on it they keep their digits.
+    lost = real & ~is_kept(squared, left.norms, right.norms)
+    anchors = last(lost)
+    column_anchors = jnp.max(jnp.where(lost, anchors[:, None], -1), axis=0)
+    (a, a_norms), (b, b_norms) = about(left, anchors), about(right, column_anchors)
+    shared = anchors[:, None] == column_anchors[None, :]
+    # Where either row equals the anchor, as collapsed samples do, their product is 0.
+    both_moved = (a_norms > 0)[:, None] & (b_norms > 0)[None, :]
+    crowded = jnp.sum(lost & shared & both_moved, axis=1, dtype=dtype).max() > _ROUNDS_A_MATMUL
+
+    def recentred(products: chex.Numeric, known: chex.Array) -> jax.Array:
+        again = a_norms[:, None] + b_norms[None, :] - 2 * products
+        mended = jnp.where(shared & known & is_kept(again, a_norms, b_norms), again, -1)
+        return jnp.where(lost, mended, jnp.where(real, squared, 0))  # −1 marks what is still lost
+
+    def by_matmul(_: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        return recentred(jnp.matmul(a, b.T, precision="highest"), np.True_), jnp.array(False)
+
+    def by_differences(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        tile, pending = state
+        place = rows, jnp.where(pending >= 0, pending, len(columns))
+        tile = tile.at[place].set(about(left, pending)[1], mode="drop", unique_indices=True)
+        return tile, last(tile < 0)
+
+    # A loop of at most one turn, since vmap would run both branches of a cond.
+    tile, _ = jax.lax.while_loop(lambda s: s[1], by_matmul, (recentred(0, ~both_moved), crowded))
+    start = tile, last(tile < 0)
+    return jax.lax.while_loop(lambda state: jnp.any(state[1] >= 0), by_differences, start)[0]
 
 
 @_repaired.defjvp
@@ -178,7 +208,7 @@ def tiles(
 
     Args:
         reduce: a hashable JAX function of a square float32 tile of squared distances, in units of
-            ``unit``², and the mask of its pairs that are not padding. It may use float64.
+            ``unit``², and the mask of its pairs that are not padding. ``float`` is the widest type.
         right: ``None`` for the upper triangle of ``left`` with itself. A tile on the diagonal
             then has ``left_index is right_index``.
         beside: some numbers for each row of ``left.values``, and of ``right.values``. The tile's
@@ -214,10 +244,13 @@ class _Sweep:
         self.threads = max(core_count(), len(self.devices)) if on_cpu else 2 * len(self.devices)
         self.size, self.panel_blocks = _sizes(left, right, on_cpu)
         self.dtype = _arithmetic(left.values, right.values, unit)
+        self.origin = None
+        if self.dtype == np.float64 and not _has_float64(self.devices[0]):
+            self.dtype, self.origin = np.float32, rows_at(left.values, np.zeros(1, int))
         self.left_blocks = left.blocks(self.size)
         self.right_blocks = self.left_blocks if self.triangle else right.blocks(self.size)
-        self.left = _spread(left.values, self.devices)
-        self.right = self.left if self.triangle else _spread(right.values, self.devices)
+        self.left = _spread(left.values, execution)
+        self.right = self.left if self.triangle else _spread(right.values, execution)
 
     @property
     def count(self) -> int:
@@ -241,21 +274,29 @@ class _Sweep:
         real = np.float32 if self.dtype == np.int8 else self.dtype
         with working_on(device):
             # A median of a few rows: outliers do not move it, and it is exact where rows are equal.
-            few = _gathered(values, held[np.linspace(0, len(held) - 1, _CENTRE_ROWS).astype(int)])
+            few = self._rows(values, held[np.linspace(0, len(held) - 1, _CENTRE_ROWS).astype(int)])
             middle = few.__array_namespace__().sort(few.astype(real), axis=0)[_CENTRE_ROWS // 2]
-            centre, scale = jax.device_put((middle, real(1 / self.unit)), device)
+            factor = real(1 / self.unit if self.origin is None else 1)
+            centre, scale = jax.device_put((middle, factor), device)
             panel = _Panel(device, centre, scale, [])
             blocks = [self._block(values, index, panel, columns=True) for index in indices]
         return panel._replace(blocks=blocks)
 
     def _block(self, values: chex.Array, index: np.ndarray, panel: _Panel, columns: bool) -> Block:
-        rows = _gathered(values, self._padded(index))
+        rows = self._rows(values, self._padded(index))
         dtype = np.float64 if self.dtype == np.float64 else rows.dtype.newbyteorder("=")
         rows = jax.device_put(rows.astype(dtype, copy=False), panel.device)
         ready = _compiled(_ready, panel.device.platform)
         return Block(
             rows, *ready((self.dtype == np.int8, columns), rows, panel.centre, panel.scale)
         )
+
+    def _rows(self, values: chex.Array, index: np.ndarray) -> chex.Array:
+        """Gather rows. For a device without float64, the host centres and scales them first."""
+        rows = _gathered(values, index)
+        if self.origin is None:
+            return rows
+        return ((np.asarray(rows, np.float64) - self.origin) / self.unit).astype(np.float32)
 
     def _padded(self, index: np.ndarray) -> np.ndarray:
         return index[np.arange(self.size).clip(max=len(index) - 1)]
@@ -280,7 +321,7 @@ class _Sweep:
 @contextlib.contextmanager
 def working_on(device: jax.Device) -> Iterator[None]:
     """Apply the pass's own JAX settings. The caller's would not reach other threads anyway."""
-    with jax.set_mesh(None), jax.default_device(device), jax.enable_x64(True):
+    with jax.set_mesh(None), jax.default_device(device), jax.enable_x64(_has_float64(device)):
         yield
 
 
@@ -313,7 +354,18 @@ def _compiled(function: Callable[..., Any], platform: str) -> Callable[..., Any]
 
 def local_devices(execution: Execution) -> list[jax.Device]:
     """List this host's devices. Each host makes the whole pass, so all get the same result."""
+    leave_room_for_torch()
     return local(devices_of(execution)) or jax.local_devices()
+
+
+def _has_float64(device: jax.Device) -> bool:
+    return device.platform != "tpu"
+
+
+def traced_tile_size() -> int:
+    """Return the most rows a side in a tile of a traced pass, whose matmuls use every core."""
+    on_cpu = not is_accelerator(local_devices(Execution())[0].platform)
+    return _CPU_TRACED_TILE if on_cpu else _ACCELERATOR_TILES[-1]
 
 
 def _sizes(left: RowGroups, right: RowGroups, on_cpu: bool) -> tuple[int, int]:
@@ -332,8 +384,25 @@ def _arithmetic(left: chex.Array, right: chex.Array, unit: float) -> type:
     wide = any(a.dtype.itemsize > (2 if a.dtype.kind in "iu" else 4) for a in (left, right))
     if wide or not _FLOAT32_UNITS[0] <= unit <= _FLOAT32_UNITS[1]:
         return np.float64
+    return np.int8 if is_exact(left, right) else np.float32
+
+
+def is_exact(left: chex.Array, right: chex.Array) -> bool:
+    """Return whether an int8 matmul gives these rows' squared distances exactly."""
     eight_bits = left.dtype == right.dtype and left.dtype in (np.uint8, np.int8)
-    return np.int8 if eight_bits and left.shape[1] <= MAX_EXACT_DIMENSION else np.float32
+    return eight_bits and left.shape[1] <= MAX_EXACT_DIMENSION
+
+
+def resident(values: chex.Array, execution: Execution) -> chex.Array:
+    """Put host rows on an accelerator if they fit with ease, so that blocks are gathered there."""
+    device = local_devices(execution)[0]
+    if not (isinstance(values, np.ndarray) and is_accelerator(device.platform)):
+        return values
+    held = values.dtype.isnative and values.itemsize <= (8 if _has_float64(device) else 4)
+    if not held or values.nbytes > free_bytes([device]) // 4:
+        return values
+    with working_on(device):
+        return jax.device_put(values, device)
 
 
 def on_device(values: chex.Array, device: jax.Device) -> chex.Array:
@@ -346,7 +415,7 @@ def on_device(values: chex.Array, device: jax.Device) -> chex.Array:
 
 def rows_at(values: chex.Array, index: np.ndarray) -> np.ndarray:
     """Fetch a few rows to the host, in float64."""
-    device = jax.local_devices()[0]
+    device = local_devices(Execution())[0]
     with working_on(device):
         return np.asarray(jax.device_get(_gathered(on_device(values, device), index)), np.float64)
 
@@ -357,6 +426,7 @@ def _gathered(values: chex.Array, index: np.ndarray) -> chex.Array:
     return values[index]
 
 
-def _spread(values: chex.Array, devices: list[jax.Device]) -> dict[jax.Device, chex.Array]:
-    first = on_device(values, devices[0])
+def _spread(values: chex.Array, execution: Execution) -> dict[jax.Device, chex.Array]:
+    devices = local_devices(execution)
+    first = on_device(resident(values, execution), devices[0])
     return {device: on_device(first, device) for device in devices}

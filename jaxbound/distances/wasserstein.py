@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import chex
 import numpy as np
@@ -14,7 +14,7 @@ import scipy.optimize
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from jaxbound.data.space import Extent
+from jaxbound.data.space import Diameter, Extent
 from jaxbound.distances.distance import (
     Baselines,
     Distance,
@@ -31,11 +31,13 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import transport_radius
+from jaxbound.stats.interval import Interval
 from jaxbound.transport.geometry import COMPACT_UP_TO, Envelope, cached_chunks
-from jaxbound.transport.plan import duals
+from jaxbound.transport.plan import Plan, duals
 from jaxbound.transport.solver import Solver, transport_cost
 
 _SHRINK, _MOST_ROWS, _REPEATS = 8, 256, 8  # of the parts that measure the shrinking rate
+STREAMS = "transport axes", "witness split", "halves", "noise floor"
 NUM_WITNESSES = 4
 _MAX_FITTING_ROWS = 1000
 # Wide rows are scored in stages, and a witness that can no longer win is dropped on the way.
@@ -90,7 +92,7 @@ def baselines_of(
     real_vs_real = None
     if len(first):
         solver = dataclasses.replace(solver, passes=solver.passes_for(*x.shape))
-        real_vs_real, _ = transport_cost(
+        real_vs_real, *_ = transport_cost(
             x[first], x[second], diameter, generator, solver, progress=progress, label="Baseline"
         )
     return Baselines(real_vs_real, (len(first), len(second)), best_constant_cost(x))
@@ -261,12 +263,16 @@ class Wasserstein(Distance):
         key: Seed,
         execution: Execution,
         solver: Solver | None = None,
+        generators: Callable[[str], np.random.Generator] | None = None,
     ) -> None:
         super().__init__(data, domain, key, execution)
         self._x, self._diameter = np.ascontiguousarray(data, np.float64), domain.diameter
         self._solver = solver or Solver()
+        # A callback must not call JAX, so it brings its own generators. It needs no baselines.
+        self._generators = generators or functools.partial(host_generator, key)
+        self._needs_baselines = generators is None
         # Here, since other threads lack JAX's settings.
-        self._halving, self._thinning = (host_generator(key, u) for u in ("halves", "noise floor"))
+        self._halving, self._thinning = map(self._generators, STREAMS[2:])
 
     @property
     def largest(self) -> float:
@@ -290,23 +296,26 @@ class Wasserstein(Distance):
         self, samples: chex.Array, for_lower: Budget, for_upper: Budget, radius: float | None
     ) -> Measurement:
         x, y, diameter = self._x, np.ascontiguousarray(samples, np.float64), self._diameter
-        axes, split = (host_generator(self.key, use) for use in ("transport axes", "witness split"))
+        axes, split = map(self._generators, STREAMS[:2])
         progress, delta = self.execution.progress, for_lower.spend(NUM_WITNESSES)
         plan = functools.partial(transport_cost, x, y, diameter, axes, self._solver)
         witness = functools.partial(best_witness, x, y, delta, split, radius)
         if max(len(x), len(y)) not in _SIDE_BY_SIDE:
-            (cost, method), (name, score) = plan(progress=progress), witness()
+            (cost, method, moves), (name, score) = plan(progress=progress), witness()
             spreads = self._variance, total_variance(y)
         else:
             with ThreadPoolExecutor(2) as pool:
-                found, _ = pool.submit(witness), pool.submit(lambda: self._rate)
+                found, _ = (
+                    pool.submit(witness),
+                    pool.submit(lambda: self._needs_baselines and self._rate),
+                )
                 summed = pool.submit(lambda: (self._variance, total_variance(y)))
-                cost, method = plan(progress=progress)
+                cost, method, moves = plan(progress=progress)
                 (name, score), spreads = found.result(), summed.result()
         margin = sampling_error((len(x), len(y)), diameter, spreads, for_upper.spend(), radius)
-        lower = 0.0 if score is None else max(0.0, score.lower - _ROUNDING * diameter)
-        upper = min(diameter, cost + margin)
-        return Measurement(lower, upper, cost, spreads, name, score, method, radius=radius)
+        lower = 0.0 if score is None else max(0.0, float(score.lower) - _ROUNDING * diameter)
+        upper = min(diameter, cost + float(margin))
+        return Measurement(lower, upper, cost, spreads, name, score, method, None, moves, radius)
 
     @functools.cached_property
     def _variance(self) -> float:
@@ -328,3 +337,16 @@ class Wasserstein(Distance):
     @functools.cached_property
     def _rate(self) -> float:
         return shrinking_rate(self._x, self._baselines, self._diameter, self._thinning)
+
+
+def w1_on_host(
+    streams: Any, x: np.ndarray, y: np.ndarray, diameter: float, delta: float
+) -> tuple[Interval, Plan]:
+    """Return the interval and its plan, with no call to JAX. ``streams`` holds each purpose's."""
+
+    def generators(purpose: str) -> np.random.Generator:
+        return np.random.default_rng(np.asarray(streams[purpose]))
+
+    distance = Wasserstein(x, Diameter(diameter), None, Execution(), generators=generators)
+    found = distance.measure(y, Budget(delta))
+    return Interval(found.lower, found.estimate, found.upper), cast(Plan, found.sums)

@@ -8,39 +8,43 @@ import math
 
 import numpy as np
 
+from jaxbound.stats.interval import Real, namespace
+
 _VARIANCE_SHARE = 0.1  # of δ, for each of the two variances
 _MOMENT_PART = 0.1  # of δ, for the trace and for the top eigenvalue
 _STEPS = 1 / (1 + np.geomspace(1e-6, 1e6, 1000))  # values of λ, dense near both 0 and 1
 
 
-def std_upper_bound(variance: float, n: int, spread: float, delta: float) -> float:
+def std_upper_bound(variance: Real, n: int, spread: Real, delta: Real) -> Real:
     """Bound the standard deviation of a variable of range ``spread``, with probability 1 − δ.
 
     ``variance`` is the unbiased estimate from ``n`` independent draws.
     """
     if n < 2:
         return spread / 2
-    slack = spread * math.sqrt(-math.log(delta) / (4 * (n // 2)))
-    return min(spread / 2, slack + math.sqrt(slack**2 + variance))
+    xp = namespace(variance, spread, delta)
+    slack = spread * xp.sqrt(-xp.log(delta) / (4 * (n // 2)))
+    return xp.minimum(spread / 2, slack + xp.sqrt(slack**2 + variance))
 
 
 def deviation(
-    n: int, m: int, spread: float, variance_x: float, variance_y: float, delta: float
-) -> float:
+    n: int, m: int, spread: Real, variance_x: Real, variance_y: Real, delta: Real
+) -> Real:
     """Bound how far a difference of two means falls below the true one, with probability 1 − δ.
 
     The function is fixed before the samples are drawn, and its range is at most ``spread``. This
     is the smaller of Hoeffding's and Bernstein's thresholds.
 
-    >>> round(deviation(5000, 5000, 8**0.5, 2 / 3, 2 / 3, 0.025), 6)
+    >>> round(float(deviation(5000, 5000, 8**0.5, 2 / 3, 2 / 3, 0.025)), 6)
     0.050452
     """
-    log_term = -math.log((1 - 2 * _VARIANCE_SHARE) * delta)
+    xp = namespace(spread, variance_x, variance_y, delta)
+    log_term = -xp.log((1 - 2 * _VARIANCE_SHARE) * delta)
     std_x = std_upper_bound(variance_x, n, spread, _VARIANCE_SHARE * delta)
     std_y = std_upper_bound(variance_y, m, spread, _VARIANCE_SHARE * delta)
-    hoeffding = spread * math.sqrt(log_term * (1 / n + 1 / m) / 2)
-    bernstein = math.sqrt(2 * log_term * (std_x**2 / n + std_y**2 / m))
-    return min(hoeffding, bernstein + spread * log_term / (3 * min(n, m)))
+    hoeffding = spread * xp.sqrt(log_term * (1 / n + 1 / m) / 2)
+    bernstein = xp.sqrt(2 * log_term * (std_x**2 / n + std_y**2 / m))
+    return xp.minimum(hoeffding, bernstein + spread * log_term / (3 * min(n, m)))
 
 
 def mean_deviation(m: int, spread: float, variance: float, delta: float) -> float:
@@ -49,21 +53,22 @@ def mean_deviation(m: int, spread: float, variance: float, delta: float) -> floa
     This is :func:`deviation` where only one of the two samples is random.
     """
     log_term = -math.log((1 - 2 * _VARIANCE_SHARE) * delta)
-    std = std_upper_bound(variance, m, spread, _VARIANCE_SHARE * delta)
+    std = float(std_upper_bound(variance, m, spread, _VARIANCE_SHARE * delta))
     hoeffding = spread * math.sqrt(log_term / (2 * m))
     return min(hoeffding, std * math.sqrt(2 * log_term / m) + spread * log_term / (3 * m))
 
 
-def projection_excess(n: int, m: int, spread: float, width: float, delta: float) -> float:
+def projection_excess(n: int, m: int, spread: float, width: float, delta: Real) -> Real:
     """Bound how far an empirical W1 on lines exceeds the true one, with probability 1 − δ.
 
     This is the estimate's bias on lines of mean length ``width``, plus McDiarmid's bound where one
     row moves the estimate by ``spread`` over the sample's size.
     """
-    return math.sqrt(1 / n + 1 / m) * (width / 2 + spread * math.sqrt(-math.log(delta) / 2))
+    xp = namespace(delta)
+    return math.sqrt(1 / n + 1 / m) * (width / 2 + spread * xp.sqrt(-xp.log(delta) / 2))
 
 
-def variances(values: np.ndarray) -> np.ndarray:
+def variances(values: Real) -> Real:
     """Compute unbiased variances along the first axis. For one row they are 0, and go unused."""
     return values.var(axis=0, ddof=1 if len(values) > 1 else 0)
 
@@ -87,7 +92,7 @@ def kernel_radius(n: int, spread: float, trace: float, variance: float, delta: f
     mean = std_upper_bound(trace, n, math.sqrt(2) * spread, _MOMENT_PART * delta) / math.sqrt(n)
     std = std_upper_bound(variance, n, spread, _MOMENT_PART * delta)
     tail = math.sqrt(2 * log_term * (std**2 + 2 * spread * mean) / n) + spread * log_term / (3 * n)
-    return min(spread, mean + tail)
+    return float(min(spread, mean + tail))
 
 
 def transport_radius(n: int, diameter: float, halves_cost: float | None, delta: float) -> float:

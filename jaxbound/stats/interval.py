@@ -2,7 +2,7 @@
 
 import math
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 
 ROUNDOFF = 2.0**-24  # of float32
+Real: TypeAlias = Any  # a float, or an array of NumPy or of JAX
 
 
 @struct.dataclass
@@ -20,9 +21,9 @@ class Interval:
     ``scan``. The estimate has no guarantee.
     """
 
-    lower: Any
-    estimate: Any
-    upper: Any
+    lower: Real
+    estimate: Real
+    upper: Real
 
     def where(self, valid: Any) -> "Interval":
         """Return the interval where ``valid`` holds, and NaN elsewhere."""
@@ -47,7 +48,7 @@ def namespace(*values: object) -> ModuleType:
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
-def root(squared: Any) -> Any:
+def root(squared: Real) -> Real:
     """Return the square root, or 0 below 0. Its slope at 0 is taken as 0, and NaN stays NaN."""
     if not isinstance(squared, jax.Array):
         return np.sqrt(np.maximum(squared, 0))

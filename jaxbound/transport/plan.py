@@ -6,13 +6,15 @@ import importlib.util
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 
+from jaxbound.data.rows import row_keys
+from jaxbound.runtime.host import lengths
 from jaxbound.transport.geometry import cached_chunks, column_order, distances, pair_distances
 
 _ALIAS = "_jaxbound_pot"
@@ -57,6 +59,17 @@ class Plan(NamedTuple):
 
     def cost(self, x: np.ndarray, y: np.ndarray) -> float:
         return float(self.mass @ pair_distances(x, self.source, y, self.target))
+
+    def gradients(self, x: np.ndarray, y: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the gradients of the mean cost for x and for y. Equal rows share theirs equally."""
+        offsets = x[self.source] - y[self.target]
+        apart = lengths(offsets)
+        pulls = offsets * (self.mass / self.total / np.where(apart > 0, apart, np.inf))[:, None]
+        for rows, ends, sign in ((x, self.source, 1), (y, self.target, -1)):
+            _, group, counts = np.unique(row_keys(rows), return_inverse=True, return_counts=True)
+            totals = np.zeros((len(counts), rows.shape[1]))
+            np.add.at(totals, group[ends], pulls)
+            yield (sign * totals / counts[:, None])[group]
 
 
 def join(plans: Iterable[Plan]) -> Plan:

@@ -367,8 +367,8 @@ def transport_cost(
     *,
     progress: Progress | None = None,
     label: str = "Transport",
-) -> tuple[float, str]:
-    """Bound the empirical W1 of two float64 samples from above, and say how the plan was found."""
+) -> tuple[float, str, Plan]:
+    """Bound the empirical W1 of two float64 samples from above. Add the method and the plan."""
     distinct, whole = distinct_rows(x, y), math.lcm(len(x), len(y))
     x_mass, y_mass = distinct.x_count * (whole // len(x)), distinct.y_count * (whole // len(y))
     plan, sources, targets = cancel(distinct.x_index, x_mass, distinct.y_index, y_mass)
@@ -384,4 +384,4 @@ def transport_cost(
         return np.bincount(index[mass > 0], mass[mass > 0], len(rows))
 
     marginals = weights(x, distinct.x_index, x_mass), weights(y, distinct.y_index, y_mass)
-    return checked_cost(plan, x, y, diameter, marginals) / whole, method
+    return checked_cost(plan, x, y, diameter, marginals) / whole, method, plan

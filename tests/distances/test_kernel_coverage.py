@@ -47,7 +47,7 @@ def numpy_tiles(monkeypatch):
 
     monkeypatch.setattr(kernel_sums, "tiles", tiles)
     generator = np.random.default_rng(1)
-    monkeypatch.setattr(kernel, "host_generator", lambda *_: generator)
+    monkeypatch.setattr(kernel, "shuffled", lambda *ends: generator.permutation(ends[3] - ends[2]))
 
 
 def interval(x, y, bandwidth, delta=DELTA):

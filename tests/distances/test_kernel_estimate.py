@@ -12,7 +12,7 @@ from scipy.stats import energy_distance
 import jaxbound as jb
 from benchmarks.kernels import dcor_distance
 from benchmarks.timing import installed
-from jaxbound.distances import kernel as kernel_estimate
+from jaxbound.distances import intervals
 from tests.kernel_reference import exact_distance, tight_clusters
 
 GENERATOR = np.random.default_rng(0)
@@ -61,7 +61,7 @@ def test_an_eager_call_keeps_float64_and_matches_columns():
 
 @pytest.mark.parametrize("bandwidth", [None, 3.0])
 def test_gradients_are_right_and_finite_at_equal_points(bandwidth, monkeypatch):
-    monkeypatch.setattr(kernel_estimate, "_PAIRS_A_STRIP", 200)  # several strips, the last padded
+    monkeypatch.setattr(intervals, "traced_tile_size", lambda: 4)  # several tiles, some padded
     distance = functools.partial(GAUSSIAN, bandwidth=3.0) if bandwidth else jb.kernel_distance
     x, y, direction = X[:12], Y[:11].astype(np.float64), X[20:31]
     gradient = jax.jit(jax.grad(distance, argnums=(0, 1)))

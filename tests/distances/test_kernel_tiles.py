@@ -8,12 +8,22 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+import jaxbound as jb
 from jaxbound.distances import tiles as kernel_tiles
 from jaxbound.distances.kernel_sums import gaussian_gap, root, tile_sums
-from jaxbound.distances.tiles import MAX_EXACT_DIMENSION, Block, RowGroups, lost_below, tiles
+from jaxbound.distances.tiles import (
+    MAX_EXACT_DIMENSION,
+    Block,
+    RowGroups,
+    as_columns,
+    float_block,
+    lost_below,
+    reduced_tile,
+    tiles,
+)
 from jaxbound.runtime.execution import Execution
-from tests.kernel_reference import tight_clusters
-from tests.models import run_python
+from tests.kernel_reference import exact_distance, tight_clusters
+from tests.models import run_python, uniform
 
 
 def whole_tile(squared, real):
@@ -52,6 +62,45 @@ def test_close_pairs_keep_their_digits_and_equal_rows_give_zero(dtype, width, di
     x = tight_clusters(1, 100, width, 1e3, dimension).astype(dtype)
     y = np.concatenate([tight_clusters(2, 70, width, 1e3, dimension).astype(dtype), x[::3]])
     np.testing.assert_allclose(matrix(x, y), squares(x, y), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("width", [0, 1e-4])
+def test_collapsed_rows_are_repaired_without_a_round_for_each(width, monkeypatch):
+    x, rounds, loop = uniform(0, 200, 24).astype(np.float32), [], jax.lax.while_loop
+    x[::3] = x[0] + width * uniform(1, 67, 24)
+
+    def counted(pending, step, state):
+        return loop(pending, lambda state: rounds.append(step.__name__) or step(state), state)
+
+    monkeypatch.setattr(jax.lax, "while_loop", counted)
+    with jax.disable_jit():
+        block, scale = float_block(x, np.zeros(24, np.float32), 1, np.float32), np.float32(1)
+        found = reduced_tile(whole_tile, block, as_columns(block), scale, np.ones((200, 200), bool))
+    np.testing.assert_allclose(found, squares(x, x), rtol=2e-4, atol=0)
+    assert rounds.count("by_matmul") == (width > 0) and len(rounds) <= 2
+
+
+def test_a_device_without_float64_gets_none_and_keeps_the_digits(monkeypatch):
+    monkeypatch.setattr(kernel_tiles, "_has_float64", lambda device: False)
+    x, y = 1e12 + uniform(0, 100, 24), 1e12 + uniform(1, 70, 24)
+    sides = RowGroups.whole(x), RowGroups.whole(y)
+    found = [sums for _, _, sums in tiles(tile_sums(root), *sides, 1.0, Execution(), "A")]
+    assert {part.dtype.name for sums in found for part in sums} == {"float32"}
+    assert sum(sums[0].sum() for sums in found) == pytest.approx(cdist(x, y).sum(), rel=1e-5)
+
+
+def test_an_accelerator_gets_each_side_once(monkeypatch):
+    x, y, sent, put = uniform(0, 200, 24), uniform(1, 150, 24), [], jax.device_put
+
+    def counted(tree, *arguments):
+        sent.extend(len(z) for z in jax.tree.leaves(tree) if type(z) is np.ndarray and z.ndim == 2)
+        return put(tree, *arguments)
+
+    monkeypatch.setattr(kernel_tiles, "is_accelerator", lambda platform: True)
+    monkeypatch.setattr(jax, "device_put", counted)
+    found = jb.certify_samples(x, y, jb.Box(-1, 1, shape=(24,)), 0.05, distance="energy")
+    assert sent == [200, 150]
+    assert found.estimate == pytest.approx(exact_distance(x, y), rel=1e-5)
 
 
 def ever_closer(dimension):
@@ -143,12 +192,13 @@ def test_the_tile_lowers_for_accelerators(platform, dtype, gap):
         return kernel_tiles._tile(tile_sums(gap), left, right, scale, counts)
 
     shapes = ((4096, 3072), dtype), ((3072,), np.float32), ((), np.float32), ((2,), np.int32)
-    with jax.enable_x64(True), jax.default_matmul_precision("bfloat16"):
+    with jax.enable_x64(platform != "tpu"), jax.default_matmul_precision("BF16_BF16_F32"):
         traced = jax.jit(tile).trace(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))
         text = traced.lower(lowering_platforms=(platform,)).as_text()
     (product,) = (line for line in text.splitlines() if "dot_general" in line)
     assert "xi8>) -> tensor<4096x4096xi32>" in product if exact else "HIGHEST" in product
-    assert "callback" not in text and "x3072xf64" not in text
+    assert "algorithm" not in product and "callback" not in text
+    assert ("f64" if platform == "tpu" else "x3072xf64") not in text
 
 
 @pytest.mark.slow

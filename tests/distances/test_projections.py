@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,12 +48,13 @@ def test_coins_by_enumeration_and_planted_faults(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Budget, "spend", lambda self, count=1: self.delta)  # not divided by D
         assert (coin_misses(300) > 0.05).all()
-    true_ends = projections._ends
+    true_bounds = projections._bounds
 
-    def half_as_wide(n, m, statistics, *rest):
-        return (true_ends(n, m, statistics, *rest) + statistics[0]) / 2
+    def half_as_wide(*arguments):
+        found = true_bounds(*arguments)
+        return jax.tree.map(lambda value: (value + found.estimate) / 2, found)
 
-    monkeypatch.setattr(projections, "_ends", half_as_wide)
+    monkeypatch.setattr(projections, "_bounds", half_as_wide)
     assert coin_misses(1)[1] > 0.05
     assert coin_misses(300)[0] > 0.05
 

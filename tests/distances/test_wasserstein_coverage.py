@@ -188,14 +188,14 @@ def test_the_observed_range_in_place_of_the_diameter_fails():
 def test_blocks_cut_at_one_threshold_fail(monkeypatch):
     def one_threshold(x, y, *_, **__):
         costs = [exact_cost(x[side * x[:, 0] < 0], y[side * y[:, 0] < 0]) for side in (1, -1)]
-        return float(np.mean(costs)), "wrong"
+        return float(np.mean(costs)), "wrong", None
 
     monkeypatch.setattr(wasserstein, "transport_cost", one_threshold)
     assert miss_rate(*unequal_clusters(), trials=3) == 1
 
 
 def test_ends_that_cross_are_ordered_with_a_warning(monkeypatch):
-    monkeypatch.setattr(wasserstein, "transport_cost", lambda *_, **__: (0.0, "wrong"))
+    monkeypatch.setattr(wasserstein, "transport_cost", lambda *_, **__: (0.0, "wrong", None))
     x, y = unequal_clusters(500)[0](np.random.default_rng(0))
     with warnings.catch_warnings(record=True, action="always") as caught:
         result = jb.certify_samples(x, y, SQUARE, DELTA)

@@ -95,7 +95,7 @@ def test_a_far_outlier_does_not_blunt_the_exact_solver(dimension, place):
     x, y = uniform(0, 50, dimension), uniform(1, 50, dimension)
     far = 1e16 * np.eye(1, dimension)[0]
     both = np.insert(x, place, far, 0), np.insert(y, place, far + np.eye(2, dimension)[1] / 2, 0)
-    found, method = transport_cost(*both, 2e16, np.random.default_rng(0), jb.Solver())
+    found, method, _ = transport_cost(*both, 2e16, np.random.default_rng(0), jb.Solver())
     assert method == "exact"
     assert found == pytest.approx((50 * exact_cost(x, y) + 0.5) / 51, rel=1e-10)
 
