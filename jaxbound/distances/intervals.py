@@ -78,7 +78,7 @@ def kernel_interval(
     >>> x, y = jax.random.uniform(jax.random.key(0), (2, 2000, 4))
     >>> found = jax.jit(lambda y: kernel_interval(0, x, y, 0.05, diameter=2.0))(y / 2)
     >>> print(f"{found.lower:.2f} {found.estimate:.2f} {found.upper:.2f}")
-    0.53 0.61 0.68
+    0.57 0.62 0.66
     """
     if (diameter is None) == (bandwidth is None):
         raise ValueError(

@@ -195,9 +195,10 @@ def test_the_tile_lowers_for_accelerators(platform, dtype, gap):
     with jax.enable_x64(platform != "tpu"), jax.default_matmul_precision("BF16_BF16_F32"):
         traced = jax.jit(tile).trace(*(jax.ShapeDtypeStruct(*shape) for shape in shapes))
         text = traced.lower(lowering_platforms=(platform,)).as_text()
-    (product,) = (line for line in text.splitlines() if "dot_general" in line)
-    assert "xi8>) -> tensor<4096x4096xi32>" in product if exact else "HIGHEST" in product
-    assert "algorithm" not in product and "callback" not in text
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    wanted = "xi8>) -> tensor<4096x4096xi32>" if exact else "HIGHEST"
+    assert products and all(wanted in line and "algorithm" not in line for line in products)
+    assert "callback" not in text
     assert ("f64" if platform == "tpu" else "x3072xf64") not in text
 
 

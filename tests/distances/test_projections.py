@@ -67,7 +67,7 @@ def test_sliced_against_scipy():
     spread, width = 12**0.5 * np.linalg.norm(directions, 2) / 3, 2 * np.abs(directions).sum() / 9
     expected = by_formula(x @ directions.T, y @ directions.T, spread, width, 0.05)
     np.testing.assert_allclose([result.lower, result.upper, result.estimate], expected)
-    assert "does not bound W1" in str(result)
+    assert "does not hold for W1" in str(result)
 
 
 def test_columns_name_the_one_that_is_off_among_many():
