@@ -213,6 +213,8 @@ class Denoiser:
 
     def backend(self, jax_platform: str) -> str:
         """Return what runs the network, as results record it."""
+        if (jax_platform, self.precision) == ("tpu", "tf32"):
+            return "tpu, where tf32 means three bfloat16 passes"
         return jax_platform
 
     def reporting(self, on_step: Callable[[int], None]) -> "Denoiser":

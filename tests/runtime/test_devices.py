@@ -99,6 +99,12 @@ def test_bfloat16_on_a_gpu_that_lacks_it_names_the_option(
             call()
 
 
+def test_the_record_says_what_tf32_is_on_a_tpu(monkeypatch, schedule):
+    monkeypatch.setattr(sampler, "devices_of", lambda _: [types.SimpleNamespace(platform="tpu")])
+    assert "three bfloat16 passes" in str(sampler.sampler_record(small_mlp(), schedule, "tf32"))
+    assert "passes" not in str(sampler.sampler_record(small_mlp(), schedule))
+
+
 def lowered(function, platform, *arguments):
     module = jax.export.export(jax.jit(function), platforms=[platform])(*arguments).mlir_module()
     assert not re.search("callback|stablehlo.(infeed|outfeed|send|recv)", module)

@@ -1,8 +1,12 @@
 import pkgutil
+import sys
 
-from benchmarks.__main__ import SECTIONS, instruction_sets
+import jax
+
+from benchmarks.__main__ import SECTIONS, instruction_sets, section_reports
 from benchmarks.targets import TARGETS, target_rows
-from benchmarks.timing import Report
+from benchmarks.timing import Effort, Report
+from scripts.accelerator import Stage, run_stage
 
 
 def test_every_section_exists_and_every_target_has_one():
@@ -32,3 +36,28 @@ def test_a_target_is_met_missed_or_not_measured_and_only_on_its_platform():
 def test_instruction_sets_are_read_on_x86_and_arm():
     assert instruction_sets("flags\t: fpu avx512f avx2 fma\nbugs\t: sve\n") == "avx2 fma avx512f"
     assert instruction_sets("Features\t: fp asimd sve\n") == "asimd sve"
+
+
+def test_a_section_that_lacks_a_package_or_a_second_process_is_skipped(monkeypatch):
+    skipped, effort = {}, Effort(1, 50)
+    monkeypatch.setitem(sys.modules, "ot", None)
+    monkeypatch.delitem(sys.modules, "benchmarks.transport", raising=False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    for name in ("transport", "largest"):
+        assert not list(section_reports(name, effort, skipped))
+    assert "ot" in skipped["transport"]
+    assert "TPU" in skipped["largest"]
+
+
+def test_an_accelerators_stage_keeps_its_figures_when_it_fails_or_is_late(tmp_path):
+    result = tmp_path / "result.json"
+    write = f"import pathlib; pathlib.Path({str(result)!r}).write_text('[1]')"
+
+    def outcome(program, seconds=60.0, needs="jax"):
+        entry = run_stage(Stage("", ["-S", "-c", program], 60, needs), seconds, result)
+        return entry["status"].split()[0], entry.get("figures")
+
+    assert outcome(write) == ("passed", [1])
+    assert outcome(f"{write}; 1 / 0") == ("failed", [1])
+    assert outcome("import time; time.sleep(60)", seconds=1) == ("stopped", None)
+    assert outcome(write, seconds=0) == outcome(write, needs="no_such_peer") == ("skipped:", None)
