@@ -23,7 +23,8 @@ OWN, OWN_SCAN = "jaxbound, own apply_fn", "own apply_fn in a plain scan"
 def trained_model() -> jb.Model:
     rows = np.random.default_rng(0).uniform(-1, 1, (50_000, 2))
     square = jb.Box(-1, 1, shape=(2,))
-    return jb.train(0, jb.linear_schedule(), rows, domain=square, num_steps=1000)
+    model = jb.train(0, jb.linear_schedule(), rows, domain=square, num_steps=1000)
+    return model.replace(trained_with=None)  # shorter chains are timed too
 
 
 def own_apply_fn(variables: Any, x: jax.Array, t: jax.Array) -> jax.Array:

@@ -17,10 +17,12 @@ from .diffusion.diffusers_schedule import schedule_from_diffusers as schedule_fr
 from .diffusion.forward import forward_marginal as forward_marginal
 from .diffusion.forward import forward_posterior as forward_posterior
 from .diffusion.forward import forward_sample as forward_sample
+from .diffusion.loss import denoising_loss as denoising_loss
 from .diffusion.mlp import MLP as MLP
 from .diffusion.model import Model as Model
 from .diffusion.sampling import backward_mean as backward_mean
 from .diffusion.sampling import sample as sample
+from .diffusion.sampling import trajectory as trajectory
 from .diffusion.schedule import Schedule as Schedule
 from .diffusion.schedule import cosine_schedule as cosine_schedule
 from .diffusion.schedule import linear_schedule as linear_schedule
@@ -62,6 +64,8 @@ from .theorem.terms import lemma_3_5 as lemma_3_5
 from .theorem.terms import prior_matching_term as prior_matching_term
 from .theorem.terms import reconstruction_term as reconstruction_term
 from .theorem.terms import step_noise_term as step_noise_term
+from .theorem.variational import variational_bound as variational_bound
+from .theorem.variational_result import VariationalBound as VariationalBound
 from .training.checkpoint import load as load
 from .training.checkpoint import save as save
 from .training.train import train as train

@@ -102,7 +102,7 @@ def test_every_public_function_documents_its_arguments_and_result():
         for function in functions
         for part in ("Args:", "Returns:", "Raises:")
         if part not in function.__doc__
-        and not (part == "Returns:" and function.__annotations__["return"] is None)
+        and not (part == "Returns:" and function.__annotations__["return"] in (None, "None"))
     }
     assert lacking == {("prior_kl", "Raises:"), ("reconstruction_term", "Raises:")}  # they do not
 

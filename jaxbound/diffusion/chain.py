@@ -20,7 +20,7 @@ from jaxbound.diffusion.schedule import SamplerSettings, Schedule, check_schedul
 from jaxbound.runtime.checks import check_choice, is_tracer, real_number
 from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import BlockFunction, Execution, Job, Tree
-from jaxbound.runtime.streams import Stream, normal_at
+from jaxbound.runtime.streams import normal_at
 
 Observer = Callable[[jax.Array, Schedule, jax.Array], Tree]
 
@@ -53,11 +53,15 @@ def conversions(step: Schedule, prediction: str) -> tuple[Linear, Linear]:
         return Linear(1 / signal, -noise / signal), itself
     if prediction == "sample":
         return itself, Linear(1 / noise, -signal / noise)
+    if prediction == "score":
+        return Linear(1 / signal, noise**2 / signal), Linear(itself.x, -noise)
     return Linear(signal, -noise), Linear(noise, signal)
 
 
 def unclipped_part(step: Schedule, prediction: str) -> Linear:
     """Return the part of the step's mean that is not clipped: all of it, if nothing clips."""
+    if prediction == "mean":
+        return Linear(jnp.zeros_like(step.betas), jnp.ones_like(step.betas))
     data, noise = conversions(step, prediction)
     x0_weight = 0.0 if clips(step.settings) else step.x0_weight
     return Linear(
@@ -72,11 +76,14 @@ def step_mean(step: Schedule, prediction: str, x: jax.Array, output: jax.Array) 
     mean = unclipped_part(step, prediction).of(x, output)
     if not clips(step.settings):
         return mean
-    x_0 = _limited(conversions(step, prediction)[0].of(x, output), step.settings)
-    return mean + by_row(step.x0_weight, x) * x_0
+    return mean + by_row(step.x0_weight, x) * predicted_data(step, prediction, x, output)
 
 
-def _limited(x_0: jax.Array, settings: SamplerSettings) -> jax.Array:
+def predicted_data(step: Schedule, prediction: str, x: jax.Array, output: jax.Array) -> jax.Array:
+    """Return x̂₀, clipped as the sampler clips it."""
+    x_0, settings = conversions(step, prediction)[0].of(x, output), step.settings
+    if not clips(settings):
+        return x_0
     if settings.threshold is None:
         assert settings.clip_range is not None
         return jnp.clip(x_0, -settings.clip_range, settings.clip_range)
@@ -200,71 +207,86 @@ def make_chain(
     guidance: chex.Numeric | None = None,
 ) -> Chain:
     """Check that a model, a schedule and the options belong together."""
-    model, schedule = replicated(without_records(as_model(params))), check_schedule(schedule)
+    model = as_model(params)
+    check_fit(model, schedule)
     check_choice("precision", precision, PRECISIONS)
-    check_prediction(model.prediction, schedule)
+    model = replicated(without_records(model))
     scale = guidance_scale(model, guidance)
     return Chain(model, schedule, denoiser_of(model, schedule, precision), scale)
 
 
-def check_prediction(prediction: str, schedule: Schedule) -> None:
-    expected = schedule.settings.prediction
-    if expected not in (None, prediction):
+def check_fit(model: Model, schedule: Schedule) -> None:
+    """Refuse a schedule that the model's network was not made for."""
+    settings, prediction = check_schedule(schedule).settings, model.prediction
+    # diffusers has no name for a score or a mean, so its default stands for them.
+    named = "epsilon" if prediction in ("score", "mean") else prediction
+    if settings.prediction not in (None, named):
         raise ValueError(
-            f"the schedule's prediction_type means prediction={expected!r}, but the model has "
-            f"prediction={prediction!r}; use the config that the network was trained with"
+            f"the schedule's prediction_type means prediction={settings.prediction!r}, but the "
+            f"model has prediction={prediction!r}; use the config that the network was trained with"
         )
-    if prediction == "epsilon" and not is_tracer(schedule):
-        alpha_bar = np.asarray(schedule.alpha_bar).min()
-        if alpha_bar < np.finfo(np.float32).tiny:
-            raise ValueError(
-                f"prediction='epsilon' divides by the root of alpha_bar, but this schedule reaches "
-                f"alpha_bar_T = {alpha_bar:g}, zero in float32; use prediction='v' or 'sample', "
-                "or smaller betas"
-            )
+    known = not is_tracer(schedule)
+    skips = known and np.asarray(schedule.timesteps)[-1] >= schedule.num_steps
+    if prediction == "mean" and (settings.kind != "ddpm" or clips(settings) or skips):
+        raise ValueError(
+            "prediction='mean' gives the mean of one DDPM step, so the schedule cannot be DDIM, "
+            "skip steps or clip; use the betas of training, with schedule_from_betas"
+        )
+    alpha_bar = np.asarray(schedule.alpha_bar).min() if known else 1
+    if prediction in ("epsilon", "score") and alpha_bar < np.finfo(np.float32).tiny:
+        raise ValueError(
+            f"prediction={prediction!r} divides by the root of alpha_bar, but this schedule "
+            f"reaches alpha_bar_T = {alpha_bar:g}, zero in float32; use prediction='v' or "
+            "'sample', or smaller betas"
+        )
+    if known and model.trained_with is not None:
+        model.trained_with.check(schedule)
 
 
 def chain_job(
     label: str,
     function: BlockFunction,
     chain: Chain,
-    noise: Stream,
+    noise: Tree,
     count: int,
     execution: Execution,
     *,
     rows: chex.ArrayTree | None = None,
     repeats: int = 1,
     first: int = 0,
+    steps: int | None = None,
 ) -> Job:
     """``count`` chains of a function whose shared input is ``(chain, noise)``."""
     size = chain.model.domain.size
     return Job(
         label,
         function,
-        (reporting_steps(chain, label, count, execution), noise),
+        (reporting_steps(chain, label, count, execution, steps), noise),
         count,
         size,
         rows=rows,
         repeats=repeats,
         first=first,
-        gradient_values=chain.schedule.num_steps * size,
+        gradient_values=(steps or chain.schedule.num_steps) * size,
         foreign=chain.denoiser.foreign_device(),
     )
 
 
-def reporting_steps(chain: Chain, label: str, count: int, execution: Execution) -> Chain:
+def reporting_steps(
+    chain: Chain, label: str, count: int, execution: Execution, steps: int | None = None
+) -> Chain:
     """Return a chain whose host loop reports each step, since one block can take hours."""
     row_steps = 0
 
     def on_step(rows: int) -> None:
         nonlocal row_steps
         row_steps += rows
-        execution.report(label, row_steps // chain.schedule.num_steps, count)
+        execution.report(label, row_steps // (steps or chain.schedule.num_steps), count)
 
     return dataclasses.replace(chain, denoiser=chain.denoiser.reporting(on_step))
 
 
-def require_finite(values: chex.Numeric) -> None:
+def require_finite(values: chex.Numeric, what: str = "the backward chain") -> None:
     """Refuse eager results of chains that diverged. Values on a device stay there."""
     if is_tracer(values):
         return
@@ -272,6 +294,6 @@ def require_finite(values: chex.Numeric) -> None:
         finite = (jnp if isinstance(values, jax.Array) else np).isfinite(values).all()
     if not finite:
         raise ValueError(
-            "the backward chain became NaN or infinite (non-finite); check that the weights are "
+            f"{what} became NaN or infinite (non-finite); check that the weights are "
             "finite, and that the prediction type and the schedule are those used in training"
         )

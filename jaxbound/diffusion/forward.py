@@ -18,6 +18,11 @@ def by_row(coefficient: jax.Array, rows: jax.Array) -> jax.Array:
     return coefficient.reshape(coefficient.shape + (1,) * (rows.ndim - coefficient.ndim))
 
 
+def marginal_scales(step: Schedule, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Return √ᾱ and √(1 − ᾱ) at a step, or at one for each row, shaped to multiply the rows."""
+    return by_row(jnp.sqrt(step.alpha_bar), rows), by_row(jnp.sqrt(step.one_minus_alpha_bar), rows)
+
+
 def forward_marginal(schedule: Schedule, t: ArrayLike | None = None) -> tuple[jax.Array, jax.Array]:
     """Return the two numbers that define the forward marginal ``q(x_t | x_0)``.
 
@@ -57,9 +62,8 @@ def forward_sample(key: Seed, schedule: Schedule, x_0: ArrayLike, t: ArrayLike) 
         ValueError: if ``t`` is not an integer from 1 to T.
     """
     x_0 = jnp.asarray(x_0, jnp.float32)
-    mean_scale, variance = (by_row(value, x_0) for value in forward_marginal(schedule, t))
-    noise = jax.random.normal(as_key(key), x_0.shape, x_0.dtype)
-    return mean_scale * x_0 + jnp.sqrt(variance) * noise
+    signal, spread = marginal_scales(step_at(schedule, t), x_0)
+    return signal * x_0 + spread * jax.random.normal(as_key(key), x_0.shape, x_0.dtype)
 
 
 def forward_posterior(
@@ -83,5 +87,4 @@ def forward_posterior(
         raise ValueError("schedule is DDIM, but the posterior of equation 11 needs a DDPM schedule")
     x_t, x_0 = jnp.asarray(x_t, jnp.float32), jnp.asarray(x_0, jnp.float32)
     mean = by_row(step.x_weight, x_t) * x_t + by_row(step.x0_weight, x_0) * x_0
-    noise_after = jnp.pad(schedule.one_minus_alpha_bar, (1, 0))[jnp.asarray(t, jnp.int32) - 1]
-    return mean, step.betas * noise_after / step.one_minus_alpha_bar
+    return mean, step_at(schedule.replace(sigmas=schedule.posterior_variance), t).sigmas

@@ -15,16 +15,21 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import as_condition
 from jaxbound.data.domain import Box, Domain, check_domain, compact, event_array
-from jaxbound.diffusion.mlp import architecture_of, as_mlp_apply
+from jaxbound.data.rows import AnyData, fit_shape, rows_in_domain
+from jaxbound.diffusion.forward import by_row
+from jaxbound.diffusion.mlp import MLPApply, architecture_of, as_mlp_apply
+from jaxbound.diffusion.modules import if_hashable, split_module
+from jaxbound.diffusion.schedule import Schedule, SignalCurve
 from jaxbound.diffusion.torch_network import TorchNetwork
-from jaxbound.runtime.checks import check_choice, check_each
-from jaxbound.runtime.devices import leave_room_for_torch
+from jaxbound.runtime.checks import check_choice, check_each, is_tracer
+from jaxbound.runtime.devices import leave_room_for_torch, replicated
 from jaxbound.runtime.torch_settings import is_torch_module
 
 ApplyFn = Callable[..., Any]  # (weights, x, t), and c if there is a condition
 
-PREDICTIONS = ("epsilon", "sample", "v")
+PREDICTIONS = ("epsilon", "sample", "v", "score", "mean")
 _ARRAYS = ("weights", "scale", "shift")
+_OF_A_MODEL = "of_a_model"  # an empty collection: a mark on weights that survives jit and grad
 _FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a fraction of the diameter
 
 
@@ -57,11 +62,13 @@ class Model:
     Args:
         apply_fn: ``apply_fn(weights, x, t)`` maps a batch of shape ``(B, *domain.shape)`` and
             int32 steps of shape ``(B,)``, counted from 0, to an array of the batch's shape. What
-            it closes over is compiled in, so a change there costs a compilation. A
-            ``torch.nn.Module`` called as ``module(x, t)`` may stand here, with ``weights=None``.
-        weights: any pytree of arrays.
+            it closes over is compiled in, so a change there costs a compilation. A Linen, NNX,
+            Equinox or PyTorch module that is called as ``module(x, t)`` may stand here.
+        weights: any pytree of arrays; a Linen module's variables; or ``None`` for the other
+            modules, which hold their own.
         domain: where the data lie, in their own units. Samples are projected on it at the end.
-        prediction: what the network predicts: ``"epsilon"``, ``"sample"`` (x₀) or ``"v"``.
+        prediction: what the network predicts: ``"epsilon"``, ``"sample"`` (x₀), ``"v"``,
+            ``"score"`` (the gradient of log q(x_t)), or ``"mean"`` (the paper's g_θ^t itself).
         scale, shift: the chain runs at unit scale, and ``data = shift + scale·x``.
         columns: names by which the columns of a table are matched.
         training_digests: digests of data that must never be used to certify this model.
@@ -72,6 +79,8 @@ class Model:
             a vector, or True for the code after the last label's, or for the zero vector.
         training, encoding: set by :func:`train`: its record of the training rows, and the map
             between typed rows and the model's numbers.
+        trained_with: the schedule of training, which :func:`train` sets. A schedule with other
+            betas is then refused.
 
     Raises:
         ValueError: if ``apply_fn`` is not callable, an option does not fit the domain's shape, or
@@ -95,6 +104,7 @@ class Model:
     null_condition: dataclasses.InitVar[ArrayLike | None] = None
     training: Any = None
     encoding: Any = None
+    trained_with: Any = None
 
     def __post_init__(self, null_condition: ArrayLike | None) -> None:
         _check_resolution(check_domain(self.domain))
@@ -104,14 +114,20 @@ class Model:
         check_each("scale", scale, scale.astype(np.float32) > 0, "positive")
         if columns is not None and (len(columns),) != shape:
             raise ValueError(f"columns has {len(columns)} names for the shape {shape}")
+        apply_fn, weights = split_module(self.apply_fn, self.weights)
+        curve = self.trained_with
         vars(self).update(
-            apply_fn=_static_function(self.apply_fn),
+            apply_fn=_static_function(apply_fn),
+            weights=weights,
+            trained_with=SignalCurve.of(curve) if isinstance(curve, Schedule) else curve,
             scale=scale,
             shift=event_array("shift", self.shift, shape),
             columns=None if columns is None else tuple(map(str, columns)),
             training_digests=tuple(self.training_digests),
             condition=as_condition(self.condition, null_condition),
         )
+        if _would_be_misread(self):
+            vars(self).update(weights=weights | {_OF_A_MODEL: {}})
 
     def replace(self, **changes: Any) -> Model:
         """Copy the model with some of the constructor's arguments changed.
@@ -159,9 +175,7 @@ def _static_function(apply_fn: ApplyFn) -> ApplyFn:
         return TorchNetwork(apply_fn)
     if not callable(apply_fn):
         raise ValueError(f"apply_fn must be callable as apply_fn(weights, x, t), got {apply_fn!r}")
-    try:
-        hash(apply_fn)
-    except TypeError:
+    if if_hashable(apply_fn) is None:
         return _ByIdentity(apply_fn)
     return as_mlp_apply(apply_fn) or apply_fn
 
@@ -175,10 +189,25 @@ def _check_resolution(domain: Domain) -> None:
         )
 
 
+def _would_be_misread(model: Model) -> bool:
+    """Whether these are a trained MLP's variables, from which ``as_model`` makes another model."""
+    trained = model.training is not None or model.training_digests
+    if not (trained and isinstance(model.apply_fn, MLPApply) and isinstance(model.weights, dict)):
+        return False
+    units = np.all(model.scale == 1) and np.all(model.shift == 0) and model.encoding is None
+    cube = Box(-1.0, 1.0, shape=(model.domain.size,))
+    return not (units and model.prediction == "epsilon" and model.domain == cube)
+
+
 def as_model(params: Params) -> Model:
     """A model, or plain variables of :class:`MLP` read as ε-prediction on [−1, 1]^D."""
     if isinstance(params, Model):
         return params
+    if isinstance(params, Mapping) and _OF_A_MODEL in params:
+        raise ValueError(
+            "params holds only the weights of a trained model, without its domain, scale and "
+            "prediction; pass the model itself, or model.replace(weights=...)"
+        )
     architecture = architecture_of(params)
     if architecture is None:
         raise ValueError(
@@ -191,7 +220,8 @@ def as_model(params: Params) -> Model:
 
 def without_records(model: Model) -> Model:
     """Drop what sampling ignores, so that a retrained model costs no compilation."""
-    return model.replace(columns=None, training_digests=(), training=None, encoding=None)
+    records = dict.fromkeys(("columns", "training", "encoding", "trained_with"))
+    return model.replace(training_digests=(), **records)
 
 
 def event_constant(array: np.ndarray) -> np.ndarray:
@@ -204,3 +234,29 @@ def decode(model: Model, x: jax.Array) -> jax.Array:
     rows = event_constant(model.shift) + event_constant(model.scale) * x
     finite = jnp.isfinite(rows).all(axis=tuple(range(1, rows.ndim)), keepdims=True)
     return jnp.where(finite, model.domain.project(rows), jnp.nan)
+
+
+def origin(model: Model) -> np.ndarray:
+    return model.domain.center.astype(np.float32)
+
+
+def centered(model: Model, data: AnyData, name: str = "data") -> chex.Array:
+    """Return checked rows less the domain's centre, so that float32 keeps the digits of far data.
+
+    Traced rows cannot be checked, so those outside the domain become NaN.
+    """
+    if not is_tracer(data):
+        rows = rows_in_domain(name, data, model.domain, model.columns)
+        return (rows - origin(model)[None]).astype(np.float32)
+    traced = fit_shape(name, jnp.asarray(replicated(data), jnp.float32), model.domain.shape)
+    if not len(traced):
+        raise ValueError(
+            f"{name} is empty: it has no rows (shape {traced.shape}); pass at least one"
+        )
+    inside = by_row(model.domain.contains(traced), traced)
+    return jnp.where(inside, traced - origin(model)[None], jnp.nan)
+
+
+def unit_scale(model: Model, centered_rows: chex.Array) -> chex.Array:
+    offset = event_constant(origin(model) - model.shift)
+    return (centered_rows + offset) / event_constant(model.scale)

@@ -23,7 +23,7 @@ from jaxbound.diffusion.chain import (
     require_finite,
 )
 from jaxbound.diffusion.forward import by_row
-from jaxbound.diffusion.model import Params, as_model, decode
+from jaxbound.diffusion.model import Params, as_model, decode, event_constant
 from jaxbound.diffusion.resume import check_resumable, collect_resumably
 from jaxbound.diffusion.schedule import Schedule, step_at
 from jaxbound.runtime import text
@@ -37,6 +37,7 @@ from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
 
 _ANYWHERE = Execution()
+_STATES_A_NETWORK = 256  # kept states take about as much room as a block allows the network
 
 
 @dataclasses.dataclass(frozen=True)
@@ -196,6 +197,59 @@ def sample(
         )
     rows = sampler.draw(stream(key, "sample"), num_samples, condition=condition, resume=resume)
     return jnp.asarray(rows) if encoding is None else encoding.decode(on_host(rows))
+
+
+def _trajectory_block(
+    shared: tuple[Chain, Stream], index: jax.Array, codes: jax.Array | None
+) -> jax.Array:
+    chain, keys = shared[0].given(codes), keys_at(shared[1], index)
+    shift, scale = event_constant(chain.model.shift), event_constant(chain.model.scale)
+    end, states = chain.run(keys, chain.start(keys), lambda t, step, x: shift + scale * x)
+    return jnp.concatenate([states[::-1], decode(chain.model, end)[None]]).swapaxes(0, 1)
+
+
+def trajectory(
+    key: Seed,
+    model: Params,
+    schedule: Schedule,
+    n: int,
+    *,
+    condition: ArrayLike | None = None,
+    guidance: chex.Numeric | None = None,
+    precision: str = "highest",
+    block_size: int | None = None,
+    mesh: Mesh | None = None,
+    progress: Progress | None = None,
+) -> jax.Array:
+    """Return every state of the chains that :func:`sample` runs with the same key.
+
+    Args:
+        key, model, schedule: as for :func:`sample`.
+        n: how many chains to run.
+        condition, guidance, precision, block_size, mesh, progress: as for :func:`sample`.
+
+    Returns:
+        An array of shape ``(T + 1, n, *domain.shape)`` in the data's units, from x_T to the
+        sample. Only the sample is projected on the domain. A model of a typed table gives its
+        encoded numbers.
+
+    Raises:
+        ValueError: as :func:`sample` does.
+
+    >>> import jaxbound as jb
+    >>> model = jb.Model(lambda w, x, t: w * x, 0.5, jb.Box(-1.0, 1.0, shape=(2,)))
+    >>> trajectory(0, model, jb.linear_schedule(10), 3).shape
+    (11, 3, 2)
+    """
+    execution, noise = Execution(block_size, mesh, progress), stream(key, "sample")
+    chain = Sampler(model, schedule, precision, execution, guidance).chain
+    n, length = check_count("n", n, MAX_ROWS), schedule.num_steps + 1
+    check_size("the trajectories", (length * n, *chain.model.domain.shape))
+    codes = condition_codes(chain.model, condition, n)
+    job = chain_job("Sampling", _trajectory_block, chain, noise, n, execution, rows=codes)
+    states = collect(job.costlier(1 + length // _STATES_A_NETWORK), execution)
+    require_finite(states)
+    return jnp.asarray(states.swapaxes(0, 1))
 
 
 def as_batch(name: str, x: ArrayLike, shape: tuple[int, ...]) -> tuple[chex.Array, bool]:

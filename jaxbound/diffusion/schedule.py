@@ -23,6 +23,8 @@ from jaxbound.runtime.checks import (
 )
 from jaxbound.runtime.devices import leave_room_for_torch
 
+_SAME_ANGLE = 0.01  # about 2% in the betas, which leaves room for a finite difference
+
 
 @dataclasses.dataclass(frozen=True)
 class SamplerSettings:
@@ -75,6 +77,12 @@ class Schedule:
         """Return the entries at ``index``, counted from 0 and not checked."""
         return jax.tree.map(lambda column: jnp.asarray(column)[index], self)
 
+    @property
+    def posterior_variance(self) -> jax.Array:
+        """β̃_t, the variance of ``q(x_{t−1} | x_t, x_0)``, for a whole DDPM schedule."""
+        noise = self.one_minus_alpha_bar
+        return self.betas * jnp.pad(noise[:-1], (1, 0)) / noise
+
     def describe(self) -> dict[str, Any]:
         """Return the sampler's settings, as results record them."""
         return {"num_steps": self.num_steps, **dataclasses.asdict(self.settings)}
@@ -82,6 +90,47 @@ class Schedule:
     def __repr__(self) -> str:
         shown = (f"{k}={v!r}" for k, v in self.describe().items() if v not in (None, False))
         return f"Schedule({', '.join(shown)})"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class SignalCurve:
+    """The angle arccos √ᾱ at each timestep that a network was trained on. Bytes can be hashed."""
+
+    packed: bytes
+
+    @classmethod
+    def of(cls, schedule: Schedule) -> SignalCurve:
+        return cls(_angles(schedule).tobytes())
+
+    @property
+    def points(self) -> np.ndarray:
+        """The timesteps, above their angles."""
+        return np.frombuffer(self.packed).reshape(2, -1)
+
+    def check(self, schedule: Schedule) -> None:
+        """Refuse other betas. Another choice of steps from the same betas passes."""
+        (known, curve), (asked, angles) = self.points, _angles(schedule)
+        curve = np.r_[0, curve, np.pi / 2]
+        # A timestep that training skipped lies between its neighbours.
+        least, most = (
+            curve[known.searchsorted(asked, "right")],
+            curve[known.searchsorted(asked) + 1],
+        )
+        nearest = angles.clip(least, most)
+        worst = np.abs(angles - nearest).argmax()
+        if abs(angles[worst] - nearest[worst]) > _SAME_ANGLE:
+            now, then = np.cos([angles[worst], nearest[worst]]) ** 2
+            raise ValueError(
+                f"this model was trained under other betas: at timestep {asked[worst]:g}, "
+                f"alpha_bar is {now:.4f}, and was {then:.4f} in training; pass the schedule that "
+                "it was trained with, or if you mean to change it, model.replace(trained_with=None)"
+            )
+
+
+def _angles(schedule: Schedule) -> np.ndarray:
+    columns = schedule.timesteps, schedule.one_minus_alpha_bar, schedule.alpha_bar
+    timesteps, noise, signal = (real_array("schedule", c).astype(np.float64) for c in columns)
+    return np.stack([timesteps, np.arctan2(noise**0.5, signal**0.5)])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,10 +162,10 @@ def ddpm_table(levels: NoiseLevels, timesteps: np.ndarray, settings: SamplerSett
         levels,
         timesteps,
         settings,
-        x_weight=(1 - levels.betas) ** 0.5 * levels.next_one_minus_alpha_bar / spread,
-        x0_weight=levels.next_alpha_bar**0.5 * levels.betas / spread,
+        x_weight=safe_sqrt(1 - levels.betas) * levels.next_one_minus_alpha_bar / spread,
+        x0_weight=safe_sqrt(levels.next_alpha_bar) * levels.betas / spread,
         noise_weight=0 * spread,
-        sigmas=variance**0.5 * (timesteps > 0),
+        sigmas=safe_sqrt(variance * (timesteps > 0).astype(np.float32)),
     )
 
 

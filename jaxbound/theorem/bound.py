@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import chex
 import jax
@@ -13,12 +13,13 @@ from flax import struct
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxbound.diffusion.model import Model, Params
+from jaxbound.diffusion.model import Model, Params, unit_scale
 from jaxbound.diffusion.sampling import Sampler, SamplerRecord
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_DRAWS, check_choice, check_count, is_tracer
 from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed
 from jaxbound.runtime.text import fields_dict, jsonable
@@ -34,12 +35,10 @@ from jaxbound.theorem.expectations import (
 )
 from jaxbound.theorem.lipschitz import chosen_constants
 from jaxbound.theorem.reconstruction import (
-    centered,
     chain_count,
     covered_model,
     held_out_rows,
     mean_loss,
-    unit_scale,
 )
 from jaxbound.theorem.terms import (
     Terms,
@@ -57,6 +56,10 @@ from jaxbound.theorem.terms import (
     safe_log,
     step_noise_term,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 _CHAIN_SHARE = Fraction(1, 10)
 _STAND_IN = 0.5  # a power of two, so that scaling its shares adds no rounding
@@ -121,6 +124,42 @@ class Bound:
     def to_dict(self) -> dict[str, Any]:
         """Return strict JSON values: a figure that overflows is ``None``, beside its logarithm."""
         return fields_dict(self, without=["lipschitz"]) | {"shares": jsonable(self.shares)}
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each λ, with the five terms, the value and the guarantee."""
+        columns = {"lam": self.lam, **vars(self.terms), "value": self.value}
+        columns |= {"log_value": self.log_value, "guarantee": self.guarantee}
+        rows = zip(*map(np.ravel, columns.values()), strict=True)
+        return text.frame_of([dict(zip(columns, map(float, row), strict=True)) for row in rows])
+
+    def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Axes:
+        """Draw a stack of the five terms for each λ, with its guarantee and the diameter.
+
+        Args:
+            path: a file to save the figure in.
+            ax: matplotlib axes to draw on, in place of new ones.
+
+        Returns:
+            The axes. They end at four diameters, and each stack is labelled with its value.
+        """
+        from jaxbound.runtime.plots import plot_axes  # the theorem itself loads few modules
+
+        places, top = np.arange(np.size(self.value)), 4 * self.diameter
+        with plot_axes(path, ax, 7, 4) as ax:
+            bottom = np.zeros(len(places))
+            for name, term in vars(self.terms).items():
+                height = np.minimum(np.ravel(term), top - bottom)
+                bars = ax.bar(places, height, 0.6, bottom, label=name)
+                bottom = bottom + height
+            ax.bar_label(bars, _from_logs(self.log_value), padding=8)
+            ax.plot(places, np.ravel(self.guarantee), "k_", markersize=20, label="guarantee")
+            ax.axhline(self.diameter, color="grey", linestyle=":", label="the domain's diameter")
+            ax.set_xticks(places, list(map(text.nearest, np.ravel(self.lam))))
+            ax.set(xlabel="λ", ylabel="upper bound on W1", title="Theorem 3.1, equation 8")
+            highest = np.nanmax([self.diameter, *bottom])
+            ax.set(xlim=(-0.8, len(places) - 0.2), ylim=(0, 1.12 * highest))
+            ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+        return ax
 
     def __repr__(self) -> str:
         if is_tracer(self) or not hasattr(self.value, "shape"):
@@ -228,7 +267,7 @@ def theorem_3_1(
     lam, delta = _checked(lam, delta, expectations, num_mc_samples)
     num_lambdas = 1 if lam is None else np.size(lam)
     spent = divide_delta(delta, num_lambdas)
-    rows = centered(model, held_out_rows(model, data))
+    rows = held_out_rows(model, data)
     n, dimension, diameter = len(rows), model.domain.size, model.domain.diameter
     error = chain_error(diameter, chain_count(n, num_chains), spent.chains)
 

@@ -9,16 +9,24 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxbound.data.rows import fit_shape, rows_in_domain
+from jaxbound.data.rows import as_table
 from jaxbound.diffusion.chain import Chain, chain_job, require_finite
-from jaxbound.diffusion.forward import by_row, forward_marginal
-from jaxbound.diffusion.model import Model, Params, as_model, decode, event_constant
+from jaxbound.diffusion.forward import forward_marginal
+from jaxbound.diffusion.model import (
+    Model,
+    Params,
+    as_model,
+    centered,
+    decode,
+    event_constant,
+    origin,
+    unit_scale,
+)
 from jaxbound.diffusion.sampling import Sampler, as_batch
 from jaxbound.diffusion.schedule import Schedule, safe_sqrt
 from jaxbound.diffusion.training_record import refuse_training_data
 from jaxbound.runtime.batching import collect, total
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size, is_tracer
-from jaxbound.runtime.devices import replicated
 from jaxbound.runtime.execution import BlockFunction, Execution, Job
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
@@ -48,35 +56,11 @@ def covered_model(params: Params) -> Model:
 
 
 def held_out_rows(model: Model, data: ArrayLike) -> chex.Array:
-    """Return the data as checked rows of the model's domain, or refuse its training rows."""
-    if is_tracer(data):
-        return data
-    rows = rows_in_domain("data", data, model.domain, model.columns)
-    refuse_training_data(model, rows, _HELD_OUT)
-    return rows
-
-
-def _origin(model: Model) -> np.ndarray:
-    return model.domain.center.astype(np.float32)
-
-
-def centered(model: Model, rows: chex.Array) -> chex.Array:
-    """Rows less the domain's centre, in float32: data far from 0 then keep their digits.
-
-    Traced rows cannot be checked, so those outside the domain become NaN.
-    """
-    if not is_tracer(rows):
-        return (rows - _origin(model)[None]).astype(np.float32)
-    rows = fit_shape("data", jnp.asarray(replicated(rows), jnp.float32), model.domain.shape)
-    if not len(rows):
-        raise ValueError(f"data is empty: it has no rows (shape {rows.shape}); pass at least one")
-    inside = model.domain.contains(rows)
-    return jnp.where(by_row(inside, rows), rows - _origin(model)[None], jnp.nan)
-
-
-def unit_scale(model: Model, centered_rows: chex.Array) -> chex.Array:
-    offset = event_constant(_origin(model) - model.shift)
-    return (centered_rows + offset) / event_constant(model.scale)
+    """Return the data as centred rows, or refuse the model's training rows."""
+    if not is_tracer(data):
+        data = as_table("data", data).arranged(model.columns).inside(model.domain)
+        refuse_training_data(model, np.asarray(data), _HELD_OUT)
+    return centered(model, data)
 
 
 def noised(chain: Chain, keys: jax.Array, centered_rows: jax.Array) -> jax.Array:
@@ -90,7 +74,7 @@ def _distances(model: Model, samples: jax.Array, centered_rows: jax.Array) -> ja
     chex.assert_equal_shape([samples, centered_rows])
     # In units of the diameter, so that no square overflows or underflows.
     diameter = model.domain.diameter
-    gaps = (samples - event_constant(_origin(model)) - centered_rows) / diameter
+    gaps = (samples - event_constant(origin(model)) - centered_rows) / diameter
     return diameter * safe_sqrt(jnp.sum(gaps.reshape(len(gaps), -1) ** 2, axis=1))
 
 
@@ -171,8 +155,6 @@ def regenerate(
     """
     model, execution = covered_model(params), Execution(block_size, mesh, progress)
     sampler = Sampler(model, schedule, precision, execution)
-    if not is_tracer(data):
-        data = rows_in_domain("data", data, model.domain, model.columns)
     job = _job("Regenerating", _regenerate_block, key, sampler, centered(model, data), num_chains)
     check_size("the regenerated sample", (job.count, *model.domain.shape))
     samples = collect(job, execution)
@@ -213,9 +195,7 @@ def reconstruction_loss(
     rows, _ = as_batch("x_0", x_0, domain.shape)
     if len(starts) != len(rows):
         raise ValueError(f"x_T has {len(starts)} rows and x_0 has {len(rows)}; pass them in pairs")
-    if not is_tracer(rows):
-        rows = rows_in_domain("x_0", rows, domain)
-    pairs = starts.astype(np.float32), centered(sampler.model, rows)
+    pairs = starts.astype(np.float32), centered(sampler.model, rows, "x_0")
     job = _job("Reconstructing", _loss_block, key, sampler, pairs, num_chains)
     losses = collect(job, sampler.execution).reshape(-1, num_chains).mean(axis=1)
     require_finite(losses)

@@ -16,19 +16,16 @@ from flax import traverse_util
 
 from jaxbound.data.conditions import condition_from_dict
 from jaxbound.data.domain import domain_from_dict
-from jaxbound.diffusion.chain import check_prediction
+from jaxbound.diffusion.chain import check_fit
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLPApply
 from jaxbound.diffusion.model import Model, as_model
-from jaxbound.diffusion.schedule import SamplerSettings, Schedule, check_schedule
+from jaxbound.diffusion.modules import FlaxModule, LinenNetwork, NNXNetwork, as_network
+from jaxbound.diffusion.schedule import SamplerSettings, Schedule, SignalCurve
 from jaxbound.diffusion.training_record import GROUP_HASH, TrainingRecord
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.storage import TensorFormat
 from jaxbound.training.flax_network import (
-    FlaxModule,
-    LinenNetwork,
     Network,
-    NNXNetwork,
-    as_network,
     example_inputs,
     variable_shapes,
 )
@@ -54,11 +51,13 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
     """
     model = as_model(params)
     network = _network_of(model)
-    check_prediction(model.prediction, check_schedule(schedule))
+    check_fit(model.replace(trained_with=None), schedule)  # the file keeps the betas of training
     weights = _flat(nn.unbox(model.weights))
     _restored_weights(network, model, weights)
     arrays = weights | {f"schedule/{name}": getattr(schedule, name) for name in _TABLE}
     arrays |= {"scale": model.scale, "shift": model.shift}
+    if model.trained_with is not None:
+        arrays["trained_with"] = np.array(model.trained_with.points)
     description = {
         "prediction": model.prediction,
         "domain": model.domain.to_dict(),
@@ -148,7 +147,12 @@ def _restore(
     sampler = description["sampler"]
     sampler["threshold"] = sampler["threshold"] and tuple(sampler["threshold"])
     table = {name: jnp.asarray(tensors[f"schedule/{name}"]) for name in _TABLE}
-    return model, Schedule(**table, settings=SamplerSettings(**sampler))
+    schedule = Schedule(**table, settings=SamplerSettings(**sampler))
+    if "trained_with" in tensors:
+        model = model.replace(trained_with=SignalCurve(tensors["trained_with"].tobytes()))
+    elif model.training is not None or model.training_digests:
+        model = model.replace(trained_with=schedule)
+    return model, schedule
 
 
 def _described(part: Any) -> dict[str, Any] | None:

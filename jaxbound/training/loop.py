@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxbound.diffusion.mlp import MLPApply
 from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.modules import NNXNetwork
 from jaxbound.runtime.batching import top_level_jit
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, refuse_unused
 from jaxbound.runtime.devices import is_key, on_host
@@ -20,7 +21,6 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.storage import TensorFormat, fingerprint
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.training.examples import TrainingSet
-from jaxbound.training.flax_network import NNXNetwork
 from jaxbound.training.step import Recipe, State, steps
 
 RESUME_FILE = TensorFormat("jaxbound training", 1, "resume file")

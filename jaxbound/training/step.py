@@ -13,6 +13,7 @@ import optax
 from flax import struct
 
 from jaxbound.diffusion.forward import by_row
+from jaxbound.diffusion.loss import squared_errors
 from jaxbound.diffusion.mlp import MLPApply
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime.streams import Stream, keys_at
@@ -141,11 +142,9 @@ def _loss(recipe: Recipe, network: Callable[..., Any], batch: Batch, draw: _Draw
     if codes is not None and recipe.null_code is not None:
         dropped = jax.random.bernoulli(condition_key, recipe.condition_dropout, codes.shape[:1])
         codes = jnp.where(by_row(dropped, codes), recipe.null_code[None], codes)
-    signal, spread = (
-        by_row(jnp.sqrt(part), x_0) for part in (level.alpha_bar, level.one_minus_alpha_bar)
-    )
-    targets = {"epsilon": noise, "sample": x_0, "v": signal * noise - spread * x_0}
     given = () if codes is None else (codes,)
-    output = network(network_key, signal * x_0 + spread * noise, draw.level, *given)
-    chex.assert_equal_shape([output, x_0])
-    return jnp.mean((output - targets[recipe.prediction]) ** 2)
+
+    def predict(x_t: jax.Array) -> jax.Array:
+        return network(network_key, x_t, draw.level, *given)
+
+    return jnp.mean(squared_errors(predict, recipe.prediction, level, x_0, noise))

@@ -15,9 +15,10 @@ from jaxbound.data.conditions import Labels
 from jaxbound.data.domain import Domain
 from jaxbound.data.rows import AnyData
 from jaxbound.data.space import Reference
-from jaxbound.diffusion.chain import check_prediction
+from jaxbound.diffusion.chain import check_fit
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLP, MLPApply
 from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.modules import FlaxModule, as_network
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.diffusion.training_record import with_groups
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size, real_number, refuse_unused
@@ -27,8 +28,6 @@ from jaxbound.runtime.streams import Seed, stream
 from jaxbound.tables.groups import SUBFOLDERS, data_groups
 from jaxbound.training import PYTHON, TABLE, Defaults, examples
 from jaxbound.training.flax_network import (
-    FlaxModule,
-    as_network,
     check_room,
     example_inputs,
     variable_shapes,
@@ -134,7 +133,7 @@ def train(
         )
     given = num_steps, batch_size, learning_rate, hidden, depth, prediction, ema
     settings = _settings(TABLE if domain is None else PYTHON, given)
-    check_prediction(settings.prediction, check_schedule(schedule))
+    check_schedule(schedule)
     rows, labels = data_groups(train_data, groups, "train_data")
     column = groups if isinstance(groups, str) and groups != SUBFOLDERS else None
     if domain is None:
@@ -151,7 +150,10 @@ def train(
     dropout = _fraction("condition_dropout", condition_dropout)
     if condition is not None:
         data = examples.with_condition(data, condition, needs_null=dropout > 0)
-    model = Model(denoiser, None, prediction=settings.prediction, **data.fields)
+    model = Model(
+        denoiser, None, prediction=settings.prediction, trained_with=schedule, **data.fields
+    )
+    check_fit(model, schedule)
     check_size("a batch", (settings.batch_size, *model.domain.shape))
     if isinstance(denoiser, MLPApply):
         codes = model.condition.num_codes if isinstance(model.condition, Labels) else 0

@@ -6,7 +6,7 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.sampling import SamplerRecord
-from tests.models import linear_model
+from tests.models import linear_model, uniform
 
 SHORT = jb.schedule_from_betas([0.1, 0.2, 0.3, 0.2])
 COLLAPSED = linear_model(0.0, prediction="sample")
@@ -38,3 +38,15 @@ def test_the_smallest_guarantee_may_be_taken_only_where_delta_was_divided(data):
 )
 def test_a_record_shows_what_it_has_as_plain_text(settings, words):
     assert str(SamplerRecord(tuple(settings.items()))) == words
+
+
+def test_the_frame_and_the_plot_hold_the_terms():
+    model, lams = linear_model(0.0, prediction="sample"), [5.0, 50.0, 1e6]
+    bound = jb.theorem_3_1(model, jb.schedule_from_betas([0.5, 0.9]), uniform(0, 100), lams, 0.05)
+    frame = bound.to_frame()
+    np.testing.assert_array_equal(frame[["lam", "guarantee"]].T, [lams, bound.guarantee])
+    np.testing.assert_allclose(frame.iloc[:, 1:6].sum(axis=1), bound.value, rtol=1e-6)
+    ax = pytest.importorskip("matplotlib.figure").Figure().subplots()
+    assert bound.plot(ax=ax) is ax
+    tops = [bar.get_y() + bar.get_height() for bar in ax.containers[-1]]
+    np.testing.assert_allclose(tops, np.minimum(bound.value, 4 * bound.diameter), rtol=1e-6)
