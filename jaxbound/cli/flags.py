@@ -40,7 +40,7 @@ def with_flags(message: str, arguments: argparse.Namespace) -> str:
         options = _FLAGS_OF_KEYWORDS.get(keyword, (keyword,))
         known = [flag(name) for name in options if name in arguments and name not in _POSITIONAL]
         if known:
-            values = " yes or no" if keyword == "header" else ""
+            values = {"header": " yes or no", "groups": " (none for False)"}.get(keyword, "")
             legend.append(f"{keyword}= is {' or '.join(known)}{values}")
     return f"{message}\nOn the command line, {', '.join(legend)}." if legend else message
 
@@ -106,7 +106,7 @@ def add_data_and_generators(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_groups(add: AddFlag, effect: str) -> None:
-    where = "a column, a file with a label for each row, or 'subfolders'"
+    where = "a column, a file of each row's label, 'subfolders' or 'none' (default: a visible key)"
     add("--groups", metavar="COLUMN|FILE", help=f"{where}; {effect}")
 
 

@@ -9,7 +9,7 @@ import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from jaxbound import __version__
 from jaxbound.cli import (
@@ -41,7 +41,6 @@ _RANGE_FLAGS = ("--bounds", "--pixel-range")
 
 BAD_INPUT, INTERNAL_ERROR = 2, 70
 
-_ESCAPE = "backslashreplace"  # a stream may lack λ
 # JAX has no class for it, and PyTorch has one only on CUDA.
 _OUT_OF_MEMORY = re.compile(
     r"RESOURCE_EXHAUSTED: |(?:CUDA|HIP|XPU|MPS backend|error:) out of memory"
@@ -79,27 +78,14 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
-def _text_streams() -> list[io.TextIOWrapper]:
-    return [stream for stream in (sys.stdout, sys.stderr) if isinstance(stream, io.TextIOWrapper)]
-
-
 def prepare_process() -> None:
     """Make the settings that only a program of our own may. Call it first, before JAX starts."""
-    for stream in _text_streams():
-        stream.reconfigure(errors=_ESCAPE)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # its encoding may lack λ
     for library in ("PYTORCH", "JAX", "CUPY", "TENSORFLOW"):  # ``import ot`` would import each
         os.environ.setdefault(f"POT_BACKEND_DISABLE_{library}", "1")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch may share the GPU
-
-
-@contextlib.contextmanager
-def _escaping() -> Iterator[None]:
-    with contextlib.ExitStack() as restore:
-        for stream in _text_streams():
-            if stream.errors != _ESCAPE:
-                restore.callback(stream.reconfigure, errors=stream.errors)
-                stream.reconfigure(errors=_ESCAPE)
-        yield
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -133,7 +119,6 @@ def _complaint(error: BaseException, arguments: argparse.Namespace) -> str | Non
     return message if isinstance(error, ValueError | OSError | ImportError | MemoryError) else None
 
 
-@_escaping()
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code. It leaves the process's settings as they were."""
     arguments = parse_arguments(sys.argv[1:] if argv is None else argv)

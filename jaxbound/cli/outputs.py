@@ -13,16 +13,13 @@ import os
 import re
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-
-import numpy as np
 
 from jaxbound.cli.flags import OUTPUTS, flag
 from jaxbound.cli.reading import FILES, LABELS, given
 from jaxbound.diffusion.resume import is_resume_file, locked
-from jaxbound.io.data_files import check_destination, load_rows, read_data, read_table
+from jaxbound.io.data_files import check_destination, load_rows, read_table
 from jaxbound.io.images import files_under, is_image_name
 from jaxbound.io.reading import Reading, is_data
 from jaxbound.io.writers import check_table, is_result_table
@@ -71,8 +68,6 @@ def guarding_outputs(arguments: argparse.Namespace) -> Iterator[None]:
                 small = path.stat().st_size < _MOST_BYTES
                 if not (small and is_own(path.read_bytes(), path.suffix.lower())):
                     raise _refusal(path, f"is not a result of jaxbound's {flag(option)}")
-    if arguments.command == "train":
-        _check_checkpoint_name(arguments.out)
     folder = resume_folder(arguments)
     with (
         locked(folder, ".command.lock") if folder else contextlib.nullcontext(),
@@ -127,15 +122,6 @@ def _refusal(name: str | Path, fact: str) -> ValueError:
     return ValueError(f"{name} exists and {fact}; name another file, or pass --overwrite")
 
 
-def _check_checkpoint_name(name: str) -> None:
-    check_writable(name)
-    if is_data(name) or is_image_name(name):
-        raise ValueError(
-            f"{name} is named like a data file, and a checkpoint must not overwrite or pass for "
-            "one; end its name in .safetensors"
-        )
-
-
 def expect_samples(arguments: argparse.Namespace) -> None:
     """Refuse --out before any sampling, unless these samples could be the same as its rows."""
     name, count = arguments.out, arguments.num_samples
@@ -163,9 +149,12 @@ def expect_checkpoint(arguments: argparse.Namespace, *facts: object) -> str:
     Returns:
         A hash of the settings and of ``facts`` about the rows, for :func:`writing_checkpoint`.
     """
-    settings = {name: value for name, value in vars(arguments).items() if name not in _NO_SETTINGS}
+    check_writable(name := arguments.out)
+    if is_data(name) or is_image_name(name):
+        raise ValueError(f"{name} is named like a data file; end its name in .safetensors")
+    settings = {key: value for key, value in vars(arguments).items() if key not in _NO_SETTINGS}
     run = fingerprint(json.dumps([settings, facts], sort_keys=True, default=str))
-    if _is_protected(arguments, name := arguments.out):
+    if _is_protected(arguments, name):
         if (header := CHECKPOINT.header(name)).get("settings") != run:
             raise _refusal(name, "holds another model" if header else "is not a checkpoint")
         note(f"{name} exists; if the new model differs from it, it goes beside it.")
@@ -184,12 +173,8 @@ def _same_rows(first: Path, second: Path) -> bool:
     """Compare two files' rows as they are read, since a sheet holds the time when it was saved."""
     if filecmp.cmp(first, second, shallow=False):
         return True
-    with warnings.catch_warnings(action="ignore"):
-        with contextlib.suppress(ValueError):
-            old, new = read_data(first), read_data(second)
-            return old.columns == new.columns and np.array_equal(old, new)
-        with contextlib.suppress(ValueError):
-            return read_table(first).cells.equals(read_table(second).cells)
+    with contextlib.suppress(ValueError):
+        return read_table(first).cells.equals(read_table(second).cells)
     return False
 
 

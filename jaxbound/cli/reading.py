@@ -53,7 +53,7 @@ class Reader:
         self.readings: dict[str, Reading] = {}
         self._label_flags: set[str] = set()
         groups = getattr(arguments, "groups", None)
-        self.group_column = None if groups == SUBFOLDERS or names_file(groups) else groups
+        self.group_column = None if groups in (SUBFOLDERS, "none") or names_file(groups) else groups
 
     def numbers(self, name: str) -> Table:
         """Read numbers, without the column of groups."""
@@ -87,7 +87,7 @@ class Reader:
     def groups(self, given: str | None) -> AnyData:
         """Return what ``groups=`` takes: a file's labels as written, or else the name itself."""
         if given is None or not names_file(given):
-            return given
+            return False if given == "none" else given
         held = self._labels_file(given)
         return held.cells.to_numpy() if isinstance(held, RawTable) else held
 

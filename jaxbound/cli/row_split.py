@@ -4,6 +4,7 @@ import contextlib
 import shlex
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from jaxbound.cli.reading import Reader
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.io.data_files import check_destination, write_data
 from jaxbound.io.delimited import TextLines, text_lines
-from jaxbound.tables.groups import DEFAULT_HOLDOUT, data_groups, split_rows
+from jaxbound.tables.groups import DEFAULT_HOLDOUT, data_groups, held_out_rows, visible_key
 from jaxbound.tables.raw_table import RawTable
 
 _BY_ROW = (
@@ -21,8 +22,8 @@ _BY_ROW = (
     "file's own, not about new groups, places or later times."
 )
 _BY_GROUP = (
-    "The split is random by group, so with --groups an interval from the held-out rows is about "
-    "new groups like this file's own."
+    "The split is random by group, so an interval that counts each group as one row is about new "
+    "groups like this file's own."
 )
 
 
@@ -30,7 +31,8 @@ class RowSplit:
     """Which rows of DATA are set aside. Without --holdout-out, none are.
 
     Attributes:
-        groups: each row's group, if --groups was given.
+        groups: each row's group, if --groups gave any. Without it, a visible key keeps its
+            groups whole.
         beside: what the rows' own files cannot hold, by the flag that takes it. Each side gets a
             file of it, such as ``held.groups.csv`` beside ``held.csv``.
         reading_flags: those that the parts need as DATA did, if they are its own lines.
@@ -41,19 +43,21 @@ class RowSplit:
     ) -> None:
         self._arguments = arguments = reader.arguments
         self._reader, self._writers, self.reading_flags = reader, dict[str, Writer](), list[str]()
-        self.groups = data_groups(data, reader.groups(arguments.groups), data.name)[1]
+        asked = reader.groups(arguments.groups)
+        self.groups = data_groups(data, asked, data.name)[1]
+        by_key = asked is None and arguments.holdout_out
+        self._key = visible_key(data, types=vars(arguments).get("types")) if by_key else None
+        self._labels = self._key.labels(data.name, data) if self._key else self.groups
         if condition is not None and len(condition) != len(data):
             raise ValueError(
                 f"--condition has {len(condition):,} rows, but {data.name} has {len(data):,}"
             )
         extra = {"groups": None if reader.group_column else self.groups, "condition": condition}
         self.beside = {flag: values for flag, values in extra.items() if values is not None}
-        self._kept, self._held = np.arange(len(data)), np.arange(0)
+        held, holdout = np.zeros(len(data), bool), arguments.holdout or DEFAULT_HOLDOUT
         if arguments.holdout_out:
-            holdout = arguments.holdout or DEFAULT_HOLDOUT
-            self._kept, self._held = split_rows(
-                self._kept, holdout, key=arguments.seed, groups=self.groups
-            )
+            held = held_out_rows(len(data), holdout, arguments.seed, self._labels, asked is None)
+        self._kept, self._held = np.flatnonzero(~held), np.flatnonzero(held)
 
     def sides(self, rows: AnyData) -> tuple[AnyData, AnyData]:
         """Return the training and the held-out part of anything with a value for each row."""
@@ -105,11 +109,11 @@ class RowSplit:
             for name, write in self._writers.items():
                 write(files.enter_context(writing(self._arguments, name)))
 
-    def record(self) -> dict[str, int]:
-        record = {"num_train": len(self._kept), "num_held_out": len(self._held)}
-        if self.groups is not None:
-            record["num_held_out_groups"] = len(np.unique(self.groups[self._held]))
-        return record
+    def record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"num_train": len(self._kept), "num_held_out": len(self._held)}
+        if self._labels is not None:
+            record["num_held_out_groups"] = len(np.unique(self._labels[self._held]))
+        return record | ({"grouped_by": self._key.column} if self._key else {})
 
     def lines(self) -> list[str]:
         """Say what was set aside, and what an interval from it will be about."""
@@ -120,5 +124,6 @@ class RowSplit:
             f"Set {len(self._held):,} rows{whose} aside in {name}",
             *(f"Their --{flag} is {self.file_beside(name, flag)}" for flag in self.beside),
             *([f"Read them with {flags}, as {self._arguments.data} was read"] if flags else []),
+            *([self._key.note] if self._key else []),
             _BY_GROUP if groups else _BY_ROW,
         ]

@@ -65,6 +65,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     rows, domain = training_domain(reader, data, split)
     reader.check()
     typed, groups = domain is None, split.sides(split.groups)[0]
+    by_name = (typed and reader.group_column) or arguments.groups == "none"
     split.prepare(data if reader.group_column else rows)
     _fill_defaults(arguments, TABLE if typed else COMMAND_LINE)
     settings = expect_checkpoint(arguments, split.record(), rows.columns)
@@ -80,7 +81,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
             types=arguments.types,
             exclude=arguments.exclude or (),
             condition=split.sides(condition)[0],
-            groups=reader.group_column if typed and reader.group_column else groups,
+            groups=reader.groups(arguments.groups) if by_name else groups,
             num_steps=arguments.train_steps,
             progress=progress,
             **{name: getattr(arguments, name) for name in _SETTINGS},

@@ -59,7 +59,10 @@ def _blank_missing(table: RawTable | np.ndarray, reading: Reading) -> RawTable |
         if len(numbers.values):  # -999 is also -999.0
             marked |= _is_marked(table.plain(position), numbers, table.decimal_mark(position))
         if marked.any():
-            cells.isetitem(position, _emptied(column, marked, table.from_text))
+            nullable = column.convert_dtypes() if column.dtype.kind in "biu" else column
+            cells.isetitem(
+                position, column.mask(marked, "") if table.from_text else nullable.mask(marked)
+            )
             count += marked.sum()
     return dataclasses.replace(table, cells=cells, notes=(*table.notes, f"{note}: {count:,}"))
 
@@ -73,12 +76,6 @@ def _is_marked(column: pd.Series, marks: Numbers, decimal: str | None = ".") -> 
     pairs = zip(marks.values, marks.rounded, strict=True)
     equal = ((own.values == value) & (own.rounded == rest) for value, rest in pairs)
     return sum(equal, np.zeros(len(column), bool))
-
-
-def _emptied(column: pd.Series, marked: np.ndarray, from_text: bool) -> pd.Series:
-    if from_text:
-        return column.mask(marked, "")
-    return (column.convert_dtypes() if column.dtype.kind in "biu" else column).mask(marked)
 
 
 def source_name(path: PathLike) -> str:
@@ -99,6 +96,9 @@ def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
             raise ValueError(f"{source_name(path)}: {error}") from None
     if isinstance(contents, ImageFolder) and reading.columns is not None:
         raise ValueError(f"{contents.name}: columns= needs a table, and this is a folder of images")
+    if isinstance(contents, RawTable):
+        named = tuple(f"{source_name(path)}: {warning}" for warning in contents.warnings)
+        contents = dataclasses.replace(contents, warnings=named)
     if reading.missing and isinstance(contents, RawTable | np.ndarray):
         return _blank_missing(contents, reading)
     return contents
@@ -124,17 +124,15 @@ def load_numbers(path: PathLike, reading: Reading) -> Table:
     name, contents = source_name(path), _read(path, reading, numeric=True)
     if isinstance(contents, np.ndarray):
         contents = Table(contents, notes=reading.notes, name=name)
-    table = numeric_table(name, contents)
-    return table.derived(warnings=tuple(f"{name}: {warning}" for warning in table.warnings))
+    return numeric_table(name, contents)
 
 
 def load_rows(path: PathLike, reading: Reading) -> RawTable | np.ndarray | ImageFolder:
     """Read a file as it is: cells of any type, an array with its NaN, or images."""
-    name, contents = source_name(path), _read(path, reading, numeric=False)
+    contents = _read(path, reading, numeric=False)
     if isinstance(contents, ImageFolder | np.ndarray):
         return contents
-    named = tuple(f"{name}: {warning}" for warning in contents.warnings)
-    return dataclasses.replace(as_raw_table(name, contents), warnings=named)
+    return as_raw_table(source_name(path), contents)
 
 
 def opening(path: PathLike, reading: Reading) -> TableHead | None:

@@ -46,8 +46,8 @@ _ONE_COLUMN = (
     "with that space, above it"
 )
 
-# In Windows-1252: four signs beyond ASCII in a row, a whole cell of accented letters, or what leads
-# Shift-JIS's kana and commonest kanji.
+# What Western text seldom has: four bytes beyond ASCII in a row, a whole cell of accented letters,
+# or the bytes that lead Shift-JIS's kana and commonest kanji.
 _OTHER_SCRIPT = re.compile(
     rb'[\x80-\xff]{4,}|(?<=[,;|\t\n"])[\xc0-\xd6\xd8-\xff]+(?=[,;|\t\r\n"])|[\x82\x83\x88\x89\x8b].'
 )
@@ -67,7 +67,8 @@ def as_utf8(content: bytes) -> tuple[bytes, str]:
         chunk_size=1,
         threshold=math.inf,
     ).best()
-    foreign = best and best.encoding == "cp1252" and _is_other_script(content)
+    odd = b"".join(_OTHER_SCRIPT.findall(content)) if best and best.encoding == "cp1252" else b""
+    foreign = odd and 4 * len(odd) > np.count_nonzero(np.frombuffer(content, np.uint8) > 127)
     if best is None or foreign or "\0" in str(best)[:4]:
         raise ValueError(
             "its encoding is not UTF-8, UTF-16 or Windows-1252, but perhaps Shift-JIS, "
@@ -75,22 +76,11 @@ def as_utf8(content: bytes) -> tuple[bytes, str]:
         )
     if best.encoding != "utf_8":
         content = str(best).encode()
-    if _doubles_returns(content):
+    if b"\r" in content:  # as Python's csv module can leave them on Windows
         content = content.replace(b"\r\r\n", b"\r\n")
     if content[-64:].rstrip().endswith(b"\n```"):  # from Markdown; the other fence is a title
         content = content.rstrip().removesuffix(b"```")
     return content, best.encoding
-
-
-def _doubles_returns(content: bytes) -> bool:
-    """Tell whether lines end in CR CR LF, as Python's csv module can leave them on Windows."""
-    return content.startswith(b"\r\r\n", max(content.find(b"\r"), 0))
-
-
-def _is_other_script(content: bytes) -> bool:
-    """Tell whether much of what is not ASCII stands where Western accents would not."""
-    odd = b"".join(_OTHER_SCRIPT.findall(content))
-    return 4 * len(odd) > np.count_nonzero(np.frombuffer(content, np.uint8) > 127)
 
 
 def _lines_of(content: bytes, skipped: int = 0) -> Iterator[str]:
@@ -251,25 +241,21 @@ def read_delimited(file: InputFile, reading: Reading, numeric: bool) -> RawTable
 
     The first rows decide which. Only a fault or an irregular row further down costs a second parse.
     """
-    _check_length(file, reading)
+    with file.open() as stream:
+        top = b"".join(itertools.islice(stream, reading.skip_rows + 4 * ROWS_TO_INSPECT))
+    if file.size > MAX_ROWS:
+        _check_length(file, top, reading)
     if numeric and not (reading.thousands or reading.missing):
         with contextlib.suppress(ValueError, OverflowError):  # as text, the fault gets its line
-            return _read_numbers(file, reading)
+            return _read_numbers(file, top, reading)
     return _read_text(file, reading)
 
 
-def _top_bytes(file: InputFile, reading: Reading) -> bytes:
-    with file.open() as stream:
-        return b"".join(itertools.islice(stream, reading.skip_rows + 4 * ROWS_TO_INSPECT))
-
-
-def _check_length(file: InputFile, reading: Reading) -> None:
-    """Count the lines of a file that could be past a limit, before any is parsed."""
-    if file.size <= MAX_ROWS:
-        return
+def _check_length(file: InputFile, top: bytes, reading: Reading) -> None:
+    """Refuse a file of too many lines, before any is parsed."""
     rows, width = 0, 1
     with contextlib.suppress(ValueError):  # reading it will say what is wrong
-        head = text_head(as_utf8(_top_bytes(file, reading))[0], reading, file.suffix)
+        head = text_head(as_utf8(top)[0], reading, file.suffix)
         rows, width = -head.lines_above, len(select_columns(head, reading).positions)
     with file.open() as stream:
         while block := stream.read(2**22):
@@ -322,9 +308,8 @@ def _parse(
     return cells.iloc[:, : head.width] if decimal else cells.iloc[:, : head.width].astype(str)
 
 
-def _read_numbers(file: InputFile, reading: Reading) -> Table:
+def _read_numbers(file: InputFile, top: bytes, reading: Reading) -> Table:
     """Read finite numbers in pandas' own notation. Anything else is a ValueError."""
-    top = _top_bytes(file, reading)
     if as_utf8(top)[0] is not top:
         raise ValueError("not plain UTF-8")
     head = text_head(top, reading, file.suffix)
@@ -339,7 +324,6 @@ def _read_numbers(file: InputFile, reading: Reading) -> Table:
     cells = _parse(file.content, top, head, decimal=decimal)
     if any(_may_hide_rows(cells[p]) for p in set(cells) - set(chosen.positions)):
         raise ValueError("irregular rows")
-    check_size("the table", (len(cells), len(chosen.positions)))
     values = np.empty((len(cells), len(chosen.positions)), order="F")
     for index, position in enumerate(chosen.positions):
         values[:, index] = cells[position] if cells[position].dtype.kind in "if" else np.nan
@@ -465,8 +449,7 @@ def text_lines(path: Path, reading: Reading) -> TextLines | None:
         encoding += "_be" if stored.startswith((b"\xfe", b"\0")) else "_le"
     text = stored.decode(encoding)
     bom = "\ufeff" * text.startswith("\ufeff")
-    ending = r"\r\r\n|\r\n?|\n" if _doubles_returns(text.encode()) else r"\r\n?|\n"
-    lines = re.findall(rf"[^\r\n]*(?:{ending}|\Z)", text.removeprefix(bom))
+    lines = re.findall(r"[^\r\n]*(?:\r\r\n|\r\n?|\n|\Z)", text.removeprefix(bom))
     rows = (row for row in _text_rows(content, head.separator, head.lines_above) if row.extent)
     chosen = select_columns(head, reading)
     own = set(map(str.lower, path.suffixes[-2:])).intersection(TEXT_SUFFIXES)

@@ -109,18 +109,18 @@ class ImageFolder(Sequence["Image"]):
     def table(self, name: str) -> Table:
         """Return all the pixels as (n, height, width, channels), if the images are of one kind."""
         first = self[0]
-        pixels = _pixels(first)
+        pixels = np.atleast_3d(first)
         check_size("the images", (len(self), *pixels.shape))
         values = np.empty((len(self), *pixels.shape), pixels.dtype)
         for index in range(len(self)):
-            image = self[index]
+            own = np.atleast_3d(image := self[index])
             if (image.size, _mode(image)) != (first.size, _mode(first)):
                 raise ValueError(
-                    f"{self.path(index)} has shape {_pixels(image).shape} ({image.mode}), but "
+                    f"{self.path(index)} has shape {own.shape} ({image.mode}), but "
                     f"{self.path(0)} has {pixels.shape} ({first.mode}); images are never resized "
                     "or converted, so give them one size and colour mode first, or use features="
                 )
-            values[index] = _pixels(image)
+            values[index] = own
         return Table(values, None, self.notes, (), name, self.row_names, _mode(first))
 
 
@@ -171,10 +171,6 @@ def _listed(name: str, files: Sequence[str], read: Callable[[str], bytes]) -> Im
         raise ValueError(f"{name}: it holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
     skipped = [file for file in files if not is_image_name(file)]
     return ImageFolder(name, images, skipped_note(skipped, "images"), read)
-
-
-def _pixels(image: "Image") -> np.ndarray:
-    return np.atleast_3d(np.asarray(image))
 
 
 def _mode(image: "Image") -> str:

@@ -10,7 +10,7 @@ import jax
 import pytest
 
 from jaxbound.cli import certify_command
-from jaxbound.cli.main import main
+from jaxbound.cli.main import main, prepare_process
 from tests.models import run_python
 
 ARGUMENTS = ["certify", "data.csv", "samples.csv"]
@@ -139,10 +139,12 @@ def test_a_stream_without_greek_letters(monkeypatch):
     stream = io.TextIOWrapper(io.BytesIO(), "cp1252")
     monkeypatch.setattr(sys, "stdout", stream)
     monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(os, "environ", {})
+    prepare_process()
     fail_with(ValueError("λ must be positive"), monkeypatch)
     assert main(ARGUMENTS) == 2
     with pytest.raises(SystemExit, match="0"):
         main(["bound", "--help"])
+    stream.flush()
     assert rb"\u03bb must be positive" in stream.buffer.getvalue()
     assert b"--lam" in stream.buffer.getvalue()
-    assert stream.errors == "strict"

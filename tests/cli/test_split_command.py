@@ -84,3 +84,17 @@ def test_the_parts_are_no_more_readable_than_their_source(run, mode):
         for path in map(Path, ("a.csv", "b.parquet")):
             assert path.stat().st_mode & 0o777 & ~(mode | 0o600) == 0
             path.unlink()
+
+
+def test_a_visible_key_keeps_its_groups_whole_and_is_named(run):
+    order = np.random.default_rng(0).permutation(400)
+    visits = pd.DataFrame({"patient_id": 1000 + order // 4, "bp": order % 37})
+    visits.to_csv("visits.csv", index=False)
+    output = run(f"split visits.csv {OUT}")
+    assert "80 rows of 20 groups" in output and "grouped by 'patient_id'" in output
+    with pytest.warns(UserWarning, match="patient_id"):
+        training, held_out = jb.split_rows(visits)
+    np.testing.assert_array_equal(pd.read_csv("b.csv"), held_out)
+    assert not set(training["patient_id"]) & set(held_out["patient_id"])
+    assert "random by row" in run(f"split visits.csv {OUT} --groups none --overwrite")
+    np.testing.assert_array_equal(pd.read_csv("b.csv"), jb.split_rows(visits, groups=False)[1])
