@@ -44,7 +44,7 @@ class FunctionCalls:
         differences = "function or key, or the function is not determined by its key"
         run = fingerprint("", [source])
         self._folder = None if resume is None else ResumeFolder(Path(resume), run, differences)
-        self._claimed = False
+        self.resumes, self._claimed = resume is not None, False
         self._batch_size = execution.block_size
         self._digests: set[bytes] = set()
 

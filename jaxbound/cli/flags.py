@@ -20,7 +20,8 @@ _FLAGS_OF_KEYWORDS = {
     "by": ("by", "condition"),
     "domain": ("bounds", "bounds_from"),
     "key": ("seed",),
-    "num_steps": ("train_steps",),
+    "num_directions": ("directions",),
+    "num_steps": ("train_steps", "timesteps"),
     "rules": ("rule",),
     "size": ("image_size",),
 }

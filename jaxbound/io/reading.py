@@ -212,17 +212,18 @@ def _decompressed(file: InputFile) -> bytes:
         size = len(start := stream.read(_UNPACKED_AT_ONCE))
         while block := stream.read(2**20):
             size += len(block)
-            _check_unpacked(size * file.size // packed.tell())  # at the rate so far
+            # At the rate so far, which reading ahead makes seem a little lower than it is.
+            _check_unpacked(1.01 * size * file.size / packed.tell())
         if size == len(start):
             return start
         stream.seek(0)
         return stream.read(size)
 
 
-def _check_unpacked(size: int) -> None:
+def _check_unpacked(size: float) -> None:
     if size > _MAX_UNPACKED:
         raise ValueError(
-            f"it unpacks to more than the limit of {_MAX_UNPACKED:,} bytes; unpack it first"
+            f"it unpacks to more than the limit of about {_MAX_UNPACKED:,} bytes; unpack it first"
         )
 
 

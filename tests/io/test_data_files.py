@@ -312,7 +312,7 @@ def test_too_many_lines_are_refused_before_they_are_parsed(monkeypatch):
 def test_what_unpacks_past_the_limit_is_refused(monkeypatch, ending):
     monkeypatch.setattr("jaxbound.io.reading._UNPACKED_AT_ONCE", 100)
     pd.DataFrame({"x": [1] * 500}).to_csv(f"t.csv{ending}", index=False, lineterminator="\n")
-    monkeypatch.setattr("jaxbound.io.reading._MAX_UNPACKED", 1002)
+    monkeypatch.setattr("jaxbound.io.reading._MAX_UNPACKED", 1020)
     assert len(jb.read_data(f"t.csv{ending}")) == 500
     monkeypatch.setattr("jaxbound.io.reading._MAX_UNPACKED", 1001)
     with pytest.raises(ValueError, match="unpacks to more than the limit"):
