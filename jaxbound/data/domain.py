@@ -264,7 +264,8 @@ def check_domain(domain: object) -> Domain:
 def domain_from_dict(record: dict[str, Any]) -> Domain:
     """Rebuild a domain from what its ``to_dict`` returned."""
     fields = dict(record)
-    return {"box": Box, "ball": Ball}[fields.pop("kind")](**fields)
+    kind: Any = {"box": Box, "ball": Ball}[fields.pop("kind")]
+    return kind(**fields)
 
 
 def _show(array: np.ndarray) -> str:

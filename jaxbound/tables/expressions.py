@@ -18,6 +18,7 @@ import pandas as pd
 import regex
 
 from jaxbound.data.rows import name_key
+from jaxbound.tables.cells import BOOLEANS
 from jaxbound.tables.numerals import number_text
 
 _OPERATORS: dict[type, Any] = {
@@ -118,13 +119,13 @@ class Expression:
                 links = zip(
                     [node.left, *node.comparators], node.ops, node.comparators, strict=False
                 )
-                terms = [self._comparison(*link) for link in links]
+                terms = [self._settled(self._comparison(*link), *link) for link in links]
                 return lambda frame: functools.reduce(operator.and_, (t(frame) for t in terms))
             case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
                 if len(node.args) == getattr(np, name).nin:  # one more would be written to
                     return self._applied(getattr(np, name), *node.args)
             case ast.Call(func=ast.Attribute() as method):
-                return self._method(node, method)
+                return self._settled(self._method(node, method), node)
             case ast.Attribute(value=ast.Attribute(attr="dt") as dates) if node.attr in _DATE_PARTS:
                 part = _DATE_ALIASES.get(node.attr, node.attr)
                 return self._applied(lambda cells: getattr(_clock(cells).dt, part), dates.value)
@@ -133,6 +134,21 @@ class Expression:
     def _applied(self, function: Callable[..., Any], *nodes: ast.expr) -> Term:
         terms = [*map(self._compiled, nodes)]
         return lambda frame: function(*(term(frame) for term in terms))
+
+    def _settled(self, test: Term, *nodes: ast.AST) -> Term:
+        """Give pandas' answer where a NaN was computed, as by 0 / 0, and no cell is missing."""
+        parts = [part for node in nodes for part in ast.walk(node)]
+        used = {name_key(self._quoted.get(p.id, p.id)) for p in parts if isinstance(p, ast.Name)}
+        names = [self._names[key] for key in used if key in self._names]
+        answer = any(isinstance(node, ast.NotEq | ast.NotIn) for node in nodes)
+
+        def settled(frame: pd.DataFrame) -> Any:
+            result = test(frame)
+            if getattr(result, "dtype", None) != "boolean":
+                return result
+            return result.mask(result.isna() & frame[names].notna().all(axis=1), answer)
+
+        return settled
 
     def _column(self, spelled: str) -> Term:
         if (name := self._names.get(name_key(spelled))) is not None:
@@ -168,7 +184,8 @@ class Expression:
             if name in ("between", "clip"):
                 _refuse_unordered(cells)
             else:
-                cells = {"str": _text, "dt": _clock, "": _plain}[accessor](cells)
+                cells = _text(cells) if accessor == "str" else _plain(cells)
+                cells = _clock(cells) if name in ("day_name", "month_name") else cells
             if name in _SEARCHES:
                 return _known(_searched(cells, name, *constants, **options), cells)
             found = getattr(getattr(cells, accessor) if accessor else cells, name)
@@ -200,10 +217,14 @@ def _is_text(value: Any) -> bool:
 
 def _refuse_mixed(first: Any, second: Any) -> None:
     """Refuse to compare numbers with text, which pandas would call unequal in every row."""
-    if any(_is_numeric(a) and _is_text(b) for a, b in ((first, second), (second, first))):
-        raise TypeError(
-            "it compares numbers with text; put quotes around text, and none on numbers"
-        )
+    for a, b in ((first, second), (second, first)):
+        if _is_text(b) and (
+            _is_numeric(a) or _is_object(a) or (np.ndim(a) and a.dtype.kind == "b")
+        ):
+            raise TypeError(
+                "it compares numbers with text; put quotes around text, and none on numbers, True "
+                "or False. Dates of many offsets compare only with other columns"
+            )
 
 
 def _refuse_unordered(*values: Any) -> None:
@@ -228,6 +249,8 @@ def _plain(value: Any) -> Any:
 def _compared(compare: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
     if compare in (operator.eq, operator.ne):
         first, second = _plain(first), _plain(second)
+        if isinstance(second, str) and second.lower() in BOOLEANS:  # as the cells are spelled
+            second = second.lower()
     else:
         _refuse_unordered(first, second)
     _refuse_mixed(first, second)
@@ -275,12 +298,14 @@ def _clock(cells: pd.Series) -> pd.Series:
     return pd.to_datetime(cells.map(lambda date: date.replace(tzinfo=None), na_action="ignore"))
 
 
-def _searched(texts: pd.Series, method: str, pattern: str, **options: Any) -> pd.Series:
+def _searched(
+    texts: pd.Series, method: str, pattern: str, case: bool = True, **options: Any
+) -> pd.Series:
     """Apply a regular expression as pandas does, but give up on one that takes too long."""
     pattern = pattern if options.get("regex", True) else re.escape(pattern)
     if math.prod(map(int, re.findall(r"\{([0-9]+)", pattern))) > _MOST_REPEATS:
         raise ValueError("the pattern's counts of repeats are too large")
-    flags = 0 if options.get("case", True) else regex.IGNORECASE
+    flags = 0 if case else regex.IGNORECASE
     search, distinct = (
         getattr(regex.compile(pattern, flags), _SEARCHES[method]),
         texts.dropna().unique(),

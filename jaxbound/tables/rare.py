@@ -67,7 +67,7 @@ def safe_values(values: np.ndarray, groups: np.ndarray | None = None) -> np.ndar
 
 def _pools(index: np.ndarray, groups: np.ndarray, rare: np.ndarray) -> np.ndarray:
     """Return where each pool starts and stops among the distinct values."""
-    starts, stops, start, seen = [], [-1], 0, set()
+    starts, stops, start, seen = [], [-1], 0, set[int]()
     ends_value = np.diff(index, append=-1) != 0
     ends_run = np.append(~rare[1:], True)[index] & ends_value
     rows = (part[rare[index]].tolist() for part in (index, groups, ends_value, ends_run))

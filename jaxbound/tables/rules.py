@@ -55,11 +55,12 @@ class FrameReader:
             return _times(rows, i) if timed else _numbers(rows.exact(i), rows.columns[i].kind)
         own, fitted = (r.text(name) if i is None else r.categories(i) for r in (rows, self._fitted))
         column, given = _categories(own, fitted), self._fitted.given
-        dtype = given.plain(name).dtype if i is not None and given.has(name) else None
-        if not getattr(dtype, "ordered", False):
+        decided = None if i is None else rows.columns[i].decided
+        if not (decided and given.has(name) and getattr(given.plain(name).dtype, "ordered", False)):
             return column
-        listed = Cells(as_raw_table(name, pd.Series(dtype.categories, name=name)), name)
-        order = _categories(rows.columns[i].decided.categories(listed), fitted).dropna()
+        listed = pd.Series(given.plain(name).cat.categories, name=name)
+        labels = decided.categories(Cells(as_raw_table(name, listed), name))
+        order = _categories(labels, fitted).dropna()
         if order.dtype.kind != "O" and order.is_monotonic_increasing:
             return column
         every = pd.concat([order, column.dropna()]).unique()  # a new one has no place in the order

@@ -203,8 +203,9 @@ def test_drawn_rules_give_pandas_answer_from_every_source(tmp_path):
         "cut in ['{size}', 'M']",
         "big % {k} {op} 1",
         "big + n {op} 1152921504606846976 + {k}",
-        "(big - 2**60) {by} n {op} 1 or n == 0",
+        "(big - 2**60) {by} n {op} 1",
         "n & {k} {op} 1",
+        "sqrt(n) / n {op} 0.5",
         "word.str.{search}('{pattern}')",
         "word.str.count('{pattern}') {op} 1",
         "word {op} 'w'",
@@ -222,7 +223,8 @@ def test_drawn_rules_give_pandas_answer_from_every_source(tmp_path):
             except ValueError as error:
                 assert re.search("by the alphabet|take comparisons", str(error)), (kind, rule)
                 continue
-            expected = np.flatnonzero(~frame.eval(rule, engine="python"))
+            with np.errstate(all="ignore"):
+                expected = np.flatnonzero(~frame.eval(rule, engine="python"))
             assert criterion.tally(side).hits.tolist() == expected.tolist(), (kind, rule)
             answered[kind] += 1
     assert (
@@ -235,6 +237,9 @@ def test_the_hour_is_the_one_written_even_where_no_zone_has_all_the_offsets():
     table = text(a=[*(f"2023-06-16T{hour}" for hour in hours), ""], b=["2023-06-16T07:30Z"] * 5)
     assert broken("8 <= a.dt.hour <= 16", table) == [1, 3]
     assert broken("a > b", table) == broken("(a - b).dt.total_seconds() > 0", table) == [0, 3]
+    for rule in ("a == '2023-06-16T07:00Z'", "a.dt.normalize() == a"):
+        with pytest.raises(ValueError, match="cannot be evaluated"):
+            broken(rule, table)
     summer_time = text(a=["2023-06-16T08:00+02:00", "2023-01-16T07:00+01:00"])
     assert broken(lambda frame: frame.a.dt.hour >= 8, summer_time) == [1]
 
@@ -245,6 +250,12 @@ def test_samples_take_the_order_of_the_real_categories():
     assert broken("a in ['S', 'L']", data, text(a=["L", "XL"])) == [1]
     with pytest.raises(ValueError, match="category that the real rows' order lacks"):
         broken("a >= 'M'", data, text(a=["L", "XL"]))
+
+
+def test_true_is_a_word_among_words_and_no_text_among_booleans():
+    assert broken("a in ['True', 'Maybe']", text(a=["True", "False", "Maybe"])) == [1]
+    with pytest.raises(ValueError, match="none on numbers, True or False"):
+        broken("a == 'True'", text(a=["True", "False"]))
 
 
 def test_large_integers_and_nanoseconds_are_exact():
