@@ -28,15 +28,10 @@ from jaxbound.images.pixels import (
     row_at,
     stored_pixels,
 )
+from jaxbound.runtime import torch_settings
 from jaxbound.runtime.checks import check_size, real_array
 from jaxbound.runtime.host import core_count, thread_map
 from jaxbound.runtime.progress import Progress, silent
-from jaxbound.runtime.torch_settings import (
-    exact_inference,
-    is_torch_module,
-    placement,
-    state_digest,
-)
 from jaxbound.tables.raw_table import is_frame, numeric_table
 
 if TYPE_CHECKING:
@@ -45,6 +40,7 @@ if TYPE_CHECKING:
 Features = Callable[[AnyData], AnyData]  # from a batch of rows to a batch of vectors
 CheckedRows = Table | Sequence[AnyData]
 
+_ROUNDING = 0.02  # of the distance between two rows' vectors; enough for half precision
 _READABLE: weakref.WeakSet[AnyData] = weakref.WeakSet()  # folders whose files all decode
 
 
@@ -114,6 +110,7 @@ class FunctionEncoder(Encoder):
 
     def __init__(self, function: AnyData) -> None:
         self.function, self.name = function, getattr(function, "__name__", type(function).__name__)
+        self._keeps_rows_apart = False
         for fact in ("batch_size", "unit_length", "inception"):
             declared = getattr(function, fact, 0)
             if type(declared) is type(getattr(self, fact)) and declared > 0:
@@ -128,10 +125,38 @@ class FunctionEncoder(Encoder):
         return super().admit(name, rows)
 
     def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
-        yield from map(self._encoded, batches)
+        for batch in batches:
+            yield (found := self._encoded(batch))
+            if not self._keeps_rows_apart:
+                self._refuse_mixing(batch, _flat(found))
+
+    def _refuse_mixing(self, batch: AnyData, vectors: np.ndarray) -> None:
+        """Embed two unlike rows together and apart. Their vectors must not change."""
+        if not (other := int(np.linalg.norm(vectors - vectors[0], axis=1).argmax())):
+            return
+
+        def pair(*index: int) -> np.ndarray:
+            rows = batch[np.array(index)] if hasattr(batch, "shape") else [batch[i] for i in index]
+            return _flat(self._encoded(rows))
+
+        with np.errstate(all="ignore"):  # a batch of equal rows has no spread to divide by
+            both, first, second = pair(0, other), pair(0, 0), pair(other, other)
+            alike = both.shape == first.shape == second.shape == vectors[:2].shape
+            change = np.linalg.norm(both - [first[0], second[1]]) if alike else np.inf
+        if not change <= _ROUNDING * np.linalg.norm(vectors[other] - vectors[0]):
+            raise ValueError(
+                f"the features {self.name} of one row are random, or depend on the rest of its "
+                "batch, which voids the guarantee; remove any dropout, and normalise with "
+                "constants in place of the batch's own statistics"
+            )
+        self._keeps_rows_apart = True
 
     def _encoded(self, batch: AnyData) -> FeatureBatch:
         return FeatureBatch(self.function(batch if hasattr(batch, "shape") else [*batch]))
+
+
+def _flat(found: FeatureBatch) -> np.ndarray:
+    return real_array("features", found.vectors).reshape(len(found.vectors), -1).astype(np.float64)
 
 
 class ModuleEncoder(FunctionEncoder):
@@ -144,11 +169,12 @@ class ModuleEncoder(FunctionEncoder):
 
     def __init__(self, module: "torch.nn.Module", pixel_range: PixelRange | None = None) -> None:
         super().__init__(module)
+        torch_settings.refuse_batch_statistics(self.name, module)
         self.pixel_range = pixel_range
 
     @property
     def digest(self) -> str:  # type: ignore[override]
-        return state_digest(self.function)
+        return torch_settings.state_digest(self.function)
 
     def _adopt_format(self, data: CheckedRows) -> None:
         super()._adopt_format(data)
@@ -183,11 +209,11 @@ class ModuleEncoder(FunctionEncoder):
     def _run(self, batch: np.ndarray) -> np.ndarray:
         import torch
 
-        device, dtype = placement(self.function)
+        device, dtype = torch_settings.placement(self.function)
         inputs = torch.from_numpy(np.ascontiguousarray(batch, batch.dtype.newbyteorder("=")))
         inputs = inputs.to(device, dtype if inputs.is_floating_point() else None)
         try:
-            with exact_inference(self.function, device):
+            with torch_settings.exact_inference(self.function, device):
                 output = self.function(inputs)
         except Exception as error:  # the user's own code, which may refuse in any way
             raise ValueError(
@@ -214,7 +240,8 @@ def _as_encoder(features: Features) -> Encoder:
             f"features must be a function from a batch of rows to a batch of vectors, got "
             f"{features!r:.80}; for an image encoder's name or folder, pass jb.image_features(name)"
         )
-    return ModuleEncoder(features) if is_torch_module(features) else FunctionEncoder(features)
+    is_module = torch_settings.is_torch_module(features)
+    return ModuleEncoder(features) if is_module else FunctionEncoder(features)
 
 
 def features_for(features: Features, data: AnyData) -> Encoder:

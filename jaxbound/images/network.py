@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxbound.runtime import torch_settings
 from jaxbound.runtime.checks import optional_module
-from jaxbound.runtime.torch_settings import TorchDevice, best_device, exact_inference
+from jaxbound.runtime.torch_settings import TorchDevice, exact_inference
 
 if TYPE_CHECKING:
     import torch
@@ -158,12 +159,13 @@ class ImageNetwork:
     ) -> None:
         pillow = optional_module("PIL.Image", "features")
         self._torch = optional_module("torch", "features")
-        self._device = best_device(device)
+        self._device = torch_settings.best_device(device)
         processor, self._model, missing = _load(name, folder, variant)
         # A classifier's checkpoint has no pooler, and transformers would fill one in at random.
         self._pools = not any("pooler" in key for key in missing)
         if lacking := sorted(k for k in missing if "pooler" not in k and "mask_token" not in k):
             raise ValueError(f"the weights of {name} lack {lacking[:3]}")
+        torch_settings.refuse_batch_statistics(name, self._model)
         self._model.to(self._device)
         self._forward = getattr(self._model, "get_image_features", self._model.forward)
         self.preprocessing = Preprocessing(name, processor, size, self._patch_size())

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import jax
@@ -23,7 +22,9 @@ from jaxbound.images.pipelines import (
     networks_of,
     pipeline_record,
     place_pipeline,
+    size_fault,
 )
+from jaxbound.runtime import torch_settings
 from jaxbound.runtime.checks import (
     MAX_ROWS,
     check_count,
@@ -33,13 +34,15 @@ from jaxbound.runtime.checks import (
 )
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.streams import Seed, keys_at, stream
-from jaxbound.runtime.torch_settings import TorchDevice, evaluating
+from jaxbound.runtime.torch_settings import TorchDevice, exact_inference, generator_states
 
 if TYPE_CHECKING:
     import diffusers
     import torch
 
 _PROMPTS = re.compile(r"(negative_)?prompt(_\d)?")
+_SEED_SETTING = re.compile(r"(^|_)seed$")
+_ROUNDING = 0.25  # of the distance between two images; a chain in half precision drifts far
 
 
 def pipeline_generator(
@@ -113,7 +116,9 @@ class PipelineGenerator:
         self._condition = names[0] if names and "prompt_embeds" not in self._keywords else None
         fixed: AnyData = self._keywords.pop(self._condition or "", None)
         self._choices = None if fixed is None else self._conditions(fixed, np.size(fixed))
+        self._refuse_shared_noise()
         self._batch_size = batch_size if self._keeps_samples_apart() else 1
+        self._batches_checked = False
         self.__signature__ = self._signature()
 
     @property
@@ -131,17 +136,18 @@ class PipelineGenerator:
     def __call__(self, key: Seed, n: int, condition: ArrayLike | None = None) -> np.ndarray:
         """Draw n images. ``condition`` is one prompt or class label for all, or one for each."""
         seeds, conditions = self.seeds(key, n), self._conditions_of(key, n, condition)
+        self._refuse_shared_noise()  # the scheduler may have been swapped
         parts: list[np.ndarray] = []
         done = 0
-        with self._running():
-            while done < n:
-                part = slice(done, done + self._batch_size)
-                images, unseeded = self._draw(seeds[part], conditions and conditions[part])
-                if unseeded and len(images) > 1:
-                    self._batch_size = 1  # that noise is a sample's own only if it is drawn alone
-                    continue
-                parts.append(images)
-                done += len(images)
+        while done < n:
+            part = slice(done, done + self._batch_size)
+            own = seeds[part], conditions and conditions[part]
+            images, unseeded = self._draw(*own)
+            if len(images) > 1 and (unseeded or self._batch_matters(images, *own)):
+                self._batch_size = 1  # a sample is then independent only if it is drawn alone
+                continue
+            parts.append(images)
+            done += len(images)
         return np.concatenate(parts)
 
     def __repr__(self) -> str:
@@ -156,6 +162,30 @@ class PipelineGenerator:
         if self._condition == "prompt" or self._class_labels() is not None:
             condition = condition.replace(default=condition.empty)
         return inspect.Signature([key, n, condition])
+
+    def _refuse_shared_noise(self) -> None:
+        torch_settings.refuse_batch_statistics(self.__name__, *networks_of(self.pipeline))
+        parts = vars(self.pipeline).items()
+        schedulers = [part for name, part in parts if name.endswith("scheduler") and part]
+        configs = (getattr(part, "config", {}) for part in schedulers)
+        for settings in (self._keywords, *configs, *map(vars, schedulers)):
+            for name, value in settings.items():
+                if _SEED_SETTING.search(name) and value is not None:
+                    raise ValueError(
+                        f"{self.__name__} has {name}={value!r}, so every call adds the same noise "
+                        "and its samples are not independent; set it to None"
+                    )
+
+    def _batch_matters(
+        self, images: np.ndarray, seeds: Sequence[int], conditions: list[object] | None
+    ) -> bool:
+        """Tell, once, whether a batch's last image comes out otherwise when it is drawn alone."""
+        if self._batches_checked:
+            return False
+        self._batches_checked = True
+        alone = self._draw(seeds[-1:], conditions and conditions[-1:])[0][0]
+        gaps = [np.linalg.norm(image.astype(np.float64) - alone) for image in images]
+        return bool(gaps[-1] > _ROUNDING * max(gaps))
 
     def _keeps_samples_apart(self) -> bool:
         annotation = self._parameters["generator"].annotation
@@ -203,13 +233,34 @@ class PipelineGenerator:
         import torch
 
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
-        torch.manual_seed((seeds[0] + 1) % 2**32)  # another stream than the sample's generator
-        before = self._random_states()
-        output = self.pipeline(
-            generator=generators if len(seeds) > 1 else generators[0],
-            **self._call_keywords(len(seeds), conditions),
-        )
-        return self._images(output, len(seeds)), self._random_states() != before
+        global_seed = (seeds[0] + 1) % 2**32  # another stream than the sample's generator
+        device, networks = self._device, torch.nn.ModuleList(networks_of(self.pipeline))
+        with torch_settings.seeded(global_seed, device), exact_inference(networks, device):
+            before = generator_states(device)
+            output = self._output(generators, conditions)
+            if torch.initial_seed() != global_seed:
+                raise ValueError(
+                    f"{self.__name__} sets PyTorch's seed itself, so every call adds the same "
+                    "noise and its samples are not independent; remove its torch.manual_seed"
+                )
+            return self._images(output, len(seeds)), generator_states(device) != before
+
+    def _output(self, generators: list[torch.Generator], conditions: list[object] | None) -> object:
+        keywords = self._call_keywords(len(generators), conditions)
+        keywords["generator"] = generators if len(generators) > 1 else generators[0]
+        bar = getattr(self.pipeline, "_progress_bar_config", {})
+        self.pipeline.set_progress_bar_config(disable=True)
+        try:
+            return self.pipeline(**keywords)
+        except Exception as error:  # the pipeline's own code, which may fail in any way
+            if type(error).__name__ == "OutOfMemoryError":
+                raise
+            unet = getattr(self.pipeline, "unet", None)
+            fault = type(unet).__name__ == "UNet2DModel" and size_fault(self.pipeline.unet.config)
+            cause = fault or f"{type(error).__name__}: {error}"
+            raise ValueError(f"{self.__name__} cannot draw images: {cause}") from error
+        finally:
+            self.pipeline.set_progress_bar_config(**bar)
 
     def _call_keywords(self, count: int, conditions: list[object] | None) -> dict[str, object]:
         keywords = dict(self._keywords)
@@ -239,31 +290,6 @@ class PipelineGenerator:
         if images.dtype == np.uint8 or self._keywords.get("output_type", "pil") != "pil":
             return images
         return np.rint(255 * images.clip(0, 1)).astype(np.uint8)  # as diffusers makes its pictures
-
-    def _random_states(self) -> list[bytes]:
-        import torch
-
-        states = [torch.get_rng_state()]
-        if self._device.type != "cpu":
-            states.append(torch.get_device_module(self._device).get_rng_state(self._device))
-        return [state.numpy().tobytes() for state in states]
-
-    @contextlib.contextmanager
-    def _running(self) -> Iterator[None]:
-        """Run without dropout or progress bars, and leave PyTorch's own generators as they were."""
-        import torch
-
-        devices = [] if self._device.type == "cpu" else [self._device]
-        bar = getattr(self.pipeline, "_progress_bar_config", {})
-        self.pipeline.set_progress_bar_config(disable=True)
-        try:
-            with (
-                torch.random.fork_rng(devices, device_type=self._device.type),
-                evaluating(*networks_of(self.pipeline)),
-            ):
-                yield
-        finally:
-            self.pipeline.set_progress_bar_config(**bar)
 
 
 def _words(key: Seed, purpose: str, count: int) -> np.ndarray:

@@ -72,6 +72,21 @@ def check_keywords(pipeline_class: type, keywords: Mapping[str, object]) -> None
             raise ValueError(f"{pipeline_class.__name__} takes no {name}; {hint}")
 
 
+def size_fault(config: _Config) -> str | None:
+    """Say why a ``UNet2DModel`` cannot draw images of its own ``sample_size``, if it cannot."""
+    size = config.get("sample_size")
+    sides = size if isinstance(size, list | tuple) else (size, size)
+    if len(sides) != 2 or not all(isinstance(side, int) and side > 0 for side in sides):
+        return f"its sample_size is {size}; set it to the images' side, or their height and width"
+    levels = len(config.get("block_out_channels") or range(4))  # diffusers' default has four
+    if any(side % 2 ** (levels - 1) for side in sides):
+        return (
+            f"its sample_size is {size}, and a UNet of {levels} levels needs sides that are "
+            f"multiples of {2 ** (levels - 1)}"
+        )
+    return None
+
+
 def networks_of(pipeline: diffusers.DiffusionPipeline) -> list[torch.nn.Module]:
     """Return the pipeline's PyTorch modules."""
     return [part for part in vars(pipeline).values() if is_torch_module(part)]
@@ -362,8 +377,10 @@ def _scheduler_config(
 
 def _network_config(folder: Path, index: _Config) -> _Config:
     config = _component_config(folder / "config.json", index.get("unet"))
-    if config.get("_class_name") != "UNet2DModel" or not config.get("sample_size"):
-        raise ValueError(f"{folder} must hold a UNet2DModel with a sample_size; {_USE_SAMPLES}")
+    if config.get("_class_name") != "UNet2DModel":
+        raise ValueError(f"{folder} must hold a UNet2DModel; {_USE_SAMPLES}")
+    if fault := size_fault(config):
+        raise ValueError(f"the network in {folder} cannot draw images: {fault}")
     if config.get("class_embed_type"):
         raise ValueError(
             f"the network in {folder} has class_embed_type={config['class_embed_type']!r}, and "

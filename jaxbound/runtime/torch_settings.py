@@ -54,6 +54,42 @@ def best_device(device: TorchDevice = None) -> "torch.device":
         raise ValueError(f"PyTorch cannot use device={device!r} ({reason})") from None
 
 
+def refuse_batch_statistics(name: str, *modules: "torch.nn.Module") -> None:
+    """Refuse a layer that normalises by its batch even in evaluation mode."""
+    from torch.nn.modules.batchnorm import _BatchNorm
+
+    for place, layer in itertools.chain(*(module.named_modules() for module in modules)):
+        if isinstance(layer, _BatchNorm) and layer.running_mean is None:
+            raise ValueError(
+                f"{name} has a {type(layer).__name__} with no running statistics ({place!r}), so "
+                "its output for one row depends on the rest of its batch, which voids the "
+                "guarantee; train it with track_running_stats=True"
+            )
+
+
+def generator_states(device: "torch.device") -> list[bytes]:
+    """Return the states of the CPU's global generator and of one device's."""
+    import torch
+
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    return [state.numpy().tobytes() for state in states]
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: "torch.device") -> Iterator[None]:
+    """Seed the CPU's generator and one device's. ``torch.manual_seed`` would seed every GPU."""
+    import torch
+
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        yield
+
+
 @contextlib.contextmanager
 def evaluating(*modules: "torch.nn.Module") -> Iterator[None]:
     """Leave training mode, where dropout is unseeded and batch statistics tie rows together."""

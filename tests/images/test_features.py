@@ -71,15 +71,15 @@ def test_what_a_function_declares():
         (lambda b: np.where(b == 600, np.inf, b), "NaN .* for row 300 of data", 2),
         (lambda b: b[1:], r"shape \(255, 2\) for a batch of 256 rows", 1),
         (lambda b: b.sum(), r"shape \(\) for a batch", 1),
-        (lambda b: b[:, : 1 + (b[0, 0] > 0)], r"shape \(1,\) and then \(2,\)", 2),
+        (lambda b: b[:, : 1 + (b[0, 0] > 510)], r"shape \(1,\) and then \(2,\)", 2),
         (lambda b: {"vectors": b}, "what features returned must be a regular array", 1),
     ],
 )
 def test_bad_vectors_stop_the_work_at_once(features, message, batches):
     calls = []
     with pytest.raises(ValueError, match=message):
-        embed("data", ROWS, lambda batch: calls.append(1) or features(batch))
-    assert len(calls) == batches
+        embed("data", ROWS, lambda batch: calls.append(len(batch)) or features(batch))
+    assert calls.count(256) == batches
 
 
 @pytest.mark.parametrize(
@@ -109,3 +109,17 @@ def test_a_truncated_file_is_named_before_any_is_embedded(tmp_path):
     never.batch_size = 1
     with pytest.raises(ValueError, match="c.png is not a readable image"):
         embed("data", jb.image_folder(tmp_path), never)
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda batch: batch - batch.mean(axis=0),
+        lambda batch: batch / batch.max(),
+        lambda batch: (batch - batch.mean(axis=0)) / batch.std(axis=0),
+        lambda batch, noise=np.random.default_rng(0): batch * noise.uniform(size=batch.shape),  # noqa: B008
+    ],
+)
+def test_a_function_that_is_random_or_mixes_its_batch_is_refused(features):
+    with pytest.raises(ValueError, match="random, or depend on the rest of its batch"):
+        embed("data", ROWS + 100, features)

@@ -109,3 +109,16 @@ def test_a_module_that_takes_another_format_is_refused_until_it_is_wrapped():
             return super().forward((255 * x).round().byte())
 
     close(embed("data", IMAGES, TakesFloats()), expected(Inception(), PLANES))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        torch.nn.BatchNorm1d(3, track_running_stats=False),
+        torch.nn.Softmax(dim=0),
+    ],
+)
+def test_a_module_that_mixes_its_batch_is_refused(layer):
+    data, samples = np.random.default_rng(0).normal(size=(2, 50, 3))
+    with pytest.raises(ValueError, match="the rest of its batch"):
+        jb.certify_samples(data, samples + 5, None, 0.05, distance="gaussian", features=layer)

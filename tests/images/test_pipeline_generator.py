@@ -243,3 +243,60 @@ def test_bad_calls(make, options, condition, message):
         jb.pipeline_generator(build(make, "DDIM", clip_sample=False), **STEPS, **options)(
             0, 2, condition
         )
+
+
+class SeededScheduler(diffusers.DDPMScheduler):
+    """Its steps' noise comes from a setting, as in DPMSolverSDEScheduler, which needs torchsde."""
+
+    @diffusers.configuration_utils.register_to_config
+    def __init__(self, noise_sampler_seed=None):
+        super().__init__()
+
+
+def test_a_scheduler_with_a_seed_of_its_own_is_refused():
+    with pytest.raises(ValueError, match="noise_sampler_seed=0, so every call adds the same noise"):
+        jb.pipeline_generator(latent(SeededScheduler(noise_sampler_seed=0)))
+    generate = jb.pipeline_generator(latent(SeededScheduler()), **STEPS)
+    assert generate(0, 1).shape == (1, 4, 4, 3)
+    generate.pipeline.scheduler.noise_sampler_seed = 3
+    with pytest.raises(ValueError, match="noise_sampler_seed=3"):
+        generate(0, 1)
+
+
+def plain(hook):
+    """A DDPM pipeline whose network's output goes through a function."""
+    torch.manual_seed(0)
+    pipeline = diffusers.DDPMPipeline(reference.tiny_unet(), diffusers.DDPMScheduler())
+    pipeline.unet.conv_out.register_forward_hook(lambda module, inputs, output: hook(output))
+    return pipeline
+
+
+def test_a_pipeline_that_seeds_pytorch_or_has_batch_statistics_is_refused():
+    with pytest.raises(ValueError, match="sets PyTorch's seed itself"):
+        jb.pipeline_generator(plain(lambda output: torch.manual_seed(5) and None), **STEPS)(0, 2)
+    pipeline = plain(lambda output: None)
+    pipeline.unet.conv_norm_out = torch.nn.BatchNorm2d(8, track_running_stats=False)
+    with pytest.raises(ValueError, match="BatchNorm2d with no running statistics"):
+        jb.pipeline_generator(pipeline)
+
+
+def test_noise_that_goes_by_the_place_in_a_batch_makes_each_sample_run_alone():
+    def fixed_noise(output):
+        return 50 * torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+
+    found, alone = (
+        jb.pipeline_generator(plain(fixed_noise), batch_size=size, **STEPS)(0, 3) for size in (3, 1)
+    )
+    np.testing.assert_array_equal(found, alone)
+
+
+def test_a_pipeline_runs_at_its_recorded_precision_and_seeds_no_other_device(monkeypatch):
+    switches, seen = (torch.backends.cudnn.conv, torch.backends.cuda.matmul), set()
+    before = [switch.fp32_precision for switch in switches]
+    pipeline = plain(lambda out: seen.update([out.dtype, *(s.fp32_precision for s in switches)]))
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda seed: pytest.fail("seeded all GPUs"))
+    generate = jb.pipeline_generator(pipeline, device="cpu", **STEPS)
+    with torch.autocast("cpu", torch.bfloat16):
+        generate(0, 2)
+    assert seen == {torch.float32, "ieee"} and generate.record.to_dict()["precision"] == "float32"
+    assert before == [switch.fp32_precision for switch in switches]

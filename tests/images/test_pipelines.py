@@ -199,3 +199,17 @@ def test_an_index_cannot_lead_to_a_pickle(copy):
     (copy / "unet/diffusion_pytorch_model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(ValueError, match="'shard.bin'.*pickles are never loaded"):
         jb.load_pipeline(copy)
+
+
+@pytest.mark.parametrize(("size", "cause"), [([7, 10], "multiples of 2"), (None, "is None")])
+def test_a_sample_size_that_cannot_be_drawn_exits_with_the_cause(tmp_path, capsys, size, cause):
+    blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
+    unet = diffusers.UNet2DModel(size, block_out_channels=(4, 8), norm_num_groups=2, **blocks)
+    diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained(tmp_path / "model")
+    for flags in ([], ["--sampler", "ddim"]):
+        out = ["--out", str(tmp_path / "samples.npy")]
+        assert (
+            main(["sample", str(tmp_path / "model"), "-n", "2", "--steps", "2", *out, *flags]) == 2
+        )
+        error = capsys.readouterr().err
+        assert "sample_size" in error and cause in error
