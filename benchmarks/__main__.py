@@ -32,6 +32,7 @@ SECTIONS = {
     "reading": "reading",
     "training": "training",
     "stopping": "stopping",
+    "coupled": "coupled",
     "commands": "commands",
     "growth": "scale",
     "largest": "scale",

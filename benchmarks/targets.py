@@ -41,6 +41,7 @@ _TORCH, _IMAGES = "jaxbound against PyTorch", "2,000 JPEG files"
 TARGETS = [
     Target("chains", _FEW, _TORCH, least=1.5, platform="cpu"),
     Target("chains", _FEW, "share of the matmul rate", least=0.8, platform="cpu"),
+    Target("coupled", "Coupled samplers", "time over its two samplers", most=1.15),
     Target("encoders", _IMAGES, "cold, as a share of the bare network's rate", least=0.9),
     Target("encoders", _IMAGES, "warm against cold", least=20),
     Target("tables", "The whole report", "jaxbound against SDMetrics", least=10),

@@ -5,6 +5,8 @@ from .certificates.calls import certify_sliced as certify_sliced
 from .certificates.calls import compare as compare
 from .certificates.certificate import Certificate as Certificate
 from .certificates.comparison import Comparison as Comparison
+from .certificates.coupled import certify_coupled as certify_coupled
+from .certificates.coupled_certificate import CoupledCertificate as CoupledCertificate
 from .certificates.marginals import ColumnCertificates as ColumnCertificates
 from .certificates.marginals import SlicedCertificate as SlicedCertificate
 from .certificates.monitor import Monitor as Monitor
@@ -28,6 +30,7 @@ from .diffusion.schedule import cosine_schedule as cosine_schedule
 from .diffusion.schedule import linear_schedule as linear_schedule
 from .diffusion.schedule import schedule_from_betas as schedule_from_betas
 from .distances.intervals import column_intervals as column_intervals
+from .distances.intervals import coupled_interval as coupled_interval
 from .distances.intervals import kernel_distance as kernel_distance
 from .distances.intervals import kernel_interval as kernel_interval
 from .distances.intervals import squared_kernel_distance as squared_kernel_distance

@@ -197,7 +197,7 @@ def _draw_sheets(figure: Any, lines: list[list[Sheet]]) -> None:
         figure.subplots(len(lines), 2, squeeze=False, **ratios), lines, strict=True
     ):
         for axes, sheet in zip(pair, line, strict=False):
-            _draw_sheet(axes, sheet.images)
+            draw_sheet(axes, sheet.images)
             axes.set_title(sheet.title)
             axes.set_anchor("N")
         if line[0].heat is not None:
@@ -210,14 +210,15 @@ def _draw_sheets(figure: Any, lines: list[list[Sheet]]) -> None:
             pair[1].set_axis_off()
 
 
-def _draw_sheet(axes: Any, images: Mapping[str, list[np.ndarray]]) -> None:
-    roles = [role for role in _ROLES if role in images]
+def draw_sheet(axes: Any, images: Mapping[str, list[np.ndarray]]) -> None:
+    """Draw a line of thumbnails for each role."""
+    roles = list(images)
     for line, role in enumerate(roles):
         for place, image in enumerate(images[role]):
             box = (place + 0.03, place + 0.97, line + 0.47, line - 0.47)
             axes.imshow(image, "gray", vmin=0, vmax=255, extent=box, interpolation="nearest")
     axes.set(xlim=(0, max(map(len, images.values()))), ylim=(len(roles) - 0.5, -0.5), xticks=[])
-    axes.set_yticks(range(len(roles)), [_ROLES[role] for role in roles])
+    axes.set_yticks(range(len(roles)), [_ROLES.get(role, role) for role in roles])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
 

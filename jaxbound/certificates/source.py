@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxbound.certificates.batches import FunctionCalls, Generator
 from jaxbound.data.rows import AnyData, Columns, Table, column_names, concatenated
+from jaxbound.diffusion.chain import StepNoise
 from jaxbound.diffusion.model import Model, Params, as_model
 from jaxbound.diffusion.sampling import Sampler, SamplerRecord
 from jaxbound.diffusion.schedule import Schedule
@@ -45,6 +46,7 @@ class Drawing:
     resume: PathLike | None = None
     # A stream of its own: data that were made by ``sample`` with this key stay independent.
     purpose: str = "certificate samples"
+    step_noise: StepNoise | None = None  # in place of independent noise at each step of a model
 
     def within(self, folder: str) -> "Drawing":
         """Return the same settings, with finished work kept in a subfolder."""
@@ -121,27 +123,27 @@ class ModelSource(Source):
 
     def __init__(self, name: str, params: Params, schedule: Schedule, drawing: Drawing) -> None:
         self.name, self.model = name, as_model(params)
-        self.columns, self._schedule, self._drawing = self.model.columns, schedule, drawing
+        self.columns, self.schedule, self.drawing = self.model.columns, schedule, drawing
 
     @functools.cached_property
     def _sampler(self) -> Sampler:  # made late, so that bad data are refused before a network runs
-        drawing = self._drawing
-        settings = (drawing.precision, drawing.execution, drawing.guidance)
-        return Sampler(self.model, self._schedule, *settings)
+        drawing = self.drawing
+        settings = (drawing.precision, drawing.execution, drawing.guidance, drawing.step_noise)
+        return Sampler(self.model, self.schedule, *settings)
 
     @property
     def record(self) -> SamplerRecord:
         return self._sampler.record
 
     def size(self, default: int) -> int:
-        count = _count(self._drawing, default)
+        count = sample_count(self.drawing, default)
         check_size("the sample", (count, *self.model.domain.shape))
         return count
 
     def batches(
         self, start: int, stop: int, condition: np.ndarray | None = None
     ) -> Iterator[Table]:
-        drawing = self._drawing
+        drawing = self.drawing
         values = self._sampler.draw(
             stream(drawing.key, drawing.purpose),
             stop - start,
@@ -178,7 +180,7 @@ class FunctionSource(Source):
         return record if isinstance(record, SamplerRecord) else None
 
     def size(self, default: int) -> int:
-        return _count(self._drawing, default)
+        return sample_count(self._drawing, default)
 
     def batches(
         self, start: int, stop: int, condition: np.ndarray | None = None
@@ -195,7 +197,8 @@ class FunctionSource(Source):
             yield batch
 
 
-def _count(drawing: Drawing, default: int) -> int:
+def sample_count(drawing: Drawing, default: int) -> int:
+    """Return the number of samples that was asked for, or else the default."""
     asked = drawing.num_samples
     return default if asked is None else check_count("num_samples", asked, MAX_ROWS)
 

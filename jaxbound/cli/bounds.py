@@ -33,7 +33,7 @@ def parse_range(option: str, text: str) -> tuple[float, float]:
     return low, high
 
 
-def _parse_bounds(text: str, shape: tuple[int, ...], columns: Columns) -> tuple[Box, Columns]:
+def parse_bounds(text: str, shape: tuple[int, ...], columns: Columns) -> tuple[Box, Columns]:
     """Return the box, and the column order that it follows."""
     text = text.strip().rstrip(",")
     named = list(_NAMED.finditer(text))
@@ -81,7 +81,7 @@ def certifying_domain(
         numbers = reader.numbers_in(data)
         named = (item[0] if isinstance(item, tuple) else item for item in (numbers, *generators))
         columns = next(filter(None, map(column_names, named)), None)
-        box, columns = _parse_bounds(arguments.bounds, numbers.shape[1:], columns)
+        box, columns = parse_bounds(arguments.bounds, numbers.shape[1:], columns)
         return data if data.columns else data.derived(columns=columns), box
     if arguments.features or any(isinstance(item, tuple) for item in generators):
         return data, None
@@ -106,7 +106,7 @@ def training_domain(
     if arguments.bounds is None:
         box, columns = _natural_bounds(arguments.data, rows), rows.columns
     else:
-        box, columns = _parse_bounds(arguments.bounds, rows.shape[1:], rows.columns)
+        box, columns = parse_bounds(arguments.bounds, rows.shape[1:], rows.columns)
     return rows.derived(columns=columns).inside(box), box
 
 

@@ -15,6 +15,7 @@ from jaxbound import __version__
 from jaxbound.cli import (
     bound_command,
     certify_command,
+    coupled_command,
     report_command,
     sample_command,
     split_command,
@@ -29,6 +30,7 @@ from jaxbound.runtime.text import plain
 # Each has define(parser), run(arguments, progress), and a docstring that --help shows.
 COMMANDS = {
     "certify": certify_command,
+    "coupled": coupled_command,
     "report": report_command,
     "split": split_command,
     "train": train_command,

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import AnyData, as_table
 from jaxbound.data.space import Diameter
+from jaxbound.distances.coupled import device_interval, host_interval
 from jaxbound.distances.distance import sampling_error
 from jaxbound.distances.kernel import Energy, Gaussian, kernel_bounds, shuffled
 from jaxbound.distances.kernel_sums import (
@@ -292,18 +293,60 @@ def _traced_square(
     return jnp.where(valid, square * (unit if gap is root else 1), jnp.nan)
 
 
-def _rows(x: AnyData, y: AnyData) -> tuple[Any, Any]:
+def coupled_interval(a: ArrayLike, b: ArrayLike, diameter: ArrayLike, delta: ArrayLike) -> Interval:
+    """Bound W1 between two distributions from i.i.d. pairs, with probability 1 − δ.
+
+    The upper bound is one on ``E‖a − b‖``, which is at least W1 however the pairs are coupled. It
+    holds at every number of pairs at once. JAX arrays stay on their device, in float32 with its
+    rounding allowed for, and work under ``jit``, ``vmap`` and ``grad``.
+
+    Args:
+        a, b: arrays of one shape. Row ``i`` of both comes from noise ``i`` alone, and the rows are
+            in the order of drawing.
+        diameter: the farthest that two rows can be apart, fixed without looking at them.
+        delta: the chance that the interval misses W1.
+
+    Returns:
+        An :class:`Interval`, whose estimate is the mean of ``‖a − b‖``.
+
+    Raises:
+        ValueError: if the shapes differ, a value is not finite, or rows are farther apart than
+            ``diameter``. Under a transformation, a bad value gives NaN.
+
+    >>> a = np.random.default_rng(0).uniform(0, 0.9, (4000, 1))
+    >>> found = coupled_interval(a, a + 0.1, 1.0, 0.05)
+    >>> bool(0.09 < found.lower < 0.1 < found.upper < 0.11)
+    True
+    """
+    diameter, delta = _length("diameter", diameter), _delta(delta)
+    a, b = _rows(a, b, "ab")
+    if len(a) != len(b):
+        raise ValueError(f"a and b are paired row by row, but have {len(a):,} and {len(b):,} rows")
+    if not under_trace() and namespace(a) is np:
+        found = host_interval(a, b, diameter, delta)[0].on_device()
+    else:
+        a, b = jnp.asarray(a), jnp.asarray(b)
+        a, b, size, chance = (jnp.asarray(v, _real_type(a, b)) for v in (a, b, diameter, delta))
+        found = device_interval(a, b, size, chance)
+        found = found.where(_valid(a, b, size, chance) & _within(a, b, size))
+    if not under_trace() and (np.isnan(found.upper) or not _within(a, b, diameter)):
+        raise ValueError(f"some rows are more than diameter={diameter:g} apart; check the units")
+    return found
+
+
+def _rows(x: AnyData, y: AnyData, names: str = "xy") -> tuple[Any, Any]:
     """Return both sides as flat rows, checked as far as their values are known."""
     leave_room_for_torch()
     if under_trace():
-        x, y = replicated((_traceable("x", x), _traceable("y", y)))
+        x, y = replicated((_traceable(names[0], x), _traceable(names[1], y)))
     else:
-        first = as_table("x", x)
-        x, y = first.values, as_table("y", y).matched(first).values
+        first = as_table(names[0], x)
+        x, y = first.values, as_table(names[1], y).matched(first).values
         if namespace(x) is not namespace(y):
             x, y = on_host(x), on_host(y)
     if [size for size in x.shape[1:] if size > 1] != [size for size in y.shape[1:] if size > 1]:
-        raise ValueError(f"x and y must have rows of one shape, got {x.shape} and {y.shape}")
+        both = " and ".join(names)
+        raise ValueError(f"{both} must have rows of one shape, got {x.shape} and {y.shape}")
     return x.reshape(len(x), -1), y.reshape(len(y), -1)
 
 

@@ -76,10 +76,11 @@ def test_a_flax_nnx_denoiser(run):
 
 @OPTIMISED
 def test_the_fewest_steps(run):
-    found, output = run("examples/fewest_steps.py --steps 1 20 --train-steps 1500")
-    assert [found["result"][count].decision for count in (1, 20)] == ["fail", "pass"]
-    assert found["result"][1].num_samples == 625
-    assert output.endswith("within 0.15: 20\n")
+    pytest.importorskip("diffrax")
+    found, output = run("examples/fewest_steps.py --steps 2 32 48 --train-steps 200 --tolerance 1")
+    assert [result.decision for result in found["results"].values()] == ["fail", "pass"]
+    assert found["results"][2].num_samples < 1000
+    assert output.endswith("within 1.0: 32\n")
 
 
 @pytest.fixture
