@@ -46,7 +46,7 @@ def draw_rows(
     condition: np.ndarray | None,
     resume: Path | None,
     progress: Progress | None,
-) -> tuple[AnyData, dict[str, object]]:
+) -> tuple[AnyData, dict[str, Any]]:
     """Draw the rows of ``sample``, and return them with a record of how they were drawn."""
     key, count, block_size = arguments.seed, arguments.num_samples, arguments.block_size
     options = {"precision": arguments.precision or "highest", "guidance": arguments.guidance}

@@ -90,6 +90,8 @@ def refuse_inputs(arguments: argparse.Namespace, further: Sequence[str] = ()) ->
     taken = [Path(re.sub(r"(?<=\.py):\w+$", "", name)).resolve() for name in inputs]
     for name in (*given(arguments, *OUTPUTS, "resume"), *further):
         target = Path(name).resolve()
+        if name != vars(arguments).get("resume"):
+            check_writable(name)
         if folder and folder.resolve() in target.parents and is_resume_file(target):
             raise ValueError(f"{folder} keeps a file of its own as {name}; name another")
         for path in taken:
@@ -135,7 +137,6 @@ def expect_samples(arguments: argparse.Namespace) -> None:
 
 def expect_part(arguments: argparse.Namespace, name: str, write: Writer) -> None:
     """Refuse a part of a split before anything is written, if its file holds other rows."""
-    check_writable(name)
     if _is_protected(arguments, name):
         with tempfile.TemporaryDirectory() as folder:
             write(fresh := Path(folder, Path(name).name))
@@ -149,8 +150,7 @@ def expect_checkpoint(arguments: argparse.Namespace, *facts: object) -> str:
     Returns:
         A hash of the settings and of ``facts`` about the rows, for :func:`writing_checkpoint`.
     """
-    check_writable(name := arguments.out)
-    if is_data(name) or is_image_name(name):
+    if is_data(name := arguments.out) or is_image_name(name):
         raise ValueError(f"{name} is named like a data file; end its name in .safetensors")
     settings = {key: value for key, value in vars(arguments).items() if key not in _NO_SETTINGS}
     run = fingerprint(json.dumps([settings, facts], sort_keys=True, default=str))

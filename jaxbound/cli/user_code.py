@@ -16,8 +16,8 @@ _FORMS = "it must take (key, n) and return n rows, or take nothing and return (m
 
 _PACKAGE = Path(__file__).parents[1]
 # The modules that call a user's function or network, or that load a pipeline or an encoder.
-_CALLERS = ("cli/user_code", "certificates/batches", "images/network", "images/pipelines")
-_CALLERS += ("images/pipeline_generator", "diffusion/denoiser", "diffusion/torch_network")
+_CALLERS = {"cli/user_code", "certificates/batches", "images/network", "images/pipelines"}
+_CALLERS |= {"images/pipeline_generator", "diffusion/denoiser", "diffusion/torch_network"}
 _IN_CALLBACK = re.compile(r"(?:Cpu|Gpu)Callback error|Error calling (?:host|python) callback", re.I)
 
 

@@ -23,10 +23,10 @@ from jaxbound.runtime.files import PathLike, atomic_path
 from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.streams import keys_at
 
-PROBE = "probe"
-_MANIFEST = "run.json"
+_PROBE, _MANIFEST = "probe", "run.json"
 _NUMBER, _CHECKSUM = "[0-9]" * 10, "[0-9a-f]" * 16
-_FILES = (f"part-{_NUMBER}*-{_CHECKSUM}.*", f"{PROBE}-{_CHECKSUM}.*", _MANIFEST)
+_PARTS, _PROBES = f"part-{_NUMBER}*-{_CHECKSUM}.*", f"{_PROBE}-{_CHECKSUM}.*"
+_FILES = (_PARTS, _PROBES, _MANIFEST)
 _LATER_DRAWS = f"from-{_NUMBER}"
 _SECONDS_BETWEEN_SAVES = 2.0
 # How far two runs of one network may differ on a GPU, in standard deviations of its output.
@@ -73,25 +73,28 @@ class ResumeFolder:
     differences: str
 
     def is_new(self) -> bool:
+        """Tell whether the folder is free. A run that finished no part gives up its claim."""
+        if any(self.path.glob(_PROBES)) and not any(self.path.glob(_PARTS)):
+            _discard(self.path)
         return all(path.match(_LATER_DRAWS) for path in self.path.glob("[!.]*"))
 
     def begin(self, probe: tuple[str, bytes], block_size: int | None = None) -> None:
         """Make a new folder this run's. ``probe`` is the ending and the bytes of a file."""
         self.path.mkdir(exist_ok=True)
         with atomic_path(self.path / _MANIFEST) as temporary:
-            self.write(PROBE, *probe)
+            self.write(_PROBE, *probe)
             temporary.write_text(json.dumps(_manifest(self.run, block_size)))
 
     def reopen(self) -> tuple[tuple[str, io.BytesIO], int | None]:
         """Check that the folder is this run's. Return its probe and its first block size."""
-        if not any(self.path.glob(_FILES[1])) and not any(self.path.glob(_FILES[0])):
+        if not any(self.path.glob(_PROBES)) and not any(self.path.glob(_PARTS)):
             raise ValueError(f"resume: {self.path} holds other files; name a new folder")
         with contextlib.suppress(OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError):
             stored = json.loads((self.path / _MANIFEST).read_text())
             if stored == _manifest(stored["run"], stored["block_size"]):
                 if stored["run"] != self.run:
                     raise self.another_run()
-                if probe := self.read(PROBE):
+                if probe := self.read(_PROBE):
                     return probe, stored["block_size"]
         raise ValueError(f"resume: {self.path} is damaged, or is from an older jaxbound; delete it")
 
@@ -109,7 +112,7 @@ class ResumeFolder:
         if path != self._file(name, path.suffix, content):
             raise ValueError(
                 f"resume: {path} is damaged: its bytes are not those that this run saved; delete "
-                + ("the folder" if name == PROBE else "it")
+                + ("the folder" if name == _PROBE else "it")
             )
         return path.suffix, io.BytesIO(content)
 
@@ -206,7 +209,7 @@ def _collect(job: Job, execution: Execution, folder: ResumeFolder) -> np.ndarray
     finally:
         if done > saved:
             folder.write(f"part-{saved:010d}", *_packed(samples[saved:done]))
-        if not done:  # an empty claim would only stand in the way of a corrected run
+        if not done:
             _discard(folder.path)
     return samples
 

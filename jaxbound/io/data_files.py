@@ -48,7 +48,9 @@ def _blank_missing(table: RawTable | np.ndarray, reading: Reading) -> RawTable |
         large = table.size and max(-int(table.min()), int(table.max())) > LARGEST_EXACT
         table = raw_table_of("the array", table) if large else table  # NaN would round them
     if isinstance(table, np.ndarray):
-        marked = _is_marked(plain_cells(pd.Series(table.ravel())), numbers).reshape(table.shape)
+        marked: np.ndarray = _is_marked(plain_cells(pd.Series(table.ravel())), numbers).reshape(
+            table.shape
+        )
         reading.notes += (f"{note}: {marked.sum():,}",)
         return np.where(marked, np.nan, table) if marked.any() else table
     cells, count = table.cells.copy(deep=False), 0

@@ -109,11 +109,11 @@ class ImageFolder(Sequence["Image"]):
     def table(self, name: str) -> Table:
         """Return all the pixels as (n, height, width, channels), if the images are of one kind."""
         first = self[0]
-        pixels = np.atleast_3d(first)
+        pixels = np.atleast_3d(np.asarray(first))
         check_size("the images", (len(self), *pixels.shape))
         values = np.empty((len(self), *pixels.shape), pixels.dtype)
         for index in range(len(self)):
-            own = np.atleast_3d(image := self[index])
+            own = np.atleast_3d(np.asarray(image := self[index]))
             if (image.size, _mode(image)) != (first.size, _mode(first)):
                 raise ValueError(
                     f"{self.path(index)} has shape {own.shape} ({image.mode}), but "

@@ -47,6 +47,7 @@ def test_a_conditional_model_is_given_its_label(run):
     [
         ("-n 10000000000 --out s.npy", "limit"),
         ("-n 1100000 --out s.xlsx", "a sheet holds at most"),
+        ("-n 1 --out absent/s.npy", "does not exist"),
         ("-n 1 --out s.pkl", "must end in"),
         ("-n 1 --out model.safetensors", "overwrite"),
         ("-n 1 --out other.npy", "holds something other"),

@@ -138,6 +138,13 @@ def test_a_flipped_byte_in_any_file_is_refused_as_damage(model, schedule, tmp_pa
         path.write_bytes(content)
 
 
+def test_a_run_that_kept_no_part_stands_in_nobodys_way(model, schedule, tmp_path):
+    interrupt(model, schedule, tmp_path)
+    for part in [*tmp_path.glob("part-*")]:
+        part.unlink()
+    assert len(jb.sample(2, model, schedule, 32, block_size=32, resume=tmp_path)) == 32
+
+
 def test_a_second_run_is_refused_while_the_first_goes_on(model, schedule, tmp_path):
     refusals = []
 
