@@ -64,10 +64,9 @@ def identifies(cells: Cells) -> bool:
 
 
 def _has_pattern(cells: Cells) -> bool:
-    addresses, others = (cells.matching(each, ~cells.missing).sum() for each in (_EMAIL, _PATTERN))
-    return bool(
-        (addresses > 1 or others >= FEW) and 2 * (addresses + others) > np.sum(~cells.missing)
-    )
+    present = ~cells.missing
+    addresses, others = (cells.matching(each, present).sum() for each in (_EMAIL, _PATTERN))
+    return bool((addresses > 1 or others >= FEW) and 2 * (addresses + others) > present.sum())
 
 
 def goes_with(identifier: Cells, cells: Cells) -> bool:

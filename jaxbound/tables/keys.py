@@ -30,9 +30,10 @@ def repeating_identifier(table: RawTable, public: Collection[str]) -> str | None
     """Choose among the identifiers that repeat: a person's own if there is one."""
     found = {}
     for name in _candidates(table, public):
-        with contextlib.suppress(ValueError):  # what cannot be read is refused where it is used
+        with contextlib.suppress(ValueError, TypeError):  # refused later, where it is used
             probe = Cells(table.select([name]).take(probe_rows(len(table), _PROBED)), name)
-            if ids.is_called(name, ids.PART_OF_NAME) or not ids.identifies(probe):
+            known = ids.identifies(probe) and not ids.is_called(name, ids.PART_OF_NAME)
+            if not known or table.plain(name).is_unique:
                 continue
             cells = Cells(table, name)
             values = cells.text[~cells.missing]

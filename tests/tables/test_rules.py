@@ -11,7 +11,7 @@ from jaxbound.tables import expressions
 from jaxbound.tables.criteria import Fitting
 from jaxbound.tables.expressions import Expression
 from jaxbound.tables.raw_table import as_raw_table
-from jaxbound.tables.rules import named_rules, read_rules, rule_criteria
+from jaxbound.tables.rules import FrameReader, Rule, named_rules, read_rules, rule_criteria
 from tests.reports.bookings import DATA, OTHER, TRAINING, changed, check_of
 from tests.tables.made import raw, text, typed
 
@@ -183,7 +183,8 @@ def test_drawn_rules_give_pandas_answer_from_every_source(tmp_path):
     frame.to_parquet(tmp_path / "t.parquet")
     sources = {"frame": as_raw_table("data", frame)}
     sources |= {kind: jb.read_table(tmp_path / f"t.{kind}") for kind in ("csv", "parquet")}
-    sides = {kind: typed(table)[0] for kind, table in sources.items()}
+    rows = {kind: typed(table)[0] for kind, table in sources.items()}
+    sides = {kind: FrameReader(own).frame(own, frame.columns) for kind, own in rows.items()}
     choices = {
         "op": ["<", "<=", ">", ">=", "==", "!="],
         "time": ["opened", "closed"],
@@ -219,17 +220,15 @@ def test_drawn_rules_give_pandas_answer_from_every_source(tmp_path):
         rule = f" {rng.choice(['and', 'or', '& ~'])} ".join(f"({part})" for part in parts)
         for kind, side in sides.items():
             try:
-                (criterion,) = rule_criteria(read_rules({"": rule}, side), Fitting(side, "", 0, 9))
+                found = Rule(rule, (), Expression(rule, frame.columns)).broken(side)
             except ValueError as error:
                 assert re.search("by the alphabet|take comparisons", str(error)), (kind, rule)
                 continue
             with np.errstate(all="ignore"):
-                expected = np.flatnonzero(~frame.eval(rule, engine="python"))
-            assert criterion.tally(side).hits.tolist() == expected.tolist(), (kind, rule)
+                assert (found != frame.eval(rule, engine="python")).all(), (kind, rule)
             answered[kind] += 1
-    assert (
-        answered["frame"] == answered["parquet"] > answered["csv"] > len(layouts)
-    )  # CSV has no order
+    # A CSV file keeps no order of categories.
+    assert answered["frame"] == answered["parquet"] > answered["csv"] > len(layouts)
 
 
 def test_the_hour_is_the_one_written_even_where_no_zone_has_all_the_offsets():
