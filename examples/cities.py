@@ -36,7 +36,7 @@ with open("cities.csv", "w", newline="") as file:
 held_out, effort = (300, " --train-steps 100") if arguments.small else (5000, "")
 jaxbound(
     "train cities.csv --bounds lon=-180:180,lat=-90:90 --out cities.safetensors "
-    f"--holdout {held_out} --holdout-out held-out.csv{effort}"
+    f"--holdout {held_out} --holdout-out held-out.csv --overwrite{effort}"
 )
 
 # The rival is fitted on the training rows alone, like the model.

@@ -2,7 +2,7 @@
 
 import contextlib
 import shlex
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from jaxbound.cli.outputs import Writer, expect_part, refuse_inputs, writing
 from jaxbound.cli.reading import Reader
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.io.data_files import check_destination, write_data
-from jaxbound.io.delimited import TextLines, text_lines
+from jaxbound.io.delimited import own_lines
 from jaxbound.tables.groups import DEFAULT_HOLDOUT, data_groups, held_out_rows, visible_key
 from jaxbound.tables.raw_table import RawTable
 
@@ -76,32 +76,28 @@ class RowSplit:
         An earlier model may have been trained on these rows, and could be certified only on those.
         """
         names = self._arguments.training_out, self._arguments.holdout_out
+        if not (endings := {name: Path(name).suffix.lower() for name in names if name}):
+            return
+        source = self._arguments.data
+        lines = own_lines(Path(source), self._reader.readings[source], rows, endings.values())
+        self.reading_flags = self._reader.flags_for(source) if lines else []
         for name, side in zip(names, (self._kept, self._held), strict=True):
-            if name:
-                self._writers[name] = self._writer(name, rows, side)
-            for flag, values in self.beside.items() if name else ():
+            if not name:
+                continue
+            if endings[name] in lines:
+                self._writers[name] = partial(Path.write_bytes, data=lines[endings[name]](side))
+            else:
+                check_destination(name, rows.shape[1:], num_rows=len(side))
+                self._writers[name] = partial(write_data, table=rows.take(side))
+            for flag, values in self.beside.items():
                 part = values[side]
                 labels = pd.DataFrame({flag: part}) if part.ndim == 1 else Table(part)
                 self._writers[self.file_beside(name, flag)] = partial(write_data, table=labels)
-        if len(self._writers) < len([*filter(None, names)]) * (1 + len(self.beside)):
+        if len(self._writers) < len(endings) * (1 + len(self.beside)):
             raise ValueError("--training-out and --holdout-out must differ before their endings")
         refuse_inputs(self._arguments, [name for name in self._writers if name not in names])
         for name, write in self._writers.items():
             expect_part(self._arguments, name, write)
-
-    def _writer(self, name: str, rows: RawTable | Table, side: np.ndarray) -> Writer:
-        """Copy a text file's own lines if they fit the part's format, and otherwise its cells."""
-        text = self._text
-        if text and text.fits(name, rows):
-            self.reading_flags = self._reader.flags_for(self._arguments.data)
-            return lambda path: path.write_bytes(text.joined(side))
-        check_destination(name, rows.shape[1:], num_rows=len(side))
-        return partial(write_data, table=rows.take(side))
-
-    @cached_property
-    def _text(self) -> TextLines | None:
-        name = self._arguments.data
-        return text_lines(Path(name), self._reader.readings[name])
 
     def write(self) -> None:
         """Write the prepared files. None appears until all are complete."""

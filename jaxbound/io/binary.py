@@ -121,15 +121,6 @@ def is_part(name: str) -> bool:
     return name.lower().endswith(".parquet") and not private and not is_hidden(name)
 
 
-@contextlib.contextmanager
-def _arrow_errors() -> Iterator[None]:
-    arrow = optional_module("pyarrow", "parquet")
-    try:
-        yield
-    except (arrow.ArrowException, OSError) as error:
-        raise ValueError(f"it is truncated, or is not a Parquet table ({error})") from None
-
-
 def _choose(
     schema: "pa.Schema", keys: list[str], rows: int, reading: Reading
 ) -> tuple[list[str], tuple[str, ...]]:
@@ -197,18 +188,20 @@ def _columns(files: Collection[InputFile], names: list[str], int96: set[str]) ->
     return table
 
 
-def read_parquet(file: InputFile, reading: Reading) -> RawTable:
-    with _arrow_errors():
-        return _read({"it": file}, {}, reading)
+def read_parquet(files: Mapping[str, InputFile], reading: Reading) -> RawTable:
+    """Read one file, or a table's parts. Folders called KEY=VALUE give a column, as in Hive."""
+    arrow = optional_module("pyarrow", "parquet")
+    try:
+        return _read(files, _partition_keys(list(files)), reading)
+    except (arrow.ArrowException, OSError) as error:
+        raise ValueError(f"it is truncated, or is not a Parquet table ({error})") from None
 
 
 def read_parts(folder: Path, files: Sequence[str], reading: Reading) -> RawTable:
-    """Read the parts in order of name. Folders called KEY=VALUE give a column, as in Hive."""
+    """Read a folder's Parquet files as one table, in order of name."""
     doubts = _check_history(folder, files)
     parts = {name: InputFile(".parquet", folder / name) for name in files if is_part(name)}
-    with _arrow_errors():
-        table = _read(parts, _partition_keys(list(parts)), reading)
-    first, *_, last = *parts, *parts
+    table, (first, *_, last) = read_parquet(parts, reading), (*parts, *parts)
     notes = (*table.notes, f"read {len(parts)} Parquet files, {first} to {last}, as one table")
     notes += skipped_note([name for name in files if name not in parts], "Parquet")
     return dataclasses.replace(table, notes=notes, warnings=doubts)
@@ -217,10 +210,11 @@ def read_parts(folder: Path, files: Sequence[str], reading: Reading) -> RawTable
 def _partition_keys(parts: list[str]) -> dict[str, "pa.Array"]:
     """Read each part's KEY=VALUE folders: as integers, unless that changes a code like 00501."""
     import pyarrow as pa
-    import pyarrow.dataset as ds
 
     folders = (folder for part in parts for folder in part.split("/")[:-1] if "=" in folder)
-    names = dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders)
+    if not (names := dict.fromkeys(unquote(folder.partition("=")[0]) for folder in folders)):
+        return {}
+    ds = optional_module("pyarrow.dataset", "parquet")
     hive = ds.partitioning(pa.schema(dict.fromkeys(names, pa.string())), flavor="hive")
     found = [ds.get_partition_keys(hive.parse(f"/{part}")) for part in parts]
     keys = {name: pa.array([own.get(name) for own in found], pa.string()) for name in names}

@@ -114,7 +114,7 @@ def _read_file(path: Path, reading: Reading, numeric: bool) -> Contents:
         case ".xlsx":
             return read_sheet(file, reading)
         case ".parquet":
-            return read_parquet(file, reading)
+            return read_parquet({"it": file}, reading)
         case ".zip":
             source = file.content if isinstance(file.content, Path) else file.open()
             return zipped_images(source_name(path), zipfile.ZipFile(source))

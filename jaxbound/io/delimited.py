@@ -9,9 +9,8 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import charset_normalizer
 import numpy as np
@@ -421,41 +420,34 @@ def _short_rows_note(
     return (note,) if habit else ()
 
 
-class TextLines(NamedTuple):
-    """A text file's own bytes: whatever stands above its rows, and each row's lines."""
+def own_lines(
+    path: Path, reading: Reading, table: RawTable | Table, endings: Collection[str]
+) -> dict[str, Callable[[np.ndarray], bytes]]:
+    """Cut a text file into its rows, if they are this table's and it has one of these formats.
 
-    above: bytes
-    rows: list[bytes]
-    endings: set[str]  # of the files that are in its format
-    labels: tuple[str, ...]
-
-    def fits(self, name: str, rows: RawTable | Table) -> bool:
-        """Tell whether these lines are the rows, and are in the format that a file's name asks."""
-        labels = rows.columns or default_labels(math.prod(rows.shape[1:]))
-        same = (len(rows), labels) == (len(self.rows), self.labels)
-        return same and Path(name).suffix.lower() in self.endings
-
-    def joined(self, rows: Iterable[int]) -> bytes:
-        return self.above + b"".join(self.rows[row] for row in rows)
-
-
-def text_lines(path: Path, reading: Reading) -> TextLines | None:
-    """Cut a text file into its rows. Other files, and a choice of columns, give None."""
+    Returns:
+        For each ending that fits, a function that joins some rows below the file's first lines.
+    """
     if path.is_dir() or reading.columns or (file := open_input(path)).suffix not in TEXT_SUFFIXES:
-        return None
+        return {}
     content, encoding = as_utf8(stored := file.read())
     head = text_head(content, reading, file.suffix)
+    usual = {",": ".csv", ";": ".csv", "\t": ".tsv"}.get(head.separator, "")
+    fitting = {usual, *map(str.lower, path.suffixes[-2:])}.intersection(endings, TEXT_SUFFIXES)
+    chosen = select_columns(head, reading)
+    unnamed = default_labels(len(chosen.positions))
+    if not fitting or (chosen.names or unnamed) != (table.columns or unnamed):
+        return {}
     if encoding in ("utf_16", "utf_32"):
         encoding += "_be" if stored.startswith((b"\xfe", b"\0")) else "_le"
     text = stored.decode(encoding)
     bom = "\ufeff" * text.startswith("\ufeff")
     lines = re.findall(r"[^\r\n]*(?:\r\r\n|\r\n?|\n|\Z)", text.removeprefix(bom))
-    rows = (row for row in _text_rows(content, head.separator, head.lines_above) if row.extent)
-    chosen = select_columns(head, reading)
-    own = set(map(str.lower, path.suffixes[-2:])).intersection(TEXT_SUFFIXES)
-    return TextLines(
-        "".join([bom, *lines[: head.lines_above]]).encode(encoding),
-        ["".join(lines[row.line - 1 : row.last_line]).encode(encoding) for row in rows],
-        own | {{",": ".csv", ";": ".csv", "\t": ".tsv"}.get(head.separator, ".txt")},
-        chosen.names or default_labels(len(chosen.positions)),
-    )
+    split = _text_rows(content, head.separator, head.lines_above)
+    rows = ["".join(lines[row.line - 1 : row.last_line]) for row in split if row.extent]
+
+    def joined(taken: np.ndarray) -> bytes:
+        above = "".join([bom, *lines[: head.lines_above]])
+        return (above + "".join(rows[row] for row in taken)).encode(encoding)
+
+    return dict.fromkeys(fitting, joined) if len(rows) == len(table) else {}

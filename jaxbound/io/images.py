@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -76,13 +76,7 @@ class ImageFolder(Sequence["Image"]):
     def __repr__(self) -> str:
         return f"ImageFolder({self.name!r}, {len(self):,} images)"
 
-    @overload
-    def __getitem__(self, index: int) -> "Image": ...
-
-    @overload
-    def __getitem__(self, index: slice) -> "ImageFolder": ...
-
-    def __getitem__(self, index: int | slice) -> "Image | ImageFolder":
+    def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return dataclasses.replace(self, row_names=self.row_names[index])
         return self.decoded(index, self.content(index))
