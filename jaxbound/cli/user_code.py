@@ -16,8 +16,10 @@ _FORMS = "it must take (key, n) and return n rows, or take nothing and return (m
 
 _PACKAGE = Path(__file__).parents[1]
 # The modules that call a user's function or network, or that load a pipeline or an encoder.
-_CALLERS = {"cli/user_code", "certificates/batches", "images/network", "images/pipelines"}
-_CALLERS |= {"images/pipeline_generator", "diffusion/denoiser", "diffusion/torch_network"}
+_CALLERS = re.compile(
+    "cli/user_code|certificates/batches|diffusion/(denoiser|modules|torch_network)"
+    "|images/(network|pipelines|pipeline_generator)"
+)
 _IN_CALLBACK = re.compile(r"(?:Cpu|Gpu)Callback error|Error calling (?:host|python) callback", re.I)
 
 
@@ -75,12 +77,13 @@ def blame_user_code(error: BaseException, arguments: argparse.Namespace) -> str 
         return f"{name} raised {kind} at line {line}"
     ours = [frame for frame in frames if _module(frame)]
     refusal = ours[-1] is frames[-1] and isinstance(error, ValueError | OSError | ImportError)
-    if (_module(ours[-1]) in _CALLERS and not refusal) or _IN_CALLBACK.search(str(error)):
+    if (_CALLERS.fullmatch(_module(ours[-1])) and not refusal) or _IN_CALLBACK.search(str(error)):
         alone = len(names) == 1 and not vars(arguments).get("features")
         return f"{names[0] if alone else 'a model'} raised {kind}"
     return None
 
 
-def _module(frame: traceback.FrameSummary) -> str | None:
+def _module(frame: traceback.FrameSummary) -> str:
+    """Return the module of jaxbound that a frame is in, or "" for any other code."""
     path = Path(frame.filename).with_suffix("")
-    return path.relative_to(_PACKAGE).as_posix() if path.is_relative_to(_PACKAGE) else None
+    return path.relative_to(_PACKAGE).as_posix() if path.is_relative_to(_PACKAGE) else ""
