@@ -121,8 +121,7 @@ class Labels:
     def encode(self, value: Any, count: int, name: str = "condition") -> chex.Array:
         """Return ``count`` codes, from one label for all or one label each."""
         codes = self._traced_codes(name, value) if is_tracer(value) else self._codes(name, value)
-        if codes.ndim == 2 and codes.shape[1] == 1:  # a table of one column
-            codes = codes[:, 0]
+        codes = codes[:, 0] if codes.shape[1:] == (1,) else codes  # a table of one column
         return _for_each(name, codes, count, (), "label")
 
     def _codes(self, name: str, value: Any) -> np.ndarray:
@@ -256,10 +255,8 @@ def as_condition(spelling: ConditionSpelling, null: ArrayLike | None = None) -> 
 def _spelled(spelling: Any) -> Condition | None:
     if spelling is None or isinstance(spelling, Labels | Vectors):
         return spelling
-    if isinstance(spelling, Domain):
-        return Vectors(spelling.shape, spelling)
-    if isinstance(spelling, jax.ShapeDtypeStruct):
-        return Vectors(spelling.shape)
+    if isinstance(spelling, Domain | jax.ShapeDtypeStruct):
+        return Vectors(spelling.shape, spelling if isinstance(spelling, Domain) else None)
     if isinstance(spelling, numbers.Integral):
         return Labels(tuple(range(check_count("condition", spelling, MAX_LABELS))))
     if np.ndim(spelling) == 1:

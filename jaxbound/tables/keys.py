@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 
 from jaxbound.data.rows import excluded_names, name_key
@@ -11,7 +10,8 @@ from jaxbound.tables import identifiers as ids
 from jaxbound.tables.cells import Cells
 from jaxbound.tables.numerals import probe_rows
 from jaxbound.tables.raw_table import RawTable
-from jaxbound.tables.schema import ColumnEvidence
+from jaxbound.tables.schema import infer_schema
+from jaxbound.tables.typed import type_tables
 
 _REPEATS = 0.01  # fewer repeats of an identifier are slips, or namesakes
 _PROBED = 4000
@@ -63,17 +63,15 @@ def own_values(
                 continue
             if not rest or 1.5 * column.nunique() > column.count():
                 continue
-            parts = [Cells(each, name) for each in (table, *rest)]
-            decided = ColumnEvidence(name, parts[:1]).decide(dict(types or {}).get(name))
-            values = []
-            for cells in parts:  # to nine digits, since rounding errors make no new value
-                read = decided.ordered_values if decided.ordered else decided.categories
-                own = pd.Series(read(cells).real.round(9) if decided.ordered else read(cells))
-                values.append(own.iloc[cells.index].replace("", np.nan).dropna())
-            ours, *theirs = values
+            tables = [each.select([name]) for each in (table, *rest)]
+            stated = {name: types[name]} if types and name in types else None
+            schema = infer_schema(tables[0], types=stated)
+            columns = (rows.column(name) for rows in type_tables(schema, tables))
+            # To nine decimals, since a rounding error makes no new value.
+            ours, *theirs = (pd.Series(c.values[~c.missing].round(9)) for c in columns)
             # Ages are no key merely because a generator gives them decimals.
-            alike = decided.holds != "number" or any(1.1 * v.nunique() < len(v) for v in theirs)
-            shared = any(v.isin(ours).any() for v in theirs) or not any(map(len, theirs))
-            if alike and not shared and ours.nunique() >= ids.MANY:
+            numeric = schema.columns[0].holds == "number"
+            alike = any(len(v) > (1.1 * v.nunique() if numeric else 0) for v in theirs)
+            if alike and ours.nunique() >= ids.MANY and not any(v.isin(ours).any() for v in theirs):
                 found[name] = ours.nunique()
     return min(found, key=found.__getitem__, default=None)

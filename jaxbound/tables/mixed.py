@@ -106,19 +106,14 @@ def as_points(tables: Sequence[Mixed], fitted: Mixed) -> list[Points]:
     return [points(table) for table in tables]
 
 
-def slots_a_column(fitted: Mixed) -> int:
-    """Say how many of a column's categories :func:`as_vectors` tells apart."""
-    coded = sum(not is_ordered(column) for column in fitted)
-    return min(_MOST_SLOTS, max(_FEWEST_SLOTS, _SLOTS_IN_ALL // max(coded, 1)))
-
-
 def as_vectors(table: Mixed, fitted: Mixed) -> np.ndarray:
     """Return vectors at most √(columns) apart, by a map that depends on the fitted rows alone.
 
     A category is a one-hot vector of length 1/√2. The rarest, and those that were not among the
     fitted rows, share one.
     """
-    parts, slots = [], slots_a_column(fitted)
+    coded = sum(not is_ordered(column) for column in fitted)
+    parts, slots = [], min(_MOST_SLOTS, max(_FEWEST_SLOTS, _SLOTS_IN_ALL // max(coded, 1)))
     for column, known in zip(table, fitted, strict=True):
         if is_ordered(column):
             part = np.stack([mid_ranks(column, known), _FLAG * np.isnan(column)], axis=1)

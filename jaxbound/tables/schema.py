@@ -5,10 +5,10 @@ a later cell that does not fit is an error: it never changes the decision.
 """
 
 import dataclasses
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from jaxbound.data.rows import column_positions, excluded_names, name_key
 from jaxbound.runtime.checks import check_choice
 from jaxbound.tables.cells import BOOLEANS, TIMES, Cells, ColumnType, read_ahead
 from jaxbound.tables.dates import COMPACT, ORDERS, VAGUE
-from jaxbound.tables.identifiers import CLASS, FEW, MANY, goes_with, identifies, is_called
+from jaxbound.tables.identifiers import CLASS, FEW, MANY, RECORD, goes_with, identifies, is_called
 from jaxbound.tables.numerals import is_text, matches, unit_of
 from jaxbound.tables.raw_table import RawTable
 
@@ -25,10 +25,7 @@ IDENTIFIER, FREE_TEXT = "an identifier", "free text"
 
 _FEW_WORDS = 12  # enough to tell an identifier, if every one differs
 _NEARLY_ALL = 0.95
-_SURE_NAME = re.compile(
-    r"(?i:(?:^|[\W_])(?:id|uuid|guid)$|^id[\W_]|^unnamed|^(?:index|idx|key|row|serial|)$)|[a-z]I[Dd]$"
-)
-_LIKELY_NAME = re.compile(rf"{_SURE_NAME.pattern}|(?i:[\W_](?:key|index|idx|row|serial)$)")
+_SERIAL, _LIKELY_SERIAL = "^unnamed|^(index|idx|key|row|serial|)$", "_(key|index|idx|row|serial)$"
 _DECIMAL = r"[-+]?[0-9]+\.[0-9]+"
 _HIDDEN_NUMBERS = {
     rf"[(\[]?{_DECIMAL}(?:[,;| ] *{_DECIMAL})+[)\]]?": (
@@ -55,6 +52,7 @@ class ColumnEvidence:
     def __init__(self, name: str, parts: Sequence[Cells]) -> None:
         self.name, self.parts = name, parts
         self.probes = [cells.or_probe() for cells in parts]
+        self._numbering = is_called(name, RECORD, _SERIAL, _LIKELY_SERIAL)
         self.categorical = parts[0].dtype == "category"
         self.present = self.probed(lambda cells: ~cells.numbers.missing)
         self.numeric = self.probed(lambda cells: ~np.isnan(cells.values) & ~cells.booleans)
@@ -105,9 +103,7 @@ class ColumnEvidence:
             return "date"
         if not self.numeric or self._any(lambda cells: cells.codes):
             return "text"
-        return (
-            "number" if 2 * self.numeric >= self.present and not self._words_belong() else "mixed"
-        )
+        return "mixed" if 2 * self.numeric < self.present or self._words_belong() else "number"
 
     def _quantity(self) -> str | None:
         if self._unit is not None:
@@ -192,9 +188,7 @@ class ColumnEvidence:
         labels = tuple(label for label, _ in counts.most_common() if label)
         return dataclasses.replace(decided, labels=labels)
 
-    def reason_to_set_aside(
-        self, decided: ColumnType, keys: Sequence["ColumnEvidence"]
-    ) -> str | None:
+    def reason_to_set_aside(self, decided: ColumnType, keys: Sequence[Self]) -> str | None:
         """Say why the column is not compared, if it is not. ``keys`` are the sure identifiers."""
         if not _may_identify(decided):
             return None
@@ -207,7 +201,7 @@ class ColumnEvidence:
         if decided.kind == "integer":
             return IDENTIFIER if self._numbers_identify() else None
         if self.present < MANY:
-            least = FEW if _LIKELY_NAME.search(self.name) else _FEW_WORDS
+            least = FEW if self._numbering else _FEW_WORDS
             if self._variety < 1 or self.present < least or is_called(self.name, CLASS):
                 return None
         if self._variety > 0.5:
@@ -233,17 +227,16 @@ class ColumnEvidence:
             return False
         values = np.concatenate([cells.values[~np.isnan(cells.values)] for cells in self.parts])
         packed = len(values) >= 50 and values.real.max() - values.real.min() < 2 * len(values)
-        if len(values) < MANY or not (packed or _LIKELY_NAME.search(self.name)):
+        if len(values) < MANY or not (packed or self._numbering):
             return False
         ordered = np.sort(values if values.imag.any() else values.real)
         return bool(np.all(ordered[1:] != ordered[:-1]))
 
     def may_be_quantity(self) -> bool:
         """Say whether what looks like an identifier could measure or classify something."""
-        if _SURE_NAME.search(self.name):
-            return False
         numeric = 2 * self.numeric >= self.present or bool(self._advice())
-        return numeric or (0.9 < self._variety < 1 and not self.name.lower().endswith("name"))
+        repeats = 0.9 < self._variety < 1 and not is_called(self.name, "name$")
+        return (numeric or repeats) and not is_called(self.name, RECORD, _SERIAL)
 
     def note_on_setting_aside(self, decided: ColumnType, reason: str) -> str:
         keep = f"if it is public and should be kept, say {decided.option(decided.kind)}"
@@ -267,9 +260,7 @@ class ColumnEvidence:
             return []
         read = f"{self.name!r} is read as categories"
         if not decided.labels:
-            return [
-                f"{read}, as the rows that decide types hold no value; types= can say otherwise"
-            ]
+            return [f"{read}, as the rows that decide types hold no value; types= can change that"]
         if advice := self._advice():
             return [f"{read}; {advice}"]
         if self.probed(lambda cells: cells.codes):
