@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxbound.certificates.source import Source, collect, joined
-from jaxbound.data.domain import Domain
+from jaxbound.data.domain import Ball, Domain
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.model import Model
-from jaxbound.images.features import Features, embed, feature_domain, feature_rows, features_for
+from jaxbound.images.features import Features, embed, features_for
 from jaxbound.images.pixels import check_same_scale, holds_images, thumbnails, value_span
 from jaxbound.runtime.progress import Progress
 from jaxbound.tables.raw_table import numeric_table
@@ -149,11 +149,11 @@ class Embedding:
         """Make every check of the rows that needs no embedding."""
         if self.encoder is None:
             return numeric_table(name, rows)
-        return feature_rows(name, rows, self.encoder)
+        return self.encoder.admit(name, rows)
 
     def domain(self, table: Table) -> Domain | None:
         """Return the set that the features lie in by construction, if there is one."""
-        return None if self.encoder is None else feature_domain(self.encoder, table)
+        return Ball(0, 1, table.shape[1:]) if self.encoder and self.encoder.unit_length else None
 
     def embed(self, name: str, rows: AnyData, quietly: bool = False) -> Table:
         """Return the features of rows that are at hand, or without an encoder the rows."""

@@ -186,12 +186,12 @@ def _configured(arguments: argparse.Namespace) -> Schedule | None:
 
 def _open_pipeline(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
     """Open a plain DDPM as a model, to run step by step, and any other pipeline as a function."""
-    from jaxbound.images.pipelines import is_plain_ddpm, pipeline_folder
+    from jaxbound.images.pipelines import is_plain_ddpm, pipeline_files
 
     arguments = reader.arguments
     stepwise = arguments.command == "bound" or arguments.sampler or arguments.scheduler_config
     opened = (_open_ddpm if stepwise or is_plain_ddpm(name) else _open_whole)(name, arguments)
-    reader.inputs.append(NamedInput(name, pipeline_folder(name)))
+    reader.inputs.append(NamedInput(name, pipeline_files(name).folder))
     return opened
 
 

@@ -40,22 +40,13 @@ def shared_path(a: Schedule, b: Schedule) -> tuple[BrownianNoise | None, Brownia
     """Return each sampler's noise, or ``None`` where their own noise is shared already."""
     if 0 in (a.settings.eta, b.settings.eta):  # only x_T can be shared
         return None, None
-    times = _times(a), _times(b)
+    # τ = ᾱ/(1 − ᾱ) at the start of each step, t = 1 first.
+    times = [np.divide(own.alpha_bar, own.one_minus_alpha_bar, dtype=np.float64) for own in (a, b)]
     if np.array_equal(*times):
         return None, None
-    grid = np.union1d(*times)
-    return _on_grid(times[0], grid), _on_grid(times[1], grid)
-
-
-def _times(schedule: Schedule) -> np.ndarray:
-    """Return τ = ᾱ/(1 − ᾱ) at the start of each step, t = 1 first."""
-    times = np.asarray(schedule.alpha_bar, np.float64) / np.asarray(schedule.one_minus_alpha_bar)
-    if not (np.isfinite(times).all() and (np.diff(times) <= 0).all()):
-        raise ValueError(
-            "two samplers share their noise only if each step lowers the noise level or keeps it, "
-            f"and {schedule} has a step that does not; check its alpha_bar"
-        )
-    return times
+    if not all(np.isfinite(own).all() and (np.diff(own) <= 0).all() for own in times):
+        raise ValueError("to share a path, no step may raise the noise level; check alpha_bar")
+    return _on_grid(times[0], np.union1d(*times)), _on_grid(times[1], np.union1d(*times))
 
 
 def _on_grid(times: np.ndarray, grid: np.ndarray) -> BrownianNoise:

@@ -11,7 +11,7 @@ import os
 import sqlite3
 import threading
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
@@ -38,6 +38,7 @@ from jaxbound.runtime.checks import check_count, refuse_unused
 from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.files import PathLike, cache_folder
 from jaxbound.runtime.host import core_count, thread_map
+from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.torch_settings import TorchDevice, is_torch_module
 
 if TYPE_CHECKING:
@@ -64,49 +65,35 @@ class FeatureCache:
         self._usable = place is not False
         folder = cache_folder() / "features" if isinstance(place, bool) else Path(place)
         self._path = folder.expanduser().absolute() / f"{encoder}.sqlite"
-        if self._usable:
-            with self._giving_up(required=place is not True):
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                with self._connection() as database:
-                    database.execute(
-                        "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, value)"
-                    )
+        self._connect = functools.partial(sqlite3.connect, self._path, timeout=_WAIT_SECONDS)
+        create = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, value)"
+        self._execute(create, [()], required=place is not True)
 
     def read(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """Return the values of the keys that are known."""
-        if self._usable and keys:
-            with self._giving_up(), self._connection() as database:
-                query = "SELECT key, value FROM vectors WHERE key=?"
-                return dict(row for key in keys for row in database.execute(query, [key]))
-        return {}
+        return dict(self._execute("SELECT * FROM vectors WHERE key=?", [(key,) for key in keys]))
 
     def write(self, values: Mapping[bytes, bytes]) -> None:
         """Store values under their keys."""
-        if self._usable and values:
-            with self._giving_up(), self._connection() as database:
-                database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", values.items())
+        self._execute("INSERT OR REPLACE INTO vectors VALUES (?, ?)", [*values.items()])
 
-    @contextlib.contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        with (
-            contextlib.closing(sqlite3.connect(self._path, timeout=_WAIT_SECONDS)) as opened,
-            opened,
-        ):
-            yield opened
-
-    @contextlib.contextmanager
-    def _giving_up(self, required: bool = False) -> Iterator[None]:
+    def _execute(self, query: str, calls: Sequence[tuple], required: bool = False) -> list[tuple]:
+        """Run a query once for each tuple of parameters, in one transaction."""
+        if not (self._usable and calls):
+            return []
         try:
-            yield
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.closing(self._connect()) as store, store:
+                return [row for parameters in calls for row in store.execute(query, parameters)]
         except (OSError, sqlite3.Error) as error:
             problem = f"cannot keep features in {self._path} ({error})"
             if required:
-                raise ValueError(
-                    f"{problem}; delete it if it is damaged, or name another folder"
-                ) from None
+                fix = "delete it if it is damaged, or name another folder"
+                raise ValueError(f"{problem}; {fix}") from None
             if self._usable:
                 self._usable = False
                 warnings.warn(f"{problem}; going on without a cache", stacklevel=1)
+            return []
 
 
 def _digest_of(files: Iterable[Path]) -> str:
@@ -179,7 +166,7 @@ def image_features(
     name, folder, digest = os.fspath(name), files.folder.absolute(), _digest_of(weights.files)
     configs = _digest_of([folder / file for file in _CONFIGS if (folder / file).exists()])
     identity = digest, configs, size, str(device), [*map(_version, _LIBRARIES)]
-    known = FeatureCache(cache, hashlib.sha256(repr(identity).encode()).hexdigest()[:32])
+    known = FeatureCache(cache, fingerprint(repr(identity))[:32])
     load = functools.cache(lambda: ImageNetwork(name, folder, weights.variant, size, device))
     return ImageEncoder(name, digest, load, known, batch_size, pixel_range)
 
@@ -230,14 +217,13 @@ class ImageEncoder(Encoder):
         super()._adopt_format(self.admit("data", data))
         self.pixels = PixelReader(data, self.pixel_range)
 
-    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
+    def _check(self, name: str, rows: CheckedRows) -> None:
         if not (all(map(is_picture, rows)) if isinstance(rows, list) else holds_images(rows)):
             got = f"shape {rows.shape}" if isinstance(rows, Table) else "other rows"
             raise ValueError(
                 f"an image encoder needs {name} as (n, height, width), with or without 1, 3 or 4 "
                 f"channels before or after, or as a list or folder of images; got {got}"
             )
-        return super().admit(name, rows)
 
     def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
         """Yield each batch's features, while other threads prepare the next batch."""
@@ -300,6 +286,4 @@ class ImageEncoder(Encoder):
 
 
 def _key(form: object, content: bytes) -> bytes:
-    digest = hashlib.sha256(repr(form).encode())
-    digest.update(content)
-    return digest.digest()
+    return bytes.fromhex(fingerprint(repr(form), [content]))

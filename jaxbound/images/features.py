@@ -14,7 +14,6 @@ import chex
 import jax
 import numpy as np
 
-from jaxbound.data.domain import Ball, Domain
 from jaxbound.data.rows import AnyData, Columns, Table, concatenated
 from jaxbound.images.pixels import (
     UNIT,
@@ -92,13 +91,17 @@ class Encoder(abc.ABC):
     def _adopt_format(self, data: CheckedRows) -> None:
         self._is_set, self._columns = True, getattr(data, "columns", None)
 
-    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
-        """Return the rows, unless a quick check shows that they cannot be embedded."""
+    def admit(self, name: str, rows: AnyData) -> CheckedRows:
+        """Return the rows, unless a check that needs no embedding refuses them."""
+        self._check(name, rows := _sliceable(name, rows))
         if not isinstance(rows, Table):
             return rows
         if self.pixels is not None and holds_images(rows):
             self.pixels.check(name, rows)
         return rows.arranged(self._columns)  # the map sees bare numbers, and no column names
+
+    @abc.abstractmethod
+    def _check(self, name: str, rows: CheckedRows) -> None: ...
 
     @abc.abstractmethod
     def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
@@ -116,13 +119,12 @@ class FunctionEncoder(Encoder):
             if type(declared) is type(getattr(self, fact)) and declared > 0:
                 setattr(self, fact, declared)
 
-    def admit(self, name: str, rows: CheckedRows) -> CheckedRows:
+    def _check(self, name: str, rows: CheckedRows) -> None:
         # No cache keeps a function's vectors, so a bad file is named before any is embedded.
         if is_folder(rows) and rows not in _READABLE:
             for _ in thread_map(rows.__getitem__, range(len(rows)), core_count()):
                 pass
             _READABLE.add(rows)
-        return super().admit(name, rows)
 
     def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
         for batch in batches:
@@ -247,16 +249,6 @@ def _as_encoder(features: Features) -> Encoder:
 def features_for(features: Features, data: AnyData) -> Encoder:
     """Return one map for both sides, which reads the samples in the data's format."""
     return _as_encoder(features).for_data(_sliceable("data", data))
-
-
-def feature_domain(features: Features, table: Table) -> Domain | None:
-    """Return the unit ball, if the features are of unit length by construction."""
-    return Ball(0.0, 1.0, table.shape[1:]) if _as_encoder(features).unit_length else None
-
-
-def feature_rows(name: str, rows: AnyData, features: Features) -> CheckedRows:
-    """Return the rows, ready to be embedded, after every check that needs no embedding."""
-    return _as_encoder(features).admit(name, _sliceable(name, rows))
 
 
 def _sliceable(name: str, rows: AnyData) -> CheckedRows:

@@ -147,11 +147,6 @@ def pipeline_files(source: PathLike, revision: str | None = None) -> ModelFiles:
     return ModelFiles(source, revision, _CONFIGS, "torch")
 
 
-def pipeline_folder(source: PathLike) -> Path:
-    """Return the folder itself, or the hub's copy of a name."""
-    return pipeline_files(source).folder
-
-
 def load_network(kind: type, folder: Path, variant: str | None) -> torch.nn.Module:
     """Load a network of diffusers or transformers, unless it would be filled in at random."""
     try:
@@ -301,7 +296,9 @@ def load_pipeline(
     scheduler, default_steps = _scheduler_config(files, index, sampler)
     folder = files.component("unet")
     network = _network_config(folder, index)
-    domain = _domain(network, pixel_range, channels_last)
+    size, channels = network["sample_size"], network.get("in_channels", 3)
+    plane = size if isinstance(size, list) else (size, size)
+    domain = Box(*pixel_range, shape=(*plane, channels) if channels_last else (channels, *plane))
     labels = network.get("num_class_embeds")
     if null_label is not None and labels is None:
         raise ValueError(f"null_label needs a class-conditional network, and {source} has none")
@@ -313,7 +310,7 @@ def load_pipeline(
     )
     variant = files.weights(folder, DIFFUSERS_STEM, variant).variant
     unet = load_network(optional_module("diffusers", "torch").UNet2DModel, folder, variant)
-    unet.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    unet.to("cpu" if device is None and not torch.cuda.is_available() else best_device(device))
     model = Model(
         _channels_last(unet) if channels_last else unet,
         None,
@@ -392,12 +389,6 @@ def _network_config(folder: Path, index: _Config) -> _Config:
             f"variance, which cannot be matched; {_USE_SAMPLES}"
         )
     return config
-
-
-def _domain(network: _Config, pixel_range: tuple[float, float], channels_last: bool) -> Box:
-    size, channels = network["sample_size"], network.get("in_channels", 3)
-    plane = size if isinstance(size, list) else (size, size)
-    return Box(*pixel_range, shape=(*plane, channels) if channels_last else (channels, *plane))
 
 
 def _channels_last(unet: torch.nn.Module) -> torch.nn.Module:

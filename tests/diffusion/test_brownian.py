@@ -59,7 +59,7 @@ def test_equal_steps_and_deterministic_samplers_keep_their_own_noise():
 
 def test_a_noise_level_that_rises_is_refused():
     rising = ddpm(5).replace(alpha_bar=ddpm(5).alpha_bar[::-1])
-    with pytest.raises(ValueError, match="each step lowers the noise level"):
+    with pytest.raises(ValueError, match="no step may raise the noise level"):
         shared_path(rising, ddpm(9))
 
 

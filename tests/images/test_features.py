@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 import jaxbound as jb
+from jaxbound.certificates.embedding import Embedding
 from jaxbound.data.rows import Table
-from jaxbound.images.features import embed, feature_domain, features_for
+from jaxbound.images.features import embed, features_for
 
 ROWS = np.arange(1200.0).reshape(600, 2)
 
@@ -58,10 +59,10 @@ def test_what_a_function_declares():
 
     table = Table(ROWS)
     assert features_for(inception_like, ROWS).name == "inception_like"
-    assert feature_domain(inception_like, table) is None
+    assert Embedding(ROWS, inception_like, None).domain(table) is None
     inception_like.inception = inception_like.unit_length = True
     assert features_for(inception_like, ROWS).inception
-    assert feature_domain(inception_like, table) == jb.Ball([0, 0], 1)
+    assert Embedding(ROWS, inception_like, None).domain(table) == jb.Ball([0, 0], 1)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from PIL import Image
 
 import jaxbound as jb
 from jaxbound.cli.main import main
-from jaxbound.images.pipelines import is_plain_ddpm, pipeline_folder
+from jaxbound.images.pipelines import is_plain_ddpm, pipeline_files
 from tests.models import ROOT, SQUARE, shared_noise, uniform
 
 torch = pytest.importorskip("torch")
@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
 def pixel_error(source, steps, count):
     """Our samples against those of diffusers' loop, at unit scale."""
     model, schedule = jb.load_pipeline(source, steps, device="cpu")
-    local = pipeline_folder(source)
+    local = pipeline_files(source).folder
     pipeline = diffusers.DDPMPipeline.from_pretrained(local, low_cpu_mem_usage=False)
     pipeline.scheduler.set_timesteps(steps)
     noise = shared_noise(0, count, model.domain.shape)
@@ -47,7 +47,7 @@ def test_a_pipeline_folder_matches_diffusers(folder):
 @pytest.mark.slow
 def test_cifar10_from_the_hub_matches_diffusers():
     try:
-        pipeline_folder("google/ddpm-cifar10-32")
+        pipeline_files("google/ddpm-cifar10-32")
     except ValueError as error:
         pytest.skip(str(error))
     assert pixel_error("google/ddpm-cifar10-32", 3, 1) < 3 * 1e-5
@@ -213,3 +213,29 @@ def test_a_sample_size_that_cannot_be_drawn_exits_with_the_cause(tmp_path, capsy
         )
         error = capsys.readouterr().err
         assert "sample_size" in error and cause in error
+
+
+@pytest.mark.slow
+def test_coupled_pipelines_models_and_folders(folder, encode, encoder_folder, tmp_path, capsys):
+    def ddpm(steps):
+        return jb.load_pipeline(folder, steps)
+
+    found = jb.certify_coupled(ddpm(8), ddpm(4), num_samples=6, features=encode)
+    assert found.domain.diameter == 2 and found.encoder.digest == encode.digest
+    assert 0 < found.estimate < found.unrelated
+    own = jb.pipeline_generator(folder, num_inference_steps=2)
+    assert jb.certify_coupled(own, own, num_samples=4).estimate == 0
+
+    for name, images in zip("ab", [own(0, 5), own(0, 5) // 2], strict=True):
+        (tmp_path / name).mkdir()
+        for index, image in enumerate(images):
+            Image.fromarray(image).save(tmp_path / name / f"{index}.png")
+    paired = [str(tmp_path / name) for name in "ab"]
+    for arguments in (
+        paired,
+        [*paired, "--features", str(encoder_folder), "--plot", str(tmp_path / "moved.png")],
+        [str(folder), str(folder), "--steps", "4,2", "-n", "5", "--resume", str(tmp_path / "kept")],
+    ):
+        assert main(["coupled", *arguments, "--json"]) == 0
+        record = json.loads(capsys.readouterr().out)
+        assert record["num_samples"] == 5 and record["estimate"] > 0
