@@ -277,7 +277,8 @@ def test_a_certificate_in_features(encode):
     data, samples = IMAGES[:6], IMAGES[6:] // 2
     found = jb.certify_samples(data, samples, None, 0.05, distance="energy", features=encode)
     assert found.estimate == pytest.approx(exact_distance(encode(data), encode(samples)), 1e-4)
-    assert found.upper == 2 and found.feature_scores.frechet_name == "Fréchet distance"
+    assert found.upper == found.largest == pytest.approx(2, abs=1e-15)
+    assert found.feature_scores.frechet_name == "Fréchet distance"
     with pytest.raises(ValueError, match="on one scale"):
         jb.certify_samples(data / 255, samples, None, 0.05, distance="energy", features=encode)
 

@@ -61,7 +61,7 @@ def test_the_command_line_certifies_and_bounds_a_pipeline(folder, tmp_path, caps
     assert main(["certify", str(tmp_path), str(folder), *options]) == 0
     record = json.loads(capsys.readouterr().out)
     assert (record["sampler"]["kind"], record["sampler"]["num_steps"]) == ("ddim", 2)
-    assert record["diameter"] == pytest.approx(255 * 48**0.5)
+    assert record["domain"] == jb.Box(0, 255, shape=(4, 4, 3)).to_dict()
     assert main(["bound", str(folder), str(tmp_path), *options]) == 0
     assert json.loads(capsys.readouterr().out)["lipschitz_source"] == "sampled"
 
