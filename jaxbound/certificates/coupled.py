@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from jaxbound.certificates import source as sources
 from jaxbound.certificates.claim import check_limit, decide
 from jaxbound.certificates.coupled_certificate import CoupledCertificate, illustrations
-from jaxbound.certificates.embedding import Embedding, Side
+from jaxbound.certificates.embedding import Embedding
 from jaxbound.certificates.screening import refuse_tracing, screen
 from jaxbound.certificates.source import Drawing, FunctionSource, ModelSource, Samples
 from jaxbound.data.conditions import one_a_row
@@ -105,7 +105,9 @@ def certify_coupled(
     if any(side.conditions is not None for side in sides):
         notes.append("this concerns samples whose condition is drawn from those given")
     return CoupledCertificate(
-        **{name: float(value) for name, value in vars(found).items()},
+        lower=float(found.lower),
+        estimate=float(found.estimate),
+        upper=float(found.upper),
         delta=delta,
         max_distance=limit,
         domain=pairs.domain,
@@ -131,12 +133,10 @@ def example_rows(entry: Samples, conditions: np.ndarray | None) -> AnyData:
 class _Side:
     """One sampler: its source, the conditions that it picks from, and what it has drawn."""
 
-    drawn: Side
-
     def __init__(self, name: str, entry: Samples, drawing: Drawing, condition: AnyData) -> None:
         options: dict[str, Any] = {}
-        if isinstance(entry, tuple) and len(entry) == 3 and isinstance(entry[2], Mapping):
-            entry, options = entry[:2], dict(entry[2])
+        if isinstance(entry, tuple | list) and len(entry) == 3 and isinstance(entry[-1], Mapping):
+            entry, options = entry[:2], dict(entry[-1])
         elif hasattr(entry, "set_progress_bar_config"):
             entry = pipeline_generator(entry)
         for option in options:
@@ -145,6 +145,7 @@ class _Side:
         self.entry, self.drawing = entry, dataclasses.replace(drawing.within(name), **options)
         self.source = source = sources.as_source(name, entry, self.drawing)
         self.batches, self.rows = list[AnyData](), list[AnyData]()  # as drawn; flat and clipped
+        self.drawn: Any = None  # what Embedding.collect returned last
         self.clipped, self.conditions = 0, None
         kind = source.model and source.model.condition
         calls = source.calls if isinstance(source, FunctionSource) else None
@@ -216,7 +217,7 @@ class _Pairs:
     def done(self, in_this_round: int) -> tuple[int, int]:
         """Count the samples that were drawn, and the most that will be."""
         drawers = [side for side in self.sides if side.source.can_draw]
-        before = sum(len(side.drawn.table) for side in drawers if "drawn" in vars(side))
+        before = sum(len(side.drawn.table) for side in drawers if side.drawn)
         return before + in_this_round, self._most * len(drawers)
 
     def _draw(self, uniform: np.ndarray, stop: int) -> None:
@@ -225,11 +226,9 @@ class _Pairs:
                 if isinstance(source := side.source, ModelSource):  # a longer run reuses these
                     folder = side.drawing.within(f"to-{stop}").resume
                     source.drawing = dataclasses.replace(source.drawing, resume=folder)
-                admit, earlier = functools.partial(self._admit, side), vars(side).get("drawn")
+                admit, given = functools.partial(self._admit, side), side.pick(uniform)
                 with sources.blaming(source.name if source.model else None):
-                    side.drawn = self.embedding.collect(
-                        source, stop, side.pick(uniform), admit, earlier
-                    )
+                    side.drawn = self.embedding.collect(source, stop, given, admit, side.drawn)
         except Exception as error:
             if any(side.batches and side.source.can_draw for side in self.sides):
                 vars(error)["batches"] = [side.batches for side in self.sides]

@@ -70,7 +70,7 @@ class CoupledCertificate:
         return ax
 
     def _headline(self) -> str:
-        subject = Subject("W1", bool(self.clipped), features=self.encoder and self.encoder.name)
+        subject = Subject("W1", bool(self.clipped), features=getattr(self.encoder, "name", None))
         return (
             f"{subject_words(subject)} is in {text.interval(self.lower, self.upper)} with "
             f"probability {text.confidence(self.delta)} ({self.num_samples:,} pairs)"

@@ -42,7 +42,7 @@ def shared_path(a: Schedule, b: Schedule) -> tuple[BrownianNoise | None, Brownia
         return None, None
     # τ = ᾱ/(1 − ᾱ) at the start of each step, t = 1 first.
     times = [np.divide(own.alpha_bar, own.one_minus_alpha_bar, dtype=np.float64) for own in (a, b)]
-    if np.array_equal(*times):
+    if np.array_equal(times[0], times[1]):
         return None, None
     if not all(np.isfinite(own).all() and (np.diff(own) <= 0).all() for own in times):
         raise ValueError("to share a path, no step may raise the noise level; check alpha_bar")
