@@ -16,7 +16,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     flags.add_data_and_generators(parser)
     add("--html", metavar="FILE", help="write one self-contained page")
-    add("--show-rows", action="store_true", help="let the page show real rows and their repeats")
+    add("--show-rows", action="store_true", help="let the page show real rows, rare values, images")
     flags.add_table(add)
     add(
         "--json",
@@ -52,7 +52,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _define_gate(add: flags.AddFlag) -> None:
-    add("--strict", action="store_true", help="there is no finding, and no rule is newly broken")
+    add("--strict", action="store_true", help="the samples may be sent: no finding, leak or gap")
     add(
         "--max-share",
         type=flags.limit,
@@ -80,9 +80,10 @@ def _define_gate(add: flags.AddFlag) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
-    from jaxbound.cli.reading import Reader
+    from jaxbound.cli.reading import Reader, given
     from jaxbound.reports.gate import Limits
     from jaxbound.reports.inputs import is_tabular
+    from jaxbound.reports.redaction import scrubbed
     from jaxbound.reports.report import report
 
     json_file = arguments.json if isinstance(arguments.json, str) else None
@@ -128,6 +129,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
         text += "\n\n" + "\n".join(decision.reasons)
         record |= decision.to_dict()
     found = outcome(arguments, reader.inputs, text, record, decision)
+    found = found._replace(record=scrubbed(found.record, given(arguments, *vars(arguments))))
     if arguments.html:
         files = _files(arguments)
         result.to_html(arguments.html, show_rows=arguments.show_rows, files=files, **vars(limits))
@@ -142,6 +144,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
 
 
 def _files(arguments: argparse.Namespace) -> dict[str, str]:
-    names = {"Data": arguments.data, "Samples": ", ".join(arguments.models)}
+    names = {"Data": arguments.data, "Samples": arguments.models[0]}
+    names |= {f"Samples {number}": name for number, name in enumerate(arguments.models[1:], 2)}
     names |= {"Training": arguments.training, "Encoder": arguments.features}
     return {role: name for role, name in names.items() if name}

@@ -5,6 +5,8 @@ import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from jaxbound.certificates.certificate import CLOSE
 from jaxbound.certificates.claim import DIFFER, Claim, subject_words
 from jaxbound.reports.checks.result import Check
@@ -13,12 +15,13 @@ from jaxbound.reports.parts import ClassResult, ColumnResult, PairResult
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_ROWS
 
-CLOSE_SHARE = 0.25  # an upper bound above this share of rows leaves room for gross faults
+CLOSE_SHARE = 0.25  # an upper bound above this fraction of rows leaves room for gross faults
+_SAME_ROWS = 0.7  # checks that have this fraction of their rows in common are one finding
 _OR_IN_A_CLASS = " (overall or in a class)"
 Member = ColumnResult | PairResult
 
 _MEASURES = {
-    "column": "Kolmogorov–Smirnov or total variation distance",
+    "column": "Kolmogorov–Smirnov distance over thresholds, or total variation over categories",
     "pair": "total variation distance of its cross table",
 }
 
@@ -57,11 +60,13 @@ class Finding(Statement):
             (``lower`` is the string's method.)
         check: the check behind it, if there is one.
         examples: a few samples that show it. None of them repeats a real row.
+        joined: other findings on the same rows, which this one stands for.
     """
 
     size: float
     check: Check | None
     examples: tuple[str, ...]
+    joined: tuple["Finding", ...] = ()
 
     def __new__(
         cls,
@@ -141,6 +146,13 @@ def classes_left_out(report: Measured) -> list[str]:
         named = ", ".join(labels[:3]) + (", …" if labels[3:] else "")
         found.insert(0, f"{count:,} of the samples (in a class that the data lack: {named})")
     return found
+
+
+def on_quantities(report: Measured) -> str:
+    """Name the columns that were set aside and may be quantities, if there are any."""
+    names = report.possible_quantities
+    advice = "may be a quantity, so give it a type (types=) or exclude it (exclude=)"
+    return f"{text.listing(names)} was not examined and {advice}" if names else ""
 
 
 def member_words(report: Measured) -> str:
@@ -268,24 +280,81 @@ def distance_words(report: Measured) -> str:
 
 
 def findings(report: Measured) -> tuple[Finding, ...]:
-    """Faults that can be named come before those of whole rows, which include them."""
-    checks = [_of_check(report, check) for check in report.checks if check.proved]
+    """List what is proved wrong: leaks, then faults that can be named, then whole rows."""
+    proved = (_of_check(report, check) for check in report.checks if check.proved)
+    # A relation says least about what is wrong, so it joins any other check on its rows.
+    checks = _joined(sorted(proved, key=lambda finding: finding.kind == "relation"))
+    checks.sort(key=lambda finding: (finding.part != "copying", -finding.size))
+    leaks = [finding for finding in checks if finding.check and finding.check.leaks]
+    checks = [finding for finding in checks if finding not in leaks]
     members = _worst_first([*_of_members(report)])
     classes = [_of_class(report, result) for result in report.classes.values() if result.differs]
     # A faulty column sets checks off too, and explains them unless they are far larger.
     explained = 2 * max((finding.size for finding in members), default=0.0)
     found = [
-        *(finding for finding in checks if finding.part == "copying"),
-        *(finding for finding in checks if finding.part == "check" and finding.size > explained),
+        *leaks,
+        *(finding for finding in checks if finding.size > explained),
         *(finding for finding in members if finding.size),
-        *(finding for finding in checks if finding.part == "check" and finding.size <= explained),
+        *(finding for finding in checks if finding.size <= explained),
         *(finding for finding in members if not finding.size),
         *_worst_first(classes),
         *_of_whole_rows(report),
     ]
     if (copying := report.copying) and copying.detected:
-        found.insert(0 if copying.copied else len(found), _finding(copying.finding, "copying"))
-    return tuple(found)
+        first = copying.copied and not copying.lacks_variety
+        found.insert(0 if first else len(found), _finding(copying.finding, "copying"))
+    return tuple(map(_with_joined, _joined(found)))
+
+
+def _joined(found: Sequence[Finding]) -> list[Finding]:
+    """Let each finding stand for the later ones on the same rows."""
+    leads: list[Finding] = []
+    for finding in found:
+        may_join = finding.part == "pair" or finding.kind not in (finding.part, "rule")
+        others = (own for own in leads if own.check or finding.check) if may_join else ()
+        if (lead := next((own for own in others if _same_rows(own, finding)), None)) is None:
+            leads.append(finding)
+        else:
+            lead.joined += (finding, *finding.joined)
+    return leads
+
+
+def _same_rows(lead: Finding, other: Finding) -> bool:
+    ours, theirs = set(lead.subject), set(other.subject)
+    if lead.check is None or other.check is None:  # a pair, and a check that ties its columns
+        pair, check = (lead, other) if lead.check is None else (other, lead)
+        ties = check.kind in ("category", "order", "relation", "rule")
+        return pair.part == "pair" and ties and set(pair.subject) <= set(check.subject)
+    if "repeat" in (lead.kind, other.kind) and (lead.part, lead.kind) != (other.part, other.kind):
+        return False
+    first, second = lead.check.rows, other.check.rows
+    both = len(np.intersect1d(first, second, assume_unique=True))
+    if other.kind == "relation" and ours & theirs:
+        return both >= _SAME_ROWS * (len(second) - _by_chance(other.check))
+    related = ours & theirs or 2 * len(first) < lead.check.num_samples
+    return bool(related) and both >= _SAME_ROWS * max(len(first), len(second))
+
+
+def _by_chance(check: Check) -> float:
+    return check.data_count * check.num_samples / check.num_data
+
+
+def _with_joined(finding: Finding) -> Finding:
+    """Name the columns of the findings that this one stands for."""
+    if not finding.joined:
+        return finding
+    names = [*dict.fromkeys(str(name) for own in finding.joined for name in own.subject)]
+    count, on = len(finding.joined), f", on {text.listing(names, 6)}" if names else ""
+    words = f"{finding} The same rows give {count:,} more finding{'s' * (count > 1)}{on}."
+    if finding.check and not finding.check.formula:
+        formulas = (own.check.formula for own in finding.joined if own.check)
+        words += next((f" Real rows keep {formula}." for formula in formulas if formula), "")
+    check = finding.check or next((own.check for own in finding.joined if own.check), None)
+    if finding.check is None and check is not None:
+        words = f"{finding} {check.finding}"
+    found = _finding(words, finding.part, finding.subject, finding.claim, check, finding.examples)
+    found.joined = finding.joined
+    return found
 
 
 def _finding(
@@ -397,7 +466,8 @@ def _too_wide(report: Measured, ceiling: Ceiling) -> str:
     in_shares = ceiling.part in _MEASURES
     sized = report.distance if ceiling.part == "distance" else report
     needed = rows_to_decide(claim, ceiling.close, sized.num_data, sized.num_samples)
-    sentence = f"Too few {report.unit} to tell: it is only proved that {words}."
+    opening = f"Too few {report.unit} to tell: it" if report.too_few else "It"
+    sentence = f"{opening} is only proved that {words}."
     if not in_shares and claim.upper >= report.distance.baselines.best_constant:
         sentence += " A constant output could score that too."
     if needed is None:

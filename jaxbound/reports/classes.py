@@ -4,6 +4,7 @@ Whether they were is the user's statement. A choice made by looking at the label
 covered by the proof.
 """
 
+import itertools
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,7 +16,9 @@ from jaxbound.data.conditions import Labels, as_labels
 from jaxbound.data.duplicates import chance_of_same
 from jaxbound.data.rows import AnyData
 from jaxbound.reports.inputs import Inputs
+from jaxbound.reports.rare_values import private, public
 from jaxbound.runtime.checks import refuse_unused
+from jaxbound.tables.rare import FEWEST, holders
 from jaxbound.tables.typed import Column, Subset
 
 _MOST_CLASSES = 1000
@@ -85,21 +88,33 @@ def members(side: Subset, value: Any) -> np.ndarray:
     return np.flatnonzero(labels == value if value == value else np.isnan(labels))
 
 
-def classes_of(labels: np.ndarray, column: Column | None) -> dict[int | str, Any]:
+def classes_of(
+    labels: np.ndarray, groups: np.ndarray | None, column: Column | None
+) -> dict[int | str, Any]:
     """Each class of the held-out rows by its name, with its value among ``labels``."""
-    values = np.unique(labels)
+    values, index = np.unique(labels, return_inverse=True)
     if len(values) > _MOST_CLASSES:
         raise ValueError(
             f"by gives {len(values):,} classes, past the limit of {_MOST_CLASSES:,}; group them"
         )
-    if column is None:
-        return {value.item(): value for value in values}
-    names: list[int | str] = [column.show(value) for value in values]
-    if len(set(names)) < len(names):  # a category that is spelled "missing"
-        names[0] = "(missing)"
-    if column.kind == "integer":
-        names = [int(name) if str(name).lstrip("-").isdecimal() else name for name in names]
-    return dict(zip(names, values, strict=True))
+    return dict(zip(class_names(values, holders(index, groups), column), values, strict=True))
+
+
+def class_names(values: np.ndarray, counts: np.ndarray, column: Column | None) -> list[int | str]:
+    """Spell the classes' labels. Outputs give a rare class a number in place of its label."""
+    names, rare = values.tolist(), (counts < FEWEST).tolist()
+    if column is not None:
+        names = [*map(column.show, values)]
+        rare = [public(name) is not name for name in names]
+        if len(set(names)) < len(names):  # a category that is spelled "missing"
+            names[int(np.argmin(values))] = "(missing)"
+        if column.kind == "integer":
+            names = [int(name) if name.lstrip("-").isdecimal() else name for name in names]
+    numbers = itertools.count(1)
+    return [
+        private(name, f"(rare {next(numbers)})") if hidden else name
+        for name, hidden in zip(names, rare, strict=True)
+    ]
 
 
 def draw_labels(

@@ -159,7 +159,8 @@ def _pair(
     (a, b), lower = found.columns, min(found.lower, found.upper)
     example, listed = None, False
     if found.estimate:
-        i, j = divmod(int(abs(found.data - found.samples).argmax()), len(found.data))
+        largest = int(abs(found.data - found.samples).argmax())
+        i, j = divmod(largest if found.cell is None else found.cell, len(found.data))
         shares = float(found.data[i, j]), float(found.samples[i, j])
         example = Event((clauses[a][i], clauses[b][j]), *shares, 0.0)
     if lower:

@@ -80,7 +80,7 @@ def examine_copying(
     all_lean, copied = pool.lean(row, weight, all_delta), bool(near_lean and near_lean.alarm)
 
     behind = np.flatnonzero(np.bincount(sample, pool.training_counts[row]) == tied_rows)
-    listed = behind[near[behind]] if copied else behind if all_lean.alarm else behind[:0]
+    listed = behind if all_lean.alarm and not copied else behind[near[behind]]
     listed = listed[np.lexsort((nearest[listed], ratio[listed]))][:_MOST_MATCHES]
     facts = listed, pool.first[row[np.searchsorted(sample, listed)]], nearest[listed], ratio[listed]
     return CopyingResult(

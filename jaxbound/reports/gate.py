@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from jaxbound.certificates.claim import (
     GATE_WORDS,
@@ -13,28 +13,32 @@ from jaxbound.certificates.claim import (
     worst,
 )
 from jaxbound.reports import claims
-from jaxbound.reports.claims import Finding, leaving_out
+from jaxbound.reports.checks.result import Check
+from jaxbound.reports.claims import leaving_out
+from jaxbound.reports.measured import FEWEST_TO_TELL
 from jaxbound.reports.verdict import Lineup, Verdict
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import check_choice
 from jaxbound.runtime.text import percent_down, percent_up
 
 ALARMS = ("any", "near", "ignore")
-_FEWEST_FOR_FINDINGS = 40  # a side: with fewer, no classifier is trained and little can be proved
+_ALLOWED: dict[str | None, tuple[str, ...]] = {
+    "near": ("identifier",),
+    "ignore": ("identifier", "equal"),
+}
 _FEWEST_FOR_REPEATS = 100  # a side: with fewer, even a replay of seen rows may go unproved
 _MANY_IN_A_CLASS = 10  # rows that one side would be expected to have, going by the other
 
 _FIXED = {
     "warning": "the warning above puts the guarantee in doubt",
     "classes": "not every class could be compared",
-    "few repeats": (
-        "samples repeat a few training rows, or common ones, more often than real rows do, as "
-        "copying or too little variety would"
-    ),
+    "few repeats": "samples repeat a few training rows, or common ones: copying or low variety",
     "repeats": "samples repeat training rows, exactly or nearly, more often than real rows do",
     "near": "the test of nearest rows raised an alarm on near copies",
     "leaning": 'the samples lean toward the training rows, which copying="near" would allow',
     "cannot tell": "there are too few rows to tell",
+    "untested": 'copying was not tested: give training=, or say seen=True or copying="ignore"',
+    "dropped": "the training and held-out rows differ too: split at random, or say groups=",
 }
 
 
@@ -70,7 +74,7 @@ class Limits:
                 "max_share= limits columns and pairs, and images, features and wide "
                 "arrays have none; use max_distance="
             )
-        if self.copying is not None and not (has_training or seen):
+        if self.copying not in (None, "ignore") and not (has_training or seen):
             raise ValueError("a gate on copying needs the training rows (training=)")
         if self.min_utility is not None and not has_target:
             raise ValueError("min_utility needs a column to predict (target=)")
@@ -86,12 +90,13 @@ class Limits:
 class Cause(NamedTuple):
     """Something besides an interval that fails a limit or keeps it from passing."""
 
-    kind: Literal[
-        "warning", "quantity", "whole rows", "merged", "classes", "near", "leaning", "repeats",
-        "few repeats", "identifiers", "cannot tell", "findings", "rule", "utility", "no skill",
-    ]  # fmt: skip
-    names: tuple[str, ...] = ()
+    kind: str
+    words: str
     size: float = 0.0
+
+
+def _fixed(*kinds: str) -> list[Cause]:
+    return [Cause(kind, _FIXED[kind]) for kind in kinds]
 
 
 class LimitOutcome(NamedTuple):
@@ -119,7 +124,7 @@ class LimitOutcome(NamedTuple):
     def reason(self) -> str:
         """The decision and its grounds, in a sentence."""
         whose = "" if self.model is None else f"{self.model}: "
-        grounds = "; ".join([*_opening(self), *map(_cause, self.causes), *_advice(self)])
+        grounds = "; ".join([*_opening(self), *(own.words for own in self.causes), *_advice(self)])
         return text.plain(f"{whose}{GATE_WORDS[self.decision].capitalize()}: {grounds}.")
 
 
@@ -159,7 +164,7 @@ def decide(result: Verdict | Lineup, limits: Limits) -> GateDecision:
 
 
 def _outcomes(report: Verdict, limits: Limits) -> Iterator[LimitOutcome]:
-    trained, seen = report.copying is not None, report.subject.seen
+    trained, seen = report.num_training is not None, report.subject.seen
     limits.refuse_unanswerable(bool(report.columns), trained, seen, report.utility is not None)
     if limits.max_share is not None and (claim := claims.worst_share(report, within_classes=True)):
         yield _on_shares(report, claim, limits.max_share, limits.ignore_detection)
@@ -176,8 +181,8 @@ def _outcomes(report: Verdict, limits: Limits) -> Iterator[LimitOutcome]:
 
 
 def _outcome(report: Verdict, part: str, fails: list[Cause], holds: list[Cause]) -> LimitOutcome:
-    if report.warnings:
-        holds = [Cause("warning"), *holds]
+    dropped = ["dropped"] if report.num_dropped and part != "utility" else []
+    holds = _fixed(*["warning"] * bool(report.warnings), *dropped) + holds
     decision: Decision = "fail" if fails else "undecided" if holds else "pass"
     return LimitOutcome(
         report.name, part, decision, bool(report.warnings), causes=(*(fails or holds),)
@@ -193,7 +198,7 @@ def _on_claim(
     holds: list[Cause],
 ) -> LimitOutcome:
     if claims.classes_left_out(report):
-        holds = [*holds, Cause("classes")]
+        holds = holds + _fixed("classes")
     found = _outcome(report, part, [], holds)
     found = found._replace(lower=claim.lower, upper=claim.upper, limit=limit, claim=claim)
     if claim.decision(limit) == "fail":
@@ -210,56 +215,73 @@ def _on_claim(
 
 
 def _on_shares(report: Verdict, claim: Claim, limit: float, ignore_detection: bool) -> LimitOutcome:
-    holds = [Cause("quantity", report.possible_quantities)] if report.possible_quantities else []
+    holds = _quantities(report)
     if merged := claims.merged_beyond(report, limit):
-        holds.append(Cause("merged", (*merged,), max(merged.values())))
+        most = max(merged.values())
+        words = (
+            f"with the rarer categories told apart, {text.listing([*merged])} may be off by up to "
+            f"{percent_up(most)}: held-out rows would settle it, or exclude="
+        )
+        holds.append(Cause("merged", words, most))
     # A check, like the classifier, is an event of whole rows. Repeats have a limit of their own.
     checks = (check for check in report.checks if check.kind != "repeat")
-    proofs = [Cause("whole rows", check.columns, check.wrong_share) for check in checks]
-    if report.detection is not None:
-        proofs.append(Cause("whole rows", (), report.detection.lower))
-    largest = max(proofs, key=lambda cause: cause.size, default=None)
-    if largest is not None and largest.size > limit and not ignore_detection:
-        holds.append(largest)
+    proofs = [
+        (own.wrong_share, f"a check of {text.listing(own.columns)}") for own in checks if own.proved
+    ]
+    size, proof = max([(report.detection.lower if report.detection else 0, "detection"), *proofs])
+    if size > limit and not ignore_detection:
+        words = f"{proof} proves at least {percent_down(size)} of the rows wrong"
+        holds.append(Cause("whole rows", f"{words}, which ignore_detection=True would allow", size))
     return _on_claim(report, "share", claim, limit, (report.num_data, report.num_samples), holds)
 
 
+def _quantities(report: Verdict) -> list[Cause]:
+    words = claims.on_quantities(report)
+    return [Cause("quantity", words)] if words else []
+
+
 def _on_copying(report: Verdict, near_only: bool) -> LimitOutcome:
-    copying, fails = report.copying, []
+    copying = report.copying if report.copying and report.copying.applies else None
+    fails, holds = [], []
     if any(check.copying for check in report.checks):
-        fails.append(Cause("repeats"))
+        fails += _fixed("repeats")
     if copying is not None and copying.copied:
-        fails.append(Cause("near"))
+        fails += _fixed("near")
     if not near_only:
         if copying is not None and copying.leaning and not fails:
-            fails.append(Cause("leaning"))
-        taken = [f.check.columns for f in report.findings if f.check and _takes_identifiers(f)]
-        fails += [Cause("identifiers", columns) for columns in taken]
-    if copying is None:
-        unclear, needed = _fewer_than(report, _FEWEST_FOR_REPEATS), _FEWEST_FOR_REPEATS
-    else:
-        unclear, needed = not copying.can_tell or copying.near_unclear, copying.rows_needed or 0
-    holds = [Cause("cannot tell")] if unclear else []
+            fails += _fixed("leaning")
+        for check in filter(_takes_identifiers, report.checks):
+            words = f"samples take {check.columns[0]} from the training rows"
+            fails.append(Cause("identifiers", f"{words} more often than real rows do"))
+    needed = _FEWEST_FOR_REPEATS if copying is None else copying.rows_needed
+    few = min(report.num_data, report.num_samples) < _FEWEST_FOR_REPEATS
+    if unclear := (few if copying is None else not copying.can_tell or copying.near_unclear):
+        holds += _fixed("cannot tell")
     if any(check.repeats_rows for check in report.checks):
-        holds.append(Cause("few repeats"))
+        holds += _fixed("few repeats")
     found = _outcome(report, "copying", fails, holds)
-    return found._replace(rows_needed=needed if unclear and needed and not fails else None)
+    return found._replace(rows_needed=needed if unclear and not fails else None)
 
 
 def _on_findings(report: Verdict, limits: Limits) -> LimitOutcome:
     found = [*report.findings]
     if limits.copying is not None:  # the user has said which alarms count
-        found = [f for f in found if f.part != "copying" and not _takes_identifiers(f)]
-    fails, holds = [Cause("findings", size=len(found))] if found else [], []
-    broken = (check for check in report.checks if check.breaks_rule)
-    fails += [Cause("rule", (str(check.variant),), check.sample_count) for check in broken]
-    if too_few := _fewer_than(report, _FEWEST_FOR_FINDINGS):
-        holds.append(Cause("cannot tell"))
+        found = [f for f in found if f.part != "copying" and not _takes_identifiers(f.check)]
+    words = f"there are {len(found):,} findings" if found[1:] else "there is a finding"
+    fails, holds = [Cause("findings", words)] if found else [], _quantities(report)
+    for fact in report.facts:
+        if fact.holds and fact.kind not in _ALLOWED.get(limits.copying, ()):
+            words = f"{fact.words} (a count, not a proof): {fact.remedy}"
+            (fails if fact.fails else holds).append(Cause(fact.kind, words))
+    if not (report.num_training or report.subject.seen or limits.copying == "ignore"):
+        holds += _fixed("untested")
+    if report.too_few:
+        holds += _fixed("cannot tell")
     if _many_in_one_sided_classes(report):
-        holds.append(Cause("classes"))
+        holds += _fixed("classes")
     if report.loses_utility and limits.min_utility is None:
         holds.append(_utility(report))
-    needed = _FEWEST_FOR_FINDINGS if too_few and not fails else None
+    needed = FEWEST_TO_TELL if report.too_few and not fails else None
     claim = dataclasses.replace(report.claim, leaves_out=report.unexamined)
     return _outcome(report, "strict", fails, holds)._replace(claim=claim, rows_needed=needed)
 
@@ -278,8 +300,14 @@ def _utility(report: Verdict) -> Cause:
     utility = report.utility
     assert utility is not None
     if utility.kept is None:
-        return Cause("no skill", (utility.target,))
-    return Cause("utility", (utility.target, utility.metric), utility.kept)
+        return Cause(
+            "no skill", f"even real rows do not predict {utility.target} better than chance"
+        )
+    words = (
+        f"a model of {utility.target} that learns from the samples gets {max(utility.kept, 0):.1%} "
+        f"of the {utility.metric} that real rows gain over a constant (an estimate, not a proof)"
+    )
+    return Cause("utility", words, utility.kept)
 
 
 def _many_in_one_sided_classes(report: Verdict) -> bool:
@@ -291,13 +319,8 @@ def _many_in_one_sided_classes(report: Verdict) -> bool:
     return max(expected, default=0) >= _MANY_IN_A_CLASS
 
 
-def _takes_identifiers(finding: Finding) -> bool:
-    check = finding.check
-    return check is not None and (check.kind, check.variant) == ("repeat", "identifier")
-
-
-def _fewer_than(report: Verdict, count: int) -> bool:
-    return min(report.num_data, report.num_samples) < count
+def _takes_identifiers(check: Check | None) -> bool:
+    return check is not None and check.leaks and check.variant == "identifier"
 
 
 def _opening(outcome: LimitOutcome) -> list[str]:
@@ -321,51 +344,14 @@ def _interval(claim: Claim) -> str:
     return f"{subject_words(claim.subject)} is in {ends}{leaving_out(claim)}"
 
 
-def _cause(cause: Cause) -> str:
-    names = text.listing(cause.names) if cause.names else ""
-    match cause.kind:
-        case "quantity":
-            return (
-                f"{names} may be a quantity, and was not examined: give it a type "
-                "(types=) or exclude it (exclude=)"
-            )
-        case "whole rows":
-            return (
-                f"{f'a check of {names}' if names else 'detection'} proves at least "
-                f"{percent_down(cause.size)} of the rows wrong, which ignore_detection=True "
-                "would allow"
-            )
-        case "merged":
-            return (
-                f"with the rarer categories told apart, {names} may be off by up to "
-                f"{percent_up(cause.size)}: held-out rows would settle it, or exclude="
-            )
-        case "identifiers":
-            return f"samples take {names} from the training rows more often than real rows do"
-        case "findings":
-            return "there is a finding" if cause.size == 1 else f"there are {cause.size:,} findings"
-        case "rule":
-            return (
-                f"{cause.size:,} of the samples break the rule {names}, which no real row breaks "
-                "(a count, not a proof)"
-            )
-        case "utility":
-            return (
-                f"a model of {cause.names[0]} that learns from the samples gets "
-                f"{max(cause.size, 0):.1%} of the {cause.names[1]} that real rows gain over a "
-                "constant (an estimate, not a proof)"
-            )
-        case "no skill":
-            return f"even real rows do not predict {names} better than chance"
-    return _FIXED[cause.kind]
-
-
 def _advice(outcome: LimitOutcome) -> list[str]:
     found, claim = [], outcome.claim
     if outcome.rows_needed is not None:
         rows = "groups" if claim is not None and claim.subject.grouped else "rows"
         rows = "held-out rows" if outcome.part == "copying" else f"{rows} a side"
         found.append(f"about {outcome.rows_needed:,} {rows} would decide it (a forecast)")
+        if outcome.part == "copying":
+            found.append('copying="ignore" leaves it out')
     elif outcome.decision == "undecided" and not outcome.causes:
         found.append("no number of rows within reach is forecast to decide it")
     if (limit := outcome.could_pass) is not None:

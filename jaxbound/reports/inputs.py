@@ -13,7 +13,7 @@ import numpy as np
 from jaxbound.certificates.claim import Subject
 from jaxbound.certificates.embedding import Embedding, FeatureRecord
 from jaxbound.certificates.screening import Units, screen
-from jaxbound.certificates.source import Source, collect
+from jaxbound.certificates.source import FunctionSource, Source, collect
 from jaxbound.certificates.target import Method
 from jaxbound.data.conditions import Labels
 from jaxbound.data.domain import Domain
@@ -23,8 +23,11 @@ from jaxbound.diffusion.model import Model
 from jaxbound.distances.kernel_sums import median_bandwidth
 from jaxbound.images.features import Features
 from jaxbound.images.pixels import check_same_scale, holds_images, is_folder
+from jaxbound.runtime import text
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.progress import Progress
+from jaxbound.tables.cells import Cells
+from jaxbound.tables.identifiers import identifies
 from jaxbound.tables.mixed import Points, as_points, as_vectors, comparable_rows
 from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame
 from jaxbound.tables.schema import Schema, infer_schema
@@ -34,6 +37,7 @@ WIDEST_TABLE = 256  # a wider array holds vectors, whose coordinates are not wor
 
 _MOST_COLUMNS = 500  # 124,750 pairs
 _TRIED = 2000
+_ROUNDING, _CROWDED, _LARGEST = 2.0**-23, 1000, 1e290
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +68,11 @@ class Inputs(abc.ABC):
     def needs_fit(self) -> bool:
         return True
 
+    @property
+    def identifiers(self) -> Collection[str]:
+        """The compared columns that look like identifiers."""
+        return ()
+
     @abc.abstractmethod
     def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
         """Refuse at once whatever can be seen to be wrong before sampling.
@@ -85,6 +94,10 @@ class Inputs(abc.ABC):
     def conditions(self, source: Source) -> np.ndarray | None:
         """Return each row's label, if a column holds it, as this conditional source spells it."""
         return None
+
+    def as_read(self, side: Subset) -> Subset:
+        """Return the rows with no value moved to a fitted one."""
+        return side
 
     @abc.abstractmethod
     def exact(self, side: Subset) -> np.ndarray:
@@ -203,8 +216,8 @@ class ArrayInputs(Inputs):
 class TableInputs(Inputs):
     """A side holds its columns sorted by name, so that their order in a file changes nothing.
 
-    The test for copying must not depend on the split, so it types the columns on the pooled rows.
-    Where that gives other types, a side holds those columns too, after the others.
+    The tests for copying must not depend on the split. So after those columns a side holds them as
+    they were read, if rounding was undone, and as the pooled rows type them, if that differs.
     """
 
     data: RawTable
@@ -227,7 +240,7 @@ class TableInputs(Inputs):
                 f"{self.data.name} has {len(self.data.columns):,} columns, past the limit of "
                 f"{_MOST_COLUMNS}; choose some (columns=), or pass an array to compare whole rows"
             )
-        self.by = None
+        self.by, self._drawn = None, dict[str, RawTable]()
         if by is not None:
             (position,) = column_positions(f"by: {self.data.name}", self.data.columns, [by])
             self.by = self.data.columns[position]
@@ -289,9 +302,13 @@ class TableInputs(Inputs):
 
         def admit(table: RawTable) -> RawTable:
             self.schema.locate(table)
+            if isinstance(source, FunctionSource) and source.calls.resumes:
+                type_tables(self.schema, [table])  # a batch that cannot be read must not be kept
             return table
 
-        return collect(source, count, conditions, read, admit)
+        if conditions is not None or source.name not in self._drawn:  # a visible key asks twice
+            self._drawn[source.name] = collect(source, count, conditions, read, admit)
+        return self._drawn[source.name]
 
     def _cells(self, source: Source, drawn: AnyData, conditions: np.ndarray | None) -> RawTable:
         """Drawn rows as a table, with the labels that they were drawn at if they lack them."""
@@ -312,7 +329,7 @@ class TableInputs(Inputs):
 
     def decide_types(self, fitted: np.ndarray) -> None:
         self.schema = infer_schema(self._real[-1].take(fitted), **self._options)
-        self._pooled_schema = self.schema
+        self._pooled_schema, self._fitted = self.schema, fitted
         if self.training is not None:
             self.schema.locate(self.data)
             self._pooled_schema = infer_schema(self._real[::-1], **self._options)
@@ -335,9 +352,9 @@ class TableInputs(Inputs):
         self.notes = (*read, *schema.notes, *(note for table in typed for note in table.notes))
 
         rows = [[table.column(name).values for name in names] for table in typed]
-        self._for_copying = slice(None)
+        self._as_read = self._for_copying = self._undo_rounding(rows)
         if _reading(self._pooled_schema) != _reading(schema):
-            self._for_copying = slice(len(names), None)
+            self._for_copying = slice(len(rows[0]), None)
             for columns, table in zip(rows, type_tables(self._pooled_schema, tables), strict=True):
                 columns.extend(
                     table.column(name).values for name in sorted(self._pooled_schema.names)
@@ -350,6 +367,33 @@ class TableInputs(Inputs):
             for cells, table in zip(rows, typed, strict=True)
         ]
         return sides[0], None if self.training is None else sides[1], sides[len(self._real) :]
+
+    @property
+    def identifiers(self) -> Collection[str]:
+        """A few fitted rows may not show that a column identifies, so all the data are asked."""
+        names = (own.name for own in self.columns if own.kind in ("category", "integer"))
+        return [n for n in names if self.data.has(n) and identifies(Cells.of(self.data, n))]
+
+    def _undo_rounding(self, tables: list[list[np.ndarray]]) -> slice:
+        """Move values to the fitted ones that they equal but for rounding; keep them as read."""
+        read, moved = [[*columns] for columns in tables], []
+        for i, column in enumerate(self.columns):
+            if column.kind in ("number", "integer") and column.levels is None:
+                move = unrounding(read[len(self._real) - 1][i][self._fitted], column.kind)
+                for columns in tables:
+                    columns[i] = move(columns[i])
+                if any(new[i] is not old[i] for new, old in zip(tables, read, strict=True)):
+                    moved.append(column.name)
+        if not moved:
+            return slice(len(self.columns))
+        names = text.listing(moved)
+        self.notes += (f"In {names}, values within float32's rounding of each other count as one.",)
+        for columns, old in zip(tables, read, strict=True):
+            columns += old
+        return slice(len(self.columns), 2 * len(self.columns))
+
+    def as_read(self, side: Subset) -> Subset:
+        return dataclasses.replace(side, rows=side.rows[self._as_read])
 
     def exact(self, side: Subset) -> np.ndarray:
         return comparable_rows([*self.compared(side)])
@@ -392,6 +436,34 @@ def trial_rows(
     in_data = {*map(name_key, inputs.data.columns)}
     texts = [name for name in schema.texts if name_key(name) in in_data]
     return dataclasses.replace(typed, columns=columns, set_aside=texts)
+
+
+def unrounding(fitted: np.ndarray, kind: str) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a map of numbers to the fitted value that is within float32's rounding of them.
+
+    It moves none among crowded fitted values, where nearness is chance, and no whole number of a
+    column of integers.
+
+    >>> unrounding(np.array([0.1, 0.1, 0.7]), "number")(np.array([0.3 - 0.2, 0.11])).tolist()
+    [0.1, 0.11]
+    """
+    known, counts = np.unique(fitted[abs(fitted) < _LARGEST], return_counts=True)
+    if not len(known):
+        return lambda values: values
+    reach = _ROUNDING * np.maximum(abs(known), np.median(abs(known)))
+    reach = np.minimum(reach, np.ptp(known) / _CROWDED or math.inf)
+    starts = np.flatnonzero(np.diff(known, prepend=-np.inf) > reach)
+    known, counts, reach = known[starts], np.add.reduceat(counts, starts), reach[starts]
+    gaps = np.diff(known, prepend=-np.inf, append=np.inf)
+    reach[(counts == 1) & (np.minimum(gaps[:-1], gaps[1:]) < _CROWDED * reach)] = 0
+
+    def move(values: np.ndarray) -> np.ndarray:
+        at = np.searchsorted(known[:-1] / 2 + known[1:] / 2, values)
+        near = (abs(values - known[at]) <= reach[at]) & (values != known[at])
+        near &= kind != "integer" or values != np.floor(values)
+        return np.where(near, known[at], values) if near.any() else values
+
+    return move
 
 
 def _reading(schema: Schema) -> list[tuple[str, bool, str]]:

@@ -14,11 +14,13 @@ from jaxbound.reports.parts import (
     CopyingResult,
     CrossTable,
     DetectionResult,
+    Fact,
     Pairs,
 )
 from jaxbound.reports.utility import Utility
 from jaxbound.stats.budget import Share
 
+FEWEST_TO_TELL = 200  # a side: a perfect column is then bounded by about a quarter of the rows
 _LOST, _LOST_ERRORS = 0.1, 3  # of the real rows' gain over a constant, and in standard errors
 
 
@@ -44,10 +46,14 @@ class Measured:
         possible_quantities: columns set aside that may be a quantity.
         unknown_classes: the number of samples with each label that the data lack.
         checks: every check of single rows, the proved ones first.
+        facts: counts against all the real rows, which hold a strict gate. Leaks come first.
+        unlike_training: the columns in which the training and the held-out rows differ.
+        num_dropped: the findings left out, since the training rows then did not confirm them.
         utility: how well a model that is trained on the samples predicts ``target``.
         cross_tables: the worst pairs, to look at.
         examples: by the names of a faulty column or pair, samples that repeat no real row.
-        private_images: which thumbnails of "samples" and "unlikely" repeat a real image.
+        rare_rows: by column, the real rows with a value that fewer than five have.
+        files: the inputs' names.
         caveats: what is left out for the way that the rows came about.
     """
 
@@ -79,21 +85,31 @@ class Measured:
     possible_quantities: tuple[str, ...]
     unknown_classes: Mapping[str, int]
     checks: tuple[Check, ...]
+    facts: tuple[Fact, ...]
+    unlike_training: tuple[str, ...]
     utility: Utility | None
     cross_tables: tuple[CrossTable, ...]
     examples: Mapping[tuple[str, ...], tuple[str, ...]]
-    private_images: Mapping[str, tuple[bool, ...]]
+    rare_rows: Mapping[str, int]
+    files: tuple[str, ...]
     caveats: tuple[str, ...]
+    num_dropped: int = 0
 
     @property
-    def leaks(self) -> tuple[str, ...]:
-        """How many samples repeat real rows or identifiers, whether or not that is proved."""
-        return tuple(check.finding for check in self.checks if check.kind == "repeat")
+    def leaks(self) -> bool:
+        """Whether samples are proved or counted to give real rows or identifiers away."""
+        counted = any(fact.leak and fact.fails for fact in self.facts)
+        return counted or self.repeats_training or any(check.leaks for check in self.checks)
+
+    @property
+    def too_few(self) -> bool:
+        """Whether the rows are so few that even gross faults may go unproved."""
+        return min(self.num_data, self.num_samples) < FEWEST_TO_TELL
 
     @property
     def repeats_training(self) -> bool:
         """Whether samples are proved to repeat training rows, or lie very near them, too often."""
-        near = self.copying is not None and self.copying.copied
+        near = self.copying is not None and self.copying.copied and not self.copying.lacks_variety
         return near or any(check.copying for check in self.checks)
 
     @property

@@ -1,13 +1,11 @@
 """A report as one HTML page that needs nothing else: no network, no script and no other file."""
 
-import dataclasses
 import datetime
 import functools
 from collections.abc import Mapping
 
 import jinja2
 import markupsafe
-import numpy as np
 
 from jaxbound.certificates.claim import subject_words
 from jaxbound.reports import page_parts, summary
@@ -17,39 +15,6 @@ from jaxbound.reports.gate import GateDecision
 from jaxbound.reports.verdict import Lineup, Verdict, each_of
 from jaxbound.runtime import text
 from jaxbound.runtime.files import PathLike, atomic_path
-
-
-def as_shown(result: Verdict | Lineup, show_rows: bool) -> Verdict | Lineup:
-    """Return the result with all that its page shows, and nothing that the page must withhold."""
-    shown = _revealed if show_rows else _withheld
-    if isinstance(result, Lineup):
-        return dataclasses.replace(result, reports=tuple(map(shown, result.reports)))
-    return shown(result)
-
-
-def _revealed(report: Verdict) -> Verdict:
-    checks = (dataclasses.replace(c, examples=c.revealed_examples) for c in report.checks)
-    return dataclasses.replace(report, checks=tuple(checks))
-
-
-def _withheld(report: Verdict) -> Verdict:
-    if (copying := report.copying) is not None:  # a file's name may identify a person
-        matches = (
-            dataclasses.replace(match, sample_name=None, training_name=None)
-            for match in copying.matches
-        )
-        copying = dataclasses.replace(copying, matches=tuple(matches))
-    return dataclasses.replace(report, copying=copying, images=report.images and _fresh(report))
-
-
-def _fresh(report: Verdict) -> dict[str, list[np.ndarray]]:
-    """Keep only the samples that were searched for among the real images, and not found."""
-    images = report.images or {}
-    return {
-        role: [image for image, repeat in zip(images[role], repeats, strict=True) if not repeat]
-        for role, repeats in report.private_images.items()
-        if role in images
-    }
 
 
 def write_page(
@@ -77,7 +42,6 @@ def _render(
     show_rows: bool,
     files: Mapping[str, str],
 ) -> str:
-    result = as_shown(result, show_rows)
     page = _environment().get_template(template)
     return page.render(
         result=result,

@@ -153,6 +153,8 @@ class Badge(NamedTuple):
 
 def badge(report: Verdict) -> Badge:
     count = len(report.findings)
+    if report.leaks and not count:
+        return Badge("wrong", "✕ A leak is counted")
     if report.grade == "good":
         examined = ", as far as examined" if report.unexamined else ""
         return Badge("good", f"✓ Close, by {measure(report)}{examined}")
@@ -171,7 +173,7 @@ def gate_badge(decision: GateDecision, reports: Sequence[Verdict]) -> Badge:
 def not_examined(report: Verdict) -> list[str]:
     parts = [f"the column {name} ({why})" for name, why in report.set_aside.items()]
     parts += report.leaves_out[len(parts) :]  # those columns come first
-    if report.copying is None and not report.subject.seen:
+    if not (report.num_training or report.subject.seen):
         parts.append(
             f"copying: its tests need the training {report.unit}, and samples that replay those "
             "can pass every other test here"

@@ -2,10 +2,11 @@
 
 import dataclasses
 import decimal
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from jaxbound.certificates.claim import DIFFER
+from jaxbound.reports.rare_values import RARE, public
 from jaxbound.runtime import text
 from jaxbound.runtime.text import fields_dict, percent, percent_down, percent_up
 
@@ -21,7 +22,8 @@ _OF_A_PART = ("detected", "can_tell", "accuracy", "differs", "finding")
 class Clause:
     """A set of one column's values, which are spelled as in the tables.
 
-    ``or_missing`` says whether "among" and "not among" include the missing values.
+    ``or_missing`` says whether "among" and "not among" include the missing values. ``values``
+    are exact, and the words round or withhold those that are rare.
     """
 
     column: str
@@ -31,16 +33,20 @@ class Clause:
 
     @property
     def label(self) -> str:
-        """The values alone, as on an axis."""
-        if self.relation == "among":
-            return ", ".join(self.values)
-        forms = {"at most": "≤ {}", "above": "> {}", "between": "({}, {}]", "missing": "missing"}
+        """A bin or a single value, as on an axis."""
+        forms = {
+            "among": "{}",
+            "at most": "≤ {}",
+            "above": "> {}",
+            "between": "({}, {}]",
+            "missing": "missing",
+        }
         forms |= {"present": "any value", "not among": "any other"}
-        return forms[self.relation].format(*self.values)
+        return forms[self.relation].format(*map(public, self.values))
 
     @property
     def words(self) -> str:
-        name, values = self.column, self.values
+        name, values = self.column, [*map(public, self.values)]
         match self.relation:
             case "at most":
                 return f"{name} ≤ {values[0]}"
@@ -49,10 +55,10 @@ class Clause:
             case "between":
                 return f"{values[0]} < {name} ≤ {values[1]}"
             case "among":
-                return f"{name} is {_one_of(('missing', *values) if self.or_missing else values)}"
+                return f"{name} is {listed(('missing', *values) if self.or_missing else values)}"
             case "not among" if values:
                 missing = "missing or " if self.or_missing else ""
-                return f"{name} is {missing}other than {_one_of(values)}"
+                return f"{name} is {missing}other than {listed(values)}"
             case "not among" if self.or_missing:
                 return f"{name} is anything"
         return f"{name} is {'missing' if self.relation == 'missing' else 'present'}"
@@ -94,6 +100,32 @@ class CrossTable:
     column_labels: tuple[str, ...]
     data: tuple[tuple[float, ...], ...]
     samples: tuple[tuple[float, ...], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Fact:
+    """Some samples that are unlike every real row, or too like one. It is a count, and no proof.
+
+    Attributes:
+        kind: "identifier", "equal", "rule", "range", "category" or "duplicate".
+        event: what those samples do, in words.
+        remedy: what would settle it.
+        fails, holds: whether it fails a strict gate, or at least keeps it from passing.
+        leak: whether the samples may give real rows or identifiers away.
+    """
+
+    kind: str
+    columns: tuple[str, ...]
+    count: int
+    event: str
+    remedy: str
+    fails: bool = False
+    leak: bool = False
+    holds: bool = True
+
+    @property
+    def words(self) -> str:
+        return f"{self.count:,} of the samples {self.event}"
 
 
 class Worded:
@@ -152,7 +184,7 @@ class ColumnResult(Worded):
         sentence = _events_words(self) if self.events else _no_event_words(self)
         named = (event for event in self.events if event.clauses[0].relation == "among")
         if self.unseen and all(event.data_share for event in named):
-            return f"{sentence} Only the samples have {text.listing(self.unseen)}."
+            return f"{sentence} Only the samples have {listed(self.unseen, 'and')}."
         return sentence
 
 
@@ -161,7 +193,7 @@ class PairResult(Worded):
     """The total variation of two columns' cross table, with up to 8 cells a column.
 
     Attributes:
-        example: the cell that differs most.
+        example: a cell that is proved to differ, or else the one that differs most.
         listed: whether its lower bound exceeds what its columns' proved faults seem to explain.
     """
 
@@ -288,10 +320,12 @@ class CopyingResult(Worded):
         near_share, near_limit: the same for the ``num_near`` near copies alone, which are at most
             a third as far from one row as from any other. ``None`` if there are none.
         leaning, copied: the alarm on all samples, which overfitting raises too, and on near copies.
-        matches: the samples behind an alarm, the most like a copy first, up to 1,000.
+        matches: up to 1,000 samples behind an alarm or a proved repeat, the closest first.
         num_exact: the samples that equal a training row and no held-out row.
         rows_needed: if a test cannot tell, a forecast of the held-out rows with which it could.
         unit: what the rows are called: "rows" or "images".
+        lacks_variety: the exact copies are no more than the samples' own values give by chance.
+        applies: false if the training and held-out rows differ. There is then no alarm.
     """
 
     share: float
@@ -308,12 +342,14 @@ class CopyingResult(Worded):
     num_exact: int = 0
     rows_needed: int | None = None
     unit: str = "rows"
+    lacks_variety: bool = False
+    applies: bool = True
 
     @property
     def shows_copies(self) -> bool:
         """Whether the near copies behind an alarm are mostly exact. Rare categories alone can put
         a fresh sample near one row."""
-        return self.copied and 2 * self.num_exact >= self.num_near
+        return self.copied and 2 * self.num_exact >= self.num_near and not self.lacks_variety
 
     @property
     def detected(self) -> bool:
@@ -322,7 +358,7 @@ class CopyingResult(Worded):
     @property
     def can_tell(self) -> bool:
         """False if no alarm was possible: on all the samples, or on suspect near copies."""
-        return self.detected or (self.limit < 1 and not self.near_unclear)
+        return self.detected or (self.applies and self.limit < 1 and not self.near_unclear)
 
     @property
     def near_unclear(self) -> bool:
@@ -335,10 +371,14 @@ class CopyingResult(Worded):
     @property
     def finding(self) -> str:
         unit = self.unit
+        if not self.applies:
+            return f"The test of nearest {unit} needs a random split; only repeats are tested."
         near = f"{self.num_near:,} of {self.num_samples:,} samples are near copies of a real one"
         if self.copied:
-            found = f"Samples lie near training {unit} more often than real {unit} do: {near}"
+            found = f"Near copies are of training {unit} more often than chance allows: {near}"
             cause = " Keeping rare categories can do that too." if unit == "rows" else ""
+            if self.lacks_variety:
+                cause = " Low variety explains it: with shuffled columns they repeat as many."
             if self.shows_copies:
                 found = f"Training {unit} are copied, {self.num_exact:,} times exactly: {near}"
                 cause = ""
@@ -409,10 +449,14 @@ class ClassResult(Worded):
         )
 
 
-def _one_of(values: tuple[str, ...]) -> str:
-    if len(values) > _VALUES_SHOWN + 1:
-        values = (*values[:_VALUES_SHOWN], f"{len(values) - _VALUES_SHOWN:,} others")
-    return " or ".join(filter(None, [", ".join(values[:-1]), *values[-1:]]))
+def listed(values: Sequence[str], joint: str = "or") -> str:
+    """List the first few values in a sentence, and count the rest and the rare ones."""
+    named = [value for value in values if value != RARE]
+    shown = named[:_VALUES_SHOWN] if named[_VALUES_SHOWN + 1 :] else named
+    if rest := len(values) - len(shown):
+        others = "others" if shown != named else "rare values"
+        shown = [*shown, f"{rest:,} {others}" if rest > 1 else "a rare value"]
+    return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def _counted(event: Event) -> str:

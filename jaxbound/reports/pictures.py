@@ -7,13 +7,13 @@ import numpy as np
 from jaxbound.certificates import embedding as preview
 from jaxbound.certificates.certificate import Certificate
 from jaxbound.images.pixels import channels_last, thumbnails, value_span
-from jaxbound.reports.checks.suite import CheckSuite
 from jaxbound.reports.parts import CopyingResult
 from jaxbound.reports.rows import Candidate
 from jaxbound.runtime.host import chunks
 from jaxbound.tables.typed import Subset
 
 _PICTURES, _ROWS_A_PIXEL = 10, 1000
+_FEWEST_A_PIXEL = 20  # with fewer images, the map could show one of them
 
 
 def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certificate:
@@ -27,19 +27,6 @@ def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certific
     if data.unit == samples.unit == "images":
         return dataclasses.replace(found, preview=preview.preview_of(ours, theirs, examples))
     return found
-
-
-def private_images(
-    distance: Certificate, samples: Subset, suite: CheckSuite
-) -> dict[str, tuple[bool, ...]]:
-    """Mark the thumbnails of samples that repeat a real image."""
-    if not (images := distance.preview and distance.preview.images):
-        return {}
-    side = preview.Side(samples.given, samples.given, samples.origin)
-    shown = {"samples": side.spread(len(images["samples"]))}
-    if distance.examples is not None:
-        shown["unlikely"] = np.array(distance.examples.unlikely[: len(images["unlikely"])])
-    return {role: tuple(suite.is_private(samples, own).tolist()) for role, own in shown.items()}
 
 
 def images_of(
@@ -56,9 +43,10 @@ def images_of(
     return images | {role: thumbnails(*own, value_span(*own)) for role, own in rows.items()}
 
 
-def pixel_gaps(data: Subset, samples: Subset, generator: np.random.Generator) -> np.ndarray:
+def pixel_gaps(data: Subset, samples: Subset, generator: np.random.Generator) -> np.ndarray | None:
     """Each pixel's W1 between some rows of each side, in its worst channel."""
-    count = min(len(data), len(samples), _ROWS_A_PIXEL)
+    if (count := min(len(data), len(samples), _ROWS_A_PIXEL)) < _FEWEST_A_PIXEL:
+        return None
     x, y = (np.asarray(side.at_most(count, generator).rows).T for side in (data, samples))
     gaps = [
         abs(np.sort(x[part].astype(float)) - np.sort(y[part])).mean(axis=1)

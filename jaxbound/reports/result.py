@@ -1,6 +1,7 @@
 """What ``report`` returns: a report on one generator, or several side by side."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
@@ -8,6 +9,7 @@ from jaxbound.reports import page, text
 from jaxbound.reports import summary as words
 from jaxbound.reports.claims import Statement
 from jaxbound.reports.gate import GateDecision, Limits, decide
+from jaxbound.reports.redaction import redacted, scrubbed
 from jaxbound.reports.verdict import Lineup, Verdict
 from jaxbound.runtime.files import PathLike
 
@@ -18,9 +20,9 @@ if TYPE_CHECKING:
 class Shown:
     """The gate, the text, the page and the JSON of :class:`Report` and :class:`Reports`."""
 
-    @property
+    @functools.cached_property
     def _result(self) -> Verdict | Lineup:
-        return cast("Verdict | Lineup", self)
+        return redacted(cast("Verdict | Lineup", self))
 
     def gate(
         self,
@@ -41,8 +43,9 @@ class Shown:
             max_distance: the most that the kernel distance may be. Both apply in each class too.
             copying: which alarms fail: ``"any"`` (the default, given training rows or ``seen``),
                 those on repeats and ``"near"`` copies of whole rows, or ``"ignore"``.
-            strict: fail on any finding, and on any sample that breaks a stated rule which no real
-                row breaks.
+            strict: may the samples be sent out? It fails on any finding, counted leak or newly
+                broken rule. It is undecided on impossible values, on too few rows, and where
+                copying or a possible quantity was not examined.
             min_utility: the least that a model of ``target`` which is trained on the samples must
                 gain over a constant, as a fraction of the gain from real rows, by estimate.
             ignore_detection: let ``max_share`` pass whatever is proved of whole rows.
@@ -91,12 +94,16 @@ class Shown:
 
         Args:
             path: the file to write.
-            show_rows: also show real rows and images, and samples that repeat them.
+            show_rows: also show real rows, rare values, images, and the full names of files.
             files: the inputs' names by their role, such as ``{"Data": "held_out.csv"}``.
             limits: those of :meth:`gate`, such as ``strict=True``. Its outcome then heads the page.
         """
         gate = self.gate(**limits) if Limits(**limits) != Limits() else None
-        page.write_page(self._result, path, gate, show_rows, files or {})
+        if show_rows:
+            page.write_page(redacted(cast("Verdict", self), True), path, gate, True, files or {})
+        else:
+            files = scrubbed(dict(files or {}), (files or {}).values())
+            page.write_page(self._result, path, gate, False, files)
 
     def _repr_html_(self) -> str:
         return page.notebook_html(self._result)
@@ -128,12 +135,12 @@ class Report(Shown, Verdict):
 class Reports(Shown, Lineup[Report]):
     """Reports by name, in the order of their estimates. All hold at once, with equal shares of δ.
 
-    Tables go by their worst column or pair, and other rows by the kernel distance. Any that repeat
-    training rows come last. Only :meth:`relation` and :attr:`leader` say what order is proved.
+    Tables go by their worst column or pair, and other rows by the kernel distance. Any that leak
+    real rows come last. Only :meth:`relation` and :attr:`leader` say what order is proved.
     Baselines take no part in the gate.
     """
 
     @property
     def ranking(self) -> str:
         """What the intervals settle about the order."""
-        return words.ranking(self)
+        return words.ranking(cast("Lineup", self._result))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.special
 
-from jaxbound.certificates.claim import OFFER_SEEN, UNEQUAL_GROUPS, shared_row_warnings
+from jaxbound.certificates.claim import OFFER_SEEN, shared_row_warnings
 from jaxbound.certificates.screening import Allowance, Split, Units, split_of
 from jaxbound.certificates.source import Drawing, Source
 from jaxbound.data.duplicates import distinct_rows
@@ -21,12 +21,20 @@ from jaxbound.reports.classes import (
     unstated_matching,
 )
 from jaxbound.reports.inputs import Inputs
+from jaxbound.reports.rare_values import guarded_columns
+from jaxbound.runtime import text
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions
 from jaxbound.tables.typed import Subset
 
 BASELINES = ("real rows", "shuffled columns", "Gaussian copula")
 _FEWEST_ROWS = 20
+_LEVEL = 0.01  # of the test that the split was random
+_CATEGORIES, _FEWEST_EXPECTED = 30, 5
+_UNLIKE = (
+    "The training and held-out rows differ in {}, so they were not split at random by row. The "
+    "test of nearest rows is left out, and a finding must hold against the training rows too."
+)
 _WHEN_SEEN = Allowance(most=20_000, one_in=5)  # these rows also show what was copied
 
 
@@ -64,10 +72,14 @@ class Design(NamedTuple):
     training_groups: np.ndarray | None
     seen: bool
     baselines: bool
+    identifying_groups: str | None = None  # the groups' column, if its labels are identifiers
 
 
 class Candidate(NamedTuple):
-    """One generator's independent samples, and the rows that it was trained on."""
+    """One generator's independent samples, and the rows that it was trained on.
+
+    ``all_samples`` and ``groups`` are from before one a group was drawn. Baselines have none.
+    """
 
     name: Hashable | None
     samples: Subset
@@ -76,6 +88,9 @@ class Candidate(NamedTuple):
     sampler: SamplerRecord | None = None
     warnings: tuple[str, ...] = ()
     leaves_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    all_samples: Subset | None = None
+    groups: np.ndarray | None = None
 
 
 class ReportRows(NamedTuple):
@@ -85,6 +100,8 @@ class ReportRows(NamedTuple):
         data: the rows that are certified. They are independent: with groups, one of each.
         fitted: the rows that fix every type, cell and event, and are in neither sample.
         real: all the rows of the data, and then all the training rows if there are any.
+        groups: the group of each of those, if they have groups.
+        unlike_training: the columns in which the training and the held-out rows differ.
     """
 
     data: Subset
@@ -95,7 +112,21 @@ class ReportRows(NamedTuple):
     classes: dict[int | str, Any]
     notes: list[str]
     seen: bool
-    grouped: bool
+    groups: np.ndarray | None
+    identifying_groups: str | None
+    unlike_training: tuple[str, ...]
+
+    @property
+    def grouped(self) -> bool:
+        return self.groups is not None
+
+    def among_training(self, generator: np.random.Generator) -> "ReportRows":
+        """Return a control, in which half of the training rows stand for the held-out ones."""
+        rows = self.fitted.one_a_group
+        order = generator.permutation(len(rows))
+        data, fitted = (rows.take(np.sort(half)) for half in np.array_split(order, 2))
+        classes = {} if data.labels is None else self.classes
+        return self._replace(data=data, fitted=fitted, classes=classes)
 
 
 def assign_rows(
@@ -122,13 +153,22 @@ def assign_rows(
         inputs.screen(source, labels[name], None if design.seen else units)
     inputs.decide_types(split.fitting)
     data, training, drawn = _read(inputs, sources, conditions, labelling)
-    data, classes = _check_real(inputs, data, training, labelling)
+    groups = design.data_groups
+    if groups is not None and trained is not None:
+        groups = np.concatenate([groups, np.asarray(trained.labels)])
+    real = [data, training] if training else [data]
+    complete = training is not None or design.seen
+    inputs.columns = guarded_columns(real, groups, drawn, complete, inputs.identifiers)
+    data, *drawn = (dataclasses.replace(side, columns=inputs.columns) for side in (data, *drawn))
+    training = training and dataclasses.replace(training, columns=inputs.columns)
+    data, classes = _check_real(inputs, data, training, labelling, design.data_groups)
     data = _marked(data, units)
     training = _marked(training, trained) if training and trained else None
 
     candidates, notes = [], _notes(inputs, split, design)
     for (name, source), samples in zip(sources.items(), drawn, strict=True):
         warnings = () if design.seen else _shared_rows(inputs, data, samples, source, key)
+        doubts, every = units.against(source.name, source.groups), samples
         if labelling.of_data is not None:
             own = conditions[name]
             own = labelling.of_samples.get(name, labelling.of_data) if own is None else own
@@ -140,19 +180,20 @@ def assign_rows(
         elif not source.can_draw:
             warnings += () if design.seen else unstated_matching(data, samples, notes)
             samples = samples.take(Units.of("samples", len(samples), source.groups, key).rows)
-        notes += _real_group_labels(source, design)
-        leaves_out = (UNEQUAL_GROUPS,) if units.unequal and source.groups is None else ()
-        facts = (source.record, warnings, leaves_out)
-        candidates.append(Candidate(name, samples, training, False, *facts))
+        said = doubts.notes + _real_group_labels(source, groups, design)
+        facts = source.record, warnings + doubts.warnings, doubts.leaves_out, said
+        candidates.append(Candidate(name, samples, training, False, *facts, every, source.groups))
 
     fitted, certified = (training or data).take(split.fitting), data.take(split.certified)
     if design.baselines and training:
         spare = training.take(split.spare)
         candidates += _baselines(inputs, spare, fitted, len(certified), generator)
-    real, grouped = [data, training] if training else [data], units.labels is not None
-    return ReportRows(
-        certified, fitted, real, candidates, labelling.title, classes, notes, design.seen, grouped
-    )
+    unlike = unlike_columns(certified, fitted.one_a_group) if training else ()
+    if unlike:
+        notes.insert(0, _UNLIKE.format(text.listing(unlike)))
+    real = [data, training] if training else [data]
+    about = labelling.title, classes, notes, design.seen, groups, design.identifying_groups, unlike
+    return ReportRows(certified, fitted, real, candidates, *about)
 
 
 def _split(
@@ -218,9 +259,13 @@ def _read(
 
 
 def _check_real(
-    inputs: Inputs, data: Subset, training: Subset | None, labelling: Labelling
+    inputs: Inputs,
+    data: Subset,
+    training: Subset | None,
+    labelling: Labelling,
+    groups: np.ndarray | None = None,
 ) -> tuple[Subset, dict[int | str, Any]]:
-    """The data with their labels, and their classes, unless they are training rows."""
+    """Return the data with their labels, and their classes. Training rows are refused."""
     if training is not None:
         overlap = distinct_rows(inputs.exact(training), inputs.exact(data))
         if overlap.x_holds_y:
@@ -232,7 +277,32 @@ def _check_real(
     if labelling.of_data is not None:
         data = dataclasses.replace(data, labels=labelling.of_data)
     column = None if inputs.class_position is None else inputs.columns[inputs.class_position]
-    return data, {} if data.labels is None else classes_of(data.labels, column)
+    return data, {} if data.labels is None else classes_of(data.labels, groups, column)
+
+
+def unlike_columns(data: Subset, training: Subset) -> tuple[str, ...]:
+    """Return the columns in which a test at 1% tells the held-out rows from the training rows."""
+    p_values = {
+        c.name: _p_value(data.values(i), training.values(i)) for i, c in enumerate(data.columns)
+    }
+    unlike = (name for name, p in p_values.items() if p * len(p_values) <= _LEVEL)
+    return tuple(sorted(unlike, key=p_values.__getitem__))
+
+
+def _p_value(x: np.ndarray, y: np.ndarray) -> float:
+    import scipy.stats
+
+    if is_ordered(x):
+        ends = (np.where(np.isnan(side), np.inf, side) for side in (x, y))
+        return (
+            1.0 if min(len(x), len(y)) < 2 else scipy.stats.ks_2samp(*ends, method="asymp").pvalue
+        )
+    kept = commonest(np.concatenate([x, y]), _CATEGORIES)
+    table = np.array([np.bincount(positions(s, kept), minlength=len(kept) + 2) for s in (x, y)])
+    table = table[:, table.sum(0) * min(len(x), len(y)) >= _FEWEST_EXPECTED * table.sum()]
+    if table.shape[1] < 2 or not table.sum(1).all():
+        return 1.0
+    return scipy.stats.chi2_contingency(table).pvalue
 
 
 def _marked(rows: Subset, units: Units) -> Subset:
@@ -251,16 +321,14 @@ def _shared_rows(
     return shared_row_warnings(overlap, " in the compared columns" if inputs.set_aside else "")
 
 
-def _real_group_labels(source: Source, design: Design) -> list[str]:
-    real = [own for own in (design.data_groups, design.training_groups) if own is not None]
-    if source.groups is None or not real:
-        return []
-    if not (count := len(np.intersect1d(source.groups, np.concatenate(real)))):
-        return []
-    return [
-        f"{count:,} groups of {source.name} have the label of a real group. Labels of groups are "
-        "neither compared nor checked, so see that they give no identifier away."
-    ]
+def _real_group_labels(source: Source, real: np.ndarray | None, design: Design) -> tuple[str, ...]:
+    if source.groups is None or real is None or design.identifying_groups:
+        return ()
+    count = len(np.intersect1d(source.groups, real))
+    note = (
+        f"{count:,} groups of {source.name} have the label of a real group; see that it is public."
+    )
+    return (note,) if count else ()
 
 
 def _baselines(
@@ -277,7 +345,17 @@ def _baselines(
 
 
 def _notes(inputs: Inputs, split: Split, design: Design) -> list[str]:
-    notes = []
+    notes, groups = [], design.data_groups
+    trained = design.training_groups
+    if (
+        groups is not None
+        and trained is not None
+        and (both := len(np.intersect1d(groups, trained)))
+    ):
+        notes.append(
+            f"{both:,} groups are both in the data and in the training rows, so the report says "
+            "nothing of new groups; jb.split_rows keeps each on one side."
+        )
     if not split.from_training and len(split.fitting):
         fixed = "the types, cells and checks" if inputs.columns else "the kernel and the checks"
         rows = f"{len(split.fitting):,} rows of the data"

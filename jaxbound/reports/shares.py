@@ -7,7 +7,7 @@ That is the largest gap between the two distributions over a family of events: t
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -74,16 +74,6 @@ class ColumnShares(NamedTuple):
     merged: float = 0.0
 
 
-class Bounded(Protocol):
-    """A column or a pair."""
-
-    @property
-    def estimate(self) -> float: ...
-
-    @property
-    def upper(self) -> float: ...
-
-
 class SeenDeltas(NamedTuple):
     """One column's or pair's δ: for the data's sampling error, and the samples' in each bound."""
 
@@ -148,7 +138,9 @@ def certify_shares(
     return found, worst_upper_end(found, sizes, for_worst)
 
 
-def worst_upper_end(members: Sequence[Bounded], sizes: tuple[int, int], budget: Budget) -> float:
+def worst_upper_end(
+    members: "Sequence[ColumnShares | PairShares]", sizes: tuple[int, int], budget: Budget
+) -> float:
     """Bound the worst member. All their events are one family, so δ is not divided among them."""
     together = upper_end(max(member.estimate for member in members), *sizes, budget.spend())
     return min(together, max(member.upper for member in members))
@@ -308,6 +300,7 @@ class PairShares(NamedTuple):
     estimate: float
     data: np.ndarray
     samples: np.ndarray
+    cell: int | None = None  # the flat position of a cell that is proved to differ
 
     @property
     def margins(self) -> list[float]:
@@ -340,7 +333,8 @@ def certify_pairs(
     sizes, count = (len(quarters.data), len(quarters.samples)), math.comb(len(cells), 2)
     for_lower, for_upper = budget.split(["lower", "upper"])
     for_each, for_worst = for_upper.split(["each", "the worst"])
-    lower_delta, upper_delta = for_lower.spend(count), for_each.spend(count)
+    chosen_delta, cells_delta = (p.spend(count) for p in for_lower.split(["chosen", "cells"]))
+    upper_delta = for_each.spend(count)
     first = int(quarters.data.sum()), int(quarters.samples.sum())
     rest, found = (sizes[0] - first[0], sizes[1] - first[1]), []
     for columns, counts in _cross_tables(data, samples, cells, quarters):
@@ -348,8 +342,19 @@ def certify_pairs(
         hits = int(counts.rest_x @ event), int(counts.rest_y @ event)
         pair = counts.shares(columns)
         upper = upper_end(pair.estimate, *sizes, upper_delta)
-        found.append(pair._replace(lower=lower_end(hits, rest, 1, lower_delta), upper=upper))
+        pair = pair._replace(lower=lower_end(hits, rest, 1, chosen_delta), upper=upper)
+        possible = math.prod(len(cells[i].marks) + 2 for i in columns)
+        cell, lower = _worst_cell(counts, sizes, cells_delta / (2 * possible))
+        found.append(pair._replace(lower=max(lower, pair.lower), cell=cell if lower else None))
     return found, worst_upper_end(found, sizes, for_worst)
+
+
+def _worst_cell(counts: _Counts, sizes: tuple[int, int], delta: float) -> tuple[int, float]:
+    """Bound the gap in the least likely cell. Every cell is a fixed event, in either direction."""
+    x, y = counts.first_x + counts.rest_x, counts.first_y + counts.rest_y
+    gaps = x / sizes[0] - y / sizes[1]
+    cell = int(np.argmax(gaps**2 / np.maximum(x + y, 1)))
+    return cell, lower_end((int(x[cell]), int(y[cell])), sizes, gaps[cell], delta)
 
 
 def certify_seen_pairs(

@@ -15,6 +15,7 @@ from jaxbound.runtime import text
 from jaxbound.runtime.text import percent_down, percent_up
 
 FIRST_FINDINGS = 4  # of each kind, in the text and on the page
+_LOW_VARIETY = "the samples have low variety: they too often repeat rows that chance also gives"
 _DIFFER = "the samples are proved to differ from the data"
 
 
@@ -26,6 +27,12 @@ def summary(result: Verdict | Lineup) -> Statement:
     if report.subject.grouped:
         words += " (each group counts equally)"
     sentences = [f"{words}."]
+    models = result.models if isinstance(result, Lineup) else ()
+    if leaking := [str(own.name) for own in models if own.leaks]:
+        sentences.insert(0, f"Real {report.unit} or identifiers leak from {text.listing(leaking)}.")
+    if report.unlike_training:
+        names = text.listing(report.unlike_training, 3)
+        sentences.append(f"The training and held-out rows differ in {names} (see the notes).")
     if any(own.warnings for own in each_of(result)):
         sentences.insert(0, "In doubt (see the warning).")
     if report.unexamined:
@@ -43,15 +50,22 @@ def _place(reports: Lineup) -> str:
     if not others:
         place = f" is number {reports.reports.index(first) + 1} of {len(reports)} by estimate"
         return f"{first.name}{place if len(reports) > 1 else ''}"
-    passed_over = any(other.claim.estimate < first.claim.estimate for other in others)
-    among = ", of those that keep clear of the training rows," if passed_over else ""
+    among = ", of those with no leak," if others[-1].leaks and not first.leaks else ""
     return f"No model is proved to lead. First by estimate{among} is {first.name}"
 
 
 def _verdict(report: Verdict) -> Statement:
-    if not report.findings:
+    """Lead with the gravest thing: a leak, whether it is proved or counted."""
+    first = next(iter(report.findings), None)
+    proved_leak = report.repeats_training or any(check.leaks for check in report.checks)
+    if report.leaks and not proved_leak:
+        also = (
+            f"; besides, {len(report.findings):,} faults are proved" if report.findings[1:] else ""
+        )
+        also = "; besides, a fault is proved" if len(report.findings) == 1 else also
+        return Statement(f"{report.facts[0].words}, so do not share them{also}", "copying")
+    if first is None:
         return _on(report, _nothing_wrong(report))
-    first = report.findings[0]
     if first.part in ("column", "pair"):
         return _on(report, _members(report, first))
     words = {"copying": _copying, "check": _check, "class": _classes}
@@ -67,7 +81,8 @@ def _at_most(report: Verdict) -> str:
     members, claim = claims.member_words(report), report.claim
     if claim.leaves_out:
         members = f"examined {members}"
-    return f"no {members} is off by more than {percent_up(claim.upper)} of rows"
+    most = percent_up(claim.upper)
+    return f"no {members} is off by more than {most} of rows, at thresholds or in categories"
 
 
 def _members(report: Verdict, first: Finding) -> str:
@@ -77,7 +92,7 @@ def _members(report: Verdict, first: Finding) -> str:
     counts = [
         f"{count:,} of {total:,} {part if total == 1 else f'{part}s'}"
         for part, total in (("column", len(report.columns)), ("pair", len(report.pairs)))
-        if (count := sum(finding.part == part for finding in report.findings))
+        if (count := sum(f.part == part for own in report.findings for f in (own, *own.joined)))
     ]
     return (
         f"{_DIFFER}, with findings in {' and '.join(counts)}, by {percent_down(claim.lower)} to "
@@ -88,6 +103,8 @@ def _members(report: Verdict, first: Finding) -> str:
 
 def _copying(report: Verdict, first: Finding) -> str:
     unit, copying = report.unit, report.copying
+    if copying is not None and copying.lacks_variety and not report.repeats_training:
+        return _LOW_VARIETY
     if not report.repeats_training:
         return (
             "the samples are not proved to differ from the data in any other way, but they lean "
@@ -97,11 +114,20 @@ def _copying(report: Verdict, first: Finding) -> str:
     found = f"{'repeat' if exact else 'lie near'} training {unit} more often than real {unit} do"
     if copying is not None and copying.shows_copies:
         found = f"copy training {unit}"
-    return f"the samples {found}, so look at the matches before you share them"
+    elif not any(check.copying for check in report.checks):
+        found = f"that nearly copy a real one are of training {unit} more often than chance allows"
+    where = "the matches" if copying is not None and copying.matches else "the check's rows"
+    return f"the samples {found}, so look at {where} before you share them"
 
 
 def _check(report: Verdict, first: Finding) -> str:
     assert first.check is not None
+    if first.check.leaks:
+        return (
+            f"{first.check.sample_count:,} of the samples {first.check.event}, so do not share them"
+        )
+    if first.check.lacks_variety:
+        return _LOW_VARIETY
     count = sum(finding.part == "check" for finding in report.findings)
     checks = "a check" if count == 1 else f"{count:,} checks"
     return (
@@ -138,28 +164,27 @@ def _whole_rows(report: Verdict, first: Finding) -> str:
 def _nothing_wrong(report: Verdict) -> str:
     bound = _at_most(report) if report.columns else distance_words(report)
     parts = ("column", "pair") if report.columns else ("distance",)
-    if all(own.claim.upper <= own.close for own in claims.ceilings(report) if own.part in parts):
-        words = f"nothing is proved wrong, and {bound}"
-    else:
+    if report.num_dropped:
+        return "the samples differ from the held-out rows, but not clearly from the training rows"
+    words = f"nothing is proved wrong, and {bound}"
+    ceilings = (own for own in claims.ceilings(report) if own.part in parts)
+    if report.too_few or any(own.claim.upper > own.close for own in ceilings):
+        few = f"there are too few {report.unit} to tell: " if report.too_few else ""
         words = (
-            f"nothing is proved wrong, but there are too few {report.unit} to tell: it is only "
-            f"proved that {bound}; more {report.unit} would say more"
+            f"nothing is proved wrong, but {few}it is only proved that {bound}; more {report.unit} "
+            "would say more"
         )
+    if fact := next((fact for fact in report.facts if fact.holds), None):
+        return f"{fact.words} (a count, not a proof); otherwise {words}"
     if reservation := _reservation(report):
         return f"{words}; but {reservation}"
-    if report.copying is None and not report.subject.seen and report.grade == "good":
+    if not (report.num_training or report.subject.seen):
         return f"{words}; to test for copying, give the training {report.unit}"
     return words
 
 
 def _reservation(report: Verdict) -> str | None:
     """The first reason, short of a finding, not to rely on the samples."""
-    for check in report.checks:
-        if check.breaks_rule:
-            return (
-                f"{check.sample_count:,} of the samples break the rule {check.variant}, which no "
-                "real row breaks"
-            )
     if report.utility is not None and report.loses_utility:
         utility = report.utility
         return (
@@ -167,10 +192,7 @@ def _reservation(report: Verdict) -> str | None:
             f"of {utility.synthetic:.2f}, where real rows give {utility.real:.2f}"
         )
     if report.possible_quantities:
-        return (
-            f"{text.listing(report.possible_quantities)} may be a quantity, so give it a type "
-            "(types=) or exclude it (exclude=)"
-        )
+        return claims.on_quantities(report)
     if merged := claims.merged_beyond(report, claims.CLOSE_SHARE):
         return f"{text.listing([*merged])} may be far off in the rarer categories"
     if report.copying is not None and not report.copying.can_tell:
@@ -228,6 +250,12 @@ def suspicions(report: Verdict) -> list[Check]:
     return [check for check in checks if check.breaks_rule] + excesses[:FIRST_FINDINGS]
 
 
+def counted_facts(report: Verdict) -> list[str]:
+    """Word the counted facts, but for those that a check has said already."""
+    proved = {(c.kind, c.columns) for c in report.checks if c.proved or c.breaks_rule}
+    return [f"{f.words}." for f in report.facts if (f.kind, f.columns) not in proved]
+
+
 def conditions(result: Verdict | Lineup) -> str:
     count = len(each_of(result))
     whose = f", for all {count} generators," if count > 1 else ""
@@ -275,6 +303,6 @@ def measure(result: Verdict | Lineup) -> str:
 def ranking(reports: Lineup) -> str:
     """What is proved, with the generators that beat the same others named together."""
     sentence = reports.ranked.sentence(measure(reports))
-    if copiers := [str(r.name) for r in reports.values() if r.repeats_training]:
-        sentence += f" Last, for lying too near the training rows: {text.listing(copiers)}."
+    if copiers := [str(r.name) for r in reports.values() if r.leaks]:
+        sentence += f" Last, for leaking real rows or identifiers: {text.listing(copiers)}."
     return text.plain(sentence)

@@ -20,8 +20,16 @@ if TYPE_CHECKING:
 _SIDE_BY_SIDE, _TABLE_ROWS, _PAIR_ROWS = 2, 20, 3
 _IN_BRIEF = ("exact", "identifier")  # the repeats that are listed for each of several models
 _PLURALS = {"column": "columns", "pair": "pairs", "class": "classes", "check": "checks"}
-_OF_A_REPORT = ("grade", "claim", "worst_share", "leaves_out", "assurances", "inconclusive")
-_NOT_RECORDED = ("name", "images", "pixels", "pairs", "classes", "examples", "private_images")
+_OF_A_REPORT = (
+    "grade",
+    "leaks",
+    "claim",
+    "worst_share",
+    "leaves_out",
+    "assurances",
+    "inconclusive",
+)
+_NOT_RECORDED = ("name", "images", "pixels", "pairs", "classes", "examples", "files")
 
 
 def as_text(result: Verdict | Lineup) -> str:
@@ -46,7 +54,7 @@ def _one(report: Verdict) -> list[str]:
         "\n".join([words.summary(report), *words.rest_of_scope(report)]),
         _listed("Warning:", report.warnings),
         _listed("Proved wrong:", _findings(report, words.FIRST_FINDINGS, with_examples=True)),
-        _listed("Counted, but not proved:", counted),
+        _listed("Counted, but not proved:", words.counted_facts(report) + counted),
         _listed("Proved right:", report.assurances),
         _listed("Not settled:", report.inconclusive),
         _listed("Leaks:", _leaks(report)),
@@ -163,6 +171,7 @@ def _side_by_side(report: Verdict, reports: Lineup) -> dict[str, str]:
 def _in_brief(report: Verdict) -> list[str]:
     found = _findings(report, _SIDE_BY_SIDE) or [*report.assurances, *report.inconclusive]
     unproved = [c for c in report.checks if c.sample_count and not c.proved]
+    found += words.counted_facts(report)
     return found + [c.finding for c in unproved if c.breaks_rule or c.variant in _IN_BRIEF]
 
 
@@ -174,8 +183,10 @@ def alarm(report: Verdict) -> str:
         return "copies"
     if report.repeats_training:
         return "repeats" if "exact" in proved else "too near"
-    if any(check.repeats_rows for check in report.checks):
-        return "repeats a few rows"
+    if report.leaks:
+        return "leaks"
+    if any(check.repeats_rows for check in report.checks) or (copying and copying.lacks_variety):
+        return "low variety"
     if copying is None:
         return "no repeats proved" if report.subject.seen else "not tested"
     if copying.leaning:

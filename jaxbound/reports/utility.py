@@ -18,7 +18,7 @@ from jaxbound.tables.schema import infer_schema
 from jaxbound.tables.typed import Subset, type_tables
 
 _MOST_CLASSES, _MOST_SCORED = 100, 100_000
-_TREES, _FEWEST_ROUNDS, _LARGEST = 60, 10, 1e150
+_TREES, _FEWEST_ROUNDS, _LARGEST = 60, 10, 1e15
 
 
 class Scored(NamedTuple):
@@ -189,6 +189,8 @@ class UtilityTask:
         self._metric = "R²" if is_ordered(values) else "accuracy"
         if len(self._classes) == 2:
             self._metric = "AUC"
+        # In this unit no square overflows or vanishes. R² does not depend on it.
+        self._unit = 2.0 ** (np.frexp(abs(values[np.isfinite(values)]).max(initial=0))[1] - 1)
         self._by_size: dict[int, Scored] = {}
 
     def score(self, candidate: Candidate) -> Utility:
@@ -241,10 +243,13 @@ class UtilityTask:
     def _outcome(self, values: np.ndarray) -> np.ndarray:
         """Samples may hold values that no real row has: a number goes to the nearer class."""
         if self._metric == "R²":
-            return values.clip(-_LARGEST, _LARGEST)
+            with np.errstate(over="ignore"):
+                return (values / self._unit).clip(-_LARGEST, _LARGEST)
         if self._metric == "accuracy":
             return np.where(np.isin(values, self._classes), values, -1)
-        return values > self._classes.mean() if is_ordered(values) else values == self._classes[1]
+        return (
+            values > (self._classes / 2).sum() if is_ordered(values) else values == self._classes[1]
+        )
 
     def _predictions(self, rows: Subset, y: np.ndarray) -> np.ndarray:
         """Learn ``y`` from the rows' other columns, and predict it for the scored rows."""

@@ -51,15 +51,16 @@ class Verdict(Measured):
         reservations = (
             not all(own.is_good for own in claims.ceilings(self) if own.part in parts),
             self.copying is not None and not self.copying.can_tell,
+            self.too_few or self.num_dropped or any(fact.holds for fact in self.facts),
             self.possible_quantities or claims.classes_left_out(self),
             claims.merged_beyond(self, claims.CLOSE_SHARE),
-            self.loses_utility or any(check.breaks_rule for check in self.checks),
+            self.loses_utility,
         )
         return "inconclusive" if any(reservations) else "good"
 
     @functools.cached_property
     def findings(self) -> tuple[Finding, ...]:
-        """What is proved wrong: copies; columns, pairs and checks; classes; whole rows."""
+        """What is proved wrong: leaks; columns, pairs and checks; classes; whole rows."""
         return claims.findings(self)
 
     @property
@@ -90,7 +91,7 @@ class Lineup(Mapping[Hashable, Ranked]):
     @functools.cached_property
     def ranked(self) -> Ranking:
         """The order, and what is proved of it."""
-        copiers = [report.name for report in self.reports if report.repeats_training]
+        copiers = [report.name for report in self.reports if report.leaks]
         return Ranking({report.name: report.claim for report in self.reports}, last=copiers)
 
     def __getitem__(self, name: Hashable) -> Ranked:

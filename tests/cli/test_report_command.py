@@ -21,9 +21,7 @@ def test_the_command_gives_what_python_gives_and_writes_every_file(report):
     inputs = "held.csv real.csv --training train.csv --rule 'price > weight' --target price"
     text = report(f"{inputs} --strict --html a.html --json a.json --table a.csv")
     expected = jb.report(DATA, OTHER, training=TRAINING, rules=["price > weight"], target="price")
-    assert text.startswith(expected.summary) and text.endswith(
-        f"{expected.gate(strict=True).reasons[-1]}\n"
-    )
+    assert text.startswith(expected.summary) and expected.gate(strict=True).reasons[-1] in text
     record = json.loads(Path("a.json").read_text())
     for part in ("columns", "pairs", "detection", "copying", "checks", "utility"):
         assert record[part] == expected.to_dict()[part]

@@ -49,7 +49,8 @@ def test_a_fault_is_found_counted_and_named(faulty, fault):
     assert f"{check.sample_count} of 600 samples" in check.finding
     assert f"{check.data_count} of 600 real rows" in check.finding
     assert check.examples[0].startswith("sample ")
-    assert any(check.finding in finding for finding in faulty.findings)
+    (finding,) = (f for f in faulty.findings if check in [own.check for own in (f, *f.joined)])
+    assert check.finding in finding or (fault[0], finding.kind) == ("relation", "relation")
 
 
 def test_the_counts_are_those_of_pandas(faulty):

@@ -82,7 +82,10 @@ def test_ties_and_identical_rows_share_the_weight():
     assert (found.share, found.limit) == pytest.approx((weights @ is_training, limit))
     # 11.5 is exactly a third as far from 10 as from 16, and the three zeros count as one row.
     assert (found.num_near, found.near_share) == (2, pytest.approx(5 / 6))
-    assert (found.detected, found.matches) == (False, ())
+    assert (found.detected, [(m.sample, m.training_row) for m in found.matches]) == (
+        False,
+        [(2, 4)],
+    )
 
 
 def test_ties_survive_the_rounding_of_ranks():

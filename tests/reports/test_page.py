@@ -181,8 +181,8 @@ def test_real_images_and_their_repeats_appear_only_when_asked_for(page, images, 
         {image.tobytes() for image in embedded(page(images, show_rows=asked))}
         for asked in (False, True)
     )
-    assert hidden & samples and not hidden & (data | training)
-    assert shown & data and shown & training
+    assert not hidden & (data | training | samples)
+    assert shown & data and shown & training and shown & (samples - training)
     heat = embedded(between(page(images), '"jb-heat"', "</figure>"))[0].mean(axis=2)
     assert heat.shape == (6, 8) and heat[:, :4].max() < 100 < 200 < heat[:, 4:].min()
 
@@ -198,7 +198,7 @@ def test_models_stand_by_estimate_and_none_is_called_best(page, reports):
     markup = page(reports, strict=True)
     table = between(markup, 'jb-ranked">', "</table>")
     names = [words(name).removeprefix("✕ ") for name in re.findall(r'"row">(.*?)</th>', table)]
-    assert names == ["good", MARKUP, "copier"] and "best first" not in markup
+    assert names == ["good", MARKUP, "copier leaks real data"] and "best first" not in markup
     assert [tone for tone, _ in badges(markup)] == ["wrong", "doubt", "wrong", "wrong"]
 
 

@@ -237,9 +237,11 @@ def test_pairs_are_valid_and_tight_and_a_quarter_of_the_width_is_not(monkeypatch
     assert min(pair_misses()) > 0.1
 
 
-def test_a_pairs_event_is_chosen_on_one_quarter_and_counted_on_the_rest():
+def test_a_pairs_event_is_chosen_on_one_quarter_and_counted_on_the_rest(monkeypatch):
     first = np.arange(4000) < 1000
     zeros, fitted = np.zeros(4000, int), [Binning(np.arange(2))] * 2
+
+    monkeypatch.setattr(shares, "_worst_cell", lambda *_: (0, 0.0))
 
     def lower(x, y):
         found = certify_pairs(
@@ -249,6 +251,14 @@ def test_a_pairs_event_is_chosen_on_one_quarter_and_counted_on_the_rest():
 
     assert lower(first, zeros) == lower(~first, zeros) == lower(first, ~first) == 0
     assert lower(zeros + 1, zeros) > 0.99
+
+
+def test_each_cell_of_a_pair_is_a_fixed_event_with_its_share_of_delta():
+    x, zeros = np.arange(4000) < 40, np.zeros(4000, int)
+    first = np.arange(4000) >= 3000  # the quarter that chooses an event has none of them
+    cells, quarters = [Binning(np.arange(2))] * 2, Quarters(first, first)
+    ((pair,), _) = certify_pairs([x * 1, zeros], [zeros, zeros], cells, quarters, Budget(0.05))
+    assert pair.lower == pytest.approx(binomial_gap(40, 4000, 0, 4000, 0.05 / (8 * 16)))
 
 
 def test_sorted_rows_and_tiny_or_empty_columns():

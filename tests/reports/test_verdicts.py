@@ -214,7 +214,10 @@ def test_strict_is_held_by_many_samples_in_classes_that_the_data_lack():
     many, one = np.arange(400) % 4, np.r_[2, labels[1:]]
     samples = {"many": OTHER[:400], "one": OTHER[:400]}
     found = jb.report(DATA[:400], samples, by=(labels, {"many": many, "one": one}))
-    assert [found[name].gate(strict=True) for name in samples] == ["undecided", "pass"]
+    assert [found[name].gate(strict=True, copying="ignore") for name in samples] == [
+        "undecided",
+        "pass",
+    ]
 
 
 def test_no_model_leads_under_a_warning():

@@ -39,9 +39,11 @@ def near_copies(fitting: Fitting, columns: Sequence[int], variant: str) -> Itera
     independent = fitting.rows.one_a_group
     pool = independent.at_most(_POOLED * fitting.max_rows, fitting.generator)
     search = NearRows(pool, columns)
+    # In sorted files, subsets from one stream would hold the same ranks on every side.
+    counting = np.random.default_rng([fitting.seed, 1])
 
     def test(rows: Subset) -> Tally:
-        return search.tally(rows.at_most(fitting.max_rows, fitting.generator))
+        return search.tally(rows.at_most(fitting.max_rows, counting))
 
     if len(search.originals.rows) > 1:
         searched = f"the {len(pool):,}" if len(pool) == len(fitting.rows) else f"{len(pool):,}"
@@ -76,7 +78,10 @@ def columns_typed_alike(held_out: Subset, schema: Schema) -> list[int] | None:
 def _taken(name: str, known: frozenset[str], rows: Subset) -> Tally:
     text = rows.text(name)
     taken = np.fromiter(map(known.__contains__, text), bool, len(rows))
-    numbered = any(all(cell == str(i) for i, cell in enumerate(text, start)) for start in (0, 1))
+    given = set(text)
+    numbered = (
+        any(given == {*map(str, range(i, i + len(given)))} for i in (0, 1)) and len(given) > 1
+    )
     return Tally(rows.origin[taken], len(rows), numbered=numbered)
 
 

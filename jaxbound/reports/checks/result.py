@@ -30,7 +30,7 @@ class Check:
     Attributes:
         kind: "range", "form", "category", "order", "relation", "repeat" or "rule".
         variant: a rule's name; for a repeat, "exact", "near", "identifier" or "held-out"; for a
-            form, "grid", "pattern" or "variety".
+            form, "grid", "pattern", "date order" or "variety".
         columns: the columns that it is about.
         event: what the counted rows do, in words.
         data_count, num_data: the real rows that meet it, and those that were tested.
@@ -41,6 +41,7 @@ class Check:
         unit: what the rows are called: "rows" or "images".
         breaks_rule: some sample breaks a rule that no real row breaks. That is a count, no proof.
         lacks_variety: the samples' repeats fall on common rows or on a few, unlike copies.
+        formula: for a relation, the sum or product that ties its columns, if there is one.
         examples: a few counted samples. None shows an identifier or repeats a real row.
         revealed_examples: the same with nothing withheld. :meth:`to_dict` leaves them out.
     """
@@ -58,6 +59,7 @@ class Check:
     unit: str = "rows"
     breaks_rule: bool = False
     lacks_variety: bool = False
+    formula: str = ""
     examples: tuple[str, ...] = ()
     revealed_examples: tuple[str, ...] = ()
 
@@ -82,6 +84,11 @@ class Check:
     def copying(self) -> bool:
         """Whether it proves such repeats, and they spread over the rows as copies do."""
         return self.repeats_rows and not self.lacks_variety
+
+    @property
+    def leaks(self) -> bool:
+        """Whether it proves that samples give away real rows, held-out ones too, or identifiers."""
+        return self.kind == "repeat" and self.proved and not self.lacks_variety
 
     @property
     def in_excess(self) -> bool:
@@ -112,7 +119,7 @@ class Check:
             f"{counts}: an excess of at least {text.percent_down(self.lower)} of {self.unit}."
         )
         if self.kind != "repeat":
-            return sentence
+            return f"{sentence} Real rows keep {self.formula}." if self.formula else sentence
         if self.copying and not self.columns:  # images have no categories
             return sentence
         return f"{sentence} {_LACKS_VARIETY if self.lacks_variety else _CAVEATS[self.variant]}"

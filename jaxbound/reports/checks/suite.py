@@ -12,6 +12,7 @@ from jaxbound.reports.checks.repeats import NearRows, columns_typed_alike, near_
 from jaxbound.reports.checks.result import HELD_OUT, WHOLE_ROWS, Check
 from jaxbound.reports.checks.values import forms, ranges
 from jaxbound.reports.inputs import Inputs, TableInputs
+from jaxbound.reports.rare_values import public
 from jaxbound.reports.rows import Candidate, ReportRows
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, host_generator
@@ -67,12 +68,13 @@ def example(
     reveal: bool = False,
     disguise: Callable[[str], str] | None = None,
 ) -> str:
-    """Spell some columns of the sample at this position. Only ``reveal`` shows an identifier."""
+    """Spell some columns of the sample at this position. Only ``reveal`` shows what is private."""
     row, cells = samples.take(np.flatnonzero(samples.origin == position)[:1]), []
     for name in names[:_MOST_CELLS]:
         if name not in row.set_aside:
             column = row.column(name)
-            cells.append(f"{name} = {_shortened(column.show(column.values[0]))}")
+            value = column.show(column.values[0])
+            cells.append(f"{name} = {_shortened(value if reveal else public(value))}")
         elif reveal or not row.text(name)[0]:
             cells.append(f"{name} = {_shortened(row.text(name)[0] or 'missing')}")
         elif disguise is None:
@@ -117,6 +119,7 @@ class _Member(NamedTuple):
     criterion: Criterion
     real: Tally
     unbroken: bool = False  # a rule that no real row breaks, fitted or certified
+    formula: str = ""
     swapped: bool = False  # fixed by the held-out rows, and counted on the training rows
 
 
@@ -146,25 +149,33 @@ class CheckSuite:
             criteria = (c for c in fit(self._fitting) if c.applies_to(self._data))
             self._members += [self._member(kind, criterion) for criterion in criteria]
             progress("Fitting checks", done, len(kinds))
-        if self._trained:
-            self._members += self._swapped()
+        if self._trained and not rows.unlike_training:
+            self._members += self._swapped(host_generator(key, "report: swapped check"))
 
-    def run(self, candidate: Candidate, budget: Budget) -> CheckResults:
-        """Count a candidate's samples. δ is divided among the kinds, and then their members."""
+    def run(self, candidate: Candidate, budget: Budget, by_chance: bool) -> CheckResults:
+        """Count a candidate's samples. δ is divided among the kinds, and then their members.
+
+        ``by_chance`` says that low variety explains the samples that equal real rows.
+        """
         samples = candidate.samples
         members = self._members_for(candidate, samples)
-        kinds = [member.kind for member in members]
+        # Whether the swapped check runs depends on the rows, so its share is kept either way.
+        kinds = [member.kind for member in members if not member.swapped]
+        kinds += ["repeat"] * self._trained
         parts = dict(zip(dict.fromkeys(kinds), budget.split(dict.fromkeys(kinds)), strict=True))
         deltas = {kind: part.spend(kinds.count(kind)) for kind, part in parts.items()}
         tallies = []
         for member in members:
-            tallies.append(member.criterion.tally(samples))
+            rows = self._inputs.as_read(samples) if member.swapped else samples
+            tallies.append(member.criterion.tally(rows))
             self._progress("Checks", len(tallies), len(members))
         counted = [
             (m, t) for m, t in zip(members, tallies, strict=True) if t.total and m.real.total
         ]
         checks = [_check(m, tally, deltas[m.kind], self._data.unit) for m, tally in counted]
 
+        if by_chance:
+            checks = _put_down_to_variety(checks)
         repeated = [tally.hits for _, tally in counted if tally.originals is not None]
         private = np.unique(np.concatenate([np.zeros(0, int), *repeated]))
         shown = (check.rows for check in checks if check.notable and check.kind != "repeat")
@@ -203,16 +214,19 @@ class CheckSuite:
         if kind == "rule":
             every = (criterion.tally(rows) for rows in self._rows.real)
             return _Member(kind, criterion, real, not any(len(tally.hits) for tally in every))
+        if kind == "relation":
+            return _Member(kind, criterion, real, formula=_formula(criterion.columns, self._data))
         if criterion.variant in WHOLE_ROWS and not (self._trained or self._rows.seen):
             criterion = criterion._replace(variant=HELD_OUT)  # the rows set aside are held out too
         return _Member(kind, criterion, real)
 
-    def _swapped(self) -> Iterator[_Member]:
+    def _swapped(self, generator: np.random.Generator) -> Iterator[_Member]:
         """Near copies of the held-out rows, counted on the training rows and on the samples."""
-        held_out = self._fitting._replace(rows=self._data, title=f"held-out {self._data.unit}")
+        data, seed = self._inputs.as_read(self._data), int(generator.integers(2**31))
+        held_out = self._fitting._replace(rows=data, title=f"held-out {data.unit}", seed=seed)
         columns: Sequence[int] | None = ()
         if isinstance(self._inputs, TableInputs):
-            typed = self._data.at_most(_TYPED, held_out.generator)
+            typed = self._data.at_most(_TYPED, generator)
             columns = columns_typed_alike(typed, self._inputs.schema)
         if columns is None:
             self._notes.append(
@@ -220,8 +234,8 @@ class CheckSuite:
                 "give the columns other types than the training rows do; types= settles them."
             )
             return
-        training = self._rows.fitted.one_a_group
-        training = training.at_most(max(len(self._data), 1000), held_out.generator)
+        training = self._inputs.as_read(self._rows.fitted.one_a_group)
+        training = training.at_most(max(len(self._data), 1000), generator)
         for criterion in near_copies(held_out, columns, HELD_OUT):
             yield _Member("repeat", criterion, criterion.tally(training), swapped=True)
 
@@ -273,7 +287,33 @@ def _check(member: _Member, tally: Tally, delta: float, unit: str) -> Check:
         unit=unit,
         breaks_rule=member.unbroken and len(tally.hits) > 0,
         lacks_variety=lacks_variety,
+        formula=member.formula,
     )
+
+
+def _formula(names: Sequence[str], rows: Subset) -> str:
+    """Spell the sum or product that gives one of these columns from the others, if any does."""
+    numbers = {c.name: rows.numbers(i) for i, c in enumerate(rows.columns) if c.name in names}
+    table = np.array([*numbers.values()], float)
+    for i, name in enumerate(numbers):
+        for sign, combine in ((" + ", np.sum), (" × ", np.prod)):
+            with np.errstate(all="ignore"):
+                gaps = abs(combine(np.delete(table, i, 0), 0) - table[i])
+                known = np.isfinite(gaps)
+                if known.any() and np.mean(gaps[known] <= 1e-3 * table[i, known].std()) >= 0.99:
+                    return f"{name} = {sign.join(own for own in numbers if own != name)}"
+    return ""
+
+
+def _put_down_to_variety(checks: list[Check]) -> list[Check]:
+    """Mark the exact repeats as low variety, and the near copies if they are mostly those."""
+    exact = next((check.lower for check in checks if check.kind == "repeat"), 0)
+    return [
+        dataclasses.replace(check, lacks_variety=True)
+        if check.leaks and check.variant != "identifier" and check.lower <= 2 * exact
+        else check
+        for check in checks
+    ]
 
 
 def _fitted_before_the_split(checks: Sequence[Check]) -> tuple[str, ...]:
@@ -294,4 +334,4 @@ def _dependence(inputs: Inputs, real: Sequence[Subset]) -> tuple[str, ...]:
     if not inputs.columns:
         return row_dependence(inputs.exact(real[0]))
     names = [column.name for column in inputs.columns]
-    return column_dependence(names, *([*inputs.compared(rows)] for rows in real))
+    return column_dependence(names, [*inputs.compared(real[0])])

@@ -8,8 +8,9 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 import pandas as pd
 
+from jaxbound.reports.rare_values import public
 from jaxbound.tables.cells import TIMES
-from jaxbound.tables.criteria import Criterion, Fitting, Tally
+from jaxbound.tables.criteria import Criterion, Fitting, Tally, date_orders
 from jaxbound.tables.typed import Subset
 
 _MOST_FITTED_FORMS, _FEWEST_FITTED = 10_000, 20
@@ -30,7 +31,7 @@ def ranges(fitting: Fitting) -> Iterator[Criterion]:
         column, values = fitting.rows.columns[i], fitting.rows.values(i)
         if not np.isnan(values).all():
             low, high = np.nanmin(values), np.nanmax(values)
-            ends = f"{column.show(low)} to {column.show(high)}"
+            ends = f"{public(column.show(low))} to {public(column.show(high))}"
             event = f"have {column.name} outside the range of the {fitting.title} ({ends})"
             yield Criterion((column.name,), event, functools.partial(_outside, i, low, high))
 
@@ -48,11 +49,13 @@ def forms(fitting: Fitting) -> Iterator[Criterion]:
         elif _is_open_ended(rows.values(i)):
             labels = functools.partial(Subset.categories, i=i)
             yield from _pattern(rows, column.name, labels, fitting.title)
+    yield from date_orders(fitting)
+    pairing = np.random.default_rng([fitting.seed, 2])  # each side gets pairs of its own
     for name in rows.set_aside:
         text = functools.partial(Subset.text, name=name)
         yield from _pattern(rows, name, text, fitting.title)
         event = f"share their {name} with another that is drawn at random"
-        yield Criterion((name,), event, functools.partial(_shared, name, fitting.seed), "variety")
+        yield Criterion((name,), event, functools.partial(_shared, name, pairing), "variety")
 
 
 def _grid(rows: Subset, i: int) -> Iterator[Criterion]:
@@ -136,9 +139,9 @@ def _off_pattern(
     return np.array([outline(text) not in known for text in distinct])[index]
 
 
-def _shared(name: str, seed: int, rows: Subset) -> Tally:
+def _shared(name: str, generator: np.random.Generator, rows: Subset) -> Tally:
     """Disjoint pairs of independent rows are independent draws too. The first of each counts."""
-    shuffled, half = np.random.default_rng(seed).permutation(len(rows)), len(rows) // 2
+    shuffled, half = generator.permutation(len(rows)), len(rows) // 2
     first, second, text = shuffled[:half], shuffled[half : 2 * half], rows.text(name)
     shared = first[(text[first] == text[second]) & (text[first] != "")]
     return Tally(rows.origin[np.sort(shared)], half)

@@ -1,0 +1,294 @@
+"""Measuring each part of a report, under one δ."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from jaxbound.certificates.certificate import Certificate
+from jaxbound.certificates.claim import CROSSED, Family, Subject, warn
+from jaxbound.certificates.source import (
+    as_source,
+)
+from jaxbound.certificates.stopping import certify_source
+from jaxbound.certificates.target import Target
+from jaxbound.reports.agreement import agreed
+from jaxbound.reports.checks.result import Check
+from jaxbound.reports.checks.suite import CheckSuite
+from jaxbound.reports.classes import class_names, members
+from jaxbound.reports.columns import ShareParts, ShareResults, fitted_columns
+from jaxbound.reports.copying import copying_of
+from jaxbound.reports.counting import FactCounter
+from jaxbound.reports.detection import detect
+from jaxbound.reports.inputs import Inputs
+from jaxbound.reports.parts import (
+    ClassResult,
+    ColumnResult,
+    Columns,
+    CopyingResult,
+    DetectionResult,
+    PairResult,
+    listed,
+)
+from jaxbound.reports.pictures import (
+    illustrations,
+    images_of,
+    pixel_gaps,
+)
+from jaxbound.reports.rare_values import private, public, rare_rows
+from jaxbound.reports.result import Report
+from jaxbound.reports.rows import Candidate, ReportRows
+from jaxbound.reports.utility import UtilityTask
+from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.streams import Seed, host_generator, stream
+from jaxbound.stats.budget import Budget
+from jaxbound.tables.rules import Rule
+from jaxbound.tables.typed import Subset
+
+
+class ReportBuilder:
+    """Fit once what depends on the real rows alone, and make a report for each candidate.
+
+    ``delta`` is that of all the reports, of which each candidate's budget is a part.
+    """
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        rows: ReportRows,
+        rules: Sequence[Rule],
+        target: str | None,
+        delta: float,
+        max_rows: int,
+        key: Seed,
+        execution: Execution,
+        is_control: bool = False,
+    ) -> None:
+        self.inputs, self.rows, self.data, self.classes = inputs, rows, rows.data, rows.classes
+        self.delta, self.max_rows, self.key, self.execution = delta, max_rows, key, execution
+        self.subject = Subject("", features=inputs.features, grouped=rows.grouped, seen=rows.seen)
+        self.unit = self.data.unit
+        self._task = None if target is None else UtilityTask(inputs, rows, target, max_rows, key)
+        self._suite = CheckSuite(inputs, rows, rules, max_rows, key, execution.report)
+        self._counter = FactCounter(inputs, rows, self._generator("facts"))
+        self._columns = fitted_columns(inputs, rows)
+        self._kernel = kernel = inputs.kernel(rows.fitted)
+        self._subset = self.data.at_most(max_rows, self._generator("subset of the data"))
+        vectors = kernel.vectors(self._subset)
+        subject = dataclasses.replace(kernel.subject, grouped=rows.grouped, seen=rows.seen)
+        method = dataclasses.replace(kernel.method, seen=rows.seen)
+        self._target = Target(vectors, kernel.domain, method, key, execution, encoded=subject)
+        self._control = None
+        if rows.unlike_training and not is_control:
+            among = rows.among_training(self._generator("control"))
+            settings = delta, max_rows, stream(key, "report: control"), execution
+            self._control = ReportBuilder(inputs, among, rules, None, *settings, is_control=True)
+
+    def examine(self, candidate: Candidate, budget: Budget) -> Report:
+        """Report on one candidate. After an uneven split, the training rows must confirm it."""
+        found = self._measure(candidate, budget)
+        if self._control is None or not found.findings:
+            return found
+        untested = candidate._replace(training=None, all_samples=None)
+        kept = agreed(found, self._control.examine(untested, Budget(budget.delta)), widen=False)
+        return dataclasses.replace(kept, num_dropped=max(0, _proved(found) - _proved(kept)))
+
+    def _measure(self, candidate: Candidate, budget: Budget) -> Report:
+        inputs, samples, suite = self.inputs, candidate.samples, self._suite
+        parts, notes = self._divide(candidate, budget), [*inputs.notes, *self.rows.notes]
+        by_chance = self._counter.repeats_by_chance(samples)
+        checks = suite.run(candidate, parts["checks"], by_chance)
+        shares = self._shares(samples, parts)
+        subset = samples.at_most(self.max_rows, self._generator("subset of the samples"))
+        distance = self._distance(candidate, subset, parts["distance"], notes)
+        copying = self._copying(candidate, parts, notes, checks.checks, by_chance)
+        classes = self._classes(samples, parts["classes"]) if self.classes else {}
+        columns = Columns({name: shares.columns[name] for name in inputs.types})
+
+        within = (result.columns.values() for result in classes.values())
+        crossed = _crossed(columns.values(), shares.pairs.values(), classes.values(), *within)
+        read = (warning for side in (*self.rows.real, samples) for warning in side.warnings)
+        doubts = (*read, *candidate.warnings, *checks.warnings, *distance.warnings, *crossed)
+        images, pixels = images_of(distance, copying, candidate), None
+        if images and inputs.features is None:
+            pixels = pixel_gaps(self.data, samples, self._generator("pixels"))
+        return Report(
+            name=candidate.name,
+            is_baseline=candidate.is_baseline,
+            delta=budget.delta,
+            num_data=len(self.data),
+            num_samples=len(samples),
+            num_training=len(candidate.training) if candidate.training else None,
+            columns=columns,
+            pairs=shares.pairs,
+            detection=self._detection(samples, parts),
+            distance=distance,
+            copying=copying,
+            by=self.rows.by,
+            classes=classes,
+            types=dict(inputs.types),
+            set_aside=dict(inputs.set_aside),
+            features=inputs.features,
+            images=images,
+            pixels=pixels,
+            shares=budget.shares,
+            notes=tuple(
+                dict.fromkeys([*notes, *candidate.notes, *checks.notes, *_unseen_notes(columns)])
+            ),
+            warnings=tuple(dict.fromkeys(doubts)),
+            subject=self.subject,
+            unit=self.unit,
+            worst_column_upper=shares.worst_column_upper,
+            worst_pair_upper=shares.worst_pair_upper,
+            possible_quantities=inputs.possible_quantities,
+            unknown_classes=self._unknown_classes(samples),
+            checks=checks.checks,
+            facts=self._counter.facts(candidate, checks.checks, by_chance),
+            unlike_training=self.rows.unlike_training,
+            utility=None if self._task is None else self._task.score(candidate),
+            cross_tables=shares.cross_tables,
+            examples=suite.examples(samples, shares.offenders),
+            rare_rows=rare_rows(self.data.columns),
+            files=tuple(getattr(side.given, "name", "") for side in (*self.rows.real, samples)),
+            caveats=(*self._not_valid(), *candidate.leaves_out),
+        )
+
+    def _generator(self, purpose: str) -> np.random.Generator:
+        return host_generator(self.key, f"report: {purpose}")
+
+    def _divide(self, candidate: Candidate, budget: Budget) -> dict[str, Budget]:
+        width = len(self.inputs.columns)
+        present = {"columns": width > 0, "pairs": width > 1, "detection": not self.rows.seen}
+        present |= {"distance": True, "copying": bool(candidate.training), "checks": True}
+        names = [part for part, has in (present | {"classes": bool(self.classes)}).items() if has]
+        return dict(zip(names, budget.split(names), strict=True))
+
+    def _not_valid(self) -> Iterator[str]:
+        if self.rows.seen:
+            worst = ", one upper bound for the worst column or pair" if self.inputs.columns else ""
+            yield (
+                f"detection, the exact tests of equal distributions{worst} and the test of nearest "
+                f"{self.unit} for copying, which all need held-out {self.unit}"
+            )
+
+    def _shares(self, samples: Subset, parts: Mapping[str, Budget]) -> ShareResults:
+        if "columns" not in parts:
+            return ShareResults(Columns())
+        self.execution.report("Columns and pairs", 0, 1)
+        x, y = ([*self.inputs.compared(side)] for side in (self.data, samples))
+        shares = ShareParts(self._columns, x, y, self.rows.seen, self._generator("quarters"))
+        found = shares.certify(parts["columns"], parts.get("pairs"))
+        self.execution.report("Columns and pairs", 1, 1)
+        return found
+
+    def _detection(self, samples: Subset, parts: Mapping[str, Budget]) -> DetectionResult | None:
+        if "detection" not in parts:
+            return None
+        self.execution.report("Detection", 0, 1)
+        x, y = map(self.inputs.compared, (self.data, samples))
+        found = detect(x, y, parts["detection"], self._generator("detection"))
+        self.execution.report("Detection", 1, 1)
+        return dataclasses.replace(found, unit=self.unit)
+
+    def _copying(
+        self,
+        candidate: Candidate,
+        parts: Mapping[str, Budget],
+        notes: list[str],
+        checks: Sequence[Check],
+        by_chance: bool,
+    ) -> CopyingResult | None:
+        if not candidate.training:
+            return None
+        sides = candidate.training.one_a_group, self.data, candidate.samples
+        generator, progress = self._generator("copying"), self.execution.report
+        found, more = copying_of(
+            self.inputs, *sides, self.max_rows, parts["copying"], generator, progress
+        )
+        notes += more
+        if self.rows.unlike_training:
+            found = dataclasses.replace(found, leaning=False, copied=False, applies=False)
+        matches = found.matches if found.detected or any(c.copying for c in checks) else ()
+        lacks_variety = by_chance and found.shows_copies
+        return dataclasses.replace(found, matches=matches, lacks_variety=lacks_variety)
+
+    def _distance(
+        self, candidate: Candidate, samples: Subset, budget: Budget, notes: list[str]
+    ) -> Certificate:
+        data = self._subset
+        source = as_source("samples", self._kernel.vectors(samples))
+        family = Family("parts of the report", None, self.delta)
+        found = certify_source(self._target, source, budget, family)
+        if len(data) < len(self.data) or len(samples) < len(candidate.samples):
+            also = ", as in any class that is as large" if self.classes else ""
+            notes.append(
+                f"The distance uses {len(data):,} of the {len(self.data):,} {self.unit} and "
+                f"{len(samples):,} of the {len(candidate.samples):,} samples, drawn at random, and "
+                f"its interval counts only those{also}; max_rows= allows more."
+            )
+        absent = (f"the column {name}" for name in self.inputs.set_aside)
+        leaves_out = (*found.leaves_out, *absent, *candidate.leaves_out)
+        found = dataclasses.replace(
+            found, sampler=candidate.sampler, encoder=self.inputs.encoder, leaves_out=leaves_out
+        )
+        return illustrations(found, data, samples)
+
+    def _classes(self, samples: Subset, budget: Budget) -> dict[int | str, ClassResult]:
+        """Compare class by class. Given the labels, a class's rows are independent draws."""
+        results, generator = {}, self._generator("classes")
+        budgets = budget.split(str(public(label)) for label in self.classes)
+        for (label, value), part in zip(self.classes.items(), budgets, strict=True):
+            x, y = (side.take(members(side, value)) for side in (self.data, samples))
+            results[label] = self._class(label, x, y, part, generator)
+            self.execution.report("Classes", len(results), len(self.classes))
+        return results
+
+    def _class(
+        self, label: int | str, x: Subset, y: Subset, budget: Budget, generator: np.random.Generator
+    ) -> ClassResult:
+        if not (len(x) and len(y)):
+            largest = self._target.distance.largest
+            return ClassResult(label, 0.0, largest, None, len(x), len(y), Columns())
+        columns, worst = Columns(), 0.0
+        if kept := [i for i in range(len(self._columns)) if i != self.inputs.class_position]:
+            budget, for_columns = budget.split(["distance", "columns"])
+            rows_x, rows_y = ([side.rows[i] for i in kept] for side in (x, y))
+            own = [self._columns[i] for i in kept]
+            shares = ShareParts(own, rows_x, rows_y, self.rows.seen, generator).certify(for_columns)
+            columns, worst = shares.columns, shares.worst_column_upper or 1.0
+        method, domain = self._kernel.method, self._kernel.domain
+        data, samples = (self._kernel.vectors(s.at_most(self.max_rows, generator)) for s in (x, y))
+        distance = method.kind(data, domain, self.key, Execution(), **method.options)
+        found = (distance.measure_seen if self.rows.seen else distance.measure)(samples, budget)
+        ends = min(found.lower, found.upper), found.upper, found.estimate
+        return ClassResult(label, *ends, len(x), len(y), columns, worst)
+
+    def _unknown_classes(self, samples: Subset) -> dict[str, int]:
+        """Count the samples that are in none of the data's classes, the commonest label first."""
+        if not self.classes:
+            return {}
+        known = np.concatenate([members(samples, value) for value in self.classes.values()])
+        values, counts = np.unique(np.delete(np.asarray(samples.labels), known), return_counts=True)
+        order, at = np.argsort(-counts, kind="stable"), self.inputs.class_position
+        column = None if at is None else self.data.columns[at]
+        names = class_names(values[order], counts[order], column)
+        spelled = (private(str(n), public(n)) if public(n) is not n else str(n) for n in names)
+        return dict(zip(spelled, counts[order].tolist(), strict=True))
+
+
+def _proved(report: Report) -> int:
+    return sum(1 + len(finding.joined) for finding in report.findings)
+
+
+def _crossed(*groups: Iterable[ColumnResult | PairResult | ClassResult]) -> tuple[str, ...]:
+    """The warning, if a lower bound had to be cut down to its upper bound."""
+    met = any(result.lower == result.upper for group in groups for result in group)
+    return (warn(CROSSED),) if met else ()
+
+
+def _unseen_notes(columns: Columns) -> Iterator[str]:
+    for column in columns.values():
+        if column.unseen and not column.events:
+            form = "Only the samples have {} in {}, which proves no fault."
+            both = column.unseen, tuple(map(public, column.unseen))
+            yield private(*(form.format(listed(values, "and"), column.name) for values in both))
