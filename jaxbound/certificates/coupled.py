@@ -10,14 +10,14 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.certificates import source as sources
-from jaxbound.certificates.claim import check_limit, decide
+from jaxbound.certificates.claim import check_limit, decide, warn
 from jaxbound.certificates.coupled_certificate import CoupledCertificate, illustrations
 from jaxbound.certificates.embedding import Embedding
 from jaxbound.certificates.screening import refuse_tracing, screen
 from jaxbound.certificates.source import Drawing, FunctionSource, ModelSource, Samples
 from jaxbound.data.conditions import one_a_row
 from jaxbound.data.domain import Box, Domain, check_domain
-from jaxbound.data.rows import AnyData, Table, concatenated
+from jaxbound.data.rows import AnyData, Table, concatenated, row_keys
 from jaxbound.data.space import Space
 from jaxbound.diffusion.brownian import shared_path
 from jaxbound.distances.coupled import FITTING_PAIRS, host_interval
@@ -115,9 +115,17 @@ def certify_coupled(
         encoder=pairs.embedding.record,
         clipped=tuple(side.clipped for side in sides) if clip else None,
         notes=tuple(notes),
-        warnings=tuple(warning for table in tables for warning in table.warnings),
+        warnings=(*tables[0].warnings, *tables[1].warnings, *_repetition(rows[0])),
         **illustrations([side.drawn for side in sides], rows, moves, order),
     )
+
+
+def _repetition(rows: np.ndarray) -> list[str]:
+    """Warn if many rows all repeat about equally often. Independent ones repeat unevenly."""
+    counts = np.unique_counts(row_keys(rows)).counts
+    if len(counts) < FITTING_PAIRS or counts.min() == 1 or np.ptp(counts) > 1:
+        return []
+    return [warn(f"each of {len(counts):,} samples repeats; give every batch a seed of its own")]
 
 
 def example_rows(entry: Samples, conditions: np.ndarray | None) -> AnyData:

@@ -78,14 +78,14 @@ class CoupledCertificate:
 
     def __repr__(self) -> str:
         proved = "the samplers differ" if self.lower else "no difference is proved"
-        ratio = self.constant and f": {text.percent_up(self.upper / self.constant)} of the constant"
+        ratio = self.constant and f"; about {text.percent(self.upper / self.constant)} of constant"
         figures = [
             ["lower", text.round_down(self.lower), f"guarantee: {proved}"],
             ["upper", text.round_up(self.upper), f"guarantee{ratio or ''}"],
             [
                 "mean move",
                 text.nearest(self.estimate),
-                "estimate: where more pairs would take upper",
+                "estimate: upper nears it with more pairs",
             ],
             ["unrelated", text.nearest(self.unrelated), "estimate: the move without shared noise"],
             ["constant", text.nearest(self.constant), "estimate: W1 between A and its mean sample"],
@@ -112,7 +112,10 @@ class CoupledCertificate:
         if self.upper <= limit:
             return "Undecided: the warning above puts the guarantee in doubt."
         if self.estimate < limit:
-            more = self.num_samples * (self.upper - self.estimate) / (limit - self.estimate)
+            least = np.log(4 / self.delta) * self.domain.diameter  # n times the narrowest margin
+            more = max(self.num_samples * (self.upper - self.estimate), least) / (
+                limit - self.estimate
+            )
             return f"Undecided: to show that W1 is at most {limit}, try {more:,.0f} pairs or more."
         return (
             f"Undecided: the pairs move by more than {limit}, which does not prove that W1 is "

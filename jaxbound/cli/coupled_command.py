@@ -28,8 +28,9 @@ def define(parser: argparse.ArgumentParser) -> None:
     flags.add_encoder(add)
     flags.add_reading(parser)
     add = flags.add_sampler(parser)
+    each = {"default": ",", "metavar": "A[,B]", "help": "as in 'sample': for both, or A's and B's"}
     for name, kind in _OF_EACH_SIDE.items():
-        add(f"--{name}", type=_two(kind), default=",", metavar="A[,B]", help="for both, or each")
+        add(f"--{name}", type=_two(kind), **each)
     add("-n", "--num-samples", type=int, metavar="N", help="the most pairs (default: 1000)")
     add("--resume", metavar="DIR", help="keep samples there, to go on after an interruption")
 

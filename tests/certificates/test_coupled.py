@@ -91,6 +91,14 @@ def test_stored_pairs_are_shuffled_together_and_matched_by_column_name():
     assert "do they share noise?" in str(jb.certify_coupled(a, a[::-1], SQUARE))
 
 
+def test_a_batch_that_was_saved_many_times_cannot_pass():
+    a = np.tile(uniform(0, 64), (16, 1))[:1000]
+    with pytest.warns(jb.CertificateWarning, match="each of 64 samples repeats"):
+        assert jb.certify_coupled(a, a, SQUARE, max_distance=0.05).decision == "undecided"
+    discrete = np.random.default_rng(0).choice(uniform(0, 64), 1000)
+    assert jb.certify_coupled(discrete, discrete, SQUARE, max_distance=0.05).decision == "pass"
+
+
 def test_a_resumed_run_draws_only_what_is_new(tmp_path):
     def run(count, calls):
         a, b = function(calls=calls), shifted(0.1)
