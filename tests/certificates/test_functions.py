@@ -162,6 +162,16 @@ def test_a_function_may_reuse_one_buffer(view):
     assert len({x for batch in batches for x in np.ravel(getattr(batch, "cells", batch))}) == 300
 
 
+def test_a_report_keeps_no_batch_with_a_cell_of_the_wrong_type(tmp_path):
+    def generate(key, n):
+        prices = host_noise(key).random(n).astype(str)
+        return pd.DataFrame({"price": prices if n <= 32 else ["oops", *prices[1:]]})
+
+    with pytest.raises(ValueError, match="'oops' is not a number"):
+        jb.report(pd.DataFrame({"price": np.linspace(0, 1, 200)}), generate, resume=tmp_path)
+    assert len([*tmp_path.glob("part-*")]) == 1  # the second batch of 32
+
+
 def test_a_report_draws_frames_and_resumes(tmp_path):
     calls = []
 
