@@ -5,7 +5,7 @@ order gives a note and never a verdict. Each has a chance of about 10⁻⁸ a sh
 """
 
 import warnings
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,7 +18,7 @@ from jaxbound.data.conditions import one_a_row
 from jaxbound.data.rows import AnyData, Table, column_names, name_key
 from jaxbound.runtime.checks import real_number
 from jaxbound.runtime.streams import Seed, host_generator
-from jaxbound.tables.mixed import Mixed, is_missing, mid_ranks
+from jaxbound.tables.mixed import Mixed, mid_ranks
 from jaxbound.tables.numerals import is_missing_mark
 from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame, raw_table_of
 
@@ -30,7 +30,6 @@ _BLOCKS, _BLOCK_ROWS, _MOST_VALUES = 8, 1024, 2**22
 _WIDEST, _DIRECTIONS = 64, 16
 _CHANCE, _STANDARD_ERRORS = 1e-8, 6
 _IN_RUNS, _CORRELATED = 0.3, 0.1  # smaller effects matter little, however sure they are
-_FEWEST_REPEATS = 20
 _ADVICE = (
     "If the rows come in groups, such as patients or days, they are not independent and the "
     "guarantee needs groups=. Independent rows that were only sorted are fine."
@@ -196,29 +195,14 @@ def visible_key(
     return Key(column, compared=True) if column else None
 
 
-def column_dependence(
-    names: Sequence[str], data: Mixed, training: Mixed | None = None
-) -> tuple[str, ...]:
-    """Return a note if a table shows signs of groups. Its rows are in the order given.
-
-    Args:
-        names: the columns' names.
-        data, training: the columns of the held-out and the training rows, with shared codes.
+def column_dependence(names: Sequence[str], data: Mixed) -> tuple[str, ...]:
+    """Return a note if a table's columns show signs of groups. Its rows are in the order given.
 
     >>> column_dependence(["ward"], [np.repeat(np.arange(20), 10)])[0][:39]
     "The values of 'ward' come in long runs."
     """
     rows = _some_neighbours(len(data[0]), len(data))
-    columns = {repr(name): column[rows] for name, column in zip(names, data, strict=True)}
-    signs = [*_signs_in_order(columns)][:1]
-    if training is not None:
-        pairs = zip(names, data, training, strict=True)
-        signs += [
-            f"{name!r} shares no value between the training and the held-out rows."
-            for name, ours, theirs in pairs
-            if _are_disjoint(ours, theirs)
-        ][:1]
-    return (" ".join([*signs, _ADVICE]),) if signs else ()
+    return _first_sign({repr(name): cells[rows] for name, cells in zip(names, data, strict=True)})
 
 
 def row_dependence(rows: chex.Array, names: Sequence[str] | None = None) -> tuple[str, ...]:
@@ -227,8 +211,7 @@ def row_dependence(rows: chex.Array, names: Sequence[str] | None = None) -> tupl
     some = np.asarray(rows[_some_neighbours(len(rows), width)])
     if width <= _WIDEST or names:
         labels = [*map(repr, names)] if names else [f"column {i + 1}" for i in range(width)]
-        signs = _signs_in_order(dict(zip(labels, some.T.astype(float), strict=True)))
-        return tuple(f"{sign} {_ADVICE}" for sign in signs)[:1]
+        return _first_sign(dict(zip(labels, some.T.astype(float), strict=True)))
     directions = np.random.default_rng(0).standard_normal((width, _DIRECTIONS), np.float32)
     with np.errstate(all="ignore"):
         alike = any(map(_neighbours_are_alike, (some @ directions).T))
@@ -243,13 +226,14 @@ def _some_neighbours(count: int, width: int) -> np.ndarray:
     return np.add.outer(np.linspace(0, count - size, _BLOCKS).astype(int), np.arange(size)).ravel()
 
 
-def _signs_in_order(columns: dict[str, np.ndarray]) -> Iterator[str]:
+def _first_sign(columns: dict[str, np.ndarray]) -> tuple[str, ...]:
     for name, column in columns.items():
         if _comes_in_runs(column):
-            yield f"The values of {name} come in long runs."
+            return (f"The values of {name} come in long runs. {_ADVICE}",)
     for name, column in columns.items():
         if column.dtype.kind == "f" and _neighbours_are_alike(column):
-            yield f"Neighbouring rows are far more alike in {name} than chance."
+            return (f"Neighbouring rows are far more alike in {name} than chance. {_ADVICE}",)
+    return ()
 
 
 def _comes_in_runs(column: np.ndarray) -> bool:
@@ -277,16 +261,6 @@ def _neighbours_are_alike(column: np.ndarray) -> bool:
     ranks = mid_ranks(column, column) - 0.5
     correlation = ranks[1:] @ ranks[:-1] / (ranks @ ranks)
     return bool(correlation > max(_CORRELATED, _STANDARD_ERRORS / np.sqrt(len(column))))
-
-
-def _are_disjoint(first: np.ndarray, second: np.ndarray) -> bool:
-    """Tell whether values repeat within each side and never across."""
-    first, second = first[~is_missing(first)], second[~is_missing(second)]
-    if np.isin(first[:_BLOCK_ROWS], second[:_BLOCK_ROWS]).any():
-        return False
-    ours, theirs = np.unique(first), np.unique(second)
-    repeats = min(len(first) - len(ours), len(second) - len(theirs))
-    return repeats >= _FEWEST_REPEATS and not np.isin(ours, theirs, assume_unique=True).any()
 
 
 def split_rows(

@@ -28,15 +28,6 @@ def test_long_runs_name_their_column():
     assert "groups=" in note
 
 
-def test_a_category_that_no_training_row_shares():
-    rng = np.random.default_rng(0)
-    wards = rng.integers(10, size=200)
-    (note,) = column_dependence(["ward"], [wards], [wards + 10])
-    assert "'ward' shares no value" in note
-    assert not column_dependence(["ward"], [wards], [rng.integers(9, 19, size=200)])
-    assert not column_dependence(["id"], [rng.permutation(200)], [np.arange(200, 400)])
-
-
 @pytest.mark.parametrize("count", [1, 2, 5, 40, 300, 20_000])
 def test_counters_constants_and_rare_values_are_no_sign(count):
     rng = np.random.default_rng(count)
