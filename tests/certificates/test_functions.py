@@ -169,7 +169,7 @@ def test_a_report_keeps_no_batch_with_a_cell_of_the_wrong_type(tmp_path):
 
     with pytest.raises(ValueError, match="'oops' is not a number"):
         jb.report(pd.DataFrame({"price": np.linspace(0, 1, 200)}), generate, resume=tmp_path)
-    assert len([*tmp_path.glob("part-*")]) == 1  # the second batch of 32
+    assert len([*tmp_path.rglob("part-*")]) == 1  # the second batch of 32
 
 
 def test_a_report_draws_frames_and_resumes(tmp_path):
