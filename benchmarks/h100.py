@@ -5,6 +5,7 @@ this shows memory, traffic and arithmetic, and the times that the card's limits 
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from unittest import mock
@@ -18,6 +19,7 @@ from jaxlib import _jax
 import jaxbound as jb
 from benchmarks.timing import Effort, Report, SkippedError, installed
 from jaxbound.diffusion import chain, sampling
+from jaxbound.distances import tiles
 from jaxbound.runtime import execution
 from jaxbound.runtime.streams import stream
 
@@ -42,7 +44,7 @@ gpu_device_info {{
   block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
 }}
 """
-CHAINS, STEPS = 10**6, 1000
+CHAINS, STEPS, ROWS, WIDTH = 10**6, 1000, 50_000, 3072
 FITS = "a block's working set over the L2 cache"
 
 
@@ -84,14 +86,14 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> Compiled:
     return Compiled(held, costs["bytes accessed"])
 
 
-def row(program: Compiled, passes: float, flops: float, precision: str) -> dict[str, float]:
-    """``passes`` counts the runs of the program's inner loop, and ``flops`` its products in all."""
+def row(program: Compiled, traffic: float, flops: float, precision: str) -> dict[str, float]:
+    """``traffic`` and ``flops``, which counts the matrix products, are for the whole job."""
     return {
         "working set MB": program.working_set / 1e6,
         "of the L2 cache": program.working_set / L2_CACHE,
         "of the memory": program.working_set / MEMORY,
-        "traffic TB": passes * program.traffic / 1e12,
-        "s if none is cached": passes * program.traffic / BANDWIDTH,
+        "traffic TB": traffic / 1e12,
+        "s if none is cached": traffic / BANDWIDTH,
         "TFLOP": flops / 1e12,
         "s at the peak rate": flops / FLOPS[precision],
     }
@@ -108,14 +110,38 @@ def _chains() -> Report:
         with mock.patch.object(execution, "devices_of", return_value=[Card()]):
             block = execution.placement_of(job, default).block_size
         program = compiled(job.function, job.shared, np.arange(block, dtype=np.int32), None)
-        passes, flops = -(-CHAINS // block) * STEPS, FLOPS_A_STEP * CHAINS * STEPS
-        rows[f"{precision}, blocks of {block:,}"] = row(program, passes, flops, precision)
+        traffic = -(-CHAINS // block) * STEPS * program.traffic
+        flops = FLOPS_A_STEP * CHAINS * STEPS
+        rows[f"{precision}, blocks of {block:,}"] = row(program, traffic, flops, precision)
     largest = max(cells["of the L2 cache"] for cells in rows.values())
     title = f"Computed for an H100: {CHAINS:,} chains of {STEPS:,} steps"
     return Report(title, rows, {FITS: largest})
+
+
+def _intervals() -> Report:
+    def on_rows(function: Callable[..., Any], count: int) -> Compiled:
+        rows = jax.ShapeDtypeStruct((count, WIDTH), jnp.float32)
+        return compiled(function, rows, rows)
+
+    def energy(x: jax.Array, y: jax.Array) -> jb.Interval:
+        return jb.kernel_interval(0, x, y, 0.05, diameter=100.0)
+
+    with mock.patch.object(tiles, "local_devices", return_value=[Card()]):
+        blocks = math.ceil(ROWS / 2 / tiles.traced_tile_size())  # in each of the four halves
+        tile = math.ceil(ROWS / 2 / blocks)
+        whole, least = on_rows(energy, ROWS), on_rows(energy, 2 * tile)
+    # Both count one tile, and passes over the rows, which grow with their number.
+    one_tile = least.traffic - (whole.traffic - least.traffic) * 2 * tile / (ROWS - 2 * tile)
+    count = math.comb(4 * blocks + 1, 2)
+    traffic, flops = whole.traffic + (count - 1) * one_tile, 2 * count * tile**2 * WIDTH
+    rows = {f"kernel_interval, tiles of {tile:,}": row(whole, traffic, flops, "highest")}
+    coupled = on_rows(lambda a, b: jb.coupled_interval(a, b, 100.0, 0.05), ROWS)
+    rows["coupled_interval"] = row(coupled, coupled.traffic, 0, "highest")
+    return Report(f"Computed for an H100: {ROWS:,} rows a side, D = {WIDTH:,}", rows)
 
 
 def h100(effort: Effort) -> Iterator[Report]:
     if not installed("jax_cuda13_plugin"):
         raise SkippedError("it needs XLA's CUDA plugin, from the extra cuda")
     yield _chains()
+    yield _intervals()

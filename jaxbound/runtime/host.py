@@ -1,7 +1,7 @@
-"""Work on the host: passes over rows in little memory, threads on all cores, and BLAS's threads.
+"""Work on the host: passes over rows in little memory, and threads.
 
-Its threads spin while they wait for each other. On a busy machine, that made the many small
-products of a certificate several times slower.
+The threads of BLAS and OpenMP spin while they wait for each other. On a busy machine, that makes
+many small products or trees several times slower than on one thread.
 """
 
 import collections
@@ -57,6 +57,11 @@ def thread_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def serial_openmp() -> contextlib.AbstractContextManager[object]:
+    """Limit the calling thread's OpenMP loops to one thread, in the libraries now loaded."""
+    return threadpoolctl.threadpool_limits(1, "openmp")
 
 
 @contextlib.contextmanager
