@@ -4,14 +4,13 @@ It is a witness like any other: fitted on some rows, and scored on the rest.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from jaxbound.distances.distance import fit_and_test
 from jaxbound.reports.inputs import Rows
 from jaxbound.reports.parts import DetectionResult
-from jaxbound.runtime.host import chunks, lengths
+from jaxbound.runtime.host import chunks, lengths, serial_openmp
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import lower_end
 from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions, take_rows
@@ -41,12 +40,12 @@ def detect(
     (fit_x, test_x), (fit_y, test_y) = (fit_and_test(count, size, generator) for count in (n, m))
     fitted = _joined(_take(data, fit_x), _take(samples, fit_y))
     is_data = np.arange(len(fit_x) + len(fit_y)) < len(fit_x)
-    model, encode = boosted_trees(fitted, is_data, int(generator.integers(2**31)))
+    predict = boosted_trees(fitted, is_data, int(generator.integers(2**31)))
 
     def guesses(rows: Rows, index: np.ndarray) -> np.ndarray:
         index = np.sort(index)
         parts = (_take(rows, index[part]) for part in chunks(len(index), width))
-        return np.concatenate([model.predict(encode(part)) for part in parts])
+        return np.concatenate([predict(part) for part in parts])
 
     hits = int(guesses(data, test_x).sum()), int(guesses(samples, test_y).sum())
     scored = len(test_x), len(test_y)
@@ -71,9 +70,9 @@ def _joined(first: Rows, second: Rows) -> Rows:
 
 
 def boosted_trees(
-    fitted: Rows, outcomes: np.ndarray, seed: int, numeric: bool = False, **options: float
-) -> tuple[Any, RowMap]:
-    """Return scikit-learn's boosted trees, fitted to these rows, and the map to their input."""
+    fitted: Rows, outcomes: np.ndarray, seed: int, output: str = "class", **options: float
+) -> RowMap:
+    """Fit boosted trees, and return the map from rows to a "class", its "logit" or a "number"."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     if isinstance(fitted, np.ndarray):
@@ -81,11 +80,18 @@ def boosted_trees(
         categorical = None
     else:
         encode, categorical = _typed(fitted), [not is_ordered(column) for column in fitted]
-    kind = HistGradientBoostingRegressor if numeric else HistGradientBoostingClassifier
+    kind = HistGradientBoostingRegressor if output == "number" else HistGradientBoostingClassifier
     model = kind(
         categorical_features=categorical, early_stopping=False, random_state=seed, **options
     )
-    return model.fit(encode(fitted), outcomes), encode
+    with serial_openmp():
+        model.fit(encode(fitted), outcomes)
+
+    def predict(rows: Rows) -> np.ndarray:
+        with serial_openmp():
+            return (model.decision_function if output == "logit" else model.predict)(encode(rows))
+
+    return predict
 
 
 def _plain(rows: Rows) -> np.ndarray:

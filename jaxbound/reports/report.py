@@ -34,6 +34,7 @@ from jaxbound.runtime.checks import (
 )
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.host import serial_blas
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, as_key
 from jaxbound.stats.budget import Budget
@@ -162,10 +163,12 @@ def report(
 
     def examine(sources: Mapping[Hashable, Source], design: Design) -> Reports:
         rows, budget = assign_rows(inputs, sources, design, drawing), Budget(delta)
-        builder = ReportBuilder(inputs, rows, stated, target, delta, max_rows, key, execution)
         names = [str(candidate.name) for candidate in rows.candidates]
         parts = budget.split(names) if several or baselines else [budget]
-        return Reports(tuple(map(builder.examine, rows.candidates, parts)), delta, budget.shares)
+        with serial_blas():
+            builder = ReportBuilder(inputs, rows, stated, target, delta, max_rows, key, execution)
+            reports = tuple(map(builder.examine, rows.candidates, parts))
+        return Reports(reports, delta, budget.shares)
 
     design = Design(labelling, of_data, of_training, bool(seen), baselines, identifying)
     if visible is None or not isinstance(inputs, TableInputs):

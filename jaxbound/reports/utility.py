@@ -260,15 +260,15 @@ class UtilityTask:
             _TREES // (len(self._classes) if self._metric == "accuracy" else 1), _FEWEST_ROUNDS
         )
         # Small trees, since a rare class has few rows to learn from.
-        model, encode = boosted_trees(
+        predict = boosted_trees(
             learnt,
             y,
             int(self._generator("trees").integers(2**31)),
-            numeric,
+            {"R²": "number", "AUC": "logit"}.get(self._metric, "class"),
             max_iter=rounds,
             max_leaf_nodes=16 if numeric else 8,
             min_samples_leaf=int(np.clip(len(y) // 10, 1, 20)),
             learning_rate=(6 if numeric else 3) / rounds,
             l2_regularization=1.0,
         )
-        return (model.decision_function if self._metric == "AUC" else model.predict)(encode(scored))
+        return predict(scored)
