@@ -1,6 +1,6 @@
 """How often a certificate with seen=True misses, on laws whose distance is known.
 
-python -m scripts.seen_cases [--runs 40]
+python -m scripts.seen_cases [--runs 40] [--unstated]
 """
 
 import argparse
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import scipy.stats
+from scipy.spatial.distance import cdist
 
 import jaxbound as jb
 from jaxbound.cli.main import prepare_process
@@ -49,10 +50,33 @@ def misses(distance: str, law: str, generator: str, n: int, m: int, runs: int) -
     return count
 
 
+def unstated(dimension: int, runs: int, n: int = 300, m: int = 600) -> str:
+    """Certify a memoriser and an honest model of a cube, with no seen=True."""
+    cube, missed, widened = jb.Box(0, 1, shape=(dimension,)), 0, np.zeros(2, int)
+    for key in range(runs):
+        random = np.random.default_rng(key)
+        data, honest, fresh = (random.uniform(size=(size, dimension)) for size in (n, m, 4000))
+        copies = (random.choice(data, m) + random.uniform(-1e-3, 1e-3, honest.shape)).clip(0, 1)
+        found = [jb.certify_samples(data, rows, cube, DELTA, key=key) for rows in (copies, honest)]
+        widened += [result.memorised for result in found]
+        # The distance to the nearest row bounds W1 from below. Fresh rows cost more than W1 on
+        # average, so an interval that holds both figures holds the truth.
+        least = cdist(fresh, data).min(axis=1).mean() - 1e-3 * dimension**0.5
+        most = found[1].estimate + 1e-3 * dimension**0.5
+        missed += found[0].upper < most or found[0].lower > least
+    return f"{missed} of {runs} miss; widened: {widened[0]} memorisers, {widened[1]} honest models"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=40)
-    runs = parser.parse_args().runs
+    parser.add_argument("--unstated", action="store_true", help="memorisers, without seen=True")
+    arguments = parser.parse_args()
+    runs = arguments.runs
+    if arguments.unstated:
+        for dimension in (2, 8, 64):
+            print(f"{dimension} dimensions: {unstated(dimension, runs)}", flush=True)
+        return
     for distance, law, n in itertools.product(DISTANCES, LAWS, (20, 100, 1000)):
         missed = misses(distance, law, "replays", n, 2000, runs)
         print(f"{distance}, {law}, {n:,} rows replayed in 2,000 samples: {missed} of {runs} miss")

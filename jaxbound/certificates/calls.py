@@ -17,6 +17,7 @@ from jaxbound.certificates.marginals import (
     column_certificates,
     sliced_certificate,
 )
+from jaxbound.certificates.run import Run
 from jaxbound.certificates.source import (
     RowSource,
     Samples,
@@ -24,7 +25,7 @@ from jaxbound.certificates.source import (
     labelled_sources,
     refuse_unused_drawing,
 )
-from jaxbound.certificates.stopping import Question, Run, certify_all
+from jaxbound.certificates.stopping import Question, certify_all
 from jaxbound.certificates.target import Bounds, Method, Target, settings_of
 from jaxbound.data.domain import Domain, check_domain
 from jaxbound.data.rows import AnyData
@@ -76,7 +77,8 @@ def certify_samples(
         clip: project rows that lie outside on the domain, instead of refusing them. The result
             is then about the clipped distributions, and says so.
         scale: divide each column by its ``"range"`` in the domain, or by its ``"std"`` in
-            ``training`` or in the rows that a model was trained on.
+            ``training`` or in the rows that a model was trained on. ``"none"`` says that the
+            columns' own units are meant, so that a gate may pass though a small column is far off.
         bandwidth: of ``"gaussian"``. By default it is fitted on ``training``, or else on up to
             256 rows of the data, which are then not certified.
         solver: how hard W1 looks for a transport plan.
@@ -84,7 +86,8 @@ def certify_samples(
         seen: the generator may have been trained on the data. The interval is wider.
         groups: where rows are not independent but their groups are: a column's name,
             ``"subfolders"``, the data's labels, or ``(data's labels, samples' labels)``. One row
-            is drawn from each group.
+            is drawn from each group. By default a table's visible key, such as a ``patient_id``
+            that repeats, groups the rows; ``False`` says that they are independent.
         condition: each data row's label or vector, to certify conditions and rows jointly.
             Sample ``i`` must have been drawn at condition ``i``, and a function is called with
             ``(key, n, condition)``. Half of each side is used.
@@ -294,6 +297,6 @@ def _compared(
 ) -> tuple[Target, chex.Array, Common]:
     budget, source = Budget(delta), RowSource("samples", samples)
     bounds = domain if isinstance(domain, Reference) else check_domain(domain)
-    target = Target(data, bounds, Method(clip=clip), sources=[source])
+    target = Target(data, bounds, Method(clip=clip, groups=False), sources=[source])
     run = Run(target, source, budget)
     return target, run.compared(), run.common_fields()[0]

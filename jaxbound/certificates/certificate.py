@@ -1,13 +1,13 @@
 """The two-sided certificate as a result, with its text."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from flax import struct
 
 from jaxbound.certificates import claim as claims
-from jaxbound.certificates.claim import DIFFER, REPLAY, CertifiedEnds, Claim, Decision, scope_lines
+from jaxbound.certificates.claim import CertifiedEnds, Claim, Decision, scope_lines
 from jaxbound.certificates.embedding import Examples, FeatureRecord, Preview
 from jaxbound.certificates.forecast import Forecast, Trend, forecast_limit
 from jaxbound.certificates.marginals import ColumnCertificates, SlicedCertificate
@@ -17,11 +17,13 @@ from jaxbound.data.rows import Columns
 from jaxbound.data.space import ColumnWeights
 from jaxbound.diffusion.sampling import SamplerRecord
 from jaxbound.distances.distance import Baselines
+from jaxbound.distances.estimates import Estimate
 from jaxbound.distances.registry import distance_named
 from jaxbound.distances.scores import FeatureScores
 from jaxbound.runtime import text
 from jaxbound.runtime.files import PathLike
-from jaxbound.runtime.text import fields_dict, frame_of, jsonable
+from jaxbound.runtime.plots import Axes
+from jaxbound.runtime.text import frame_of, jsonable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,8 +60,12 @@ class Certificate(CertifiedEnds):
             for :func:`image_features` have unit length. They carry no guarantee.
         scores: with ``scores=True``, the papers' figures on the raw features.
         column_weights: each column's fraction of the variance and of the diameter.
+        far_columns: those that are far off, yet too small for the distance to see. Unless
+            ``scale_stated``, they leave the gate undecided.
+        memorised: whether the samples look like copies of the data, which widened the interval.
         p_value, test_rejects: the exact test of equal distributions. It is not run where ``lower``
             is positive already, or where it is not valid. :attr:`differs` says what is proved.
+        squared_energy: among several models or checks, the unbiased estimate that ranks them.
         setting: sentences on how the data were prepared, which hold for every model.
         remarks: sentences on these samples alone. Neither kind changes a decision.
         leaves_out: what the result does not cover, though a reader might think so.
@@ -71,6 +77,10 @@ class Certificate(CertifiedEnds):
     distance: str = struct.field(pytree_node=False)
     test_rejects: bool = struct.field(pytree_node=False)
     p_value: float | None = struct.field(pytree_node=False)
+    squared_energy: float | None = struct.field(pytree_node=False)
+    memorised: bool = struct.field(pytree_node=False)
+    far_columns: tuple[str, ...] = struct.field(pytree_node=False)
+    scale_stated: bool = struct.field(pytree_node=False)
     max_distance: float | None = struct.field(pytree_node=False)
     baselines: Baselines = struct.field(pytree_node=False)
     largest: float = struct.field(pytree_node=False)
@@ -124,7 +134,7 @@ class Certificate(CertifiedEnds):
         constant = self.baselines.best_constant
         if self.lower > 0 and self.lower >= constant:
             return "far"
-        if self.upper < constant and self.upper <= CLOSE * constant:
+        if self.upper < constant and self.upper <= CLOSE * constant and not self.far_columns:
             return "close"
         if self.differs:
             return "different"
@@ -149,8 +159,8 @@ class Certificate(CertifiedEnds):
             line = f"Different: {found}, and may be no better than a constant output."
         else:
             share = f"{claim.upper / constant:.0%}"
-            line = f"{grade.capitalize()}: {found}; the upper bound is {share} of a constant "
-            line += "output's score."
+            first = "Close, but different" if grade == "close" and self.differs else grade.title()
+            line = f"{first}: {found}; the upper bound is {share} of a constant output's score."
         return _with_scope(line, self)
 
     @property
@@ -161,7 +171,8 @@ class Certificate(CertifiedEnds):
         doubt = ", but for the warning below," if claim.in_doubt else ""
         proved = f"{self.quantity} is proved{doubt} to be"
         if grade == "far":
-            found = f"The samples seem no better than a constant output: {proved} at least {lower}"
+            found = "The samples differ from the data, and seem no better than a constant output: "
+            found += f"{proved} at least {lower}"
         elif grade == "uninformative":
             found = (
                 f"There is too little to go on: no difference shows, and {proved} at most {upper}, "
@@ -170,7 +181,9 @@ class Certificate(CertifiedEnds):
         elif claim.lower > 0:
             found = f"The samples differ from the data: {proved} {lower} to {upper}"
         elif self.differs:
-            found = f"{DIFFER} {text.capital(proved)} at most {upper}"
+            found = f"{claims.DIFFER} {text.capital(proved)} at most {upper}"
+        elif self.memorised or self.far_columns:
+            found = f"No difference is proved: {proved} at most {upper}"
         else:
             found = f"The samples may be right, since no difference shows: {proved} at most {upper}"
         if grade not in ("far", "uninformative"):
@@ -181,6 +194,12 @@ class Certificate(CertifiedEnds):
     def cautions(self) -> list[str]:
         """Ways in which these true numbers could mislead. They change no decision."""
         found = _column_cautions(self)
+        if self.far_columns:
+            found.append(
+                f"The samples are far off in {_listed(self.far_columns)}, where the values are too "
+                'small for this distance to see. Weigh the columns alike with scale="range" or '
+                '"std", or say with scale="none" that their own units are meant.'
+            )
         if limited_by_dimension(self):
             found.append(
                 f"In {self.dimension:,} dimensions {self.title}'s upper bound is "
@@ -192,7 +211,11 @@ class Certificate(CertifiedEnds):
     @property
     def decision(self) -> Decision | None:
         """Against ``max_distance``: ``"pass"``, ``"fail"`` or ``"undecided"``."""
-        return None if self.max_distance is None else self.claim.decision(self.max_distance)
+        if self.max_distance is None:
+            return None
+        found = self.claim.decision(self.max_distance)
+        overlooked = self.far_columns and not self.scale_stated
+        return "undecided" if found == "pass" and overlooked else found
 
     @property
     def forecast(self) -> Forecast | None:
@@ -214,15 +237,19 @@ class Certificate(CertifiedEnds):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result in strict JSON values."""
-        absent = [name for name in ("sliced", "per_column") if getattr(self, name) is None]
-        record = fields_dict(self, without=("preview", "trend", "test_rejects", *absent))
-        return record | {
-            name: jsonable(getattr(self, name)) for name in ("sampling_error", *_DERIVED)
-        }
+        derived = ("sampling_error", *_DERIVED)
+        return super().to_dict() | {name: jsonable(getattr(self, name)) for name in derived}
 
-    def plot(self, path: PathLike) -> None:
-        """Draw the interval, and the rows or images that show the fault: .png, .pdf or .svg."""
-        draw_certificates(path, {"samples": self})
+    def _unwritten(self) -> tuple[str, ...]:
+        absent = [name for name in ("sliced", "per_column") if getattr(self, name) is None]
+        return "preview", "trend", "test_rejects", *absent
+
+    def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Axes:
+        """Draw the interval, and the rows or images that show the fault; return the first's axes.
+
+        ``path`` is a .png, .pdf or .svg to save. On a given ``ax``, the interval alone is drawn.
+        """
+        return draw_certificates(path, ax, {"samples": self})
 
     def __repr__(self) -> str:
         ends = text.interval(self.lower, self.upper)
@@ -258,7 +285,15 @@ def limited_by_dimension(result: Certificate) -> bool:
 
 
 def _with_scope(sentence: str, result: Certificate) -> str:
-    return f"{sentence} {REPLAY}" if result.subject.seen else sentence
+    if result.far_columns:
+        sentence += f" The samples are far off in {_listed(result.far_columns)}."
+    if result.memorised:
+        sentence += f" {claims.MEMORISED}"
+    return f"{sentence} {claims.REPLAY}" if result.subject.seen else sentence
+
+
+def _listed(names: Iterable[str]) -> str:
+    return text.listing([*map(text.plain, names)])
 
 
 def way(result: Certificate) -> str:
@@ -273,6 +308,8 @@ def way(result: Certificate) -> str:
 def _next_step(result: Certificate) -> str:
     if result.column_weights is not None and result.column_weights.deciding:
         return "but a few columns decide this, so scale the columns first"
+    if result.memorised:
+        return "to judge new rows, use rows that the model never saw"
     if result.differs:
         if result.examples is not None and result.preview is not None and result.preview.images:
             return "to see which images are lacking, plot the result"
@@ -291,7 +328,7 @@ def _column_cautions(result: Certificate) -> list[str]:
         return []
 
     def listed(positions: Sequence[int]) -> str:
-        return text.listing([text.plain(weights.names[position]) for position in positions])
+        return _listed(weights.names[position] for position in positions)
 
     def held(positions: Sequence[int], shares: Sequence[float]) -> str:
         return text.percent(sum(shares[position] for position in positions))
@@ -334,7 +371,10 @@ def gate_sentence(result: Certificate) -> str:
     if result.decision == "pass":
         return f"Passed: {result.quantity} is at most {limit}."
     if limit is not None and result.upper <= limit:
-        return "Undecided: the warning above puts the guarantee in doubt."
+        if result.warnings:
+            return "Undecided: the warning above puts the guarantee in doubt."
+        columns = _listed(result.far_columns)
+        return f"Undecided: the distance overlooks the fault in {columns}; scale= settles it."
     inside = f"Undecided: the limit {limit} is inside the interval."
     if forecast is None:
         return inside
@@ -399,7 +439,7 @@ def sample_lines(result: Certificate) -> list[str]:
     """Describe one model's sampler, and point to the rows that show its fault."""
     lines = [] if result.sampler is None else [f"Sampler: {result.sampler}."]
     if (examples := result.examples) is not None and result.differs:
-        lacking = _some(examples.lacking, examples.lacking_names)
+        lacking = _some(examples.lacking, None)  # a real file's name may identify someone
         unlikely = _some(examples.unlikely, examples.unlikely_names)
         lines.append(f"Data most lacking: {lacking}. Samples least like the data: {unlikely}.")
     return lines
@@ -428,6 +468,8 @@ def certificate_row(name: Hashable, result: Certificate) -> dict[str, Any]:
     row |= {"delta": (result.family or result).delta}
     if claim.subject.seen:
         row["seen"] = True
+    if result.memorised:
+        row["memorised"] = True
     if result.decision is not None:
         row["decision"] = result.decision
     if result.scores is not None:
@@ -437,11 +479,17 @@ def certificate_row(name: Hashable, result: Certificate) -> dict[str, Any]:
     return row
 
 
-def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -> None:
-    """Draw certificates of the same data on shared axes."""
+def draw_certificates(
+    path: PathLike | None,
+    ax: Axes | None,
+    results: Mapping[Hashable, Certificate],
+    behind: Sequence[Estimate | None] = (),
+) -> Axes:
+    """Draw certificates of the same data on shared axes, and how far each seems behind."""
     first = next(iter(results.values()))
     doubts = (line for own in results.values() for line in (*own.cautions, *own.warnings))
     captions = [f"Warning: {line}" for line in dict.fromkeys(doubts)]
+    captions += [f"{name}: {claims.MEMORISED}" for name, own in results.items() if own.memorised]
     if first.subject.clipped or first.subject.scaled_by:
         captions.append("The rows are drawn as given, before any clipping or scaling.")
     if first.per_column is not None:
@@ -453,9 +501,10 @@ def draw_certificates(path: PathLike, results: Mapping[Hashable, Certificate]) -
         first.columns,
         "column" if first.subject.features is None else "feature",
         captions + scope_lines(first.subject),
+        behind,
     )
     panels = {
         name: Panel((own.lower, own.upper, own.estimate), own.differs, own.preview, own.per_column)
         for name, own in results.items()
     }
-    draw_chart(path, chart, panels)
+    return draw_chart(path, ax, chart, panels)

@@ -27,6 +27,11 @@ UNEQUAL_GROUPS = (
 DIFFER = "The samples differ; more rows are needed to say by how much."
 REPLAY = "The model may have seen these rows, and one that only replayed them would score well too."
 
+MEMORISED = (
+    "The samples nearly copy rows of the data more often than real rows do, so the interval was "
+    "widened to hold for a model that has seen those rows."
+)
+
 OFFER_SEEN = "if the model was trained on these rows, say so with seen=True"
 CROSSED = (
     "The lower bound came out above the upper bound and was lowered to it. With independent rows "
@@ -182,8 +187,14 @@ class CertifiedEnds:
     subject: Subject = struct.field(pytree_node=False, default=Subject("W1"), kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the result in strict JSON values."""
-        return text.fields_dict(self)
+        """Return the result in strict JSON values. Bounds that are real rows' values stay out."""
+        record = text.fields_dict(self, without=self._unwritten())
+        if self.treatment.bounds_from_rows:
+            record["domain"] = record["treatment"]["scales"] = None
+        return record
+
+    def _unwritten(self) -> tuple[str, ...]:
+        return ()
 
     @property
     def quantity(self) -> str:

@@ -3,6 +3,8 @@
 import dataclasses
 import itertools
 from collections.abc import Callable
+from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.model import Model
 from jaxbound.images.features import Features, embed, features_for
 from jaxbound.images.pixels import check_same_scale, holds_images, thumbnails, value_span
+from jaxbound.runtime import text
 from jaxbound.runtime.progress import Progress
 from jaxbound.tables.raw_table import numeric_table
 
@@ -35,6 +38,10 @@ class Examples:
     unlikely: tuple[int, ...]
     lacking_names: tuple[str, ...] | None
     unlikely_names: tuple[str, ...] | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return JSON values, without the names of real files."""
+        return text.fields_dict(self) | {"lacking_names": None}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -137,13 +144,17 @@ class Embedding:
 
     @property
     def name(self) -> str | None:
-        return None if self.encoder is None else self.encoder.name
+        """The features' name. Of a model's folder it gives no absolute path."""
+        if self.encoder is None:
+            return None
+        path = PurePath(self.encoder.name)
+        return path.name if path.is_absolute() else self.encoder.name
 
     @property
     def record(self) -> FeatureRecord | None:
         if (own := self.encoder) is None:
             return None
-        return FeatureRecord(own.name, own.preprocessing, own.digest, own.inception)
+        return FeatureRecord(str(self.name), own.preprocessing, own.digest, own.inception)
 
     def checked(self, name: str, rows: AnyData) -> AnyData:
         """Make every check of the rows that needs no embedding."""

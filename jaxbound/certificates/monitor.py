@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import json
+import math
 import textwrap
 from collections.abc import Mapping
 from fractions import Fraction
@@ -12,15 +14,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxbound.certificates.certificate import Certificate
-from jaxbound.certificates.claim import Family, Subject, assumption, scope_lines, subject_words
+from jaxbound.certificates.claim import (
+    MEMORISED,
+    Family,
+    Subject,
+    assumption,
+    scope_lines,
+    subject_words,
+)
+from jaxbound.certificates.plots import BEHIND, behind_cells, plus_minus
+from jaxbound.certificates.run import Run
 from jaxbound.certificates.source import Samples, as_source
-from jaxbound.certificates.stopping import certify_source
 from jaxbound.certificates.target import Bounds, Target, settings_of
 from jaxbound.data.rows import AnyData, rows_digest
+from jaxbound.distances.estimates import Estimate, SquaredEstimate
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_ROWS, check_count, real_number
 from jaxbound.runtime.files import PathLike
-from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, add_caption, figure_file
+from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, Axes, add_caption, plot_axes
 from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.streams import stream
 from jaxbound.runtime.text import frame_of
@@ -30,16 +41,22 @@ from jaxbound.tables.groups import groups_of_samples
 if TYPE_CHECKING:
     import pandas as pd
 
-
-_STATE_VERSION = 2
+_STATE_VERSION = 3
 _SKETCH_SIZE, _SKETCH_TOLERANCE = 33, 2e-3
-
-_TITLE_WIDTH = 85
+_BLOCKS = 64  # of rows, whose sums are all that a check keeps for its standard errors
+_TITLE_WIDTH = 56
+_DAMAGED = "this Monitor state is damaged: a part was changed or lost; restore it from a good copy"
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """One checkpoint's interval, the part of δ that it spent, and its scores if asked for."""
+    """One checkpoint's interval, the part of δ that it spent, and its scores if asked for.
+
+    Attributes:
+        differs, memorised: as in :class:`Certificate`.
+        energy: its unbiased squared energy distance, as a list. Older states have none.
+        on_shared_noise: whether it was drawn on the noise that other checks use too.
+    """
 
     step: int
     lower: float
@@ -49,6 +66,18 @@ class Checkpoint:
     num_samples: int
     warnings: tuple[str, ...] = ()
     scores: dict[str, float] = dataclasses.field(default_factory=dict, hash=False)
+    differs: bool = False
+    memorised: bool = False
+    energy: list[Any] | None = dataclasses.field(default=None, hash=False, repr=False)
+    on_shared_noise: bool = False
+
+    def minus(self, other: Checkpoint | None) -> Estimate | None:
+        """Estimate its squared energy distance less the other's, with a standard error."""
+        if not (self.energy and other and other.energy):
+            return None
+        a, b = (SquaredEstimate._make(map(np.asarray, own)) for own in (self.energy, other.energy))
+        found = a.minus(b, self is other or (self.on_shared_noise and other.on_shared_noise))
+        return found and Estimate(*map(float, found))
 
 
 class Monitor:
@@ -63,6 +92,7 @@ class Monitor:
         data, domain, delta, distance: as in :func:`certify_samples`.
         num_checks: the most updates that there will be, each of which then gets δ/num_checks.
             Without it, update k gets δ/(k(k + 1)).
+        same_noise: draw every check's samples from the same noise, so that the curve is smooth.
         **options: the keywords of :func:`certify_samples`, but for those on a limit and on
             resuming. ``scores=True`` adds :func:`scores` to each check, and to :meth:`metrics`.
 
@@ -86,6 +116,7 @@ class Monitor:
         *,
         distance: str = "w1",
         num_checks: int | None = None,
+        same_noise: bool = False,
         **options: Any,
     ) -> None:
         method, self._drawing = settings_of(distance=distance, **options)
@@ -95,7 +126,7 @@ class Monitor:
         known = num_checks is not None
         self.num_checks = check_count("num_checks", num_checks, MAX_ROWS) if known else None
         self._target = Target(data, domain, method, self._drawing.key, self._drawing.execution)
-        self._checks: list[Checkpoint] = []
+        self._same_noise, self._checks = bool(same_noise), list[Checkpoint]()
 
     def update(self, samples: Samples, step: int) -> Certificate:
         """Certify a checkpoint.
@@ -118,20 +149,23 @@ class Monitor:
         if not real_number("step", step).is_integer():
             raise ValueError(f"step must be a whole number, got {step}")
         number, target = len(self._checks) + 1, self._target
-        drawing = dataclasses.replace(self._drawing, purpose=f"monitor samples {number}")
-        source = as_source(
-            "samples", samples, drawing, groups_of_samples(target.method.groups, step)
-        )
-        target.screen(source)
-        share = Fraction(1, self.num_checks or number * (number + 1))
-        budget = Budget(self.delta).part(f"check {number}", share)
-        family = Family("checks", self.num_checks, self.delta)
-        result = certify_source(target, source, budget, family)
+        purpose = f"monitor samples {1 if self._same_noise else number}"
+        drawing = dataclasses.replace(self._drawing, purpose=purpose)
+        groups = groups_of_samples(target.method.groups, step)
+        target.screen(source := as_source("samples", samples, drawing, groups))
+        run = Run(target, source, Budget(self.delta).part(f"check {number}", self._part(number)))
+        run.take()
+        result = run.certificate(family=Family("checks", self.num_checks, self.delta))
         figures = (result.lower, result.upper, result.estimate, result.delta, result.num_samples)
         values = {} if result.scores is None else result.scores.values
         known = {name: value for name, value in values.items() if value is not None}
-        self._checks.append(Checkpoint(int(step), *figures, result.warnings, known))
+        found = result.warnings, known, result.differs, result.memorised, _in_blocks(run.energy)
+        shared = self._same_noise and source.can_draw
+        self._checks.append(Checkpoint(int(step), *figures, *found, shared))
         return result
+
+    def _part(self, number: int) -> Fraction:
+        return Fraction(1, self.num_checks or number * (number + 1))
 
     @property
     def checks(self) -> tuple[Checkpoint, ...]:
@@ -139,8 +173,16 @@ class Monitor:
 
     @property
     def best(self) -> Checkpoint | None:
-        """The check with the lowest estimate. It is not proved to be the closest."""
-        return min(self._checks, key=lambda check: check.estimate, default=None)
+        """The check with the lowest unbiased energy estimate, unless another is proved closer.
+
+        A check becomes the best only as it arrives, since a loop keeps no other's weights.
+        """
+        best, least_upper = None, math.inf
+        for check in self._checks:
+            if check.lower <= least_upper and (best is None or _improves(check, best)):
+                best = check
+            least_upper = min(least_upper, check.upper)
+        return best
 
     @property
     def checks_since_best(self) -> int:
@@ -167,53 +209,54 @@ class Monitor:
         last, best = self._checks[-1], self.best
         figures = {"lower": last.lower, "upper": last.upper, "estimate": last.estimate}
         figures |= {"best_upper": best.upper, "best_step": best.step}
+        figures |= {"squared_energy_estimate": last.energy[0]} if last.energy else {}
         named = {f"{self.distance}/{name}": value for name, value in figures.items()}
         return named | {f"scores/{name}": value for name, value in last.scores.items()}
 
     def to_frame(self) -> pd.DataFrame:
         """Return a pandas frame with one row a check."""
-        names = ("estimate", "lower", "upper", "num_samples", "delta")
+        names, best = ("estimate", "lower", "upper", "num_samples", "delta"), self.best
         return frame_of(
             [
                 {"step": check.step, "distance": self.title}
                 | {name: getattr(check, name) for name in names}
                 | ({"seen": True} if self.subject.seen else {})
+                | ({"memorised": True} if check.memorised else {})
+                | behind_cells(check.minus(best))
                 | check.scores
                 | ({"warnings": " ".join(check.warnings)} if check.warnings else {})
                 for check in self.checks
             ]
         )
 
-    def plot(self, path: PathLike) -> None:
-        """Draw the band over the steps: .png, .pdf or .svg."""
-        if self.best is None:
+    def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Axes:
+        """Draw the band over the steps, on ``ax`` or in a .png, .pdf or .svg; return the axes."""
+        if (best := self.best) is None:
             raise ValueError("the monitor has no checks to draw yet; call update first")
         checks = sorted(self.checks, key=lambda check: check.step)
-        steps, lower, upper, estimate = zip(
-            *((check.step, check.lower, check.upper, check.estimate) for check in checks),
-            strict=True,
-        )
-        with figure_file(path, 7.5, 4) as figure:
-            axes = figure.subplots()
+        steps, lower, upper, estimate = np.transpose([dataclasses.astuple(c)[:4] for c in checks])
+        with plot_axes(path, ax, 7.5, 4) as axes:
             axes.fill_between(steps, lower, upper, color=MODEL_COLOUR, alpha=0.15, linewidth=0)
             axes.vlines(steps, lower, upper, color=MODEL_COLOUR, linewidth=3, label="guarantee")
-            axes.plot(
-                steps, estimate, "o-", color="black", markersize=3, linewidth=1, label="estimate"
-            )
-            best = (self.best.step, self.best.estimate)
-            axes.plot(*best, "*", color=DATA_COLOUR, markersize=14, label="lowest estimate")
+            axes.plot(steps, estimate, "ko-", markersize=3, linewidth=1, label="estimate")
+            axes.plot(best.step, best.estimate, "k*", markersize=14, label="best")
             axes.set(xlabel="step", ylabel=textwrap.fill(self.title, _TITLE_WIDTH // 2))
             axes.set_title(textwrap.fill(_heading(self), _TITLE_WIDTH), fontsize="medium")
-            doubts = [message for check in checks for message in check.warnings]
-            add_caption(figure, [*scope_lines(self.subject), *(f"Warning: {d}" for d in doubts)])
             axes.set_ylim(bottom=0)
             axes.legend()
+            if behind := [(c.step, *found) for c in checks if (found := c.minus(best))]:
+                side = axes.twinx()
+                side.errorbar(*np.transpose(behind), color=DATA_COLOUR, linestyle=":", capsize=3)
+                side.set_ylabel(textwrap.fill(BEHIND, _TITLE_WIDTH // 2), color=DATA_COLOUR, size=7)
+            add_caption(axes, [*scope_lines(self.subject), *self._doubts()])
+        return axes
 
     def state_dict(self) -> dict[str, Any]:
         """Return what must be saved beside a training state, in JSON values."""
         checks = [dataclasses.asdict(c) | {"warnings": [*c.warnings]} for c in self._checks]
         state = {"version": _STATE_VERSION, "setting": self._setting(), "checks": checks}
-        return state | {"subject": self._traits(), "features": self._sketch().tolist()}
+        state |= {"subject": self._traits(), "features": self._sketch().tolist()}
+        return state | {"checksum": _checksum(state)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved state.
@@ -222,7 +265,7 @@ class Monitor:
             state: from :meth:`state_dict` of a monitor that was made with the same arguments.
 
         Raises:
-            ValueError: if it is another monitor's, or lacks a check that this one has made.
+            ValueError: if it is damaged, is another monitor's, or lacks a check that was made.
         """
         try:
             version, setting = state["version"], state["setting"]
@@ -232,13 +275,21 @@ class Monitor:
             # Version 1 recorded neither, and could not be of seen rows.
             traits = state["subject"] if version > 1 else self._traits() | {"seen": False}
             sketch = state["features"] if version > 1 else self._sketch()
+            summed = version > 2 or "checksum" in state
+            whole = state["checksum"] == _checksum(state) if summed else all(map(_sound, checks))
         except (KeyError, TypeError) as error:
-            raise ValueError(f"this is not the state of a Monitor ({error!r})") from None
+            raise ValueError(f"this is damaged, or not the state of a Monitor: {error!r}") from None
+        if not whole:
+            raise ValueError(_DAMAGED)
         if (setting, traits) != (self._setting(), self._traits()) or not self._alike(sketch):
             raise ValueError(
                 "this state belongs to a Monitor with other data or features, or another domain, "
                 "distance, δ, num_checks, key or option; make the monitor with the same arguments"
             )
+        parts = [self.delta * self._part(number + 1) for number in range(len(checks))]
+        too_many = len(checks) > (self.num_checks or math.inf)
+        if too_many or not np.allclose([check.delta for check in checks], parts, atol=0):
+            raise ValueError(_DAMAGED)
         if checks[: len(self._checks)] != self._checks:
             raise ValueError(
                 f"this state is older than the monitor, or of another run: it lacks some of the "
@@ -273,19 +324,54 @@ class Monitor:
         facts = (self.delta, self.num_checks, self.distance, target.space.domain, bandwidth, key)
         return fingerprint(repr((facts, target.rows.shape, rows)))
 
+    def _doubts(self) -> list[str]:
+        return [
+            f"Warning, step {check.step:,}: {message}"
+            for check in self.checks
+            for message in (*check.warnings, *[MEMORISED] * check.memorised)
+        ]
+
     def __repr__(self) -> str:
-        rows = [["step", "lower", "upper", "estimate", ""]]
+        rows, best = [["step", "lower", "upper", "estimate", "differs", "behind"]], self.best
         for check in self.checks:
             ends = [text.round_down(check.lower), text.round_up(check.upper)]
-            remark = "lowest estimate" if check is self.best else ""
-            rows.append([f"{check.step:,}", *ends, text.nearest(check.estimate), remark])
-        doubts = [
-            f"Warning, step {check.step:,}: {text.plain(message)}"
-            for check in self.checks
-            for message in check.warnings
-        ]
-        notes = [*scope_lines(self.subject), assumption(self.subject), *self._target.dependence]
-        return "\n".join([_heading(self), text.table(rows), *map(text.plain, notes), *doubts])
+            differs = "proved" if check.differs or check.lower else "not shown"
+            behind = "best" if check is best else plus_minus(check.minus(best))
+            rows.append([f"{check.step:,}", *ends, text.nearest(check.estimate), differs, behind])
+        notes = [f'"Behind" is the {BEHIND}.', *scope_lines(self.subject), assumption(self.subject)]
+        notes += [*self._target.setting, *self._target.dependence, *self._doubts()]
+        return "\n".join([_heading(self), text.table(rows), *map(text.plain, notes)])
+
+
+def _improves(check: Checkpoint, best: Checkpoint) -> bool:
+    if check.upper < best.lower:
+        return True
+    if check.memorised != best.memorised:  # copies of the data flatter the estimate
+        return best.memorised
+    if check.energy and best.energy:
+        return check.energy[0] < best.energy[0]
+    return check.estimate < best.estimate
+
+
+def _in_blocks(found: SquaredEstimate) -> list[Any] | None:
+    """Add up the rows' terms in random blocks, which keeps their variance in few numbers."""
+    blocks = [
+        np.bincount(np.random.default_rng(0).permutation(len(terms)) % _BLOCKS, terms).tolist()
+        for terms in (found.by_data, found.by_sample)
+    ]
+    return [found.value, *blocks, found.by_pairs] if math.isfinite(found.value) else None
+
+
+def _sound(check: Checkpoint) -> bool:
+    """Say whether a check of a state without a checksum has figures that can be right."""
+    counts = isinstance(check.step, int) and isinstance(check.num_samples, int)
+    numbers = all(map(math.isfinite, (check.estimate, check.delta, *dict(check.scores).values())))
+    return counts and numbers and 0 <= check.lower <= check.upper < math.inf
+
+
+def _checksum(state: Mapping[str, Any]) -> str:
+    rest = json.dumps({name: state[name] for name in state if name != "checksum"}, sort_keys=True)
+    return fingerprint(repr(json.loads(rest, parse_int=float)))  # some writers turn 0.0 into 0
 
 
 def _heading(monitor: Monitor) -> str:

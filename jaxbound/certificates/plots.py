@@ -1,6 +1,7 @@
 """Certificates as one figure: all intervals on one axis, then a panel for each model."""
 
 import itertools
+import textwrap
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,18 +10,13 @@ import numpy as np
 from jaxbound.certificates.embedding import Preview
 from jaxbound.certificates.marginals import ColumnCertificates
 from jaxbound.data.rows import Columns
+from jaxbound.distances.estimates import Estimate
 from jaxbound.images.pixels import channels_last, is_image
-from jaxbound.runtime import text
+from jaxbound.runtime import plots, text
 from jaxbound.runtime.files import PathLike
-from jaxbound.runtime.plots import (
-    DATA_COLOUR,
-    MODEL_COLOUR,
-    add_caption,
-    draw_intervals,
-    figure_file,
-    label,
-)
+from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, Axes, draw_intervals, label
 
+BEHIND = "squared energy distance less the best's (estimate ± standard error)"
 _BINS, _SHORTLIST, _MOST_CORRELATED = 6, 24, 1024
 
 _WIDTH, _PANELS_A_ROW = 11, 3
@@ -53,6 +49,7 @@ class Chart(NamedTuple):
         measure, confidence: what the intervals are about, and their probability.
         marks: the scores of real rows and of the best constant, and the limit.
         columns, coordinate: the names of the rows' coordinates, and what to call one without.
+        behind: for each of several models, the estimate that :data:`BEHIND` names.
     """
 
     measure: str
@@ -61,6 +58,7 @@ class Chart(NamedTuple):
     columns: Columns
     coordinate: str
     captions: list[str]
+    behind: Sequence[Estimate | None]
 
 
 class Sheet(NamedTuple):
@@ -71,24 +69,43 @@ class Sheet(NamedTuple):
     heat: np.ndarray | None
 
 
-def draw_chart(path: PathLike, chart: Chart, panels: Mapping[Hashable, Panel]) -> None:
-    """Write the figure of one model or several."""
+def plus_minus(estimate: Estimate | None) -> str:
+    """Write an estimate with its standard error."""
+    return "" if estimate is None else f"{estimate.value:.3g} ± {estimate.standard_error:.2g}"
+
+
+def behind_cells(estimate: Estimate | None) -> dict[str, float | None]:
+    """Give a frame's cells for the estimate that :data:`BEHIND` names."""
+    names = "energy_difference_estimate", "energy_difference_standard_error"
+    return dict(zip(names, estimate or (None, None), strict=True))
+
+
+def draw_chart(
+    path: PathLike | None, ax: Axes | None, chart: Chart, panels: Mapping[Hashable, Panel]
+) -> Axes:
+    """Draw the figure of one model or several, or on given axes its intervals alone."""
     named = {label(str(name)): panel for name, panel in panels.items()}
     if len(named) < len(panels):  # names that differ only where a label is cut short
         named = {label(f"{name} ({n})"): p for n, (name, p) in enumerate(panels.items(), 1)}
+    path, ax = plots.destination(path, ax)
+    if ax is not None:
+        with plots.plot_axes(path, ax, 0, 0):
+            _draw_summary(ax, chart, named)
+            plots.add_caption(ax, chart.captions)
+        return ax
     previews = [panel.preview for panel in named.values()]
     images = all(preview is not None and preview.images for preview in previews)
     points = all(preview is not None and preview.points for preview in previews)
-    heights = [1.3 + 0.32 * len(named)]
+    heights = [1.5 + 0.32 * len(named)]
     if images:
         heights.append(sum(map(_line_height, _sheets(named))))
     elif points:
         grid_rows = -(-len(named) // _PANELS_A_ROW)
         by_column = any(panel.per_column is not None for panel in named.values())
         heights += [3.7 * grid_rows] + [2.8 * grid_rows] * by_column
-    with figure_file(path, _WIDTH, sum(heights) + 0.3 * len(chart.captions)) as figure:
+    with plots.figure_file(path, _WIDTH, sum(heights) + 0.3 * len(chart.captions)) as figure:
         top, *below = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-        _draw_summary(top.subplots(), chart, named)
+        _draw_summary(ax := top.subplots(), chart, named)
         if images:
             _draw_sheets(below[0], _sheets(named))
         elif points:
@@ -96,10 +113,11 @@ def draw_chart(path: PathLike, chart: Chart, panels: Mapping[Hashable, Panel]) -
             if below[1:]:
                 for axes, panel in zip(_grid(below[1], len(named)), named.values(), strict=True):
                     _draw_columns(axes, panel.per_column)
-        add_caption(figure, chart.captions)
+        plots.add_caption(figure, chart.captions)
+    return ax
 
 
-def _draw_summary(axes: Any, chart: Chart, panels: Mapping[str, Panel]) -> None:
+def _draw_summary(axes: Axes, chart: Chart, panels: Mapping[str, Panel]) -> None:
     draw_intervals(axes, [(name, *panel.interval) for name, panel in panels.items()])
     axes.plot([], [], color=MODEL_COLOUR, linewidth=7, label="guarantee")
     axes.plot([], [], "o", color="black", markersize=4, label="estimate")
@@ -108,8 +126,13 @@ def _draw_summary(axes: Any, chart: Chart, panels: Mapping[str, Panel]) -> None:
             axes.axvline(value, color=colour, linestyle=style, linewidth=1.2, label=name)
     reach = [value or 0 for value in chart.marks] + [own.interval[1] for own in panels.values()]
     axes.set(xlim=(0, 1.05 * max(reach)), xlabel=chart.measure)
-    axes.set_title(f"{text.capital(chart.measure)}, with probability {chart.confidence}")
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
+    axes.set_title(f"{text.capital(chart.measure)}, with probability {chart.confidence}", pad=24)
+    legend = {"ncols": 5, "frameon": False, "fontsize": "x-small", "columnspacing": 1}
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), **legend)
+    if chart.behind[1:]:
+        side = axes.secondary_yaxis("right")
+        side.set_yticks(range(len(panels)), ["best", *map(plus_minus, chart.behind[1:])])
+        side.set_ylabel(textwrap.fill(BEHIND, 24), fontsize="x-small")
 
 
 def _grid(figure: Any, count: int, share_y: bool = False) -> list[Any]:
@@ -210,7 +233,7 @@ def _draw_sheets(figure: Any, lines: list[list[Sheet]]) -> None:
             pair[1].set_axis_off()
 
 
-def draw_sheet(axes: Any, images: Mapping[str, list[np.ndarray]]) -> None:
+def draw_sheet(axes: Axes, images: Mapping[str, list[np.ndarray]]) -> None:
     """Draw a line of thumbnails for each role."""
     roles = list(images)
     for line, role in enumerate(roles):
@@ -223,7 +246,7 @@ def draw_sheet(axes: Any, images: Mapping[str, list[np.ndarray]]) -> None:
     axes.spines[:].set_visible(False)
 
 
-def _draw_columns(axes: Any, columns: ColumnCertificates | None) -> None:
+def _draw_columns(axes: Axes, columns: ColumnCertificates | None) -> None:
     if columns is not None:
         worst = columns.worst()
         draw_intervals(axes, [(label(row[0]), *row[1:]) for row in worst])

@@ -20,11 +20,13 @@ class Ranking:
         claims: each model's interval, by its name.
         margins: by ``(first, second)``, a further proof that ``first`` is this much closer.
         last: models that go to the end, whatever their claims say.
+        guesses: what orders the models where nothing is proved; by default the claims' estimates.
     """
 
     claims: Mapping[Hashable, Claim]
     margins: Mapping[tuple[Hashable, Hashable], float] = dataclasses.field(default_factory=dict)
     last: Collection[Hashable] = ()
+    guesses: Mapping[Hashable, float] | None = None
 
     def margin(self, first: Hashable, second: Hashable) -> float:
         """Return how much closer ``first`` is proved to be than ``second``, or 0."""
@@ -39,8 +41,15 @@ class Ranking:
 
     @functools.cached_property
     def order(self) -> list[Hashable]:
-        """The names, the closest first. Only :meth:`relation` says what is proved."""
-        return sorted(self.claims, key=lambda name: (name in self.last, self.claims[name].estimate))
+        """The names, the likeliest closest first. None comes before one that is proved closer."""
+        guesses = self.guesses or {name: claim.estimate for name, claim in self.claims.items()}
+        left, order = sorted(self.claims, key=lambda name: (name in self.last, guesses[name])), []
+        while left:
+            peers = [name for name in left if (name in self.last) == (left[0] in self.last)]
+            unbeaten = (name for name in peers if not any(self.margin(o, name) for o in peers))
+            order.append(next(unbeaten, left[0]))  # with probability δ, the proofs go in a circle
+            left.remove(order[-1])
+        return order
 
     def beaten(self, name: Hashable) -> tuple[Hashable, ...]:
         """Return the models that this one is proved to be closer than."""

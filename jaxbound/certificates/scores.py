@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 from typing import Any
 
 import chex
@@ -18,11 +20,13 @@ from jaxbound.distances.scores import Scorer, ScoreValues
 from jaxbound.images.features import Features
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed
 
 NEIGHBOURS, _MOST_NEIGHBOURS = 5, 100
+_SMALLEST, _LARGEST, _FARTHEST = 1e-150, 1e150, 1e15  # the last in units of the data's largest
 
 UNBIASED = "KID is unbiased, so it can be negative."
 
@@ -35,12 +39,15 @@ class Scores(ScoreValues):
     ``coverage``, each ``None`` where there are too few rows.
 
     Attributes:
-        real: the same six for one random half of the data against the other.
+        real: the same six for one random part of the data against the rest, as much smaller as
+            the samples are than the data, and with the ties of the whole.
+        tied: the fraction of the data with k or more equal rows, whose balls are empty.
         k: the neighbour that a row's ball reaches to.
         features: the map that the rows went through, if any.
     """
 
     real: ScoreValues
+    tied: float
     k: int
     num_data: int
     num_samples: int
@@ -66,24 +73,37 @@ class DataScorer:
         self, data: Table, embedding: Embedding, execution: Execution, k: int = NEIGHBOURS
     ) -> None:
         self._data, self._features = data, embedding.record
-        self._scorer = Scorer(_raw(data), k, execution)
+        self._scorer = functools.cache(functools.partial(Scorer, _raw(data), k, execution))
 
     def of(self, samples: Table) -> Scores:
         """Score samples that went through the same embedding."""
-        scorer, samples = self._scorer, samples.matched(self._data)
+        samples = samples.matched(self._data)
         if samples.shape[1:] != self._data.shape[1:]:
             raise ValueError(
                 f"the rows of {samples.name} have shape {samples.shape[1:]}, and the data's have "
                 f"shape {self._data.shape[1:]}; give them one shape, or pass features="
             )
+        ours, theirs = (float(abs(_raw(side)).max()) for side in (self._data, samples))
+        if not (ours == 0 or _SMALLEST < ours < _LARGEST) or theirs > _FARTHEST * (ours or 1):
+            raise ValueError(
+                f"the data's values reach {ours:.0e} and those of {samples.name} {theirs:.0e}, and "
+                "the scores' powers of such numbers overflow; rescale both, or remove stray values"
+            )
+        scorer = self._scorer(_real_part(len(self._data), len(samples)))
         return Scores(
             **vars(scorer.of(_raw(samples))),
             real=scorer.real,
+            tied=scorer.tied,
             k=scorer.k,
             num_data=len(self._data),
             num_samples=len(samples),
             features=self._features,
         )
+
+
+def _real_part(n: int, m: int) -> int:
+    """Return how many of n real rows stand for m samples, against the others: at most half."""
+    return min(max(math.ceil(n * m / (n + m) - 0.5), 1), n // 2)
 
 
 def _raw(table: Table) -> chex.Array:
@@ -130,6 +150,7 @@ def scores(
     (2500, 0.0, True)
     """
     refuse_tracing()
+    leave_room_for_torch()
     k, execution = check_count("k", k, _MOST_NEIGHBOURS), Execution(block_size, mesh, progress)
     source = as_source("samples", samples, Drawing(key, num_samples, execution=execution))
     refuse_unused_drawing([source], num_samples=num_samples, block_size=block_size)
@@ -145,17 +166,22 @@ def scores_table(named: dict[str, Scores]) -> str:
     frechet = "FID" if first.features and first.features.inception else "Fréchet distance"
     rows = [["", "rows", frechet, "KID", "precision", "recall", "density", "coverage"]]
     rows += [[name, f"{own.num_samples:,}", *_cells(own)] for name, own in named.items()]
-    rows.append(["real rows", f"{first.num_data // 2:,}", *_cells(first.real)])
+    for count, own in {own.num_samples: own for own in named.values()}.items():
+        rows.append(["real rows", f"{_real_part(own.num_data, count):,}", *_cells(own.real)])
     basis = "the rows themselves" if first.features is None else "the raw features"
-    return "\n".join(
-        [
-            f"Scores on {basis} (n = {first.num_data:,} data, k = {first.k}): estimates, with no "
-            "guarantee",
-            text.table(rows),
-            "Real rows are one half of the data against the other, and fewer rows raise the "
-            f"Fréchet distance. {UNBIASED}",
-        ]
-    )
+    lines = [
+        f"Scores on {basis} (n = {first.num_data:,} data, k = {first.k}): estimates, with no "
+        "guarantee",
+        text.table(rows),
+        "Real rows are a part of the data against the rest, as much smaller as the samples are; "
+        f"fewer rows raise the Fréchet distance. {UNBIASED}",
+    ]
+    if first.tied:
+        lines.append(
+            f"{text.percent(first.tied)} of the data's rows have k or more equal rows. Their balls "
+            "are empty, which lowers the last four scores for any samples, real ones too."
+        )
+    return "\n".join(lines)
 
 
 def features_line(record: FeatureRecord | None) -> str:

@@ -59,11 +59,6 @@ class Units:
             return picked
         return np.flatnonzero(np.isin(self.labels, self.labels[picked]))
 
-    @property
-    def unequal(self) -> bool:
-        """Whether the groups differ in size, so that equal weights are not the rows' own."""
-        return self.labels is not None and bool(np.ptp(np.unique_counts(self.labels).counts))
-
     def against(self, name: str, labels: np.ndarray | None) -> GroupDoubts:
         """Set the groups of one generator's samples beside the data's."""
         ours, theirs = (

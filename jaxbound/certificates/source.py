@@ -23,6 +23,7 @@ from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.streams import Seed, stream
 from jaxbound.tables.groups import (
     GroupSpec,
+    Key,
     find_groups,
     groups_of_samples,
     share_a_group,
@@ -78,6 +79,9 @@ class Source(abc.ABC):
         """The sampler's settings, where they are known."""
         return None
 
+    def group_by(self, key: Key) -> None:  # noqa: B027
+        """Take the samples' groups from a column that was found in the data, if they have it."""
+
     def refuse_groups_at_conditions(self) -> None:
         """Refuse samples in groups, where each must be a draw of its own at a row's condition."""
         if self.groups is not None and share_a_group(self.groups):
@@ -106,6 +110,12 @@ class RowSource(Source):
     def __init__(self, name: str, given: AnyData, groups: str | ArrayLike | None = None) -> None:
         self.given, self.groups = find_groups(name, given, groups)
         self.name, self.columns = name, column_names(self.given)
+
+    def group_by(self, key: Key) -> None:
+        self.groups = key.labels(self.name, self.given)
+        if not key.compared:
+            self.given = take_column(self.name, self.given, key.column)[0]
+            self.columns = column_names(self.given)
 
     def size(self, default: int) -> int:
         return len(self.given)
@@ -167,9 +177,9 @@ class FunctionSource(Source):
         drawing: Drawing,
         groups: str | ArrayLike | None = None,
     ) -> None:
-        if groups is not None and not isinstance(groups, str):
+        if not (groups is None or groups is False or isinstance(groups, str)):
             raise ValueError(f"groups has labels for {name}, a function, whose rows have no groups")
-        self.name, self._drawing, self._group_column = name, drawing, groups
+        self.name, self._drawing, self._group_column = name, drawing, groups or None
         # Apart from the models' stream, or a batch's key would be one sample's key there.
         source = stream(drawing.key, f"{drawing.purpose} of a function")
         self.calls = FunctionCalls(function, source, drawing.execution, drawing.resume)
@@ -178,6 +188,9 @@ class FunctionSource(Source):
     def record(self) -> SamplerRecord | None:
         record = getattr(self.calls.function, "record", None)
         return record if isinstance(record, SamplerRecord) else None
+
+    def group_by(self, key: Key) -> None:
+        self._group_column = None if key.compared else key.column
 
     def size(self, default: int) -> int:
         return sample_count(self._drawing, default)
@@ -271,7 +284,8 @@ def collect(
         ValueError: if the batches' columns or shapes differ. If a function had drawn anything,
             this or any other error holds it in the attribute ``batches``.
     """
-    parts, first = ([], 0) if earlier is None else ([earlier], len(earlier))
+    parts: list[Part] = [] if earlier is None else [earlier]
+    first = sum(map(len, parts))
     try:
         for batch in source.batches(first, stop, condition):
             parts.append(read(batch, first))

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxbound.certificates.claim import Subject
 from jaxbound.certificates.embedding import Embedding, Side
+from jaxbound.certificates.guards import CopyGuard
 from jaxbound.certificates.scores import DataScorer
 from jaxbound.certificates.screening import (
     Allowance,
@@ -21,7 +22,7 @@ from jaxbound.certificates.screening import (
     screen,
     split_of,
 )
-from jaxbound.certificates.source import Drawing, Source
+from jaxbound.certificates.source import Drawing, RowSource, Source
 from jaxbound.data.conditions import as_conditions, beside, condition_points
 from jaxbound.data.domain import Box, Domain
 from jaxbound.data.rows import AnyData, Columns, Table, column_names
@@ -37,9 +38,10 @@ from jaxbound.data.space import (
     flat,
     refuse_fitted_rows,
     scales_of,
+    without_column,
 )
 from jaxbound.diffusion.model import Model
-from jaxbound.distances.distance import Baselines, Distance
+from jaxbound.distances.distance import Distance
 from jaxbound.distances.projections import check_directions
 from jaxbound.distances.registry import distance_named
 from jaxbound.images.features import Features
@@ -49,10 +51,13 @@ from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.tables.groups import (
     GroupSpec,
+    Key,
     data_groups,
     find_groups,
     refuse_shared_groups,
     row_dependence,
+    take_column,
+    visible_key,
 )
 from jaxbound.tables.raw_table import numeric_table
 from jaxbound.transport.solver import Solver
@@ -169,6 +174,7 @@ class Target:
         side: the data, and the positions of the rows that are certified.
         rows: those rows, flat and treated.
         setting: sentences on what was fitted or weighted.
+        found_key: the column that groups the rows, where the user named none.
     """
 
     def __init__(
@@ -184,7 +190,14 @@ class Target:
         refuse_tracing()
         self.method, self.key, self.execution = method, key, execution or Execution()
         self.is_encoded = encoded is not None
+        self.setting: list[str] = []
         data, labels = data_groups(data, method.groups)
+        self.found_key = found = self._find_key(data, sources)
+        if found is not None:
+            labels = found.labels("data", data)
+        if found is not None and not found.compared:
+            domain = without_column(domain, column_names(data) or (), found.column)
+            data = take_column("data", data, found.column)[0]
         # In pixels, W1 answers for any two samples inside its domain.
         same_scale = method.features is not None or method.kind.stays_informative
         self.embedding = Embedding(data, method.features, self.execution.progress, same_scale)
@@ -201,17 +214,19 @@ class Target:
         training = self._training(table, domain, columns)
         scales = method.scales(domain, columns, training, models)
         self.space = Space(domain, method.clip, columns, scales)
+        fitted = [m.domain for m in models if m.training and m.training.bounds_from_rows]
+        self.space.bounds_from_rows |= domain in fitted
         table = self.space.admit_data(table)
         if training is not None:
             refuse_fitted_rows(training.values, table, "the training rows")
         self._check_projections()
         rows, clipped = self.space.place(table)
-        self.clipped = clipped / len(rows)
+        self.clipped, self._all_rows = clipped / len(rows), rows
+        self.scale_stated = method.scale is not None or isinstance(domain, Reference)
 
         allowance = Allowance() if method.kind.needs_fit(**method.options) else None
         trained = None if training is None else Units(np.arange(len(training)))
         self.split = split_of(self.units, trained, allowance, host_generator(key, "fitting rows"))
-        self.setting: list[str] = []
         self.options = self._fit(rows, training)
         self._extent = self.space.domain
         if self.conditions is not None:
@@ -223,6 +238,8 @@ class Target:
 
     def screen(self, source: Source) -> None:
         """Refuse whatever can be seen to be wrong with a source before it draws."""
+        if self.found_key is not None:
+            source.group_by(self.found_key)
         screen(self.embedding, source, self.conditions, None if self.method.seen else self.units)
 
     def with_conditions(self, rows: chex.Array, positions: np.ndarray) -> chex.Array:
@@ -230,17 +247,28 @@ class Target:
         return rows if self.conditions is None else beside(rows, self._points[positions])
 
     @functools.cached_property
+    def distances(self) -> list[Distance]:
+        """From the certified rows; and with a key that was only found, from their whole groups."""
+        sides = [(self.rows, self.split.certified)]
+        if self.found_key is not None:
+            whole = self.units.whole(self.split.certified)
+            sides.append((self._all_rows[whole], whole))
+        joint = (self.with_conditions(*side) for side in sides)
+        settings = self._extent, self.key, self.execution
+        return [self.method.kind(rows, *settings, **self.options) for rows in joint]
+
+    @property
     def distance(self) -> Distance:
-        joint = self.with_conditions(self.rows, self.split.certified)
-        return self.method.kind(joint, self._extent, self.key, self.execution, **self.options)
+        return self.distances[0]
+
+    @functools.cached_property
+    def guard(self) -> CopyGuard:
+        # Not the rows that gave their conditions: an honest sample may well lie next to those.
+        return CopyGuard(self.rows, self.key)
 
     @functools.cached_property
     def scorer(self) -> DataScorer:
         return DataScorer(self.side.table, self.embedding, self.execution)
-
-    @functools.cached_property
-    def baselines(self) -> Baselines:
-        return self.distance.baselines()
 
     @functools.cached_property
     def column_weights(self) -> ColumnWeights | None:
@@ -254,6 +282,20 @@ class Target:
         if self.subject.grouped or self.is_encoded:
             return ()
         return row_dependence(self.rows, self.space.columns)
+
+    def _find_key(self, data: AnyData, sources: Sequence[Source]) -> Key | None:
+        if self.method.groups is not None or self.is_encoded:
+            return None
+        at_hand = [source.given for source in sources if isinstance(source, RowSource)]
+        if (key := visible_key(data, [self.method.training, *at_hand])) is None:
+            return None
+        self.setting.append(f"{key.note} The interval holds either way.")
+        # An identifier stays among the columns where it cannot be taken out of every side.
+        width = len(column_names(data) or ())
+        stays = self.method.features is not None
+        stays |= any(np.shape(r)[1:] == (width,) and not column_names(r) for r in at_hand)
+        stays |= any(s.model is not None and s.model.domain.size == width for s in sources)
+        return key._replace(compared=key.compared or stays)
 
     def _subject(self) -> Subject:
         return Subject(
@@ -307,6 +349,8 @@ class Target:
         if isinstance(groups, str):
             rows, labels = find_groups("training", rows, groups)
             refuse_shared_groups(self.units.labels, labels)
+        elif self.found_key is not None and not self.found_key.compared:
+            rows = take_column("training", rows, self.found_key.column)[0]
         columns = (isinstance(domain, Reference) and domain.columns) or columns
         if columns and data.columns not in (None, columns) and not column_names(rows):
             raise ValueError("training has no column names, and two column orders are in play")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from jaxbound.data.rows import AnyData, Columns, Table, column_names, column_pos
 from jaxbound.data.space import Reference, refuse_fitted_rows
 from jaxbound.distances.registry import distance_named
 from jaxbound.io.data_files import is_images
+from jaxbound.tables.groups import visible_key
 from jaxbound.tables.raw_table import RawTable
 
 _EXAMPLE = "write --bounds=-1:1, or by column --bounds lon=-180:180,lat=-90:90"
@@ -65,6 +66,21 @@ def _natural_bounds(name: str, table: Table | RawTable) -> Box:
             "for a table with no natural bounds, use --bounds-from with the training rows"
         )
     return Box(0, 255, shape=table.shape[1:])
+
+
+def keyed_data(reader: Reader, read: Callable[[str], AnyData]) -> AnyData:
+    """Read the data. An identifier that groups them may be text, and needs no bounds."""
+    arguments = reader.arguments
+    if arguments.groups is not None or is_images(arguments.data):
+        return read(arguments.data)
+    try:
+        key = visible_key(data := read(arguments.data))
+    except ValueError:
+        if (key := visible_key(data := reader.rows(arguments.data))) is None:
+            raise
+    if key is not None and (arguments.bounds or "").count(":") != len(data.columns):
+        reader.group_column = key.column
+    return data
 
 
 def certifying_domain(

@@ -5,6 +5,7 @@ import dataclasses
 
 from jaxbound.cli import flags
 from jaxbound.cli.outcome import Outcome, outcome
+from jaxbound.runtime import text
 from jaxbound.runtime.progress import Progress
 
 _DEFAULT_DIRECTIONS = 128
@@ -19,6 +20,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     add("--scores", action="store_true", help="also Fréchet distance, KID, precision and recall")
     add("--paired", action="store_true", help="rank samples that share their noise, row by row")
     add("--plot", metavar="FILE", help="draw the result: .png, .pdf or .svg")
+    add("--show-rows", action="store_true", help="name the real files that the samples most lack")
     flags.add_table(add)
 
     add = parser.add_argument_group("what is measured").add_argument
@@ -57,14 +59,15 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.certificates.calls import compare
-    from jaxbound.cli.bounds import certifying_domain
+    from jaxbound.cli.bounds import certifying_domain, keyed_data
     from jaxbound.cli.generators import drawing_options, open_encoder, open_generators
     from jaxbound.cli.reading import Reader
 
     _check_flags(arguments)
     reader = Reader(arguments)
     read = reader.numbers_or_images if arguments.features else reader.numbers_and_groups
-    data, generators = read(arguments.data), open_generators(reader, read)
+    data = keyed_data(reader, read)
+    generators = open_generators(reader, read)
     reference = reader.numbers(arguments.bounds_from) if arguments.bounds_from else None
     read = read if arguments.features else reader.numbers
     training = read(arguments.training) if arguments.training else None
@@ -110,7 +113,12 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     if not arguments.per_column:  # only the plot needed them
         kept = tuple(dataclasses.replace(result, per_column=None) for result in kept)
     result = kept[0] if len(kept) == 1 else dataclasses.replace(comparison, certificates=kept)
-    return outcome(arguments, reader.inputs, str(result), result.to_dict(), result.decision)
+    words, record = str(result), result.to_dict()
+    for name in comparison.names if arguments.show_rows else ():
+        if (examples := comparison[name].examples) and (files := examples.lacking_names):
+            record.setdefault("lacking_names", {})[name] = files
+            words += "\n" + text.plain(f"Data most lacking in {name}: {text.listing(files, 5)}.")
+    return outcome(arguments, reader.inputs, words, record, result.decision)
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:

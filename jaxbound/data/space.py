@@ -1,7 +1,8 @@
 """Where data and samples meet: one domain, one order of columns, and any clipping or scaling."""
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import chex
 import numpy as np
@@ -97,6 +98,7 @@ class Treatment:
     scaled_by: str | None = None
     scales: tuple[float, ...] | None = None
     scales_from: str | None = None
+    bounds_from_rows: bool = False  # the bounds are then real values, which are never written out
 
 
 class Space:
@@ -110,6 +112,7 @@ class Space:
         scales: Scales | None = None,
     ) -> None:
         self.reference = domain if isinstance(domain, Reference) else None
+        self.bounds_from_rows = self.reference is not None
         if isinstance(domain, Reference):
             if scales is not None:
                 raise ValueError("a Reference brings its own scales; use Reference(rows, scale=)")
@@ -172,10 +175,23 @@ class Space:
 
     def treatment(self, clipped_data: float, clipped_samples: float) -> Treatment:
         data, samples = (clipped_data, clipped_samples) if self.clip else (None, None)
+        found = Treatment(data, samples, bounds_from_rows=self.bounds_from_rows)
         if self.scales is None:
-            return Treatment(data, samples)
-        values = tuple(np.ravel(compact(self.scales.values)).tolist())
-        return Treatment(data, samples, self.scales.kind, values, self.scales.origin)
+            return found
+        kind, values, origin = self.scales
+        scales = tuple(np.ravel(compact(values)).tolist())
+        return dataclasses.replace(found, scaled_by=kind, scales=scales, scales_from=origin)
+
+
+def without_column(domain: Any, columns: Sequence[str], dropped: str) -> Any:
+    """Take a column out of a domain that has a place for it."""
+    columns = getattr(domain, "columns", None) or columns
+    kept = [i for i, name in enumerate(columns) if name_key(name) != name_key(dropped)]
+    if isinstance(domain, Reference) and domain.domain.shape == (len(columns),):
+        return Reference(Table(domain.rows[:, kept], tuple(columns[i] for i in kept)), domain.scale)
+    if isinstance(domain, Box) and domain.shape == (len(columns),):
+        return Box(domain.low[kept], domain.high[kept])
+    return domain
 
 
 def flat(rows: chex.Array) -> chex.Array:
@@ -225,6 +241,11 @@ class ColumnWeights:
     deciding: tuple[int, ...]
     muted: tuple[int, ...]
     widening: tuple[int, ...]
+
+    @property
+    def small(self) -> list[int]:
+        """The columns with under a tenth of an equal share, however few they are."""
+        return np.flatnonzero(np.multiply(self.of_spread, len(self.names)) < _MUTED_BELOW).tolist()
 
 
 def column_weights(rows: chex.Array, domain: object, columns: Columns) -> ColumnWeights:

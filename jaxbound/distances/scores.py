@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbound.data.duplicates import first_equal_rows
 from jaxbound.distances.tiles import Reduce, RowGroups, tiles
 from jaxbound.runtime.devices import on_host
 from jaxbound.runtime.execution import Execution
@@ -195,18 +196,23 @@ class Scorer:
     """Scores samples against one set of flat rows, whose own pairs are visited once.
 
     Attributes:
-        real: what one random half of the data scores against the other.
+        real: what ``part`` random rows of the data score against the rest.
+        tied: the fraction of the data whose balls are empty, for having k equal rows.
     """
 
-    def __init__(self, data: chex.Array, k: int, execution: Execution) -> None:
+    def __init__(self, data: chex.Array, k: int, execution: Execution, part: int) -> None:
         self.k, self._execution = k, execution
         self._unit = math.ldexp(1, math.frexp(float(abs(data[:1024]).max()))[1])
         order = np.random.default_rng(0).permutation(len(data))  # files come sorted
-        halves = [np.sort(half) for half in np.array_split(order, 2) if len(half)]
-        first, *others = self._clouds(data, halves)
-        self._data, self.real = first, ScoreValues()
+        parts = [np.sort(own) for own in np.split(order, [len(data) - part]) if len(own)]
+        first, *others = self._clouds(data, parts)
+        leaders = first_equal_rows(on_host(data), on_host(data[:1]))[:-1]
+        equals = np.bincount(leaders)[leaders] - 1
+        self._data, self.real, self.tied = first, ScoreValues(), float(np.mean(equals >= k))
         for second in others:
             nearest = np.minimum(first.nearest, second.nearest)  # each is infinite on the other
+            # A part has fewer ties than the whole, and than the samples that it stands for.
+            first.nearest[equals >= k] = second.nearest[equals * part >= k * len(first.index)] = 0
             self.real, across = self._between(first, second, nearest)
             self._data = _Cloud(
                 data,

@@ -92,7 +92,9 @@ class Lineup(Mapping[Hashable, Ranked]):
     def ranked(self) -> Ranking:
         """The order, and what is proved of it."""
         copiers = [report.name for report in self.reports if report.leaks]
-        return Ranking({report.name: report.claim for report in self.reports}, last=copiers)
+        # Without columns the claim is a distance, whose own estimate is biased.
+        guesses = {r.name: r.distance.squared_energy or 0.0 for r in self.reports if not r.columns}
+        return Ranking({r.name: r.claim for r in self.reports}, last=copiers, guesses=guesses)
 
     def __getitem__(self, name: Hashable) -> Ranked:
         return {report.name: report for report in self.reports}[name]

@@ -35,3 +35,15 @@ def test_images_get_grids_and_a_heat_map(tmp_path, shape):
     result.plot(tmp_path / "a.svg")
     drawn = (tmp_path / "a.svg").read_text()
     assert all(words in drawn for words in ("data most lacking", "Each pixel's W1 is at least"))
+
+
+def test_every_plot_draws_on_given_axes_and_returns_them(tmp_path):
+    figure = pytest.importorskip("matplotlib.figure").Figure()
+    data, samples, box = uniform(0, 200), uniform(1, 200), jb.Box(-1, 1, shape=(2,))
+    comparison, watch = jb.compare(data, [samples, samples / 2], box), jb.Monitor(data, box)
+    watch.update(samples, 1)
+    for result, ax in zip([comparison[0], comparison, watch], figure.subplots(3), strict=True):
+        assert result.plot(ax=ax) is ax
+        assert "with probability" in " ".join(ax.get_title().split())
+    assert comparison.plot(tmp_path / "a.svg").get_xlabel() == "W1"
+    assert f"{comparison.energy_difference(1, 0).value:.3g} ±" in (tmp_path / "a.svg").read_text()

@@ -15,7 +15,12 @@ X, Y = uniform(0, 300), uniform(1, 300)
     ("lower", "upper", "verdict", "words"),
     [
         (0, 0.25, "Close: no difference shows; the upper bound is 25%", "up to about 25% of the"),
-        (0.125, 0.25, "Close: W1 is at least 0.125; the upper", "differ from the data"),
+        (
+            0.125,
+            0.25,
+            "Close, but different: W1 is at least 0.125",
+            "differ from the data",
+        ),
         (0, 0.26, "Undecided: no difference shows", "to narrow the interval, add rows"),
         (0, 1, "Uninformative: no difference shows", "a constant output could score that too"),
         (0.25, 0.5, "Different: W1 is at least 0.25; the", "about 25% to 50% of the way"),
@@ -57,7 +62,7 @@ def test_w1_in_high_dimension_warns_of_blur_and_names_the_option():
     x, y, cube = uniform(0, 200, 64), uniform(1, 200, 64), jb.Box(-1, 1, shape=(64,))
     result = jb.compare(x, {"blurred": y / 2, "real": y}, cube)
     assert result["blurred"].estimate < result["real"].estimate
-    assert result.ranking == ["blurred", "real"]
+    assert result.ranking == ["real", "blurred"]
     assert str(result).startswith("By W1, no order is proved")
     assert "prefers blurred samples" in str(result)
     assert 'distance="energy"' in result["real"].summary
@@ -69,7 +74,7 @@ def test_a_comparison_goes_by_estimate_with_one_line_on_what_is_settled():
     models = {"point": 0 * Y + 0.9, "real": Y, "wide": 1.2 * uniform(2, 300), "zero": 0 * Y - 1}
     result = jb.compare(X, models, SQUARE, clip=True, per_column=True)
     lines = str(result).splitlines()
-    assert lines[0] == (
+    assert lines[0].startswith(
         "By W1 between the clipped distributions, it is proved that real and wide are closer "
         "than point and zero. The rest of the order is not proved."
     )

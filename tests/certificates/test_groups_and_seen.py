@@ -60,9 +60,10 @@ def test_a_split_keeps_each_group_whole():
     pd.testing.assert_frame_equal(pd.concat([training, held_out]).sort_index(), table)
 
 
-def test_unequal_groups_against_single_rows_are_pointed_out():
+@pytest.mark.parametrize("samples", [uniform_function(1), patients(1, 100, 1)])
+def test_unequal_groups_against_single_rows_are_pointed_out(samples):
     data = patients(0, 30, np.arange(1, 31))
-    result = jb.certify_samples(data, uniform_function(1), SQUARE, 0.05, groups="patient")
+    result = jb.certify_samples(data, samples, SQUARE, 0.05, groups="patient")
     assert "the groups differ in size" in result.claim.leaves_out[0]
     assert result.claim.leaves_out[0] in str(result)
 
@@ -72,7 +73,7 @@ def test_a_report_counts_groups_and_refuses_a_split_by_row():
     result = jb.report(data, samples[["x", "y"]], training=training, groups="patient")
     assert (result.num_data, [*result.columns], result.findings) == (40, ["x", "y"], ())
     assert jb.report(data, samples[["x", "y"]], groups="patient").num_data == 36
-    training, held_out = jb.split_rows(data)
+    training, held_out = jb.split_rows(data, groups=False)
     with pytest.raises(ValueError, match="are both in the data and in the training rows"):
         jb.report(held_out, samples, training=training, groups="patient")
 
@@ -136,7 +137,7 @@ def test_seen_rows_stop_early_and_fit_nothing_on_themselves():
 
 
 def test_other_rows_of_a_group_that_was_trained_on_are_not_held_out():
-    training, held_out = jb.split_rows(patients(0, 20, 10))
+    training, held_out = jb.split_rows(patients(0, 20, 10), groups=False)
     options = {"groups": "patient", "num_steps": 1, "batch_size": 8, "hidden": 4}
     model = jb.train(0, ONE_STEP, training, domain=SQUARE, **options)
     with pytest.raises(ValueError, match="was trained on .* of the data's groups"):
@@ -186,3 +187,42 @@ def test_merged_categories_of_seen_rows_hold_the_gate():
     decision = found.gate(0.5, copying="ignore", ignore_detection=True)
     assert decision == "undecided"
     assert "rarer categories told apart" in decision.reasons[0]
+
+
+@pytest.mark.parametrize("domain", [SQUARE, jb.Box([-1, -1, 0], [1, 1, 1e4])])
+def test_a_visible_key_groups_the_rows_and_the_interval_holds_either_way(domain):
+    tables = patients(0, 40, 20), patients(1, 40, 20, first=1000)
+    data, samples = (table.rename(columns={"patient": "patient_id"}) for table in tables)
+    found = jb.certify_samples(data, samples, domain, 0.05)
+    named = jb.certify_samples(data, samples, SQUARE, 0.05, groups="patient_id")
+    by_row = jb.certify_samples(data[["x", "y"]], samples[["x", "y"]], SQUARE, 0.05)
+    assert (found.differs, named.differs, by_row.differs) == (False, False, True)
+    assert found.lower == min(named.lower, by_row.lower)
+    assert found.upper == max(named.upper, by_row.upper)
+    assert "grouped by 'patient_id'" in str(found)
+    watch = jb.Monitor(data, domain, num_checks=1)
+    assert watch.update(samples, 1).upper == found.upper
+    box = jb.Box([-1, -1, 0], [1, 1, 1e4])
+    assert jb.certify_samples(data, samples, box, 0.05, groups=False).num_data == 800
+
+
+def test_a_found_key_cannot_pass_a_model_that_is_wrong_by_row():
+    """Large groups lie at 1 and small ones at 0, so only equal weights make a half right."""
+    sizes = np.tile([1, 19], 200)
+    ids = np.repeat(np.arange(400), sizes)
+    data = pd.DataFrame({"patient_id": ids, "x": ids % 2})
+    samples, line = pd.DataFrame({"x": np.arange(1000) // 500}), jb.Box(0, 1, shape=(1,))
+    assert jb.certify_samples(data, samples, line, 0.05, groups="patient_id").upper < 0.2
+    assert jb.certify_samples(data, samples, line, 0.05).upper > 0.45
+
+
+def test_samples_hidden_under_a_placeholder_label_do_not_pass():
+    data, samples = patients(0, 200, 2), patients(1, 200, 2)
+    garbage = pd.DataFrame({"x": [1.0] * 1600, "y": 1.0, "patient": -1})
+    options = {"groups": "patient", "max_distance": 1}
+    honest = jb.certify_samples(data, samples, SQUARE, 0.05, **options)
+    assert honest.decision == "pass"
+    assert "200 of the 400 rows of the samples are used" in str(honest)
+    with pytest.warns(jb.CertificateWarning, match="Only 201 of the 2,000 rows"):
+        hidden = jb.certify_samples(data, pd.concat([samples, garbage]), SQUARE, 0.05, **options)
+    assert hidden.decision == "undecided"

@@ -109,7 +109,7 @@ def test_looks_under_a_condition_end_at_half_the_rows():
     options = {"condition": data[:, 0] > 0, "max_distance": 0.1, "distance": "energy"}
     result = jb.certify(uniform_model(1.0), ONE_STEP, data, 0.05, **options)
     assert (result.num_data, result.decision) == (1001, "fail")
-    assert "interim check 2 of 2" in str(result)
+    assert " of 2; the probability covers them all" in str(result)
 
 
 @pytest.mark.parametrize(

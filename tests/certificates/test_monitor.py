@@ -17,6 +17,11 @@ def watched(**options):
     return watch
 
 
+@pytest.fixture(scope="module")
+def saved():
+    return json.dumps(watched().state_dict())
+
+
 @pytest.mark.parametrize(
     ("num_checks", "deltas"), [(None, [0.03, 0.01, 0.005]), (3, [0.02, 0.02, 0.02])]
 )
@@ -119,4 +124,34 @@ def test_the_band_and_the_text(tmp_path):
         "W1 between the clipped distributions at 3 checkpoints"
         in (tmp_path / "band.svg").read_text()
     )
-    assert str(watch).splitlines()[3].endswith("lowest estimate")
+    assert str(watch).splitlines()[3].endswith("best")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda checks: checks.pop(0),
+        lambda checks: checks[1].update(upper="x"),
+        lambda checks: checks[1].update(upper=-1.0),
+        lambda checks: checks[1].update(step=None),
+        lambda checks: checks[1].pop("lower"),
+    ],
+)
+def test_a_damaged_state_is_refused(saved, spoil, version):
+    state = json.loads(saved)
+    if version == 2:
+        state["version"] = 2
+        del state["checksum"]
+    jb.Monitor(DATA, SQUARE, 0.06).load_state_dict(state)
+    spoil(state["checks"])
+    with pytest.raises(ValueError, match="is damaged"):
+        jb.Monitor(DATA, SQUARE, 0.06).load_state_dict(state)
+
+
+def test_the_checksum_notices_a_lost_last_check_and_forgives_whole_numbers(saved):
+    state = json.loads(saved.replace('"lower": 0.0,', '"lower": 0,'))
+    jb.Monitor(DATA, SQUARE, 0.06).load_state_dict(state)
+    state["checks"].pop()
+    with pytest.raises(ValueError, match="is damaged"):
+        jb.Monitor(DATA, SQUARE, 0.06).load_state_dict(state)

@@ -102,7 +102,7 @@ def test_order_and_equivariance(seed, n, m, dimension, factor, offset, block_siz
 @pytest.mark.parametrize("dimension", [2, 64])
 def test_float32_far_from_the_origin(dimension):
     x = (10_000 + uniform(0, 200, dimension)).astype(np.float32)
-    y = x + np.eye(1, dimension, dtype=np.float32)
+    y = x[::-1] + np.eye(1, dimension, dtype=np.float32)
     assert certify(x, y, jb.Box(9990, 10010, shape=(dimension,))).estimate == pytest.approx(1)
 
 

@@ -34,8 +34,8 @@ def test_they_equal_prdc_and_the_formulas(n, m, width):
     prdc = pytest.importorskip("prdc")
     x, y = clouds(n, m, width)
     result = jb.scores(x, y)
-    halves = np.array_split(np.random.default_rng(0).permutation(n), 2)
-    for found, sides in ((result, (x, y)), (result.real, [x[half] for half in halves])):
+    parts = np.split(np.random.default_rng(0).permutation(n), [round(n * n / (n + min(n, m)))])
+    for found, sides in ((result, (x, y)), (result.real, [x[part] for part in parts])):
         expected = prdc.compute_prdc(*map(np.float64, sides), 5)
         assert {name: getattr(found, name) for name in NEIGHBOUR_SCORES} == pytest.approx(expected)
         assert (found.frechet, found.kid) == pytest.approx(frechet_and_kid(*sides), 1e-4, 1e-5)
@@ -114,3 +114,22 @@ def test_a_certificate_shows_them_as_estimates_beside_real_rows():
 def test_bad_input(samples, options, message):
     with pytest.raises(ValueError, match=message):
         jb.scores(clouds(30, 9, 20)[0], samples, **options)
+
+
+def test_real_rows_are_scored_in_the_samples_proportion_and_with_the_same_ties():
+    x = clouds(2200, 1, 4)[0]
+    few = jb.scores(x[:2000], x[2000:])
+    # A ball misses every sample if the k nearest pooled rows are all data.
+    assert [few.coverage, few.real.coverage] == pytest.approx(
+        [1 - (2000 / 2200) ** 5] * 2, abs=0.06
+    )
+    tied = jb.scores(np.arange(80) % 10, np.arange(80) % 10)
+    assert {getattr(own, name) for own in (tied, tied.real) for name in NEIGHBOUR_SCORES} == {0}
+    assert "100% of the data's rows have k or more equal rows" in str(tied)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(1e300, 1e300), (1, 1e300), (1e-300, 1e-300)])
+def test_numbers_too_large_or_small_to_square_are_refused(ours, theirs):
+    x, y = map(np.float64, clouds(30, 30, 2))
+    with pytest.raises(ValueError, match="powers of such numbers overflow"):
+        jb.scores(ours * x, theirs * y)

@@ -18,7 +18,7 @@ def halved(rows):
 OPTIONS = {"plain": {"num_checks": 3}, "features": {"features": halved, "key": 2}}
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("name", OPTIONS)
 def test_a_stored_monitor_goes_on(name, version):
     path = Path(__file__).parents[1] / "stored" / f"monitor_{version}.json"

@@ -123,3 +123,11 @@ def test_a_file_of_labels_may_have_no_header_spaces_and_blank_lines(run):
     run(f"{command} --header no --allow-empty-rows")
     model = jb.load("m")[0]
     assert (model.condition.values, model.columns) == (("cat", "dog"), ("x", "y"))
+
+
+@pytest.mark.parametrize("ids", [PATIENTS, np.arange(600) // 6])
+def test_certify_finds_a_key_of_text_or_numbers_which_needs_no_bounds(run, ids):
+    VISITS.assign(patient=ids).to_csv("visits.csv", index=False)
+    record = run("certify visits.csv good.npy --bounds lat=-1:1,lon=-1:1 --json")
+    assert (record["num_data"], record["columns"]) == (100, ["lon", "lat"])
+    assert "grouped by 'patient'" in record["setting"][0]
