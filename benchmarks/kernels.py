@@ -1,8 +1,7 @@
-"""The kernel certificate, against the bare matmul, PyTorch and dcor; 8-bit matmuls; its memory."""
+"""The kernel certificate and its pure function: peers, collapsed samples, many models, memory."""
 
 import functools
 import json
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,18 +13,21 @@ import numpy as np
 
 import jaxbound as jb
 from benchmarks.scale import peak_resident_bytes
-from benchmarks.timing import OURS, Contestants, Effort, Report, installed, lead, race
+from benchmarks.timing import OURS, Contestants, Effort, Report, child_python, installed, lead, race
 from jaxbound.distances.exact_test import SMALLEST_LEVEL
 from jaxbound.distances.kernel import Energy
+from jaxbound.distances.kernel_sums import tile_sums
+from jaxbound.distances.tiles import as_columns, float_block, reduced_tile
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
+from jaxbound.stats.interval import root
 
 _TORCH_TILE = 2048
-_PASS = "the pass alone"
+_PASS, _JITTED = "the pass alone", "kernel_interval under jit"
 
 
 def _images(count: int, width: int) -> np.ndarray:
-    """Two samples of one law, so that the estimate is a small difference of large terms."""
+    """Two samples of one distribution, so the estimate is a small difference of large terms."""
     return np.random.default_rng(0).integers(0, 256, (2, count, width), np.uint8)
 
 
@@ -36,9 +38,18 @@ def _certify(x: np.ndarray, y: np.ndarray) -> float:
 
 
 def _measure(x: np.ndarray, y: np.ndarray) -> float:
-    """Both ends, without the checks of the rows, the search for copies, or the baselines."""
+    """Both bounds, without the checks of the rows, the search for copies, or the baselines."""
     distance = Energy(x, jb.Box(0, 255, shape=x.shape[1:]), 0, Execution())
     return distance.measure(y, Budget(0.05)).estimate
+
+
+@jax.jit
+def _interval(key: jax.Array, x: jax.Array, y: jax.Array) -> jb.Interval:
+    return jb.kernel_interval(key, x, y, 0.05, diameter=255 * x.shape[1] ** 0.5)
+
+
+def _jitted(x: jax.Array, y: jax.Array) -> float:
+    return float(_interval(jax.random.key(0), x, y).estimate)
 
 
 def _torch_device() -> str:
@@ -81,6 +92,7 @@ def _against_peers(effort: Effort, count: int, width: int) -> Report:
         OURS: functools.partial(_certify, *floats),
         "jaxbound on uint8": functools.partial(_certify, *pixels),
         _PASS: functools.partial(_measure, *floats),
+        _JITTED: functools.partial(_jitted, *map(jnp.asarray, floats)),
         "float32 matmul": _matmul(*floats[:, :square]),
     }
     if installed("torch"):
@@ -95,6 +107,8 @@ def _against_peers(effort: Effort, count: int, width: int) -> Report:
         for n in (OURS, _PASS)
     }
     ratios |= lead(timings, "torch") | lead(timings, "torch", ours="jaxbound on uint8")
+    ratios |= lead(timings, "torch", ours=_JITTED)
+    ratios["the certificate over the jitted interval"] = rates[_JITTED] / rates[OURS]
     exact = timings["jaxbound on uint8"].answer
     errors = {n: abs(t.answer / exact - 1) for n, t in timings.items() if n != "float32 matmul"}
     rows = {name: t.row() | {"useful GFLOP/s": rates[name]} for name, t in timings.items()}
@@ -142,11 +156,55 @@ def _eight_bit_matmuls(effort: Effort, count: int, width: int) -> Report:
     return Report(title, rows, ratios, errors["XLA int8"] == 0)
 
 
+def _collapsed(effort: Effort, count: int) -> Report:
+    """Time one tile of an accelerator's size, with a tenth of its rows collapsed to one."""
+    plain, noise = _images(count, 784).astype(np.float32)
+    same, near = plain.copy(), plain.copy()
+    same[::10], near[::10] = plain[0], plain[0] + noise[::10] / 1e4
+    real, centre, scale = jnp.ones((count, count), bool), plain.mean(axis=0), np.float32(1e-4)
+
+    @jax.jit
+    def tile(a: jax.Array, b: jax.Array, real: jax.Array) -> jax.Array:
+        left, right = (float_block(rows, centre, scale, jnp.float32) for rows in (a, b))
+        return reduced_tile(tile_sums(root), left, as_columns(right), scale, real)
+
+    def work(a: np.ndarray, b: np.ndarray) -> Callable[[], jax.Array]:
+        wide = jax.enable_x64(jax.default_backend() != "tpu")(tile)
+        return functools.partial(wide, jnp.asarray(a), jnp.asarray(b), real)
+
+    sides = {"plain rows": (plain, noise), "identical": (same, same), "very near": (near, near)}
+    timings = race({name: work(*rows) for name, rows in sides.items()}, effort.repeats)
+    base = timings["plain rows"].seconds
+    ratios = {f"{n} over plain rows": timings[n].seconds / base for n in ("identical", "very near")}
+    rows = {name: timing.row() for name, timing in timings.items()}
+    return Report(f"A tile of {count:,} × 784 with 10% collapsed rows", rows, ratios)
+
+
+def _many_models(effort: Effort, count: int) -> Report:
+    x, y = np.random.default_rng(0).random((2, count, 16), np.float32)
+
+    def rank(models: int) -> list[float]:
+        samples = {scale: scale * y for scale in np.linspace(0.5, 1, models).tolist()}
+        box = jb.Box(0, 1, shape=(16,))
+        return jb.compare(x, samples, box, 0.05, distance="energy", paired=True).ranking
+
+    timings = race({f"{k} models": functools.partial(rank, k) for k in (10, 40)}, repeats=1)
+    ratios = {"40 models over 10": timings["40 models"].seconds / timings["10 models"].seconds}
+    rows = {name: timing.row() for name, timing in timings.items()}
+    return Report(f"Paired comparison: n = m = {count:,}, D = 16", rows, ratios)
+
+
+def _compiled_memory(count: int) -> Report:
+    side = jax.ShapeDtypeStruct((count, 784), np.float32)
+    found = _interval.lower(jax.random.key(0), side, side).compile().memory_analysis()
+    row = {"rows GB": found.argument_size_in_bytes / 1e9, "more GB": found.temp_size_in_bytes / 1e9}
+    return Report(f"Memory as XLA computes it: n = m = {count:,}, D = 784", {_JITTED: row})
+
+
 def _memory(count: int) -> Report:
     rows = {}
     for size in (count // 10, count):
-        command = [sys.executable, "-m", "benchmarks.kernels", str(size)]
-        rows[f"{size:,} a side"] = json.loads(subprocess.check_output(command))
+        rows[f"{size:,} a side"] = json.loads(child_python("-m", "benchmarks.kernels", str(size)))
     few, many = rows.values()
     added = {key: many[key] - few[key] for key in ("peak GB", "rows GB")}
     ratios = {"memory added over the added rows' own": added["peak GB"] / added["rows GB"]}
@@ -161,6 +219,9 @@ def kernels(effort: Effort) -> Iterator[Report]:
         for count, width in ((600, 784), (300, 3072)):
             yield _against_dcor(effort, count // effort.shrink, width)
     yield _eight_bit_matmuls(effort, max((1024 if on_cpu else 8192) // effort.shrink, 32), 3072)
+    yield _collapsed(effort, max(4096 // effort.shrink, 32))
+    yield _many_models(effort, max(1000 // effort.shrink, 32))
+    yield _compiled_memory(50_000 // effort.shrink)
     yield _memory(20_000 // effort.shrink)
 
 

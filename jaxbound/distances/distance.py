@@ -29,18 +29,14 @@ _ENERGY_ROWS = 5000
 
 
 def sampling_error(
-    sizes: tuple[int, int],
-    spread: Real,
-    variances: tuple[Real, Real],
-    delta: Real,
-    radius: float | None = None,
+    sizes: tuple[int, int], spread: Real, variances: Real, delta: Real, radius: float | None = None
 ) -> Real:
     """Bound how far a fixed witness's gap between means is off on one side, with probability 1 − δ.
 
     With a ``radius``, the witness may depend on the data, whose mean is off by at most that.
     """
     if radius is None:
-        return deviation(*sizes, spread, *variances, delta)
+        return deviation(*sizes, spread, variances[0], variances[1], delta)
     return radius + mean_deviation(sizes[1], spread, variances[1], delta)
 
 
@@ -50,7 +46,7 @@ class Score(NamedTuple):
     gap: float  # its mean on the data, less its mean on the samples
     spread: float  # a bound on its range
     sizes: tuple[int, int]
-    variances: tuple[float, float]
+    variances: tuple[float, ...]
     delta: float
     radius: float | None = None  # if it has seen the data: how far its mean there can be off
 
@@ -120,17 +116,8 @@ class Measurement:
     score: Score | None
     method: str
     witness_values: tuple[np.ndarray, np.ndarray] | None = None
-    sums: object = None
+    sums: Any = None
     radius: float | None = None
-
-
-def seen_budgets(budget: Budget) -> tuple[Budget, Budget, Budget]:
-    """Divide δ on rows that the model saw: half for the radius, a quarter for each bound."""
-    return (
-        budget.part("data", Fraction(1, 2)),
-        budget.part("lower", Fraction(1, 4)),
-        budget.part("upper", Fraction(1, 4)),
-    )
 
 
 class Distance(abc.ABC):
@@ -167,7 +154,6 @@ class Distance(abc.ABC):
     def largest(self) -> float:
         """The most that the distance can be, which bounds the range of its witnesses."""
 
-    @abc.abstractmethod
     def measure(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
@@ -175,11 +161,24 @@ class Distance(abc.ABC):
 
         ``earlier`` is the measurement of some first rows of these same samples.
         """
+        return self._measure(samples, budget.split(["lower", "upper"]), None, earlier)
 
     def measure_seen(
         self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
     ) -> Measurement:
         """Do as :meth:`measure`, where the model may depend on the data in any way."""
+        radius = self._radius(budget.part("data", Fraction(1, 2)).spend())
+        budgets = [budget.part(bound, Fraction(1, 4)) for bound in ("lower", "upper")]
+        return self._measure(samples, budgets, radius, earlier)
+
+    def _measure(
+        self, samples: chex.Array, budgets: list[Budget], radius: Real, earlier: Measurement | None
+    ) -> Measurement:
+        """Measure within the budgets of the lower and the upper bound. ``radius`` may be None."""
+        raise NotImplementedError
+
+    def _radius(self, delta: float) -> float:
+        """Bound the distance between the data and their own distribution."""
         raise ValueError(f"{self.title} has no guarantee on rows that the model has seen")
 
     def exact_test(self, samples: chex.Array, delta: float) -> ExactTest | None:
@@ -204,7 +203,7 @@ class Distance(abc.ABC):
         """Estimate the squared energy distance without bias, from up to 5,000 rows a side."""
         (x, own), energy = self._energy_data, self._energy
         sums = energy.against(x, self._subset(samples, "samples"))
-        return SquaredEstimate.of(own, *sums, energy.unit)
+        return SquaredEstimate.of(own, sums, energy.unit)
 
     @functools.cached_property
     def _kernel(self) -> KernelSummation:

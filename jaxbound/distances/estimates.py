@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbound.distances.kernel_sums import CrossSums, OwnSums, squared_distance
+from jaxbound.distances.kernel_sums import OwnSums, SampleSums, squared_distance
 
 _FEWEST_SAMPLES = 4
 
@@ -37,12 +37,13 @@ class SquaredEstimate(NamedTuple):
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, x: OwnSums, y: OwnSums, cross: CrossSums, unit: float) -> "SquaredEstimate":
+    def of(cls, x: OwnSums, sums: SampleSums, unit: float) -> "SquaredEstimate":
         """Estimate from the sums of a pass, whose gaps are in units of ``unit``."""
+        y, cross = sums
         n, m, value = len(x), len(y), unit * float(squared_distance(x, y, cross, unbiased=True))
         if n < 2 or m < _FEWEST_SAMPLES or not math.isfinite(value):
             return cls(value if math.isfinite(value) else math.inf, np.zeros(0), np.zeros(0), 0.0)
-        own, down, across = (sums.sum(axis=1) for sums in (y.rows, cross.data, cross.samples))
+        own, down, across = (rows.sum(axis=1) for rows in (y.rows, cross.data, cross.samples))
         within = y.squares - 2 * own @ own / (m - 2) + own.sum() ** 2 / ((m - 1) * (m - 2))
         between = cross.squares - down @ down / m - across @ across / n + down.sum() ** 2 / (n * m)
         within, between = within / (m * (m - 3)), between / ((n - 1) * (m - 1))

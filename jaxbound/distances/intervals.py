@@ -88,8 +88,8 @@ def kernel_interval(
     (x, y), delta, energy = _rows(x, y), _delta(delta), bandwidth is None
     unit = _length("diameter", diameter) if energy else _length("bandwidth", bandwidth)
     if under_trace():
-        gap = root if energy else gaussian_gap
-        return _kernel_interval(gap, traced_tile_size(), as_key(key), x, y, unit, delta)
+        gap, key = root if energy else gaussian_gap, jax.lax.optimization_barrier(as_key(key))
+        return _kernel_interval(gap, traced_tile_size(), key, x, y, unit, delta)
     if energy:
         _refuse_beyond(x, y, unit)
     given = key, Execution()
@@ -105,8 +105,8 @@ def _kernel_interval(
     unit, delta = (jnp.asarray(value, _real_type(x, y)) for value in (unit, delta))
     valid = _valid(x, y, unit, delta) & (gap is not root or _within(x, y, unit))
     x, y = x[shuffled(key, "data", 0, len(x))], y[shuffled(key, "samples", 0, len(y))]
-    *sums, rounding = traced_sums(gap, x, y, unit, valid, tile)
-    found, _, _ = kernel_bounds(*sums, 1.0, (delta / 2, delta / 2), rounding=rounding)
+    own_x, own_y, cross, rounding = traced_sums(gap, x, y, unit, valid, tile)
+    found, _, _ = kernel_bounds(own_x, own_y, cross, 1.0, [delta / 2] * 2, rounding=rounding)
     size = jnp.sqrt(unit) if gap is root else 1.0
     return jax.tree.map(lambda value: size * value, found).where(valid)
 
@@ -339,6 +339,8 @@ def _rows(x: AnyData, y: AnyData, names: str = "xy") -> tuple[Any, Any]:
     leave_room_for_torch()
     if under_trace():
         x, y = replicated((_traceable(names[0], x), _traceable(names[1], y)))
+        # Without the barrier, XLA takes minutes to fold what follows from rows that are constants.
+        x, y = jax.lax.optimization_barrier((x, y))
     else:
         first = as_table(names[0], x)
         x, y = first.values, as_table(names[1], y).matched(first).values

@@ -4,11 +4,10 @@ The target is K = ‖E φ(x) − E φ(y)‖ for a kernel's feature map φ. It is
 distributions, and it does not bound W1. The interval's width shrinks as 1/√n in any dimension.
 """
 
-import abc
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, cast
+from typing import Any
 
 import chex
 import jax
@@ -23,7 +22,6 @@ from jaxbound.distances.distance import (
     Score,
     sampling_error,
     score,
-    seen_budgets,
 )
 from jaxbound.distances.estimates import SquaredEstimate
 from jaxbound.distances.kernel_sums import (
@@ -31,7 +29,6 @@ from jaxbound.distances.kernel_sums import (
     ROUNDING,
     TEST,
     CrossSums,
-    Gap,
     KernelSummation,
     OwnSums,
     Rounding,
@@ -58,26 +55,11 @@ _KEYS_A_CALL = 4096  # one size, so that all counts of rows share a compilation
 class KernelDistance(Distance):
     """The distance between two distributions' mean features, from one pass over the pairs of rows.
 
-    Inside, distances are in units of ``unit``, and results are multiplied by ``_size`` at the end.
+    A subclass sets ``_kernel``, and ``_size``, by which the results of a pass are multiplied.
     """
 
-    gap: ClassVar[Gap]
     ranks_pairs = True
-
-    def __init__(
-        self, data: chex.Array, domain: Extent | None, key: Seed, execution: Execution, unit: float
-    ) -> None:
-        super().__init__(data, domain, key, execution)
-        self._kernel = KernelSummation(type(self).gap, unit, execution)
-
-    @property
-    @abc.abstractmethod
-    def _largest_gap(self) -> float:
-        """The most that ½‖φ(x) − φ(y)‖² can be, which is 1 in the units of the pass."""
-
-    @property
-    def _size(self) -> float:
-        return math.sqrt(self._largest_gap)
+    _size: float  # the root of the most that ½‖φ(x) − φ(y)‖² can be, which is 1 in a pass
 
     @property
     def largest(self) -> float:
@@ -98,35 +80,22 @@ class KernelDistance(Distance):
         new[shuffled(self.key, side, len(known), count)[: count // 2 - len(known) // 2]] = FIT
         return np.concatenate([known, new])
 
-    def _sums(self, samples: chex.Array, earlier: Measurement | None) -> SampleSums:
-        data, samples = (self._rows, self._own.halves), resident(samples, self.execution)
-        known, known_cross = _sums_of(earlier) if earlier else (OwnSums.empty(), None)
-        halves = self._halves("samples", known.halves, len(samples))
-        own = self._kernel.own(samples, halves, known, "Pairs of samples")
-        return SampleSums(own, self._kernel.cross(data, (samples, halves), known_cross))
-
-    def measure(
-        self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
-    ) -> Measurement:
-        for_lower, for_upper = budget.split(["lower", "upper"])
-        return self._measure(self._sums(samples, earlier), for_lower, for_upper, None)
-
-    def measure_seen(
-        self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
-    ) -> Measurement:
-        for_data, for_lower, for_upper = seen_budgets(budget)
+    def _radius(self, delta: float) -> float:
         x, variance = self._own, self._own.variance(_NO_ROUNDING)
-        radius = kernel_radius(len(x), math.sqrt(2), x.trace, variance, for_data.spend())
-        sums = self._sums(samples, earlier)
-        return self._measure(sums, for_lower, for_upper, self._size * radius)
+        return self._size * kernel_radius(len(x), math.sqrt(2), x.trace, variance, delta)
 
     def _measure(
-        self, sums: SampleSums, for_lower: Budget, for_upper: Budget, radius: float | None
+        self, samples: chex.Array, budgets: list[Budget], radius: Real, earlier: Measurement | None
     ) -> Measurement:
-        x, size, deltas = self._own, self._size, (for_lower.spend(), for_upper.spend())
-        bounds, variances, found = kernel_bounds(x, *sums, size, deltas, radius)
-        factor = size * _inverse_norm(squared_distance(x, *sums), sums.cross.mean)
-        on_data, on_samples = contrasts(x, *sums, unbiased=True)
+        x, size, samples = self._own, self._size, resident(samples, self.execution)
+        known, known_cross = earlier.sums if earlier else (OwnSums.empty(), None)
+        halves = self._halves("samples", known.halves, len(samples))
+        y = self._kernel.own(samples, halves, known, "Pairs of samples")
+        cross = self._kernel.cross((self._rows, x.halves), (samples, halves), known_cross)
+        deltas = [budget.spend() for budget in budgets]
+        bounds, variances, found = kernel_bounds(x, y, cross, size, deltas, radius)
+        factor = size * _inverse_norm(squared_distance(x, y, cross), cross.mean)
+        on_data, on_samples = contrasts(x, y, cross, unbiased=True)
         return Measurement(
             lower=float(bounds.lower),
             upper=float(bounds.upper),
@@ -136,7 +105,7 @@ class KernelDistance(Distance):
             score=found,
             method="all pairs",
             witness_values=(factor * on_data, factor * on_samples),
-            sums=sums,
+            sums=SampleSums(y, cross),
             radius=radius,
         )
 
@@ -150,7 +119,7 @@ class KernelDistance(Distance):
                 self._kernel,
                 self._rows,
                 [samples[model] for model in pair],
-                cross=[_sums_of(measured[model]).cross for model in pair],
+                cross=[measured[model].sums.cross for model in pair],
                 upper_sum=sum(measured[model].upper for model in pair) / size,
                 radius=None if radius is None else radius / size,
                 delta=delta,
@@ -161,26 +130,18 @@ class KernelDistance(Distance):
         return {pair: size * margin for pair, margin in found.items()}
 
     def squared_estimate(self, measured: Measurement) -> SquaredEstimate:
-        return SquaredEstimate.of(self._own, *_sums_of(measured), self._largest_gap)
+        return SquaredEstimate.of(self._own, measured.sums, self._size**2)
 
     def baselines(self) -> Baselines:
-        return self._baselines
-
-    @functools.cached_property
-    def _baselines(self) -> Baselines:
-        x = self._own
-        fits = x.halves == FIT
+        x, fits = self._own, self._own.halves == FIT
         n, m = int(fits.sum()), int((~fits).sum())
         real_vs_real = None
         if n:
             first, second = x.rows[fits].mean(axis=0) / (n, m), x.rows[~fits].mean(axis=0) / (n, m)
-            real_vs_real = self._size * _norm(first[FIT], second[TEST], first[TEST])
-        return Baselines(real_vs_real, (n, m), self._size * _norm(x.mean, 0, self._least_gap()))
-
-    def _least_gap(self) -> float:
-        """Compute the mean gap to the mean row or to the most central one, whichever is less."""
-        to_mean = self._kernel.mean_gap_to_mean(self._rows)
-        return min(to_mean, float(self._own.rows.sum(axis=1).min()) / len(self._own))
+            real_vs_real = float(self._size * root(2 * first[TEST] - first[FIT] - second[TEST]))
+        # The constant is the mean row or the most central one, whichever is closer.
+        least = min(self._kernel.mean_gap_to_mean(self._rows), x.rows.sum(axis=1).min() / len(x))
+        return Baselines(real_vs_real, (n, m), float(self._size * root(2 * least - x.mean)))
 
     def noise_floor(self, n: int, m: int) -> float:
         # For equal distributions, E K̂² = E ρ · (1/n + 1/m).
@@ -195,14 +156,11 @@ class Energy(KernelDistance):
         "the energy distance as a distance between kernel means (Sejdinovic et al., 2013), with "
         "Hoeffding's and Bernstein's inequalities"
     )
-    gap = root
 
     def __init__(self, data: chex.Array, domain: Extent, key: Seed, execution: Execution) -> None:
-        super().__init__(data, domain, key, execution, domain.diameter)
-
-    @property
-    def _largest_gap(self) -> float:
-        return self._kernel.unit
+        super().__init__(data, domain, key, execution)
+        self._kernel = KernelSummation(root, domain.diameter, execution)
+        self._size = math.sqrt(domain.diameter)
 
     def energy_estimate(self, samples: chex.Array, measured: Measurement) -> SquaredEstimate:
         return self.squared_estimate(measured)
@@ -218,22 +176,14 @@ class Gaussian(KernelDistance):
     )
     options = ("bandwidth",)
     needs_domain = False
-    gap = gaussian_gap
+    _size = 1.0
 
     def __init__(
-        self,
-        data: chex.Array,
-        domain: Extent | None,
-        key: Seed,
-        execution: Execution,
-        bandwidth: float,
+        self, data: chex.Array, domain: Any, key: Seed, execution: Execution, bandwidth: float
     ) -> None:
-        self.bandwidth = check_length("bandwidth", bandwidth)
-        super().__init__(data, domain, key, execution, self.bandwidth)
-
-    @property
-    def _largest_gap(self) -> float:
-        return 1.0
+        super().__init__(data, domain, key, execution)
+        unit = check_length("bandwidth", bandwidth)
+        self._kernel = KernelSummation(gaussian_gap, unit, execution)
 
     @classmethod
     def needs_fit(cls, bandwidth: float | None = None, **options: Any) -> bool:
@@ -249,7 +199,7 @@ class Gaussian(KernelDistance):
 
 
 def shuffled(key: Seed, side: str, start: int, stop: int) -> Any:
-    """Return a random order of a side's rows from ``start`` on: the same one traced as eagerly."""
+    """Return a random order of a side's rows from ``start`` on, the same traced or not."""
     noise, count = stream(key, f"kernel halves of the {side} from {start}"), stop - start
     xp, step = (jnp, max(count, 1)) if under_trace() else (np, _KEYS_A_CALL)
     parts = (keys_at(noise, xp.arange(at, at + step)) for at in range(0, max(count, 1), step))
@@ -262,7 +212,7 @@ def kernel_bounds(
     y: OwnSums,
     cross: CrossSums,
     size: float,
-    deltas: tuple[Real, Real],
+    deltas: Sequence[Real],
     radius: float | None = None,
     rounding: Rounding = _NO_ROUNDING,
 ) -> tuple[Interval, tuple[Real, Real], Score | None]:
@@ -274,40 +224,26 @@ def kernel_bounds(
     variances = size**2 * x.variance(rounding), size**2 * y.variance(rounding)
     margin = sampling_error((len(x), len(y)), largest, variances, deltas[1], radius)
     upper = xp.minimum(largest, size * root(square + 4 * rounding.mean_gap) + margin)
-    found = _score(x, y, cross, size, deltas[0], radius, rounding)
     slack = 4 * size * rounding.sum  # for the last sums over the rows
-    lower = xp.zeros_like(upper) if found is None else xp.maximum(0.0, found.lower - slack)
-    return Interval(lower, size * root(square), upper + slack), variances, found
+    estimate, upper = size * root(square), upper + slack
 
-
-def _score(
-    x: OwnSums,
-    y: OwnSums,
-    cross: CrossSums,
-    size: float,
-    delta: Real,
-    radius: float | None,
-    rounding: Rounding,
-) -> Score | None:
-    """Score the unit witness of the fitting halves on the other halves.
-
-    With a radius, all the data both fit it and score it.
-    """
+    # The witness of the fitting halves is scored on the others. With a radius, all data do both.
     halves = slice(FIT + 1 if radius is None else None)
     x_fits, y_fits = (x.halves == FIT) | (radius is not None), y.halves == FIT
     n, m = int(x_fits.sum()), int(y_fits.sum())
     if not (n and m):
-        return None
+        return Interval(xp.zeros_like(upper), estimate, upper), variances, None
     to_samples = cross.data[:, FIT] / m
     on_data = to_samples - x.rows[:, halves].sum(axis=1) / n
     on_samples = y.rows[:, FIT] / m - cross.samples[:, halves].sum(axis=1) / n
     square = on_data[x_fits].mean() - on_samples[y_fits].mean()
     factor = size * _inverse_norm(square, to_samples[x_fits].mean(), rounding)
     on_data, on_samples = on_data[~x_fits if radius is None else x_fits], on_samples[~y_fits]
-    found = score(factor * on_data, factor * on_samples, size * math.sqrt(2), delta, radius)
+    found = score(factor * on_data, factor * on_samples, largest, deltas[0], radius)
     noise = 3 * factor * root(rounding.gap * rounding.mean_gap)  # in the witness's values
-    first, second = ((root(variance) + noise) ** 2 for variance in found.variances)
-    return found._replace(gap=found.gap - 4 * factor * rounding.mean_gap, variances=(first, second))
+    raised = tuple((root(variance) + noise) ** 2 for variance in found.variances)
+    found = found._replace(gap=found.gap - 4 * factor * rounding.mean_gap, variances=raised)
+    return Interval(xp.maximum(0.0, found.lower - slack), estimate, upper), variances, found
 
 
 def _inverse_norm(square: Real, between: Real, rounding: Rounding = _NO_ROUNDING) -> Real:
@@ -316,12 +252,3 @@ def _inverse_norm(square: Real, between: Real, rounding: Rounding = _NO_ROUNDING
     lost = ROUNDING * (4 * between - square) + 4 * rounding.mean_gap
     norm = root(xp.maximum(square, 0) + lost) + 4 * rounding.sum
     return 1 / xp.where(norm == 0, math.inf, norm)
-
-
-def _sums_of(measured: Measurement) -> SampleSums:
-    return cast(SampleSums, measured.sums)
-
-
-def _norm(within_x: float, within_y: float, between: float) -> float:
-    """Compute the distance between two empirical distributions, from their mean gaps."""
-    return math.sqrt(max(0.0, 2 * between - within_x - within_y))

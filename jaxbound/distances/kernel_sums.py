@@ -219,8 +219,9 @@ class KernelSummation:
         device = local_devices(self.execution)[0]
         values, parts = on_device(values, device), list(chunks(*values.shape))
         with working_on(device), np.errstate(over="ignore"):  # an infinite distance has a gap too
-            mean = sum((values[part].astype(float) / len(values)).sum(axis=0) for part in parts)
-            offsets = ((values[part].astype(float) - mean[None]) / self.unit for part in parts)
+            means = ((values[part].astype(float) / len(values)).sum(axis=0) for part in parts)
+            mean = sum(means, next(means))[None]
+            offsets = ((values[part].astype(float) - mean) / self.unit for part in parts)
             squared = np.concatenate([jax.device_get((o * o).sum(axis=1)) for o in offsets])
             return float(self.gap(squared).mean())
 

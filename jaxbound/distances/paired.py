@@ -7,7 +7,7 @@ the units of the pass, where two features lie at most √2 apart.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import chex
 import jax
@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxbound.distances.distance import fit_and_test, score
 from jaxbound.distances.kernel_sums import ROUNDING, CrossSums, Gap, KernelSummation
-from jaxbound.distances.tiles import Reduce, RowGroups, tiles
+from jaxbound.distances.tiles import Reduce, RowGroups, resident, tiles
 from jaxbound.runtime.devices import on_host
 from jaxbound.stats.deviation import fan_deviation
 
@@ -43,26 +43,6 @@ def ranked_margins(
         across = found[:middle, middle + 1 :]
         np.maximum(across, (into + onward) * ((into > 0) & (onward > 0)), out=across)
     return {(order[a], order[b]): float(found[a, b]) for a, b in np.argwhere(found > 0)}
-
-
-class _Interleaved:
-    """Two samples as the rows a₀, b₀, a₁, b₁, …, so that no tile splits a pair. It copies none."""
-
-    def __init__(self, first: chex.Array, second: chex.Array) -> None:
-        self._sides = on_host(first), on_host(second)
-        self.shape = 2 * len(first), first.shape[1]
-        self.dtype = np.result_type(*self._sides)
-
-    def __getitem__(self, index: np.ndarray) -> np.ndarray:
-        rows = np.empty((len(index), self.shape[1]), self.dtype)
-        for parity, side in enumerate(self._sides):
-            wanted = index % 2 == parity
-            rows[wanted] = side[index[wanted] // 2]
-        return rows
-
-    def pairs(self, positions: np.ndarray) -> RowGroups:
-        """Select both rows of these pairs."""
-        return RowGroups(cast(np.ndarray, self), [(2 * positions[:, None] + (0, 1)).ravel()])
 
 
 class _GramMeans(NamedTuple):
@@ -97,17 +77,22 @@ def paired_margins(
     Returns:
         The margin of A and that of B. One that is not proved is 0.
     """
-    count, both = len(samples[0]), _Interleaved(*samples)
+    # As the rows a₀, b₀, a₁, b₁, …, so that no tile splits a pair.
+    count, both = len(samples[0]), np.stack([on_host(rows) for rows in samples], axis=1)
+    rows = resident(both.reshape(2 * count, -1), summation.execution)
     fitting, testing = fit_and_test(count, 3 * count // 4, generator)
     if not len(fitting):
         return 0.0, 0.0
-    fitted, tested = both.pairs(fitting), both.pairs(testing)
+    fitted, tested, few = (
+        RowGroups(rows, [(2 * pairs[:, None] + (0, 1)).ravel()])
+        for pairs in (fitting, testing, testing[:_PILOT_PAIRS])
+    )
     # The data's sums over all pairs are known, and the tested pairs are the fewer to take away.
     on_data = cross[1].data.sum(axis=1) - cross[0].data.sum(axis=1)
     on_data -= _products(summation, RowGroups.whole(data), tested, "Data against pairs")
     on_pairs = _products(summation, tested, fitted, "Tested pairs").reshape(-1, 2).mean(axis=1)
     gram = _gram_means(summation, fitted, "Fitted pairs")
-    pilot = _gram_means(summation, both.pairs(testing[:_PILOT_PAIRS]), "Pilot pairs")
+    pilot = _gram_means(summation, few, "Pilot pairs")
 
     # For close pairs, each of these is a small difference of four gaps of about the usual size.
     rounding = 4 * ROUNDING * (cross[0].mean + cross[1].mean)

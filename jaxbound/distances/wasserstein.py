@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import chex
 import numpy as np
@@ -23,7 +23,6 @@ from jaxbound.distances.distance import (
     fit_and_test,
     sampling_error,
     score,
-    seen_budgets,
 )
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.host import chunks, core_count, lengths, serial_blas, thread_map
@@ -31,7 +30,7 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import transport_radius
-from jaxbound.stats.interval import Interval
+from jaxbound.stats.interval import Interval, Real
 from jaxbound.transport.geometry import COMPACT_UP_TO, Envelope, cached_chunks
 from jaxbound.transport.plan import Plan, duals
 from jaxbound.transport.solver import Solver, transport_cost
@@ -278,26 +277,15 @@ class Wasserstein(Distance):
     def largest(self) -> float:
         return self._diameter
 
-    def measure(
-        self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
-    ) -> Measurement:
-        for_lower, for_upper = budget.split(["lower", "upper"])
-        return self._measure(samples, for_lower, for_upper, None)
-
-    def measure_seen(
-        self, samples: chex.Array, budget: Budget, earlier: Measurement | None = None
-    ) -> Measurement:
-        for_data, for_lower, for_upper = seen_budgets(budget)
-        halves_cost = self._baselines.real_vs_real
-        radius = transport_radius(len(self._x), self._diameter, halves_cost, for_data.spend())
-        return self._measure(samples, for_lower, for_upper, radius)
+    def _radius(self, delta: float) -> float:
+        return transport_radius(len(self._x), self._diameter, self._baselines.real_vs_real, delta)
 
     def _measure(
-        self, samples: chex.Array, for_lower: Budget, for_upper: Budget, radius: float | None
+        self, samples: chex.Array, budgets: list[Budget], radius: Real, earlier: Measurement | None
     ) -> Measurement:
         x, y, diameter = self._x, np.ascontiguousarray(samples, np.float64), self._diameter
         axes, split = map(self._generators, STREAMS[:2])
-        progress, delta = self.execution.progress, for_lower.spend(NUM_WITNESSES)
+        progress, delta = self.execution.progress, budgets[0].spend(NUM_WITNESSES)
         plan = functools.partial(transport_cost, x, y, diameter, axes, self._solver)
         witness = functools.partial(best_witness, x, y, delta, split, radius)
         if max(len(x), len(y)) not in _SIDE_BY_SIDE:
@@ -312,7 +300,7 @@ class Wasserstein(Distance):
                 summed = pool.submit(lambda: (self._variance, total_variance(y)))
                 cost, method, moves = plan(progress=progress)
                 (name, score), spreads = found.result(), summed.result()
-        margin = sampling_error((len(x), len(y)), diameter, spreads, for_upper.spend(), radius)
+        margin = sampling_error((len(x), len(y)), diameter, spreads, budgets[1].spend(), radius)
         lower = 0.0 if score is None else max(0.0, float(score.lower) - _ROUNDING * diameter)
         upper = min(diameter, cost + float(margin))
         return Measurement(lower, upper, cost, spreads, name, score, method, None, moves, radius)
@@ -349,4 +337,4 @@ def w1_on_host(
 
     distance = Wasserstein(x, Diameter(diameter), None, Execution(), generators=generators)
     found = distance.measure(y, Budget(delta))
-    return Interval(found.lower, found.estimate, found.upper), cast(Plan, found.sums)
+    return Interval(found.lower, found.estimate, found.upper), found.sums

@@ -154,6 +154,11 @@ def test_the_program_has_no_callback_no_float64_and_no_whole_matrix(name, monkey
     assert all("HIGHEST" in line for line in text.splitlines() if "dot_general" in line)
 
 
+@EACH
+def test_rows_that_are_constants_are_not_folded_by_the_compiler(name):
+    assert "optimization_barrier" in str(jax.make_jaxpr(lambda y: PURE[name](0, X, y, 0.1, 20))(Y))
+
+
 @pytest.mark.parametrize("bandwidth", [None, SLOW(3.0)])
 def test_the_squared_distance_is_the_u_statistic(bandwidth):
     x, y = X[:9], Y[:7] - 0.9
