@@ -91,9 +91,8 @@ def test_the_neighbours_are_those_of_a_tree():
     np.testing.assert_allclose(exact_test._neighbour_statistic(strips)(weights), expected)
 
 
-@pytest.mark.parametrize(
-    "distance", [pytest.param("w1", marks=pytest.mark.slow), "energy", "gaussian"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("distance", ["w1", "energy", "gaussian"])
 def test_eight_clusters_that_are_a_quarter_too_wide_differ(distance):
     generator, angles = np.random.default_rng(0), np.arange(8) * np.pi / 4
     centres = 0.7 * np.stack([np.cos(angles), np.sin(angles)], axis=1)

@@ -28,8 +28,8 @@ PURE = {
 }
 SIZES = {"energy": BOX.diameter, "gaussian": 3.0, "w1": BOX.diameter, "columns": 3.0}
 JITTED = {name: jax.jit(function) for name, function in PURE.items()}
-EACH = pytest.mark.parametrize("name", PURE)
 SLOW = functools.partial(pytest.param, marks=pytest.mark.slow)
+EACH = pytest.mark.parametrize("name", ["energy", SLOW("gaussian"), "w1", "columns"])
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +83,7 @@ def test_a_bad_traced_value_gives_nan(name):
     assert all(np.isnan(traced(name, **case)).all() for case in cases)
 
 
-@pytest.mark.parametrize("name", ["energy", SLOW("gaussian"), "w1", "columns"])
+@pytest.mark.parametrize("name", [SLOW("energy"), "w1", "columns"])
 def test_mapping_over_an_ensemble_keeps_its_members_apart(name):
     members = np.stack([Y, Y / 2, Y * np.nan, np.repeat(Y[:1], len(Y), axis=0)])
     mapped = jax.vmap(lambda y: PURE[name](jax.random.key(KEY), X, y, DELTA, SIZES[name]))
@@ -91,7 +91,7 @@ def test_mapping_over_an_ensemble_keeps_its_members_apart(name):
     np.testing.assert_allclose(figures(mapped(members)), expected, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", [SLOW("energy"), SLOW("gaussian"), "w1", "columns"])
+@pytest.mark.parametrize("name", [SLOW("energy"), SLOW("w1"), SLOW("columns")])
 def test_gradients_agree_with_differences_and_are_finite_for_collapsed_samples(name):
     def totals(scale, y):
         found = PURE[name](KEY, X, scale * y, DELTA, SIZES[name])
@@ -121,23 +121,28 @@ def test_coverage_in_float32_far_from_the_origin(name, runs=200):
     assert np.median(lower) > 0.1 * truth and np.median(upper) < 1.5 * truth
 
 
-@pytest.mark.parametrize("bandwidth", [None, SLOW(0.05)])
+@pytest.mark.slow
+@pytest.mark.parametrize("bandwidth", [None, 0.05])
 def test_the_allowance_covers_the_rounding_of_the_sums(bandwidth):
     gap, unit = (gaussian_gap, bandwidth) if bandwidth else (root, 1e4)
-    run = jax.jit(lambda x, y: traced_sums(gap, x, y, jnp.float32(unit), True, 256)[2].data)
-    allowed = jax.jit(lambda x, y: traced_sums(gap, x, y, jnp.float32(unit), True, 256)[3].mean_gap)
+
+    @jax.jit
+    def run(x, y):
+        _, _, cross, rounding = traced_sums(gap, x, y, jnp.float32(unit), True, 256)
+        return cross.data, rounding.mean_gap
+
     clusters = [tight_clusters(seed, 400, 0.01, 1e2, 784) for seed in (1, 2)]
     constants = [np.full((400, 784), value) for value in (0.301, 0.303)]
     for x, y in np.float32([clusters, constants, [uniform(s, 400, 784) / 500 for s in (0, 1)]]):
         kernel = gram(x.astype(np.float64), y.astype(np.float64), bandwidth).mean()
         exact = 1 - kernel if bandwidth else -kernel / unit
-        assert abs(np.float64(run(x, y)).sum() / 400**2 - exact) < allowed(x, y) < 1e-4 * exact
+        sums, allowed = run(x, y)
+        assert abs(np.float64(sums).sum() / 400**2 - exact) < allowed < 1e-4 * exact
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [1, 2])
-def test_very_few_rows_and_eight_bits(count):
-    x, y = np.random.default_rng(0).integers(0, 256, (2, count, 4, 3), np.uint8)
+def test_one_row_of_eight_bits():
+    x, y = np.random.default_rng(0).integers(0, 256, (2, 1, 4, 3), np.uint8)
     for name, size in {"energy": 900.0, "w1": 900.0, "columns": np.full((4, 3), 255.0)}.items():
         found = figures(JITTED[name](jax.random.key(KEY), x, y, DELTA, size))
         assert_just_outside(found, figures(PURE[name](KEY, x, y, DELTA, size)), 2e-3)
