@@ -1,7 +1,10 @@
 """Settings for the tests, the doctests, and the processes that they start."""
 
+import atexit
 import gc
 import os
+import shutil
+import tempfile
 from importlib import metadata
 from pathlib import Path
 
@@ -14,6 +17,10 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, and idl
 _CACHE = Path(__file__).parent / ".pytest_cache" / "compilations"
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(_CACHE))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+# Saving a model keeps its training rows' hashes in the user's data folder, so tests get their own.
+os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp(prefix="jaxbound-tests-")
+atexit.register(shutil.rmtree, os.environ["XDG_DATA_HOME"], ignore_errors=True)
 
 # Small problems spend their time compiling. Tests marked OPTIMISED get XLA's optimisations back,
 # and the paper's table runs with none of these settings.

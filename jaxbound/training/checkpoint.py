@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
+import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +15,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import platformdirs
 from flax import traverse_util
 
 from jaxbound.data.conditions import condition_from_dict
@@ -22,15 +26,17 @@ from jaxbound.diffusion.model import Model, as_model
 from jaxbound.diffusion.modules import FlaxModule, LinenNetwork, NNXNetwork, as_network
 from jaxbound.diffusion.schedule import SamplerSettings, Schedule, SignalCurve
 from jaxbound.diffusion.training_record import GROUP_HASH, TrainingRecord
-from jaxbound.runtime.files import PathLike
-from jaxbound.runtime.storage import TensorFormat
+from jaxbound.runtime.devices import leave_room_for_torch
+from jaxbound.runtime.files import PathLike, has_content
+from jaxbound.runtime.storage import TensorFormat, fingerprint
 from jaxbound.training.flax_network import (
     Network,
     example_inputs,
     variable_shapes,
 )
 
-CHECKPOINT = TensorFormat("jaxbound", 3, "checkpoint")
+CHECKPOINT = TensorFormat("jaxbound", 4, "checkpoint")
+HASHES = TensorFormat("jaxbound hashes", 1, "file of training rows' hashes")
 _TABLE = [field.name for field in dataclasses.fields(Schedule) if field.name != "settings"]
 _PROBE_TOLERANCE = 0.01  # of the output's norm: room for another device's rounding
 
@@ -39,6 +45,7 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
     """Write a model of a Flax module and its schedule. The file appears whole or not at all.
 
     It holds no code and no pickle, so ``load`` must be given any network but the built-in MLP.
+    The hashes by which the model recognises its training rows go to a private file of this user's.
 
     Args:
         path: the file to write, usually ending in ``.safetensors``.
@@ -47,8 +54,11 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
 
     Raises:
         OSError: if the write fails, as on a full disk. An older file is left as it was.
-        ValueError: if the model's network is neither a Flax module nor the built-in MLP.
+        ValueError: if ``path`` is a file but no checkpoint, the model's network is neither a Flax
+            module nor the built-in MLP, or one of its rules is a function.
     """
+    if has_content(path) and not CHECKPOINT.holds(path):
+        raise ValueError(f"{path} is not a checkpoint, so it is not replaced; name another file")
     model = as_model(params)
     network = _network_of(model)
     check_fit(model.replace(trained_with=None), schedule)  # the file keeps the betas of training
@@ -62,7 +72,7 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
         "prediction": model.prediction,
         "domain": model.domain.to_dict(),
         "columns": model.columns,
-        "training_digests": model.training_digests,
+        "has_hashes": bool(model.training_digests or (model.training and model.training.num_rows)),
         "sampler": dataclasses.asdict(schedule.settings),
         "condition": _described(model.condition),
         "encoding": _described(model.encoding),
@@ -71,21 +81,40 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
         description["architecture"] = dataclasses.asdict(network)
     else:
         description["network"], arrays["probe"] = repr(network), _probe(model, schedule)
+    hashes = {}
     if (record := model.training) is not None:
         description["training"] = {
             "bounds_from_rows": record.bounds_from_rows,
             "condition_range": _described(record.condition_range),
         }
-        arrays["training/hashes"] = record.hashes
         if record.scales is not None:
             arrays["training/scales"] = record.scales
-        if record.group_bytes:
-            arrays["training/groups"] = np.frombuffer(record.group_bytes, GROUP_HASH)
+        hashes["training/hashes"] = record.hashes
+        hashes["training/groups"] = np.frombuffer(record.group_bytes, GROUP_HASH)
     CHECKPOINT.write(path, description, arrays)
+    if description["has_hashes"]:
+        private = _private_path(description, arrays)
+        try:
+            private.parent.mkdir(0o700, parents=True, exist_ok=True)
+            HASHES.write(
+                private, {"training_digests": model.training_digests}, hashes, private=True
+            )
+        except (OSError, ValueError) as error:  # a read-only home must not cost the model
+            lost = f"{path} is saved, but once loaded it will not recognise its training rows"
+            warnings.warn(f"{lost}: {error}", stacklevel=2)
+
+
+def _private_path(description: dict[str, Any], arrays: Mapping[str, Any]) -> Path:
+    """Name the file of hashes by the checkpoint's content, so that the checkpoint can be moved."""
+    name = fingerprint(json.dumps(description), map(arrays.get, sorted(arrays)))
+    folder = platformdirs.user_data_path("jaxbound", appauthor=False)
+    return folder / "training-rows" / f"{name}.safetensors"
 
 
 def load(path: PathLike, network: FlaxModule | None = None) -> tuple[Model, Schedule]:
     """Read a checkpoint that :func:`save` wrote, in this or any earlier release.
+
+    The model refuses to be certified on its training rows only for the user who saved it.
 
     Args:
         path: the checkpoint.
@@ -101,6 +130,12 @@ def load(path: PathLike, network: FlaxModule | None = None) -> tuple[Model, Sche
     if not Path(path).is_file():
         raise ValueError(f"{path}: no such checkpoint file; for diffusers, use load_pipeline")
     description, tensors = CHECKPOINT.read(path)
+    if description.get("has_hashes") and os.path.exists(
+        kept := _private_path(description, tensors)
+    ):
+        digests, hashes = HASHES.read(kept)
+        description, tensors = description | digests, tensors | hashes
+    leave_room_for_torch()
     own = description.get("network")
     saved = f"{path} was saved with the network {own}"
     if own and network is None:
@@ -128,7 +163,8 @@ def _restore(
     network: Network, description: dict[str, Any], tensors: dict[str, np.ndarray]
 ) -> tuple[Model, Schedule]:
     """Build the model and its schedule. Version 1 has no condition, encoding or training record."""
-    fields = {name: description[name] for name in ("prediction", "columns", "training_digests")}
+    fields = {name: description[name] for name in ("prediction", "columns")}
+    fields["training_digests"] = description.get("training_digests", ())
     if condition := description.get("condition"):
         fields["condition"] = condition_from_dict(condition)
     if encoding := description.get("encoding"):
@@ -137,10 +173,10 @@ def _restore(
         fields["encoding"] = Encoding.from_dict(encoding)
     if record := description.get("training"):
         span = record["condition_range"] and domain_from_dict(record["condition_range"])
-        hashes, scales = tensors["training/hashes"], tensors.get("training/scales")
-        groups = tensors.get("training/groups", np.empty(0)).tobytes()
+        hashes, groups = (tensors.get(f"training/{n}", np.empty(0)) for n in ("hashes", "groups"))
+        scales = tensors.get("training/scales")
         known = TrainingRecord.of(hashes, scales, record["bounds_from_rows"], span)
-        fields["training"] = dataclasses.replace(known, group_bytes=groups)
+        fields["training"] = dataclasses.replace(known, group_bytes=groups.tobytes())
     domain = domain_from_dict(description["domain"])
     model = Model(network, None, domain, scale=tensors["scale"], shift=tensors["shift"], **fields)
     model = model.replace(weights=_restored_weights(network, model, tensors))

@@ -126,8 +126,9 @@ class Trainer:
             if hooks.resume is not None:
                 notes = {"run": run, "picker": self.picker.bit_generator.state, "period": period}
                 notes["monitor"] = None if monitor is None else monitor.state_dict()
-                leaves = enumerate(jax.tree.leaves((self.state, self.best)))
-                RESUME_FILE.write(hooks.resume, notes, {str(i): on_host(a) for i, a in leaves})
+                leaves = map(on_host, jax.tree.leaves((self.state, self.best)))
+                arrays = {str(place): leaf for place, leaf in enumerate(leaves)}
+                RESUME_FILE.write(hooks.resume, notes, arrays, private=True)
             snapshot = Snapshot(self.step, loss, current, certificate)
             if hooks.callback is not None and _is_true(hooks.callback(snapshot)):
                 break
@@ -137,10 +138,9 @@ class Trainer:
         """Return a hash that two runs share only if they would reach the same weights."""
         recipe, state, data = self.recipe, self.state, self.data
         # A network and an optimiser are closures; the program that they trace to is what they do.
-        traced = jax.jit(steps).trace(recipe, state, data.at(np.zeros((1, 2), int)), 1)
-        program = traced.lower(lowering_platforms=("cpu",)).as_text()
+        program = jax.jit(steps).lower(recipe, state, data.at(np.zeros((1, 2), int)), 1).as_text()
         settings = self.batch_size, hooks.monitor is not None and ("monitored", hooks.every)
-        # Linen's initial weights follow from the key, to a rounding that differs between devices.
+        # Linen's initial weights follow from the key, to a rounding that a GPU need not repeat.
         start = state.params if isinstance(recipe.network, NNXNetwork) else None
         hyperparameters = [leaf for leaf in jax.tree.leaves(state.optimizer) if not leaf.ndim]
         arrays = jax.tree.leaves((recipe, start, hyperparameters, data.rows, data.codes))
@@ -154,8 +154,8 @@ class Trainer:
         if notes["run"] != run:
             raise ValueError(
                 f"{hooks.resume} belongs to another training run: the key, rows, network, "
-                "optimiser, settings or JAX version differ; repeat that run's call, or name "
-                "another file"
+                "optimiser, settings, kind of device or JAX version differ; repeat that run's "
+                "call, or name another file"
             )
         leaves, structure = jax.tree.flatten((self.state, self.best))
         restored = [_like(leaf, jnp.asarray(tensors[str(i)])) for i, leaf in enumerate(leaves)]

@@ -96,7 +96,7 @@ def rewritten(**changes):
         (lambda content: b"\xff" * 8 + content[8:], "truncated"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
         (lambda _: safetensors.numpy.save({"w": np.ones(2)}), "not a jaxbound checkpoint"),
-        (lambda _: rewritten(format_version="4"), "version 4, newer.*upgrade"),
+        (lambda _: rewritten(format_version="5"), "version 5, newer.*upgrade"),
     ],
 )
 def test_bad_files(tmp_path, spoil, message):

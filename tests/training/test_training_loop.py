@@ -139,6 +139,8 @@ def test_another_runs_file_is_refused_and_left_alone(train, model, schedule, tmp
         with pytest.raises(ValueError, match="another training run"):
             train(resume=path, **change)
     assert path.read_bytes() == content
+    assert path.stat().st_mode & 0o077 == 0
+    path.unlink()
     jb.save(path, model, schedule)
     with pytest.raises(ValueError, match="not a jaxbound resume file"):
         train(resume=path)
