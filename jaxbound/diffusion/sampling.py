@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
 from typing import Any
@@ -38,6 +39,8 @@ from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
 
 _ANYWHERE = Execution()
 _STATES_A_NETWORK = 256  # kept states take about as much room as a block allows the network
+# In drawing again: the attempts for any one sample, the draws for each on average, and in a round.
+_MOST_ATTEMPTS, _MOST_DRAWS, _FEWEST_DRAWS = 4096, 200, 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,9 +116,50 @@ class Sampler:
         if resume is not None:
             check_resumable(job, execution)
             run = self._run_name(stream, first, count, codes)
-            return collect_resumably(job, execution, resume, run)
-        samples = collect(job, execution)
-        require_finite(samples)
+            samples = collect_resumably(job, execution, resume, run)
+        else:
+            require_finite(samples := collect(job, execution))
+        if getattr(self.model.encoding, "has_rules", False):
+            return self._redrawn(np.array(on_host(samples)), stream, first, codes)
+        return samples
+
+    def _redrawn(
+        self, samples: np.ndarray, stream: Stream, first: int, codes: chex.Array | None
+    ) -> np.ndarray:
+        """Replace each sample that breaks a rule of the encoding by its first good attempt.
+
+        Noise is addressed by sample and attempt, so the samples stay independent of each other.
+        """
+        execution = dataclasses.replace(self.execution, progress=None)
+        failures: collections.Counter[str] = collections.Counter()
+
+        def passing(rows: np.ndarray) -> np.ndarray:
+            broken = self.model.encoding.broken(rows)
+            failures.update({rule: np.count_nonzero(mask) for rule, mask in broken.items()})
+            return ~np.any([*broken.values()], axis=0)
+
+        left, attempt, drawn = np.flatnonzero(~passing(samples)), 1, len(samples)
+        while len(left):
+            if attempt > _MOST_ATTEMPTS or drawn > 4096 + _MOST_DRAWS * (len(samples) - len(left)):
+                ((rule, times),) = failures.most_common(1)
+                raise ValueError(
+                    f"{times:,} of {drawn:,} draws break {rule}, and too few keep every rule to "
+                    "draw them again; train for longer, or without that rule or its columns"
+                )
+            tries = max(_FEWEST_DRAWS // len(left), 1)  # a few samples take several at once
+            index = np.repeat(left, tries)
+            attempts = attempt + np.arange(len(index), dtype=np.int32) % tries
+            own = jax.tree.map(lambda array: on_host(array)[index], codes)  # noqa: B023
+            inputs = (first + index).astype(np.int32), attempts, own
+            job = chain_job(
+                "", _redraw_block, self.chain, stream, len(index), execution, rows=inputs
+            )
+            require_finite(rows := on_host(collect(job, execution)))
+            good = np.flatnonzero(passing(rows))
+            done, earliest = np.unique(index[good], return_index=True)
+            samples[done] = rows[good[earliest]]
+            left, attempt, drawn = np.setdiff1d(left, done), attempt + tries, drawn + len(index)
+            self.execution.report("Drawing again", len(samples) - len(left), len(samples))
         return samples
 
     def _run_name(self, stream: Stream, first: int, count: int, codes: chex.Array | None) -> str:
@@ -137,6 +181,14 @@ def _sample_block(
     shared: tuple[Chain, Stream], index: jax.Array, codes: jax.Array | None
 ) -> jax.Array:
     chain, keys = shared[0].given(codes), keys_at(shared[1], index)
+    return decode(chain.model, chain.run(keys, chain.start(keys))[0])
+
+
+def _redraw_block(shared: tuple[Chain, Stream], _: jax.Array, inputs: Any) -> jax.Array:
+    index, attempts, codes = inputs
+    # A chain folds its steps into the sample's key, counting up, so attempts count down.
+    keys = jax.vmap(jax.random.fold_in)(keys_at(shared[1], index), ~attempts.astype(jnp.uint32))
+    chain = shared[0].given(codes)
     return decode(chain.model, chain.run(keys, chain.start(keys))[0])
 
 

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from jaxbound.tables.rare import FEWEST, is_rare, safe_values
+
 LIMIT = 5.0  # no coordinate is larger
 _MAX_KNOTS, _MAX_DISCRETE, _MAX_DECIMALS = 1000, 4096, 9
-_MAX_BITS = 4
+_MAX_BITS, _SWEEPS = 4, 3
 _SPREAD = 0.6  # the part of a tie's quantiles that its scores are spread over
 
 
@@ -36,6 +38,8 @@ class Quantiles:
     decimals: int | None
     flagged: bool
     tick: int = 1  # other numbers differ by its multiples, in their last decimal place
+    absent: float = 0.0  # the fraction of training rows that are missing
+    threshold: float = 0.0  # above which the second coordinate means missing
 
     def __post_init__(self) -> None:
         edges = np.column_stack([self.starts, self.ends]).ravel()
@@ -45,23 +49,47 @@ class Quantiles:
             raise ValueError("its knots and their quantiles must rise together")
 
     @classmethod
-    def fit(cls, values: np.ndarray, flagged: bool) -> "Quantiles":
-        """Fit the values that are present: floats, or whole numbers."""
-        distinct, counts = np.unique(values, return_counts=True)
+    def fit(
+        cls, values: np.ndarray, absent: float, groups: np.ndarray | None, public: bool
+    ) -> "Quantiles":
+        """Fit the values that are present. Unless they are public, no rare one becomes a knot."""
+        safe = values if public else safe_values(values, groups)
+        distinct, index, counts = np.unique(safe, return_inverse=True, return_counts=True)
+        loose = counts == 1 if public else np.bincount(index, ~is_rare(values, groups)) == 0
         ends = np.cumsum(counts) / len(values)
-        starts = np.append(0.0, ends[:-1])
-        # By Good and Turing, the fraction of values seen once is the chance of a new one.
-        discrete = len(distinct) <= _MAX_DISCRETE and np.sum(counts == 1) <= len(values) / 20
-        kept = np.arange(len(distinct))
-        if not discrete:
-            kept = np.unique(np.searchsorted(ends, _levels(len(values))))
+        starts, kept = np.append(0.0, ends[:-1]), np.arange(len(distinct))
+        # By Good and Turing, the fraction of seldom-seen values is the chance of a new one.
+        if len(distinct) > _MAX_DISCRETE or counts[loose].sum() > len(values) / 20:
+            # Nothing is drawn from a gap of half the range, such as the one before 9999-12-31.
+            void = np.diff(distinct) > distinct[-1] / 2 - distinct[0] / 2
+            void &= len(distinct) > FEWEST
+            before, after = np.append(void, False), np.append(False, void)
+            kept = np.union1d(np.searchsorted(ends, _levels(len(values))), kept[before | after])
             middles = (starts + ends) / 2
-            starts, ends = (np.where(counts == 1, middles, edge) for edge in (starts, ends))
-        whole = distinct.dtype.kind != "f"
-        step = (math.gcd(*np.diff(distinct).tolist()) or 1) if whole else None
+            starts = np.where(loose & ~after, middles, starts)
+            ends = np.where(loose & ~before, middles, ends)
         knots, lows, highs = (tuple(part[kept].tolist()) for part in (distinct, starts, ends))
-        decimals = None if whole else _decimals(distinct)
-        return cls(knots, lows, highs, step, decimals, flagged, _tick(distinct, decimals))
+        if len(own := np.unique(values)) < FEWEST:  # their grid could give a rare value away
+            own = distinct
+        step = (math.gcd(*np.diff(own).tolist()) or 1) if own.dtype.kind != "f" else None
+        decimals = None if step else _decimals(own)
+        return cls(knots, lows, highs, step, decimals, absent > 0, _tick(own, decimals), absent)
+
+    def calibrated(self, pilot: np.ndarray) -> "Quantiles":
+        """Move the edges, so that these coordinates give the training rows' distribution."""
+        threshold = float(np.quantile(pilot[:, -1], 1 - self.absent)) if self.flagged else 0.0
+        moved = dataclasses.replace(self, threshold=threshold)
+        scores = pilot[~moved._missing(pilot), 0]
+        starts, ends = _edges(scores, np.column_stack([self.starts, self.ends])).T.tolist()
+        return dataclasses.replace(moved, starts=tuple(starts), ends=tuple(ends))
+
+    def _missing(self, coordinates: np.ndarray) -> np.ndarray:
+        return (coordinates[:, -1] > self.threshold) & self.flagged
+
+    @property
+    def spacing(self) -> float:
+        """The distance between neighbouring values, or 0 if they lie on no grid."""
+        return self.step or (0 if self.decimals is None else self.tick / 10.0**self.decimals)
 
     @property
     def width(self) -> int:
@@ -100,16 +128,33 @@ class Quantiles:
         below = np.maximum(np.searchsorted(starts, shares, side="right") - 1, 0)
         room = np.append(starts[1:], 1) - ends
         fraction = np.maximum(shares - ends[below], 0) / np.where(room > 0, room, np.inf)[below]
-        beyond, missing = fraction * gaps[below], (coordinates[:, -1] > 0) & self.flagged
+        return self._on_grid(knots, below, fraction * gaps[below]), self._missing(coordinates)
+
+    def nearest(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the values that lie nearest to some floats, in the column's range and grid."""
+        knots = self._arrays()[0]
+        floats = knots.astype(float)
+        inside = np.clip(numbers, floats[0], floats[-1])
+        if not self.spacing:
+            return inside
+        below = np.searchsorted(floats, inside, side="right") - 1
+        return self._on_grid(knots, below, inside - floats[below])
+
+    def _on_grid(self, knots: np.ndarray, below: np.ndarray, beyond: np.ndarray) -> np.ndarray:
         if self.step:
             steps = np.round(beyond / self.step)
             whole = steps.astype(np.int64) if knots.dtype != object else _python_integers(steps)
-            return np.minimum(knots[below] + whole * self.step, knots[-1]), missing
+            return np.minimum(knots[below] + whole * self.step, knots[-1])
         if self.tick > 1:
-            size = self.tick / 10.0 ** (self.decimals or 0)
-            beyond = np.round(beyond / size) * size
+            beyond = np.round(beyond / self.spacing) * self.spacing
         values = knots[below] + beyond
-        return (values if self.decimals is None else values.round(self.decimals)), missing
+        return values if self.decimals is None else values.round(self.decimals)
+
+
+def _edges(scores: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Return the normal quantile levels below which these fractions of the scores lie."""
+    edges = np.interp(levels, np.linspace(0, 1, len(scores)), ndtr(np.sort(scores)))
+    return np.maximum.accumulate(edges.ravel()).reshape(levels.shape)
 
 
 def _python_integers(values: np.ndarray) -> np.ndarray:
@@ -145,6 +190,9 @@ class Categories:
     labels: tuple[str, ...]  # "" is the missing value
     cells: tuple[Any, ...]  # what each is written as
     counts: tuple[int, ...]
+    # Set by calibration: each category's advantage among bits, or else where its scores end.
+    biases: tuple[float, ...] | None = None
+    ends: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         if not 0 < len(set(self.labels)) == len(self.cells) == len(self.counts):
@@ -161,6 +209,26 @@ class Categories:
     def _words(self) -> np.ndarray:
         """Return each category's bits. An unused pattern differs from a used one in one bit."""
         return (np.arange(len(self.labels)) << self.width) // len(self.labels)
+
+    def _bits(self) -> np.ndarray:
+        return 2 * (self._words()[:, None] >> np.arange(self.width) & 1) - 1
+
+    def fits(self, coordinates: np.ndarray) -> np.ndarray:
+        """Return how well each row's coordinates agree with each category's bits."""
+        return coordinates @ self._bits().T
+
+    def calibrated(self, pilot: np.ndarray) -> "Categories":
+        """Move the borders, so that these coordinates give the training rows' fractions."""
+        fractions = np.array(self.counts) / sum(self.counts)
+        if not self.in_bits:
+            return dataclasses.replace(
+                self, ends=tuple(_edges(pilot[:, 0], fractions.cumsum()[:-1]).tolist())
+            )
+        fits, biases = self.fits(pilot).T, np.zeros((len(fractions), 1))
+        for own in [*range(len(fractions))] * _SWEEPS:
+            rival = np.delete(fits + biases, own, axis=0).max(axis=0)
+            biases[own] = np.quantile(rival - fits[own], fractions[own])
+        return dataclasses.replace(self, biases=tuple(biases.ravel().tolist()))
 
     def arranged(self, positions: np.ndarray, scores: np.ndarray) -> "Categories":
         """Put similar categories side by side, so that a near miss gives a similar category.
@@ -179,7 +247,7 @@ class Categories:
 
     def encode(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.in_bits:
-            return 2 * (self._words()[positions, None] >> np.arange(self.width) & 1) - 1
+            return self._bits()[positions]
         sizes = np.array(self.counts) / sum(self.counts)
         shares = _spread((np.cumsum(sizes) - sizes)[positions], sizes[positions], rng)
         return np.clip(ndtri(shares), -LIMIT, LIMIT)[:, None]
@@ -187,8 +255,10 @@ class Categories:
     def decode(self, coordinates: np.ndarray) -> np.ndarray:
         """Return each row's position among the labels."""
         if not self.in_bits:
-            ends = np.cumsum(self.counts)
+            ends = np.cumsum(self.counts) if self.ends is None else np.array([*self.ends, 1])
             return np.searchsorted(ends[:-1], ndtr(coordinates[:, 0]) * ends[-1], side="right")
+        if self.biases is not None:
+            return np.argmax(self.fits(coordinates) + self.biases, axis=1)
         owners = np.empty(2**self.width, np.intp)
         owners[self._words() ^ 1] = np.arange(len(self.labels))
         owners[self._words()] = np.arange(len(self.labels))

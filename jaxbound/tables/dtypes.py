@@ -170,14 +170,14 @@ def zone_of(cells: Cells, decided: ColumnType) -> Zone | None:
     known = ~np.isnan(offsets)
     if len(fixed := np.unique(offsets[known])) < 2:
         return float(fixed[0]) if fixed.any() else "UTC"
-    return _zone_with(dates.instants.real[known].astype(np.int64), offsets[known])
+    return zone_with(dates.instants.real[known].astype(np.int64), offsets[known])
 
 
-def _zone_with(seconds: np.ndarray, offsets: np.ndarray) -> str:
+def zone_with(seconds: np.ndarray, offsets: np.ndarray) -> str:
     """Find a zone with these offsets. Those like CET come first, since they name no place."""
     times = pd.to_datetime(seconds, unit="s", utc=True).to_pydatetime()
     wanted = [datetime.timedelta(seconds=offset) for offset in offsets]
-    for name in sorted(zoneinfo.available_timezones(), key=lambda name: ("/" in name, name)):
+    for name in sorted(zoneinfo.available_timezones(), key=lambda name: (not name.isupper(), name)):
         zone, pairs = zoneinfo.ZoneInfo(name), zip(times, wanted, strict=True)
         if all(time.astimezone(zone).utcoffset() == offset for time, offset in pairs):
             return name

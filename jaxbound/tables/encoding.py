@@ -1,10 +1,10 @@
-"""An invertible map between typed rows and the numbers that a diffusion model is trained on.
+"""The map between typed rows and the numbers that a diffusion model is trained on.
 
-It keeps each column's quantiles or categories, and nothing of which values shared a row.
+It keeps each column's quantiles or categories, the formulas of computed columns, and the rules that
+samples must keep. It holds no row, and no rare value of a column that is not public.
 """
 
 import dataclasses
-import hashlib
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
@@ -15,220 +15,30 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.domain import Box
 from jaxbound.data.rows import AnyData
-from jaxbound.tables.cells import TIMES, Cells, ColumnType
-from jaxbound.tables.codes import LIMIT, Categories, Quantiles, whole_numbers
-from jaxbound.tables.dates import read_dates, read_durations
-from jaxbound.tables.dtypes import Calendar, Dtype, each_cell, stored_cell, zone_of
-from jaxbound.tables.numerals import is_text, probe_rows
+from jaxbound.runtime.text import listing
+from jaxbound.tables.cells import Cells
+from jaxbound.tables.codes import LIMIT, Quantiles
+from jaxbound.tables.constraints import (
+    Order,
+    Partners,
+    ValuePairs,
+    find_orders,
+    find_pairs,
+    find_partners,
+)
+from jaxbound.tables.criteria import Fitting
+from jaxbound.tables.dtypes import Dtype
+from jaxbound.tables.encoded_column import EMPTY, Decoded, EncodedColumn, fit_column
+from jaxbound.tables.formulas import Formula, find_formulas
+from jaxbound.tables.rare import FEWEST, rare_note
 from jaxbound.tables.raw_table import RawTable, as_raw_table
+from jaxbound.tables.rules import FrameReader, RowTest, Rule, RuleSpec, named_rules, read_rules
 from jaxbound.tables.schema import EXCLUDED, IDENTIFIER, Schema, infer_schema
-from jaxbound.tables.spellings import Spelling, fit_spelling
-from jaxbound.tables.typed import check_exclusions, reading_notes
-
-_SECOND, _SPELLED = 10**9, 100
-# A text file's cells come back typed if the writers would spell them so again.
-_TYPED_LAYOUTS = {"{}", "pandas", "%Y-%m-%d"} | {
-    f"%Y-%m-%d %H:%M:%S{fraction}{zone}"
-    for fraction in ("", ".%6f", ".%9f")
-    for zone in ("", "%:z")
-}
+from jaxbound.tables.typed import Subset, type_tables
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-
-@dataclasses.dataclass(frozen=True)
-class EncodedColumn:
-    """A column's type, its code, and the form of its cells: dtype, spelling and calendar."""
-
-    type: ColumnType
-    dtype: Dtype
-    code: Quantiles | Categories
-    spelling: Spelling | None = None
-    calendar: Calendar | None = None
-
-    @classmethod
-    def from_dict(cls, record: Mapping[str, Any]) -> "EncodedColumn":
-        record = record if "spelling" in record else _from_version_2(record)
-        code, spelling, calendar = record["code"], record["spelling"], record["calendar"]
-        return cls(
-            ColumnType(**record["type"]),
-            Dtype(**record["dtype"]),
-            Quantiles(**code) if "knots" in code else Categories(**code),
-            Spelling(**spelling) if spelling else None,
-            Calendar(**calendar) if calendar else None,
-        )
-
-    def encode(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
-        unknown = ("was not in the training rows", "the model has no code for it")
-        if isinstance(self.code, Categories):
-            position_of = {label: position for position, label in enumerate(self.code.labels)}
-            labels = self.type.checked_categories(cells)
-            positions = np.array([position_of.get(label, -1) for label in labels])
-            cells.refuse(positions < 0, *unknown)
-            return self.code.encode(positions[cells.index], rng)
-        values, missing = _ordered_values(cells, self.type)
-        cells.refuse(missing & (not self.code.flagged), *unknown)
-        if self.calendar is not None:
-            values = self.calendar.counts(values)
-        return self.code.encode(values[cells.index], missing[cells.index], rng)
-
-    def decode(self, coordinates: np.ndarray) -> pd.Series:
-        if isinstance(self.code, Categories):
-            column = self.dtype.cells(self.code.cells, self.type)
-            return column.iloc[self.code.decode(coordinates)].reset_index(drop=True)
-        values, missing = self.code.decode(coordinates)
-        grid = self.code.grid if self.type.kind in TIMES else 1
-        if self.calendar is not None:
-            values, grid = self.calendar.instants(values), _SECOND
-        column = _plain(self.type, self.dtype, values, missing, grid)
-        if self.spelling is None:
-            return self.dtype.restore(column)
-        texts = each_cell(column, self.spelling.write)
-        if self.type.compact and self.dtype.element != "text" and "T" not in self.spelling.layout:
-            digits = texts.fillna("0").to_numpy().astype(np.int64)
-            return self.dtype.restore(self.dtype.numbers(digits, missing))
-        return texts.infer_objects() if self.dtype.name is None else self.dtype.restore(texts)
-
-    def words(self, cells: Cells) -> np.ndarray:
-        """Return two 64-bit words for each distinct cell, which depend on its value alone."""
-        if isinstance(self.code, Categories):
-            texts = (label.encode(errors="replace") for label in self.type.categories(cells))
-            digests = b"".join(hashlib.sha256(text).digest()[:16] for text in texts)
-            return np.frombuffer(digests, "<u8").reshape(-1, 2)
-        values = self.type.ordered_values(cells) + 0.0  # turns −0.0 into 0.0
-        return np.where(np.isnan(values), 0.5j, values).view(np.uint64).reshape(-1, 2)
-
-
-def _from_version_2(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Upgrade a column of version 2, which has no spelling or calendar, and dates as text."""
-    dtype, code = record["dtype"], dict(record["code"])
-    if "cells" in code and dtype["element"] == "day":
-        code["cells"] = tuple(cell and ("day", cell) for cell in code["cells"])
-    elif "cells" in code and dtype["zone"] is not None and record["type"]["holds"] == "date":
-        zone = dtype["zone"] if isinstance(dtype["zone"], str) else None
-        code["cells"] = tuple(cell and ("instant", cell, zone) for cell in code["cells"])
-    return {**record, "code": code, "spelling": None, "calendar": None}
-
-
-def fit_column(
-    decided: ColumnType, cells: Cells, scores: np.ndarray
-) -> tuple[EncodedColumn, list[str]]:
-    """Fit one column, and say how its samples will differ from its cells in form.
-
-    Args:
-        decided: the column's type.
-        cells: its training cells.
-        scores: those of the ordered columns, which tell how alike two categories are.
-
-    Raises:
-        ValueError: if the column cannot be learnt, or samples of its type cannot be made.
-    """
-    decided = dataclasses.replace(decided, labels=())
-    dtype = Dtype.of(cells, zone_of(cells, decided))
-    if decided.ordered:
-        column, notes = _fit_ordered(decided, dtype, cells)
-    else:
-        column, notes = EncodedColumn(decided, dtype, _categories(decided, cells, scores)), []
-    try:  # now, and not when the training is done
-        column.decode(
-            np.repeat([[-LIMIT, -1.0], [LIMIT, -1], [0, 1]], [1, column.code.width - 1], 1)
-        )
-    except (ValueError, TypeError, ArithmeticError, NotImplementedError) as error:
-        raise ValueError(
-            f"{cells.table.name}: samples of the column {decided.name!r} cannot be given its type, "
-            f"{dtype.name} ({error}); convert it, or leave it out with exclude="
-        ) from None
-    return column, notes
-
-
-def _categories(decided: ColumnType, cells: Cells, scores: np.ndarray) -> Categories:
-    labels, first, positions = np.unique(
-        decided.checked_categories(cells), return_index=True, return_inverse=True
-    )
-    written = [stored_cell(cell) for cell in cells.distinct.iloc[first]]
-    if decided.kind == "boolean" and cells.table.from_text:
-        written = [{"True": True, "False": False}.get(str(cell).title(), cell) for cell in written]
-    written = [cell if label else None for label, cell in zip(labels, written, strict=True)]
-    rows = positions[cells.index]
-    code = Categories(tuple(labels), tuple(written), tuple(np.bincount(rows).tolist()))
-    return code.arranged(rows, scores)
-
-
-def _fit_ordered(
-    decided: ColumnType, dtype: Dtype, cells: Cells
-) -> tuple[EncodedColumn, list[str]]:
-    values, missing = _ordered_values(cells, decided)
-    if missing.all():
-        raise ValueError(
-            f"{cells.table.name}: the column {decided.name!r} has no value, so it cannot be "
-            f"learnt as a {decided.kind}; leave it out of types="
-        )
-    spelling, notes = None, list[str]()
-    if is_text(cells.distinct) or decided.compact:
-        tried = np.flatnonzero(~missing)[_telling(values[~missing])]
-        grid = int(np.gcd.reduce(values)) if decided.kind in TIMES else 1
-        plain = _plain(decided, dtype, values[tried], missing[tried], grid)
-        spelling, notes = _spelling(decided, cells, plain.tolist(), tried)
-    calendar = Calendar.fit(values[~missing], dtype.zone) if decided.kind == "date" else None
-    if calendar is not None:
-        values = calendar.counts(values)
-    code = Quantiles.fit(values[cells.index][~missing[cells.index]], bool(missing.any()))
-    return EncodedColumn(decided, dtype, code, spelling, calendar), notes
-
-
-def _telling(values: np.ndarray) -> np.ndarray:
-    """Choose a few rows to try spellings on, with both extremes and any finer grid among them."""
-    tried = np.append(probe_rows(len(values), _SPELLED), [values.argmin(), values.argmax()])
-    while values.dtype.kind != "f" and (off := values % (np.gcd.reduce(values[tried]) or 1)).any():
-        tried = np.append(tried, np.argmax(off != 0))
-    return np.unique(tried)
-
-
-def _spelling(
-    decided: ColumnType, cells: Cells, values: list[Any], tried: np.ndarray
-) -> tuple[Spelling | None, list[str]]:
-    """Find the cells' spelling, unless it would lose part of some value, or none is needed."""
-    texts = cells.texts(np.isin(np.arange(len(cells.counts)), tried))
-    spelling = fit_spelling(decided.holds, values, texts)
-    written, usable = list(map(spelling.write, values)), True
-    if decided.kind in TIMES and written != texts:
-        again, order = pd.Series(written, dtype=object), decided.order or decided.usual_order
-        read = (
-            read_dates(again, order).instants if decided.kind == "date" else read_durations(again)
-        )
-        usable = np.array_equal(read, decided.ordered_values(cells)[tried])
-    typed = cells.table.from_text and spelling.layout in _TYPED_LAYOUTS
-    if not usable:
-        written = list(map(str, values))
-    odd = next(((text, new) for text, new in zip(texts, written, strict=True) if text != new), None)
-    notes = []
-    if odd and not (typed and usable):
-        notes.append(f"in the samples, {decided.name!r} spells {odd[0]!r} as {odd[1]!r}")
-    return (spelling if usable and not typed else None), notes
-
-
-def _plain(
-    decided: ColumnType, dtype: Dtype, values: np.ndarray, missing: np.ndarray, grid: int
-) -> pd.Series:
-    if decided.kind in TIMES:
-        return dtype.times(values, missing, decided, grid)
-    return dtype.numbers(values, missing)
-
-
-def _ordered_values(cells: Cells, decided: ColumnType) -> tuple[np.ndarray, np.ndarray]:
-    """Return floats, whole numbers or nanoseconds, with 0 where missing, and a mask of those."""
-    exact = decided.ordered_values(cells)
-    missing = np.isnan(exact)
-    fix = f"empty the cell, or say {decided.option('category')}"
-    cells.refuse(np.abs(exact) > 1e307, "is infinite, or too large to be learnt", fix)
-    exact = np.where(missing, 0, exact)
-    if decided.kind == "number" or np.modf(exact.real)[0].any():
-        return exact.real, missing
-    unit = _SECOND if decided.kind in TIMES else 1
-    if np.abs(exact.real).max() < 2**61 / unit:
-        return exact.real.astype(np.int64) * unit + exact.imag.astype(np.int64), missing
-    whole = [int(value.real) * unit + int(value.imag) for value in exact.tolist()]
-    return whole_numbers(whole), missing
+_OFTEN = 0.15
+_CALIBRATIONS, _FEWEST_PASSING, _TRIED = 3, 256, 1000
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -241,6 +51,11 @@ class Encoding:
     named: bool = True
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
     groups: str | None = None  # the column of groups, which is no part of the rows
+    formulas: tuple[Formula, ...] = ()  # in the order in which they are applied
+    orders: tuple[Order, ...] = ()
+    pairs: tuple[ValuePairs, ...] = ()
+    partners: tuple[Partners, ...] = ()
+    rules: tuple[tuple[str, str | RowTest], ...] = ()  # the user's, by name
 
     def __hash__(self) -> int:
         return hash((self.header, self.domain.shape))  # jit hashes it at every call
@@ -250,7 +65,23 @@ class Encoding:
 
     @cached_property
     def domain(self) -> Box:
-        return Box(-LIMIT, LIMIT, shape=(sum(column.code.width for column in self.columns),))
+        return Box(-LIMIT, LIMIT, shape=(max(part.stop for _, part in self._learnt.values()),))
+
+    @cached_property
+    def _learnt(self) -> dict[str, tuple[EncodedColumn, slice]]:
+        """The columns that the model draws, and their coordinates."""
+        computed = {formula.target for formula in self.formulas if not formula.needs_draw}
+        columns = [column for column in self.columns if column.type.name not in computed]
+        ends = np.cumsum([0] + [column.code.width for column in columns]).tolist()
+        return {c.type.name: (c, slice(*ends[i : i + 2])) for i, c in enumerate(columns)}
+
+    @cached_property
+    def _by_name(self) -> dict[str, EncodedColumn]:
+        return {column.type.name: column for column in self.columns}
+
+    @property
+    def has_rules(self) -> bool:
+        return bool(self.formulas or self.orders or self.pairs or self.rules)
 
     @property
     def types(self) -> dict[str, str]:
@@ -293,8 +124,8 @@ class Encoding:
         """Encode a table whose cells do not change, so that they are parsed once."""
         labels = self._schema.locate(table)
         rows = np.empty((len(table), self.domain.size), np.float32)
-        for column, part in zip(self.columns, self._parts(), strict=True):
-            rows[:, part] = column.encode(Cells.of(table, labels[column.type.name]), rng)
+        for name, (column, part) in self._learnt.items():
+            rows[:, part] = column.encode(Cells.of(table, labels[name]), rng)
         return rows
 
     def decode(self, rows: ArrayLike, first: int = 0) -> pd.DataFrame:
@@ -308,14 +139,81 @@ class Encoding:
                 f"rows to decode must be finite and of shape (n, {self.domain.size}), got "
                 f"{array.shape} with {np.count_nonzero(~np.isfinite(array))} values not finite"
             )
-        columns = {
-            column.type.name: column.decode(array[:, part].astype(np.float64))
-            for column, part in zip(self.columns, self._parts(), strict=True)
-        }
+        return self._frame(self._decoded(array)[0], len(array), first)
+
+    def _decoded(self, rows: np.ndarray) -> tuple[dict[str, Decoded], dict[str, np.ndarray]]:
+        """Decode and compute each column, and mark the rows that break each rule that was found."""
+        rows, broken = rows.astype(np.float64), dict[str, np.ndarray]()
+        decoded = {name: c.code.decode(rows[:, part]) for name, (c, part) in self._learnt.items()}
+        if not self.has_rules:
+            return decoded, broken
+        for partners in self.partners:
+            chosen = partners.chosen(*self._fits(partners, rows), 32 * rows.sum(axis=1) % 1)
+            broken[f"the combinations of {listing(partners.names)}"] = (
+                chosen[0] != decoded[partners.names[0]]
+            )
+            decoded |= dict(zip(partners.names, chosen, strict=True))
+        numbers = {name: self._by_name[name].numbers(values) for name, values in decoded.items()}
+        for formula in self.formulas:
+            column, answer = self._by_name[formula.target], formula.answer(numbers)
+            decoded[formula.target] = column.nearest(answer)
+            numbers[formula.target] = found = column.numbers(decoded[formula.target])
+            near = np.isclose(found, answer, 1e-12, 0.51 * column.spacing, equal_nan=True)
+            broken[f"{formula}, within the values of the training rows"] = ~near
+        return decoded, broken | {str(r): r.broken(numbers) for r in (*self.orders, *self.pairs)}
+
+    def _fits(self, partners: Partners, rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        learnt: Any = map(self._learnt.get, partners.names)
+        (first, part), *others = learnt
+        return first.code.decode(rows[:, part]), [c.code.fits(rows[:, at]) for c, at in others]
+
+    def broken(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Mark the rows that break each rule, by the rule's words."""
+        decoded, broken = self._decoded(rows)
+        if self.rules:
+            reader, rules = self._own_rules
+            typed = self._typed(self._frame(decoded, len(rows)))
+            frame = reader.frame(typed, reader.names)
+            broken |= {f"the rule {rule.name!r}": rule.broken(frame) for rule in rules}
+        return broken
+
+    @cached_property
+    def _own_rules(self) -> tuple[FrameReader, tuple[Rule, ...]]:
+        """Fixed rows settle how columns are read, so no sample's verdict depends on the others."""
+        noise = np.random.default_rng(0).standard_normal((_TRIED, self.domain.size))
+        typed = self._typed(self.decode(noise))
+        return FrameReader(typed), read_rules(dict(self.rules), typed)
+
+    def _typed(self, frame: pd.DataFrame) -> Subset:
+        return type_tables(
+            dataclasses.replace(self._schema, exclude=()), [as_raw_table("the samples", frame)]
+        )[0]
+
+    def calibrated(self, pilot: np.ndarray, training: np.ndarray) -> "Encoding":
+        """Correct each column's code, so that a model's draws give the training distribution.
+
+        Only draws that keep the rules count, and which those are depends on the codes in turn. A
+        rule that many of the ``training`` coordinates break rules that distribution out.
+        """
+        encoding, pilot = self, pilot.astype(np.float64)
+        rules = [rule for rule, mask in self.broken(training).items() if mask.mean() < _OFTEN]
+        for _ in range(_CALIBRATIONS if rules else 1):
+            broken = encoding.broken(pilot)
+            passing = ~np.any([np.zeros(len(pilot)), *map(broken.get, rules)], axis=0)
+            rows = pilot[passing] if passing.sum() >= _FEWEST_PASSING else pilot
+            columns = self._by_name | {
+                name: dataclasses.replace(column, code=column.code.calibrated(rows[:, part]))
+                for name, (column, part) in self._learnt.items()
+            }
+            encoding = dataclasses.replace(self, columns=tuple(columns.values()))
+        partners = (each.calibrated(*encoding._fits(each, rows)) for each in self.partners)
+        return dataclasses.replace(encoding, partners=tuple(partners))
+
+    def _frame(self, decoded: dict[str, Decoded], count: int, first: int = 0) -> pd.DataFrame:
+        columns = {name: self._by_name[name].cells(values) for name, values in decoded.items()}
         for name, reason, dtype in self.aside:
             if reason != EXCLUDED:
-                serial = first + np.arange(len(array))
-                columns[name] = dtype.placeholders(serial, reason == IDENTIFIER)
+                columns[name] = dtype.placeholders(first + np.arange(count), reason == IDENTIFIER)
         frame = pd.DataFrame({name: columns[name] for name in self.names}, copy=False)
         return frame if self.named else frame.set_axis(list(map(int, self.names)), axis=1)
 
@@ -337,12 +235,14 @@ class Encoding:
                 hashes = (hashes ^ (hashes >> np.uint64(32))) * _MIXER
         return hashes.astype("<u8").view("<u2").reshape(-1, 4).astype(np.float64)
 
-    def _parts(self) -> list[slice]:
-        ends = np.cumsum([0] + [column.code.width for column in self.columns])
-        return list(map(slice, ends[:-1], ends[1:]))
-
     def to_dict(self) -> dict[str, Any]:
-        return _nested(list, dataclasses.asdict(self))
+        """Return JSON values, without the notes: those of older checkpoints may quote cells."""
+        if functions := [name for name, rule in self.rules if not isinstance(rule, str)]:
+            raise ValueError(
+                f"the rule {functions[0]!r} is a function, and a checkpoint holds no code; give it "
+                "to train as an expression, such as 'end >= start'"
+            )
+        return _nested(list, dataclasses.asdict(dataclasses.replace(self, notes=())))
 
     @classmethod
     def from_dict(cls, record: Mapping[str, Any]) -> "Encoding":
@@ -350,6 +250,14 @@ class Encoding:
             fields = _nested(tuple, record)
             columns = tuple(map(EncodedColumn.from_dict, fields.pop("columns")))
             aside = tuple((name, why, Dtype(**dtype)) for name, why, dtype in fields.pop("aside"))
+            kinds = {
+                "formulas": Formula,
+                "orders": Order,
+                "pairs": ValuePairs,
+                "partners": Partners,
+            }
+            for name, kind in kinds.items():
+                fields[name] = tuple(kind(**each) for each in fields.get(name, ()))
             encoding = cls(columns, aside=aside, **fields)
             encoding.decode(np.zeros((1, encoding.domain.size)))
         except (TypeError, LookupError, AttributeError, ValueError, ArithmeticError) as error:
@@ -372,39 +280,90 @@ def _nested(sequence: type, value: Any) -> Any:
 
 
 def fit_encoding(
-    table: AnyData, *, types: Mapping[str, str] | None = None, exclude: Collection[str] = ()
+    table: AnyData,
+    *,
+    types: Mapping[str, str] | None = None,
+    exclude: Collection[str] = (),
+    groups: np.ndarray | None = None,
+    derive: bool = True,
+    rules: RuleSpec | None = None,
 ) -> Encoding:
     """Fit the map to the training rows: a data frame, or what ``read_table`` returns.
 
     Numbers and dates become normal scores, as in TabDDPM (Kotelnikov et al., 2023).
 
-    >>> import pandas as pd
-    >>> frame = pd.DataFrame({"size": [1.5, None, 1.5], "cut": ["good", "fair", "good"]})
+    >>> frame = pd.DataFrame({"size": [1.5, None] * 5, "cut": ["good", "fair"] * 5})
     >>> encoding = fit_encoding(frame)
     >>> encoding.decode(encoding.encode(frame, np.random.default_rng(0))).equals(frame)
     True
     """
     raw = opened(table)
     schema = infer_schema(raw, types=types, exclude=exclude)
-    check_exclusions(schema, [raw])
-    columns, notes = {}, list(schema.notes)
+    (typed,) = type_tables(schema, [raw])
+    columns, rare, notes = {}, {}, [*schema.notes, *typed.notes]
     scores = np.empty((len(raw), 0), np.float32)
     for decided in sorted(schema.columns, key=lambda decided: not decided.ordered):
-        cells = Cells.of(raw, decided.name)
-        column, on_form = fit_column(decided, cells, scores)
-        columns[decided.name] = column
+        cells = Cells.of(raw, name := decided.name)
+        columns[name], rare[name], on_form = fit_column(decided, cells, scores, groups)
         notes.extend(on_form)
-        notes.extend(reading_notes(decided, cells, decided.labels))
-        if isinstance(column.code, Quantiles):
-            score = column.encode(cells, np.random.default_rng(0))[:, :1]
+        if isinstance(columns[name].code, Quantiles):
+            score = columns[name].encode(cells, np.random.default_rng(0))[:, :1]
             scores = np.hstack([scores, score], dtype=np.float32)
+    columns = {name: columns[name] for name in schema.names}
+    if any(rare.values()) and all(column.code == EMPTY for column in columns.values()):
+        raise ValueError(
+            f"{raw.name} has no value that {FEWEST} {'rows' if groups is None else 'groups'} share "
+            "or can be averaged over, so a model could only give them away; use more, or say with "
+            "types= which columns are public"
+        )
     aside = tuple((name, why, _aside(raw, name, why)) for name, why in schema.set_aside.items())
     if set(schema.set_aside.values()) - {EXCLUDED}:
         notes.append("in the samples, identifiers are serial numbers and free text is empty")
-    in_order = tuple(columns[name] for name in schema.names)
-    return Encoding(in_order, schema.header, aside, schema.named, tuple(notes))
+    notes += _rare_notes(columns, rare, groups is not None)
+    numbers = {name: column.numbers_of(Cells.of(raw, name)) for name, column in columns.items()}
+    fitting = Fitting(typed, "training rows", 0, len(raw))
+    formulas = find_formulas(columns, numbers, typed, groups) if derive else ()
+    orders = find_orders(fitting, numbers)
+    pairs = find_pairs(fitting, columns, numbers, formulas, groups)
+    learnt = {n: c for n, c in columns.items() if all(n != f.target for f in formulas)}
+    partners = find_partners(learnt, numbers, pairs, groups)
+    notes += [f"computed, not learnt: {formula}" for formula in formulas if not formula.aligns]
+    lost = [np.isinf(f.answer(numbers)) for f in formulas] + [p.broken(numbers) for p in pairs]
+    if count := np.any([np.zeros(len(raw)), *lost], axis=0).sum():
+        notes.append(f"no sample has a rare combination of values, as {count:,} training rows do")
+    if kept := ", ".join(map(str, (*orders, *pairs))):
+        notes.append(f"as the training rows do, samples keep {kept}")
+    notes += _rule_notes(own := named_rules(rules), typed)
+    return Encoding(
+        *(tuple(columns.values()), schema.header, aside, schema.named, tuple(notes), None),
+        *(formulas, orders, pairs, partners, tuple(own.items())),
+    )
+
+
+def _rare_notes(
+    columns: dict[str, EncodedColumn], rare: dict[str, int], grouped: bool
+) -> list[str]:
+    fates: dict[str, dict[str, int]] = {}
+    for name, column in columns.items():
+        fate = "are averaged" if column.type.ordered else "give way to common ones"
+        fates.setdefault("are left empty" if column.code == EMPTY else fate, {})[name] = rare[name]
+    return [note for fate, touched in fates.items() if (note := rare_note(touched, fate, grouped))]
+
+
+def _rule_notes(rules: dict[str, str | RowTest], rows: Subset) -> list[str]:
+    """Try the user's rules on the training rows, and say how many of those break them."""
+    notes, reader = [], FrameReader(rows)
+    for rule in read_rules(rules, rows) if rules else ():
+        if unlearnt := [name for name in rule.columns if name in rows.set_aside]:
+            raise ValueError(f"the rule {rule.name!r} needs {unlearnt[0]!r}, which is not modelled")
+        if (broken := rule.broken(reader.frame(rows, reader.names))).all():
+            raise ValueError(f"every training row breaks the rule {rule.name!r}")
+        if broken.any():
+            notes.append(f"{broken.sum():,} training rows break {rule.name!r}, and no sample will")
+    return notes
 
 
 def _aside(table: RawTable, name: str, reason: str) -> Dtype:
-    """Return a column's dtype. One that is excluded need not even be readable."""
-    return Dtype(None) if reason == EXCLUDED else Dtype.of(Cells.of(table, name))
+    """Return a column's dtype, without its categories. An excluded one need not be readable."""
+    dtype = Dtype(None) if reason == EXCLUDED else Dtype.of(Cells.of(table, name))
+    return dataclasses.replace(dtype, categories=None)

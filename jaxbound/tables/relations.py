@@ -51,7 +51,7 @@ def relations(fitting: Fitting) -> list[Criterion]:
     order = fitting.generator.permutation(len(rows))
     last, first = (rows.take(np.sort(part)) for part in np.split(order, [len(rows) // 4]))
     with np.errstate(all="ignore"):
-        found = [_relation(i, first, last, fitting.seed) for i in _targets(first)]
+        found = [_relation(i, first, last, fitting.seed) for i in likely_targets(first)]
     return [criterion for criterion in found if criterion is not None]
 
 
@@ -100,8 +100,8 @@ def _finite(rows: Subset, i: int) -> np.ndarray:
     return np.isfinite(rows.numbers(i))
 
 
-def _targets(rows: Subset) -> list[int]:
-    """The columns that vary; of a wide table, those that the others explain best linearly."""
+def likely_targets(rows: Subset) -> list[int]:
+    """Return the columns that vary; of a wide table, those that the others explain best."""
     targets = [
         i
         for i in rows.ordered
@@ -119,12 +119,7 @@ def _regressions(i: int, rows: Subset, seed: int) -> Iterator[_Regression]:
     """Try the cheapest first."""
     target, others = _numbers(i), [j for j in range(len(rows.columns)) if j != i]
     readers = {j: _standardised(_predictor(j, rows, target), rows) for j in others}
-    if len(readers) > _MOST_PREDICTORS:
-        correlations = _correlations(readers, target, rows)
-        ridge = correlations[:-1, :-1] + 1e-3 * np.eye(len(others))
-        weights = np.linalg.solve(ridge, correlations[:-1, -1])
-        strongest = np.argsort(-np.abs(weights))[:_MOST_PREDICTORS]
-        readers = {others[at]: readers[others[at]] for at in strongest}
+    readers = _strongest(readers, target, rows)
     yield from _linear(readers, target, rows)
     positive = [j for j in (i, *readers) if j in rows.ordered and not (rows.numbers(j) <= 0).any()]
     if positive[:1] == [i] and positive[1:] and rows.columns[i].kind != "date":
@@ -132,6 +127,29 @@ def _regressions(i: int, rows: Subset, seed: int) -> Iterator[_Regression]:
         for regression in _linear(logarithms, _logarithms(i), rows):
             yield regression._replace(in_logarithms=True)
     yield from _tree(readers, target, rows, seed)
+
+
+def _strongest(readers: dict[int, Reader], target: Reader, rows: Subset) -> dict[int, Reader]:
+    if len(readers) <= _MOST_PREDICTORS:
+        return readers
+    correlations = _correlations(readers, target, rows)
+    ridge = correlations[:-1, :-1] + 1e-3 * np.eye(len(readers))
+    weights = np.linalg.solve(ridge, correlations[:-1, -1])
+    return dict([*readers.items()][at] for at in np.argsort(-np.abs(weights))[:_MOST_PREDICTORS])
+
+
+def linear_predictors(i: int, others: list[int], rows: Subset, in_logarithms: bool) -> list[int]:
+    """Return the few of the ``others`` that least squares needs for column i, or its logarithm."""
+
+    def reader(j: int) -> Reader:
+        if not in_logarithms:
+            return _numbers(j)
+        return lambda rows: np.log(np.where(rows.numbers(j), np.abs(rows.numbers(j)), np.nan))
+
+    target = reader(i)
+    rows = rows.take(np.flatnonzero(np.isfinite(target(rows))))
+    readers = _strongest({j: _standardised(reader(j), rows) for j in others}, target, rows)
+    return next((found.predictors for found in _linear(readers, target, rows)), [])
 
 
 def _numbers(i: int) -> Reader:

@@ -107,11 +107,12 @@ def _strftime(moment: pd.Timestamp, layout: str) -> str:
             return str(moment.quarter)
         if letter == "f":
             return f"{moment.microsecond:06}{moment.nanosecond:03}"[: int(flag)]
-        text = (moment + pd.Timedelta(days=6) if flag == "+" else moment).strftime(f"%{letter}")
+        later = flag == "+" and moment.year < 9999  # strftime knows no year after that
+        text = (moment + pd.Timedelta(days=6) if later else moment).strftime(f"%{letter}")
         changed = {"-": text.removeprefix("0"), "^": text.upper(), ":": f"{text[:3]}:{text[3:]}"}
         return text[: int(flag)] if flag.isdigit() else changed.get(flag, text)
 
-    return moment.strftime(_FLAGGED.sub(field, layout))
+    return moment.strftime(_FLAGGED.sub(field, layout).replace("%Y", f"{moment.year:04}"))
 
 
 def fit_spelling(kind: str, values: Sequence[Any], texts: Sequence[str]) -> Spelling:

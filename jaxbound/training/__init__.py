@@ -25,3 +25,8 @@ COMMAND_LINE = PYTHON._replace(num_steps=24_000)
 # A typed table with no domain, in both. Predicting ε fails there: the cosine schedule's first
 # step multiplies its error, and the tails of every column suffer.
 TABLE = Defaults(12_000, 256, 6e-3, 128, 3, "v", 0.0, "cosine", 100)
+
+
+def table_steps(num_rows: int) -> int:
+    """Return the default steps for a typed table. With more, a small one would be memorised."""
+    return min(max(3 * num_rows, 1000), TABLE.num_steps)

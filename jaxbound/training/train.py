@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import optax
@@ -19,14 +19,16 @@ from jaxbound.diffusion.chain import check_fit
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLP, MLPApply
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.modules import FlaxModule, as_network
+from jaxbound.diffusion.sampling import Sampler
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.diffusion.training_record import with_groups
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size, real_number, refuse_unused
+from jaxbound.runtime.devices import on_host
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress, silent
-from jaxbound.runtime.streams import Seed, stream
-from jaxbound.tables.groups import SUBFOLDERS, data_groups
-from jaxbound.training import PYTHON, TABLE, Defaults, examples
+from jaxbound.runtime.streams import Seed, host_generator, stream
+from jaxbound.tables.groups import SUBFOLDERS, data_groups, visible_key
+from jaxbound.training import PYTHON, TABLE, Defaults, examples, table_steps
 from jaxbound.training.flax_network import (
     check_room,
     example_inputs,
@@ -35,7 +37,11 @@ from jaxbound.training.flax_network import (
 from jaxbound.training.loop import Hooks, Snapshot, Trainer
 from jaxbound.training.step import Recipe, State, init
 
+if TYPE_CHECKING:
+    from jaxbound.tables.rules import RuleSpec
+
 _MAX_SIGNAL_AT_T = 0.01
+_PILOT = 2048, 16_384  # the fewest and the most samples
 _CONDITION_DROPOUT = 0.1  # for the built-in MLP: another network may have no code for "no label"
 
 
@@ -51,6 +57,8 @@ def train(
     domain: Domain | Reference | None = None,
     types: Mapping[str, str] | None = None,
     exclude: Sequence[str] = (),
+    derive: bool = True,
+    rules: RuleSpec | None = None,
     groups: str | ArrayLike | None = None,
     condition: ArrayLike | None = None,
     condition_dropout: float | None = None,
@@ -83,8 +91,12 @@ def train(
         domain: a ``Box``, a ``Ball``, or ``Reference(rows)`` for the range of some rows. Without
             one, ``train_data`` is a data frame of any types, and samples are such frames too.
         types, exclude: for such a frame, the kinds of some columns, and columns to leave out.
+            No value that fewer than five rows have is kept, unless ``types`` names its column.
+        derive: compute the columns that are exact functions of others, and do not learn them.
+        rules: what every sample must keep, as for :func:`report`. One that does not is drawn again.
         groups: a column's name, each row's label, or ``"subfolders"``, for rows that come in
-            groups. Such a column is not modelled, and the samples lack it.
+            groups. Such a column is not modelled, and the samples lack it. By default an
+            identifier that repeats gives the groups, unless this is ``False``.
         condition: for each row, a label (an integer or a string) or a vector of floats.
         condition_dropout: the fraction of rows trained without their condition, which
             classifier-free guidance needs (Ho and Salimans, 2022). 0.1 for the built-in MLP, and
@@ -127,6 +139,7 @@ def train(
         refuse_unused("condition=", condition_dropout=condition_dropout)
     if domain is not None:
         refuse_unused("a table and no domain", types=types, exclude=exclude or None)
+        refuse_unused("a table and no domain", rules=rules, derive=None if derive else False)
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise ValueError(
             f"optimizer must be an optax optimiser, such as optax.adamw(1e-3), got {optimizer!r}"
@@ -136,20 +149,27 @@ def train(
     check_schedule(schedule)
     rows, labels = data_groups(train_data, groups, "train_data")
     column = groups if isinstance(groups, str) and groups != SUBFOLDERS else None
+    visible = visible_key(rows, types=types, exclude=exclude) if groups is None else None
+    if visible is not None:
+        labels = visible.labels("train_data", rows)
+    members = None if labels is None else np.unique_inverse(labels).inverse_indices
     if domain is None:
-        data = examples.table_examples(key, rows, types, exclude, column)
+        options = {"types": types, "groups": members, "derive": derive, "rules": rules}
+        data = examples.table_examples(key, rows, column, exclude, **options)
         if hidden is None:  # a layer must carry every coordinate, with room to spare
             settings = settings._replace(hidden=min(max(TABLE.hidden, 4 * len(data.rows.T)), 1024))
+        if num_steps is None:
+            settings = settings._replace(num_steps=table_steps(len(rows)))
     else:
-        data = examples.numeric_examples(rows, domain)
-    if column is not None and labels is not None:  # bare labels may be numbered afresh elsewhere
+        data = examples.numeric_examples(rows, domain, members)
+    if (column or visible) and labels is not None:  # bare labels may be numbered afresh elsewhere
         data.fields["training"] = with_groups(data.fields["training"], labels)
     denoiser = as_network(MLP(settings.hidden, settings.depth) if network is None else network)
     if condition_dropout is None:
         condition_dropout = _CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0
     dropout = _fraction("condition_dropout", condition_dropout)
     if condition is not None:
-        data = examples.with_condition(data, condition, needs_null=dropout > 0)
+        data = examples.with_condition(data, condition, dropout > 0, members)
     model = Model(
         denoiser, None, prediction=settings.prediction, trained_with=schedule, **data.fields
     )
@@ -174,9 +194,30 @@ def train(
         dropout=stream(key, "training dropout"),
     )
     trainer = Trainer(recipe, _initial_state(key, recipe, model), data, settings.batch_size, key)
-    for message in _notes(model, schedule, labels):
+    for message in [*([visible.note] if visible else []), *data.notes, *_notes(schedule, labels)]:
         warnings.warn(message, TrainingNote, stacklevel=2)
-    return trainer.finish(model.replace(apply_fn=denoiser), hooks, progress or silent)
+    model = trainer.finish(model.replace(apply_fn=denoiser), hooks, progress or silent)
+    if model.encoding is None:
+        return model
+    work = trainer.step * settings.batch_size
+    return _calibrated(key, model, schedule, data, work)
+
+
+def _calibrated(
+    key: Seed, model: Model, schedule: Schedule, data: examples.TrainingSet, work: int
+) -> Model:
+    """Correct each column's distribution from a pilot draw, which costs a tenth of the training."""
+    count = int(np.clip(work // (3 * schedule.num_steps), *_PILOT))
+    condition: Any = data.codes
+    if isinstance(model.condition, Labels):
+        labels = np.array(model.condition.values)
+        condition = labels[condition[condition < len(labels)]]
+    if condition is not None:
+        condition = host_generator(key, "pilot conditions").choice(condition, count)
+    sampler = Sampler(model.replace(encoding=None), schedule)
+    pilot = on_host(sampler.draw(stream(key, "pilot"), count, condition=condition))
+    some = data.rows[:: 1 + len(data.rows) // count]
+    return model.replace(encoding=model.encoding.calibrated(pilot, some))
 
 
 def _fraction(name: str, value: float) -> float:
@@ -214,8 +255,8 @@ def _initial_state(key: Seed, recipe: Recipe, model: Model) -> State:
     return state
 
 
-def _notes(model: Model, schedule: Schedule, groups: np.ndarray | None) -> list[str]:
-    notes = [] if model.encoding is None else list(model.encoding.notes)
+def _notes(schedule: Schedule, groups: np.ndarray | None) -> list[str]:
+    notes = []
     if groups is not None and np.ptp(sizes := np.unique_counts(groups).counts):
         notes.append(
             f"The groups have {sizes.min():,} to {sizes.max():,} rows. Training weighs each row "

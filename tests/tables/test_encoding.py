@@ -50,8 +50,8 @@ def frame():
             "maybe": repeating([True, False, None], "boolean"),
             "objects": repeating([True, None], object),
             "code": repeating(["007", "NA", "7", None]),
-            "many": repeating([f"v{number}" for number in range(37)]),
-            "grade": repeating(["b", "a", None], pd.CategoricalDtype(["c", "b", "a"], True)),
+            "many": [f"v{row % 20}" for row in range(ROWS)],
+            "grade": repeating(["b", "a", None], pd.CategoricalDtype(["b", "a"], True)),
             "level": repeating([3, 1, None], pd.CategoricalDtype([1, 3])),
             "naive": repeating(times.as_unit("ms")),
             "zoned": repeating(times.tz_localize("Europe/Paris")),
@@ -99,7 +99,9 @@ def test_scores_are_normal_and_normal_scores_give_each_columns_law():
     hours = pd.Timestamp("2024", tz="UTC") + pd.to_timedelta(rng.integers(10**5, size=5000), "h")
     fives = 10**18 + 5 * rng.integers(10**6, size=5000)
     frame = pd.DataFrame({"price": price, "free": rng.normal(size=5000), "at": hours, "n": fives})
-    encoding = fit_encoding(frame)
+    encoding = fit_encoding(
+        frame, types={"price": "number", "free": "number", "at": "date", "n": "integer"}
+    )
     rows = encoding.encode(frame, rng)
     assert stats.kstest(rows[:, 1:], "norm").statistic.max() < 0.02
     tied = stats.norm.cdf(rows[price == 0, 0]) / np.mean(price == 0)
@@ -119,14 +121,14 @@ def test_like_categories_lie_side_by_side(towns, width):
     rng = np.random.default_rng(0)
     town = rng.integers(towns, size=2000)
     frame = pd.DataFrame({"town": [f"t{i}" for i in town], "height": rng.permutation(towns)[town]})
-    rows = fit_encoding(frame).encode(frame, rng)
+    rows = fit_encoding(frame, derive=False).encode(frame, rng)
     assert rows.shape == (2000, width + 1)
     position = rows[:, :width] @ 2.0 ** np.arange(width)
     assert frame.height.iloc[np.argsort(position)].is_monotonic_increasing
 
 
 def test_normal_scores_give_each_of_many_categories_its_share():
-    frame = pd.DataFrame({"town": np.repeat([f"t{i}" for i in range(30)], np.arange(1, 31))})
+    frame = pd.DataFrame({"town": np.repeat([f"t{i}" for i in range(30)], np.arange(5, 35))})
     encoding = fit_encoding(frame)
     scores = stats.norm.ppf((np.arange(len(frame)) + 0.5) / len(frame))
     assert sorted(encoding.decode(scores[:, None]).town) == sorted(frame.town)
@@ -140,7 +142,8 @@ def test_it_survives_json_and_keeps_no_rows(frame, encoding):
     pd.testing.assert_frame_equal(round_trip(again, frame), frame)
     numbers = frame[["float", "small", "zoned"]]
     unpaired = numbers.apply(lambda column: column.sort_values(ignore_index=True))
-    assert fit_encoding(unpaired) == fit_encoding(numbers) != fit_encoding(numbers[1:])
+    assert fit_encoding(unpaired).columns == fit_encoding(numbers).columns
+    assert fit_encoding(numbers) != fit_encoding(numbers[1:])
 
 
 @pytest.mark.parametrize(
@@ -184,8 +187,12 @@ def test_columns_set_aside_hold_nothing_of_the_training_rows():
     assert "serial numbers" in encoding.notes[-1]
 
 
-def test_a_single_row(frame):
-    pd.testing.assert_frame_equal(round_trip(fit_encoding(frame[:1]), frame[:1]), frame[:1])
+def test_a_single_row_is_kept_only_if_it_is_public(frame):
+    row = frame[["float", "code"]][:1].fillna({"float": 1.5, "code": "x"})
+    with pytest.raises(ValueError, match="no value that 5 rows share.*types="):
+        fit_encoding(row)
+    public = fit_encoding(row, types={"float": "number", "code": "category"})
+    pd.testing.assert_frame_equal(round_trip(public, row), row)
 
 
 def test_what_cannot_be_encoded_is_refused(frame, encoding):
@@ -195,7 +202,6 @@ def test_what_cannot_be_encoded_is_refused(frame, encoding):
         (lambda: fit_encoding(frame, types={"gone": "number"}), "'gone' has no value"),
         (lambda: fit_encoding(frame, exclude=["z"]), "no column 'z'"),
         (lambda: fit_encoding(frame[:0]), "empty"),
-        (lambda: encoding.encode(frame.assign(many="x"), rng), "'x' was not in the training"),
         (lambda: encoding.encode(frame.assign(small=np.nan), rng), "not in the training"),
         (lambda: encoding.decode(np.zeros((2, 3))), "of shape"),
         (lambda: encoding.decode(noise(encoding) * np.nan), "finite"),

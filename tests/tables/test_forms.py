@@ -20,21 +20,33 @@ def saved(table, **options):
     return Encoding.from_dict(json.loads(record))
 
 
-def again_and_fresh(table, **options):
-    """The training rows through the codec, and what a perfect model's noise decodes to."""
-    encoding, rng = saved(table, **options), np.random.default_rng(0)
-    noise = rng.normal(size=(60, encoding.domain.size))
-    return encoding.decode(encoding.encode(table, rng)).a, encoding.decode(noise).a
+def again(table, **options):
+    """The rows through the codec, once each value is common enough to be kept."""
+    raw = as_raw_table("data", table)
+    encoding = saved(raw.take(np.tile(np.arange(len(raw)), 5)), **options)
+    return encoding.decode(encoding.encode(table, np.random.default_rng(0))).a
+
+
+def fresh(table):
+    """What a perfect model's noise decodes to."""
+    encoding = saved(table)
+    return encoding.decode(np.random.default_rng(0).normal(size=(60, encoding.domain.size))).a
+
+
+def again_and_fresh(table):
+    return again(table), fresh(table)
 
 
 @pytest.mark.parametrize("types", [{}, pytest.param({"a": "category"}, marks=pytest.mark.slow)])
 def test_every_type_comes_back(types):
     for name, _, frame in every_type():
         given = as_raw_table("data", frame).cells.a
-        again, fresh = again_and_fresh(frame, types=types)
-        assert again.dtype == fresh.dtype == given.dtype, name
-        assert again.isna().tolist() == given.isna().tolist(), name
-        for new, old in zip(again.tolist()[:2], given.tolist()[:2], strict=True):
+        back = again(frame, types=types)
+        if given.dtype == "category" and not types:
+            given = given.cat.remove_unused_categories()
+        assert back.dtype == given.dtype, name
+        assert back.isna().tolist() == given.isna().tolist(), name
+        for new, old in zip(back.tolist()[:2], given.tolist()[:2], strict=True):
             assert pd.isna(old) is True or np.array_equal([new], [old]), name
 
 
@@ -142,9 +154,8 @@ def test_identifiers_keep_their_type():
 def test_mixed_spellings_get_a_note_and_lose_nothing():
     cells = ["31 Jul 2020"] * 3 + [f"{day} Aug 2020" for day in range(1, 9)] + ["2020-09-01 10:30"]
     encoding = fit_encoding(pd.DataFrame({"a": cells}))
-    assert "in the samples, 'a' spells" in encoding.notes[0]
-    again, _ = again_and_fresh(pd.DataFrame({"a": cells}))
-    assert pd.to_datetime(again, format="mixed").equals(
+    assert "'a' will be spelled in one way" in encoding.notes[0]
+    assert pd.to_datetime(again(pd.DataFrame({"a": cells})), format="mixed").equals(
         pd.Series(pd.to_datetime(cells, format="mixed"))
     )
 
@@ -154,15 +165,25 @@ def test_mixed_spellings_get_a_note_and_lose_nothing():
     [("", " 10:30:07"), ("", " 10:30"), (" 08:15", " 10:30:07"), (" 08:15", " 10:30:07.25")],
 )
 def test_one_rare_time_among_many_days_is_kept(usual, rare):
-    cells = [*pd.date_range("2001", periods=3000).strftime(f"%d %b %Y{usual}")]
+    cells = [*pd.date_range("2001", periods=1300).strftime(f"%d %b %Y{usual}")]
     cells[1234] = f"5 May 2004{rare}"
-    again, _ = again_and_fresh(pd.DataFrame({"a": cells * 2}))
-    assert again[1234] == f"05 May 2004{rare}"
+    assert again(pd.DataFrame({"a": cells}))[1234] == f"05 May 2004{rare}"
 
 
 def test_a_type_that_samples_could_not_have_is_refused_before_training():
     cells = pd.Series(
-        [Decimal("9" * 20), Decimal("0.5")], dtype=pd.ArrowDtype(pa.decimal128(21, 1))
+        [Decimal("9" * 20), Decimal("0.5")] * 5, dtype=pd.ArrowDtype(pa.decimal128(21, 1))
     )
     with pytest.raises(ValueError, match="column 'a' cannot be given its type"):
         fit_encoding(cells.to_frame("a"))
+
+
+@pytest.mark.parametrize("ends", [1, 30])
+@pytest.mark.parametrize("layout", ["%Y-%m-%d", "%m/%d/%Y"])
+def test_the_last_day_of_9999_is_a_date_and_nothing_lies_before_it(layout, ends):
+    days = pd.date_range("2020", periods=100, freq="3D").strftime(layout)
+    last = layout.replace("%Y", "9999").replace("%m", "12").replace("%d", "31")
+    encoding = saved(text(a=[*days, *[last] * ends]))
+    drawn = encoding.decode(np.linspace(-3, 3, 2000)[:, None]).a.astype(str)
+    years = set(drawn.str.extract(r"(\d{4})")[0])
+    assert years == ({"2020", "9999"} if ends > 1 else {"2020"})

@@ -68,9 +68,11 @@ def test_the_defaults_give_the_first_releases_weights(schedule):
 
 
 def test_a_reference_gives_the_domain_and_the_model_says_so(schedule, model):
-    rows = uniform(0, 20)
-    trained = jb.train(0, schedule, rows, domain=jb.Reference(rows), **QUICK)
-    assert trained.domain == jb.Box(rows.min(axis=0), rows.max(axis=0))
+    rows = np.column_stack([np.arange(20).clip(2.5, 14.5), [*range(19), 987_654]])
+    with pytest.warns(UserWarning, match="2 ends of the range are rounded outward"):
+        trained = jb.train(0, schedule, rows, domain=jb.Reference(rows), **QUICK)
+    assert trained.domain == jb.Box([2, 0], [14.5, 1e6])  # five rows have 14.5, and three 2.5
+    np.testing.assert_allclose(trained.training.scales, [rows[:, 0].std(), 2e5])
     assert trained.training.bounds_from_rows and not model.training.bounds_from_rows
 
 

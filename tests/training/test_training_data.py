@@ -46,8 +46,9 @@ def test_typed_training_rows_are_recognised_in_another_format(schedule, tmp_path
 def test_a_column_of_groups_is_not_data(schedule, tmp_path):
     frame = table(0, 200)
     visits = frame.assign(Patient=np.arange(200) // 10)
-    model = jb.train(0, schedule, visits, groups="patient", exclude=["patient"], **QUICK)
-    plain = jb.train(0, schedule, frame, **QUICK)
+    public = QUICK | {"types": {"weight": "number"}}
+    model = jb.train(0, schedule, visits, groups="patient", exclude=["patient"], **public)
+    plain = jb.train(0, schedule, frame, **public)
     assert model.encoding.names == ("size", "weight") and model.encoding.excluded == ()
     jax.tree.map(np.testing.assert_array_equal, model.weights, plain.weights)
     for rows in (frame, visits):

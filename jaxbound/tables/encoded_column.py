@@ -1,0 +1,292 @@
+"""One column of an encoding: its cells as coordinates, as plain numbers, and as cells again."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxbound.tables.cells import TIMES, Cells, ColumnType
+from jaxbound.tables.codes import LIMIT, Categories, Quantiles, whole_numbers
+from jaxbound.tables.dates import read_dates, read_durations
+from jaxbound.tables.dtypes import Calendar, Dtype, each_cell, stored_cell, zone_of
+from jaxbound.tables.numerals import is_text, probe_rows
+from jaxbound.tables.rare import FEWEST, holders, is_rare
+from jaxbound.tables.spellings import Spelling, fit_spelling
+
+RARE = -1  # the position of a category that was not kept
+EMPTY = Categories(("",), (None,), (1,))
+Decoded = Any  # positions of categories; or exact values, and a mask of the missing ones
+
+_SECOND, _SPELLED = 10**9, 100
+# A text file's cells come back typed if the writers would spell them so again.
+_TYPED_LAYOUTS = {"{}", "pandas", "%Y-%m-%d"} | {
+    f"%Y-%m-%d %H:%M:%S{fraction}{zone}"
+    for fraction in ("", ".%6f", ".%9f")
+    for zone in ("", "%:z")
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class EncodedColumn:
+    """A column's type, its code, and the form of its cells: dtype, spelling and calendar."""
+
+    type: ColumnType
+    dtype: Dtype
+    code: Quantiles | Categories
+    spelling: Spelling | None = None
+    calendar: Calendar | None = None
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> "EncodedColumn":
+        record = record if "spelling" in record else _from_version_2(record)
+        code, spelling, calendar = record["code"], record["spelling"], record["calendar"]
+        return cls(
+            ColumnType(**record["type"]),
+            Dtype(**record["dtype"]),
+            Quantiles(**code) if "knots" in code else Categories(**code),
+            Spelling(**spelling) if spelling else None,
+            Calendar(**calendar) if calendar else None,
+        )
+
+    @property
+    def _unit(self) -> int:
+        return _SECOND if self.type.kind in TIMES else 1
+
+    def _positions(self, code: Categories, cells: Cells) -> np.ndarray:
+        position_of = {label: position for position, label in enumerate(code.labels)}
+        labels = self.type.checked_categories(cells)
+        return np.array([position_of.get(label, RARE) for label in labels])[cells.index]
+
+    def encode(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
+        """Return coordinates. A category that was not kept becomes a random one that was."""
+        if isinstance(code := self.code, Categories):
+            positions, fractions = (
+                self._positions(code, cells),
+                np.divide(code.counts, sum(code.counts)),
+            )
+            if (rare := positions == RARE).any():
+                positions[rare] = rng.choice(len(fractions), np.count_nonzero(rare), p=fractions)
+            return code.encode(positions, rng)
+        values, missing = _ordered_values(cells, self.type)
+        unknown = "was not in the training rows", "the model has no code for it"
+        cells.refuse(missing & (not code.flagged), *unknown)
+        if self.calendar is not None:
+            values = self.calendar.counts(values)
+        return code.encode(values[cells.index], missing[cells.index], rng)
+
+    def numbers_of(self, cells: Cells) -> np.ndarray:
+        """Return floats, with NaN where missing: numbers, seconds, or positions of categories."""
+        if isinstance(self.code, Categories):
+            return self.numbers(self._positions(self.code, cells))
+        return self.type.ordered_values(cells).real[cells.index]
+
+    def numbers(self, decoded: Decoded) -> np.ndarray:
+        """Return such floats for what the code decoded."""
+        if isinstance(self.code, Categories):
+            return np.where(decoded == (*self.code.labels, "").index(""), np.nan, decoded)
+        values, missing = decoded
+        if self.calendar is not None:
+            values = self.calendar.instants(values)
+        return np.where(missing, np.nan, values.astype(float) / self._unit)
+
+    def nearest(self, numbers: np.ndarray) -> Decoded:
+        """Return what the code could decode to that lies nearest to such floats."""
+        if isinstance(self.code, Categories):
+            blank = (*self.code.labels, "").index("") % len(self.code.labels)
+            return np.where(np.isfinite(numbers), numbers, blank).astype(int)
+        ends = self.numbers((self.code.nearest(np.array([-np.inf, np.inf])), False))
+        values = np.nan_to_num(numbers).clip(*ends) * self._unit
+        if self.calendar is not None:
+            values = self.calendar.counts(values + _SECOND / 2)
+        return self.code.nearest(values), np.isnan(numbers) & self.code.flagged
+
+    @property
+    def spacing(self) -> float:
+        """The distance between neighbouring floats of this column, or 0 if there is no grid."""
+        if isinstance(self.code, Categories) or (self.calendar and self.calendar.months):
+            return 0
+        return self.code.spacing / (1 if self.calendar else self._unit)
+
+    def cells(self, decoded: Decoded) -> pd.Series:
+        """Give what the code decoded the form of the training cells."""
+        if isinstance(self.code, Categories):
+            return self.dtype.cells(self.code.cells, self.type).iloc[decoded].reset_index(drop=True)
+        values, missing = decoded
+        grid = self.code.grid if self.type.kind in TIMES else 1
+        if self.calendar is not None:
+            values, grid = self.calendar.instants(values), _SECOND
+        column = _plain(self.type, self.dtype, values, missing, grid)
+        if self.spelling is None:
+            return self.dtype.restore(column)
+        texts = each_cell(column, self.spelling.write)
+        if self.type.compact and self.dtype.element != "text" and "T" not in self.spelling.layout:
+            digits = texts.fillna("0").to_numpy().astype(np.int64)
+            return self.dtype.restore(self.dtype.numbers(digits, missing))
+        return texts.infer_objects() if self.dtype.name is None else self.dtype.restore(texts)
+
+    def words(self, cells: Cells) -> np.ndarray:
+        """Return two 64-bit words for each distinct cell, which depend on its value alone."""
+        if isinstance(self.code, Categories):
+            texts = (label.encode(errors="replace") for label in self.type.categories(cells))
+            digests = b"".join(hashlib.sha256(text).digest()[:16] for text in texts)
+            return np.frombuffer(digests, "<u8").reshape(-1, 2)
+        values = self.type.ordered_values(cells) + 0.0  # turns −0.0 into 0.0
+        return np.where(np.isnan(values), 0.5j, values).view(np.uint64).reshape(-1, 2)
+
+
+def _from_version_2(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Upgrade a column of version 2, which has no spelling or calendar, and dates as text."""
+    dtype, code = record["dtype"], dict(record["code"])
+    if "cells" in code and dtype["element"] == "day":
+        code["cells"] = tuple(cell and ("day", cell) for cell in code["cells"])
+    elif "cells" in code and dtype["zone"] is not None and record["type"]["holds"] == "date":
+        zone = dtype["zone"] if isinstance(dtype["zone"], str) else None
+        code["cells"] = tuple(cell and ("instant", cell, zone) for cell in code["cells"])
+    return {**record, "code": code, "spelling": None, "calendar": None}
+
+
+def fit_column(
+    decided: ColumnType, cells: Cells, scores: np.ndarray, groups: np.ndarray | None
+) -> tuple[EncodedColumn, int, list[str]]:
+    """Fit one column. Count its rows with a rare value, and say how samples will differ in form.
+
+    Args:
+        decided: the column's type.
+        cells: its training cells.
+        scores: those of the ordered columns, which tell how alike two categories are.
+        groups: each row's group, if the rows come in groups.
+
+    Raises:
+        ValueError: if the column cannot be learnt, or samples of its type cannot be made.
+    """
+    decided = dataclasses.replace(decided, labels=())
+    dtype = Dtype.of(cells, zone_of(cells, decided))
+    fit = _fit_ordered if decided.ordered else _fit_categories
+    column, rare, notes = fit(decided, dtype, cells, groups)
+    if isinstance(code := column.code, Categories):
+        known = (positions := column._positions(code, cells)) != RARE
+        if len(code.labels) > 1:
+            column = dataclasses.replace(
+                column, code=code.arranged(positions[known], scores[known])
+            )
+    try:  # now, and not when the training is done
+        ends = np.repeat([[-LIMIT, -1.0], [LIMIT, -1], [0, 1]], [1, code.width - 1], 1)
+        column.cells(code.decode(ends))
+    except (ValueError, TypeError, ArithmeticError, NotImplementedError) as error:
+        raise ValueError(
+            f"{cells.table.name}: samples of the column {decided.name!r} cannot be given its type, "
+            f"{dtype.name} ({error}); convert it, or leave it out with exclude="
+        ) from None
+    return column, int(rare), notes
+
+
+def _emptied(decided: ColumnType, dtype: Dtype) -> EncodedColumn:
+    """Return a column that is missing in every sample, since none of its values may be kept."""
+    plain = dtype.categories is None and dtype.name in ("float64", "object", "str")
+    return EncodedColumn(decided, dtype if plain else Dtype(None), EMPTY)
+
+
+def _fit_categories(
+    decided: ColumnType, dtype: Dtype, cells: Cells, groups: np.ndarray | None
+) -> tuple[EncodedColumn, int, list[str]]:
+    labels, first, positions = np.unique(
+        decided.checked_categories(cells), return_index=True, return_inverse=True
+    )
+    written = [stored_cell(cell) for cell in cells.distinct.iloc[first]]
+    if decided.kind == "boolean" and cells.table.from_text:
+        written = [{"True": True, "False": False}.get(str(cell).title(), cell) for cell in written]
+    rows = positions[cells.index]
+    counts, kept = np.bincount(rows), decided.stated | (holders(rows, groups) >= FEWEST)
+    rare = counts[~(kept := kept | (labels == ""))].sum()
+    if rare and not labels[kept].any():
+        return _emptied(decided, dtype), rare, []
+    written = [written[i] if labels[i] else None for i in np.flatnonzero(kept)]
+    if dtype.categories is not None and not decided.stated:  # an unused one may be a held-out row's
+        dtype = dataclasses.replace(
+            dtype, categories=tuple(filter(set(written).__contains__, dtype.categories))
+        )
+    code = Categories(tuple(labels[kept]), tuple(written), tuple(counts[kept].tolist()))
+    return EncodedColumn(decided, dtype, code), rare, []
+
+
+def _fit_ordered(
+    decided: ColumnType, dtype: Dtype, cells: Cells, groups: np.ndarray | None
+) -> tuple[EncodedColumn, int, list[str]]:
+    values, missing = _ordered_values(cells, decided)
+    if missing.all():
+        raise ValueError(
+            f"{cells.table.name}: the column {decided.name!r} has no value, so it cannot be "
+            f"learnt as a {decided.kind}; leave it out of types="
+        )
+    present = ~missing[cells.index]
+    if not decided.stated and holders(present.astype(int), groups)[1] < FEWEST:
+        return _emptied(decided, dtype), present.sum(), []
+    spelling, notes = None, list[str]()
+    if is_text(cells.distinct) or decided.compact:
+        tried = np.flatnonzero(~missing)[_telling(values[~missing])]
+        grid = int(np.gcd.reduce(values)) if decided.kind in TIMES else 1
+        plain = _plain(decided, dtype, values[tried], missing[tried], grid)
+        spelling, notes = _spelling(decided, cells, plain.tolist(), tried)
+    calendar = Calendar.fit(values[~missing], dtype.zone) if decided.kind == "date" else None
+    if calendar is not None:
+        values = calendar.counts(values)
+    values, groups = values[cells.index][present], None if groups is None else groups[present]
+    code = Quantiles.fit(values, float(1 - present.mean()), groups, decided.stated)
+    rare = 0 if decided.stated else is_rare(values, groups).sum()
+    return EncodedColumn(decided, dtype, code, spelling, calendar), rare, notes
+
+
+def _telling(values: np.ndarray) -> np.ndarray:
+    """Choose a few rows to try spellings on, with both extremes and any finer grid among them."""
+    tried = np.append(probe_rows(len(values), _SPELLED), [values.argmin(), values.argmax()])
+    while values.dtype.kind != "f" and (off := values % (np.gcd.reduce(values[tried]) or 1)).any():
+        tried = np.append(tried, np.argmax(off != 0))
+    return np.unique(tried)
+
+
+def _spelling(
+    decided: ColumnType, cells: Cells, values: list[Any], tried: np.ndarray
+) -> tuple[Spelling | None, list[str]]:
+    """Find the cells' spelling, unless it would lose part of some value, or none is needed."""
+    texts = cells.texts(np.isin(np.arange(len(cells.counts)), tried))
+    spelling = fit_spelling(decided.holds, values, texts)
+    written, usable = list(map(spelling.write, values)), True
+    if decided.kind in TIMES and written != texts:
+        again, order = pd.Series(written, dtype=object), decided.order or decided.usual_order
+        read = (
+            read_dates(again, order).instants if decided.kind == "date" else read_durations(again)
+        )
+        usable = np.array_equal(read, decided.ordered_values(cells)[tried])
+    typed = cells.table.from_text and spelling.layout in _TYPED_LAYOUTS
+    alike = (written if usable else list(map(str, values))) == texts or (typed and usable)
+    notes = (
+        [] if alike else [f"{decided.name!r} will be spelled in one way, which some cells are not"]
+    )
+    return (spelling if usable and not typed else None), notes
+
+
+def _plain(
+    decided: ColumnType, dtype: Dtype, values: np.ndarray, missing: np.ndarray, grid: int
+) -> pd.Series:
+    if decided.kind in TIMES:
+        return dtype.times(values, missing, decided, grid)
+    return dtype.numbers(values, missing)
+
+
+def _ordered_values(cells: Cells, decided: ColumnType) -> tuple[np.ndarray, np.ndarray]:
+    """Return floats, whole numbers or nanoseconds, with 0 where missing, and a mask of those."""
+    exact = decided.ordered_values(cells)
+    missing = np.isnan(exact)
+    fix = f"empty the cell, or say {decided.option('category')}"
+    cells.refuse(np.abs(exact) > 1e307, "is infinite, or too large to be learnt", fix)
+    exact = np.where(missing, 0, exact)
+    if decided.kind == "number" or np.modf(exact.real)[0].any():
+        return exact.real, missing
+    unit = _SECOND if decided.kind in TIMES else 1
+    if np.abs(exact.real).max() < 2**61 / unit:
+        return exact.real.astype(np.int64) * unit + exact.imag.astype(np.int64), missing
+    whole = [int(value.real) * unit + int(value.imag) for value in exact.tolist()]
+    return whole_numbers(whole), missing
