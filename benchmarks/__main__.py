@@ -20,6 +20,7 @@ from jaxbound.cli.main import prepare_process
 SECTIONS = {
     "chains": "chains",
     "precisions": "chains",
+    "variational": "variational",
     "estimates": "estimates",
     "transport": "transport",
     "wide_rows": "transport",

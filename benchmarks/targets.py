@@ -42,6 +42,8 @@ TARGETS = [
     Target("chains", _FEW, _TORCH, least=1.5, platform="cpu"),
     Target("chains", _FEW, "share of the matmul rate", least=0.8, platform="cpu"),
     Target("coupled", "Coupled samplers", "time over its two samplers", most=1.15),
+    Target("variational", "Variational", "share of the sampler's rate", least=0.8),
+    Target("variational", "Variational", _TORCH, least=2),
     Target("encoders", _IMAGES, "cold, as a share of the bare network's rate", least=0.9),
     Target("encoders", _IMAGES, "warm against cold", least=20),
     Target("tables", "The whole report", "jaxbound against SDMetrics", least=10),

@@ -57,6 +57,28 @@ def chains(variables: Any, count: int, steps: int, precision: str) -> Contestant
     return {f"PyTorch, {name}": sampler(variant) for name, variant in variants.items()}
 
 
+def variational_bound(variables: Any, rows: np.ndarray, steps: int) -> Callable[[], np.ndarray]:
+    """Each row's nats. With the posterior's variance, a step is a weighted error in ε."""
+    network, x, betas = _network(variables), _tensor(rows), np.linspace(1e-4, 0.02, steps)
+    signal, indices = np.cumprod(1 - betas), _tensor(np.arange(steps))
+    snr, variance = signal / (1 - signal), betas[1] * (1 - signal[0]) / (1 - signal[1])
+    weights = np.r_[1 / variance, -np.diff(snr)] / (2 * snr)
+    constant = np.log(2 * np.pi * variance) - np.log1p(-signal[-1]) - signal[-1]
+
+    @torch.no_grad()
+    def bound() -> np.ndarray:
+        torch.backends.cuda.matmul.fp32_precision = "ieee"
+        torch.manual_seed(0)
+        total = (signal[-1] * x.square() + constant).sum(1) / 2
+        for t in range(steps):
+            noise = torch.randn_like(x)
+            output = network(signal[t] ** 0.5 * x + (1 - signal[t]) ** 0.5 * noise, indices[t])
+            total += weights[t] * (output - noise).square().sum(1)
+        return total.cpu().numpy()
+
+    return bound
+
+
 def plain_estimate(
     rows: np.ndarray | None, mean_scale: float, variance: float, shape: tuple[int, int]
 ) -> Callable[[], float]:

@@ -19,6 +19,11 @@ def ddim_schedule(num_steps: int = 20) -> jb.Schedule:
     return jb.schedule_from_diffusers(_SAMPLER, num_steps)
 
 
+def ddpm_schedule(num_steps: int = 20) -> jb.Schedule:
+    """The same steps with noise, which the variational bound needs."""
+    return jb.schedule_from_diffusers(_SAMPLER | {"_class_name": "DDPMScheduler"}, num_steps)
+
+
 class Block(nn.Module):
     @nn.compact
     def __call__(self, h: jax.Array, context: jax.Array) -> jax.Array:

@@ -23,25 +23,19 @@ class Denoiser(nnx.Module):
 
 
 def nnx_model(generator: np.random.Generator, steps: int) -> tuple[jb.Model, jb.Schedule]:
-    # The state travels as weights. A closed-over module would be compiled anew at each change.
-    graph, state = nnx.split(Denoiser(nnx.Rngs(0)))
+    model = jb.Model(Denoiser(nnx.Rngs(0)), None, DOMAIN, prediction="sample")
     optimiser = optax.adam(optax.cosine_decay_schedule(1e-2, steps))
 
-    def apply_fn(state: nnx.State, x: jax.Array, t: jax.Array) -> jax.Array:
-        return nnx.merge(graph, state)(x, t)
-
     @jax.jit
-    def update(state: nnx.State, moments: tuple, seed: int, x_0: jax.Array, t: jax.Array) -> tuple:
-        x_t = jb.forward_sample(jax.random.key(seed), SCHEDULE, x_0, t + 1)
-        gradient = jax.grad(lambda state: jnp.mean((apply_fn(state, x_t, t) - x_0) ** 2))(state)
+    def update(model: jb.Model, moments: tuple, key: jax.Array, x: jax.Array) -> tuple:
+        gradient = jax.grad(jb.denoising_loss, argnums=1)(key, model, SCHEDULE, x)
         changes, moments = optimiser.update(gradient, moments)
-        return optax.apply_updates(state, changes), moments
+        return optax.apply_updates(model, changes), moments
 
-    moments = optimiser.init(state)
-    for step in range(steps):
-        batch = two_clusters(generator, 256), generator.integers(SCHEDULE.num_steps, size=256)
-        state, moments = update(state, moments, step, *batch)
-    return jb.Model(apply_fn, state, DOMAIN, prediction="sample"), SCHEDULE
+    moments = optimiser.init(model)  # a model is a pytree of its weights
+    for key in jax.random.split(jax.random.key(0), steps):
+        model, moments = update(model, moments, key, two_clusters(generator, 256))
+    return model, SCHEDULE
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ _FLAGS_OF_KEYWORDS = {
     "domain": ("bounds", "bounds_from"),
     "key": ("seed",),
     "num_directions": ("directions",),
-    "num_steps": ("train_steps", "timesteps"),
+    "num_steps": ("train_steps", "timesteps", "strata"),
     "rules": ("rule",),
     "size": ("image_size",),
 }

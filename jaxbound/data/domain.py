@@ -216,25 +216,21 @@ class Ball(Domain):
         return self._distances(rows) <= self.radius + slack
 
     def project(self, rows: jax.Array) -> jax.Array:
-        center = self.center.astype(np.float32).reshape(1, -1)
         radius = max(self.radius - self._center_rounding, 0.0)
-        flat = rows.reshape(len(rows), -1)
-        # Dividing by the largest entry first keeps the norm of a far point from overflowing.
-        largest = jnp.maximum(jnp.abs(flat - center).max(axis=1, keepdims=True), self.radius)
-        offset = (flat - center) / largest
-        squared = jnp.sum(offset**2, axis=1, keepdims=True)
-        outside = squared > (radius / largest) ** 2
-        on_sphere = center + radius * offset / jnp.sqrt(jnp.where(outside, squared, 1.0))
-        return jnp.where(outside, on_sphere, flat).reshape(rows.shape)
+        return self._nearest(jnp, rows, self.center.astype(np.float32), radius)
 
     def clip(self, rows: np.ndarray) -> np.ndarray:
-        flat, center = rows.reshape(len(rows), -1), self.center.reshape(1, -1)
-        largest = np.maximum(np.abs(flat - center).max(axis=1, keepdims=True), self.radius)
-        offset = (flat - center) / largest  # as in `project`, so that no norm overflows
-        length = np.linalg.norm(offset, axis=1, keepdims=True)
-        outside = length > self.radius / largest
-        on_sphere = center + self.radius * offset / np.where(outside, length, 1.0)
-        return np.where(outside, on_sphere, flat).reshape(rows.shape)
+        return self._nearest(np, rows, self.center, self.radius)
+
+    def _nearest(self, xp: Any, rows: ArrayT, center: np.ndarray, radius: float) -> ArrayT:
+        flat, center = rows.reshape(len(rows), -1), center.reshape(1, -1)
+        # Dividing by the largest entry first keeps the norm of a far point from overflowing.
+        largest = xp.maximum(xp.abs(flat - center).max(axis=1, keepdims=True), self.radius)
+        offset = (flat - center) / largest
+        squared = xp.sum(offset**2, axis=1, keepdims=True)
+        outside = squared > (radius / largest) ** 2
+        on_sphere = center + radius * offset / xp.sqrt(xp.where(outside, squared, 1.0))
+        return xp.where(outside, on_sphere, flat).reshape(rows.shape)
 
     def widths(self, directions: np.ndarray) -> np.ndarray:
         return np.full(len(directions), self.diameter)

@@ -87,4 +87,5 @@ def forward_posterior(
         raise ValueError("schedule is DDIM, but the posterior of equation 11 needs a DDPM schedule")
     x_t, x_0 = jnp.asarray(x_t, jnp.float32), jnp.asarray(x_0, jnp.float32)
     mean = by_row(step.x_weight, x_t) * x_t + by_row(step.x0_weight, x_0) * x_0
-    return mean, step_at(schedule.replace(sigmas=schedule.posterior_variance), t).sigmas
+    variance = schedule.posterior_variance[jnp.asarray(t, jnp.int32) - 1]
+    return mean, jnp.where(jnp.isnan(step.betas), jnp.nan, variance)  # a traced t may be outside

@@ -42,16 +42,6 @@ class _Static:
     shift: bytes = dataclasses.field(repr=False)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _ByIdentity:
-    """Lets a callable that has no hash, such as a mutable dataclass, be static."""
-
-    function: ApplyFn
-
-    def __call__(self, *arguments: chex.ArrayTree) -> jax.Array:
-        return self.function(*arguments)
-
-
 @jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
@@ -176,7 +166,7 @@ def _static_function(apply_fn: ApplyFn) -> ApplyFn:
     if not callable(apply_fn):
         raise ValueError(f"apply_fn must be callable as apply_fn(weights, x, t), got {apply_fn!r}")
     if if_hashable(apply_fn) is None:
-        return _ByIdentity(apply_fn)
+        return functools.partial(apply_fn)  # it is hashed by its identity, so it can be static
     return as_mlp_apply(apply_fn) or apply_fn
 
 

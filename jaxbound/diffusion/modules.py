@@ -157,8 +157,8 @@ def split_module(module: Any, weights: Any) -> tuple[Any, Any]:
         return _split_nnx(module.module if isinstance(module, NNXNetwork) else module, weights)
     if isinstance(module, EquinoxNetwork):
         module = module.static
-    elif not _is_of("equinox", inspect.unwrap(module)):  # filter_jit makes a module of a function
-        return module, weights
+    elif not _is_of("equinox", inspect.unwrap(module)) or _is_of("equinox", module, "Partial"):
+        return module, weights  # filter_jit and Partial make modules of functions
     import equinox as eqx
 
     if weights is not None and type(weights) is not type(module):
@@ -174,7 +174,7 @@ def _split_nnx(module: Any, weights: Any) -> tuple[NNXNetwork, Any]:
     module = nnx.clone(module)  # its owner may change it later
     if weights is not None:
         nnx.update(module, weights["params"] if set(weights) == {"params"} else weights)
-    graph, params, others = nnx.split(module, nnx.Param, ...)
+    graph, params, *others = nnx.split(module, nnx.Param, ...)
     # Other state is compiled in, so only modules without any can share their compilations.
     value = None if jax.tree.leaves(others) else if_hashable(graph)
     return NNXNetwork(module, value), {"params": nnx.to_pure_dict(params)}

@@ -170,13 +170,6 @@ class Sampler:
         return fingerprint(facts, itertools.chain(arrays, chain.denoiser.identity()))
 
 
-def sampler_record(
-    params: Params, schedule: Schedule, precision: str = "highest", guidance: float | None = None
-) -> SamplerRecord:
-    """Return the settings that :func:`sample` runs with, given these options."""
-    return Sampler(params, schedule, precision, guidance=guidance).record
-
-
 def _sample_block(
     shared: tuple[Chain, Stream], index: jax.Array, codes: jax.Array | None
 ) -> jax.Array:

@@ -103,9 +103,10 @@ def variational_bound(
     outputs = collect(job, execution)
     for values in outputs:
         require_finite(values, "a term of the variational bound")
-    noise_levels = _noise_levels(schedule.one_minus_alpha_bar, schedule.alpha_bar)
-    arrays = (*map(jnp.asarray, outputs), as_result(noise_levels))
-    return VariationalBound(*arrays, model.domain.size, terms.levels, num_strata, sampler.record)
+    prior, steps, decoder, pairing = map(jnp.asarray, outputs)
+    noise = as_result(_noise_levels(schedule.one_minus_alpha_bar, schedule.alpha_bar))
+    settings = model.domain.size, terms.levels, num_strata, sampler.record
+    return VariationalBound(prior, steps, decoder, pairing, noise, *settings)
 
 
 def _last_step(schedule: Schedule) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -90,14 +91,16 @@ class VariationalBound:
         if forms[0] != forms[1]:
             raise ValueError(f"{needed}; (shape, D, levels, strata) are {forms[0]} and {forms[1]}")
         same_draws = jnp.allclose(self.pairing, other.pairing, _SAME, _SAME)
-        same_betas = jnp.allclose(*(jnp.arctan(b.noise_levels) for b in (self, other)), 0, _SAME)
+        same_betas = jnp.allclose(
+            jnp.arctan(self.noise_levels), jnp.arctan(other.noise_levels), _SAME
+        )
         if not is_tracer((same_draws, same_betas)) and not (same_draws and same_betas):
             fault = "the key, rows, scale or shift" if same_betas else "the betas"
             raise ValueError(f"{needed}, but {fault} differ")
         unpaired = jnp.where(same_draws & same_betas, 0.0, jnp.nan)
         names = ("prior", "steps", "decoder")
         terms = {name: getattr(self, name) - getattr(other, name) + unpaired for name in names}
-        return self.replace(sampler=None, **terms)
+        return dataclasses.replace(self, sampler=None, **terms)
 
     def _summaries(self, most: int) -> list[dict[str, Any]]:
         """Summarise the decoder, at most so many bands of whole strata, and the prior."""
@@ -150,7 +153,7 @@ class VariationalBound:
         middles, decades = np.sqrt(ends[1:] * ends[:-1]), np.diff(np.log10(ends))
         heights, spread = bits[1:] / decades, 2 * errors[1:] / decades
         with plot_axes(path, ax, 6.5, 4) as ax:
-            (line,) = ax.plot(middles, heights, label=f"{label} {self._headline()}".strip())
+            (line,) = ax.plot(middles, heights, ".-", label=f"{label} {self._headline()}".strip())
             style = {"color": line.get_color(), "alpha": 0.25, "linewidth": 0}
             ax.fill_between(middles, heights - spread, heights + spread, **style)
             ax.axhline(0, color="grey", linewidth=0.8)
@@ -192,4 +195,6 @@ class VariationalBound:
 
 
 def _with_error(value: Any, error: Any) -> str:
-    return f"{text.nearest(float(value))} ± {float(error):.2g}"
+    """Round a value to the second digit of its error, or to six decimals."""
+    decimals = max(1 - math.floor(math.log10(error)), 0) if 1e-5 < error < math.inf else 6
+    return f"{float(value):.{decimals}f} ± {float(error):.{decimals}f}"

@@ -98,7 +98,7 @@ def test_the_same_file_twice_cannot_pass_the_gate(run):
         ("certify data.csv good.npy --bounds=-1:1 --stop-early", "needs two models"),
         ("certify data.csv good.npy --bounds=-1:1 --scale std", "--bounds-from"),
         ("certify data.csv good.npy --bounds=0:1", "--clip"),
-        ("bound data.csv model.safetensors", "a model is needed"),
+        ("bound data.csv good.npy", "a model is needed"),
     ],
 )
 def test_a_mistake_gets_one_message_and_writes_nothing(run, command, message):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.sampling import sampler_record
+from jaxbound.diffusion.sampling import Sampler
 from tests.models import SQUARE, chain_in_numpy, linear_model, shared_noise, uniform
 
 BETAS = np.array([0.1, 0.2, 0.3, 0.2])
@@ -87,8 +87,8 @@ def test_resuming_keeps_each_samples_condition_and_refuses_others(tmp_path):
 
 
 def test_the_record_names_guidance_only_where_there_is_some():
-    assert "guidance 2.5" in str(sampler_record(LABELLED, SHORT, guidance=2.5))
-    assert "guidance" not in sampler_record(LABELLED, SHORT, guidance=1).to_dict()
+    assert "guidance 2.5" in str(Sampler(LABELLED, SHORT, guidance=2.5).record)
+    assert "guidance" not in Sampler(LABELLED, SHORT, guidance=1).record.to_dict()
 
 
 @pytest.mark.parametrize(

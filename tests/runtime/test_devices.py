@@ -85,9 +85,9 @@ def test_bfloat16_on_a_gpu_that_lacks_it_names_the_option(
     card = types.SimpleNamespace(device_kind="card", compute_capability=capability, platform="gpu")
     monkeypatch.setattr(sampler, "devices_of", lambda execution: [card])
     model, options = small_mlp(), {"precision": "bfloat16"}
-    assert "on gpu" in str(sampler.sampler_record(model, schedule, "tf32"))
+    assert "on gpu" in str(sampler.Sampler(model, schedule, "tf32").record)
     if not refused:
-        assert "bfloat16" in str(sampler.sampler_record(model, schedule, **options))
+        assert "bfloat16" in str(sampler.Sampler(model, schedule, **options).record)
         return
     for call in (
         lambda: jb.sample(0, model, schedule, 3, **options),
@@ -101,8 +101,8 @@ def test_bfloat16_on_a_gpu_that_lacks_it_names_the_option(
 
 def test_the_record_says_what_tf32_is_on_a_tpu(monkeypatch, schedule):
     monkeypatch.setattr(sampler, "devices_of", lambda _: [types.SimpleNamespace(platform="tpu")])
-    assert "three bfloat16 passes" in str(sampler.sampler_record(small_mlp(), schedule, "tf32"))
-    assert "passes" not in str(sampler.sampler_record(small_mlp(), schedule))
+    assert "three bfloat16 passes" in str(sampler.Sampler(small_mlp(), schedule, "tf32").record)
+    assert "passes" not in str(sampler.Sampler(small_mlp(), schedule).record)
 
 
 def lowered(function, platform, *arguments):

@@ -39,6 +39,14 @@ def test_the_certificate_beside_the_theorem(run):
     assert 0 < lower <= 0.7652 <= min(upper, guarantee)
 
 
+@OPTIMISED
+def test_the_papers_follow_up(run):
+    _, output = run("scripts/follow_up.py --timesteps 100 --train-steps 60 -n 100")
+    first, last = (numbers(output, f"{step}  ") for step in (1, 60))
+    assert first[3] > last[3] > 1 and last[2] < last[0]  # the entropy is 1 bit
+    assert Path("follow-up.png").exists()
+
+
 def test_where_w1_is_informative(run):
     _, output = run("scripts/informative.py --dimensions 2 --sizes 200")
     n, perfect, share, lower, upper, halved, _ = numbers(output, "| 2 |")
@@ -104,6 +112,11 @@ def garments(monkeypatch):
 def test_fashion_mnist(run, garments):
     found, _ = run("examples/fashion_mnist.py --train-steps 2 -n 400")
     assert found["result"].relation("real images", "diffusion model") == "closer"
+
+
+def test_bits_a_dimension_of_fashion_mnist(run, garments):
+    found, _ = run("examples/fashion_mnist_bits.py --train-steps 2 -n 8")
+    assert (found["earlier"] - found["last"]).bits_per_dim > 0
 
 
 def test_flow_matching(run, garments):

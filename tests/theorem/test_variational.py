@@ -241,7 +241,7 @@ def test_a_pytorch_network_gives_the_same_terms():
 
 def test_the_text_frame_json_and_plot_agree(exact):
     bits, frame = float(exact.bits_per_dim), exact.to_frame()
-    assert f"(estimate): {bits:.4g} ± " in str(exact)
+    assert f"(estimate): {bits:.3f} ± {exact.standard_error:.3f} " in str(exact)
     assert frame.term.tolist() == ["decoder", *["step"] * 19, "prior"]
     assert frame.bits_per_dim.sum() == pytest.approx(bits, rel=1e-5)
     record = json.loads(json.dumps(exact.to_dict(), allow_nan=False))
