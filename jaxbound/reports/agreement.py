@@ -67,6 +67,7 @@ def agreed(report: Agreed, other: Measured, widen: bool) -> Agreed:
         },
         checks=tuple(sorted(checks, key=lambda check: -check.lower)),
         copying=copying,
+        facts=other.facts if widen else report.facts,  # a few groups can hide an identifier
     )
 
 

@@ -7,9 +7,7 @@ import numpy as np
 
 from jaxbound.certificates.certificate import Certificate
 from jaxbound.certificates.claim import CROSSED, Family, Subject, warn
-from jaxbound.certificates.source import (
-    as_source,
-)
+from jaxbound.certificates.source import as_source
 from jaxbound.certificates.stopping import certify_source
 from jaxbound.certificates.target import Target
 from jaxbound.reports.agreement import agreed
@@ -20,6 +18,7 @@ from jaxbound.reports.columns import ShareParts, ShareResults, fitted_columns
 from jaxbound.reports.copying import copying_of
 from jaxbound.reports.counting import FactCounter
 from jaxbound.reports.detection import detect
+from jaxbound.reports.examples import example, safe_to_show
 from jaxbound.reports.inputs import Inputs
 from jaxbound.reports.parts import (
     ClassResult,
@@ -30,11 +29,7 @@ from jaxbound.reports.parts import (
     PairResult,
     listed,
 )
-from jaxbound.reports.pictures import (
-    illustrations,
-    images_of,
-    pixel_gaps,
-)
+from jaxbound.reports.pictures import illustrations, images_of, pixel_gaps
 from jaxbound.reports.rare_values import private, public, rare_rows
 from jaxbound.reports.result import Report
 from jaxbound.reports.rows import Candidate, ReportRows
@@ -112,6 +107,9 @@ class ReportBuilder:
         images, pixels = images_of(distance, copying, candidate), None
         if images and inputs.features is None:
             pixels = pixel_gaps(self.data, samples, self._generator("pixels"))
+        offered = {names: samples.origin[own] for names, own in shares.offenders.items()}
+        safe = safe_to_show(offered, samples, self.rows.real)
+        notes += [*candidate.notes, *checks.notes, *_unseen_notes(columns)]
         return Report(
             name=candidate.name,
             is_baseline=candidate.is_baseline,
@@ -132,9 +130,7 @@ class ReportBuilder:
             images=images,
             pixels=pixels,
             shares=budget.shares,
-            notes=tuple(
-                dict.fromkeys([*notes, *candidate.notes, *checks.notes, *_unseen_notes(columns)])
-            ),
+            notes=tuple(dict.fromkeys(notes)),
             warnings=tuple(dict.fromkeys(doubts)),
             subject=self.subject,
             unit=self.unit,
@@ -147,7 +143,7 @@ class ReportBuilder:
             unlike_training=self.rows.unlike_training,
             utility=None if self._task is None else self._task.score(candidate),
             cross_tables=shares.cross_tables,
-            examples=suite.examples(samples, shares.offenders),
+            examples={n: tuple(example(samples, at, n) for at in own) for n, own in safe.items()},
             rare_rows=rare_rows(self.data.columns),
             files=tuple(getattr(side.given, "name", "") for side in (*self.rows.real, samples)),
             caveats=(*self._not_valid(), *candidate.leaves_out),
@@ -281,7 +277,7 @@ def _proved(report: Report) -> int:
 
 
 def _crossed(*groups: Iterable[ColumnResult | PairResult | ClassResult]) -> tuple[str, ...]:
-    """The warning, if a lower bound had to be cut down to its upper bound."""
+    """Warn if a lower bound had to be cut down to its upper bound."""
     met = any(result.lower == result.upper for group in groups for result in group)
     return (warn(CROSSED),) if met else ()
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ CLOSE_SHARE = 0.25  # an upper bound above this fraction of rows leaves room for
 _SAME_ROWS = 0.7  # checks that have this fraction of their rows in common are one finding
 _OR_IN_A_CLASS = " (overall or in a class)"
 Member = ColumnResult | PairResult
+Ends = tuple[float, float, float]  # lower, upper and estimate
 
 _MEASURES = {
     "column": "Kolmogorov–Smirnov distance over thresholds, or total variation over categories",
@@ -41,13 +42,14 @@ class Statement(str):
 
     def __new__(
         cls,
-        text: str,
+        words: str,
         part: str = "",
-        subject: tuple[Hashable, ...] = (),
+        subject: tuple = (),
         claim: Claim | None = None,
+        **more: Any,
     ) -> Self:
-        self = super().__new__(cls, text)
-        self.part, self.subject, self.claim = part, subject, claim
+        self = super().__new__(cls, text.plain(words))
+        vars(self).update(part=part, subject=subject, claim=claim, **more)
         return self
 
 
@@ -56,31 +58,19 @@ class Finding(Statement):
 
     Attributes:
         part: "copying", "column", "pair", "check", "class", "detection" or "distance".
-        size: the fault's lower bound, in that part's unit, or 0 if it is proved without a size.
-            (``lower`` is the string's method.)
         check: the check behind it, if there is one.
         examples: a few samples that show it. None of them repeats a real row.
         joined: other findings on the same rows, which this one stands for.
     """
 
-    size: float
-    check: Check | None
-    examples: tuple[str, ...]
+    check: Check | None = None
+    examples: tuple[str, ...] = ()
     joined: tuple["Finding", ...] = ()
 
-    def __new__(
-        cls,
-        text: str,
-        part: str = "",
-        subject: tuple[Hashable, ...] = (),
-        size: float = 0.0,
-        claim: Claim | None = None,
-        check: Check | None = None,
-        examples: tuple[str, ...] = (),
-    ) -> Self:
-        self = super().__new__(cls, text, part, subject, claim)
-        self.size, self.check, self.examples = size, check, examples
-        return self
+    @property
+    def size(self) -> float:
+        """The fault's lower bound, in its part's unit, or 0 if it is proved without a size."""
+        return 0.0 if self.claim is None else self.claim.lower
 
     @property
     def kind(self) -> str:
@@ -106,18 +96,12 @@ class Ceiling(NamedTuple):
 
 
 def claim_of(
-    report: Measured,
-    kind: str,
-    measure: str,
-    lower: float,
-    upper: float,
-    estimate: float,
-    leaves_out: Sequence[str] = (),
+    report: Measured, kind: str, measure: str, ends: Ends, leaves_out: Sequence[str] = ()
 ) -> Claim:
     """Make a claim about the distributions that this report compares."""
-    subject = dataclasses.replace(report.subject, measure=measure)
-    ends = min(lower, upper), upper, estimate
-    return Claim(subject, *ends, (*leaves_out,), bool(report.warnings), kind)
+    subject, (lower, upper, estimate) = dataclasses.replace(report.subject, measure=measure), ends
+    doubt = bool(report.warnings)
+    return Claim(subject, min(lower, upper), upper, estimate, (*leaves_out,), doubt, kind)
 
 
 def columns_left_out(report: Measured) -> list[str]:
@@ -179,20 +163,13 @@ def worst_share(report: Measured, within_classes: bool = False) -> Claim | None:
 
 def distance(report: Measured, within_classes: bool = False) -> Claim:
     """Bound the distance of whole rows, or the largest of that and each class's own."""
-    claims, left_out = [report.distance.claim], columns_left_out(report)
+    left_out = columns_left_out(report)
     if not (within_classes and report.classes):
-        return _largest(report, claims, left_out)
-    claims += [class_distance(report, result) for result in report.classes.values()]
-    claim = _largest(report, claims, left_out + classes_left_out(report))
+        return _largest(report, [report.distance], left_out)
+    left_out += classes_left_out(report)
+    claim = _largest(report, [report.distance, *report.classes.values()], left_out)
     subject = dataclasses.replace(claim.subject, measure=claim.subject.measure + _OR_IN_A_CLASS)
     return dataclasses.replace(claim, subject=subject)
-
-
-def class_distance(report: Measured, result: ClassResult) -> Claim:
-    ends = result.lower, result.upper, result.estimate or 0.0
-    return Claim(
-        report.distance.subject, *ends, (*columns_left_out(report),), bool(report.warnings)
-    )
 
 
 def ceilings(report: Measured) -> Iterator[Ceiling]:
@@ -215,8 +192,7 @@ def ceilings(report: Measured) -> Iterator[Ceiling]:
     compared = {label: own for label, own in report.classes.items() if own.estimate is not None}
     if classes := {label: own for label, own in compared.items() if not own.differs}:
         left_out = [f"the class {label}" for label in compared if label not in classes]
-        claims = [class_distance(report, result) for result in classes.values()]
-        claim = _largest(report, claims, classes_left_out(report) + left_out + absent)
+        claim = _largest(report, [*classes.values()], classes_left_out(report) + left_out + absent)
         yield Ceiling("class", (*classes,), claim, close)
 
 
@@ -245,30 +221,26 @@ def _worst(
     together: float | None,
     leaves_out: Sequence[str],
 ) -> Claim:
-    """``together`` is an upper bound for all the members at once, if there is one."""
+    """Bound the worst member. ``together`` is an upper bound for all at once, if there is one."""
     upper = min(together or 1.0, max(member.upper for member in members))
     lower, estimate = max(m.lower for m in members), max(m.estimate for m in members)
-    return claim_of(report, "worst", f"the worst {measure}", lower, upper, estimate, leaves_out)
+    return claim_of(report, "worst", f"the worst {measure}", (lower, upper, estimate), leaves_out)
 
 
-def _largest(report: Measured, claims: Sequence[Claim], leaves_out: Sequence[str]) -> Claim:
-    return Claim(
-        report.distance.subject,
-        max(claim.lower for claim in claims),
-        max(claim.upper for claim in claims),
-        max(claim.estimate for claim in claims),
-        (*leaves_out,),
-        bool(report.warnings),
-    )
+def _largest(report: Measured, parts: Sequence[Any], leaves_out: Sequence[str]) -> Claim:
+    """Bound the largest of some distances: the report's own, or its classes'."""
+    lower, upper = max(own.lower for own in parts), max(own.upper for own in parts)
+    ends = float(lower), float(upper), float(max(own.estimate or 0 for own in parts))
+    return Claim(report.distance.subject, *ends, (*leaves_out,), bool(report.warnings))
 
 
 def leaving_out(claim: Claim) -> str:
-    """The clause that ends every sentence on an upper bound."""
+    """Return the clause that ends every sentence on an upper bound."""
     return f", leaving out {text.listing(claim.leaves_out, 3)}" if claim.leaves_out else ""
 
 
 def distance_words(report: Measured) -> str:
-    """The kernel interval, on the scale from real rows to the best constant."""
+    """Word the kernel interval, on the scale from real rows to the best constant."""
     claim = distance(report)
     least, most = text.round_down(claim.lower), text.round_up(claim.upper)
     ends = f"{least} to {most}" if claim.lower > 0 else f"at most {most}"
@@ -302,7 +274,7 @@ def findings(report: Measured) -> tuple[Finding, ...]:
     ]
     if (copying := report.copying) and copying.detected:
         first = copying.copied and not copying.lacks_variety
-        found.insert(0 if first else len(found), _finding(copying.finding, "copying"))
+        found.insert(0 if first else len(found), Finding(copying.finding, "copying"))
     return tuple(map(_with_joined, _joined(found)))
 
 
@@ -330,43 +302,25 @@ def _same_rows(lead: Finding, other: Finding) -> bool:
     first, second = lead.check.rows, other.check.rows
     both = len(np.intersect1d(first, second, assume_unique=True))
     if other.kind == "relation" and ours & theirs:
-        return both >= _SAME_ROWS * (len(second) - _by_chance(other.check))
+        return both >= _SAME_ROWS * (len(second) - other.check.expected)
     related = ours & theirs or 2 * len(first) < lead.check.num_samples
     return bool(related) and both >= _SAME_ROWS * max(len(first), len(second))
 
 
-def _by_chance(check: Check) -> float:
-    return check.data_count * check.num_samples / check.num_data
-
-
 def _with_joined(finding: Finding) -> Finding:
-    """Name the columns of the findings that this one stands for."""
-    if not finding.joined:
+    """Add the one finding that this one stands for, or else the columns and formula of all."""
+    if not (joined := finding.joined):
         return finding
-    names = [*dict.fromkeys(str(name) for own in finding.joined for name in own.subject)]
-    count, on = len(finding.joined), f", on {text.listing(names, 6)}" if names else ""
-    words = f"{finding} The same rows give {count:,} more finding{'s' * (count > 1)}{on}."
-    if finding.check and not finding.check.formula:
-        formulas = (own.check.formula for own in finding.joined if own.check)
-        words += next((f" Real rows keep {formula}." for formula in formulas if formula), "")
-    check = finding.check or next((own.check for own in finding.joined if own.check), None)
-    if finding.check is None and check is not None:
-        words = f"{finding} {check.finding}"
-    found = _finding(words, finding.part, finding.subject, finding.claim, check, finding.examples)
-    found.joined = finding.joined
-    return found
-
-
-def _finding(
-    words: str,
-    part: str,
-    subject: tuple[Hashable, ...] = (),
-    claim: Claim | None = None,
-    check: Check | None = None,
-    examples: tuple[str, ...] = (),
-) -> Finding:
-    size = 0.0 if claim is None else claim.lower
-    return Finding(text.plain(words), part, subject, size, claim, check, examples)
+    checks = [own.check for own in (finding, *joined) if own.check]
+    words = f"{finding} On the same rows: {joined[0]}"
+    if joined[1:]:
+        names = [*dict.fromkeys(str(name) for own in joined for name in own.subject)]
+        words = f"{finding} The same rows give {len(joined):,} more findings"
+        words += f", on {text.listing(names, 6)}." if names else "."
+        formula = next((check.formula for check in checks if check.formula), "")
+        if formula and not (finding.check and finding.check.formula):
+            words += f" Real rows keep {formula}."
+    return Finding(words, **vars(finding) | {"check": checks[0]})
 
 
 def _worst_first(found: list[Finding]) -> list[Finding]:
@@ -376,9 +330,9 @@ def _worst_first(found: list[Finding]) -> list[Finding]:
 def _member_claim(report: Measured, result: ColumnResult | PairResult, within: str = "") -> Claim:
     ends = result.lower, result.upper, result.estimate
     if isinstance(result, PairResult):
-        return claim_of(report, "pair", f"the pair {' and '.join(result.names)}", *ends)
+        return claim_of(report, "pair", f"the pair {' and '.join(result.names)}", ends)
     left_out = values_left_out({result.name: result})
-    return claim_of(report, "column", f"the column {result.name}{within}", *ends, left_out)
+    return claim_of(report, "column", f"the column {result.name}{within}", ends, left_out)
 
 
 def _of_members(report: Measured) -> Iterator[Finding]:
@@ -387,31 +341,28 @@ def _of_members(report: Measured) -> Iterator[Finding]:
     for part, results in (("column", columns), ("pair", pairs)):
         for names, result in results.items():
             claim, examples = _member_claim(report, result), report.examples.get(names, ())
-            yield _finding(result.finding, part, names, claim, examples=examples)
+            yield Finding(result.finding, part, names, claim, examples=examples)
 
 
 def _of_check(report: Measured, check: Check) -> Finding:
-    estimate = check.sample_count / check.num_samples - check.data_count / check.num_data
-    claim = claim_of(
-        report, "check", f"the excess of samples that {check.event}", check.lower, 1.0, estimate
-    )
+    ends = check.lower, 1.0, (check.sample_count - check.expected) / check.num_samples
+    claim = claim_of(report, "check", f"the excess of samples that {check.event}", ends)
     part = "copying" if check.copying else "check"
-    return _finding(check.finding, part, check.columns, claim, check, check.examples)
+    return Finding(check.finding, part, check.columns, claim, check=check, examples=check.examples)
 
 
 def _of_class(report: Measured, result: ClassResult) -> Finding:
-    claim = class_distance(report, result)
+    claim = _largest(report, [result], columns_left_out(report))
     if result.worst_column is not None:
         claim = _member_claim(report, result.worst_column, f" in the class {result.label}")
-    return _finding(result.finding, "class", (result.label,), claim)
+    return Finding(result.finding, "class", (result.label,), claim)
 
 
 def _of_whole_rows(report: Measured) -> Iterator[Finding]:
     if (detection := report.detection) is not None and detection.lower > 0:
-        claim = claim_of(
-            report, "detection", "the total variation", detection.lower, 1.0, detection.estimate
-        )
-        yield _finding(detection.finding, "detection", (), claim)
+        ends = detection.lower, 1.0, detection.estimate
+        claim = claim_of(report, "detection", "the total variation", ends)
+        yield Finding(detection.finding, "detection", (), claim)
     if report.distance.differs:
         claim = distance(report)
         things = "Whole rows" if report.unit == "rows" else f"The {report.unit}"
@@ -419,12 +370,12 @@ def _of_whole_rows(report: Measured) -> Iterator[Finding]:
         if not claim.lower:
             test = f"An exact test by {report.distance.title}"
             words = f"{test} gives p = {report.distance.p_value:.2g}. {DIFFER}"
-        yield _finding(words, "distance", (), claim)
+        yield Finding(words, "distance", (), claim)
 
 
 def assurances(report: Measured) -> tuple[Statement, ...]:
     return tuple(
-        _statement(f"{text.capital(_ceiling_words(report, ceiling))}.", ceiling)
+        Statement(f"{text.capital(_ceiling_words(report, ceiling))}.", *ceiling[:3])
         for ceiling in ceilings(report)
         if ceiling.is_good
     )
@@ -432,7 +383,7 @@ def assurances(report: Measured) -> tuple[Statement, ...]:
 
 def inconclusive(report: Measured) -> tuple[Statement, ...]:
     found = [
-        _statement(_too_wide(report, ceiling), ceiling)
+        Statement(_too_wide(report, ceiling), *ceiling[:3])
         for ceiling in ceilings(report)
         if not ceiling.is_good
     ]
@@ -441,10 +392,6 @@ def inconclusive(report: Measured) -> tuple[Statement, ...]:
     if report.copying is not None and not report.copying.can_tell:
         found.append(Statement(report.copying.finding, "copying"))
     return tuple(found)
-
-
-def _statement(words: str, ceiling: Ceiling) -> Statement:
-    return Statement(text.plain(words), ceiling.part, ceiling.members, ceiling.claim)
 
 
 def _ceiling_words(report: Measured, ceiling: Ceiling) -> str:

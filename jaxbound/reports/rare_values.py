@@ -46,7 +46,7 @@ class Rarity:
 
     Attributes:
         real, groups: the column in all the real rows, and their groups if they have any.
-        samples: the column in each set of samples.
+        samples: the column in each set of samples, with their groups if they have any.
         complete: the training rows are among the real ones. If not, a value that only a few
             samples have may be a training row's.
         identifies: it holds identifiers, so no value is shown.
@@ -54,7 +54,7 @@ class Rarity:
 
     real: Subset
     groups: np.ndarray | None
-    samples: Sequence[np.ndarray]
+    samples: Sequence[tuple[np.ndarray, np.ndarray | None]]
     complete: bool
     identifies: bool
 
@@ -87,7 +87,11 @@ class Rarity:
         return bool((rare[beside] & near).any()) and not self._common_in_samples(value)
 
     def _common_in_samples(self, value: float) -> bool:
-        return any(np.count_nonzero(own == value) >= FEWEST for own in self.samples)
+        held = (
+            np.flatnonzero(own == value) if of is None else {*of[own == value]}
+            for own, of in self.samples
+        )
+        return any(len(rows) >= FEWEST for rows in held)
 
     @functools.cached_property
     def _grid(self) -> tuple[float, float, float, float]:
@@ -140,7 +144,7 @@ class GuardedColumn(Column):
 def guarded_columns(
     real: Sequence[Subset],
     groups: np.ndarray | None,
-    samples: Sequence[Subset],
+    samples: Sequence[tuple[Subset, np.ndarray | None]],
     complete: bool,
     identifiers: Collection[str],
 ) -> list[Column]:
@@ -150,7 +154,7 @@ def guarded_columns(
         if not column.public:
             values = np.concatenate([side.values(i) for side in real])
             pooled = Subset([values], np.arange(len(values)), columns=[column])
-            drawn = [side.values(i) for side in samples]
+            drawn = [(side.values(i), labels) for side, labels in samples]
             rarity = Rarity(pooled, groups, drawn, complete, column.name in identifiers)
             columns[i] = GuardedColumn(**vars(column), rarity=rarity)
     return columns

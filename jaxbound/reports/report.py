@@ -180,12 +180,8 @@ def report(
         design = _grouped_by(visible, inputs, sources, design)
         grouped = examine(sources, design)
         hulls = [agreed(own, result[name], widen=True) for name, own in grouped.items()]
-        result = dataclasses.replace(
-            grouped,
-            reports=tuple(
-                dataclasses.replace(own, notes=(visible.note, *own.notes)) for own in hulls
-            ),
-        )
+        noted = (dataclasses.replace(own, notes=(visible.note, *own.notes)) for own in hulls)
+        result = dataclasses.replace(grouped, reports=tuple(noted))
     return result if several or baselines else result[alone]
 
 

@@ -64,16 +64,6 @@ class Shown:
         """The answer in one sentence, and what was not examined."""
         return words.summary(self._result)
 
-    @property
-    def conditions(self) -> str:
-        """What the probability is a probability of."""
-        return words.conditions(self._result)
-
-    @property
-    def assumptions(self) -> tuple[str, ...]:
-        """What must be true of the rows, and what the intervals are about."""
-        return words.assumptions(self._result)
-
     def to_dict(self) -> dict[str, Any]:
         """Return the result in strict JSON values."""
         return text.record(self._result)
@@ -119,16 +109,6 @@ class Report(Shown, Verdict):
     ``print`` it, or see ``summary``, ``findings``, ``columns``, ``checks`` and ``grade``.
     docs/tables.md describes every attribute.
     """
-
-    @property
-    def scope(self) -> tuple[str, ...]:
-        """Which distribution the report speaks of, and what it leaves out, in sentences."""
-        return words.scope(self)
-
-    @property
-    def sizes(self) -> str:
-        """How much was compared, in a sentence."""
-        return words.sizes(self)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

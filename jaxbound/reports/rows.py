@@ -39,12 +39,12 @@ _WHEN_SEEN = Allowance(most=20_000, one_in=5)  # these rows also show what was c
 
 
 def shuffled_columns(training: Mixed, count: int, generator: np.random.Generator) -> Mixed:
-    """Each cell from a training row of its own. A permutation would make the rows dependent."""
+    """Draw each cell from a training row of its own. A permutation would tie the rows together."""
     return [generator.choice(column, count) for column in training]
 
 
 def gaussian_copula(training: Mixed, count: int, generator: np.random.Generator) -> Mixed:
-    """The training rows' own columns, joined by the correlation of their normal scores.
+    """Draw the training rows' own columns, joined by the correlation of their normal scores.
 
     Ties are ranked at random, categories from the commonest down, and missing values last.
     """
@@ -157,8 +157,9 @@ def assign_rows(
     if groups is not None and trained is not None:
         groups = np.concatenate([groups, np.asarray(trained.labels)])
     real = [data, training] if training else [data]
+    made = [(own, source.groups) for own, source in zip(drawn, sources.values(), strict=True)]
     complete = training is not None or design.seen
-    inputs.columns = guarded_columns(real, groups, drawn, complete, inputs.identifiers)
+    inputs.columns = guarded_columns(real, groups, made, complete, inputs.identifiers)
     data, *drawn = (dataclasses.replace(side, columns=inputs.columns) for side in (data, *drawn))
     training = training and dataclasses.replace(training, columns=inputs.columns)
     data, classes = _check_real(inputs, data, training, labelling, design.data_groups)
@@ -292,11 +293,11 @@ def unlike_columns(data: Subset, training: Subset) -> tuple[str, ...]:
 def _p_value(x: np.ndarray, y: np.ndarray) -> float:
     import scipy.stats
 
+    if min(len(x), len(y)) < 2:
+        return 1.0
     if is_ordered(x):
         ends = (np.where(np.isnan(side), np.inf, side) for side in (x, y))
-        return (
-            1.0 if min(len(x), len(y)) < 2 else scipy.stats.ks_2samp(*ends, method="asymp").pvalue
-        )
+        return scipy.stats.ks_2samp(*ends, method="asymp").pvalue
     kept = commonest(np.concatenate([x, y]), _CATEGORIES)
     table = np.array([np.bincount(positions(s, kept), minlength=len(kept) + 2) for s in (x, y)])
     table = table[:, table.sum(0) * min(len(x), len(y)) >= _FEWEST_EXPECTED * table.sum()]
@@ -325,16 +326,14 @@ def _real_group_labels(source: Source, real: np.ndarray | None, design: Design) 
     if source.groups is None or real is None or design.identifying_groups:
         return ()
     count = len(np.intersect1d(source.groups, real))
-    note = (
-        f"{count:,} groups of {source.name} have the label of a real group; see that it is public."
-    )
+    note = f"{count:,} groups of {source.name} have a real group's label; see that it is public."
     return (note,) if count else ()
 
 
 def _baselines(
     inputs: Inputs, spare: Subset, fitted: Subset, count: int, generator: np.random.Generator
 ) -> list[Candidate]:
-    """All three count as trained on the fitted rows alone, so the real rows are in no pool."""
+    """Make the baselines. All count as trained on the fitted rows, so the spare are in no pool."""
     drawn = [spare]
     for generate in (shuffled_columns, gaussian_copula) if inputs.columns else ():
         rows = generate([*fitted.rows], count, generator)
@@ -345,13 +344,8 @@ def _baselines(
 
 
 def _notes(inputs: Inputs, split: Split, design: Design) -> list[str]:
-    notes, groups = [], design.data_groups
-    trained = design.training_groups
-    if (
-        groups is not None
-        and trained is not None
-        and (both := len(np.intersect1d(groups, trained)))
-    ):
+    notes, sides = [], (design.data_groups, design.training_groups)
+    if sides[0] is not None and sides[1] is not None and (both := len({*sides[0]} & {*sides[1]})):
         notes.append(
             f"{both:,} groups are both in the data and in the training rows, so the report says "
             "nothing of new groups; jb.split_rows keeps each on one side."

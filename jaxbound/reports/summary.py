@@ -40,7 +40,7 @@ def summary(result: Verdict | Lineup) -> Statement:
     if report.subject.seen and not report.findings:
         sentences.append(REPLAY)
     claim = verdict.claim and dataclasses.replace(verdict.claim, leaves_out=report.unexamined)
-    return Statement(text.plain(" ".join(sentences)), verdict.part, verdict.subject, claim)
+    return Statement(" ".join(sentences), verdict.part, verdict.subject, claim)
 
 
 def _place(reports: Lineup) -> str:

@@ -198,5 +198,5 @@ def test_seen_rows_leave_out_and_name_what_needs_held_out_rows(cases):
 def test_groups_are_the_sample_size(cases):
     report = cases[CASES.index(("groups", "none"))].report
     assert (report.num_data, report.findings) == (ROWS - ROWS // 10, ())
-    assert report.sizes.startswith("1,350 groups of data")
+    assert "1,350 groups of data" in str(report)
     assert any("the groups differ in size" in part for part in report.leaves_out)

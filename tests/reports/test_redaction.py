@@ -11,13 +11,13 @@ import jaxbound as jb
 from jaxbound.reports.redaction import scrubbed
 
 
-def visits(seed, patients=150):
+def visits(seed, patients=100):
     rng = np.random.default_rng(seed)
-    who = np.repeat(rng.integers(10**8, 10**9, patients), 4)
+    who = np.repeat(rng.integers(10**8, 10**9, patients), 6)
     frame = pd.DataFrame({"name": [f"Pat {n:x}" for n in who], "ssn": who})
     return frame.assign(
         email=[f"p{n}@clinic.org" for n in who],
-        salary=np.repeat(rng.lognormal(10.5, 0.5, patients).round(2), 4),
+        salary=np.repeat(rng.lognormal(10.5, 0.5, patients).round(2), 6),
         ward=np.where(who == who[0], f"Annex {seed}", rng.choice(["north", "south"], len(who))),
         bp=rng.normal(120, 9, len(who)).round(),
     )
@@ -48,7 +48,7 @@ def test_no_patient_is_shown(trained, tmp_path):
 
 
 def test_a_rounded_threshold_is_near_the_exact_one_and_types_make_a_column_public():
-    data, samples = (visits(seed)[["salary"]][::4] for seed in (0, 1))
+    data, samples = (visits(seed)[["salary"]][::6] for seed in (0, 1))
     report = jb.report(data, samples * 2)
     exact = report.columns["salary"].events[0].clauses[0].values[0]
     record = pickle.loads(pickle.dumps(report)).to_dict()

@@ -91,11 +91,15 @@ class Check:
         return self.kind == "repeat" and self.proved and not self.lacks_variety
 
     @property
+    def expected(self) -> float:
+        """The samples' count that the real rows' rate would give."""
+        return self.data_count * self.num_samples / self.num_data
+
+    @property
     def in_excess(self) -> bool:
-        """Whether the samples' count is plainly above what the real rows' rate would give."""
-        expected = self.data_count * self.num_samples / self.num_data
+        """Whether the samples' count is plainly above that."""
         allowed = 0 if self.kind in ("repeat", "rule") else 2
-        return self.sample_count > expected + 4 * math.sqrt(expected) + allowed
+        return self.sample_count > self.expected + 4 * math.sqrt(self.expected) + allowed
 
     @property
     def notable(self) -> bool:
@@ -110,11 +114,8 @@ class Check:
             f"{_count(self.data_count, self.num_data, f'real {self.unit}')}"
         )
         if not self.proved:
-            if self.breaks_rule:
-                return (
-                    f"{counts}. No real row breaks it: that is a count, not a proof (not proved)."
-                )
-            return f"{counts}; an excess is not proved."
+            unbroken = ", though no real row breaks the rule" if self.breaks_rule else ""
+            return f"{counts}; an excess is not proved{unbroken}."
         sentence = (
             f"{counts}: an excess of at least {text.percent_down(self.lower)} of {self.unit}."
         )
@@ -126,16 +127,9 @@ class Check:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the check in strict JSON values, with no real row or identifier."""
-        record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        del record["revealed_examples"]
-        return record | {
-            "columns": [*self.columns],
-            "rows": self.rows[:_MOST_ROWS].tolist(),
-            "examples": [*self.examples],
-            "proved": self.proved,
-            "copying": self.copying,
-            "finding": self.finding,
-        }
+        record = text.fields_dict(self, without=("revealed_examples", "rows"))
+        derived = {"proved": self.proved, "copying": self.copying, "finding": self.finding}
+        return record | derived | {"rows": self.rows[:_MOST_ROWS].tolist()}
 
     def __repr__(self) -> str:
         return f"Check({self.kind!r}: {self.finding!r})"

@@ -2,17 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxbound.certificates.claim import OFFER_SEEN, warn
-from jaxbound.reports.checks.repeats import NearRows, columns_typed_alike, near_copies, repeats
+from jaxbound.reports.checks.repeats import columns_typed_alike, near_copies, repeats
 from jaxbound.reports.checks.result import HELD_OUT, WHOLE_ROWS, Check
 from jaxbound.reports.checks.values import forms, ranges
+from jaxbound.reports.examples import SHOWN, example, safe_to_show
 from jaxbound.reports.inputs import Inputs, TableInputs
-from jaxbound.reports.rare_values import public
 from jaxbound.reports.rows import Candidate, ReportRows
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, host_generator
@@ -24,9 +24,6 @@ from jaxbound.tables.relations import relations
 from jaxbound.tables.rules import Rule, rule_criteria
 from jaxbound.tables.typed import Subset
 
-_SHOWN, _MOST_CELLS, _LONGEST = 3, 8, 60
-_REAL_VALUES_AT_ONCE = 2**22
-
 # A new kind of check is one function and one line here.
 KINDS: dict[str, Callable[[Fitting], Iterable[Criterion]]] = {
     "range": ranges,
@@ -36,7 +33,6 @@ KINDS: dict[str, Callable[[Fitting], Iterable[Criterion]]] = {
     "relation": relations,
     "repeat": repeats,
 }
-_CONSIDERED = 12  # samples of each check that are vetted as examples
 _TYPED = 2000  # held-out rows that are enough to decide the types again
 _RARE = 0.01  # where fewer real rows are repeats, a model is unlikely to hit one by chance
 _NUMBERED = (
@@ -44,63 +40,16 @@ _NUMBERED = (
 )
 
 
-def near_real_rows(samples: Subset, real: Sequence[Subset]) -> np.ndarray:
-    """Return the positions, as given, of the samples that equal or nearly copy any real row.
-
-    The real rows are searched in parts, which errs on the safe side: the row that a sample copies
-    has fewer rivals within its own part.
-    """
-    found = [np.zeros(0, int)]
-    for rows in real if len(samples) else ():
-        width = len(rows.columns) or np.size(rows.rows[0])
-        for part in np.array_split(
-            np.arange(len(rows)), 1 + len(rows) * width // _REAL_VALUES_AT_ONCE
-        ):
-            search = NearRows(rows.take(part), range(len(rows.columns)))
-            found.append(search.tally(samples).hits)
-    return np.unique(np.concatenate(found))
-
-
-def example(
-    samples: Subset,
-    position: int,
-    names: Sequence[str],
-    reveal: bool = False,
-    disguise: Callable[[str], str] | None = None,
-) -> str:
-    """Spell some columns of the sample at this position. Only ``reveal`` shows what is private."""
-    row, cells = samples.take(np.flatnonzero(samples.origin == position)[:1]), []
-    for name in names[:_MOST_CELLS]:
-        if name not in row.set_aside:
-            column = row.column(name)
-            value = column.show(column.values[0])
-            cells.append(f"{name} = {_shortened(value if reveal else public(value))}")
-        elif reveal or not row.text(name)[0]:
-            cells.append(f"{name} = {_shortened(row.text(name)[0] or 'missing')}")
-        elif disguise is None:
-            cells.append(f"{name} withheld")
-        else:
-            cells.append(f"{name} like {_shortened(disguise(row.text(name)[0]))!r}")
-    cells += ["…"] * bool(names[_MOST_CELLS:])
-    return f"sample {position}: {', '.join(cells)}" if cells else f"sample {position}"
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
-
-
 def _with_examples(
-    check: Check, criterion: Criterion, tally: Tally, samples: Subset, safe: np.ndarray
+    check: Check, criterion: Criterion, tally: Tally, samples: Subset, safe: np.ndarray | None
 ) -> Check:
-    """Add a check's examples. Only the samples at the positions ``safe`` may be mailed."""
-    revealed = [example(samples, at, check.columns, True) for at in check.rows[:_SHOWN]]
+    """Add a check's examples. With none that are ``safe``, only positions are shown."""
+    revealed = [example(samples, at, check.columns, True) for at in check.rows[:SHOWN]]
     if tally.originals is not None:
         originals = zip(revealed, tally.originals, strict=False)
         revealed = [f"{text} (repeats the real one at {row})" for text, row in originals]
-    shown, names = np.intersect1d(check.rows, safe), check.columns
-    if check.kind == "repeat":
-        shown, names = check.rows, ()
-    mailed = [example(samples, at, names, False, criterion.disguise) for at in shown[:_SHOWN]]
+    shown, names = (check.rows[:SHOWN], ()) if safe is None else (safe, check.columns)
+    mailed = [example(samples, at, names, False, criterion.disguise) for at in shown]
     return dataclasses.replace(check, examples=tuple(mailed), revealed_examples=tuple(revealed))
 
 
@@ -138,7 +87,7 @@ class CheckSuite:
         self._inputs, self._rows, self._progress = inputs, rows, progress
         self._data = rows.data
         self._trained = inputs.training is not None
-        self._notes = [] if rows.grouped else [*_dependence(inputs, rows.real)]
+        self._notes = [] if rows.grouped else [*_dependence(inputs, rows.real[0])]
         unit = self._data.unit
         title = f"training {unit}" if self._trained else f"{unit} set aside"
         seed = int(host_generator(key, "report: checks").integers(2**31))
@@ -176,38 +125,19 @@ class CheckSuite:
 
         if by_chance:
             checks = _put_down_to_variety(checks)
-        repeated = [tally.hits for _, tally in counted if tally.originals is not None]
-        private = np.unique(np.concatenate([np.zeros(0, int), *repeated]))
-        shown = (check.rows for check in checks if check.notable and check.kind != "repeat")
-        offered = [np.setdiff1d(rows, private, assume_unique=True)[:_CONSIDERED] for rows in shown]
-        safe = np.unique(np.concatenate([np.zeros(0, int), *offered]))
-        safe = safe[~self.is_private(candidate.samples, safe)]
-        checks = [
-            _with_examples(check, member.criterion, tally, samples, safe)
-            if check.notable
-            else check
-            for check, (member, tally) in zip(checks, counted, strict=True)
-        ]
+        copies = np.concatenate([[], *(t.hits for _, t in counted if t.originals is not None)])
+        notable = {i: check for i, check in enumerate(checks) if check.notable}
+        offered = {
+            i: np.setdiff1d(c.rows, copies) for i, c in notable.items() if c.kind != "repeat"
+        }
+        safe = safe_to_show(offered, samples, self._rows.real)
+        for i, check in notable.items():
+            member, tally = counted[i]
+            checks[i] = _with_examples(check, member.criterion, tally, samples, safe.get(i))
         checks.sort(key=lambda check: (-check.lower, not check.breaks_rule, not check.notable))
         numbered = (_NUMBERED.format(m.criterion.columns[0]) for m, t in counted if t.numbered)
         notes = (*self._notes, *self._subset_notes(checks, samples), *numbered)
         return CheckResults(tuple(checks), notes, _fitted_before_the_split(checks))
-
-    def examples(
-        self, samples: Subset, offenders: Mapping[tuple[str, ...], np.ndarray]
-    ) -> dict[tuple[str, ...], tuple[str, ...]]:
-        """Spell a few of each finding's samples, passing over those that repeat a real row."""
-        asked = samples.origin[np.concatenate([np.zeros(0, int), *offenders.values()])]
-        private, found = asked[self.is_private(samples, asked)], {}
-        for names, rows in offenders.items():
-            shown = np.setdiff1d(samples.origin[rows], private)[:_SHOWN]
-            found[names] = tuple(example(samples, at, names) for at in shown)
-        return found
-
-    def is_private(self, samples: Subset, positions: np.ndarray) -> np.ndarray:
-        """Mark which samples, by their positions as given, equal or nearly copy any real row."""
-        asked = samples.take(np.flatnonzero(np.isin(samples.origin, positions)))
-        return np.isin(positions, near_real_rows(asked, self._rows.real))
 
     def _member(self, kind: str, criterion: Criterion) -> _Member:
         real = criterion.tally(self._data)
@@ -330,8 +260,8 @@ def _fitted_before_the_split(checks: Sequence[Check]) -> tuple[str, ...]:
     return ()
 
 
-def _dependence(inputs: Inputs, real: Sequence[Subset]) -> tuple[str, ...]:
+def _dependence(inputs: Inputs, data: Subset) -> tuple[str, ...]:
     if not inputs.columns:
-        return row_dependence(inputs.exact(real[0]))
+        return row_dependence(inputs.exact(data))
     names = [column.name for column in inputs.columns]
-    return column_dependence(names, [*inputs.compared(real[0])])
+    return column_dependence(names, [*inputs.compared(data)])
