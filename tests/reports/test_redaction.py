@@ -30,7 +30,7 @@ def outputs(result, tmp_path, **options):
     return f"{result} {json.dumps(result.to_dict())} {page} {reasons} {result.to_frame().to_csv()}"
 
 
-@pytest.mark.parametrize("trained", [True, False], ids=["training rows", "a copy of them"])
+@pytest.mark.parametrize("trained", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_no_patient_is_shown(trained, tmp_path):
     data, training = visits(0), visits(1)
     samples = visits(2).assign(salary=lambda f: f.salary * 3) if trained else training

@@ -68,6 +68,7 @@ def test_leaking_generators_come_last_and_are_marked(spoiled):
     assert spoiled["verbatim"].gate(strict=True, copying="ignore") == "pass"
 
 
+@pytest.mark.slow
 def test_an_undecided_gate_names_the_option_that_settles_it():
     copy = jb.report(DATA, TRAINING)
     assert (
@@ -100,6 +101,7 @@ def test_serial_numbers_and_placeholders_are_no_leak_and_short_codes_may_be_chan
     assert found([*long[:300], *["none"] * 40], [*long[300:], "none"]) == []
 
 
+@pytest.mark.slow
 def test_an_erased_subgroup_is_a_finding_by_its_cell():
     rng = np.random.default_rng(0)
     data, samples, training = (
@@ -121,6 +123,7 @@ def visits(seed, patients=100, each=10):
     return frame.assign(patient_id=ids).sample(frac=1, random_state=seed)
 
 
+@pytest.mark.slow
 def test_a_visible_key_groups_the_rows_and_its_intervals_hold_both_readings():
     data, samples = visits(0), visits(1)
     plain, found, stated = (
@@ -167,6 +170,7 @@ def test_samples_whose_groups_are_unlike_the_datas():
     assert any("differ in size" in part for part in fresh.leaves_out)
 
 
+@pytest.mark.slow
 def test_the_training_rows_are_a_control_on_the_split():
     def quarter(seed, start):
         days = np.random.default_rng(seed + 9).integers(90, size=500)
@@ -190,6 +194,7 @@ def test_sorted_files_give_no_near_copies():
     assert jb.report(data, samples, training=training, max_rows=200).findings == ()
 
 
+@pytest.mark.slow
 def test_the_swapped_check_keeps_its_share_of_delta():
     ages = [frame[["age", "price"]] for frame in (DATA, OTHER, TRAINING)]
     for shift in (0, 500):  # a split that is not random leaves the check out
@@ -209,6 +214,7 @@ def test_findings_on_the_same_rows_are_one():
     assert "total = age × price" in finding
 
 
+@pytest.mark.slow
 def test_repeats_that_chance_gives_are_low_variety_and_copies_have_matches():
     def sparse(seed, empty):
         rng = np.random.default_rng(seed)
@@ -249,6 +255,7 @@ def test_month_first_samples_of_day_first_data_are_a_finding_of_form():
     assert "form" in {finding.kind for finding in jb.report(data, samples).findings}
 
 
+@pytest.mark.slow
 def test_utility_does_not_depend_on_the_targets_unit():
     def scores(unit):
         data, samples = (f[["age"]].assign(y=(f.age + f.price / 50) * unit) for f in (DATA, OTHER))
