@@ -13,7 +13,7 @@ from jaxbound.stats.shares import ks_p_value, proved_gap
 from jaxbound.tables.mixed import Points
 from jaxbound.tables.neighbours import nearest_rows
 
-ROWS_EXAMINED = 2000  # a side
+ROWS_EXAMINED, _COLUMN_ROWS = 1024, 2000  # a side
 _LEVEL = 0.01
 _FEWEST_COPIED = 20  # distinct rows; a model that collapsed on a few has memorised nothing
 _MOST_VALUES, _MOST_ORIGINALS = 2**24, 2**17
@@ -29,7 +29,9 @@ class CopyGuard:
         self._rows, self._key = rows, key
         shuffled = host_generator(key, "halves for near copies").permutation(len(rows))
         half, self._others = np.split(shuffled, [len(shuffled) // 2])
-        self._half = half[: min(_MOST_ORIGINALS, max(_MOST_VALUES // rows.shape[1], 2))]
+        affordable = min(_MOST_ORIGINALS, _MOST_VALUES // rows.shape[1])
+        # Fewer originals are cheaper to search, but enough of the copies must still fall on them.
+        self._half = half[: max(affordable, len(half) // 8)]
 
     def fires(self, samples: chex.Array) -> bool:
         """Say whether these flat samples look like memorised rows."""
@@ -63,8 +65,8 @@ def far_columns(x: chex.Array, y: chex.Array, weights: ColumnWeights | None) -> 
     if weights is None or x.shape[1] > _MOST_COLUMNS or not (small := weights.small):
         return ()
     generator = np.random.default_rng(0)  # files come sorted
-    x, y = (np.asarray(r[generator.permutation(len(r))[:ROWS_EXAMINED]], float) for r in (x, y))
-    levels = (np.arange(ROWS_EXAMINED) + 0.5) / ROWS_EXAMINED
+    x, y = (np.asarray(r[generator.permutation(len(r))[:_COLUMN_ROWS]], float) for r in (x, y))
+    levels = (np.arange(_COLUMN_ROWS) + 0.5) / _COLUMN_ROWS
     ours, theirs = (np.quantile(r[:, small], levels, axis=0, method="inverted_cdf") for r in (x, y))
     moves, spreads = np.abs(ours - theirs).mean(axis=0), x.std(axis=0)
     # A constant column has no spread to go by, so its own size stands in.

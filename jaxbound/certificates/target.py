@@ -289,7 +289,7 @@ class Target:
         at_hand = [source.given for source in sources if isinstance(source, RowSource)]
         if (key := visible_key(data, [self.method.training, *at_hand])) is None:
             return None
-        self.setting.append(f"{key.note} The interval holds either way.")
+        self.setting.append(f"{key.note} The interval spans the results with and without it.")
         # An identifier stays among the columns where it cannot be taken out of every side.
         width = len(column_names(data) or ())
         stays = self.method.features is not None
