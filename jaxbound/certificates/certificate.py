@@ -192,7 +192,7 @@ class Certificate(CertifiedEnds):
 
     @property
     def cautions(self) -> list[str]:
-        """Ways in which these true numbers could mislead. They change no decision."""
+        """Ways in which these true numbers could mislead."""
         found = _column_cautions(self)
         if self.far_columns:
             found.append(

@@ -155,7 +155,8 @@ class Comparison:
         return frame_of(rows)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the result in strict JSON values."""
+        """Return the result in strict JSON values, with forecasts for neighbours in the ranking."""
+        near = [*map(set, itertools.pairwise(self.ranking))]
         return {
             "delta": self.delta,
             "distance": self.distance,
@@ -167,7 +168,7 @@ class Comparison:
             "models": [{"name": str(name), **self[name].to_dict()} for name in self.names],
             "relations": [
                 {"first": str(a), "relation": relation, "second": str(b)}
-                | {"forecast": jsonable(self.forecast(a, b))}
+                | {"forecast": jsonable(self.forecast(a, b)) if {a, b} in near else None}
                 | {"lead": max(self.lead(a, b), self.lead(b, a))}
                 | {"energy_difference": _estimate(self.energy_difference(a, b))}
                 | {"squared_difference": _estimate(self.squared_difference(a, b))}

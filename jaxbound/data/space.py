@@ -128,25 +128,20 @@ class Space:
         self._data_reordered = False
 
     def admit_data(self, data: Table) -> Table:
-        """The data in this space's shape and order. Without a domain, their shape is the shape."""
+        """Return the data in this space's shape and order. Without a domain, they set the shape."""
         if self.shape is None:
             self.shape = data.shape[1:]
         if self.columns and data.columns:
             self._data_reordered = [*map(name_key, data.columns)] != [*map(name_key, self.columns)]
         self._data = data
-        data = self._fitted(data)
+        data = data.arranged(self.columns).shaped(self.shape)
         if self.reference is not None:
             refuse_fitted_rows(self.reference.rows, data, "the reference")
         return data
 
-    def _fitted(self, table: Table) -> Table:
-        """Rows in this space's shape and order, and otherwise as they were given."""
-        assert self.shape is not None
-        return table.arranged(self.columns).shaped(self.shape)
-
     def admit_samples(self, samples: Table) -> Table:
         self.check_order(samples.name, samples.columns)
-        samples = self._fitted(samples.matched(self._data))
+        samples = samples.matched(self._data).arranged(self.columns).shaped(self.shape or ())
         if self.reference is not None:
             # A model may have memorised some training rows, so only the whole reference is refused.
             refuse_fitted_rows(self.reference.rows, samples, "the reference", only_whole=True)
