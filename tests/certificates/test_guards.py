@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -149,3 +150,11 @@ def test_no_real_value_or_file_name_is_written(tmp_path):
     assert result.examples.lacking_names[0].startswith("patient")
     assert "Data most lacking: rows" in str(result)
     assert "patient" not in str(result) + json.dumps(result.to_dict())
+
+
+def test_certificates_and_scores_run_under_strict_promotion():
+    rows, copies, _ = memoriser(0, 8)
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        rows, copies = jax.numpy.float32(rows), jax.numpy.float32(copies)
+        found = jb.compare(rows, [copies, copies / 2], cube(8), distance="energy", scores=True)
+    assert [own.memorised for own in found.certificates] == [True, False]
