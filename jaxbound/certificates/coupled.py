@@ -141,7 +141,7 @@ def example_rows(entry: Samples, conditions: np.ndarray | None) -> AnyData:
 class _Side:
     """One sampler: its source, the conditions that it picks from, and what it has drawn."""
 
-    def __init__(self, name: str, entry: Samples, drawing: Drawing, condition: AnyData) -> None:
+    def __init__(self, name: str, entry: AnyData, drawing: Drawing, condition: AnyData) -> None:
         options: dict[str, Any] = {}
         if isinstance(entry, tuple | list) and len(entry) == 3 and isinstance(entry[-1], Mapping):
             entry, options = entry[:2], dict(entry[-1])

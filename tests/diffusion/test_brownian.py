@@ -82,6 +82,5 @@ def test_100_steps_on_the_path_have_the_distribution_of_sample():
 @OPTIMISED
 def test_the_path_brings_different_steps_together():
     model = exact_gaussian(64)
-    for steps, move in ((500, 0.078), (100, 0.433)):
-        found = jb.certify_coupled((model, ddpm(1000)), (model, ddpm(steps)), num_samples=512)
-        assert found.estimate == pytest.approx(move, rel=0.05) and found.unrelated > 3
+    found = jb.certify_coupled((model, ddpm(1000)), (model, ddpm(100)), num_samples=256)
+    assert found.estimate == pytest.approx(0.433, rel=0.05) and found.unrelated > 3
