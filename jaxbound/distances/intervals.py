@@ -183,19 +183,21 @@ def w1_interval(
 def _w1_interval(streams: Any, x: jax.Array, y: jax.Array, diameter: Any, delta: Any) -> Interval:
     x, y, diameter, delta = (jnp.asarray(v, _real_type(x, y)) for v in (x, y, diameter, delta))
     valid, dtype = _valid(x, y, diameter, delta) & _within(x, y, diameter), x.dtype
-    shapes = jax.eval_shape(lambda: (Interval(delta, delta, delta), (x, y)))
-
-    def solve(valid: bool, streams: Any, *values: Any) -> Any:
-        if not np.asarray(valid):
-            return jax.tree.map(lambda leaf: np.zeros(leaf.shape, dtype), shapes)
-        x, y, diameter, delta = (np.asarray(value, np.float64) for value in values)
-        found, plan = w1_on_host(streams, x, y, float(diameter), float(delta))
-        return found.rounded(dtype), tuple(slope.astype(dtype) for slope in plan.gradients(x, y))
-
     fixed = jax.lax.stop_gradient((x, y, diameter, delta))
-    found, slopes = jax.pure_callback(
-        solve, shapes, valid, streams, *fixed, vmap_method="sequential"
-    )
+    # Values cross as bytes: the callback's thread may have x64 off, and would round them.
+    sent = [jax.lax.bitcast_convert_type(value, jnp.uint8) for value in fixed]
+    shapes = jax.eval_shape(lambda: (Interval(*[sent[3]] * 3), *sent[:2]))
+
+    def solve(valid: bool, streams: Any, *sent: Any) -> Any:
+        if not np.asarray(valid):
+            return jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.uint8), shapes)
+        x, y, diameter, delta = (np.array(z).view(dtype)[..., 0].astype(float) for z in sent)
+        found, plan = w1_on_host(streams, x, y, float(diameter), float(delta))
+        values = found.rounded(dtype), *plan.gradients(x, y)
+        return jax.tree.map(lambda z: np.array(z, dtype)[..., None].view(np.uint8), values)
+
+    answer = jax.pure_callback(solve, shapes, valid, streams, *sent, vmap_method="sequential")
+    found, *slopes = jax.tree.map(lambda z: jax.lax.bitcast_convert_type(z, dtype), answer)
     # Each term below is 0, and has the gradient that the host's value lacks.
     moved = (slopes[0] * (x - fixed[0])).sum() + (slopes[1] * (y - fixed[1])).sum()
     spread_x, spread_y = (variances((rows - rows[:1]) / diameter).sum() for rows in (x, y))

@@ -104,6 +104,14 @@ def test_gradients_agree_with_differences_and_are_finite_for_collapsed_samples(n
     chex.assert_tree_all_finite(slopes(0.9, np.repeat(X[:1], len(Y), axis=0)))
 
 
+def test_float64_rows_reach_the_host_whole_where_x64_is_on_in_one_thread():
+    x, y = (1e9 + rows.astype(np.float64) for rows in (X, Y))
+    with jax.enable_x64(True):
+        np.testing.assert_allclose(
+            traced("w1", x, y), figures(PURE["w1"](KEY, x, y, DELTA, SIZES["w1"]))
+        )
+
+
 def test_equal_samples_share_the_gradient_of_w1():
     estimate = jax.grad(lambda y: jb.w1_interval(0, np.ones(4), y, 2.0, DELTA).estimate)
     np.testing.assert_allclose(estimate(jnp.array([0.0, 0.0, 0.0, 2.0])), [-0.25] * 3 + [0.25])
