@@ -36,10 +36,11 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
-    import jaxbound as jb
     from jaxbound.cli.generators import open_generator
     from jaxbound.cli.reading import Reader
     from jaxbound.io.reading import is_data
+    from jaxbound.theorem.bound import theorem_3_1
+    from jaxbound.theorem.variational import variational_bound
 
     flags.refuse_flags(arguments, "a command that samples", "guidance")
     if arguments.variational:
@@ -63,19 +64,19 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     reader.check()
     options: dict[str, Any] = {"key": arguments.seed, "precision": arguments.precision or "highest"}
     options |= {"block_size": arguments.block_size, "progress": progress}
-    bound: jb.Bound | jb.VariationalBound
+    bound: Any
     if arguments.variational:
         options |= {
             "levels": arguments.levels,
             "num_steps": arguments.strata,
             "condition": condition,
         }
-        bound = jb.variational_bound(model=model, schedule=schedule, x=data, **options)
+        bound = variational_bound(model=model, schedule=schedule, x=data, **options)
     else:
         options |= {name: getattr(arguments, name) for name in _FOR_THE_THEOREM}
         if arguments.lam and len(arguments.lam) == 1:
             options["lam"] = arguments.lam[0]
-        bound = jb.theorem_3_1(model, schedule, data, **options)
+        bound = theorem_3_1(model, schedule, data, **options)
     if arguments.plot:
         bound.plot(arguments.plot)
     return outcome(arguments, reader.inputs, str(bound), bound.to_dict() | {"domain": model.domain})

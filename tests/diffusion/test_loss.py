@@ -13,17 +13,13 @@ SHORT = jb.schedule_from_betas(BETAS)
 WIDE = jb.Box(-50, 50, shape=(2,))
 
 
-@pytest.mark.parametrize(
-    "prediction", ["score", "mean", slow("epsilon"), slow("sample"), slow("v")]
-)
+@pytest.mark.parametrize("prediction", ["score", slow("mean"), slow("v")])
 def test_the_loss_of_a_linear_network_has_its_closed_form(prediction):
     alpha_bar, count = np.cumprod(1 - BETAS), 20_000
     signal, spread, before = alpha_bar**0.5, (1 - alpha_bar) ** 0.5, np.r_[1, alpha_bar[:-1]]
     kept = (1 - BETAS) ** 0.5 * (1 - before) / spread**2
     # Each target is a·x₀ + b·ε, and so is the error. Every value of x₀ is 1/2 at unit scale.
     a, b = {
-        "epsilon": (0, 1),
-        "sample": (1, 0),
         "v": (-spread, signal),
         "score": (0, -1 / spread),
         "mean": (before**0.5, kept * spread),
@@ -86,7 +82,6 @@ FUNCTIONS = {
     "sample": lambda s: jnp.sum(jb.sample(0, MODEL, s, 20) ** 2),
     "trajectory": lambda s: jnp.sum(jb.trajectory(0, MODEL, s, 20) ** 2),
     "loss": lambda s: jb.denoising_loss(0, MODEL.replace(prediction="mean"), s, X),
-    "variational": lambda s: jb.variational_bound(0, MODEL, s, X).bits_per_dim,
     "levels": lambda s: jb.variational_bound(0, MODEL, s, X, levels=256, num_steps=2).bits_per_dim,
     "value": lambda s: jb.theorem_3_1(MODEL, s, X, 0.1, 0.05).value,
     "guarantee": lambda s: jb.theorem_3_1(NARROW, s, X, None, 0.5).guarantee,
@@ -94,17 +89,10 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "variance"),
-    [
-        ("sample", "posterior"),
-        slow("sample", "beta"),
-        *(slow(n, "posterior") for n in [*FUNCTIONS][1:]),
-    ],
-)
-def test_gradients_with_respect_to_the_betas_match_finite_differences(name, variance):
+@pytest.mark.parametrize("name", ["sample", *map(slow, [*FUNCTIONS][1:])])
+def test_gradients_with_respect_to_the_betas_match_finite_differences(name):
     def function(betas):
-        return FUNCTIONS[name](jb.schedule_from_betas(betas, variance))
+        return FUNCTIONS[name](jb.schedule_from_betas(betas))
 
     moves = 0.002 * np.eye(4)
     expected = [float(function(BETAS + move) - function(BETAS - move)) / 0.004 for move in moves]

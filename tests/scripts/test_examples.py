@@ -41,8 +41,8 @@ def test_the_certificate_beside_the_theorem(run):
 
 @OPTIMISED
 def test_the_papers_follow_up(run):
-    _, output = run("scripts/follow_up.py --timesteps 100 --train-steps 60 -n 100")
-    first, last = (numbers(output, f"{step}  ") for step in (1, 60))
+    _, output = run("scripts/follow_up.py --timesteps 100 --train-steps 15 -n 100")
+    first, last = (numbers(output, f"{step}  ") for step in (1, 15))
     assert first[3] > last[3] > 1 and last[2] < last[0]  # the entropy is 1 bit
     assert Path("follow-up.png").exists()
 

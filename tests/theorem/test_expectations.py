@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
+from jaxbound.theorem import expectations
 from tests.models import OPTIMISED, uniform
 
 # From mpmath at 50 digits, for x = all ones: E‖ε − ε′‖, E‖x_T − y_T‖ at ᾱ = 0.5, and under the
@@ -97,3 +98,12 @@ def test_blocks_and_jit_leave_the_draws_alone():
     expected = float(estimate(x))
     assert float(estimate(x, block_size=3)) == pytest.approx(expected, rel=1e-6)
     assert float(jax.jit(estimate)(x)) == pytest.approx(expected, rel=1e-6)
+
+
+def test_the_first_array_waits_until_room_is_left_for_pytorch(monkeypatch):
+    events = []
+    monkeypatch.setattr(expectations, "leave_room_for_torch", lambda: events.append("room"))
+    monkeypatch.setattr(jax, "device_put", lambda value: events.append("array"))
+    jb.expected_noise_distance(3)
+    jb.expected_initial_distance([[1, 2]], 0.5, 0.75)
+    assert events == ["room", "array"] * 4

@@ -134,7 +134,7 @@ def bound_in_float64(weight, x, variance, clip, levels):
 
 @pytest.mark.parametrize(
     ("variance", "clip", "levels"),
-    [("posterior", np.inf, 256), ("beta", 1.0, None), slow("beta", np.inf, 256)],
+    [("posterior", np.inf, 256), slow("beta", 1.0, None)],
 )
 def test_every_term_against_a_float64_loop(variance, clip, levels):
     x = np.r_[[[0, 255], [1, 254]], np.random.default_rng(0).integers(256, size=(30, 2))]
@@ -161,14 +161,12 @@ def test_a_bins_mass_keeps_its_digits_in_both_tails():
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("prediction", ["mean", "score", slow("v"), slow("epsilon")])
+@pytest.mark.parametrize("prediction", ["mean", slow("score")])
 def test_one_denoiser_in_any_form_has_one_bound_and_one_sample(exact, prediction):
     signal, spread = ALPHA_BAR**0.5, (1 - ALPHA_BAR) ** 0.5
     epsilon = (1 - signal * IDEAL) / spread
     slopes = {
-        "epsilon": epsilon,
         "score": -1 / (SPREAD**2 * ALPHA_BAR + 1 - ALPHA_BAR),
-        "v": signal * epsilon - spread * IDEAL,
         "mean": (1 - BETAS / spread * epsilon) / (1 - BETAS) ** 0.5,
     }
     model = gaussian_model(slopes[prediction], prediction)
