@@ -151,10 +151,10 @@ def split_module(module: Any, weights: Any) -> tuple[Any, Any]:
         bare = weights and "params" not in weights and "batch_stats" not in weights
         network = as_mlp_apply(module.apply) or LinenNetwork(module, if_hashable(module))
         return network, {"params": weights} if bare else weights
-    if _is_of("flax.nnx", module) or (
-        isinstance(module, NNXNetwork) and _is_of("flax.nnx", weights, "State")
-    ):
-        return _split_nnx(module.module if isinstance(module, NNXNetwork) else module, weights)
+    if isinstance(module, NNXNetwork) and _is_of("flax.nnx", weights, "State"):
+        module = module.module
+    if _is_of("flax.nnx", module):
+        return _split_nnx(module, weights)
     if isinstance(module, EquinoxNetwork):
         module = module.static
     elif not _is_of("equinox", inspect.unwrap(module)) or _is_of("equinox", module, "Partial"):

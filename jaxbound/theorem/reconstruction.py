@@ -31,6 +31,8 @@ from jaxbound.runtime.execution import BlockFunction, Execution, Job
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
 
+Starts = tuple[chex.Array | None, chex.Array]  # x_T, unless it is to be drawn, and centred rows
+
 _HELD_OUT = (
     "Theorem 3.1 holds for held-out rows only, so pass those, or use certify with seen=True, "
     "which allows training rows"
@@ -63,37 +65,21 @@ def held_out_rows(model: Model, data: ArrayLike) -> chex.Array:
     return centered(model, data)
 
 
-def noised(chain: Chain, keys: jax.Array, centered_rows: jax.Array) -> jax.Array:
-    """A draw from ``q(x_T | x_0)`` for each row."""
-    mean_scale, variance = forward_marginal(chain.schedule)
-    x_0 = unit_scale(chain.model, centered_rows)
-    return mean_scale * x_0 + jnp.sqrt(variance) * chain.start(keys)
-
-
-def _distances(model: Model, samples: jax.Array, centered_rows: jax.Array) -> jax.Array:
-    chex.assert_equal_shape([samples, centered_rows])
-    # In units of the diameter, so that no square overflows or underflows.
-    diameter = model.domain.diameter
-    gaps = (samples - event_constant(origin(model)) - centered_rows) / diameter
-    return diameter * safe_sqrt(jnp.sum(gaps.reshape(len(gaps), -1) ** 2, axis=1))
-
-
-def _regenerate_block(shared: tuple[Chain, Stream], index: jax.Array, rows: jax.Array) -> jax.Array:
-    chain, noise = shared
+def _regenerate_block(shared: tuple[Chain, Stream], index: jax.Array, rows: Starts) -> jax.Array:
+    (chain, noise), (x_T, centered_rows) = shared, rows
     keys = keys_at(noise, index)
-    return decode(chain.model, chain.run(keys, noised(chain, keys, rows))[0])
+    if x_T is None:
+        x_0 = unit_scale(chain.model, centered_rows)
+        mean_scale, variance = forward_marginal(chain.schedule)
+        x_T = mean_scale * x_0 + jnp.sqrt(variance) * chain.start(keys)
+    return decode(chain.model, chain.run(keys, jnp.asarray(x_T))[0])
 
 
-def _distance_block(shared: tuple[Chain, Stream], index: jax.Array, rows: jax.Array) -> jax.Array:
-    return _distances(shared[0].model, _regenerate_block(shared, index, rows), rows)
-
-
-def _loss_block(
-    shared: tuple[Chain, Stream], index: jax.Array, rows: tuple[jax.Array, jax.Array]
-) -> jax.Array:
-    (chain, noise), (x_T, x_0) = shared, rows
-    samples = decode(chain.model, chain.run(keys_at(noise, index), x_T)[0])
-    return _distances(chain.model, samples, x_0)
+def _distance_block(shared: tuple[Chain, Stream], index: jax.Array, rows: Starts) -> jax.Array:
+    model, samples = shared[0].model, _regenerate_block(shared, index, rows)
+    # In units of the diameter, so that no square overflows or underflows.
+    gaps = (samples - event_constant(origin(model)) - rows[1]) / model.domain.diameter
+    return model.domain.diameter * safe_sqrt(jnp.sum(gaps.reshape(len(gaps), -1) ** 2, axis=1))
 
 
 def chain_count(n: int, num_chains: int) -> int:
@@ -101,22 +87,17 @@ def chain_count(n: int, num_chains: int) -> int:
 
 
 def _job(
-    label: str,
-    function: BlockFunction,
-    key: Seed,
-    sampler: Sampler,
-    rows: chex.ArrayTree,
-    num_chains: int,
+    label: str, function: BlockFunction, key: Seed, sampler: Sampler, rows: Starts, num_chains: int
 ) -> Job:
     """``num_chains`` chains from each row. All three functions get the same noise from one key."""
-    count = chain_count(len(jax.tree.leaves(rows)[0]), num_chains)
+    count = chain_count(len(rows[1]), num_chains)
     noise, chain, execution = stream(key, "reconstruction"), sampler.chain, sampler.execution
     return chain_job(label, function, chain, noise, count, execution, rows=rows, repeats=num_chains)
 
 
 def mean_loss(key: Seed, sampler: Sampler, rows: chex.Array, num_chains: int) -> chex.Numeric:
     """Return the mean loss of ``num_chains`` chains from each centred row, in constant memory."""
-    job = _job("Reconstructing", _distance_block, key, sampler, rows, num_chains)
+    job = _job("Reconstructing", _distance_block, key, sampler, (None, rows), num_chains)
     losses = total(job, sampler.execution)
     require_finite(losses)
     return losses / float(job.count)
@@ -155,7 +136,8 @@ def regenerate(
     """
     model, execution = covered_model(params), Execution(block_size, mesh, progress)
     sampler = Sampler(model, schedule, precision, execution)
-    job = _job("Regenerating", _regenerate_block, key, sampler, centered(model, data), num_chains)
+    rows = None, centered(model, data)
+    job = _job("Regenerating", _regenerate_block, key, sampler, rows, num_chains)
     check_size("the regenerated sample", (job.count, *model.domain.shape))
     samples = collect(job, execution)
     require_finite(samples)
@@ -196,7 +178,7 @@ def reconstruction_loss(
     if len(starts) != len(rows):
         raise ValueError(f"x_T has {len(starts)} rows and x_0 has {len(rows)}; pass them in pairs")
     pairs = starts.astype(np.float32), centered(sampler.model, rows, "x_0")
-    job = _job("Reconstructing", _loss_block, key, sampler, pairs, num_chains)
+    job = _job("Reconstructing", _distance_block, key, sampler, pairs, num_chains)
     losses = collect(job, sampler.execution).reshape(-1, num_chains).mean(axis=1)
     require_finite(losses)
     return jnp.asarray(losses[0] if single else losses)
