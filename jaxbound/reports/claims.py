@@ -320,7 +320,9 @@ def _with_joined(finding: Finding) -> Finding:
         formula = next((check.formula for check in checks if check.formula), "")
         if formula and not (finding.check and finding.check.formula):
             words += f" Real rows keep {formula}."
-    return Finding(words, **vars(finding) | {"check": checks[0]})
+    merged = Finding(words)
+    vars(merged).update(vars(finding), check=checks[0])
+    return merged
 
 
 def _worst_first(found: list[Finding]) -> list[Finding]:
@@ -368,7 +370,7 @@ def _of_whole_rows(report: Measured) -> Iterator[Finding]:
         things = "Whole rows" if report.unit == "rows" else f"The {report.unit}"
         words = f"{things} differ: {distance_words(report)}{leaving_out(claim)}."
         if not claim.lower:
-            test = f"An exact test by {report.distance.title}"
+            test = f"An exact test of {things.lower()}"
             words = f"{test} gives p = {report.distance.p_value:.2g}. {DIFFER}"
         yield Finding(words, "distance", (), claim)
 

@@ -121,7 +121,7 @@ class ShareParts:
             min(found.lower, found.upper),
             found.upper,
             found.estimate,
-            tuple(_event(column, gap, x, y) for gap in gaps),
+            tuple(Event((_clause(column, event, x, y),), *shares) for event, *shares in gaps),
             _distribution(column, x, y),
             tuple(map(column.show, commonest(new, _MOST_UNSEEN))),
             found.p_value,
@@ -186,15 +186,10 @@ def _cross_table(
 
 
 def _in_reading_order(found: ColumnShares) -> list[Gap]:
-    """One value, or "missing", says more than a threshold or a set that is off by little more."""
+    """Put one value, or "missing", before a threshold or a set that is off by little more."""
     if found.fixed and found.fixed[0].lower >= found.lower / 2:
         return found.fixed
     return found.chosen + found.fixed
-
-
-def _event(column: Column, gap: Gap, x: np.ndarray, y: np.ndarray) -> Event:
-    shares = float(gap.data_share), float(gap.samples_share)
-    return Event((_clause(column, gap.event, x, y),), *shares, gap.lower)
 
 
 def _clause(column: Column, event: ValueSet, x: np.ndarray, y: np.ndarray) -> Clause:
@@ -251,7 +246,7 @@ def _distribution(column: Column, x: np.ndarray, y: np.ndarray) -> Distribution:
 def _ordered_bars(
     column: Column, some: np.ndarray, x: np.ndarray, y: np.ndarray
 ) -> tuple[list[str], list[np.ndarray]]:
-    """A bar for each value if there are few; otherwise bins of about equal width."""
+    """Make a bar for each value if there are few; otherwise bins of about equal width."""
     some = np.sort(some[~np.isnan(some)])
     values = np.unique(some)
     if len(values) <= _BARS and all((np.isin(s, values) | np.isnan(s)).all() for s in (x, y)):

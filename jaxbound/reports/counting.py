@@ -23,7 +23,8 @@ _WIDTHS, _MANY = 100, 10
 _ROUNDING = 2.0**-23
 _DENSE = 10  # serial numbers fill at least one in this many of the numbers that they span
 _MEND = "mend the generator, or leave the column out (exclude=)"
-_NO_LEAK = 'copying="ignore" allows it'
+_NO_LEAK = 'if they are public, say copying="ignore"'
+_DROP = f"drop them; {_NO_LEAK}"
 
 
 class FactCounter:
@@ -80,10 +81,10 @@ class FactCounter:
         words = f"equal real {unit}"
         if self._beyond_chance(hashes, count):
             why = "as with low variety" if lacks_variety else "more than chance explains"
-            yield Fact("equal", (), count, f"{words}, {why}", _NO_LEAK, True, not lacks_variety)
+            yield Fact("equal", (), count, f"{words}, {why}", _DROP, True, not lacks_variety)
         elif not self._real_repeat:
             words += f", though no two real {unit} are equal"
-            yield Fact("equal", (), count, words, f"drop them; {_NO_LEAK}", leak=True)
+            yield Fact("equal", (), count, words, _DROP, leak=True)
 
     def _beyond_chance(self, hashes: np.ndarray, count: int) -> bool:
         """Test the count by dealing the pooled rows at random. Only repeated rows can add to it."""
@@ -173,7 +174,7 @@ def _outside(i: int, real: list[Subset], samples: Subset) -> Iterator[Fact]:
         f"more than {_WIDTHS} times the real range outside it": (
             (values < low - reach) | (values > high + reach) | np.isinf(values)
         ),
-        "negative, as no real row has": below & (values < 0) & (low >= 0 and column.kind != "date"),
+        "below 0, unlike any real row": below & (values < 0) & (low >= 0 and column.kind != "date"),
         "beyond an end of the range that many real rows share": below & caps[0] | above & caps[1],
     }
     counted = np.zeros(len(values), bool)

@@ -48,17 +48,14 @@ class Clause:
     def words(self) -> str:
         name, values = self.column, [*map(public, self.values)]
         match self.relation:
-            case "at most":
-                return f"{name} ≤ {values[0]}"
-            case "above":
-                return f"{name} > {values[0]}"
+            case "at most" | "above":
+                return f"{name} {self.label}"
             case "between":
                 return f"{values[0]} < {name} ≤ {values[1]}"
             case "among":
                 return f"{name} is {listed(('missing', *values) if self.or_missing else values)}"
             case "not among" if values:
-                missing = "missing or " if self.or_missing else ""
-                return f"{name} is {missing}other than {listed(values)}"
+                return f"{name} is {'missing or ' * self.or_missing}other than {listed(values)}"
             case "not among" if self.or_missing:
                 return f"{name} is anything"
         return f"{name} is {'missing' if self.relation == 'missing' else 'present'}"

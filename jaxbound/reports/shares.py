@@ -53,7 +53,7 @@ class ValueSet(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """An event, its shares of all rows, and the least that its true shares differ by."""
+    """An event, its fractions of both sides, and the least that the true ones differ by."""
 
     event: ValueSet
     data_share: float
@@ -186,7 +186,7 @@ def _seen_column(
 
 
 def _values_in(cells: np.ndarray, kept: np.ndarray) -> ValueSet:
-    """The values in some cells, which are numbered as ``positions`` does."""
+    """Return the values in some cells, which are numbered as ``positions`` does."""
     codes = np.append(kept, MISSING)
     inside = np.isin([*range(len(kept)), len(kept) + 1], cells)
     if len(kept) in cells:
@@ -195,7 +195,7 @@ def _values_in(cells: np.ndarray, kept: np.ndarray) -> ValueSet:
 
 
 def largest_gap(x: np.ndarray, y: np.ndarray) -> tuple[ValueSet, float]:
-    """The event whose shares differ most, and the data's share less the samples'.
+    """Return the event that differs most, and its fraction of the data less that of the samples.
 
     >>> event, gap = largest_gap(np.array([1.0, 2, 3, 4]), np.array([3.0, 4, 5, 6]))
     >>> event.relation, event.threshold, gap
@@ -232,7 +232,7 @@ def _largest_set(x: np.ndarray, y: np.ndarray) -> tuple[ValueSet, float]:
 
 
 def _fixed_gaps(x: np.ndarray, y: np.ndarray, fitted: np.ndarray, budget: Budget) -> list[Gap]:
-    """Small events, which a quarter of the rows would seldom choose."""
+    """Bound the small events, which a quarter of the rows would seldom choose."""
     events = [ValueSet("missing")]
     if not is_ordered(fitted):
         known = commonest(fitted)
@@ -292,7 +292,7 @@ class Binning(NamedTuple):
 
 
 class PairShares(NamedTuple):
-    """One pair's interval, and its cross table as shares of the data and of the samples."""
+    """One pair's interval, and its cross table as fractions of the data and of the samples."""
 
     columns: tuple[int, int]
     lower: float

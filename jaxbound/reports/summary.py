@@ -57,13 +57,13 @@ def _place(reports: Lineup) -> str:
 def _verdict(report: Verdict) -> Statement:
     """Lead with the gravest thing: a leak, whether it is proved or counted."""
     first = next(iter(report.findings), None)
-    proved_leak = report.repeats_training or any(check.leaks for check in report.checks)
-    if report.leaks and not proved_leak:
-        also = (
-            f"; besides, {len(report.findings):,} faults are proved" if report.findings[1:] else ""
-        )
-        also = "; besides, a fault is proved" if len(report.findings) == 1 else also
-        return Statement(f"{report.facts[0].words}, so do not share them{also}", "copying")
+    if (
+        report.facts
+        and report.facts[0].leak
+        and report.facts[0].fails
+        and not report.repeats_training
+    ):
+        return Statement(f"{report.facts[0].words}, so do not share them", "copying")
     if first is None:
         return _on(report, _nothing_wrong(report))
     if first.part in ("column", "pair"):
@@ -200,30 +200,23 @@ def _reservation(report: Verdict) -> str | None:
     return None
 
 
-def sizes(report: Verdict) -> str:
-    return f"{data_size(report)} against {report.num_samples:,} samples."
-
-
 def data_size(report: Verdict) -> str:
     return f"{report.num_data:,} {'groups' if report.subject.grouped else report.unit} of data"
 
 
-def scope(report: Verdict) -> tuple[str, ...]:
-    unexamined = [text.listing(report.unexamined, 10)] if report.unexamined else []
-    return tuple(scope_lines(report.subject, (*unexamined, *report.caveats)))
-
-
-def rest_of_scope(report: Verdict, with_left_out: bool = True) -> list[str]:
-    """Return the lines of the scope that the summary lacks."""
-    said = report.subject.seen and not report.findings
-    subject = dataclasses.replace(report.subject, seen=False) if said else report.subject
-    unexamined = [text.listing(report.unexamined, 10)] if report.unexamined[4:] else []
-    return scope_lines(subject, (*unexamined, *report.caveats) if with_left_out else ())
+def scope(report: Verdict, with_left_out: bool = True, said: bool = True) -> list[str]:
+    """Say which distribution is meant, and what is left out. ``said`` skips the summary's part."""
+    replay = report.subject.seen and not (said and not report.findings)
+    listed = report.unexamined[4 * said :] and [text.listing(report.unexamined, 10)]
+    subject = dataclasses.replace(report.subject, seen=replay)
+    return scope_lines(subject, (*listed, *report.caveats) if with_left_out else ())
 
 
 def merged_notes(reports: Sequence[Verdict], with_scope: bool = False) -> list[str]:
     """Return the notes that all reports have, once, and the others under their model's name."""
-    notes = {own.name: (*(scope(own) if with_scope else ()), *own.notes) for own in reports}
+    notes = {
+        own.name: (*(scope(own, said=False) if with_scope else ()), *own.notes) for own in reports
+    }
     shared = [note for note in notes[reports[0].name] if all(note in n for n in notes.values())]
     own = [f"{name}: {note}" for name in notes for note in notes[name] if note not in shared]
     return shared + own

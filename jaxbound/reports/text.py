@@ -51,7 +51,7 @@ def _one(report: Verdict) -> list[str]:
     counted = [check.finding for check in words.suspicions(report) if check.kind != "repeat"]
     utility = [] if report.utility is None else [report.utility.summary, *report.utility.notes]
     return [
-        "\n".join([words.summary(report), *words.rest_of_scope(report)]),
+        "\n".join([words.summary(report), *words.scope(report)]),
         _listed("Warning:", report.warnings),
         _listed("Proved wrong:", _findings(report, words.FIRST_FINDINGS, with_examples=True)),
         _listed("Counted, but not proved:", words.counted_facts(report) + counted),
@@ -59,7 +59,7 @@ def _one(report: Verdict) -> list[str]:
         _listed("Not settled:", report.inconclusive),
         _listed("Leaks:", _leaks(report)),
         _listed("Utility:", utility),
-        f"{words.sizes(report)} {words.conditions(report)}",
+        f"{data_size(report)} against {report.num_samples:,} samples. {words.conditions(report)}",
         _shares(report),
         _whole_rows(report),
         _listed("Notes:", report.notes),

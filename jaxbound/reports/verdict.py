@@ -114,10 +114,6 @@ class Lineup(Mapping[Hashable, Ranked]):
     def ranked_by(self) -> str:
         return "share" if self.reports[0].columns else "distance"
 
-    def interval(self, name: Hashable) -> tuple[float, float]:
-        """Return the ends of the measure that the ranking goes by."""
-        return self[name].claim.lower, self[name].claim.upper
-
     def relation(self, first: Hashable, second: Hashable) -> Order:
         """Say whether ``first`` is proved "closer" or "farther" than ``second``, or "undecided"."""
         return self.ranked.relation(first, second)

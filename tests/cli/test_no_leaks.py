@@ -81,3 +81,21 @@ def test_a_report_hides_marked_values_that_the_samples_have_too(run):
 def test_without_the_redaction_they_are_found(run, monkeypatch):
     monkeypatch.setattr(rare_values.Rarity, "hides", lambda self, value: False)
     assert len(leaked(run, 2, "shuffled.csv")) >= 5  # of the six that are no identifier
+
+
+def test_no_image_or_file_name_of_a_replaying_model_is_shown(run):
+    pillow = pytest.importorskip("PIL.Image")
+    images = np.random.default_rng(0).integers(256, size=(3, 30, 6, 6), dtype=np.uint8)
+    images[2] = np.roll(images[1], 1, axis=2)
+    images[2, :20] = images[1, :20]
+    for folder, own in zip(("held", "trained", "made"), images, strict=True):
+        Path(folder).mkdir()
+        for number, image in enumerate(own):
+            pillow.fromarray(image).save(f"{folder}/patient{number}.png")
+    for options in ("", "--training trained"):
+        shown = run(f"report {Path('held').resolve()} made {options} --html a.html --json a.json")
+        shown += Path("a.json").read_text("utf-8") + Path("a.html").read_text("utf-8")
+        assert "patient" not in shown and str(Path.cwd()) not in shown
+        assert '<figure class="jb-images"' not in shown
+    run("report held made --training trained --html a.html --show-rows")
+    assert "patient" in Path("a.html").read_text("utf-8")

@@ -138,7 +138,9 @@ def test_the_gate_has_an_outcome_for_each_limit_and_model(real, several):
 def test_a_frame_has_one_row_a_model(real, several):
     frame = several.to_frame()
     assert frame.model.tolist() == [*several]
-    assert [*zip(frame.lower, frame.upper, strict=True)] == [*map(several.interval, several)]
+    assert [*zip(frame.lower, frame.upper, strict=True)] == [
+        r.worst_share for r in several.values()
+    ]
     assert frame.copying.tolist() == ["no alarm"] * 3 + ["copies"]
     assert real.to_frame().distance_upper.tolist() == [real.distance.upper]
 

@@ -36,7 +36,7 @@ SPOILED = {
     "one copy": (first(1, **DATA.drop(columns="email")), "no two real rows are equal"),
     "held-out addresses": (OTHER.assign(email=DATA.email), "have a real row's email"),
     "huge": (first(4, price=-1e9), "price more than 100 times"),
-    "negative": (first(4, age=-3), "age negative"),
+    "negative": (first(4, age=-3), "age below 0"),
     "past a cap": (first(4, hours=400), "hours beyond an end"),
     "misspelt": (first(4, sex="Mle"), "sex that no real row has (Mle)"),
     "twice": (pd.concat([OTHER, OTHER[:60]]), "60 of the samples are duplicates"),

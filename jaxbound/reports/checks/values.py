@@ -59,7 +59,7 @@ def forms(fitting: Fitting) -> Iterator[Criterion]:
 
 
 def _grid(rows: Subset, i: int) -> Iterator[Criterion]:
-    """The coarsest grid that nearly all the fitted values keep, if there is one."""
+    """Find the coarsest grid that nearly all the fitted values keep, if there is one."""
     column, present = rows.columns[i], rows.numbers(i)[np.isfinite(rows.numbers(i))]
     if len(present) < _FEWEST_FITTED:
         return
@@ -76,7 +76,7 @@ def _grid(rows: Subset, i: int) -> Iterator[Criterion]:
 
 
 def _off_grid(i: int, step: float, rows: Subset) -> np.ndarray:
-    """What arithmetic in float64 leaves over, as in 0.1 + 0.2, is still on the grid."""
+    """Mark values off the grid. What float64 leaves over, as in 0.1 + 0.2, is still on it."""
     with np.errstate(all="ignore"):
         steps = rows.numbers(i) / step
         off = np.abs(steps - np.round(steps)) > 1e-9 + 4 * np.spacing(np.abs(steps))
@@ -111,7 +111,7 @@ def _by_presence(text: str) -> str:
 def _pattern(
     rows: Subset, name: str, read: Callable[[Subset], np.ndarray], title: str
 ) -> Iterator[Criterion]:
-    """The finest way of writing patterns under which a few cover nearly all the fitted values."""
+    """Find the finest kind of pattern of which a few cover nearly all the fitted values."""
     texts = read(rows)
     if len(texts) < _FEWEST_FITTED:
         return
@@ -140,7 +140,7 @@ def _off_pattern(
 
 
 def _shared(name: str, generator: np.random.Generator, rows: Subset) -> Tally:
-    """Disjoint pairs of independent rows are independent draws too. The first of each counts."""
+    """Count disjoint pairs that share a value. Such pairs are independent draws too."""
     shuffled, half = generator.permutation(len(rows)), len(rows) // 2
     first, second, text = shuffled[:half], shuffled[half : 2 * half], rows.text(name)
     shared = first[(text[first] == text[second]) & (text[first] != "")]
