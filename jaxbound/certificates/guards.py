@@ -10,8 +10,7 @@ from jaxbound.data.duplicates import first_equal_rows
 from jaxbound.data.space import ColumnWeights
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.shares import ks_p_value, proved_gap
-from jaxbound.tables.mixed import Points
-from jaxbound.tables.neighbours import nearest_rows
+from jaxbound.tables.mixed import Points, nearest_rows
 
 ROWS_EXAMINED, _COLUMN_ROWS = 1024, 2000  # a side
 _LEVEL = 0.01

@@ -23,7 +23,7 @@ from jaxbound.certificates.screening import (
     split_of,
 )
 from jaxbound.certificates.source import Drawing, RowSource, Source
-from jaxbound.data.conditions import as_conditions, beside, condition_points
+from jaxbound.data.conditions import beside, condition_points, one_a_row
 from jaxbound.data.domain import Box, Domain
 from jaxbound.data.rows import AnyData, Columns, Table, column_names
 from jaxbound.data.space import (
@@ -53,9 +53,9 @@ from jaxbound.tables.groups import (
     GroupSpec,
     Key,
     data_groups,
+    dependence_note,
     find_groups,
     refuse_shared_groups,
-    row_dependence,
     take_column,
     visible_key,
 )
@@ -203,7 +203,7 @@ class Target:
         self.embedding = Embedding(data, method.features, self.execution.progress, same_scale)
         count, self.conditions = len(self.embedding.data), None
         if method.condition is not None:
-            self.conditions = as_conditions(method.condition, count)
+            self.conditions = one_a_row("condition", method.condition, count, vectors=True)
         self.units = Units.of("data", count, labels, key)
         for source in sources:
             self.screen(source)
@@ -277,11 +277,11 @@ class Target:
         return column_weights(self.rows, self.space.domain, self.space.columns)
 
     @functools.cached_property
-    def dependence(self) -> tuple[str, ...]:
+    def dependence(self) -> Sequence[str]:
         """A note, if rows that are taken to be independent do not look it."""
         if self.subject.grouped or self.is_encoded:
             return ()
-        return row_dependence(self.rows, self.space.columns)
+        return dependence_note(self.rows, self.space.columns)
 
     def _find_key(self, data: AnyData, sources: Sequence[Source]) -> Key | None:
         if self.method.groups is not None or self.is_encoded:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import chex
 import jax
@@ -38,11 +38,6 @@ def one_a_row(
         wanted = "one condition for each row" if vectors else "one label a row"
         raise ValueError(f"{option} has shape {values.shape}{among}; give {wanted}")
     return values
-
-
-def as_conditions(condition: ArrayLike, count: int) -> np.ndarray:
-    """Return one condition for each of ``count`` rows, as an array that can be indexed."""
-    return one_a_row("condition", condition, count, vectors=True)
 
 
 def as_labels(
@@ -240,7 +235,19 @@ def usable_codes(codes: chex.Array) -> jax.Array:
 
 def as_condition(spelling: ConditionSpelling, null: ArrayLike | None = None) -> Condition | None:
     """Return a model's ``condition`` and ``null_condition`` arguments as one value."""
-    condition = _spelled(spelling)
+    if spelling is None or isinstance(spelling, Labels | Vectors):
+        condition = spelling
+    elif isinstance(spelling, Domain | jax.ShapeDtypeStruct):
+        condition = Vectors(spelling.shape, spelling if isinstance(spelling, Domain) else None)
+    elif isinstance(spelling, numbers.Integral):
+        condition = Labels(tuple(range(check_count("condition", spelling, MAX_LABELS))))
+    elif np.ndim(spelling) == 1:
+        condition = Labels(cast(Any, spelling))
+    else:
+        raise ValueError(
+            "condition must be a number of labels, a list of labels, or for vectors a Box, a Ball "
+            f"or a jax.ShapeDtypeStruct, got {type(spelling).__name__}"
+        )
     if null is None or null is False:
         return condition
     if condition is None:
@@ -250,21 +257,6 @@ def as_condition(spelling: ConditionSpelling, null: ArrayLike | None = None) -> 
         return dataclasses.replace(condition, null=tuple(vector.ravel()))
     code = len(condition.values) if null is True else condition.encode(null, 1, "null_condition")[0]
     return dataclasses.replace(condition, null=int(code))
-
-
-def _spelled(spelling: Any) -> Condition | None:
-    if spelling is None or isinstance(spelling, Labels | Vectors):
-        return spelling
-    if isinstance(spelling, Domain | jax.ShapeDtypeStruct):
-        return Vectors(spelling.shape, spelling if isinstance(spelling, Domain) else None)
-    if isinstance(spelling, numbers.Integral):
-        return Labels(tuple(range(check_count("condition", spelling, MAX_LABELS))))
-    if np.ndim(spelling) == 1:
-        return Labels(spelling)
-    raise ValueError(
-        f"condition must be a number of labels, a list of labels, or for vectors a Box, a Ball or "
-        f"a jax.ShapeDtypeStruct, got {type(spelling).__name__}"
-    )
 
 
 def labels_in(values: ArrayLike, name: str = "condition") -> Labels:

@@ -232,9 +232,9 @@ def concatenated(parts: Sequence[chex.Array]) -> chex.Array:
     return (jax.numpy if on_device else np).concatenate(parts)
 
 
-def as_rows(name: str, value: AnyData, columns: Columns = None) -> np.ndarray:
-    """Return checked rows on the host, with a table's columns in the order of ``columns``."""
-    return np.asarray(as_table(name, value).arranged(columns))
+def as_rows(name: str, value: AnyData) -> np.ndarray:
+    """Return checked rows on the host."""
+    return np.asarray(as_table(name, value))
 
 
 def fit_shape(name: str, rows: ArrayT, shape: tuple[int, ...]) -> ArrayT:
@@ -246,13 +246,6 @@ def fit_shape(name: str, rows: ArrayT, shape: tuple[int, ...]) -> ArrayT:
             f"domain has shape {shape}: pass an array of shape {(len(rows), *shape)}{hint}"
         )
     return rows if rows.shape[1:] == shape else rows.reshape(len(rows), *shape)
-
-
-def rows_in_domain(
-    name: str, value: AnyData, domain: Domain, columns: Columns = None
-) -> np.ndarray:
-    """Return finite rows of the domain's shape that all lie inside it."""
-    return np.asarray(as_table(name, value).arranged(columns).inside(domain))
 
 
 def row_keys(rows: np.ndarray) -> np.ndarray:

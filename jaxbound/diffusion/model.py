@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import as_condition
 from jaxbound.data.domain import Box, Domain, check_domain, compact, event_array
-from jaxbound.data.rows import AnyData, fit_shape, rows_in_domain
+from jaxbound.data.rows import AnyData, as_table, fit_shape
 from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.mlp import MLPApply, architecture_of, as_mlp_apply
 from jaxbound.diffusion.modules import if_hashable, split_module
@@ -236,7 +236,7 @@ def centered(model: Model, data: AnyData, name: str = "data") -> chex.Array:
     Traced rows cannot be checked, so those outside the domain become NaN.
     """
     if not is_tracer(data):
-        rows = rows_in_domain(name, data, model.domain, model.columns)
+        rows = np.asarray(as_table(name, data).arranged(model.columns).inside(model.domain))
         return (rows - origin(model)[None]).astype(np.float32)
     traced = fit_shape(name, jnp.asarray(replicated(data), jnp.float32), model.domain.shape)
     if not len(traced):

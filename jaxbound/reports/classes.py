@@ -18,7 +18,7 @@ from jaxbound.data.rows import AnyData
 from jaxbound.reports.inputs import Inputs
 from jaxbound.reports.rare_values import private, public
 from jaxbound.runtime.checks import refuse_unused
-from jaxbound.tables.rare import FEWEST, holders
+from jaxbound.tables.sensitive import FEWEST, holders
 from jaxbound.tables.typed import Column, Subset
 
 _MOST_CLASSES = 1000

@@ -15,8 +15,7 @@ from jaxbound.reports.parts import CopyingResult, Match
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import held_out_needed, weight_limit
-from jaxbound.tables.mixed import Points
-from jaxbound.tables.neighbours import NEAR_RATIO, TIE, nearest_rows
+from jaxbound.tables.mixed import NEAR_RATIO, TIE, Points, nearest_rows
 from jaxbound.tables.typed import Subset
 
 _MOST_MATCHES = 1000

@@ -14,7 +14,7 @@ from jaxbound.reports.parts import Fact, listed
 from jaxbound.reports.rare_values import public
 from jaxbound.reports.rows import Candidate, ReportRows
 from jaxbound.tables.mixed import MISSING, comparable_rows, is_missing
-from jaxbound.tables.rare import FEWEST
+from jaxbound.tables.sensitive import FEWEST
 from jaxbound.tables.typed import Subset
 
 _CHANCE = 0.01

@@ -13,7 +13,7 @@ from jaxbound.reports.parts import DetectionResult
 from jaxbound.runtime.host import chunks, lengths, serial_openmp
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import lower_end
-from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions, take_rows
+from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions
 
 _FEWEST_FITTED = 20  # scikit-learn's smallest leaf: with fewer rows a side, no tree can split
 _MOST_FITTED, _MOST_FITTED_VALUES = 50_000, 2**26
@@ -60,7 +60,7 @@ def _shape(rows: Rows) -> tuple[int, int]:
 def _take(rows: Rows, index: np.ndarray) -> Rows:
     if isinstance(rows, np.ndarray):
         return rows[index].reshape(len(index), -1)
-    return take_rows(rows, index)
+    return [column[index] for column in rows]
 
 
 def _joined(first: Rows, second: Rows) -> Rows:

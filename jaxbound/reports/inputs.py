@@ -27,10 +27,10 @@ from jaxbound.runtime import text
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.progress import Progress
 from jaxbound.tables.cells import Cells
-from jaxbound.tables.identifiers import identifies
 from jaxbound.tables.mixed import Points, as_points, as_vectors, comparable_rows
 from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame
 from jaxbound.tables.schema import Schema, infer_schema
+from jaxbound.tables.sensitive import identifies
 from jaxbound.tables.typed import Column, Rows, Subset, type_tables
 
 WIDEST_TABLE = 256  # a wider array holds vectors, whose coordinates are not worth naming

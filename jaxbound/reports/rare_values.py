@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxbound.tables.cells import TIMES
-from jaxbound.tables.rare import FEWEST, holders
+from jaxbound.tables.sensitive import FEWEST, holders
 from jaxbound.tables.typed import Column, Subset
 
 RARE = "(rare)"

@@ -11,7 +11,7 @@ from jaxbound.reports.parts import Pairs
 from jaxbound.reports.rare_values import public
 from jaxbound.reports.verdict import Lineup, Verdict, each_of
 from jaxbound.runtime import text
-from jaxbound.tables.rare import rare_note
+from jaxbound.tables.sensitive import rare_note
 
 Result = TypeVar("Result", bound=Verdict | Lineup)
 

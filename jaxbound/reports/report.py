@@ -47,9 +47,9 @@ from jaxbound.tables.groups import (
     refuse_shared_groups,
     visible_key,
 )
-from jaxbound.tables.identifiers import identifies
 from jaxbound.tables.raw_table import is_frame
 from jaxbound.tables.rules import RuleSpec, named_rules, read_rules
+from jaxbound.tables.sensitive import identifies
 
 
 def report(

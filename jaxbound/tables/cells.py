@@ -7,7 +7,7 @@ complex numbers by their real parts first, so order and ties are exact.
 
 import dataclasses
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -64,8 +64,8 @@ class Cells:
     def __init__(self, table: RawTable, column: str) -> None:
         self.table = table.select([column])
         self.name = self.table.columns[0]
-        self._plain = dataclasses.replace(self.table, cells=self.table.plain(0).to_frame(self.name))
-        cells = self._plain.cells.iloc[:, 0]
+        cells = self.table.plain(0)
+        self._plain = dataclasses.replace(self.table, cells=cells.to_frame(self.name))
         self.dtype = cells.dtype
         if len(cells) > _LONG and self._repeats_little():
             self.index, self._distinct = np.arange(len(cells)), self._plain
@@ -113,6 +113,12 @@ class Cells:
             return pd.Series([number_text(value) for value in self.values], dtype=object)
         return _texts(self.distinct)
 
+    @cached_property
+    def value_index(self) -> np.ndarray:
+        """A number for each row's value, even where repeats were left; −1 where it is missing."""
+        numbers = (self.distinct if self.dtype.kind in "iuf" else self.text).factorize()[0]
+        return np.where(self.missing, -1, numbers)[self.index]
+
     def texts(self, among: np.ndarray) -> list[str]:
         return _texts(self.distinct[among]).tolist() if among.any() else []
 
@@ -139,14 +145,11 @@ class Cells:
             self._amounts[unit, usual_mark] = self._distinct.numbers(0, unit, usual_mark)
         return self._amounts[unit, usual_mark]
 
-    def exact(self, numbers: Numbers) -> np.ndarray:
-        """Return these cells' numbers with nothing rounded away."""
-        single = self.dtype.kind == "f" and self.dtype.itemsize == 4
-        return (_as_printed(numbers.values) if single else numbers.values) + 1j * numbers.rounded
-
     @cached_property
     def values(self) -> np.ndarray:
-        return self.exact(self.numbers)
+        """The cells' numbers, with nothing rounded away."""
+        single, values = self.dtype.kind == "f" and self.dtype.itemsize == 4, self.numbers.values
+        return (_as_printed(values) if single else values) + 1j * self.numbers.rounded
 
     @cached_property
     def errors(self) -> np.ndarray:
@@ -178,9 +181,13 @@ class Cells:
     def durations(self) -> np.ndarray:
         return exact_seconds(self.distinct) if self.dtype.kind == "m" else read_durations(self.text)
 
-    def subset(self, among: np.ndarray) -> "Cells":
-        """Return these cells alone, so that a question about a few need not read the rest."""
-        return Cells(self._distinct.take(np.flatnonzero(among)), self.name)
+    def missing_among(self, among: np.ndarray) -> np.ndarray:
+        """Say which of some cells are missing, without reading the others as numbers."""
+        found = among.copy()
+        if among.any():
+            few = Cells(self._distinct.take(np.flatnonzero(among)), self.name)
+            found[among] = few.missing[few.index]
+        return found
 
     def count(self, mask: np.ndarray) -> int:
         return int(self.counts[mask].sum())
@@ -209,7 +216,7 @@ def read_ahead(table: RawTable, columns: Sequence[str]) -> None:
 def _texts(cells: pd.Series) -> pd.Series:
     if not is_text(cells):
         objects = cells.astype(object).where(cells.notna(), "")
-        return pd.Series(list(map(_cell_text, objects)), dtype=object)
+        cells = pd.Series(list(map(_cell_text, objects)), dtype=object)
     texts = stripped(cells, _composed)
     truths = matches(texts, _TRUTH)
     return texts.mask(truths, texts.str.lower()) if truths.any() else texts
@@ -218,8 +225,7 @@ def _texts(cells: pd.Series) -> pd.Series:
 def _cell_text(cell: object) -> str:
     if isinstance(cell, float):
         return number_text(cell)
-    text = _composed(str(cell.tolist() if isinstance(cell, np.ndarray) else cell).strip())
-    return text.lower() if text.lower() in BOOLEANS else text
+    return str(cell.tolist() if isinstance(cell, np.ndarray) else cell)
 
 
 def _as_printed(values: np.ndarray) -> np.ndarray:
@@ -274,10 +280,10 @@ class ColumnType:
         Raises:
             ValueError: if a cell is something else.
         """
-        if self.holds == "duration":
-            example = "write durations like 01:30:00 or 2 days 01:30:00"
-            return self._checked(cells, cells.durations, "duration", example)
-        return self._instants(cells) if self.holds == "date" else self._numbers(cells)
+        if self.holds != "duration":
+            return self._instants(cells) if self.holds == "date" else self._numbers(cells)
+        self._refuse_unread(cells, cells.durations, "duration", "01:30:00 or 2 days 01:30:00")
+        return cells.durations
 
     def categories(self, cells: Cells) -> np.ndarray:
         """Spell each distinct cell's category alike in every format, and as "" if it is missing."""
@@ -290,10 +296,11 @@ class ColumnType:
             dates = self.dates(cells)
             read = ~np.isnan(dates.instants) & ~dates.doubtful
             labels[read] = list(map(date_text, dates.instants[read], dates.zoned[read]))
-        elif self.holds == "duration":
-            _respell(labels, cells.durations, duration_text)
         else:
-            _respell(labels, np.where(cells.codes, np.nan, cells.values), number_text)
+            lasts = self.holds == "duration"
+            values = cells.durations if lasts else np.where(cells.codes, np.nan, cells.values)
+            read = ~np.isnan(values)
+            labels[read] = list(map(duration_text if lasts else number_text, values[read]))
         if self.holds == "boolean":
             labels[:] = [_TRUTHS.get(label.lower(), label) for label in labels]
         labels[cells.missing] = ""
@@ -325,9 +332,10 @@ class ColumnType:
         )
 
     def _numbers(self, cells: Cells) -> np.ndarray:
-        numbers = cells.numbers
+        numbers, values = cells.numbers, cells.values
         if self.unit and numbers.unread.any():
             numbers = cells.amounts(self.unit, self.usual_mark)
+            values = numbers.values + 1j * numbers.rounded
         if not (cells.booleans | cells.missing).all():
             fault = f"is not an amount in {self.unit}" if self.unit else "is not a number"
             cells.refuse(numbers.unread | cells.errors | cells.booleans, fault, self._repair)
@@ -335,7 +343,6 @@ class ColumnType:
             return np.where(cells.missing, np.nan, cells.text == "true").astype(complex)
         if numbers.doubt:
             raise ValueError(numbers.doubt)
-        values = cells.exact(numbers) if self.unit else cells.values
         if not self.stated:
             either = f"say {self.option('category')}, or say 'number' to drop the zeros"
             cells.refuse(cells.codes, "is a code with leading zeros, among numbers", either)
@@ -350,7 +357,7 @@ class ColumnType:
         if self.compact and np.isnan(instants).any():  # a generator may have taken them for numbers
             instants = np.where(np.isnan(instants), between_days(cells.numbers.values), instants)
         what = f"{self.order} date" if self.order else "date"
-        self._checked(cells, instants, what, "write dates like 2024-01-31 or 2024-01-31 14:30")
+        self._refuse_unread(cells, instants, what, "2024-01-31 or 2024-01-31 14:30")
         cells.refuse(
             dates.doubtful,
             "could be day-first or month-first, and no cell of the column settles it",
@@ -358,22 +365,11 @@ class ColumnType:
         )
         cells.refuse(
             ~np.isnan(instants) & (dates.zoned != self.zoned),
-            "has no time zone, and other dates of this column have one"
-            if self.zoned
-            else "has a time zone, and other dates of this column have none",
+            f"has {'no' if self.zoned else 'a'} time zone, unlike other dates of this column",
             "give all of them a zone in every table, or none",
         )
         return instants
 
-    def _checked(self, cells: Cells, times: np.ndarray, what: str, example: str) -> np.ndarray:
-        if (absent := np.isnan(times)).any():
-            rest = cells.subset(absent)
-            stray = absent.copy()
-            stray[absent] = ~rest.missing[rest.index]
-            cells.refuse(stray, f"is not a {what}", f"{example}; {self._repair}")
-        return times
-
-
-def _respell(labels: np.ndarray, values: np.ndarray, spell: Callable[[complex], str]) -> None:
-    read = ~np.isnan(values)
-    labels[read] = list(map(spell, values[read]))
+    def _refuse_unread(self, cells: Cells, times: np.ndarray, what: str, example: str) -> None:
+        stray = np.isnan(times) & ~cells.missing_among(np.isnan(times))
+        cells.refuse(stray, f"is not a {what}", f"write it like {example}; {self._repair}")

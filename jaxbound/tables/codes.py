@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jaxbound.tables.rare import FEWEST, is_rare, safe_values
+from jaxbound.tables.sensitive import FEWEST, is_rare, safe_values
 
 LIMIT = 5.0  # no coordinate is larger
 _MAX_KNOTS, _MAX_DISCRETE, _MAX_DECIMALS = 1000, 4096, 9

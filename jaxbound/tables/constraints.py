@@ -12,7 +12,7 @@ from jaxbound.tables.codes import Categories
 from jaxbound.tables.criteria import Fitting, categories, orders
 from jaxbound.tables.encoded_column import RARE, EncodedColumn
 from jaxbound.tables.formulas import Floats, Formula, Stored, cells_of, kept_rows, places, stored
-from jaxbound.tables.rare import FEWEST, holders
+from jaxbound.tables.sensitive import FEWEST, holders
 
 _SURPRISING = 20  # a pair that chance would give this many rows is rare by chance once in 60,000
 _STRAYS, _MOST_CELLS = 0.01, 2**22

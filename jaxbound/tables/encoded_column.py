@@ -13,7 +13,7 @@ from jaxbound.tables.codes import LIMIT, Categories, Quantiles, whole_numbers
 from jaxbound.tables.dates import read_dates, read_durations
 from jaxbound.tables.dtypes import Calendar, Dtype, each_cell, stored_cell, zone_of
 from jaxbound.tables.numerals import is_text, probe_rows
-from jaxbound.tables.rare import FEWEST, holders, is_rare
+from jaxbound.tables.sensitive import FEWEST, holders, is_rare
 from jaxbound.tables.spellings import Spelling, fit_spelling
 
 RARE = -1  # the position of a category that was not kept

@@ -30,10 +30,10 @@ from jaxbound.tables.criteria import Fitting
 from jaxbound.tables.dtypes import Dtype
 from jaxbound.tables.encoded_column import EMPTY, Decoded, EncodedColumn, fit_column
 from jaxbound.tables.formulas import Formula, find_formulas
-from jaxbound.tables.rare import FEWEST, rare_note
 from jaxbound.tables.raw_table import RawTable, as_raw_table
 from jaxbound.tables.rules import FrameReader, RowTest, Rule, RuleSpec, named_rules, read_rules
 from jaxbound.tables.schema import EXCLUDED, IDENTIFIER, Schema, infer_schema
+from jaxbound.tables.sensitive import FEWEST, rare_note
 from jaxbound.tables.typed import Subset, type_tables
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)

@@ -74,7 +74,7 @@ class Expression:
     def __init__(self, text: str, names: Sequence[str]) -> None:
         self._names = {name_key(name): name for name in names}
         self._quoted: dict[str, str] = {}
-        self.columns: list[str] = []
+        self._used: list[str] = []
         try:
             tree = ast.parse(_TOKENS.sub(self._as_python, text).strip(), mode="eval")
             self._term = self._compiled(tree.body)
@@ -84,6 +84,7 @@ class Expression:
                 "expression such as end >= start, with == for equality and `backticks` around a "
                 "name with spaces"
             ) from None
+        self.columns = [*dict.fromkeys(self._used)]
         if not self.columns:
             raise ValueError("it names no column")
 
@@ -111,48 +112,40 @@ class Expression:
                 compute = functools.partial(_arithmetic, _OPERATORS[type(node.op)])
                 return self._applied(compute, node.left, node.right)
             case ast.BoolOp():
-                join = _OPERATORS[type(node.op)]
-                return self._applied(
-                    lambda *a: functools.reduce(join, map(_truth, a)), *node.values
-                )
+                join, terms = _OPERATORS[type(node.op)], [*map(self._compiled, node.values)]
+                return lambda frame: functools.reduce(join, (_truth(t(frame)) for t in terms))
             case ast.Compare():
-                links = zip(
-                    [node.left, *node.comparators], node.ops, node.comparators, strict=False
-                )
-                terms = [self._settled(self._comparison(*link), *link) for link in links]
-                return lambda frame: functools.reduce(operator.and_, (t(frame) for t in terms))
+                lefts = node.left, *node.comparators
+                links = [*map(self._comparison, lefts, node.ops, node.comparators)]
+                return lambda frame: functools.reduce(operator.and_, (t(frame) for t in links))
             case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
                 if len(node.args) == getattr(np, name).nin:  # one more would be written to
                     return self._applied(getattr(np, name), *node.args)
             case ast.Call(func=ast.Attribute() as method):
-                return self._settled(self._method(node, method), node)
+                return self._method(node, method)
             case ast.Attribute(value=ast.Attribute(attr="dt") as dates) if node.attr in _DATE_PARTS:
                 part = _DATE_ALIASES.get(node.attr, node.attr)
                 return self._applied(lambda cells: getattr(_clock(cells).dt, part), dates.value)
         raise self._refusal(node)
 
     def _applied(self, function: Callable[..., Any], *nodes: ast.expr) -> Term:
-        terms = [*map(self._compiled, nodes)]
-        return lambda frame: function(*(term(frame) for term in terms))
+        """Apply a function to terms. A truth value is unknown where one of them is missing."""
+        start = len(self._used)
+        terms, names = [*map(self._compiled, nodes)], self._used[start:]
 
-    def _settled(self, test: Term, *nodes: ast.AST) -> Term:
-        """Give pandas' answer where a NaN was computed, as by 0 / 0, and no cell is missing."""
-        parts = [part for node in nodes for part in ast.walk(node)]
-        used = {name_key(self._quoted.get(p.id, p.id)) for p in parts if isinstance(p, ast.Name)}
-        names = [self._names[key] for key in used if key in self._names]
-        answer = any(isinstance(node, ast.NotEq | ast.NotIn) for node in nodes)
-
-        def settled(frame: pd.DataFrame) -> Any:
-            result = test(frame)
-            if getattr(result, "dtype", None) != "boolean":
+        def applied(frame: pd.DataFrame) -> Any:
+            result = function(*(operands := [term(frame) for term in terms]))
+            if not isinstance(result, pd.Series) or result.dtype.kind != "b":
                 return result
-            return result.mask(result.isna() & frame[names].notna().all(axis=1), answer)
+            gaps = np.any([each.isna() for each in operands if np.ndim(each)], axis=0)
+            # A NaN that was computed from whole cells, as by 0 / 0, gets pandas' answer.
+            return result.astype("boolean").mask(gaps & frame[names].isna().any(axis=1))
 
-        return settled
+        return applied
 
     def _column(self, spelled: str) -> Term:
         if (name := self._names.get(name_key(spelled))) is not None:
-            self.columns += [] if name in self.columns else [name]
+            self._used.append(name)
             return lambda frame: frame[name]
         if spelled == "inf":
             return lambda frame: np.inf
@@ -162,7 +155,7 @@ class Expression:
         listed = isinstance(right, ast.List | ast.Tuple | ast.Set)
         if listed and isinstance(op, ast.In | ast.NotIn | ast.Eq | ast.NotEq):
             values, wanted = self._literal(right), isinstance(op, ast.In | ast.Eq)
-            return self._applied(lambda x: _known(_among(x, values) == wanted, x), left)
+            return self._applied(lambda x: _among(x, values) == wanted, left)
         if type(op) not in _OPERATORS:
             raise self._refusal(ast.Compare(left, [op], [right]))
         return self._applied(functools.partial(_compared, _OPERATORS[type(op)]), left, right)
@@ -170,8 +163,7 @@ class Expression:
     def _method(self, call: ast.Call, method: ast.Attribute) -> Term:
         owner, accessor, name = method.value, "", method.attr
         if isinstance(owner, ast.Attribute) and owner.attr in _METHODS:
-            accessor = owner.attr
-            owner = owner.value
+            accessor, owner = owner.attr, owner.value
         if name not in _METHODS[accessor] or any(k.arg not in _KEYWORDS for k in call.keywords):
             raise self._refusal(call)
         options = {str(keyword.arg): self._literal(keyword.value) for keyword in call.keywords}
@@ -180,19 +172,22 @@ class Expression:
 
         def apply(cells: pd.Series, *others: Any) -> pd.Series:
             if name == "isin":
-                return _known(_among(cells, *constants, **options), cells)
+                return _among(cells, *constants, **options)
             if name in ("between", "clip"):
                 _refuse_unordered(cells)
             else:
                 cells = _text(cells) if accessor == "str" else _plain(cells)
                 cells = _clock(cells) if name in ("day_name", "month_name") else cells
             if name in _SEARCHES:
-                return _known(_searched(cells, name, *constants, **options), cells)
+                return _searched(cells, name, *constants, **options)
             found = getattr(getattr(cells, accessor) if accessor else cells, name)
-            result = found(*others, *constants, **options)
-            return result if name in _ON_MISSING else _known(result, cells, *others)
+            return found(*others, *constants, **options)
 
-        return self._applied(apply, owner, *(call.args if takes_columns else ()))
+        nodes = owner, *(call.args if takes_columns else ())
+        if name not in _ON_MISSING and "na" not in options:
+            return self._applied(apply, *nodes)
+        terms = [*map(self._compiled, nodes)]  # these answer for a missing value themselves
+        return lambda frame: apply(*(term(frame) for term in terms))
 
     def _literal(self, node: ast.expr) -> Any:
         try:
@@ -215,16 +210,9 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str) or getattr(value, "dtype", None) == "string"
 
 
-def _refuse_mixed(first: Any, second: Any) -> None:
-    """Refuse to compare numbers with text, which pandas would call unequal in every row."""
-    for a, b in ((first, second), (second, first)):
-        if _is_text(b) and (
-            _is_numeric(a) or _is_object(a) or (np.ndim(a) and a.dtype.kind == "b")
-        ):
-            raise TypeError(
-                "it compares numbers with text; put quotes around text, and none on numbers, True "
-                "or False. Dates of many offsets compare only with other columns"
-            )
+def _is_object(value: Any) -> bool:
+    """Tell whether a column holds huge integers, numbers among words, or dates of many offsets."""
+    return isinstance(value, pd.Series) and value.dtype == object
 
 
 def _refuse_unordered(*values: Any) -> None:
@@ -246,22 +234,33 @@ def _plain(value: Any) -> Any:
     return value.astype(float if _is_numeric(dtype.categories) else dtype.categories.dtype)
 
 
+def _comparable(value: Any, other: Any) -> Any:
+    """Spell a value as the cells do. Refuse text beside numbers, which pandas calls unequal."""
+    kind = other.dtype.kind if np.ndim(other) else None
+    if _is_text(value) and (_is_numeric(other) or _is_object(other) or kind == "b"):
+        raise TypeError(
+            "it compares numbers with text; put quotes around text, and none on numbers, True "
+            "or False. Dates of many offsets compare only with other columns"
+        )
+    return value.lower() if isinstance(value, str) and value.lower() in BOOLEANS else value
+
+
 def _compared(compare: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
     if compare in (operator.eq, operator.ne):
         first, second = _plain(first), _plain(second)
-        if isinstance(second, str) and second.lower() in BOOLEANS:  # as the cells are spelled
-            second = second.lower()
     else:
         _refuse_unordered(first, second)
-    _refuse_mixed(first, second)
-    return _known(compare(first, second), first, second)
+    return compare(_comparable(first, second), _comparable(second, first))
 
 
 def _among(cells: pd.Series, values: Sequence[Any]) -> pd.Series:
     if not isinstance(values, list | tuple | set):
         raise TypeError(f"isin takes a list, such as [{values!r}]")
-    found = (_compared(operator.eq, cells, value) for value in values)
-    return functools.reduce(operator.or_, found, cells != cells)
+    if (cells := _plain(cells)).dtype.kind in "mM":
+        raise TypeError("pandas finds no date or duration in a list; write x == '…' or x == '…'")
+    for value in values:
+        _comparable(cells, value)
+    return cells.isin([_comparable(value, cells) for value in values])
 
 
 def _arithmetic(compute: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
@@ -269,6 +268,8 @@ def _arithmetic(compute: Callable[[Any, Any], Any], first: Any, second: Any) -> 
     pair = first, second = _plain(first), _plain(second)
     if any(map(_is_text, pair)) and compute is not operator.add:
         raise TypeError("text can only be added")
+    if compute is operator.add and all(map(pd.api.types.is_bool_dtype, pair)):
+        raise TypeError("pandas adds truth values as `or` does; to count them, write 1 * a + b")
     if any(_is_object(side) and "integer" in pd.api.types.infer_dtype(side) for side in pair):
         raise OverflowError("it computes with integers that do not fit in 64 bits")
     if not all(map(_is_numeric, pair)):
@@ -287,10 +288,6 @@ def _arithmetic(compute: Callable[[Any, Any], Any], first: Any, second: Any) -> 
     return compute(first, second)
 
 
-def _is_object(value: Any) -> bool:
-    return isinstance(value, pd.Series) and value.dtype == object
-
-
 def _clock(cells: pd.Series) -> pd.Series:
     """Return dates as their own clocks show them, where no one zone has all their offsets."""
     if not _is_object(cells):
@@ -305,37 +302,22 @@ def _searched(
     pattern = pattern if options.get("regex", True) else re.escape(pattern)
     if math.prod(map(int, re.findall(r"\{([0-9]+)", pattern))) > _MOST_REPEATS:
         raise ValueError("the pattern's counts of repeats are too large")
-    flags = 0 if case else regex.IGNORECASE
-    search, distinct = (
-        getattr(regex.compile(pattern, flags), _SEARCHES[method]),
-        texts.dropna().unique(),
-    )
-    deadline, found = time.process_time() + _SECONDS + _SECONDS_A_TEXT * len(distinct), {}
+    search = getattr(regex.compile(pattern, 0 if case else regex.IGNORECASE), _SEARCHES[method])
+    (index, distinct), summary = texts.factorize(), len if method == "count" else bool
+    end = time.process_time() + _SECONDS + _SECONDS_A_TEXT * len(distinct)
     try:
-        for text in distinct:
-            found[text] = search(text, timeout=max(deadline - time.process_time(), 0))
+        found = [summary(search(t, timeout=max(end - time.process_time(), 0))) for t in distinct]
     except TimeoutError:
         raise TimeoutError("the pattern takes too long; avoid a repeat within a repeat") from None
-    summary = len if method == "count" else bool
-    answers = texts.astype(object).map({text: summary(hit) for text, hit in found.items()})
-    return answers.astype(float if method == "count" else "boolean")
-
-
-def _known(result: Any, *operands: Any) -> Any:
-    """Make a truth value unknown where an operand is missing."""
-    if not isinstance(result, pd.Series) or result.dtype.kind != "b":
-        return result
-    unknown = np.any([o.isna() for o in operands if isinstance(o, pd.Series)], axis=0)
-    return result.astype("boolean").mask(unknown)
+    answers = pd.array([*found, options.get("na")], float if method == "count" else "boolean")
+    return pd.Series(answers[index], texts.index)  # a missing text has the index −1
 
 
 def _truth(value: Any, numbers: bool = True) -> Any:
     """Return truth values. On other numbers than 0 and 1, pandas would work bit by bit."""
-    if not _is_numeric(value):
-        return value.astype("boolean")
-    if not (numbers and np.ndim(value) and value.dropna().isin([0, 1]).all()):
+    if _is_numeric(value) and not (numbers and np.ndim(value) and {*value.dropna()} <= {0, 1}):
         raise TypeError("and, or, not, &, | and ~ take comparisons, such as flags // 4 % 2 == 1")
-    return _known(value != 0, value)
+    return value.astype("boolean")
 
 
 def _text(cells: pd.Series) -> pd.Series:

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from jaxbound.tables.codes import Categories
+from jaxbound.tables.criteria import likely_targets, linear_predictors
 from jaxbound.tables.dtypes import Zone, in_zone, zone_with
 from jaxbound.tables.encoded_column import EMPTY, RARE, EncodedColumn
-from jaxbound.tables.rare import FEWEST, holders, is_rare
-from jaxbound.tables.relations import likely_targets, linear_predictors
+from jaxbound.tables.sensitive import FEWEST, holders, is_rare
 from jaxbound.tables.typed import Subset
 
 Floats = Mapping[str, np.ndarray]

@@ -4,8 +4,10 @@ No test can tell such rows from a sorted file of independent ones, so a sign of 
 order gives a note and never a verdict. Each has a chance of about 10⁻⁸ a shuffled column.
 """
 
+import contextlib
+import functools
 import warnings
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,9 +17,10 @@ import scipy.special
 from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import one_a_row
-from jaxbound.data.rows import AnyData, Table, column_names, name_key
+from jaxbound.data.rows import AnyData, Table, column_names, excluded_names, name_key
 from jaxbound.runtime.checks import real_number
 from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.tables import sensitive
 from jaxbound.tables.mixed import Mixed, mid_ranks
 from jaxbound.tables.numerals import is_missing_mark
 from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame, raw_table_of
@@ -25,7 +28,11 @@ from jaxbound.tables.raw_table import RawTable, as_raw_table, is_frame, raw_tabl
 SUBFOLDERS = "subfolders"
 # A column's name, SUBFOLDERS, each row's label, (the data's labels, the samples'), or False.
 GroupSpec: TypeAlias = str | ArrayLike | tuple[ArrayLike, ArrayLike | Mapping[Hashable, ArrayLike]]
+Rank: TypeAlias = tuple[int, ...]  # of a possible key: the least wins, and an empty one is no key
 
+DEFAULT_HOLDOUT = 0.2
+_REPEATS = 0.01  # fewer repeats of an identifier are slips, or namesakes
+_MOST_SEARCHED = 100  # among more columns, such as pixels, only those named like a key are read
 _BLOCKS, _BLOCK_ROWS, _MOST_VALUES = 8, 1024, 2**22
 _WIDEST, _DIRECTIONS = 64, 16
 _CHANCE, _STANDARD_ERRORS = 1e-8, 6
@@ -34,8 +41,6 @@ _ADVICE = (
     "If the rows come in groups, such as patients or days, they are not independent and the "
     "guarantee needs groups=. Independent rows that were only sorted are fine."
 )
-
-DEFAULT_HOLDOUT = 0.2
 
 
 def data_groups(
@@ -66,7 +71,17 @@ def find_groups(
         groups = None if set(folders) <= {"."} else ["" if f == "." else f for f in folders]
     elif isinstance(groups, str):
         rows, groups = take_column(name, rows, groups)
-    return rows, None if groups is None or groups is False else _labels(name, groups, len(rows))
+    if groups is None or groups is False:
+        return rows, None
+    labels = _as_text(name, groups, len(rows))
+    if len(missing := np.flatnonzero(labels == "")):
+        raise ValueError(
+            f"groups: {len(missing):,} rows of {name} have a missing label, the first being row "
+            f"{missing[0]} (counting from 0); give every row a group"
+        )
+    if (labels == labels[0]).all():
+        raise ValueError(f"groups: {name} has one group only, and at least two groups are needed")
+    return rows, labels
 
 
 def take_column(name: str, rows: AnyData, column: str) -> tuple[AnyData, ArrayLike | None]:
@@ -125,21 +140,6 @@ def _as_text(name: str, given: ArrayLike, count: int) -> np.ndarray:
     return np.array([*map(str.strip, spelled), ""])[codes]  # code −1 is missing
 
 
-def _labels(name: str, given: ArrayLike, count: int) -> np.ndarray:
-    labels = _as_text(name, given, count)
-    if len(missing := np.flatnonzero(labels == "")):
-        raise ValueError(
-            f"groups: {len(missing):,} rows of {name} have a missing label, the first being row "
-            f"{missing[0]} (counting from 0); give every row a group"
-        )
-    if (labels == labels[0]).all():
-        raise ValueError(
-            f"groups: all the rows of {name} are in one group, {str(labels[0])!r}, and at least "
-            "two groups are needed"
-        )
-    return labels
-
-
 class Key(NamedTuple):
     """A column that shows the rows' groups. ``compared`` is false if it is an identifier."""
 
@@ -177,62 +177,95 @@ def visible_key(
     That is an identifier that repeats, unless ``types`` names it. Failing that, it is a column
     whose 20 or more values repeat, and are in none of the ``others``, unless ``exclude`` names it.
     """
-
-    def is_named(rows: AnyData) -> bool:
-        return (is_frame(rows) or isinstance(rows, Table)) and bool(column_names(rows))
-
-    if not is_named(data):
+    given = (rows for rows in (data, *others) if is_frame(rows) or isinstance(rows, Table))
+    if not (named := [*filter(column_names, given)]) or named[0] is not data:
         return None
-    from jaxbound.tables.keys import own_values, repeating_identifier  # they import pandas
-
-    table = raw_table_of("data", data)
-    if len(set(map(name_key, table.columns))) < len(table.columns):
+    tables = [raw_table_of("data", rows) for rows in named]
+    if len(set(map(name_key, names := tables[0].columns))) < len(names):
         return None
-    if column := repeating_identifier(table, types if isinstance(types, Mapping) else ()):
+    if len(names) > _MOST_SEARCHED:
+        patterns = sensitive.PERSON, sensitive.PERSONAL, sensitive.RECORD
+        names = tuple(name for name in names if sensitive.is_called(name, *patterns))
+    stated = {name_key(str(n)): types[n] for n in types} if isinstance(types, Mapping) else {}
+    excluded = {*map(name_key, excluded_names(exclude))}
+
+    def best(rank: Callable[[str], Rank], skipped: Collection[str]) -> str | None:
+        ranks = {}
+        for name in (name for name in names if name_key(name) not in skipped):
+            with contextlib.suppress(ValueError, TypeError):  # refused later, where it is used
+                ranks[name] = rank(name)
+        return min(filter(ranks.get, ranks), key=ranks.__getitem__, default=None)
+
+    if column := best(functools.partial(_rank_as_identifier, tables[0]), stated):
         return Key(column, compared=False)
-    tables = [as_raw_table("samples", rows) for rows in others if is_named(rows)]
-    column = own_values(table, tables, types, exclude)
+    column = best(functools.partial(_rank_by_own_values, tables, stated), excluded)
     return Key(column, compared=True) if column else None
 
 
-def column_dependence(names: Sequence[str], data: Mixed) -> tuple[str, ...]:
-    """Return a note if a table's columns show signs of groups. Its rows are in the order given.
+def _rank_as_identifier(table: RawTable, name: str) -> Rank:
+    """Rank an identifier that repeats, a person's own first."""
+    from jaxbound.tables.cells import Cells  # it imports pandas
 
-    >>> column_dependence(["ward"], [np.repeat(np.arange(20), 10)])[0][:39]
+    if not sensitive.identifies(cells := Cells(table, name)) or table.plain(name).is_unique:
+        return ()
+    groups, rows = len({*cells.value_index.tolist()} - {-1}), cells.count(~cells.missing)
+    repeats = sensitive.FEWEST <= groups < rows - max(1, _REPEATS * rows)
+    if not repeats or sensitive.is_called(name, sensitive.PART_OF_NAME):
+        return ()
+    if sensitive.is_called(name, sensitive.PERSON):
+        return 0, groups
+    # Large groups hold small ones whole, but a name or an address may be shared.
+    return (1, -groups) if sensitive.is_called(name, sensitive.PERSONAL) else (2, groups)
+
+
+def _rank_by_own_values(tables: list[RawTable], types: dict[str, str], name: str) -> Rank:
+    """Rank a column whose values repeat and are in no other table, the largest groups first."""
+    from jaxbound.tables.schema import infer_schema  # they import pandas
+    from jaxbound.tables.typed import type_tables
+
+    columns = [table.select([name]) for table in tables if table.has(name)]
+    cells, *others = (column.plain(0) for column in columns)
+    few = cells.head(100).dropna()
+    shared = any(other.isin(few[few != ""]).any() for other in others)
+    if shared or not others or 1.5 * cells.nunique() > cells.count():
+        return ()
+    schema = infer_schema(columns[0], types={n: types[n] for n in types if n == name_key(name)})
+    typed = (rows.columns[0] for rows in type_tables(schema, columns))
+    ours, *theirs = (c.values[~c.missing].round(9) for c in typed)  # rounding makes no new value
+    # Ages are no key merely because a generator gives them decimals.
+    least = 1.1 if schema.columns[0].holds == "number" else 0
+    alike, count = any(len(v) > least * len(np.unique(v)) for v in theirs), len(np.unique(ours))
+    is_key = alike and count >= sensitive.MANY and not np.isin(np.concatenate(theirs), ours).any()
+    return (count,) if is_key else ()
+
+
+def dependence_note(rows: chex.Array | Mixed, names: Sequence[str] | None = None) -> Sequence[str]:
+    """Return a note if flat rows, or a list of columns, show signs of groups in their order.
+
+    >>> dependence_note([np.repeat(np.arange(20), 10)], ["ward"])[0][:39]
     "The values of 'ward' come in long runs."
     """
-    rows = _some_neighbours(len(data[0]), len(data))
-    return _first_sign({repr(name): cells[rows] for name, cells in zip(names, data, strict=True)})
-
-
-def row_dependence(rows: chex.Array, names: Sequence[str] | None = None) -> tuple[str, ...]:
-    """Return a note if flat rows show signs of groups. They are in the order given."""
-    width = rows.shape[1]
-    some = np.asarray(rows[_some_neighbours(len(rows), width)])
-    if width <= _WIDEST or names:
-        labels = [*map(repr, names)] if names else [f"column {i + 1}" for i in range(width)]
-        return _first_sign(dict(zip(labels, some.T.astype(float), strict=True)))
-    directions = np.random.default_rng(0).standard_normal((width, _DIRECTIONS), np.float32)
-    with np.errstate(all="ignore"):
-        alike = any(map(_neighbours_are_alike, (some @ directions).T))
-    return (f"Neighbouring rows are far more alike than chance. {_ADVICE}",) if alike else ()
-
-
-def _some_neighbours(count: int, width: int) -> np.ndarray:
-    """Pick blocks of consecutive rows from all over the input."""
+    count, width = (len(rows[0]), len(rows)) if isinstance(rows, Sequence) else rows.shape
     size = max(16, min(_BLOCK_ROWS, _MOST_VALUES // (_BLOCKS * max(width, 1))))
-    if count <= _BLOCKS * size:
-        return np.arange(count)
-    return np.add.outer(np.linspace(0, count - size, _BLOCKS).astype(int), np.arange(size)).ravel()
-
-
-def _first_sign(columns: dict[str, np.ndarray]) -> tuple[str, ...]:
-    for name, column in columns.items():
+    starts = np.linspace(0, count - size, _BLOCKS).astype(int)  # of blocks from all over the input
+    blocks = np.add.outer(starts, np.arange(size)).ravel()
+    some = blocks if count > len(blocks) else np.arange(count)
+    if isinstance(rows, Sequence):
+        columns = [column[some] for column in rows]
+    elif width <= _WIDEST or names:
+        columns = [*np.asarray(rows[some], float).T]
+    else:
+        directions = np.random.default_rng(0).standard_normal((width, _DIRECTIONS), np.float32)
+        with np.errstate(all="ignore"):
+            alike = any(map(_neighbours_are_alike, (np.asarray(rows[some]) @ directions).T))
+        return (f"Neighbouring rows are far more alike than chance. {_ADVICE}",) if alike else ()
+    labels = [*map(repr, names)] if names else [f"column {i + 1}" for i in range(width)]
+    for label, column in zip(labels, columns, strict=True):
         if _comes_in_runs(column):
-            return (f"The values of {name} come in long runs. {_ADVICE}",)
-    for name, column in columns.items():
+            return (f"The values of {label} come in long runs. {_ADVICE}",)
+    for label, column in zip(labels, columns, strict=True):
         if column.dtype.kind == "f" and _neighbours_are_alike(column):
-            return (f"Neighbouring rows are far more alike in {name} than chance. {_ADVICE}",)
+            return (f"Neighbouring rows are far more alike in {label} than chance. {_ADVICE}",)
     return ()
 
 
@@ -299,17 +332,19 @@ def split_rows(
     >>> [len(part) for part in split_rows(np.arange(10), 1, groups=np.arange(10) // 5)]
     [5, 5]
     """
-    total = _length("data", data)
-    if condition is not None and _length("condition", condition) != total:
-        raise ValueError(f"condition has {len(condition):,} rows, but data has {total:,}")
+    wholes = {"data": data} if condition is None else {"data": data, "condition": condition}
+    for name, rows in wholes.items():
+        if isinstance(rows, str | bytes | dict) or not hasattr(rows, "__len__"):
+            raise ValueError(f"{name} must be an array or a table, got {type(rows).__name__}")
+        if len(rows) != len(data):
+            raise ValueError(f"condition has {len(rows):,} rows, but data has {len(data):,}")
     labels = data_groups(data, groups)[1]
     if found := visible_key(data) if groups is None else None:
         warnings.warn(found.note, stacklevel=2)
         labels = found.labels("data", data)
-    held = held_out_rows(total, holdout, key, labels, in_rows=groups is None)
+    held = held_out_rows(len(data), holdout, key, labels, in_rows=groups is None)
     sides = np.flatnonzero(~held), np.flatnonzero(held)
-    wholes = [data] if condition is None else [data, condition]
-    return tuple(_take(whole, side) for whole in wholes for side in sides)
+    return tuple(_take(whole, side) for whole in wholes.values() for side in sides)
 
 
 def held_out_rows(
@@ -317,29 +352,16 @@ def held_out_rows(
 ) -> np.ndarray:
     """Mark the rows to hold out. ``in_rows`` says that ``holdout`` counts rows, and not groups."""
     members = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
-    total = int(members.max(initial=-1)) + 1
-    if groups is None or in_rows:
-        held = min(max(round(_count(holdout, count, "rows") / count * total), 1), total - 1)
-    else:
-        held = _count(holdout, total, "groups")
-    return (host_generator(key, "held-out rows").permutation(total) < held)[members]
-
-
-def _length(name: str, rows: AnyData) -> int:
-    if isinstance(rows, str | bytes | dict) or not hasattr(rows, "__len__"):
-        raise ValueError(f"{name} must be an array or a table of rows, got {type(rows).__name__}")
-    return len(rows)
-
-
-def _count(holdout: float, total: int, unit: str) -> int:
-    asked = real_number("holdout", holdout)
-    count = round(asked * total) if 0 < asked < 1 else asked
-    if not 0 < count < total or count != int(count):
+    total, asked = int(members.max(initial=-1)) + 1, real_number("holdout", holdout)
+    units, unit = (count, "rows") if groups is None or in_rows else (total, "groups")
+    wanted = round(asked * units) if 0 < asked < 1 else asked
+    if not 0 < wanted < units or wanted != int(wanted):
         raise ValueError(
             f"holdout {asked:g} must be a fraction or a whole number that leaves some of the "
-            f"{total} {unit} on each side"
+            f"{units} {unit} on each side"
         )
-    return int(count)
+    held = min(max(round(wanted / units * total), 1), total - 1)
+    return (host_generator(key, "held-out rows").permutation(total) < held)[members]
 
 
 def _take(rows: AnyData, index: np.ndarray) -> AnyData:

@@ -84,13 +84,8 @@ def stripped(texts: "pd.Series", beyond_ascii: Callable[[str], str]) -> "pd.Seri
 def arrow_cast(texts: "pd.Series", kind: str) -> np.ndarray | None:
     """Parse a tidy column in one pass of Arrow's own parser, which is exact and far the fastest.
 
-    Args:
-        texts: one column.
-        kind: ``"number"``, or for ISO 8601, ``"date"`` or ``"zoned date"``.
-
-    Returns:
-        The values, NaN or NaT where a cell is missing. ``None`` if Arrow does not hold the texts,
-        or if any of them is written another way.
+    ``kind`` is ``"number"``, or for ISO 8601, ``"date"`` or ``"zoned date"``. The answer is
+    ``None`` if Arrow does not hold the texts, or if any of them is written another way.
     """
     if getattr(texts.dtype, "storage", None) != "pyarrow":
         return None
@@ -175,22 +170,20 @@ def decimal_marks(
     columns: Sequence["pd.Series"], marks: Marks
 ) -> tuple[tuple[str | None, ...], dict[int, str]]:
     """Find each column's decimal mark (None if in doubt), and a cell of those read as thousands."""
-    found, shown = [], set()
-    for cells in columns:
+    decimals, undecided, shown = list[str | None](), {}, set()
+    for position, cells in enumerate(columns):
         top = _strings(cells.iloc[:_TOP_CELLS]) if cells.dtype.kind == "O" else []
         proved, either = _evidence(top)
         if not proved and len(cells) > _TOP_CELLS and cells.dtype.kind == "O":
             proved, either = _evidence(_marked_strings(cells))
-        found.append((proved, either))
-        if proved and 2 * sum(is_number(t) or is_missing_mark(t) for t in top) > len(top):
+        decimals.append(proved or ".")
+        if either and not proved:
+            undecided[position] = either
+        elif proved and 2 * sum(is_number(t) or is_missing_mark(t) for t in top) > len(top):
             shown.add(proved)
-    decimals, grouped = [], {}
-    for position, (proved, either) in enumerate(found):
-        decimal = proved or (marks._settle(either[-4], shown) if either else ".")
-        decimals.append(decimal)
-        if either and not proved and decimal == _OTHER[either[-4]]:
-            grouped[position] = either
-    return tuple(decimals), grouped
+    for position, cell in undecided.items():
+        decimals[position] = marks._settle(cell[-4], shown)
+    return tuple(decimals), {i: c for i, c in undecided.items() if decimals[i] == _OTHER[c[-4]]}
 
 
 def _strings(cells: "pd.Series") -> list[str]:
@@ -200,15 +193,12 @@ def _strings(cells: "pd.Series") -> list[str]:
 def _marked_strings(cells: "pd.Series") -> list[str]:
     """Return the cells that could show a decimal mark. A column of words is not searched."""
     probe = _strings(cells.iloc[probe_rows(len(cells), _PROBED_CELLS)])
-    if len(cells) <= _PROBED_CELLS:
-        return probe
     filled = [text for text in probe if not is_missing_mark(text)]
     if filled and not any(is_number(text) or unit_of(text) for text in filled):
         return []
-    if not is_text(cells):
-        return _strings(cells)
-    point, comma = (cells.str.contains(mark, regex=False, na=False) for mark in ".,")
-    return _strings(cells[point | comma].drop_duplicates())
+    if is_text(cells):
+        cells = cells[cells.str.contains("[.,]", na=False)].drop_duplicates()
+    return _strings(cells)
 
 
 def _evidence(cells: Sequence[str]) -> tuple[str | None, str | None]:
@@ -230,22 +220,10 @@ def _digits_of(cell: str) -> str:
     return digits
 
 
-def _both_readings(cell: str) -> str:
-    mark, digits = cell[-4], re.sub("[.,]", "", cell)
-    fix = "decimal=',' or thousands='none'" if mark == "," else "thousands='none'"
-    return (
-        f"{cell!r} could be {digits} (say thousands={mark!r}) or {cell.replace(',', '.')} "
-        f"(say {fix})"
-    )
-
-
 def parse_numbers(cells: "pd.Series", decimal: str | None, unit: str | None = None) -> Numbers:
     """Read cells of any type as float64, each text exactly as Python's ``float`` reads it.
 
-    Args:
-        cells: one column.
-        decimal: its decimal mark, or ``None`` if that is in doubt.
-        unit: a currency or per cent sign that the cells may carry.
+    ``decimal`` is ``None`` if the mark is in doubt. The cells may carry the sign ``unit``.
     """
     import pandas as pd
 
@@ -258,10 +236,26 @@ def parse_numbers(cells: "pd.Series", decimal: str | None, unit: str | None = No
     if not is_text(cells):
         texts = [_as_text(cell, decimal or ".") for cell in cells.astype(object)]
         cells = pd.Series(texts, dtype=object).mask(cells.isna().to_numpy(), "")
-    codes, distinct = cells.factorize(use_na_sentinel=False)
-    *parts, doubt = _parse_texts(pd.Series(distinct, dtype=cells.dtype), decimal, unit)
-    values, missing, unread, rounded = (part[codes] for part in parts)
-    return Numbers(values, missing, unread, rounded, doubt)
+    index, distinct = cells.factorize(use_na_sentinel=False)
+    texts = stripped(pd.Series(distinct, dtype=cells.dtype), lambda t: t.translate(_SPELLINGS))
+    if unit is not None:
+        bare = texts.str.replace(unit, "", n=1, regex=False).str.strip()
+        texts = bare.str.replace(_BRACKETED, _NEGATIVE, regex=True).str.replace("- ", "-")
+    texts, mark, doubt = texts.str.lower(), decimal or ".", None
+    readable, missing = matches(texts, _NUMBER[mark].pattern), np.zeros(len(texts), bool)
+    missing[~readable] = matches(texts[~readable], _MISSING.pattern)
+    plain = texts.where(readable, "nan")
+    for old, new in ((_OTHER[mark], ""), (" ", ""), ("'", ""), (mark, ".")):
+        plain = plain.str.replace(old, new, regex=False)
+    values = plain.to_numpy(object).astype(np.float64)
+    if decimal is None and (cell := _evidence(texts.tolist())[1]):
+        fix = "decimal=',' or thousands='none'" if cell[-4] == "," else "thousands='none'"
+        doubt = (
+            f"{cell!r} could be {re.sub('[.,]', '', cell)} (say thousands={cell[-4]!r}) or "
+            f"{cell.replace(',', '.')} (say {fix})"
+        )
+    unread, rounded = ~readable & ~missing, _rounded(plain, values)
+    return Numbers(values[index], missing[index], unread[index], rounded[index], doubt)
 
 
 def _as_text(cell: object, decimal: str) -> str:
@@ -274,25 +268,6 @@ def _as_text(cell: object, decimal: str) -> str:
         return str(int(cell))
     digits = f"{cell:f}" if isinstance(cell, exact.Decimal) else f"{float(cell):.17e}"
     return digits.replace(".", decimal)
-
-
-def _parse_texts(texts: "pd.Series", decimal: str | None, unit: str | None) -> Numbers:
-    mark = decimal or "."
-    texts = stripped(texts, lambda text: text.translate(_SPELLINGS))
-    if unit is not None:
-        bare = texts.str.replace(unit, "", n=1, regex=False).str.strip()
-        texts = bare.str.replace(_BRACKETED, _NEGATIVE, regex=True)
-        texts = texts.str.replace("- ", "-", regex=False)
-    texts = texts.str.lower()
-    readable, missing = matches(texts, _NUMBER[mark].pattern), np.zeros(len(texts), bool)
-    missing[~readable] = matches(texts[~readable], _MISSING.pattern)
-    plain = texts.where(readable, "nan")
-    for old, new in ((_OTHER[mark], ""), (" ", ""), ("'", ""), (mark, ".")):
-        plain = plain.str.replace(old, new, regex=False)
-    values = plain.to_numpy(object).astype(np.float64)
-    either = _evidence(texts.tolist())[1] if decimal is None else None
-    doubt = _both_readings(either) if either else None
-    return Numbers(values, missing, ~readable & ~missing, _rounded(plain, values), doubt)
 
 
 def _rounded(plain: "pd.Series", values: np.ndarray) -> np.ndarray:

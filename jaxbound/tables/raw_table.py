@@ -122,16 +122,10 @@ class RawTable:
             return self.columns.index(column)
         return column_positions(self.name, self.columns, [column])[0]
 
-    def place(self, row: int, column: str | int | None = None, counted: bool = False) -> str:
-        """Say where a row or a cell is in the source."""
+    def place(self, row: int, position: int | None = None) -> str:
+        """Say where a row, or its cell in the column at a position, is in the source."""
         where = f"{self.unit} {row if self.lines is None else self.lines[row]}"
-        return where if column is None else f"{where}, {self.title(column, counted)}"
-
-    def title(self, column: str | int, counted: bool = False) -> str:
-        """Call a column by its label. ``counted`` adds its number from 1, if it has no name."""
-        position = self._position(column)
-        number = f" (number {position + 1})" if counted and not self.named else ""
-        return f"column {self.columns[position]!r}{number}"
+        return where if position is None else f"{where}, column {self.columns[position]!r}"
 
     def plain(self, column: str | int) -> "pd.Series":
         """Return a column, by name or position, in one of the dtypes that all of pandas takes."""
@@ -147,17 +141,41 @@ class RawTable:
 
     def table(self, name: str) -> Table:
         """Return the cells as checked numeric rows, or name the first that is no number."""
-        raw = dataclasses.replace(self, name=name)
-        names = raw.columns if raw.named else None
-        numbered = not raw.named and not raw.from_text
-        return Table(_numeric_cells(raw), names, raw.notes, raw.warnings, name, numbered=numbered)
+        raw, kinds = dataclasses.replace(self, name=name), list(self.cells.dtypes)
+        if kinds and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
+            for position, kind in enumerate(kinds):  # Table refuses NaN, but knows no file's lines
+                if self.lines is not None or (kind.kind in "iu" and kind.itemsize == 8):
+                    raw._finite_numbers(position)
+            values = self.cells.to_numpy(np.result_type(*set(kinds)))
+        else:
+            values = np.empty(self.shape)
+            for position in range(len(kinds)):
+                values[:, position] = raw._finite_numbers(position)
+        names, numbered = self.columns if self.named else None, not (self.named or self.from_text)
+        return Table(values, names, self.notes, self.warnings, name, numbered=numbered)
+
+    def _finite_numbers(self, position: int) -> np.ndarray:
+        kind = self.cells.iloc[:, position].dtype
+        number = "" if self.named else f" (number {position + 1})"  # as columns= counts them
+        if kind.name == "category" or kind.kind in "mMc":
+            held = "categories" if kind.name == "category" else f"{kind.name} values"
+            raise ValueError(
+                f"{self.name}: column {self.columns[position]!r}{number} holds {held}, not real "
+                f"numbers; {_SELECT}, or {USE_REPORT}"
+            )
+        numbers = self.numbers(position)
+        if (bad := ~np.isfinite(numbers.values) | (numbers.rounded != 0)).any():
+            fault = _fault(self, numbers, row := int(np.argmax(bad)), position)
+            raise ValueError(f"{self.name}: {self.place(row, position)}{number}: {fault}")
+        if numbers.doubt:
+            raise ValueError(numbers.doubt)
+        return numbers.values
 
     def conditions(self) -> np.ndarray:
         """Return one column as labels, unless it holds decimals, and several as vectors."""
         if len(self.columns) > 1:
             return self.table(self.name).values
-        cells = self.cells.iloc[:, 0]
-        unread = self.numbers(0).unread
+        cells, unread = self.cells.iloc[:, 0], self.numbers(0).unread
         # A rare word among numbers is a slip, which the numeric reader refuses by its line.
         if np.count_nonzero(unread) >= min(len(unread) / 2, max(3, len(unread) / 20)):
             return cells.map(lambda c: c.strip() if isinstance(c, str) else c).to_numpy()
@@ -221,8 +239,12 @@ def raw_table_of(name: str, value: Any) -> RawTable:
         value = value.to_frame()
     notes = warnings = tuple[str, ...]()
     if isinstance(value, pd.DataFrame):
-        cells, notes = _selectable(value)
-        notes += index_note([label for label in value.index.names if label])
+        cells, notes = value, index_note([label for label in value.index.names if label])
+        for position, dtype in enumerate(value.dtypes):
+            if re.search("(string|binary)_view|run_end_encoded", str(dtype)):
+                cells = cells.copy(deep=False)  # pandas cannot pick the rows of these
+                cells.isetitem(position, plain_cells(cells.iloc[:, position]).to_numpy(object))
+                notes += (f"the column {cells.columns[position]!r} is not kept as {dtype}",)
     elif _from_frame_package(value):
         columns, notes = _other_frame_cells(name, value)
         cells = pd.DataFrame(columns, copy=False)
@@ -234,17 +256,6 @@ def raw_table_of(name: str, value: Any) -> RawTable:
     names = column_names(cells)
     cells = cells.set_axis(list(names or default_labels(cells.shape[1])), axis=1)
     return RawTable(cells.reset_index(drop=True), name, bool(names), notes=notes, warnings=warnings)
-
-
-def _selectable(frame: "pd.DataFrame") -> tuple["pd.DataFrame", tuple[str, ...]]:
-    """Turn Arrow's runs and views into objects, since pandas cannot pick their rows."""
-    notes = []
-    for position, dtype in enumerate(frame.dtypes):
-        if any(kind in str(dtype) for kind in ("string_view", "binary_view", "run_end_encoded")):
-            frame = frame.copy(deep=False)
-            frame.isetitem(position, plain_cells(frame.iloc[:, position]).to_numpy(object))
-            notes.append(f"the column {frame.columns[position]!r} is not kept as {dtype}")
-    return frame, tuple(notes)
 
 
 def index_note(labels: Sequence[object]) -> tuple[str, ...]:
@@ -311,40 +322,6 @@ def _refusing(name: str, column: str) -> Iterator[None]:
 def numeric_table(name: str, value: AnyData) -> Table:
     """Return any array or numeric data frame as checked rows, called ``name`` in messages."""
     return as_table(name, raw_table_of(name, value) if is_frame(value) else value)
-
-
-def _numeric_cells(table: RawTable) -> np.ndarray:
-    """Return the cells at their own precision. Table itself refuses NaN in plain frames."""
-    kinds = list(table.cells.dtypes)
-    plain = [isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds]
-    for position, kind in enumerate(kinds):
-        if kind.name == "category" or kind.kind in "mMc":
-            column = table.title(position, counted=True)
-            held = "categories" if kind.name == "category" else f"{kind.name} values"
-            raise ValueError(
-                f"{table.name}: {column} holds {held}, not real numbers; {_SELECT}, or {USE_REPORT}"
-            )
-    if kinds and all(plain):
-        for position, kind in enumerate(kinds):
-            if table.lines is not None or (kind.kind in "iu" and kind.itemsize == 8):
-                _column(table, position)
-        return table.cells.to_numpy(np.result_type(*set(kinds)))
-    values = np.empty(table.shape)
-    for position in range(len(kinds)):
-        values[:, position] = _column(table, position)
-    return values
-
-
-def _column(table: RawTable, position: int) -> np.ndarray:
-    numbers = table.numbers(position)
-    bad = ~np.isfinite(numbers.values) | (numbers.rounded != 0)
-    if bad.any():
-        row = int(np.argmax(bad))
-        fault = _fault(table, numbers, row, position)
-        raise ValueError(f"{table.name}: {table.place(row, position, counted=True)}: {fault}")
-    if numbers.doubt:
-        raise ValueError(numbers.doubt)
-    return numbers.values
 
 
 def _fault(table: RawTable, numbers: Numbers, row: int, position: int) -> str:

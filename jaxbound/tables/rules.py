@@ -18,11 +18,11 @@ from jaxbound.tables.raw_table import as_raw_table
 from jaxbound.tables.typed import Subset
 
 _PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?"
-_ENOUGH = 1000
+_ENOUGH, _SINGLE_ROWS = 1000, 16
+_YEAR_2030 = pd.Timestamp("2030").timestamp()  # spreadsheets read 30 as 1930, and pandas as 2030
 
 RowTest: TypeAlias = Callable[[pd.DataFrame], ArrayLike]
 RuleSpec: TypeAlias = str | RowTest | Sequence[str | RowTest] | Mapping[str, str | RowTest]
-_SINGLE_ROWS = 16
 
 
 class FrameReader:
@@ -30,18 +30,17 @@ class FrameReader:
 
     Categories are strings, or booleans or numbers if all the fitted ones are. They have an order if
     the fitted ones came with one. Dates keep the time of day at which they were written.
+
+    Attributes:
+        names: every column that a rule may use, in the real rows' order.
     """
 
     def __init__(self, fitted: Subset) -> None:
-        self._fitted = fitted.take(np.arange(min(len(fitted), _ENOUGH)))
+        self._fitted = fitted
         self._positions = {column.name: i for i, column in enumerate(fitted.columns)}
-
-    @property
-    def names(self) -> list[str]:
-        """Every column that a rule may use, in the real rows' order."""
-        places = {name_key(name): i for i, name in enumerate(self._fitted.given.columns)}
-        names = *self._positions, *self._fitted.set_aside
-        return sorted(names, key=lambda name: places.get(name_key(name), 0))
+        places = {name_key(name): i for i, name in enumerate(fitted.given.columns)}
+        names = *self._positions, *fitted.set_aside
+        self.names = sorted(names, key=lambda name: places.get(name_key(name), 0))
 
     def frame(self, rows: Subset, names: Collection[str]) -> pd.DataFrame:
         """Return these columns, as far as the rows have them."""
@@ -69,13 +68,17 @@ class FrameReader:
 
 def _categories(cells: np.ndarray, fitted: np.ndarray) -> pd.Series:
     text = pd.Series(cells, dtype="string").mask(cells == "")
-    known = pd.Series(fitted[fitted != ""])
+    known = pd.Series(pd.unique(fitted[fitted != ""])[:_ENOUGH])
     if len(known) and known.isin(BOOLEANS).all():
-        return (text == "true").astype("boolean").where(text.isin(BOOLEANS))
-    if not (len(known) and known.str.fullmatch(_PLAIN_NUMBER).all()):
+        typed = (text == "true").where(text.isin(BOOLEANS))
+    elif len(known) and known.str.fullmatch(_PLAIN_NUMBER).all():
+        read = Cells(as_raw_table("the rule", text.to_frame("cells")), "cells")
+        typed = _numbers(np.where(read.codes, np.nan, read.values)[read.index], "integer")
+        text = text.mask(read.missing[read.index])
+    else:
         return text
-    read = Cells(as_raw_table("the rule", text.to_frame("cells")), "cells")
-    return _numbers(read.values[read.index], "integer")
+    words = typed.isna() & text.notna()  # as missing values, these would break no rule
+    return typed.astype(object).mask(words, text) if words.any() else typed
 
 
 def _numbers(exact: np.ndarray, kind: str) -> pd.Series:
@@ -123,8 +126,8 @@ class Rule(NamedTuple):
     columns: tuple[str, ...]
     holds: RowTest
 
-    def broken(self, frame: pd.DataFrame) -> np.ndarray:
-        """Mark the rows where the answer is false. One that is missing breaks nothing."""
+    def broken(self, frame: pd.DataFrame, parts: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Mark the rows where the answer is false. Each of the ``parts`` alone must agree."""
         try:
             with np.errstate(all="ignore"):
                 answer = self.holds(frame.reset_index(drop=True).copy())
@@ -143,17 +146,13 @@ class Rule(NamedTuple):
                 f"the rule {self.name!r} must be true or false in each row, and gave "
                 f"{answer.dtype}; compare it with something, as in price >= 0"
             )
-        return ~answer.astype("boolean").to_numpy(bool, na_value=True)
-
-    def refuse_unless_by_row(self, frame: pd.DataFrame, parts: Sequence[np.ndarray]) -> np.ndarray:
-        """Return :meth:`broken`, if evaluating these parts alone gives the same answers."""
-        whole = self.broken(frame)
-        if any(len(at) and (self.broken(frame.iloc[at]) != whole[at]).any() for at in parts):
+        broken = ~answer.astype("boolean").to_numpy(bool, na_value=True)
+        if any(len(at) and (self.broken(frame.iloc[at]) != broken[at]).any() for at in parts):
             raise ValueError(
                 f"the rule {self.name!r} changes its answers when the rows are evaluated in parts, "
                 "so it is no function of one row; it can use no aggregate, rank or shift"
             )
-        return whole
+        return broken
 
 
 def read_rules(named: Mapping[str, str | RowTest], rows: Subset) -> tuple[Rule, ...]:
@@ -164,21 +163,31 @@ def read_rules(named: Mapping[str, str | RowTest], rows: Subset) -> tuple[Rule, 
     """
     reader = FrameReader(rows)
     frame = reader.frame(rows, reader.names)
-    return tuple(_tried(name, rule, frame) for name, rule in named.items())
+    rules = tuple(_tried(name, rule, frame) for name, rule in named.items())
+    used = {name for rule in rules for name in rule.columns}
+    for column in rows.columns:
+        if column.decided and column.kind == "date" and column.name in used:
+            dates = column.decided.dates(cells := rows.cells(column.name))
+            cells.refuse(
+                dates.short_year & (dates.instants.real >= _YEAR_2030),
+                "could be in either century, and a rule depends on which",
+                "write the years with four digits",
+            )
+    return rules
 
 
 def rule_criteria(rules: Sequence[Rule], fitting: Fitting) -> Iterator[Criterion]:
     """Count the rows that break each rule."""
+
+    def broken(rule: Rule, rows: Subset) -> np.ndarray:
+        reader = FrameReader(fitting.rows)
+        if isinstance(rule.holds, Expression):
+            return rule.broken(reader.frame(rows, rule.columns))
+        return rule.broken(reader.frame(rows, reader.names), np.array_split(range(len(rows)), 2))
+
     for rule in rules:
-        test = functools.partial(_broken, rule, FrameReader(fitting.rows))
-        yield Criterion(rule.columns, f"break the rule {rule.name!r}", test, rule.name)
-
-
-def _broken(rule: Rule, reader: FrameReader, rows: Subset) -> np.ndarray:
-    if isinstance(rule.holds, Expression):
-        return rule.broken(reader.frame(rows, rule.columns))
-    halves = np.array_split(np.arange(len(rows)), 2)
-    return rule.refuse_unless_by_row(reader.frame(rows, reader.names), halves)
+        event = f"break the rule {rule.name!r}"
+        yield Criterion(rule.columns, event, functools.partial(broken, rule), rule.name)
 
 
 def named_rules(rules: RuleSpec | None) -> dict[str, str | RowTest]:
@@ -210,19 +219,13 @@ def _tried(name: str, given: str | RowTest, frame: pd.DataFrame) -> Rule:
     # Halves show aggregates, single rows show shifts and ranks, and doubled rows show counts.
     rule, every = Rule(name, (), given), np.arange(len(frame))
     singles = every[:: -(-len(every) // _SINGLE_ROWS), None]
-    parts = [*np.array_split(every, 2), *singles, np.tile(every[::-1], 2)]
-    rule.refuse_unless_by_row(frame, parts)
-    return rule._replace(columns=_columns_used(rule, frame.head(_SINGLE_ROWS)))
-
-
-def _columns_used(rule: Rule, frame: pd.DataFrame) -> tuple[str, ...]:
-    """Return the columns that a callable rule depends on."""
+    rule.broken(frame, [*np.array_split(every, 2), *singles, np.tile(every[::-1], 2)])
+    expected = rule.broken(few := frame.head(_SINGLE_ROWS))
 
     def matters(name: str) -> bool:
         try:
-            return bool((rule.broken(frame.drop(columns=name)) != whole).any())
+            return bool((rule.broken(few.drop(columns=name)) != expected).any())
         except ValueError:
             return True
 
-    whole = rule.broken(frame)
-    return tuple(filter(matters, frame.columns))
+    return rule._replace(columns=tuple(filter(matters, frame.columns)))

@@ -8,7 +8,6 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -17,11 +16,12 @@ from jaxbound.data.rows import column_positions, excluded_names, name_key
 from jaxbound.runtime.checks import check_choice
 from jaxbound.tables.cells import BOOLEANS, TIMES, Cells, ColumnType, read_ahead
 from jaxbound.tables.dates import COMPACT, ORDERS, VAGUE
-from jaxbound.tables.identifiers import CLASS, FEW, MANY, RECORD, goes_with, identifies, is_called
 from jaxbound.tables.numerals import is_text, matches, unit_of
 from jaxbound.tables.raw_table import RawTable
+from jaxbound.tables.sensitive import CLASS, FEWEST, MANY, RECORD, goes_with, identifies, is_called
 
-IDENTIFIER, FREE_TEXT = "an identifier", "free text"
+TYPES = ("number", "integer", "boolean", "category", *TIMES, *ORDERS)
+IDENTIFIER, FREE_TEXT, EXCLUDED = "an identifier", "free text", "left out as asked"
 
 _FEW_WORDS = 12  # enough to tell an identifier, if every one differs
 _NEARLY_ALL = 0.95
@@ -39,23 +39,27 @@ _LETTERED_CODE = r"[^a-z]*(?:[A-Z][^a-z]*[0-9]|[0-9][^a-z]*[A-Z])[^a-z]*"
 
 CellTest = Callable[[Cells], np.ndarray]
 
-TYPES = ("number", "integer", "boolean", "category", *TIMES, *ORDERS)
-EXCLUDED = "left out as asked"
+
+def _surely_dates(cells: Cells) -> np.ndarray:
+    return ~np.isnan(cells.dates(None).instants) & ~matches(cells.text, VAGUE)
 
 
 class ColumnEvidence:
-    """A column's fitted cells, in one table or several.
+    """A column's fitted cells, in one table or several, and the type ``decided`` from them.
 
     Fractions are taken on a probe of each, so that a long column is read in one way only.
     """
 
-    def __init__(self, name: str, parts: Sequence[Cells]) -> None:
+    def __init__(self, name: str, parts: Sequence[Cells], stated: str | None) -> None:
         self.name, self.parts = name, parts
         self.probes = [cells.or_probe() for cells in parts]
-        self._numbering = is_called(name, RECORD, _SERIAL, _LIKELY_SERIAL)
         self.categorical = parts[0].dtype == "category"
         self.present = self.probed(lambda cells: ~cells.numbers.missing)
         self.numeric = self.probed(lambda cells: ~np.isnan(cells.values) & ~cells.booleans)
+        self.decided = decided = self._decide(stated)
+        plain = decided.kind in ("integer", "category") and decided.holds not in TIMES
+        self._may_identify = plain and not (stated or decided.unit)
+        self.is_key = self._may_identify and any(map(identifies, parts))
 
     def probed(self, test: CellTest) -> int:
         """Count the probes' rows whose cell passes a test."""
@@ -64,7 +68,7 @@ class ColumnEvidence:
     def _any(self, test: CellTest) -> bool:
         return any(test(cells).any() for cells in self.parts)
 
-    def decide(self, stated: str | None) -> ColumnType:
+    def _decide(self, stated: str | None) -> ColumnType:
         """Choose the type. The categories are left to :meth:`with_labels`."""
         order = stated if stated in ORDERS else None
         kind = "date" if order else stated
@@ -97,36 +101,31 @@ class ColumnEvidence:
             return "number" if blank or self.probed(lambda cells: cells.errors) else "text"
         if self.probed(lambda cells: cells.booleans) == self.present:
             return "boolean"
-        if not as_categories and (quantity := self._quantity()):
-            return quantity
-        if 2 * self.numeric < self.present and self._dated(surely=True):
+        words = 2 * self.numeric < self.present
+        if not as_categories:
+            if self._unit:
+                return "number"
+            if self._nearly_all(lambda c: c.dates(None).instants) if words else self._compact():
+                return "date"
+            if words and self._nearly_all(lambda cells: cells.durations):
+                return "duration"
+        if words and 2 * self.probed(_surely_dates) >= self.present:
             return "date"
         if not self.numeric or self._any(lambda cells: cells.codes):
             return "text"
-        return "mixed" if 2 * self.numeric < self.present or self._words_belong() else "number"
+        return "mixed" if words or self._words_belong() else "number"
 
-    def _quantity(self) -> str | None:
-        if self._unit is not None:
-            return "number"
-        if 2 * self.numeric >= self.present:
-            return "date" if self._compact() else None
-        if self._dated(surely=False):
-            return "date"
-        lasting = self.probed(lambda cells: ~np.isnan(cells.durations))
-        return "duration" if lasting >= _NEARLY_ALL * self.present else None
+    def _nearly_all(self, read: CellTest) -> bool:
+        return self.probed(lambda cells: ~np.isnan(read(cells))) >= _NEARLY_ALL * self.present
 
     @cached_property
     def _unit(self) -> str | None:
         """The one currency or per cent sign, if nearly all the cells are amounts in it."""
-        units = {
-            unit_of(text) for cells in self.probes for text in cells.texts(cells.numbers.unread)
-        }
-        units.discard(None)
-        if len(units) != 1 or 2 * self.numeric > self.present:
+        texts = (text for cells in self.probes for text in cells.texts(cells.numbers.unread))
+        if 2 * self.numeric > self.present or len(units := {*map(unit_of, texts)} - {None}) != 1:
             return None
         (unit,) = units
-        read = self.probed(lambda cells: ~np.isnan(cells.amounts(unit).values))
-        return unit if read >= _NEARLY_ALL * self.present else None
+        return unit if self._nearly_all(lambda cells: cells.amounts(unit).values) else None
 
     def _compact(self) -> bool:
         """Tell whether every cell is a date like 20240131."""
@@ -137,15 +136,6 @@ class ColumnEvidence:
 
         small = self.probed(lambda cells: cells.numbers.values < 19_000_000)
         return not (small or self.probed(other) or self._any(other))
-
-    def _dated(self, surely: bool) -> bool:
-        """Tell whether half the cells can only be dates, or else whether nearly all can be."""
-
-        def dated(cells: Cells) -> np.ndarray:
-            read = ~np.isnan(cells.dates(None).instants)
-            return read & ~matches(cells.text, VAGUE) if surely else read
-
-        return self.probed(dated) >= (0.5 if surely else _NEARLY_ALL) * self.present
 
     def _words_belong(self) -> bool:
         """Tell whether the words among the numbers are too common to be slips.
@@ -175,39 +165,34 @@ class ColumnEvidence:
 
         return "number" if self.probed(fractional) or self._any(fractional) else "integer"
 
-    def with_labels(self, decided: ColumnType) -> ColumnType:
+    def with_labels(self) -> ColumnType:
         """Add the categories. Ties go by first appearance, so that relabelling changes nothing."""
-        if decided.ordered:
-            return decided
-        if decided.kind == "boolean":
-            return dataclasses.replace(decided, labels=BOOLEANS)
-        counts: Counter[str] = Counter()
-        for cells in self.parts:
+        decided, counts = self.decided, Counter[str]()
+        for cells in self.parts if decided.kind == "category" else ():
             for label, count in zip(decided.categories(cells), cells.counts.tolist(), strict=True):
                 counts[label] += count
-        labels = tuple(label for label, _ in counts.most_common() if label)
-        return dataclasses.replace(decided, labels=labels)
+        found = tuple(label for label, _ in counts.most_common() if label)
+        return dataclasses.replace(decided, labels=BOOLEANS if decided.kind == "boolean" else found)
 
-    def reason_to_set_aside(self, decided: ColumnType, keys: Sequence[Self]) -> str | None:
+    def reason_to_set_aside(self, keys: Sequence[Cells]) -> str | None:
         """Say why the column is not compared, if it is not. ``keys`` are the sure identifiers."""
-        if not _may_identify(decided):
+        if not self._may_identify:
             return None
-        if not self.categorical and self.present and (reason := self._never_repeats(decided)):
+        if not self.categorical and self.present and (reason := self._never_repeats()):
             return reason
-        paired = (goes_with(key.parts[0], self.parts[0]) for key in keys)
-        return IDENTIFIER if self in keys or any(paired) else None
+        return IDENTIFIER if self.is_key or any(goes_with(k, self.parts[0]) for k in keys) else None
 
-    def _never_repeats(self, decided: ColumnType) -> str | None:
-        if decided.kind == "integer":
-            return IDENTIFIER if self._numbers_identify() else None
+    def _never_repeats(self) -> str | None:
+        numbering = is_called(self.name, RECORD, _SERIAL, _LIKELY_SERIAL)
+        if self.decided.kind == "integer":
+            return IDENTIFIER if self._numbers_identify(numbering) else None
         if self.present < MANY:
-            least = FEW if self._numbering else _FEW_WORDS
+            least = FEWEST if numbering else _FEW_WORDS
             if self._variety < 1 or self.present < least or is_called(self.name, CLASS):
                 return None
-        if self._variety > 0.5:
-            texts = [text for cells in self.probes for text in cells.texts(~cells.missing)]
-            if np.mean([len(text.split()) for text in texts]) >= 4:
-                return FREE_TEXT
+        texts = (text for cells in self.probes for text in cells.texts(~cells.missing))
+        if self._variety > 0.5 and np.mean([len(text.split()) for text in texts]) >= 4:
+            return FREE_TEXT
         return IDENTIFIER if self._variety > 0.9 else None
 
     @cached_property
@@ -221,26 +206,23 @@ class ColumnEvidence:
             rows += cells.count(~gaps.to_numpy(bool))
         return pd.concat(distinct).nunique() / rows
 
-    def _numbers_identify(self) -> bool:
+    def _numbers_identify(self, numbering: bool) -> bool:
         """Tell whether the integers all differ, and are named so or too dense for chance."""
         if self._any(lambda cells: (cells.counts > 1) & ~cells.missing):
             return False
         values = np.concatenate([cells.values[~np.isnan(cells.values)] for cells in self.parts])
         packed = len(values) >= 50 and values.real.max() - values.real.min() < 2 * len(values)
-        if len(values) < MANY or not (packed or self._numbering):
+        if len(values) < MANY or not (packed or numbering):
             return False
         ordered = np.sort(values if values.imag.any() else values.real)
         return bool(np.all(ordered[1:] != ordered[:-1]))
 
     def may_be_quantity(self) -> bool:
         """Say whether what looks like an identifier could measure or classify something."""
-        numeric = 2 * self.numeric >= self.present or bool(self._advice())
+        if self.is_key or is_called(self.name, RECORD, _SERIAL):
+            return False
         repeats = 0.9 < self._variety < 1 and not is_called(self.name, "name$")
-        return (numeric or repeats) and not is_called(self.name, RECORD, _SERIAL)
-
-    def note_on_setting_aside(self, decided: ColumnType, reason: str) -> str:
-        keep = f"if it is public and should be kept, say {decided.option(decided.kind)}"
-        return f"{self.name!r} was set aside as {reason}; {self._advice() or keep}"
+        return repeats or 2 * self.numeric >= self.present or bool(self._advice())
 
     def _advice(self) -> str | None:
         """Say how to make numbers of cells that seem to hold them, if most do."""
@@ -250,22 +232,25 @@ class ColumnEvidence:
                 return advice
         return None
 
-    def notes(self, decided: ColumnType) -> list[str]:
+    def note(self, set_aside_as: str | None) -> str | None:
         """Say what was decided in a way that the user might not expect."""
+        decided, read = self.decided, f"{self.name!r} is read as"
+        if set_aside_as:
+            keep = f"if it is public and should be kept, say {decided.option(decided.kind)}"
+            return f"{self.name!r} was set aside as {set_aside_as}; {self._advice() or keep}"
         if decided.unit:
-            return [f"{self.name!r} is read as numbers, without its {decided.unit}"]
+            return f"{read} numbers, without its {decided.unit}"
         if decided.compact and not decided.stated:
-            return [f"{self.name!r} is read as dates; if not, say {decided.option('integer')}"]
+            return f"{read} dates; if not, say {decided.option('integer')}"
         if decided.kind != "category" or decided.stated or self.categorical:
-            return []
-        read = f"{self.name!r} is read as categories"
-        if not decided.labels:
-            return [f"{read}, as the rows that decide types hold no value; types= can change that"]
+            return None
+        if not self.present and decided.holds == "number":
+            return f"{read} categories, as the rows that decide types hold no value; see types="
         if advice := self._advice():
-            return [f"{read}; {advice}"]
+            return f"{read} categories; {advice}"
         if self.probed(lambda cells: cells.codes):
-            return [f"{read}, since it has codes with leading zeros"]
-        return [f"{read}, since it has words among its numbers"] if self.numeric else []
+            return f"{read} categories, since it has codes with leading zeros"
+        return f"{read} categories, since it has words among its numbers" if self.numeric else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -333,47 +318,27 @@ def infer_schema(
     first, *others = [fitted] if isinstance(fitted, RawTable) else fitted
     exclude = excluded_names(exclude)
     left_out = set(map(name_key, exclude))
-    stated = _stated_types(first, types, left_out)
+    stated = _stated_types(first, {} if types is None else types, left_out)
     wanted = [name for name in first.columns if name_key(name) not in left_out]
     read_ahead(first, wanted)
-    found = {}
-    for name in wanted:
-        parts = [Cells.of(table, name) for table in (first, *others) if table.has(name)]
-        evidence = ColumnEvidence(name, parts)
-        found[name] = evidence, evidence.decide(stated.get(name))
-    keys = [e for e, own in found.values() if _may_identify(own) and any(map(identifies, e.parts))]
-    reasons = {name: e.reason_to_set_aside(own, keys) for name, (e, own) in found.items()}
+    found = [
+        ColumnEvidence(n, [Cells.of(t, n) for t in (first, *others) if t.has(n)], stated.get(n))
+        for n in wanted
+    ]
+    keys = [column.parts[0] for column in found if column.is_key]
+    reasons = {column.name: column.reason_to_set_aside(keys) for column in found}
     set_aside = {name: why for name in first.columns if (why := reasons.get(name, EXCLUDED))}
-    columns, notes, doubtful = [], [], []
-    for name, (evidence, decided) in found.items():
-        if reason := reasons[name]:
-            if reason == IDENTIFIER and evidence not in keys and evidence.may_be_quantity():
-                doubtful.append(name)
-            notes.append(evidence.note_on_setting_aside(decided, reason))
-        else:
-            columns.append(evidence.with_labels(decided))
-            notes.extend(evidence.notes(columns[-1]))
-    if not columns:
+    if not (columns := tuple(c.with_labels() for c in found if c.name not in set_aside)):
         why = ", ".join(f"{name!r} is {reason}" for name, reason in set_aside.items())
         raise ValueError(f"{first.name} has no column left: {why}; keep one with types=")
-    as_given = first.columns, first.named, exclude
-    return Schema(tuple(columns), set_aside, *as_given, tuple(notes), tuple(doubtful))
+    notes = tuple(note for column in found if (note := column.note(reasons[column.name])))
+    doubtful = tuple(c.name for c in found if reasons[c.name] == IDENTIFIER and c.may_be_quantity())
+    return Schema(columns, set_aside, first.columns, first.named, exclude, notes, doubtful)
 
 
-def _may_identify(decided: ColumnType) -> bool:
-    plain = decided.kind in ("integer", "category") and decided.holds not in TIMES
-    return plain and not (decided.stated or decided.unit)
-
-
-def _stated_types(
-    table: RawTable, types: Mapping[str, str] | None, left_out: set[str]
-) -> dict[str, str]:
-    if types is None:
-        return {}
+def _stated_types(table: RawTable, types: Mapping[str, str], left_out: set[str]) -> dict[str, str]:
     if not isinstance(types, Mapping):
-        raise ValueError(
-            f"types must map names to types, like {{'zip': 'category'}}, got {types!r}"
-        )
+        raise ValueError(f"types must map names to types, like {{'zip': 'category'}}: {types!r}")
     for name, kind in types.items():
         check_choice(f"the type of {name!r}", kind, TYPES)
         if name_key(str(name)) in left_out:

@@ -2,13 +2,13 @@
 
 import dataclasses
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from jaxbound.data.rows import AnyData, name_key
 from jaxbound.tables.cells import Cells, ColumnType, read_ahead
-from jaxbound.tables.dates import Dates, date_text, duration_text
+from jaxbound.tables.dates import date_text, duration_text
 from jaxbound.tables.mixed import Mixed, is_missing, is_ordered
 from jaxbound.tables.numerals import number_text
 from jaxbound.tables.raw_table import RawTable
@@ -99,11 +99,9 @@ class Subset:
         """Return the rows at these positions, which are sorted and distinct."""
         if len(index) == len(self):
             return self
-        flat = isinstance(self.rows, np.ndarray)
-        rows = np.asarray(self.rows)[index] if flat else [column[index] for column in self.rows]
-        labels, mask = (
-            None if a is None else a[index] for a in (self.labels, self.stands_for_group)
-        )
+        given = self.rows
+        rows = given[index] if isinstance(given, np.ndarray) else [own[index] for own in given]
+        labels, mask = (a if a is None else a[index] for a in (self.labels, self.stands_for_group))
         return dataclasses.replace(
             self, rows=rows, origin=self.origin[index], labels=labels, stands_for_group=mask
         )
@@ -178,18 +176,20 @@ def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[Subset]:
     >>> [table.column("paid").values.tolist() for table in tables]
     [[1, 0], [1, -1]]
     """
-    check_exclusions(schema, tables)
+    present = {name_key(label) for table in tables for label in (*schema.header, *table.columns)}
+    if unknown := [name for name in schema.exclude if name_key(name) not in present]:
+        raise ValueError(f"exclude: there is no column {unknown[0]!r} among {list(schema.header)}")
     located = [schema.locate(table) for table in tables]
     for table, at in zip(tables, located, strict=True):
-        read_ahead(table, [at[decided.name] for decided in schema.columns])
+        read_ahead(table, [at[name] for name in schema.names])
     typed: list[list[Column]] = [[] for _ in tables]
     notes: list[list[str]] = [[] for _ in tables]
     for decided in schema.columns:
         parts = [Cells.of(t, at[decided.name]) for t, at in zip(tables, located, strict=True)]
-        made = _ordered(decided, parts) if decided.ordered else _coded(decided, parts)
-        for i, column in enumerate(made):
+        for i, column in enumerate((_ordered if decided.ordered else _coded)(decided, parts)):
             typed[i].append(column)
-            notes[i].extend(reading_notes(decided, parts[i], column.labels))
+            where = f"{tables[i].name}, column {decided.name!r}"
+            notes[i] += (f"{where}: {note}" for note in _notes(decided, parts[i], column.labels))
     return [
         Subset(
             [column.values for column in typed[i]],
@@ -203,13 +203,6 @@ def type_tables(schema: Schema, tables: Sequence[RawTable]) -> list[Subset]:
         )
         for i, table in enumerate(tables)
     ]
-
-
-def check_exclusions(schema: Schema, tables: Sequence[RawTable]) -> None:
-    """Refuse to exclude a column that no table has: its name is misspelt."""
-    present = {name_key(label) for table in tables for label in (*schema.header, *table.columns)}
-    if unknown := [name for name in schema.exclude if name_key(name) not in present]:
-        raise ValueError(f"exclude: there is no column {unknown[0]!r} among {list(schema.header)}")
 
 
 def _ordered(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
@@ -252,49 +245,30 @@ def _coded(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
     return [Column(decided.name, decided.kind, values, labels, None, decided) for values in rows]
 
 
-def reading_notes(decided: ColumnType, cells: Cells, labels: Sequence[str]) -> list[str]:
+def _notes(decided: ColumnType, cells: Cells, labels: Sequence[str]) -> Iterator[str]:
     """Say what was read in a way that the user might not expect. No note quotes a value."""
     if decided.holds in ("text", "mixed"):
-        notes = _look_alikes(cells, decided.categories(cells), labels)
-    elif decided.holds == "date":
-        dates = decided.dates(cells)
-        notes = _on_gaps(cells, np.isnan(dates.instants)) + _on_dates(decided, cells, dates)
+        spellings, present = dict[str, str](), set(own := decided.categories(cells))
+        for label in labels:
+            likeness = name_key(unicodedata.normalize("NFKC", label)).rstrip(".")
+            if spellings.setdefault(likeness, label) != label and label in present:
+                yield (
+                    f"the category in {cells.place(own == label)} looks like another but for its "
+                    "letter case, spacing or a full stop, and is a different category"
+                )
+                break
+        return
+    if decided.holds == "date":
+        gaps = np.isnan((dates := decided.dates(cells)).instants)
+        if (dates.short_year & ~gaps).any():
+            yield "years of two digits are read as 1969 to 2068; if that is wrong, write four"
     else:
         gaps = np.isnan(cells.durations) if decided.holds == "duration" else cells.missing
-        notes = _on_gaps(cells, gaps)
-    return [f"{cells.table.name}, column {decided.name!r}: {note}" for note in notes]
-
-
-def _on_gaps(cells: Cells, gaps: np.ndarray) -> list[str]:
-    marks = cells.matching("[!-~].*", gaps)
-    if marks.any():
-        rest = cells.subset(marks)
-        marks[marks] = rest.missing[rest.index]
-    if not marks.any():
-        return []
-    spelled = ", ".join(map(repr, [*dict.fromkeys(cells.texts(marks))][:3]))
-    return [f"{spelled} is read as missing ({cells.count(marks):,} of the cells)"]
-
-
-def _on_dates(decided: ColumnType, cells: Cells, dates: Dates) -> list[str]:
-    notes, read = [], ~np.isnan(dates.instants)
-    if (dates.short_year & read).any():
-        notes.append("years of two digits are read as 1969 to 2068; if that is wrong, write four")
-    if decided.compact and (unreal := ~read & ~cells.missing).any():
-        notes.append(
+    if (marks := cells.missing_among(cells.matching("[!-~].*", gaps))).any():
+        spelled = ", ".join(map(repr, [*dict.fromkeys(cells.texts(marks))][:3]))
+        yield f"{spelled} is read as missing ({cells.count(marks):,} of the cells)"
+    if decided.compact and (unreal := gaps & ~cells.missing).any():
+        yield (
             f"{cells.place(unreal)} holds no date; such numbers keep their order among the dates "
             f"({cells.count(unreal):,} of the cells)"
         )
-    return notes
-
-
-def _look_alikes(cells: Cells, own: np.ndarray, labels: Sequence[str]) -> list[str]:
-    spellings, present = dict[str, str](), set(own)
-    for label in labels:
-        likeness = name_key(unicodedata.normalize("NFKC", label)).rstrip(".")
-        if spellings.setdefault(likeness, label) != label and label in present:
-            return [
-                f"the category in {cells.place(own == label)} looks like another but for its "
-                "letter case, spacing or a full stop, and is a different category"
-            ]
-    return []

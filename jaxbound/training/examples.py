@@ -16,8 +16,8 @@ from jaxbound.diffusion.training_record import TrainingRecord, column_scales, st
 from jaxbound.runtime.checks import real_array
 from jaxbound.runtime.host import chunks
 from jaxbound.runtime.streams import Seed, host_generator
-from jaxbound.tables.rare import FEWEST, holders, safe_range
 from jaxbound.tables.raw_table import is_frame, numeric_table
+from jaxbound.tables.sensitive import FEWEST, holders, safe_range
 from jaxbound.training.step import Batch
 
 # A table's ties are spread at random, so each encoding of it is a fresh set of examples.

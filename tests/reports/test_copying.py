@@ -8,9 +8,8 @@ from scipy.spatial.distance import cdist
 
 from jaxbound.reports.copying import Pool, examine_copying
 from jaxbound.stats.budget import Budget
-from jaxbound.tables import neighbours as copying_neighbours
-from jaxbound.tables.mixed import Points, as_points
-from jaxbound.tables.neighbours import DevicePoints, bundle_minima, nearest_rows
+from jaxbound.tables import mixed
+from jaxbound.tables.mixed import DevicePoints, Points, as_points, bundle_minima, nearest_rows
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.normal(size=(900, 3))
@@ -34,7 +33,7 @@ def assert_exact(found, distances):
 
 @pytest.mark.parametrize("case", CASES)
 def test_nearest_rows_are_those_of_an_exact_search(case, monkeypatch):
-    monkeypatch.setattr(copying_neighbours, "_ROWS_A_TILE", 256)
+    monkeypatch.setattr(mixed, "_ROWS_A_TILE", 256)
     rows, samples = CASES[case][:600], CASES[case][590:]
     assert_exact(nearest_rows(Points.of(samples), Points.of(rows)), cdist(samples, rows))
 

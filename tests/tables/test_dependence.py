@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jaxbound.tables.groups import column_dependence, row_dependence
+from jaxbound.tables.groups import dependence_note
 
 
 def patients(rng, groups, size, width=3):
@@ -17,13 +17,13 @@ def patients(rng, groups, size, width=3):
 def test_groups_are_noted_unless_they_are_shuffled(groups, size, width):
     rng = np.random.default_rng(0)
     runs = [patients(rng, groups, size, width) for _ in range(20)]
-    assert sum("groups=" in "".join(row_dependence(rows)) for rows in runs) >= 19
-    assert not any(row_dependence(rng.permutation(rows)) for rows in runs)
+    assert sum("groups=" in "".join(dependence_note(rows)) for rows in runs) >= 19
+    assert not any(dependence_note(rng.permutation(rows)) for rows in runs)
 
 
 def test_long_runs_name_their_column():
     wards, noise = np.repeat(np.arange(100), 3), np.random.default_rng(0).normal(size=300)
-    (note,) = column_dependence(["noise", "ward"], [noise, wards])
+    (note,) = dependence_note([noise, wards], ["noise", "ward"])
     assert "'ward' come in long runs" in note
     assert "groups=" in note
 
@@ -36,4 +36,4 @@ def test_counters_constants_and_rare_values_are_no_sign(count):
     columns = [np.arange(count), -np.arange(count), np.ones(count), np.full(count, np.nan)]
     columns += [rare_neighbours, *(rng.random(count) < share for share in (0.001, 0.02, 0.5))]
     columns += [rng.standard_cauchy(count), np.where(rng.random(count) < 0.9, np.nan, 1)]
-    assert not row_dependence(np.stack(columns, axis=1))
+    assert not dependence_note(np.stack(columns, axis=1))

@@ -84,6 +84,15 @@ def test_what_goes_one_to_one_with_an_identifier_is_one():
         assert schema.possible_quantities == ("badge",)
 
 
+def test_a_long_table_shows_its_identifiers_though_a_few_rows_hardly_repeat():
+    rng = np.random.default_rng(1)
+    who = rng.permutation(np.repeat(np.arange(20_000), 3))
+    numbers = rng.choice(9 * 10**8, 20_000, replace=False)[who] + 10**8
+    table = text(a=numbers.astype(str), b=(7 * who + 10**5).astype(str), x=(who % 9).astype(str))
+    assert infer_schema(table).identifiers == ("a", "b")
+    assert visible_key(table) == Key("a", False)
+
+
 def test_twenty_regions_are_categories_in_any_few_rows():
     regions = [f"Region {letter}" for letter in "ABCDEFGHIJKLMNOPQRST"]
     for count in (5, 6, 12, 19):

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from jaxbound.tables.rare import is_rare, rare_note, safe_range, safe_values
+from jaxbound.tables.sensitive import is_rare, rare_note, safe_range, safe_values
 
 
 def rare_values(values, groups):

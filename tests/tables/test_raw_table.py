@@ -18,7 +18,7 @@ def test_every_kind_of_frame_keeps_its_cells(make):
     assert table.columns == ("n", "s", "when")
     assert table.cells.iloc[0].tolist() == [2**60 + 1, "NA", noon]
     assert table.cells["s"].isna().tolist() == [False, True]
-    assert table.take(np.array([1])).select(["S"]).place(0, "s") == "row 1, column 's'"
+    assert table.take(np.array([1])).select(["S"]).place(0, 0) == "row 1, column 's'"
     numbers = numeric_table("t", make({"a": [1.5, 2], "b": [3, 4]}))
     assert (numbers.columns, numbers.values.tolist()) == (("a", "b"), [[1.5, 3], [2, 4]])
 

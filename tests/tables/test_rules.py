@@ -51,6 +51,7 @@ def test_an_expression_agrees_with_pandas(text):
         ("b.notna()", [False, False, False, True]),
         ("a.isna() == b.isna()", [False, False, True, True]),
         ("b.fillna(0) >= a", [True, False, None, True]),
+        ("b.str.contains('2', na=False)", [False, False, False, True]),
         ("a.str.len() == 1", [False, True, None, True]),
     ],
 )
@@ -89,6 +90,8 @@ def never_drawn(key, n):
         ("(guests & 4) == 0", "take comparisons"),
         ("~guests", "take comparisons"),
         ("city.isin('Reno')", r"takes a list, such as \['Reno'\]"),
+        ("start in ['2024-01-01']", "no date or duration in a list"),
+        ("(guests > 1) + (age > 30) == 2", "to count them"),
         ("city < 'M'", "by the alphabet"),
         ("city.between('A', 'M')", "by the alphabet"),
         ("city * 10**12 == 'a'", "only be added"),
@@ -115,6 +118,7 @@ def test_rules_need_a_table():
         jb.report(np.zeros((30, 4, 4)), never_drawn, rules=["x > 0"])
 
 
+@pytest.mark.slow
 def test_rules_see_the_same_types_in_a_file_as_in_a_frame(tmp_path):
     samples = changed(OTHER, range(5, 65), end=OTHER.start - pd.Timedelta(days=40))
     samples = changed(changed(samples, [70], price=0), [80, 81], end=pd.NaT)
@@ -141,7 +145,7 @@ def test_rules_see_the_same_types_in_a_file_as_in_a_frame(tmp_path):
         False,
     )
     assert (found["priced"].breaks_rule, found["priced"].lower) == (True, 0)
-    assert "a count, not a proof" in found["priced"].finding
+    assert "not proved" in found["priced"].finding
 
 
 def test_one_broken_row_fails_a_strict_gate_unless_a_real_row_breaks_the_rule_too():
@@ -162,6 +166,7 @@ def broken(rule, *tables):
     return criterion.tally(sides[-1]).hits.tolist()
 
 
+@pytest.mark.slow
 def test_drawn_rules_give_pandas_answer_from_every_source(tmp_path):
     rng, count, sizes = np.random.default_rng(0), 60, ["S", "M", "L", "XL"]
 
@@ -249,6 +254,24 @@ def test_samples_take_the_order_of_the_real_categories():
     assert broken("a in ['S', 'L']", data, text(a=["L", "XL"])) == [1]
     with pytest.raises(ValueError, match="category that the real rows' order lacks"):
         broken("a >= 'M'", data, text(a=["L", "XL"]))
+
+
+def test_a_word_among_categories_of_numbers_is_no_missing_value():
+    data = raw(a=pd.Categorical([1, 2, 3]))
+    assert broken("a in [1, 2, 3]", data, text(a=["1", "many", "", "NA", "7"])) == [1, 4]
+    assert broken("a == True", raw(a=[True, False]), text(a=["true", "maybe", ""])) == [1]
+    with pytest.raises(ValueError, match="cannot be evaluated"):
+        broken("a < 3", data, text(a=["1", "many"]))
+    late = text(a=["1", "2"] * 600 + ["4+"] * 100)
+    assert broken("a != '4+'", late) == [*range(1200, 1300)]
+
+
+def test_a_rule_does_not_guess_the_century():
+    table = text(born=["25/12/55", "01/01/99"], seen=["25/12/23", "01/01/24"], n=["1", "2"])
+    for rule in ("born <= seen", "born < '2000-01-01'", lambda frame: frame.born.dt.year < 2000):
+        with pytest.raises(ValueError, match="line 2.*'25/12/55'.*either century.*four digits"):
+            broken(rule, table)
+    assert broken("seen >= '2024-01-01' and n > 0", table) == [0]
 
 
 def test_true_is_a_word_among_words_and_no_text_among_booleans():

@@ -9,8 +9,7 @@ import numpy as np
 from jaxbound.data.duplicates import first_equal_rows
 from jaxbound.data.rows import name_key
 from jaxbound.tables.criteria import Criterion, Fitting, Tally
-from jaxbound.tables.mixed import Points, as_points, comparable_rows
-from jaxbound.tables.neighbours import nearest_rows
+from jaxbound.tables.mixed import Points, as_points, comparable_rows, nearest_rows
 from jaxbound.tables.schema import Schema, infer_schema
 from jaxbound.tables.typed import Subset
 

@@ -18,9 +18,8 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import proved_gap
-from jaxbound.tables.criteria import Criterion, Fitting, Tally, categories, orders
-from jaxbound.tables.groups import column_dependence, row_dependence
-from jaxbound.tables.relations import relations
+from jaxbound.tables.criteria import Criterion, Fitting, Tally, categories, orders, relations
+from jaxbound.tables.groups import dependence_note
 from jaxbound.tables.rules import Rule, rule_criteria
 from jaxbound.tables.typed import Subset
 
@@ -260,8 +259,8 @@ def _fitted_before_the_split(checks: Sequence[Check]) -> tuple[str, ...]:
     return ()
 
 
-def _dependence(inputs: Inputs, data: Subset) -> tuple[str, ...]:
+def _dependence(inputs: Inputs, data: Subset) -> Sequence[str]:
     if not inputs.columns:
-        return row_dependence(inputs.exact(data))
+        return dependence_note(inputs.exact(data))
     names = [column.name for column in inputs.columns]
-    return column_dependence(names, [*inputs.compared(data)])
+    return dependence_note([*inputs.compared(data)], names)

@@ -1,15 +1,93 @@
-"""The rule that a value which fewer than five real rows have is never stored, replayed or shown.
+"""What could give a person away: columns that identify, and values that few rows have.
 
-Where the rows come in groups, it takes five groups. ``groups`` is then a label for each row.
+Which columns identify is a guess. Beneath it lies a rule that needs none: a value that fewer than
+five real rows have is never stored, replayed or shown. Where the rows come in groups, it takes five
+groups, and ``groups`` is then a label for each row.
 """
 
 import math
+import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+if TYPE_CHECKING:  # calls on plain arrays come here too, and should not wait for pandas
+    from jaxbound.tables.cells import Cells
+
 FEWEST = 5
-_MOST_DECIMALS = 9
+MANY = 20  # distinct values: among fewer, nearly all may differ by chance
+_MOST, _MOST_DECIMALS = 0.9, 9
+
+# These are searched for in names written like first_name.
+_PEOPLE = "(patient|customer|cust|client|user|person|member|employee|student|participant|account)"
+_NUMBER = "_?(id|no|num|number)"
+PERSON = rf"^{_PEOPLE}$|(^|_){_PEOPLE}({_NUMBER}|_?(code|key|ref))$"
+PERSONAL = (
+    rf"(^|_)((e_?mail|(tele)?phone|mobile|ssn|social_security|mrn|passport|iban|address|ip)"
+    rf"({_NUMBER})?|(card|licen[cs]e|tax){_NUMBER}|({_PEOPLE}|full|contact|doctor)_?name)$|^name$"
+)
+PART_OF_NAME = "(^|_)(first|last|given|family|middle|maiden|sur|nick)_?name$"
+RECORD = "(^|_)(id|uuid|guid)$|^id_"
+CLASS = (
+    "(^|_)(zip(code)?|post(al|code)?|city|county|state|region|country|zone|location|station|store|"
+    "shop|branch|product|item|sku|brand|model|category|class|type|status|label|day|date)(_|$)"
+)
+QUANTITY = (
+    "(^|_)(salary|income|pay|wage|price|amount|total|cost|balance|revenue|value|count|per|"
+    "population|time(stamp)?|year|age)(_|$)"
+)
+_EMAIL = r"[^@ ]+@[^@ ]+\.[A-Za-z]{2,}"
+_PATTERN = (
+    r"[0-9]{3}-[0-9]{2}-[0-9]{4}|[0-9]{4}(?:[ -][0-9]{4}){3}"  # social security; card
+    r"|\+[0-9][0-9 ()-]{7,}|\(?[0-9]{3}\)?[ .-]?[0-9]{3}[ .-][0-9]{4}"  # telephone
+    r"|[A-Z]{2}[0-9]{2}[A-Z0-9 ]{11,}"  # IBAN
+    r"|(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{24,})"  # UUID; hash
+    rf"|(?i:{_PEOPLE}[-_ ]?[0-9]+)|[A-Za-z]{{1,4}}[-_]?[0-9]{{7,}}"
+)
+
+
+def is_called(name: str, *patterns: str) -> bool:
+    """Tell whether a column's name fits one of the patterns, however its words are joined."""
+    words = re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").lower()
+    return any(re.search(pattern, words) for pattern in patterns)
+
+
+def identifies(cells: "Cells") -> bool:
+    """Tell whether a column's name, or the pattern of its values, is that of an identifier."""
+    name, probe = cells.name, cells.or_probe()
+    count = np.count_nonzero(present := ~probe.missing)
+    addresses, others = (probe.matching(each, present).sum() for each in (_EMAIL, _PATTERN))
+    patterned = bool((addresses > 1 or others >= FEWEST) and 2 * (addresses + others) > count)
+    if is_called(name, PERSON, PERSONAL, PART_OF_NAME) and not is_called(name, QUANTITY):
+        return bool(count >= FEWEST) or patterned
+    if is_called(name, CLASS, QUANTITY):
+        return patterned and not np.isfinite(probe.values).any()
+    if patterned or (count >= MANY and is_called(name, RECORD)):
+        return True
+    # Long numbers of one length that repeat; times and round amounts are less spread, or coarser.
+    numbers = probe.numbers.values[(probe.numbers.values >= 1e8) & (probe.numbers.values < 1e20)]
+    if len(numbers) < max(MANY, 0.8 * count) or (numbers % 1).any() or not (numbers % 10).any():
+        return False
+    alike = numbers.max() > 2 * numbers.min() and np.ptp(np.log10(numbers) // 1) == 0
+    return bool(alike and cells.value_index.max() < _MOST * cells.count(~cells.missing))
+
+
+def goes_with(identifier: "Cells", cells: "Cells") -> bool:
+    """Tell whether a column goes one to one with an identifier that repeats, but for namesakes."""
+    a = identifier.value_index
+    if a.max() >= len(a) - FEWEST or len(cells.counts) < MANY:
+        return False
+    numbers = cells.numbers.values[~cells.missing]
+    # Small integers, such as the ages of a few dozen people, can all differ by chance.
+    small = len(numbers) and (numbers < 10_000).all() and np.ptp(numbers) >= 1.1 * len(numbers)
+    if small or is_called(cells.name, CLASS, QUANTITY):
+        return False
+    a, b = (each[np.minimum(a, cells.value_index) >= 0] for each in (a, cells.value_index))
+    theirs, ours = (np.count_nonzero(np.bincount(each)) for each in (a, b))
+    pairs = len(np.unique(a * len(cells.index) + b))
+    repeats = len(a) - pairs >= max(FEWEST, _MOST * (len(a) - theirs))
+    return bool(repeats and min(theirs, ours) >= max(MANY, _MOST * pairs))
 
 
 def holders(index: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
@@ -45,14 +123,12 @@ def safe_values(values: np.ndarray, groups: np.ndarray | None = None) -> np.ndar
     """
     finite = np.isfinite(values) if values.dtype.kind == "f" else np.ones(len(values), bool)
     distinct, index = np.unique(values[finite], return_inverse=True)
-    if groups is None:
-        pairs = np.sort(index), np.arange(len(index))
-    else:
-        pairs = _memberships(index, np.asarray(groups)[finite])
+    alone = np.sort(index), np.arange(len(index))
+    pairs = alone if groups is None else _memberships(index, groups[finite])
     rare = np.bincount(pairs[0]) < FEWEST
     if not rare.any():
         return values
-    starts, stops = _pools(*pairs, rare)
+    starts, stops = _pools(pairs[0], pairs[1], rare)
     safe, result, common = np.zeros_like(distinct), values.copy(), distinct[~rare]
     if len(common):
         safe = common[np.searchsorted(common[:-1] / 2 + common[1:] / 2, distinct)]
@@ -74,9 +150,7 @@ def _pools(index: np.ndarray, groups: np.ndarray, rare: np.ndarray) -> np.ndarra
     for value, group, last_of_value, last_of_run in zip(*rows, strict=True):
         start = start if seen else value
         seen.add(group)
-        if (
-            last_of_value and len(seen) >= FEWEST and value - start >= 3
-        ):  # two to trim, and two more
+        if last_of_value and len(seen) >= FEWEST and value - start >= 3:  # two are trimmed
             starts.append(start)
             stops.append(value + 1)
             seen.clear()
