@@ -14,7 +14,7 @@ import numpy as np
 
 import jaxbound as jb
 from benchmarks.timing import Effort, Report, installed, race
-from jaxbound.runtime.torch_settings import best_device, exact_inference
+from jaxbound.diffusion.torch_network import best_device, running
 
 ENCODER, BATCH = "facebook/dinov2-small", 64
 BARE, COLD, WARM = "the bare network", "jaxbound, cold cache", "jaxbound, warm cache"
@@ -48,7 +48,7 @@ def _bare_network(files: Path, size: int) -> Callable[[], np.ndarray]:
     ]
 
     def run() -> np.ndarray:
-        with exact_inference(model, device), torch.inference_mode():
+        with running(model, device), torch.inference_mode():
             vectors = torch.cat([model(batch).pooler_output for batch in batches])
             return torch.nn.functional.normalize(vectors).cpu().numpy()
 

@@ -19,8 +19,7 @@ from jaxbound.data.conditions import one_a_row
 from jaxbound.data.domain import Box, Domain, check_domain
 from jaxbound.data.rows import AnyData, Table, concatenated, row_keys
 from jaxbound.data.space import Space
-from jaxbound.diffusion.brownian import shared_path
-from jaxbound.distances.coupled import FITTING_PAIRS, host_interval
+from jaxbound.distances.coupled import FITTING_PAIRS, host_interval, shared_path
 from jaxbound.images.features import Features
 from jaxbound.images.pipeline_generator import pipeline_generator
 from jaxbound.runtime.checks import MAX_ROWS, check_choice, check_count, check_delta, refuse_unused

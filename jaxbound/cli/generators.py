@@ -26,7 +26,7 @@ from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.sampling import sample
-from jaxbound.diffusion.schedule import Schedule
+from jaxbound.diffusion.schedule import Schedule, respaced
 from jaxbound.images.features import Features
 from jaxbound.io.data_files import check_destination
 from jaxbound.io.reading import is_data
@@ -35,9 +35,9 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.tables.raw_table import RawTable, numeric_table
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FOR_DDPMS = ("sampler", "channels_first", "null_label")
+_FOR_DDPMS = ("channels_first", "null_label")
 _FOR_PIPELINES = (*_FOR_DDPMS, "variant", "prompt", "class_labels")
-_FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta")
+_FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta", "sampler")
 
 
 def draw_rows(
@@ -142,9 +142,9 @@ def _open(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
     if not isinstance(opened, tuple):
         return opened
     refuse_flags(arguments, "a diffusers pipeline", *_FOR_PIPELINES, *_pixel_flags(arguments))
-    if not arguments.scheduler_config:
-        refuse_flags(arguments, "a diffusers pipeline or --scheduler-config", "steps", "eta")
-    return opened[0], _configured(arguments) or opened[1]
+    model, own = opened
+    changes = arguments.steps, arguments.sampler, arguments.eta
+    return model, _configured(arguments) or respaced(own, *changes)
 
 
 def _is_pipeline(name: str) -> bool:
@@ -180,8 +180,10 @@ def open_encoder(arguments: argparse.Namespace) -> Features | None:
 
 
 def _configured(arguments: argparse.Namespace) -> Schedule | None:
-    config = arguments.scheduler_config
-    return schedule_from_diffusers(config, arguments.steps, arguments.eta or 0) if config else None
+    if not (config := arguments.scheduler_config):
+        return None
+    refuse_flags(arguments, "the model's own scheduler", "sampler")
+    return schedule_from_diffusers(config, arguments.steps, arguments.eta or 0)
 
 
 def _open_pipeline(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
@@ -198,7 +200,7 @@ def _open_pipeline(name: str, reader: Reader) -> Generator | tuple[Model, Schedu
 def _open_whole(name: str, arguments: argparse.Namespace) -> Generator:
     from jaxbound.images.pipeline_generator import pipeline_generator
 
-    refuse_flags(arguments, f"a plain DDPM, and {name} is none", *_FOR_DDPMS)
+    refuse_flags(arguments, f"a plain DDPM, and {name} is none", "sampler", *_FOR_DDPMS)
     if parse_range("--pixel-range", arguments.pixel_range or "0:255") != (0, 255):
         raise ValueError(f"--pixel-range must be 0:255, since {name} gives 8-bit images")
     keywords = {
@@ -218,8 +220,7 @@ def _open_ddpm(name: str, arguments: argparse.Namespace) -> tuple[Model, Schedul
 
     needed = "a pipeline that runs itself; give a plain DDPM its labels with --condition"
     refuse_flags(arguments, needed, "prompt", "class_labels")
-    if configured := _configured(arguments):
-        refuse_flags(arguments, "the pipeline's own scheduler", "sampler")
+    configured = _configured(arguments)
     model, schedule = load_pipeline(
         name,
         None if configured else arguments.steps,

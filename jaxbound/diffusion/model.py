@@ -20,10 +20,9 @@ from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.mlp import MLPApply, architecture_of, as_mlp_apply
 from jaxbound.diffusion.modules import if_hashable, split_module
 from jaxbound.diffusion.schedule import Schedule, SignalCurve
-from jaxbound.diffusion.torch_network import TorchNetwork
+from jaxbound.diffusion.torch_network import TorchNetwork, is_torch_module
 from jaxbound.runtime.checks import check_choice, check_each, is_tracer
 from jaxbound.runtime.devices import leave_room_for_torch, replicated
-from jaxbound.runtime.torch_settings import is_torch_module
 
 ApplyFn = Callable[..., Any]  # (weights, x, t), and c if there is a condition
 

@@ -289,6 +289,31 @@ def cosine_schedule(num_steps: int = 1000, variance: str = "posterior") -> Sched
     return schedule_from_betas(cosine_betas(num_steps), variance)
 
 
+def respaced(
+    schedule: Schedule, steps: int | None, sampler: str | None, eta: float | None
+) -> Schedule:
+    """Return a DDPM or DDIM on evenly spaced steps of a schedule. ``None`` keeps a setting."""
+    settings, total = schedule.settings, schedule.num_steps
+    if sampler == "ddim" != settings.kind:
+        settings = dataclasses.replace(settings, kind="ddim", variance=None, eta=0.0)
+    if sampler == "ddpm" != settings.kind:
+        settings = dataclasses.replace(settings, kind="ddpm", variance="posterior", eta=None)
+    if settings.kind == "ddim" and eta is not None and 0 <= eta <= 1:
+        settings = dataclasses.replace(settings, eta=eta)
+    elif eta:
+        raise ValueError(f"eta must be from 0 to 1, and needs sampler='ddim'; got {eta}")
+    count = check_count("steps", total if steps is None else steps, total)
+    if (count, settings) == (total, schedule.settings):
+        return schedule
+    kept = schedule.at(np.linspace(total - 1, 0, count).round().astype(np.int32)[::-1])
+    signal, noise = np.array([kept.alpha_bar, kept.one_minus_alpha_bar], np.float64)
+    after = np.r_[1, signal[:-1]], np.r_[0, noise[:-1]]
+    levels = NoiseLevels(signal, noise, *after, noise - signal * after[1] / after[0])
+    table = ddpm_table if settings.kind == "ddpm" else ddim_table
+    settings = dataclasses.replace(settings, spacing="linspace")
+    return table(levels, np.arange(count), settings).replace(timesteps=kept.timesteps)
+
+
 def check_schedule(schedule: object) -> Schedule:
     if not isinstance(schedule, Schedule):
         raise ValueError(

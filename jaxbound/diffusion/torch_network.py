@@ -1,26 +1,31 @@
-"""Calling a PyTorch module with NumPy arrays, on whichever device holds its weights."""
+"""Running PyTorch modules on their own devices. Each setting is put back as it was found."""
+
+from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import itertools
+import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxbound.runtime.devices import UNKNOWN_CAPACITY
-from jaxbound.runtime.torch_settings import evaluating, float32_mode
 
 if TYPE_CHECKING:
     import torch
+
+TorchDevice: TypeAlias = "str | int | torch.device | None"
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class TorchNetwork:
     """Calls ``module(x, t)`` or ``module(x, t, c)`` in evaluation mode, and leaves it as found."""
 
-    module: "torch.nn.Module"
+    module: torch.nn.Module
 
     def __call__(
         self,
@@ -31,10 +36,8 @@ class TorchNetwork:
         *,
         precision: str = "highest",
     ) -> np.ndarray:
-        import torch
-
         given = [] if c is None else [c]
-        with self._settings(precision), torch.no_grad():
+        with running(self.module, self.placement[0], precision):
             return _to_numpy(self._forward(*map(self._to_torch, (x, t, *given))))
 
     def pullback(
@@ -43,7 +46,7 @@ class TorchNetwork:
         """The function that multiplies each row of its argument by the transposed Jacobian."""
         import torch
 
-        with self._settings(precision), torch.enable_grad():
+        with running(self.module, self.placement[0], precision), torch.enable_grad():
             inputs = self._to_torch(x).requires_grad_()
             # A network may ignore its input.
             outputs = self._forward(inputs, self._to_torch(t)) + 0 * inputs
@@ -51,21 +54,18 @@ class TorchNetwork:
         def pull(cotangent: ArrayLike) -> np.ndarray:
             seed = self._to_torch(cotangent).to(outputs.dtype)
             # The backward pass reads the flags anew, and checkpointed layers run again in it.
-            with evaluating(self.module), float32_mode(precision == "tf32"):
+            with _evaluating(self.module), _float32_mode(precision == "tf32"):
                 return _to_numpy(torch.autograd.grad(outputs, inputs, seed, retain_graph=True)[0])
 
         return pull
 
     def arrays(self) -> Iterator[np.ndarray]:
-        return map(_to_numpy, self._tensors())
+        return map(_to_numpy, itertools.chain(self.module.parameters(), self.module.buffers()))
 
     @property
-    def placement(self) -> tuple["torch.device", "torch.dtype"]:
+    def placement(self) -> tuple[torch.device, torch.dtype]:
         """The device and the floating-point type of the weights."""
-        import torch
-
-        weight = next((w for w in self._tensors() if w.is_floating_point()), torch.zeros(()))
-        return weight.device, weight.dtype
+        return placement(self.module)
 
     def free_bytes(self) -> int:
         """The room on the weights' device, with what PyTorch has reserved and is not using."""
@@ -77,16 +77,13 @@ class TorchNetwork:
         unused = cuda.memory_reserved(device) - cuda.memory_allocated(device)
         return cuda.mem_get_info(device)[0] + unused
 
-    def _tensors(self) -> Iterator["torch.Tensor"]:
-        return itertools.chain(self.module.parameters(), self.module.buffers())
-
-    def _to_torch(self, array: ArrayLike) -> "torch.Tensor":
+    def _to_torch(self, array: ArrayLike) -> torch.Tensor:
         import torch
 
         tensor, (device, dtype) = torch.from_numpy(np.array(array)), self.placement
         return tensor.to(device, dtype if tensor.is_floating_point() else torch.int64)
 
-    def _forward(self, *inputs: "torch.Tensor") -> "torch.Tensor":
+    def _forward(self, *inputs: torch.Tensor) -> torch.Tensor:
         import torch
 
         outputs = self.module(*inputs)
@@ -95,21 +92,143 @@ class TorchNetwork:
             raise ValueError(f"the network must return one tensor, got {type(outputs).__name__}")
         return outputs
 
-    @contextlib.contextmanager
-    def _settings(self, precision: str) -> Iterator[None]:
-        import torch
-
-        device, reduced = self.placement[0].type, precision == "bfloat16"
-        with (
-            evaluating(self.module),
-            float32_mode(precision == "tf32"),
-            torch.autocast(device, torch.bfloat16, enabled=reduced),
-        ):
-            yield
-
     def __repr__(self) -> str:
         return f"TorchNetwork({type(self.module).__name__})"
 
 
-def _to_numpy(tensor: "torch.Tensor") -> np.ndarray:
+def _to_numpy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().float().cpu().numpy()
+
+
+def is_torch_module(value: object) -> bool:
+    """Tell whether a value is a PyTorch module, without importing PyTorch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
+
+
+def placement(module: torch.nn.Module) -> tuple[torch.device, torch.dtype]:
+    """Return the device and the floating-point type of a module's weights."""
+    import torch
+
+    tensors = itertools.chain(module.parameters(), module.buffers())
+    weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(()))
+    return weight.device, weight.dtype
+
+
+def state_digest(module: torch.nn.Module) -> str:
+    """Return a SHA-256 of the names, shapes and values in a module's ``state_dict``."""
+    import torch
+
+    digest = hashlib.sha256()
+    for name, value in sorted(module.state_dict().items()):
+        if torch.is_tensor(value):
+            plain = value.dequantize() if value.is_quantized else value.to_dense()
+            digest.update(f"{name} {tuple(plain.shape)}".encode())
+            digest.update(plain.cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+def best_device(device: TorchDevice = None) -> torch.device:
+    """Return the device that was asked for, or else an accelerator, or else the CPU."""
+    import torch
+
+    if device is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"PyTorch cannot use device={device!r} ({reason})") from None
+
+
+def refuse_batch_statistics(name: str, module: torch.nn.Module) -> None:
+    """Refuse a layer that normalises by its batch even in evaluation mode."""
+    from torch.nn.modules.batchnorm import _BatchNorm
+
+    for place, layer in module.named_modules():
+        if isinstance(layer, _BatchNorm) and layer.running_mean is None:
+            raise ValueError(
+                f"{name} has a {type(layer).__name__} with no running statistics ({place!r}), so "
+                "its output for one row depends on the rest of its batch, which voids the "
+                "guarantee; train it with track_running_stats=True"
+            )
+
+
+@contextlib.contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[Callable[[], bool]]:
+    """Seed the CPU's generator and one device's, and yield a test of whether either has drawn."""
+    import torch
+
+    others = [] if device.type == "cpu" else [device]
+    backend = torch.get_device_module(device)
+
+    def states() -> torch.Tensor:
+        return torch.cat([torch.get_rng_state(), *(backend.get_rng_state(d) for d in others)])
+
+    with torch.random.fork_rng(others, device_type=device.type):
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed would seed every GPU
+        if others:
+            backend.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+        before = states()
+        yield lambda: not torch.equal(states(), before)
+
+
+@contextlib.contextmanager
+def _evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """Leave training mode, where dropout is unseeded and batch statistics tie rows together."""
+    training = [part for part in module.modules() if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+@contextlib.contextmanager
+def running(
+    module: torch.nn.Module, device: torch.device, precision: str = "highest"
+) -> Iterator[None]:
+    """Run a module in evaluation mode without gradients, by default with no TF32 or autocast."""
+    import torch
+
+    with (
+        _evaluating(module),
+        _float32_mode(precision == "tf32"),
+        torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16"),
+        torch.no_grad(),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _float32_mode(tf32: bool) -> Iterator[None]:
+    """Run float32 products in TF32 or in full, whatever the caller has set.
+
+    PyTorch has an older and a newer set of flags. Reading the older, as ``cudnn.flags()`` does,
+    fails while the two disagree, so both are set, unless the caller left them disagreeing.
+    """
+    import torch
+
+    cudnn, cpu = torch.backends.cudnn, torch.backends.mkldnn
+    switches = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, cpu.matmul, cpu.conv, cpu.rnn)
+    with contextlib.ExitStack() as restore:
+        for switch in switches:
+            restore.callback(_restore, switch, switch.fp32_precision)
+        with contextlib.suppress(RuntimeError):
+            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = tf32
+        with contextlib.suppress(RuntimeError):
+            set_products = torch.set_float32_matmul_precision
+            restore.callback(set_products, torch.get_float32_matmul_precision())
+            set_products("high" if tf32 else "highest")
+        for switch in switches:
+            switch.fp32_precision = "tf32" if tf32 else "ieee"
+        yield
+
+
+def _restore(switch: torch.backends._FP32Precision, setting: str) -> None:
+    switch.fp32_precision = "none"  # it then inherits, and may well have done so before
+    if switch.fp32_precision != setting:
+        switch.fp32_precision = setting

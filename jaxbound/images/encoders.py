@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxbound.data.rows import AnyData, Table
+from jaxbound.diffusion.torch_network import TorchDevice, is_torch_module
 from jaxbound.images.features import CheckedRows, Encoder, FeatureBatch, ModuleEncoder
 from jaxbound.images.model_files import INDEXES, TRANSFORMERS_STEM, ModelFiles
 from jaxbound.images.network import ImageNetwork, Tensors
@@ -39,7 +40,6 @@ from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.files import PathLike, cache_folder
 from jaxbound.runtime.host import core_count, thread_map
 from jaxbound.runtime.storage import fingerprint
-from jaxbound.runtime.torch_settings import TorchDevice, is_torch_module
 
 if TYPE_CHECKING:
     import torch

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from jaxbound.data.rows import AnyData, Columns, Table, concatenated
+from jaxbound.diffusion import torch_network
 from jaxbound.images.pixels import (
     UNIT,
     PixelRange,
@@ -27,7 +28,6 @@ from jaxbound.images.pixels import (
     row_at,
     stored_pixels,
 )
-from jaxbound.runtime import torch_settings
 from jaxbound.runtime.checks import check_size, real_array
 from jaxbound.runtime.host import core_count, thread_map
 from jaxbound.runtime.progress import Progress, silent
@@ -171,12 +171,12 @@ class ModuleEncoder(FunctionEncoder):
 
     def __init__(self, module: "torch.nn.Module", pixel_range: PixelRange | None = None) -> None:
         super().__init__(module)
-        torch_settings.refuse_batch_statistics(self.name, module)
+        torch_network.refuse_batch_statistics(self.name, module)
         self.pixel_range = pixel_range
 
     @property
     def digest(self) -> str:  # type: ignore[override]
-        return torch_settings.state_digest(self.function)
+        return torch_network.state_digest(self.function)
 
     def _adopt_format(self, data: CheckedRows) -> None:
         super()._adopt_format(data)
@@ -211,11 +211,11 @@ class ModuleEncoder(FunctionEncoder):
     def _run(self, batch: np.ndarray) -> np.ndarray:
         import torch
 
-        device, dtype = torch_settings.placement(self.function)
+        device, dtype = torch_network.placement(self.function)
         inputs = torch.from_numpy(np.ascontiguousarray(batch, batch.dtype.newbyteorder("=")))
         inputs = inputs.to(device, dtype if inputs.is_floating_point() else None)
         try:
-            with torch_settings.exact_inference(self.function, device):
+            with torch_network.running(self.function, device):
                 output = self.function(inputs)
         except Exception as error:  # the user's own code, which may refuse in any way
             raise ValueError(
@@ -242,7 +242,7 @@ def _as_encoder(features: Features) -> Encoder:
             f"features must be a function from a batch of rows to a batch of vectors, got "
             f"{features!r:.80}; for an image encoder's name or folder, pass jb.image_features(name)"
         )
-    is_module = torch_settings.is_torch_module(features)
+    is_module = torch_network.is_torch_module(features)
     return ModuleEncoder(features) if is_module else FunctionEncoder(features)
 
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.runtime import torch_settings
+from jaxbound.diffusion import torch_network
+from jaxbound.diffusion.torch_network import TorchDevice, running
 from jaxbound.runtime.checks import optional_module
-from jaxbound.runtime.torch_settings import TorchDevice, exact_inference
 
 if TYPE_CHECKING:
     import torch
@@ -159,13 +159,13 @@ class ImageNetwork:
     ) -> None:
         pillow = optional_module("PIL.Image", "features")
         self._torch = optional_module("torch", "features")
-        self._device = torch_settings.best_device(device)
+        self._device = torch_network.best_device(device)
         processor, self._model, missing = _load(name, folder, variant)
         # A classifier's checkpoint has no pooler, and transformers would fill one in at random.
         self._pools = not any("pooler" in key for key in missing)
         if lacking := sorted(k for k in missing if "pooler" not in k and "mask_token" not in k):
             raise ValueError(f"the weights of {name} lack {lacking[:3]}")
-        torch_settings.refuse_batch_statistics(name, self._model)
+        torch_network.refuse_batch_statistics(name, self._model)
         self._model.to(self._device)
         self._forward = getattr(self._model, "get_image_features", self._model.forward)
         self.preprocessing = Preprocessing(name, processor, size, self._patch_size())
@@ -181,7 +181,7 @@ class ImageNetwork:
     def _run(self, batch: list[Tensors]) -> np.ndarray:
         torch = self._torch
         inputs = {key: torch.cat([one[key] for one in batch]).to(self._device) for key in batch[0]}
-        with exact_inference(self._model, self._device), torch.inference_mode():
+        with running(self._model, self._device), torch.inference_mode():
             self.pooling, pooled = self._pooled(self._forward(**inputs, **self._options))
             vectors = pooled.flatten(1)
             lengths = vectors.norm(dim=1, keepdim=True)

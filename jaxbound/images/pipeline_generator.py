@@ -14,7 +14,9 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import Labels, labels_in
 from jaxbound.data.rows import AnyData
+from jaxbound.diffusion import torch_network
 from jaxbound.diffusion.sampling import SamplerRecord
+from jaxbound.diffusion.torch_network import TorchDevice, running
 from jaxbound.images.pipelines import (
     call_parameters,
     check_keywords,
@@ -24,7 +26,6 @@ from jaxbound.images.pipelines import (
     place_pipeline,
     size_fault,
 )
-from jaxbound.runtime import torch_settings
 from jaxbound.runtime.checks import (
     MAX_ROWS,
     check_count,
@@ -34,7 +35,6 @@ from jaxbound.runtime.checks import (
 )
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.streams import Seed, keys_at, stream
-from jaxbound.runtime.torch_settings import TorchDevice, exact_inference, generator_states
 
 if TYPE_CHECKING:
     import diffusers
@@ -109,6 +109,7 @@ class PipelineGenerator:
         variant: str | None,
     ) -> None:
         self.pipeline, self._device = pipeline, device
+        self._networks = optional_module("torch", "torch").nn.ModuleList(networks_of(pipeline))
         self._given = {**keywords, "variant": variant}
         self.__name__, self._parameters = type(pipeline).__name__, call_parameters(type(pipeline))
         self._keywords = {name: value for name, value in keywords.items() if value is not None}
@@ -164,7 +165,7 @@ class PipelineGenerator:
         return inspect.Signature([key, n, condition])
 
     def _refuse_shared_noise(self) -> None:
-        torch_settings.refuse_batch_statistics(self.__name__, *networks_of(self.pipeline))
+        torch_network.refuse_batch_statistics(self.__name__, self._networks)
         parts = vars(self.pipeline).items()
         schedulers = [part for name, part in parts if name.endswith("scheduler") and part]
         configs = (getattr(part, "config", {}) for part in schedulers)
@@ -235,15 +236,14 @@ class PipelineGenerator:
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         global_seed = (seeds[0] + 1) % 2**32  # another stream than the sample's generator
         device, networks = self._device, torch.nn.ModuleList(networks_of(self.pipeline))
-        with torch_settings.seeded(global_seed, device), exact_inference(networks, device):
-            before = generator_states(device)
+        with torch_network.seeded(global_seed, device) as has_drawn, running(networks, device):
             output = self._output(generators, conditions)
             if torch.initial_seed() != global_seed:
                 raise ValueError(
                     f"{self.__name__} sets PyTorch's seed itself, so every call adds the same "
                     "noise and its samples are not independent; remove its torch.manual_seed"
                 )
-            return self._images(output, len(seeds)), generator_states(device) != before
+            return self._images(output, len(seeds)), has_drawn()
 
     def _output(self, generators: list[torch.Generator], conditions: list[object] | None) -> object:
         keywords = self._call_keywords(len(generators), conditions)

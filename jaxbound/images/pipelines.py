@@ -18,10 +18,10 @@ from jaxbound.diffusion.diffusers_schedule import read_config, schedule_from_dif
 from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.sampling import SamplerRecord
 from jaxbound.diffusion.schedule import Schedule
+from jaxbound.diffusion.torch_network import TorchDevice, best_device, is_torch_module
 from jaxbound.images.model_files import DIFFUSERS_STEM, INDEXES, TRANSFORMERS_STEM, ModelFiles
 from jaxbound.runtime.checks import check_choice, optional_module
 from jaxbound.runtime.files import PathLike
-from jaxbound.runtime.torch_settings import TorchDevice, best_device, is_torch_module
 
 if TYPE_CHECKING:
     import diffusers

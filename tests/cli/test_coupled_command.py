@@ -42,6 +42,9 @@ def test_each_side_has_its_own_flags(run):
     sides = [(own["num_steps"], own["precision"]) for own in found["samplers"]]
     assert sides == [(20, "highest"), (10, "bfloat16")]
     assert 0 < found["estimate"] < found["unrelated"] / 2
+    own = run(f"{both} --steps ,5 --sampler ,ddim --eta ,1")["samplers"][1]
+    assert (own["kind"], own["num_steps"], own["eta"]) == ("ddim", 5, 1)
+    assert "steps must be from 1 to" in run(f"{both} --steps 5000", 2)
 
 
 def test_functions_and_what_they_drew_before_an_error(run, monkeypatch, tmp_path):

@@ -6,7 +6,14 @@ import pytest
 import jaxbound as jb
 from tests.cli.conftest import X
 
-FOR_PIPELINES = ["--sampler=ddim", "--variant=fp16", "--null-label=0", "--steps=2", "--eta=0.5"]
+FOR_PIPELINES = ["--variant=fp16", "--null-label=0"]
+FOR_MODELS = [
+    "--sampler=ddim",
+    "--steps=2",
+    "--eta=0.5",
+    "--guidance=0",
+    "--scheduler-config=a.json",
+]
 FOR_PIXELS = ["--pixel-range=0:1", "--channels-first"]
 FOR_FILES = ["--array=x", "--sheet=x", "--skip-rows=1", "--header=no", "--decimal=,"]
 FOR_FILES += ["--thousands=.", "--allow-empty-rows"]
@@ -21,14 +28,14 @@ def test_a_flag_that_fits_no_input_is_refused(run, flag):
     assert f"{flag.split('=')[0]} applies only with" in message
 
 
-@pytest.mark.parametrize("flag", [*FOR_PIPELINES, "--guidance=0", "--scheduler-config=a.json"])
+@pytest.mark.parametrize("flag", [*FOR_PIPELINES, *FOR_MODELS])
 def test_without_a_model_the_others_are_refused(run, flag):
     message = run(f"certify data.csv good.npy --bounds=-1:1 {flag}", 2)
     assert f"{flag.split('=')[0]} applies only with a" in message
 
 
 def test_bound_refuses_what_does_not_apply_to_a_checkpoint(run):
-    for flag in [*FOR_PIPELINES, *FOR_PIXELS, "--guidance=2"]:
+    for flag in [*FOR_PIPELINES, *FOR_PIXELS, "--guidance=2", "--eta=0.5"]:
         assert flag.split("=")[0] in run(f"bound model.safetensors data.csv {flag}", 2)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
+from jaxbound.diffusion.schedule import respaced
 from tests.models import linear_model
 
 
@@ -86,3 +87,17 @@ def test_zero_terminal_signal_refuses_only_epsilon():
     for prediction in ("v", "sample"):
         bound = jb.theorem_3_1(linear_model(prediction=prediction), schedule, [[1, 1]], 1.0, 0.5)
         assert bound.terms.prior_matching == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize("variance", ["posterior", "beta"])
+@pytest.mark.parametrize("kept", [[0, 333, 666, 999], [999]])
+def test_fewer_steps_are_the_ddpm_of_the_levels_that_are_kept(kept, variance):
+    whole = jb.linear_schedule(variance=variance)
+    levels = np.cumprod(1 - np.linspace(1e-4, 0.02, 1000))[kept]
+    expected = jb.schedule_from_betas(1 - levels / np.r_[1, levels[:-1]], variance)
+    found = respaced(whole, len(kept), None, None)
+    assert found.timesteps.tolist() == kept and respaced(whole, 1000, "ddpm", 0) is whole
+    for name in ("x_weight", "x0_weight", "sigmas"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-4)
+    ddim = respaced(whole, len(kept), "ddim", 0.5)
+    np.testing.assert_allclose(2 * ddim.sigmas, expected.posterior_variance**0.5, rtol=1e-5)

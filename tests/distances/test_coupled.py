@@ -8,8 +8,8 @@ from scipy.special import logsumexp
 from scipy.stats import binom
 
 import jaxbound as jb
-from jaxbound.stats import betting
-from jaxbound.stats.betting import mean_upper
+from jaxbound.distances import coupled
+from jaxbound.distances.coupled import mean_upper
 
 RANKS = np.arange(16)
 REFERENCES = [
@@ -56,7 +56,7 @@ def misses(runs, delta=0.2, chance=0.3):
 def test_stopped_at_the_worst_moment_each_bound_keeps_its_half_of_delta(monkeypatch):
     lower, upper = misses(300)
     assert lower <= 30 and 3 <= upper <= 30
-    monkeypatch.setattr(betting, "_LOG_WEIGHTS", betting._LOG_WEIGHTS + np.log(8))
+    monkeypatch.setattr(coupled, "_LOG_WEIGHTS", coupled._LOG_WEIGHTS + np.log(8))
     faulty = misses(100)
     assert faulty[1] > binom.ppf(0.999, 100, 0.1)
 

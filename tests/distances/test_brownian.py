@@ -5,8 +5,8 @@ import pytest
 from scipy.stats import ks_2samp
 
 import jaxbound as jb
-from jaxbound.diffusion.brownian import shared_path
 from jaxbound.diffusion.sampling import Sampler
+from jaxbound.distances.coupled import shared_path
 from jaxbound.runtime.streams import stream
 from tests.models import OPTIMISED
 
