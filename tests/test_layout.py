@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.distances import registry
+from jaxbound.distances import intervals
 from jaxbound.distances.distance import Baselines, Distance, Measurement
 from jaxbound.stats.deviation import deviation
 from tests.models import ROOT, uniform
@@ -133,7 +133,7 @@ class MeanGap(Distance):
 
 
 def test_a_new_distance_needs_one_class_and_one_line(monkeypatch, tmp_path):
-    monkeypatch.setitem(registry.DISTANCES, "means", MeanGap)
+    monkeypatch.setitem(intervals.DISTANCES, "means", MeanGap)
     x, y, box = uniform(0, 2000), uniform(1, 2000), jb.Box(-1, 2, shape=(2,))
     entries = {"moved": y + np.array([0, 1]), "real": y}
     result = jb.compare(x, entries, box, distance="means", max_distance=0.5)

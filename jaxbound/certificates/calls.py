@@ -32,7 +32,7 @@ from jaxbound.data.rows import AnyData
 from jaxbound.data.space import Reference
 from jaxbound.diffusion.model import Params
 from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.distances.projections import check_directions
+from jaxbound.distances.wasserstein import check_directions
 from jaxbound.images.features import Features
 from jaxbound.runtime.streams import Seed
 from jaxbound.stats.budget import Budget

@@ -16,9 +16,8 @@ from jaxbound.certificates.scores import UNBIASED, Scores, features_line, scores
 from jaxbound.data.rows import Columns
 from jaxbound.data.space import ColumnWeights
 from jaxbound.diffusion.sampling import SamplerRecord
-from jaxbound.distances.distance import Baselines
-from jaxbound.distances.estimates import Estimate
-from jaxbound.distances.registry import distance_named
+from jaxbound.distances.distance import Baselines, Estimate
+from jaxbound.distances.intervals import distance_named
 from jaxbound.distances.scores import FeatureScores
 from jaxbound.runtime import text
 from jaxbound.runtime.files import PathLike

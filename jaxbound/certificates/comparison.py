@@ -23,7 +23,7 @@ from jaxbound.certificates.plots import behind_cells, plus_minus
 from jaxbound.certificates.ranking import Order, Ranking
 from jaxbound.certificates.scores import scores_table
 from jaxbound.data.space import treatment_notes
-from jaxbound.distances.estimates import Estimate
+from jaxbound.distances.distance import Estimate
 from jaxbound.runtime import text
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import Axes

@@ -11,7 +11,7 @@ from flax import struct
 
 from jaxbound.certificates.claim import CertifiedEnds, conditions, family_notes, ordered
 from jaxbound.data.rows import Columns
-from jaxbound.distances.projections import bound_deltas, column_bounds, sliced_bounds
+from jaxbound.distances.wasserstein import bound_deltas, column_bounds, sliced_bounds
 from jaxbound.runtime import text
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget

@@ -27,7 +27,7 @@ from jaxbound.certificates.run import Run
 from jaxbound.certificates.source import Samples, as_source
 from jaxbound.certificates.target import Bounds, Target, settings_of
 from jaxbound.data.rows import AnyData, rows_digest
-from jaxbound.distances.estimates import Estimate, SquaredEstimate
+from jaxbound.distances.distance import Estimate, SquaredEstimate
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_ROWS, check_count, real_number
 from jaxbound.runtime.files import PathLike

@@ -10,7 +10,7 @@ import numpy as np
 from jaxbound.certificates.embedding import Preview
 from jaxbound.certificates.marginals import ColumnCertificates
 from jaxbound.data.rows import Columns
-from jaxbound.distances.estimates import Estimate
+from jaxbound.distances.distance import Estimate
 from jaxbound.images.pixels import channels_last, is_image
 from jaxbound.runtime import plots, text
 from jaxbound.runtime.files import PathLike

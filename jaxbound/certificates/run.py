@@ -27,8 +27,7 @@ from jaxbound.data.domain import Domain
 from jaxbound.data.duplicates import distinct_rows
 from jaxbound.data.rows import Table, concatenated
 from jaxbound.data.space import flat
-from jaxbound.distances.distance import Measurement
-from jaxbound.distances.estimates import SquaredEstimate
+from jaxbound.distances.distance import Measurement, SquaredEstimate
 from jaxbound.distances.exact_test import SMALLEST_LEVEL, ExactTest
 from jaxbound.distances.scores import feature_scores
 from jaxbound.stats.budget import Budget

@@ -17,7 +17,7 @@ from jaxbound.certificates.ranking import Ranking
 from jaxbound.certificates.run import Run
 from jaxbound.certificates.source import Source, blaming
 from jaxbound.certificates.target import Target
-from jaxbound.distances.estimates import SquaredEstimate
+from jaxbound.distances.distance import SquaredEstimate
 from jaxbound.stats.budget import Budget
 
 Margins = dict[tuple[Hashable, Hashable], float]  # by the sources' names, the closer one first

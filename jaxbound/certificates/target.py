@@ -42,8 +42,8 @@ from jaxbound.data.space import (
 )
 from jaxbound.diffusion.model import Model
 from jaxbound.distances.distance import Distance
-from jaxbound.distances.projections import check_directions
-from jaxbound.distances.registry import distance_named
+from jaxbound.distances.intervals import distance_named
+from jaxbound.distances.wasserstein import check_directions
 from jaxbound.images.features import Features
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import check_choice, real_number, refuse_unused

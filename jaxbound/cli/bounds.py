@@ -14,7 +14,7 @@ from jaxbound.cli.row_split import RowSplit
 from jaxbound.data.domain import Box
 from jaxbound.data.rows import AnyData, Columns, Table, column_names, column_positions, rows_digest
 from jaxbound.data.space import Reference, refuse_fitted_rows
-from jaxbound.distances.registry import distance_named
+from jaxbound.distances.intervals import distance_named
 from jaxbound.io.data_files import is_images
 from jaxbound.tables.groups import visible_key
 from jaxbound.tables.raw_table import RawTable

@@ -122,7 +122,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
-    from jaxbound.distances.registry import distance_named
+    from jaxbound.distances.intervals import distance_named
 
     title = distance_named(arguments.distance).title
     if arguments.max_w1 is not None:

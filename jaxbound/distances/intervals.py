@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from jaxbound.data.rows import AnyData, as_table
 from jaxbound.data.space import Diameter
 from jaxbound.distances.coupled import device_interval, host_interval
-from jaxbound.distances.distance import sampling_error
+from jaxbound.distances.distance import Distance, sampling_error
 from jaxbound.distances.kernel import Energy, Gaussian, kernel_bounds, shuffled
 from jaxbound.distances.kernel_sums import (
     Gap,
@@ -30,11 +30,11 @@ from jaxbound.distances.kernel_sums import (
     gaussian_gap,
     median_bandwidth,
     squared_distance,
+    traced_bandwidth,
+    traced_sums,
 )
-from jaxbound.distances.projections import column_bounds
 from jaxbound.distances.tiles import traced_tile_size
-from jaxbound.distances.traced_sums import traced_bandwidth, traced_sums
-from jaxbound.distances.wasserstein import STREAMS, w1_on_host
+from jaxbound.distances.wasserstein import STREAMS, Wasserstein, column_bounds, w1_on_host
 from jaxbound.runtime.checks import check_choice, check_delta, check_each, is_tracer, real_array
 from jaxbound.runtime.devices import leave_room_for_torch, on_host, replicated, under_trace
 from jaxbound.runtime.execution import Execution
@@ -46,6 +46,7 @@ from jaxbound.stats.interval import Interval, namespace, root
 
 _GAPS = {"energy": root, "gaussian": gaussian_gap}
 _OVERSHOOT = 1 + 1e-4  # of a diameter or a width, by rows that were rounded
+DISTANCES: dict[str, type[Distance]] = {"w1": Wasserstein, "energy": Energy, "gaussian": Gaussian}
 
 
 def kernel_interval(
@@ -421,3 +422,9 @@ def _refuse_beyond(x: Any, y: Any, diameter: float) -> None:
             f"some rows are more than diameter={diameter:g} apart; give the diameter of a set that "
             "holds every possible row, such as Box(...).diameter"
         )
+
+
+def distance_named(name: str) -> type[Distance]:
+    """Return the class of a distance, or raise a ``ValueError`` that lists the names."""
+    check_choice("distance", name, DISTANCES)
+    return DISTANCES[name]

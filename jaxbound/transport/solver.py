@@ -13,22 +13,20 @@ from jaxbound.data.duplicates import distinct_rows
 from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.host import chunks, core_count, serial_blas, thread_map
 from jaxbound.runtime.progress import Progress, silent
-from jaxbound.transport.geometry import (
-    ReorderedRows,
-    column_order,
-    pair_distances,
-    plan_costs,
-    rough_distances,
-)
 from jaxbound.transport.plan import (
     UNLIMITED,
     Cloud,
     Plan,
+    ReorderedRows,
     cancel,
     checked_cost,
+    column_order,
     in_order,
     join,
     network_simplex,
+    pair_distances,
+    plan_costs,
+    rough_distances,
     solve,
 )
 

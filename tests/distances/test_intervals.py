@@ -11,8 +11,7 @@ from scipy.stats import binom
 
 import jaxbound as jb
 from jaxbound.distances import intervals
-from jaxbound.distances.kernel_sums import gaussian_gap
-from jaxbound.distances.traced_sums import traced_sums
+from jaxbound.distances.kernel_sums import gaussian_gap, traced_sums
 from jaxbound.stats.interval import root
 from tests.kernel_reference import exact_distance, gram, tight_clusters
 from tests.models import run_python, uniform

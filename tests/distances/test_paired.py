@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import jaxbound as jb
-from jaxbound.distances import paired
+from jaxbound.distances import kernel
 from jaxbound.distances.kernel import Energy, Gaussian
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import host_generator
@@ -69,7 +69,7 @@ def test_the_lead_follows_its_formula(bandwidth, seen):
 def test_cancellation_between_close_pairs_never_raises_a_lead(shift, monkeypatch):
     """With the margin of the fitted pairs taken out, since it would hide any rounding."""
     x, a = uniform(0, 250, 24), uniform(1, 170, 24) + 1.5
-    monkeypatch.setattr(paired, "fan_deviation", lambda *_: 0.0)
+    monkeypatch.setattr(kernel, "fan_deviation", lambda *_: 0.0)
     (ahead, behind), measured = both_leads(x, a, a + shift, 6.0)
     gain, _ = by_the_formulas(x, a, a + shift, measured, 6.0)
     assert behind == 0 and gain - 1e-3 <= ahead <= gain
@@ -100,14 +100,14 @@ def test_many_models_take_a_linear_number_of_comparisons_and_margins_add_up(coun
         asked.append((a, b))
         return max(0, distances[b] - distances[a] - 0.5), max(0, distances[a] - distances[b] - 0.5)
 
-    found = paired.ranked_margins(distances, margins_of)
+    found = kernel.ranked_margins(distances, margins_of)
     assert len(asked) == 45 + 2 * (count - 10)
     assert len(found) == count * (count - 1) // 2
     assert all(0 < margin < distances[b] - distances[a] for (a, b), margin in found.items())
 
 
 def test_a_chain_with_an_unproved_link_proves_nothing():
-    found = paired.ranked_margins(range(13), lambda a, b: (float((a, b) == (10, 11)), 0.0))
+    found = kernel.ranked_margins(range(13), lambda a, b: (float((a, b) == (10, 11)), 0.0))
     assert found == {(10, 11): 1.0}
 
 
@@ -142,5 +142,5 @@ def wrongly_ranked(runs):
 @pytest.mark.slow
 def test_models_at_equal_distance_are_seldom_ranked_unless_a_margin_is_left_out(monkeypatch):
     assert wrongly_ranked(200) <= 0.05 * 200
-    monkeypatch.setattr(paired, "fan_deviation", lambda *_: 0.0)
+    monkeypatch.setattr(kernel, "fan_deviation", lambda *_: 0.0)
     assert wrongly_ranked(40) > 0.05 * 40

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom, wasserstein_distance
 
 import jaxbound as jb
-from jaxbound.distances import projections
+from jaxbound.distances import wasserstein
 from jaxbound.runtime.streams import host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation
@@ -48,13 +48,13 @@ def test_coins_by_enumeration_and_planted_faults(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Budget, "spend", lambda self, count=1: self.delta)  # not divided by D
         assert (coin_misses(300) > 0.05).all()
-    true_bounds = projections._bounds
+    true_bounds = wasserstein._bounds
 
     def half_as_wide(*arguments):
         found = true_bounds(*arguments)
         return jax.tree.map(lambda value: (value + found.estimate) / 2, found)
 
-    monkeypatch.setattr(projections, "_bounds", half_as_wide)
+    monkeypatch.setattr(wasserstein, "_bounds", half_as_wide)
     assert coin_misses(1)[1] > 0.05
     assert coin_misses(300)[0] > 0.05
 

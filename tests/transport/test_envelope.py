@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from jaxbound.transport.geometry import Envelope
-from jaxbound.transport.plan import duals
+from jaxbound.transport.plan import Envelope, duals
 from tests.models import uniform
 
 
@@ -28,7 +27,7 @@ def test_float32_never_hides_the_least_term(dimension, unit, offset):
 
 
 def test_trusting_float32_fails(monkeypatch):
-    monkeypatch.setattr("jaxbound.transport.geometry._ROUNDOFF", 0.0)
+    monkeypatch.setattr("jaxbound.transport.plan._ROUNDOFF", 0.0)
     assert error(*near_ties(300, 1, 0)) > 1e-13
 
 
