@@ -28,6 +28,7 @@ Generator = Callable[..., AnyData]  # (key, n), or (key, n, condition)
 _TRIAL_ROWS = 32  # two small batches come first, so that a faulty function is refused at once
 _MOST_ROWS, _VALUES_A_BATCH = 4096, 2**23
 _ROWS_COMPARED = 256
+_CODED_MODES = ("P", "CMYK", "YCbCr", "1")  # such an image's array is not its colours
 _PIXEL_TOLERANCE = 0.1  # in levels of 255, on average
 _FALSE_REFUSAL = 1e-9  # the chance that two honest batches are taken for a repeated one
 
@@ -157,11 +158,9 @@ def _is_same(kept: AnyData, drawn: AnyData) -> bool:
         return False
     if kept.dtype == np.uint8 and kept.ndim > 2:  # a pixel now and then rounds the other way
         return bool(np.abs(kept.astype(np.int16) - drawn).mean() <= _PIXEL_TOLERANCE)
-    if kept.dtype.kind != "f":
-        return np.array_equal(kept, drawn)
-    if kept.ndim == 2:  # each column has its own scale
-        return all(map(equal_but_for_rounding, kept.T, drawn.T))
-    return equal_but_for_rounding(kept, drawn)
+    same = equal_but_for_rounding if kept.dtype.kind == "f" else np.array_equal
+    # Each column has its own scale.
+    return all(map(same, kept.T, drawn.T)) if kept.ndim == 2 else same(kept, drawn)
 
 
 def _packed(batch: AnyData) -> tuple[str, bytes]:
@@ -177,7 +176,8 @@ def _packed(batch: AnyData) -> tuple[str, bytes]:
                 f"resume keeps frames as Parquet, so each column must be of one type ({error})"
             ) from None
     if isinstance(batch, list | tuple):  # texts, or images of several sizes
-        np.savez(content, *(row if isinstance(row, str) else _numbers(row) for row in batch))
+        rows = (r.convert("RGB") if getattr(r, "mode", "") in _CODED_MODES else r for r in batch)
+        np.savez(content, *(r if isinstance(r, str) else real_array("samples", r) for r in rows))
     else:
         np.savez(content, rows=real_array("samples", batch))
     return ".npz", content.getvalue()
@@ -193,35 +193,21 @@ def _unpacked(ending: str, content: io.BytesIO) -> AnyData:
         return [row if row.ndim else row.item() for row in arrays.values()]
 
 
-def _numbers(row: AnyData) -> np.ndarray:
-    if getattr(row, "mode", None) in ("P", "CMYK", "YCbCr", "1"):  # its array is not its colours
-        row = row.convert("RGB")
-    return real_array("samples", row)
-
-
 def _use_of_conditions(function: Generator, title: str) -> tuple[bool, bool]:
     """Tell whether the function needs a condition, and whether it takes one."""
     try:
         signature = inspect.signature(function)
     except ValueError:  # a built-in, whose signature is unknown
         return False, False
-
-    def bound(count: int) -> list[str]:
-        try:
-            return [*signature.bind(*range(count)).arguments]
-        except TypeError:
-            return []
-
-    plain, conditional = bound(2), bound(3)
-    if not (plain or conditional):
-        raise ValueError(
-            f"the generator {title} must take (key, n), or (key, n, condition), and return n rows"
-        )
-    if not conditional:
-        return False, False
+    last = {}  # the parameter that the last of 2 or of 3 arguments would fill
+    for count in (2, 3):
+        with contextlib.suppress(TypeError):
+            last[count] = signature.parameters[[*signature.bind(*range(count)).arguments][-1]]
+    if not last:
+        raise ValueError(f"the generator {title} must take (key, n), or (key, n, condition)")
     # A third parameter with a value of its own is a setting, such as steps=8.
-    default = signature.parameters[conditional[-1]].default
-    return not plain, default is None or default is inspect.Parameter.empty
+    takes = 3 in last and (last[3].default is None or last[3].default is signature.empty)
+    return 2 not in last, takes
 
 
 def _rows_a_batch(batch: AnyData) -> int:

@@ -28,8 +28,8 @@ from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.sampling import sample
 from jaxbound.diffusion.schedule import Schedule, respaced
 from jaxbound.images.features import Features
-from jaxbound.io.data_files import check_destination
 from jaxbound.io.reading import is_data
+from jaxbound.io.writers import check_destination
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import Progress
 from jaxbound.tables.raw_table import RawTable, numeric_table

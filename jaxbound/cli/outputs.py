@@ -19,10 +19,10 @@ from pathlib import Path
 from jaxbound.cli.flags import OUTPUTS, flag
 from jaxbound.cli.reading import FILES, LABELS, given
 from jaxbound.diffusion.resume import is_resume_file, locked
-from jaxbound.io.data_files import check_destination, load_rows, read_table
+from jaxbound.io.data_files import load_rows, read_table
 from jaxbound.io.images import files_under, is_image_name
 from jaxbound.io.reading import Reading, is_data
-from jaxbound.io.writers import check_table, is_result_table
+from jaxbound.io.writers import RESULT_SUFFIXES, check_destination, is_result_table
 from jaxbound.runtime.files import as_private_as, atomic_path, check_writable, has_content
 from jaxbound.runtime.plots import check_plot, is_own_plot
 from jaxbound.runtime.progress import note
@@ -52,7 +52,7 @@ def _is_record(content: bytes, ending: str) -> bool:
 _RESULTS = {
     "html": (check_writable, _is_page),
     "json": (check_writable, _is_record),
-    "table": (check_table, is_result_table),
+    "table": (lambda path: check_writable(path, RESULT_SUFFIXES), is_result_table),
     "plot": (check_plot, is_own_plot),
 }
 
@@ -70,7 +70,7 @@ def guarding_outputs(arguments: argparse.Namespace) -> Iterator[None]:
                     raise _refusal(path, f"is not a result of jaxbound's {flag(option)}")
     folder = resume_folder(arguments)
     with (
-        locked(folder, ".command.lock") if folder else contextlib.nullcontext(),
+        locked(folder, "command") if folder else contextlib.nullcontext(),
         as_private_as(_real_sources(arguments)),
     ):
         yield

@@ -12,8 +12,8 @@ import pandas as pd
 from jaxbound.cli.outputs import Writer, expect_part, refuse_inputs, writing
 from jaxbound.cli.reading import Reader
 from jaxbound.data.rows import AnyData, Table
-from jaxbound.io.data_files import check_destination, write_data
 from jaxbound.io.delimited import own_lines
+from jaxbound.io.writers import check_destination, write_data
 from jaxbound.tables.groups import DEFAULT_HOLDOUT, data_groups, held_out_rows, visible_key
 from jaxbound.tables.raw_table import RawTable
 

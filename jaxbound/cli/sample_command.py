@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
     from jaxbound.cli.outputs import WrittenBeside, expect_samples, resume_folder, writing
     from jaxbound.cli.reading import Reader
     from jaxbound.diffusion.resume import discard_parts
-    from jaxbound.io.data_files import write_data
+    from jaxbound.io.writers import write_data
 
     expect_samples(arguments)
     reader, count = Reader(arguments), arguments.num_samples
@@ -46,8 +46,10 @@ def run(arguments: argparse.Namespace, progress: Progress | None) -> Outcome:
             note(f"Finished samples are kept in {parts}; run the same command to go on.")
         raise
     except WrittenBeside:
-        discard_parts(parts)
+        if parts:
+            discard_parts(parts)
         raise
-    discard_parts(parts)
+    if parts:
+        discard_parts(parts)
     text = plain(f"Wrote {count:,} samples to {arguments.out}")
     return outcome(arguments, reader.inputs, text, {"num_samples": count} | record)

@@ -27,18 +27,17 @@ _PROBE, _MANIFEST = "probe", "run.json"
 _NUMBER, _CHECKSUM = "[0-9]" * 10, "[0-9a-f]" * 16
 _PARTS, _PROBES = f"part-{_NUMBER}*-{_CHECKSUM}.*", f"{_PROBE}-{_CHECKSUM}.*"
 _FILES = (_PARTS, _PROBES, _MANIFEST)
-_LATER_DRAWS = f"from-{_NUMBER}"
 _SECONDS_BETWEEN_SAVES = 2.0
 # How far two runs of one network may differ on a GPU, in standard deviations of its output.
 _TOLERANCES = {"highest": 1e-4, "tf32": 1e-2, "bfloat16": 5e-2}
 
 
 @contextlib.contextmanager
-def locked(path: PathLike, name: str = ".lock") -> Iterator[None]:
+def locked(path: PathLike, holder: str = "draw") -> Iterator[None]:
     """Keep other runs out of a folder, which is made if need be and removed if it ends up empty."""
     import filelock
 
-    folder = Path(path)
+    folder, name = Path(path), f".jaxbound-{holder}.lock"
     was_empty = folder.is_dir() and not any(folder.iterdir())
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -62,21 +61,17 @@ def locked(path: PathLike, name: str = ".lock") -> Iterator[None]:
 
 @dataclasses.dataclass(frozen=True)
 class ResumeFolder:
-    """The finished parts of one run, each under a checksum of its bytes and of the run.
-
-    Attributes:
-        differences: what sets another run apart, for the message that refuses its folder.
-    """
+    """The finished parts of one run, each under a checksum of its bytes and of the run."""
 
     path: Path
     run: str
-    differences: str
+    differences: str  # what sets another run apart, for the message that refuses its folder
 
     def is_new(self) -> bool:
         """Tell whether the folder is free. A run that finished no part gives up its claim."""
         if any(self.path.glob(_PROBES)) and not any(self.path.glob(_PARTS)):
-            _discard(self.path)
-        return all(path.match(_LATER_DRAWS) for path in self.path.glob("[!.]*"))
+            discard_parts(self.path)
+        return all(path.match(f"from-{_NUMBER}") for path in self.path.glob("[!.]*"))
 
     def begin(self, probe: tuple[str, bytes], block_size: int | None = None) -> None:
         """Make a new folder this run's. ``probe`` is the ending and the bytes of a file."""
@@ -110,10 +105,8 @@ class ResumeFolder:
             return None
         content = path.read_bytes()
         if path != self._file(name, path.suffix, content):
-            raise ValueError(
-                f"resume: {path} is damaged: its bytes are not those that this run saved; delete "
-                + ("the folder" if name == _PROBE else "it")
-            )
+            fix = "delete the folder" if name == _PROBE else "delete it"
+            raise ValueError(f"resume: {path} is damaged: it is not what this run saved; {fix}")
         return path.suffix, io.BytesIO(content)
 
     def write(self, name: str, ending: str, content: bytes) -> None:
@@ -140,16 +133,11 @@ def equal_but_for_rounding(kept: np.ndarray, drawn: np.ndarray, precision: str =
 
 def is_resume_file(path: Path) -> bool:
     """Tell whether a name is one that a resume folder gives to a file of its own."""
-    return any(map(path.match, (*_FILES, ".*lock")))
+    return any(map(path.match, (*_FILES, ".jaxbound-*.lock")))
 
 
-def discard_parts(folder: PathLike | None) -> None:
-    """Remove what a run kept, and the folder if nothing else is in it."""
-    for draw in (*Path(folder).glob(_LATER_DRAWS), Path(folder)) if folder else ():
-        _discard(draw)
-
-
-def _discard(folder: Path) -> None:
+def discard_parts(folder: Path) -> None:
+    """Remove what one draw kept, and its folder if nothing else is in it."""
     for path in [path for pattern in _FILES for path in folder.glob(pattern)]:
         path.unlink()
     with contextlib.suppress(OSError):
@@ -170,24 +158,17 @@ def collect_resumably(job: Job, execution: Execution, path: PathLike, run: str) 
         return _collect(job, execution, ResumeFolder(own, run, differences))
 
 
-def _claim(folder: ResumeFolder, job: Job, block_size: int | None) -> int | None:
-    """Make the folder this run's, or check that it is. Return the block size that it began with."""
+def _collect(job: Job, execution: Execution, folder: ResumeFolder) -> np.ndarray:
     chain, noise = job.shared
     probed = chain.given(chain.model.condition and chain.model.condition.examples(2))
     ends = np.asarray(chain.schedule.timesteps)[[0, -1]]
     answers = on_host(probed.denoise(chain.start(keys_at(noise, np.arange(2))), ends))
     if folder.is_new():
-        folder.begin(_packed(answers), block_size)
-    (_, kept), block_size = folder.reopen()
-    if not equal_but_for_rounding(np.load(kept), answers, chain.denoiser.precision):
-        raise folder.another_run()
-    return block_size
-
-
-def _collect(job: Job, execution: Execution, folder: ResumeFolder) -> np.ndarray:
+        folder.begin(_packed(answers), placement_of(job, execution).block_size)
     # The block size can move a sample by rounding, so a resumed run keeps the one it began with.
-    block_size = _claim(folder, job, placement_of(job, execution).block_size)
-    chain, noise = job.shared
+    (_, probe), block_size = folder.reopen()
+    if not equal_but_for_rounding(np.load(probe), answers, chain.denoiser.precision):
+        raise folder.another_run()
     samples, done = np.empty((job.count, *chain.model.domain.shape), np.float32), 0
     while done < job.count and (kept := folder.read(f"part-{done:010d}")):
         part = np.load(kept[1])
@@ -210,7 +191,7 @@ def _collect(job: Job, execution: Execution, folder: ResumeFolder) -> np.ndarray
         if done > saved:
             folder.write(f"part-{saved:010d}", *_packed(samples[saved:done]))
         if not done:
-            _discard(folder.path)
+            discard_parts(folder.path)
     return samples
 
 

@@ -17,18 +17,10 @@ import pandas as pd
 from numpy.lib import format as npy
 
 from jaxbound.data.rows import LARGEST_EXACT, column_names, default_labels, name_key
+from jaxbound.io import layout
 from jaxbound.io.images import ZIP_ERRORS, is_hidden, skipped_note
-from jaxbound.io.layout import (
-    TableHead,
-    TextRow,
-    check_fields,
-    find_head,
-    grid_table,
-    head_of,
-    select_columns,
-    top_rows,
-)
-from jaxbound.io.reading import InputFile, Reading
+from jaxbound.io.layout import TableHead, TextRow
+from jaxbound.io.reading import InputFile, Reading, reading_as
 from jaxbound.runtime.checks import check_size, optional_module
 from jaxbound.tables.raw_table import RawTable, index_columns, index_note, raw_table_of
 
@@ -36,51 +28,39 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-
 _MAX_DEFLATE_RATIO = 1032
 _MAX_HEADER_BYTES = 2**20  # NumPy's own limit stops at some 500 named columns
 
 SheetRow = tuple[Any, ...]
 Formulas = dict[tuple[int, int], Any]  # openpyxl's cell with the saved value, by row and column
-
 _UNNAMED = (["Sheet"], ["Sheet1"])  # sheet= is then meant for another file
 
 
 def read_array(file: InputFile, reading: Reading) -> np.ndarray | RawTable:
     """Read .npy or .npz: numbers of any shape, which may hold NaN, or else a table."""
-    with file.open() as stream:
+    with file.open() as stream, reading_as(f"an {file.suffix} file", *ZIP_ERRORS):
         if file.suffix == ".npy":
             return _chosen(_load_array(stream, file.size), reading)
-        try:
-            with zipfile.ZipFile(stream) as archive:
-                member = _member(archive, reading)
-                with archive.open(member) as packed:
-                    size = min(member.file_size, _MAX_DEFLATE_RATIO * file.size)
-                    return _chosen(_load_array(packed, size), reading)
-        except ZIP_ERRORS as error:
-            raise ValueError(f"it is truncated, or is not an .npz file ({error})") from None
-
-
-def _member(archive: zipfile.ZipFile, reading: Reading) -> zipfile.ZipInfo:
-    members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
-    if reading.array in members:
-        reading.fitted.add("array")
-        return members[reading.array]
-    # np.savez calls an array that was given no name arr_0: the option is then for another file.
-    if len(members) == 1 and (reading.array is None or "arr_0" in members):
-        return next(iter(members.values()))
-    absent = f"no array {reading.array!r}, but " if reading.array else ""
-    raise ValueError(f"it holds {absent}the arrays {list(members)}; choose one with array=")
+        archive = zipfile.ZipFile(stream)
+        members = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
+        # np.savez calls an array that was given no name arr_0: the option is then for another file.
+        only = len(members) == 1 and (reading.array is None or "arr_0" in members)
+        if reading.array in members:
+            reading.fitted.add("array")
+        elif not only:
+            absent = f"no array {reading.array!r}, but " if reading.array else ""
+            raise ValueError(f"it holds {absent}the arrays {list(members)}; choose one with array=")
+        member = members.get(reading.array or "") or archive.infolist()[0]
+        size = min(member.file_size, _MAX_DEFLATE_RATIO * file.size)
+        return _chosen(_load_array(archive.open(member), size), reading)
 
 
 def _load_array(file: IO[bytes], size: int) -> np.ndarray:
-    try:
+    with reading_as("a NumPy array", Exception):  # its parser raises many kinds
         first_version = npy.read_magic(file) == (1, 0)
         # Version 3 differs from 2 only in how names are spelled, which does not change a size.
         read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
         shape, _, dtype = read_header(file, max_header_size=_MAX_HEADER_BYTES)
-    except Exception as error:  # NumPy's header parser raises many kinds
-        raise ValueError(f"it is truncated, or is not a NumPy array ({error})") from None
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded; save plain numbers")
     promised, held = math.prod(shape) * dtype.itemsize, size - file.tell()
@@ -121,55 +101,41 @@ def is_part(name: str) -> bool:
     return name.lower().endswith(".parquet") and not private and not is_hidden(name)
 
 
-def _choose(
-    schema: "pa.Schema", keys: list[str], rows: int, reading: Reading
-) -> tuple[list[str], tuple[str, ...]]:
-    """Name the wanted columns. pandas' row index is one of them only if it is asked for by name."""
-    asked = set(map(name_key, reading.columns or ()))
-    index = [label for label in index_columns(schema) if name_key(label) not in asked]
-    present = tuple(label for label in (*schema.names, *keys) if label not in index)
-    unnamed = present == default_labels(len(present))
-    names = [present[p] for p in reading.select(None if unnamed else present, len(present))]
-    if not names or len(set(names)) < len(names):
-        raise ValueError(f"its columns {names} must be distinct, and at least one")
-    check_size("the table", (rows, len(names)))
-    return names, index_note(index)
-
-
-def _read(
-    files: Mapping[str, InputFile], keys: Mapping[str, "pa.Array"], reading: Reading
-) -> RawTable:
-    """Read files of the same columns as one table. ``keys`` are further columns, a value a file."""
+def read_parquet(files: Mapping[str, InputFile], reading: Reading) -> RawTable:
+    """Read one file, or a table's parts. Folders called KEY=VALUE give a column, as in Hive."""
+    pa = optional_module("pyarrow", "parquet")
     # pandas registers its periods and intervals with Arrow only once it has converted one.
     pd.array([], "period[D]").__arrow_array__()
-    schemas, counts, int96 = {}, [], set()
-    for name, part in zip(files, _open(files.values(), "us"), strict=True):
-        schemas[name] = part.schema_arrow
-        counts.append(part.metadata.num_rows)
-        int96 |= {column.path for column in part.schema if column.physical_type == "INT96"}
-    first, schema = next(iter(schemas.items()))
-    for name, own in schemas.items():
-        if set(own.names) != set(schema.names):
-            raise ValueError(f"{name} has the columns {own.names}, but {first} has {schema.names}")
-    keys = {key: values for key, values in keys.items() if key not in schema.names}
-    names, notes = _choose(schema, list(keys), sum(counts), reading)
-    stored = [name for name in names if name not in keys] or schema.names[:1]
-    table = _columns(files.values(), stored, int96)
-    for key, values in keys.items():
-        table = table.append_column(key, values.take(np.repeat(np.arange(len(files)), counts)))
-    raw = raw_table_of("the file", table.select(names).replace_schema_metadata())
-    return dataclasses.replace(raw, notes=notes)
+    with reading_as("a Parquet table", pa.ArrowException, OSError):
+        heads = [(part.schema_arrow, part.metadata) for part in _open(files.values(), "us")]
+        first, schema, counts = next(iter(files)), heads[0][0], [m.num_rows for _, m in heads]
+        for name, (own, _) in zip(files, heads, strict=True):
+            if set(own.names) != set(schema.names):
+                raise ValueError(f"{name} has the columns {own.names}, but {first} {schema.names}")
+        keys = {k: v for k, v in _partition_keys(list(files)).items() if k not in schema.names}
+        asked = set(map(name_key, reading.columns or ()))
+        index = [label for label in index_columns(schema) if name_key(label) not in asked]
+        present = tuple(label for label in (*schema.names, *keys) if label not in index)
+        unnamed = present == default_labels(len(present))
+        names = [present[p] for p in reading.select(None if unnamed else present, len(present))]
+        if not names or len(set(names)) < len(names):
+            raise ValueError(f"its columns {names} must be distinct, and at least one")
+        check_size("the table", (sum(counts), len(names)))
+        int96 = {c.path for _, m in heads for c in m.schema if c.physical_type == "INT96"}
+        stored = [name for name in names if name not in keys] or schema.names[:1]
+        table = _columns(files.values(), stored, int96)
+        for key, values in keys.items():
+            table = table.append_column(key, values.take(np.repeat(np.arange(len(files)), counts)))
+        raw = raw_table_of("the file", table.select(names).replace_schema_metadata())
+    return dataclasses.replace(raw, notes=index_note(index))
 
 
 def _open(files: Iterable[InputFile], unit: str) -> Iterator["pq.ParquetFile"]:
     import pyarrow.parquet as pq
 
     for file in files:
-        with (
-            file.open() as stream,
-            pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit) as part,
-        ):
-            yield part
+        with file.open() as stream:
+            yield pq.ParquetFile(stream, coerce_int96_timestamp_unit=unit)
 
 
 def _columns(files: Collection[InputFile], names: list[str], int96: set[str]) -> "pa.Table":
@@ -188,23 +154,22 @@ def _columns(files: Collection[InputFile], names: list[str], int96: set[str]) ->
     return table
 
 
-def read_parquet(files: Mapping[str, InputFile], reading: Reading) -> RawTable:
-    """Read one file, or a table's parts. Folders called KEY=VALUE give a column, as in Hive."""
-    arrow = optional_module("pyarrow", "parquet")
-    try:
-        return _read(files, _partition_keys(list(files)), reading)
-    except (arrow.ArrowException, OSError) as error:
-        raise ValueError(f"it is truncated, or is not a Parquet table ({error})") from None
-
-
 def read_parts(folder: Path, files: Sequence[str], reading: Reading) -> RawTable:
     """Read a folder's Parquet files as one table, in order of name."""
-    doubts = _check_history(folder, files)
+    # These table formats keep the files of deleted rows.
+    fix = "read it with that format's own library, and pass the frame or save it as Parquet"
+    if (folder / "_delta_log").is_dir():
+        logs = sorted((folder / "_delta_log").glob("*.json"))
+        whole = logs and not logs[0].stem.strip("0")
+        if not whole or any(re.search(rb'"remove"\s*:\s*\{', log.read_bytes()) for log in logs):
+            raise ValueError(f"it is a Delta table, whose files may hold deleted rows; {fix}")
+    doubted = any(name.endswith(".metadata.json") or name.startswith(".hoodie/") for name in files)
+    doubt = f"it is an Iceberg or Hudi table, and deleted rows may have been read too; {fix}"
     parts = {name: InputFile(".parquet", folder / name) for name in files if is_part(name)}
     table, (first, *_, last) = read_parquet(parts, reading), (*parts, *parts)
     notes = (*table.notes, f"read {len(parts)} Parquet files, {first} to {last}, as one table")
     notes += skipped_note([name for name in files if name not in parts], "Parquet")
-    return dataclasses.replace(table, notes=notes, warnings=doubts)
+    return dataclasses.replace(table, notes=notes, warnings=(doubt,) if doubted else ())
 
 
 def _partition_keys(parts: list[str]) -> dict[str, "pa.Array"]:
@@ -225,55 +190,38 @@ def _partition_keys(parts: list[str]) -> dict[str, "pa.Array"]:
     return keys
 
 
-def _check_history(folder: Path, files: Sequence[str]) -> tuple[str, ...]:
-    """Refuse, or warn of, a table format whose files may still hold deleted rows."""
-    fix = "read it with that format's own library, and pass the frame or save it as Parquet"
-    if (folder / "_delta_log").is_dir():
-        logs = sorted((folder / "_delta_log").glob("*.json"))
-        whole = logs and not logs[0].stem.strip("0")
-        if not whole or any(re.search(rb'"remove"\s*:\s*\{', log.read_bytes()) for log in logs):
-            raise ValueError(f"it is a Delta table, whose files may hold deleted rows; {fix}")
-    if any(name.endswith(".metadata.json") or name.startswith(".hoodie/") for name in files):
-        return (f"it is an Iceberg or Hudi table, and deleted rows may have been read too; {fix}",)
-    return ()
+@reading_as("an .xlsx file", Exception)  # zip, XML and openpyxl each raise their own kinds
+def _load_workbook(file: InputFile, wanted: str | None, saved: bool) -> dict[str, list[SheetRow]]:
+    """Read openpyxl's cells. A formula's cell holds either its text or its ``saved`` value."""
+    import openpyxl
 
-
-def _load_workbook(
-    file: InputFile, wanted: str | None, data_only: bool
-) -> dict[str, list[SheetRow]]:
-    """Read openpyxl's cells. A formula's cell holds either its text or its saved value."""
-    openpyxl = optional_module("openpyxl", "excel")
-    try:
-        # Its warnings concern styles and extensions, which hold no data.
-        with file.open() as stream, warnings.catch_warnings(action="ignore", category=UserWarning):
-            book, sheets = openpyxl.load_workbook(stream, read_only=True, data_only=data_only), {}
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs write a wrong size, and rows would be lost
-                chosen = wanted in (None, sheet.title) or book.sheetnames in _UNNAMED
-                sheets[sheet.title] = list(sheet.iter_rows()) if chosen else []
-            return sheets
-    except Exception as error:  # zip, XML and openpyxl each raise their own kinds
-        raise ValueError(f"it is truncated, or is not an .xlsx file ({error})") from None
+    # Its warnings concern styles and extensions, which hold no data.
+    with file.open() as stream, warnings.catch_warnings(action="ignore", category=UserWarning):
+        book, sheets = openpyxl.load_workbook(stream, read_only=True, data_only=saved), {}
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs write a wrong size, and rows would be lost
+            chosen = wanted in (None, sheet.title) or book.sheetnames in _UNNAMED
+            sheets[sheet.title] = list(sheet.iter_rows()) if chosen else []
+        return sheets
 
 
 def _sheet(file: InputFile, reading: Reading) -> tuple[list[SheetRow], Formulas]:
     """Read the rows from the first, cut to the columns and the last row that are in use."""
-    sheets = _load_workbook(file, reading.sheet, data_only=False)
+    optional_module("openpyxl", "excel")
+    sheets = _load_workbook(file, reading.sheet, saved=False)
     formulas = {
         title: [(c.row - 1, c.column - 1) for row in rows for c in row if c.data_type == "f"]
         for title, rows in sheets.items()
     }
     if any(formulas.values()):
-        sheets = _load_workbook(file, reading.sheet, data_only=True)
+        sheets = _load_workbook(file, reading.sheet, saved=True)
     values = {t: [tuple(cell.value for cell in row) for row in rows] for t, rows in sheets.items()}
     used = {title: set(map(_first_filled, rows)) - {None} for title, rows in values.items()}
     titles = [title for title in sheets if used[title]]
     if len(titles) > 1 or (not titles and reading.sheet not in (None, *sheets)):
         raise ValueError(f"it holds the sheets {titles or list(sheets)}; choose one with sheet=")
     if not titles:
-        raise ValueError(
-            f"it is empty: it has no {'saved values' if any(formulas.values()) else 'rows'}"
-        )
+        raise ValueError("it is empty: it has no rows, or only formulas with no saved values")
     reading.fitted |= {"sheet"} if reading.sheet in sheets else set()
     (title,) = titles
     rows, left = values[title], min(position or 0 for position in used[title])
@@ -286,9 +234,9 @@ def _sheet(file: InputFile, reading: Reading) -> tuple[list[SheetRow], Formulas]
     return [(*row, *[None] * (width - len(row)))[left:] for row in rows], results
 
 
-def _check_formulas(formulas: Formulas, head: TableHead, positions: list[int]) -> tuple[str, ...]:
+def _check_formulas(formulas: Formulas, head: TableHead) -> tuple[str, ...]:
     """Refuse formulas with no value, as openpyxl saves them, and note XlsxWriter's zeros."""
-    cells = [cell for (n, p), cell in formulas.items() if n >= head.lines_above and p in positions]
+    cells = [c for (n, p), c in formulas.items() if n >= head.lines_above and p in head.positions]
     fix = "open the file in a spreadsheet and save it"
     for cell in cells:
         if cell.value is None and cell.data_type == "n":  # a result of "" has the type of text
@@ -308,10 +256,10 @@ def _text_row(number: int, row: SheetRow) -> TextRow:
 
 def _head(rows: list[SheetRow], reading: Reading) -> TableHead:
     def head_below(skipped: int) -> TableHead:
-        top = top_rows(_text_row(n + 1, rows[n]) for n in range(skipped, len(rows)))
-        return head_of(top, skipped, reading, separator="")
+        top = layout.top_rows(_text_row(n + 1, rows[n]) for n in range(skipped, len(rows)))
+        return layout.head_of(top, skipped, reading, separator="")
 
-    return find_head(head_below, reading)
+    return layout.find_head(head_below, reading)
 
 
 def sheet_head(file: InputFile, reading: Reading) -> TableHead:
@@ -320,18 +268,16 @@ def sheet_head(file: InputFile, reading: Reading) -> TableHead:
 
 def read_sheet(file: InputFile, reading: Reading) -> RawTable:
     rows, formulas = _sheet(file, reading)
-    head = _head(rows, reading)
-    chosen = select_columns(head, reading)
-    notes = _check_formulas(formulas, head, chosen.positions)
-    chosen = chosen._replace(notes=chosen.notes + notes)
+    head = layout.select_columns(_head(rows, reading), reading)
+    head = head._replace(notes=head.notes + _check_formulas(formulas, head))
     kept, empty = list[int](), list[int]()
     for number, row in enumerate(rows[head.lines_above :], head.lines_above + 1):
         if _first_filled(row[head.width :]) is not None:
-            check_fields(_text_row(number, row), head, 0)
+            layout.check_fields(_text_row(number, row), head)
         (empty if _first_filled(row) is None else kept).append(number)
     cells = pd.DataFrame([rows[number - 1][: head.width] for number in kept], dtype=object)
     cells = pd.DataFrame({position: _typed(column) for position, column in cells.items()})
-    return grid_table(cells, np.array(kept), empty, head, chosen, reading)
+    return layout.grid_table(cells, np.array(kept), empty, head, reading)
 
 
 def _typed(column: pd.Series) -> pd.Series:

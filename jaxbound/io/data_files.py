@@ -1,8 +1,7 @@
-"""Reading and writing rows of numbers or tables of any types, by the file's ending."""
+"""Reading rows of numbers or tables of any types, by the file's ending."""
 
 import contextlib
 import dataclasses
-import math
 import warnings
 import zipfile
 from collections.abc import Iterable, Sequence
@@ -17,25 +16,12 @@ from jaxbound.io.delimited import as_utf8, read_delimited, text_head
 from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
 from jaxbound.io.layout import TableHead
 from jaxbound.io.reading import OPTIONS, Reading, is_data, is_stream, open_input
-from jaxbound.io.writers import write_array, write_delimited, write_parquet, write_sheet
-from jaxbound.runtime.checks import CertificateWarning, optional_module
-from jaxbound.runtime.files import PathLike, atomic_path, check_writable
+from jaxbound.runtime.checks import CertificateWarning
+from jaxbound.runtime.files import PathLike
 from jaxbound.tables.numerals import Numbers, is_number, parse_numbers
-from jaxbound.tables.raw_table import (
-    RawTable,
-    as_raw_table,
-    numeric_table,
-    plain_cells,
-    raw_table_of,
-)
+from jaxbound.tables.raw_table import RawTable, as_raw_table, numeric_table, plain_cells
 
 Contents = Table | RawTable | np.ndarray | ImageFolder
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
-ARRAY_SUFFIXES = (".npy", ".npz")
-DATA_SUFFIXES = ARRAY_SUFFIXES + TABLE_SUFFIXES
-_SHEET_ROWS, _SHEET_COLUMNS = 2**20 - 1, 2**14  # one row is kept for the names
-_EXTRAS = {".parquet": ("pyarrow", "parquet"), ".xlsx": ("openpyxl", "excel")}
 
 
 def _blank_missing(table: RawTable | np.ndarray, reading: Reading) -> RawTable | np.ndarray:
@@ -46,13 +32,11 @@ def _blank_missing(table: RawTable | np.ndarray, reading: Reading) -> RawTable |
     note = f"cells that hold {' or '.join(map(repr, marks))} were read as missing"
     if isinstance(table, np.ndarray) and table.dtype.kind in "iu" and table.ndim <= 2:
         large = table.size and max(-int(table.min()), int(table.max())) > LARGEST_EXACT
-        table = raw_table_of("the array", table) if large else table  # NaN would round them
+        table = as_raw_table("the array", table) if large else table  # NaN would round them
     if isinstance(table, np.ndarray):
-        marked: np.ndarray = _is_marked(plain_cells(pd.Series(table.ravel())), numbers).reshape(
-            table.shape
-        )
+        marked = _is_marked(plain_cells(pd.Series(table.ravel())), numbers)
         reading.notes += (f"{note}: {marked.sum():,}",)
-        return np.where(marked, np.nan, table) if marked.any() else table
+        return np.where(marked.reshape(table.shape), np.nan, table) if marked.any() else table
     cells, count = table.cells.copy(deep=False), 0
     for position, (_, column) in enumerate(table.cells.items()):
         marked = np.zeros(len(column), bool)
@@ -62,9 +46,8 @@ def _blank_missing(table: RawTable | np.ndarray, reading: Reading) -> RawTable |
             marked |= _is_marked(table.plain(position), numbers, table.decimal_mark(position))
         if marked.any():
             nullable = column.convert_dtypes() if column.dtype.kind in "biu" else column
-            cells.isetitem(
-                position, column.mask(marked, "") if table.from_text else nullable.mask(marked)
-            )
+            blanked = column.mask(marked, "") if table.from_text else nullable.mask(marked)
+            cells.isetitem(position, blanked)
             count += marked.sum()
     return dataclasses.replace(table, cells=cells, notes=(*table.notes, f"{note}: {count:,}"))
 
@@ -85,21 +68,19 @@ def source_name(path: PathLike) -> str:
 
 
 def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
-    files = files_under(Path(path)) if Path(path).is_dir() else None
+    name, files = source_name(path), files_under(Path(path)) if Path(path).is_dir() else None
     if files is not None and (any(map(is_image_name, files)) or not any(map(is_part, files))):
         contents: Contents = image_folder(path)
     else:
         try:
-            if files:
-                contents = read_parts(Path(path), files, reading)
-            else:
-                contents = _read_file(Path(path), reading, numeric)
+            parts = read_parts(Path(path), files, reading) if files else None
+            contents = _read_file(Path(path), reading, numeric) if parts is None else parts
         except ValueError as error:
-            raise ValueError(f"{source_name(path)}: {error}") from None
+            raise ValueError(f"{name}: {error}") from None
     if isinstance(contents, ImageFolder) and reading.columns is not None:
-        raise ValueError(f"{contents.name}: columns= needs a table, and this is a folder of images")
+        raise ValueError(f"{name}: columns= needs a table, and this is a folder of images")
     if isinstance(contents, RawTable):
-        named = tuple(f"{source_name(path)}: {warning}" for warning in contents.warnings)
+        named = tuple(f"{name}: {warning}" for warning in contents.warnings)
         contents = dataclasses.replace(contents, warnings=named)
     if reading.missing and isinstance(contents, RawTable | np.ndarray):
         return _blank_missing(contents, reading)
@@ -245,39 +226,3 @@ def is_images(name: PathLike) -> bool:
         with contextlib.suppress(ValueError):  # reading it will say what is wrong
             return open_input(path).suffix == ".zip"
     return False
-
-
-def check_destination(
-    path: PathLike, event_shape: tuple[int, ...], mixed: bool = False, num_rows: int | None = None
-) -> None:
-    """Refuse now what :func:`write_data` could not write. ``mixed`` rows are not all numbers."""
-    suffix, allowed = Path(path).suffix.lower(), TABLE_SUFFIXES if mixed else DATA_SUFFIXES
-    if suffix not in allowed:
-        raise ValueError(f"cannot write {path}: it must end in {', '.join(allowed)}")
-    if len(event_shape) > 1 and suffix in TABLE_SUFFIXES:
-        raise ValueError(f"cannot write rows of shape {event_shape} as a table; use .npy")
-    shape = (num_rows or 0, 1 if mixed else math.prod(event_shape))
-    if suffix == ".xlsx" and (shape[0] > _SHEET_ROWS or shape[1] > _SHEET_COLUMNS):
-        raise ValueError(
-            f"cannot write {path}: a sheet holds at most {_SHEET_ROWS:,} rows of "
-            f"{_SHEET_COLUMNS:,} columns; use .parquet or .csv"
-        )
-    if suffix in _EXTRAS:
-        optional_module(*_EXTRAS[suffix])
-    check_writable(path)
-
-
-def write_data(path: PathLike, table: Table | RawTable | pd.DataFrame) -> None:
-    """Write the whole file or none of it. Only a table's formats can hold text and gaps."""
-    check_destination(path, table.shape[1:], num_rows=len(table))
-    suffix = Path(path).suffix.lower()
-    with atomic_path(path) as temporary:
-        if suffix in ARRAY_SUFFIXES:
-            return write_array(temporary, np.asarray(numeric_table("the rows to write", table)))
-        if isinstance(table, Table) and suffix != ".parquet":
-            # As floats, no row is spelled True, or 0,1 like pandas' header.
-            table = table.derived(values=np.asarray(table, np.float64))
-        cells = raw_table_of("the rows to write", table)
-        if suffix in (".csv", ".tsv"):
-            return write_delimited(temporary, cells, "," if suffix == ".csv" else "\t")
-        return (write_parquet if suffix == ".parquet" else write_sheet)(temporary, cells)

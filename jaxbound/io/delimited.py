@@ -12,24 +12,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from charset_normalizer import from_bytes
 
 from jaxbound.data.rows import LARGEST_EXACT, Table, default_labels
-from jaxbound.io.layout import (
-    ROWS_TO_INSPECT,
-    TableHead,
-    TextRow,
-    check_fields,
-    find_head,
-    grid_table,
-    head_of,
-    is_total,
-    numeric_columns,
-    select_columns,
-    top_rows,
-)
+from jaxbound.io import layout
+from jaxbound.io.layout import TableHead, TextRow
 from jaxbound.io.reading import TEXT_SUFFIXES, InputFile, Reading, open_input
 from jaxbound.runtime.checks import MAX_ROWS, check_size
 from jaxbound.tables.dates import read_dates
@@ -44,42 +33,29 @@ _ONE_COLUMN = (
     "it was read as one column of several words; if spaces separate columns, put a line 'sep= ', "
     "with that space, above it"
 )
-
-# What Western text seldom has: four bytes beyond ASCII in a row, a whole cell of accented letters,
-# or the bytes that lead Shift-JIS's kana and commonest kanji.
-_OTHER_SCRIPT = re.compile(
-    rb'[\x80-\xff]{4,}|(?<=[,;|\t\n"])[\xc0-\xd6\xd8-\xff]+(?=[,;|\t\r\n"])|[\x82\x83\x88\x89\x8b].'
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932"]  # the last two are refused
+_GARBLED = 0.2  # charset-normalizer's own limit on the chaos of a text
+_OTHER_PAGES = "another code page, such as Shift-JIS or Windows-1251"
 _FORMULA_SIGNS = r"[=+\-@\t\r]"
 FORMULA = f"'*{_FORMULA_SIGNS}"  # text that starts so is written after an apostrophe
 
 
 def as_utf8(content: bytes) -> tuple[bytes, str]:
     """Return text in UTF-8, as the same object if nothing changed, and its former encoding."""
-    # The encodings that spreadsheets save in, judged by validity alone. A table is not prose: by
-    # its looks, UTF-8's minus sign passes for Windows-1252, and a few accents for any code page.
-    best = charset_normalizer.from_bytes(
-        content,
-        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
-        preemptive_behaviour=False,  # or it believes any cell that says "charset=..."
-        steps=1,
-        chunk_size=1,
-        threshold=math.inf,
-    ).best()
-    odd = b"".join(_OTHER_SCRIPT.findall(content)) if best and best.encoding == "cp1252" else b""
-    foreign = odd and 4 * len(odd) > np.count_nonzero(np.frombuffer(content, np.uint8) > 127)
-    if best is None or foreign or "\0" in str(best)[:4]:
-        raise ValueError(
-            "its encoding is not UTF-8, UTF-16 or Windows-1252, but perhaps Shift-JIS, "
-            "Windows-1251 or another code page; save it as UTF-8"
-        )
-    if best.encoding != "utf_8":
-        content = str(best).encode()
+    # Judge one chunk, and keep every valid reading: a table is not prose, so UTF-8 may look odd.
+    valid = from_bytes(content, 1, 2**13, math.inf, _ENCODINGS, preemptive_behaviour=False)
+    chaos = {name: match.chaos for match in valid for name in match.could_be_from_charset}
+    encoding = next((name for name in _ENCODINGS[:4] if name in chaos), "")
+    rivals = [m.chaos for m in valid if m.encoding == "cp1251" or m.multi_byte_usage]
+    foreign = encoding == "cp1252" and min(rivals, default=1) < min(chaos[encoding], _GARBLED)
+    content = content if encoding in ("utf_8", "") else content.decode(encoding).encode()
+    if not encoding or foreign or b"\0" in content[:4]:
+        raise ValueError(f"its encoding seems to be {_OTHER_PAGES}; save it as UTF-8")
     if b"\r" in content:  # as Python's csv module can leave them on Windows
         content = content.replace(b"\r\r\n", b"\r\n")
     if content[-64:].rstrip().endswith(b"\n```"):  # from Markdown; the other fence is a title
         content = content.rstrip().removesuffix(b"```")
-    return content, best.encoding
+    return content, encoding
 
 
 def _lines_of(content: bytes, skipped: int = 0) -> Iterator[str]:
@@ -130,7 +106,7 @@ def _has_numbers(cells: list[str], positions: list[int]) -> bool:
 
 
 def _top(content: bytes, separator: str, skipped: int) -> list[TextRow]:
-    rows = top_rows(_text_rows(content, separator, skipped))
+    rows = layout.top_rows(_text_rows(content, separator, skipped))
     for row in rows:
         if separator == " " and row.cells[0] == "#":  # numpy.savetxt's header
             row.cells.pop(0)
@@ -155,7 +131,7 @@ def _fit(rows: Sequence[TextRow]) -> tuple[bool, float] | None:
 
 def _separator(content: bytes, skipped: int, reading: Reading, suffix: str) -> str:
     filled = (line for line in _lines_of(content, skipped) if line.strip(_NO_CONTENT))
-    opening = list(itertools.islice(filled, ROWS_TO_INSPECT))
+    opening = list(itertools.islice(filled, layout.ROWS_TO_INSPECT))
     fits = {}
     for separator in filter("".join(opening).__contains__, _SEPARATORS):
         with contextlib.suppress(ValueError):  # under this separator, a quote runs on
@@ -185,7 +161,8 @@ def _is_spaced(rows: Sequence[TextRow], suffix: str) -> bool:
         return False
     start = next(n for n, row in enumerate(rows) if len(row.cells) == width)
     table, named = rows[start:], not any(map(is_number, rows[start].cells))
-    numeric, lines = len(numeric_columns(table[named:])), [row.lines[0] for row in table[named:]]
+    body = table[named:]
+    numeric, lines = len(layout.numeric_columns(body)), [row.lines[0] for row in body]
     if all(map(is_number, lines)) or not np.isnan(read_dates(pd.Series(lines)).instants).all():
         return False
     regular = np.mean([len(row.cells) == width for row in table])
@@ -224,9 +201,9 @@ def text_head(content: bytes, reading: Reading, suffix: str) -> TableHead:
     def head_below(skipped: int) -> TableHead:
         skipped = max(skipped, 1) if announced else skipped
         separator = announced[1] if announced else _separator(content, skipped, reading, suffix)
-        return head_of(_top(content, separator, skipped), skipped, reading, separator)
+        return layout.head_of(_top(content, separator, skipped), skipped, reading, separator)
 
-    head = find_head(head_below, reading)
+    head = layout.find_head(head_below, reading)
     for row in (*head.title, head.first):
         _check_quotes(row, head)
     words = {len(row.cells[0].split()) for row in head.body}
@@ -241,7 +218,7 @@ def read_delimited(file: InputFile, reading: Reading, numeric: bool) -> RawTable
     The first rows decide which. Only a fault or an irregular row further down costs a second parse.
     """
     with file.open() as stream:
-        top = b"".join(itertools.islice(stream, reading.skip_rows + 4 * ROWS_TO_INSPECT))
+        top = b"".join(itertools.islice(stream, reading.skip_rows + 4 * layout.ROWS_TO_INSPECT))
     if file.size > MAX_ROWS:
         _check_length(file, top, reading)
     if numeric and not (reading.thousands or reading.missing):
@@ -255,7 +232,7 @@ def _check_length(file: InputFile, top: bytes, reading: Reading) -> None:
     rows, width = 0, 1
     with contextlib.suppress(ValueError):  # reading it will say what is wrong
         head = text_head(as_utf8(top)[0], reading, file.suffix)
-        rows, width = -head.lines_above, len(select_columns(head, reading).positions)
+        rows, width = -head.lines_above, len(layout.select_columns(head, reading).positions)
     with file.open() as stream:
         while block := stream.read(2**22):
             rows += block.count(b"\n")
@@ -311,9 +288,8 @@ def _read_numbers(file: InputFile, top: bytes, reading: Reading) -> Table:
     """Read finite numbers in pandas' own notation. Anything else is a ValueError."""
     if as_utf8(top)[0] is not top:
         raise ValueError("not plain UTF-8")
-    head = text_head(top, reading, file.suffix)
-    chosen = select_columns(head, reading)
-    shown = [row.cells[p] for row in head.body[:8] for p in chosen.positions if p < len(row.cells)]
+    head = layout.select_columns(text_head(top, reading, file.suffix), reading)
+    shown = [row.cells[p] for row in head.body[:8] for p in head.positions if p < len(row.cells)]
     commas = any("," in cell and is_number(cell) and not is_number(cell, ".") for cell in shown)
     decimal = "," if commas and head.separator != "," else "."
     if reading.decimal not in (None, decimal):
@@ -321,14 +297,14 @@ def _read_numbers(file: InputFile, top: bytes, reading: Reading) -> Table:
     for cell in shown:
         float(cell.replace(decimal, "."))  # any other notation is parsed once, as text
     cells = _parse(file.content, top, head, decimal=decimal)
-    if any(_may_hide_rows(cells[p]) for p in set(cells) - set(chosen.positions)):
+    if any(_may_hide_rows(cells[p]) for p in set(cells) - set(head.positions)):
         raise ValueError("irregular rows")
-    values = np.empty((len(cells), len(chosen.positions)), order="F")
-    for index, position in enumerate(chosen.positions):
+    values = np.empty((len(cells), len(head.positions)), order="F")
+    for index, position in enumerate(head.positions):
         values[:, index] = cells[position] if cells[position].dtype.kind in "if" else np.nan
     if not max(-values.min(), values.max()) < LARGEST_EXACT:
         raise ValueError("not plain numbers")
-    return Table(values, chosen.names, chosen.notes)
+    return Table(values, head.names, head.notes)
 
 
 def _may_hide_rows(column: pd.Series) -> bool:
@@ -336,18 +312,18 @@ def _may_hide_rows(column: pd.Series) -> bool:
     if column.dtype.kind != "O":
         return False
     text = "\0".join(["", *map(str, column.unique())])
-    return any(sign in text for sign in ("\n", "\r", '\0 "')) or is_total(column.iloc[-1:])
+    return any(sign in text for sign in ("\n", "\r", '\0 "')) or layout.is_total(column.iloc[-1:])
 
 
 def _read_text(file: InputFile, reading: Reading) -> RawTable:
     stored = file.read()
     content, encoding = as_utf8(stored)
-    head = text_head(content, reading, file.suffix)
-    if encoding == "cp1252":  # any other code page would have passed for it
-        head = head._replace(notes=(*head.notes, "it is not UTF-8: read as Windows-1252"))
+    head = layout.select_columns(text_head(content, reading, file.suffix), reading)
+    if encoding == "cp1252":
+        note = f"it was read as Windows-1252; if it is in {_OTHER_PAGES}, save it as UTF-8"
+        head = head._replace(notes=(*head.notes, note))
     if head.width > 1 and content.endswith((b"\n\n", b"\n\r\n")):  # too common to be scanned for
         content = content.rstrip(b"\r\n")
-    chosen = select_columns(head, reading)
     source = file.content if content is stored else content
     cells = None
     with contextlib.suppress(pd.errors.ParserError):
@@ -355,14 +331,13 @@ def _read_text(file: InputFile, reading: Reading) -> RawTable:
     if cells is not None and _is_regular(cells, content, head):
         lines, empty = head.lines_above + 1 + np.arange(len(cells)), list[int]()
     else:
-        lines, empty, fields, short = _scan(content, head)
+        lines, empty, fields, notes = _scan(content, head)
         cells = _parse(source, content, head, fields) if cells is None else cells
         cells, lines = cells[lines > 0].reset_index(drop=True), lines[lines > 0]
-        note = _short_rows_note(short, lines, head, needed=max(chosen.positions) + 1)
-        chosen = chosen._replace(notes=chosen.notes + note)
+        head = head._replace(notes=(*head.notes, *notes))
     if b"'" in content and re.search(f"'{_FORMULA_SIGNS}".encode(), content):
         cells = cells.apply(lambda column: column.str.replace(f"^'({FORMULA})", r"\1", regex=True))
-    return grid_table(cells, lines, empty, head, chosen, reading)
+    return layout.grid_table(cells, lines, empty, head, reading)
 
 
 def _is_regular(cells: pd.DataFrame, content: bytes, head: TableHead) -> bool:
@@ -387,37 +362,32 @@ def _is_regular(cells: pd.DataFrame, content: bytes, head: TableHead) -> bool:
     return separator != " " and between == len(cells) * (head.fields - 1)
 
 
-def _scan(content: bytes, head: TableHead) -> tuple[np.ndarray, list[int], int, list[TextRow]]:
+def _scan(content: bytes, head: TableHead) -> tuple[np.ndarray, list[int], int, list[str]]:
     """Check each line, and refuse the first faulty one.
 
     Returns:
         The line of each of pandas' rows, or 0 if it holds nothing; the lines that stand for empty
-        rows; the most cells on a line; and the rows with too few.
+        rows; the most cells on a line; and a note if rows leave out their last cells.
     """
     lines, empty, fields, last_blank, short = [], [], head.fields, 0, []
     for row in _text_rows(content, head.separator, head.lines_above):
         _check_quotes(row, head)
         filled, blank = any(map(str.strip, row.cells)), not row.lines[0].strip(" \r\n")
         if filled:
-            check_fields(row, head, 0)
+            layout.check_fields(row, head)
             short += [row] if len(row.cells) < head.width else []
         elif head.width == 1 or (not blank and len(row.cells) > 1):
             empty.append(row.line)  # in one column, a blank line is how polars writes a null
         lines.append(row.line if filled else 0)
         fields, last_blank = max(fields, len(row.cells)), row.line if blank else 0
-    return np.array(lines, np.int64), [line for line in empty if line != last_blank], fields, short
-
-
-def _short_rows_note(
-    short: list[TextRow], lines: np.ndarray, head: TableHead, needed: int
-) -> tuple[str, ...]:
-    """Accept many short rows as leaving out empty cells. A few are cut off, or are a footer."""
+    # Many short rows leave out their empty cells. A few are cut off, or are a footer.
     many = 2 * len(short) > max(len(lines), 2) or (short[4:] and short[0].line < lines[-len(short)])
-    habit = many and head.separator != " "
+    habit, needed = many and head.separator != " ", max(head.positions) + 1
     for row in short:
-        check_fields(row, head, min(needed, (head.width + 1) // 2) if habit else needed)
+        layout.check_fields(row, head, min(needed, (head.width + 1) // 2) if habit else needed)
     note = f"{len(short):,} rows end early, and the cells that they leave out were read as empty"
-    return (note,) if habit else ()
+    empty = [line for line in empty if line != last_blank]
+    return np.array(lines, np.int64), empty, fields, [note] if habit else []
 
 
 def own_lines(
@@ -431,12 +401,11 @@ def own_lines(
     if path.is_dir() or reading.columns or (file := open_input(path)).suffix not in TEXT_SUFFIXES:
         return {}
     content, encoding = as_utf8(stored := file.read())
-    head = text_head(content, reading, file.suffix)
+    head = layout.select_columns(text_head(content, reading, file.suffix), reading)
     usual = {",": ".csv", ";": ".csv", "\t": ".tsv"}.get(head.separator, "")
     fitting = {usual, *map(str.lower, path.suffixes[-2:])}.intersection(endings, TEXT_SUFFIXES)
-    chosen = select_columns(head, reading)
-    unnamed = default_labels(len(chosen.positions))
-    if not fitting or (chosen.names or unnamed) != (table.columns or unnamed):
+    unnamed = default_labels(len(head.positions))
+    if not fitting or (head.names or unnamed) != (table.columns or unnamed):
         return {}
     if encoding in ("utf_16", "utf_32"):
         encoding += "_be" if stored.startswith((b"\xfe", b"\0")) else "_le"

@@ -15,17 +15,15 @@ import numpy as np
 from jaxbound.data.rows import Table
 from jaxbound.runtime.checks import check_size, optional_module
 from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.text import listing
 
 if TYPE_CHECKING:
     from PIL.Image import Image
     from PIL.ImageFile import ImageFile
 
-IMAGE_SUFFIXES = frozenset(
-    {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
-)
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SKIPPED_SHOWN = 5
 _ORIENTATION, _BITS_PER_SAMPLE = 0x0112, 0x0102
 _MAX_IMAGE_BYTES = 2**31
 
@@ -38,12 +36,10 @@ def files_under(folder: Path) -> list[str]:
         raise error
 
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        folders.sort()
-        if os.path.realpath(parent) in seen:
-            folders.clear()
-            continue
+        new = os.path.realpath(parent) not in seen
         seen.add(os.path.realpath(parent))
-        files += [Path(parent, name) for name in names]
+        folders[:] = sorted(folders) if new else []
+        files += [Path(parent, name) for name in names if new]
     return [file.relative_to(folder).as_posix() for file in sorted(files)]
 
 
@@ -56,9 +52,8 @@ def is_image_name(name: str) -> bool:
 
 
 def skipped_note(skipped: Sequence[str], kind: str) -> tuple[str, ...]:
-    shown = ", ".join(skipped[:_SKIPPED_SHOWN]) + (", ..." if skipped[_SKIPPED_SHOWN:] else "")
-    note = f"skipped {len(skipped)} files that are hidden or not {kind}: {shown}"
-    return (note,) if skipped else ()
+    note = f"skipped {len(skipped)} files that are hidden or not {kind}"
+    return (f"{note}: {listing(skipped, 5)}",) if skipped else ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -98,7 +93,30 @@ class ImageFolder(Sequence["Image"]):
 
     def decoded(self, index: int, content: bytes) -> "Image":
         """Decode what :meth:`content` has read."""
-        return _decode(self.path(index), content)
+        name, pil = self.path(index), optional_module("PIL.Image", "images")
+        try:
+            image = pil.open(io.BytesIO(content), formats=_FORMATS)
+            frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+            cut = _loses_depth(image)
+            image.load()
+        except Exception as error:  # Pillow's decoders raise many kinds
+            unknown = isinstance(error, pil.UnidentifiedImageError)
+            cause = "truncated, or of another kind" if unknown else error
+            raise ValueError(f"{name} is not a readable image ({cause})") from None
+        if frames > 1:
+            raise ValueError(f"{name} has {frames} frames; save each as a file")
+        if cut:
+            raise ValueError(
+                f"{name} has more than 8 bits in each of several channels, and Pillow would cut "
+                "them to 8; save the pixels as an .npy array of shape (n, height, width, channels)"
+            )
+        if image.format == "PPM" and image.mode == "I":  # 16 bits, which Pillow holds in 32
+            return image.convert("I;16")
+        image = _upright(name, image)
+        if image.mode in ("P", "PA", "1"):  # stored values that are not intensities
+            colours = "RGBA" if image.has_transparency_data else "RGB"
+            return image.convert("L" if image.mode == "1" else colours)
+        return image
 
     def table(self, name: str) -> Table:
         """Return all the pixels as (n, height, width, channels), if the images are of one kind."""
@@ -162,7 +180,7 @@ def zipped_images(name: str, archive: zipfile.ZipFile) -> ImageFolder:
 def _listed(name: str, files: Sequence[str], read: Callable[[str], bytes]) -> ImageFolder:
     images = tuple(filter(is_image_name, files))
     if not images:
-        raise ValueError(f"{name}: it holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
+        raise ValueError(f"{name}: it holds no images ({', '.join(IMAGE_SUFFIXES)})")
     skipped = [file for file in files if not is_image_name(file)]
     return ImageFolder(name, images, skipped_note(skipped, "images"), read)
 
@@ -170,33 +188,6 @@ def _listed(name: str, files: Sequence[str], read: Callable[[str], bytes]) -> Im
 def _mode(image: "Image") -> str:
     """Return an image's mode, whatever the order of a pixel's bytes."""
     return "I;16" if image.mode.startswith("I;16") else image.mode
-
-
-def _decode(name: str, content: bytes) -> "Image":
-    pil = optional_module("PIL.Image", "images")
-    try:
-        image = pil.open(io.BytesIO(content), formats=_FORMATS)
-        frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        cut = _loses_depth(image)
-        image.load()
-    except pil.UnidentifiedImageError:
-        raise ValueError(f"{name} is not a readable image: truncated, or of another kind") from None
-    except Exception as error:  # Pillow's decoders raise many kinds
-        raise ValueError(f"{name} is not a readable image ({error})") from None
-    if frames > 1:
-        raise ValueError(f"{name} has {frames} frames; save each as a file")
-    if cut:
-        raise ValueError(
-            f"{name} has more than 8 bits in each of several channels, and Pillow would cut them "
-            "to 8; save the pixels as an .npy array of shape (n, height, width, channels)"
-        )
-    if image.format == "PPM" and image.mode == "I":  # 16 bits, which Pillow holds in 32
-        return image.convert("I;16")
-    image = _upright(name, image)
-    if image.mode in ("P", "PA", "1"):  # stored values that are not intensities
-        colours = "RGBA" if image.has_transparency_data else "RGB"
-        return image.convert("L" if image.mode == "1" else colours)
-    return image
 
 
 def _loses_depth(image: "ImageFile") -> bool:

@@ -27,6 +27,11 @@ _REMARK = re.compile("```|# .*: ")  # a title even above one column, unlike nump
 # What a first line looks like. "odd" and "none" are rows, of which the former is unlike the others.
 HeaderEvidence = Literal["names", "likely", "unsure", "odd", "none"]
 
+_TOO_LONG = (
+    "if the table starts below a title, skip its lines with skip_rows=; a cell that holds the "
+    "separator, or a decimal comma, needs quotes"
+)
+_TOO_SHORT = "it is cut off, or is no row of the table; complete or remove it"
 _TOTAL = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
 
 
@@ -64,6 +69,8 @@ class TableHead(NamedTuple):
     numeric: list[int]  # the columns that open with numbers
     notes: tuple[str, ...]
     evidence: HeaderEvidence
+    positions: Sequence[int] = ()  # of the wanted columns, once select_columns has found them
+    names: Columns = None  # theirs
 
     @property
     def fields(self) -> int:
@@ -95,14 +102,11 @@ def _column(rows: Sequence[TextRow], position: int) -> list[str]:
 
 
 def numeric_columns(rows: Sequence[TextRow]) -> list[int]:
+    """List the columns that open with at least as many numbers as words."""
     rows = rows[:_ROWS_TO_COMPARE]
     columns = (_column(rows, p) for p in range(max((row.extent for row in rows), default=0)))
-    return [position for position, cells in enumerate(columns) if _mostly_numbers(cells)]
-
-
-def _mostly_numbers(cells: list[str]) -> bool:
-    others = [cell for cell in cells if not is_number(cell)]
-    return len(cells) - len(others) >= max(1, sum(map(_is_word, others)))
+    counts = ((sum(map(is_number, cells)), sum(map(_is_word, cells))) for cells in columns)
+    return [p for p, (numbers, words) in enumerate(counts) if numbers >= max(1, words)]
 
 
 def _words_over_numbers(first: TextRow, below: Sequence[TextRow]) -> int:
@@ -127,9 +131,8 @@ def _evidence(first: TextRow, below: Sequence[TextRow]) -> HeaderEvidence:
         return "likely" if 2 * sum(map(is_name, first.filled)) > len(cells) > 2 else "none"
     if _labels_columns(first, below):
         return "unsure"
-    return (
-        "odd" if words or all(_stands_out(cells[p], _column(below, p)) for p in shared) else "none"
-    )
+    unlike = words or all(_stands_out(cells[p], _column(below, p)) for p in shared)
+    return "odd" if unlike else "none"
 
 
 def _stands_out(cell: str, column: Sequence[str]) -> bool:
@@ -173,9 +176,12 @@ def _title_length(rows: Sequence[TextRow]) -> int:
     """Count how many of these non-empty lines stand above the table."""
     width = max(row.extent for row in rows[len(rows) // 2 :])
     for index, row in enumerate(rows[:-1]):
-        below = rows[index + 1 :]
-        gap = below[0].line > row.last_line + 1
-        if not _could_be_title(row, width, gap) or is_number(row.filled[0]):
+        count, wordy = len(row.filled), not any(map(is_number, row.filled))
+        apart = rows[index + 1].line > row.last_line + 1
+        narrow = 2 * count <= width or (wordy and (count < width or apart))
+        if not (narrow or _is_comment(row) or _REMARK.match(row.cells[0])):
+            break
+        if is_number(row.filled[0]):
             break
     else:
         return 0
@@ -183,12 +189,6 @@ def _title_length(rows: Sequence[TextRow]) -> int:
         if _opens_table(rows[:start], rows[start], rows[start + 1 :], width):
             return start
     return 0
-
-
-def _could_be_title(row: TextRow, width: int, gap: bool) -> bool:
-    count, wordy = len(row.filled), not any(map(is_number, row.filled))
-    narrow = 2 * count <= width or (count < width and wordy)
-    return narrow or (gap and wordy) or _is_comment(row) or bool(_REMARK.match(row.cells[0]))
 
 
 def _is_comment(row: TextRow) -> bool:
@@ -212,17 +212,10 @@ def _opens_table(
     return all(len(row.cells) == 1 for row in title) and bool(numeric_columns(below))
 
 
-def _name(cell: str) -> str:
-    # An apostrophe marks text, as in spreadsheets; numpy.savetxt starts its header with "# ".
-    return cell.strip().removeprefix("# ").removeprefix("'")
-
-
 def head_of(rows: Sequence[TextRow], skipped: int, reading: Reading, separator: str) -> TableHead:
     """Tell title, names and body apart in the first non-empty rows below line ``skipped``."""
     if not rows:
-        raise ValueError(
-            f"it is empty: it has no rows{f' below line {skipped}' if skipped else ''}"
-        )
+        raise ValueError("it is empty: it has no rows" + f" below line {skipped}" * bool(skipped))
     start = _title_length(rows)
     title, first, body = rows[:start], rows[start], rows[start + 1 :]
     above = title[-1].last_line if title else skipped
@@ -241,7 +234,8 @@ def head_of(rows: Sequence[TextRow], skipped: int, reading: Reading, separator: 
         above, width = first.last_line, first.extent
         if body and (reading.header or evidence == "names"):  # its last names may be empty
             width = max(width, min(len(first.cells), median_low(row.extent for row in body)))
-        labels = tuple(map(_name, first.cells[:width]))
+        # An apostrophe marks text, as in spreadsheets; numpy.savetxt starts its header with "# ".
+        labels = tuple(c.strip().removeprefix("# ").removeprefix("'") for c in first.cells[:width])
     else:
         body, labels = rows[start:], None
         width = min(len(first.cells), max(row.extent for row in body))
@@ -252,16 +246,12 @@ def head_of(rows: Sequence[TextRow], skipped: int, reading: Reading, separator: 
 
 
 def _opens_cleanly(head: TableHead, lines: int) -> bool:
+    """Tell whether the first rows are whole, with no word among their numbers."""
+    rows = head.body[: lines + 1]
     padded_title = head.labels is not None and head.width > head.first.extent
-    return (
-        bool(head.body)
-        and not padded_title
-        and all(
-            row.extent <= head.width <= len(row.cells)
-            and not any(_is_word(row.cells[p]) for p in head.numeric if p < len(row.cells))
-            for row in head.body[: lines + 1]
-        )
-    )
+    whole = all(row.extent <= head.width <= len(row.cells) for row in rows)
+    words = any(_is_word(cell) for p in head.numeric for cell in _column(rows, p))
+    return bool(rows) and whole and not (words or padded_title)
 
 
 def find_head(head_below: Callable[[int], TableHead], reading: Reading) -> TableHead:
@@ -302,36 +292,21 @@ def files_with_header(heads: Mapping[str, TableHead], said: bool) -> set[str]:
     return evident | likely | in_need if in_need else set(heads)
 
 
-def check_fields(row: TextRow, head: TableHead, needed: int) -> None:
+def check_fields(row: TextRow, head: TableHead, needed: int = 0) -> None:
     """Refuse a row with cells past the table's last column, or without the first ``needed``."""
-    count = len(row.cells)
-    if count > head.width and row.extent > head.width:
-        count = row.extent
-        fix = (
-            "if the table starts below a title, skip its lines with skip_rows=; a cell that "
-            "holds the separator, or a decimal comma, needs quotes"
+    long = len(row.cells) > head.width and row.extent > head.width
+    if long or len(row.cells) < needed:
+        raise ValueError(
+            f"{head.unit} {row.line} has {row.extent if long else len(row.cells)} fields, but "
+            f"{head.unit} {head.first.line} has {head.width}; {_TOO_LONG if long else _TOO_SHORT}"
         )
-    elif count < needed:
-        fix = "it is cut off, or is no row of the table; complete or remove it"
-    else:
-        return
-    raise ValueError(
-        f"{head.unit} {row.line} has {count} fields, but {head.unit} {head.first.line} has "
-        f"{head.width}; {fix}"
-    )
 
 
-class ColumnSelection(NamedTuple):
-    positions: list[int]
-    names: Columns
-    notes: tuple[str, ...]  # the head's, and those on its names
-
-
-def select_columns(head: TableHead, reading: Reading) -> ColumnSelection:
+def select_columns(head: TableHead, reading: Reading) -> TableHead:
     """Find the wanted columns. A first one without a name is a row index, unless asked for."""
     labels, notes = None if head.labels == default_labels(head.width) else head.labels, head.notes
     if labels is None:
-        return ColumnSelection(reading.select(None, head.width), None, notes)
+        return head._replace(positions=reading.select(None, head.width))
     nameless = {p: f"Unnamed: {p}" for p, label in enumerate(labels) if not label}  # as in pandas
     labels = tuple(nameless.get(p, label) for p, label in enumerate(labels))
     positions = reading.select(labels, head.width)
@@ -343,7 +318,8 @@ def select_columns(head: TableHead, reading: Reading) -> ColumnSelection:
     names = tuple(labels[position] for position in positions)
     if called := [nameless[position] for position in positions if position in nameless]:
         notes += (f"its columns without a name are called {', '.join(map(repr, called))}",)
-    return ColumnSelection(positions, None if names == default_labels(len(names)) else names, notes)
+    unnamed = names == default_labels(len(names))
+    return head._replace(positions=positions, names=None if unnamed else names, notes=notes)
 
 
 def is_total(cells: Iterable[object]) -> bool:
@@ -351,33 +327,39 @@ def is_total(cells: Iterable[object]) -> bool:
 
 
 def grid_table(
-    cells: pd.DataFrame,
-    lines: np.ndarray,
-    empty: Sequence[int],
-    head: TableHead,
-    chosen: ColumnSelection,
-    reading: Reading,
+    cells: pd.DataFrame, lines: np.ndarray, empty: Sequence[int], head: TableHead, reading: Reading
 ) -> RawTable:
     """Make a table of ``cells``: every column of the rows on ``lines``, beside ``empty`` ones."""
     if not len(cells):
         held = f"{len(empty):,} empty rows" if empty else "no rows"
         raise ValueError(f"it has a header on {head.unit} {head.first.line}, and {held}")
-    check_size("the table", (len(cells), len(chosen.positions)))
-    labels = chosen.names or default_labels(len(chosen.positions))
-    wanted = cells.iloc[:, chosen.positions].set_axis(list(labels), axis=1)
+    check_size("the table", (len(cells), len(head.positions)))
+    labels = head.names or default_labels(len(head.positions))
+    wanted = cells.iloc[:, list(head.positions)].set_axis(list(labels), axis=1)
     said = Marks(reading.decimal, reading.thousands, head.separator == "," and head.width > 1)
     marks, grouped = decimal_marks([column for _, column in wanted.items()], said)
-    notes = chosen.notes + tuple(
+    notes = head.notes + tuple(
         f"in column {labels[position]!r}, {cell} was read as {re.sub('[.,]', '', cell)}; if that "
         'mark is a decimal one, say thousands="none"'
         for position, cell in grouped.items()
         if not reading.thousands
     )
-    named, from_text = bool(chosen.names), bool(head.separator)
+    named, from_text = bool(head.names), bool(head.separator)
     table = RawTable(wanted, "the file", named, from_text, lines, head.unit, marks, notes)
     if len(table) > 2 and is_total(cells.iloc[-1]):
         _refuse_totals(table)
-    return _with_empty_rows(table, empty, reading) if empty else table
+    if not empty:
+        return table
+    # Spreadsheets leave empty rows behind, but they may also be rows of NaN.
+    count = f"{len(empty):,} of its {len(empty) + len(table):,} rows"
+    skipped = f"{count} are empty, and were skipped; the first is {table.unit} {empty[0]}"
+    if reading.allow_empty_rows:
+        return dataclasses.replace(table, notes=(*notes, skipped))
+    warning = (
+        f"{skipped}. If they stand for missing or failed rows, the result is about the others "
+        "alone. If they mean nothing, say allow_empty_rows=True."
+    )
+    return dataclasses.replace(table, warnings=(warning,))
 
 
 def _refuse_totals(table: RawTable) -> None:
@@ -385,20 +367,5 @@ def _refuse_totals(table: RawTable) -> None:
     for position in range(table.shape[1]):
         *rest, last = table.numbers(position).values
         if last and np.isclose(last, np.nansum(np.nan_to_num(rest, posinf=0, neginf=0)), 1e-3, 0):
-            raise ValueError(
-                f"{table.place(len(table) - 1, 0)}: this row holds the totals of those above, and "
-                "is not data; remove it"
-            )
-
-
-def _with_empty_rows(table: RawTable, empty: Sequence[int], reading: Reading) -> RawTable:
-    """Add a warning on empty rows: spreadsheets leave them behind, but they may be rows of NaN."""
-    count = f"{len(empty):,} of its {len(empty) + len(table):,} rows"
-    skipped = f"{count} are empty, and were skipped; the first is {table.unit} {empty[0]}"
-    if reading.allow_empty_rows:
-        return dataclasses.replace(table, notes=(*table.notes, skipped))
-    warning = (
-        f"{skipped}. If they stand for missing or failed rows, the result is about the others "
-        "alone. If they mean nothing, say allow_empty_rows=True."
-    )
-    return dataclasses.replace(table, warnings=(warning,))
+            place = table.place(len(table) - 1, 0)
+            raise ValueError(f"{place}: this row holds the totals of those above; remove it")

@@ -1,15 +1,16 @@
 """Options for reading one file, and its bytes: from a path, a pipe or a compressed file."""
 
 import bz2
+import contextlib
 import dataclasses
 import functools
 import gzip
 import hashlib
-import io
 import lzma
 import sys
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from io import BytesIO, TextIOWrapper
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
@@ -32,11 +33,7 @@ OPTIONS = {
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat", ".tab", ".psv", ".test")
 FILE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", ".xlsx", ".npy", ".npz", ".zip")
-_DECOMPRESSORS: dict[str, Callable[..., Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-}
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SIGNATURES = {b"\x93NUMPY": ".npy", b"PAR1\x15": ".parquet", b"PK\3\4": ".zip", b"\x1f\x8b": ".gz"}
 _MAX_UNPACKED, _UNPACKED_AT_ONCE = 2**32, 2**27
 
@@ -64,10 +61,8 @@ class Reading:
         if self.columns == []:
             raise ValueError("columns is empty; name at least one, or leave it out")
         check_count("skip_rows", self.skip_rows, MAX_ROWS, minimum=0)
-        if self.decimal is not None:
-            check_choice("decimal", self.decimal, (".", ","))
-        if self.thousands is not None:
-            check_choice("thousands", self.thousands, (".", ",", "none"))
+        check_choice("decimal", self.decimal or ".", (".", ","))
+        check_choice("thousands", self.thousands or ".", (".", ",", "none"))
         if self.decimal and self.decimal == self.thousands:
             raise ValueError(f"decimal and thousands are both {self.decimal!r}; they must differ")
         if self.header not in (None, True, False):
@@ -119,9 +114,7 @@ class InputFile(NamedTuple):
     content: Path | bytes
 
     def open(self) -> IO[bytes]:
-        if isinstance(self.content, bytes):
-            return io.BytesIO(self.content)
-        return self.content.open("rb")
+        return self.content.open("rb") if isinstance(self.content, Path) else BytesIO(self.content)
 
     def read(self) -> bytes:
         return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
@@ -129,6 +122,15 @@ class InputFile(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+
+@contextlib.contextmanager
+def reading_as(kind: str, *errors: type[Exception]) -> Iterator[None]:
+    """Turn these errors of a format's library into one that says what the file is not."""
+    try:
+        yield
+    except errors as error:
+        raise ValueError(f"it is truncated, or is not {kind} ({error})") from None
 
 
 def is_stream(path: Path) -> bool:
@@ -140,7 +142,7 @@ def is_data(name: PathLike) -> bool:
     path = Path(name)
     if path.is_dir():
         return not (path / "model_index.json").exists()
-    return path.suffix.lower() in (*FILE_SUFFIXES, *_DECOMPRESSORS, ".xls") or is_stream(path)
+    return path.suffix.lower() in (*FILE_SUFFIXES, *_OPENERS, ".xls") or is_stream(path)
 
 
 def open_input(path: Path) -> InputFile:
@@ -153,11 +155,9 @@ def open_input(path: Path) -> InputFile:
 
 
 def _drain(path: Path) -> bytes:
-    if str(path) != "-":
-        return _drain_once(path, path.stat().st_ino)
-    if sys.stdin is None or sys.stdin.isatty():
+    if (piped := str(path) == "-") and (sys.stdin is None or sys.stdin.isatty()):
         raise ValueError("nothing is piped to standard input")
-    return _drain_once(path, sys.stdin.buffer)
+    return _drain_once(path, sys.stdin.buffer if piped else path.stat().st_ino)
 
 
 @functools.lru_cache(maxsize=8)
@@ -174,41 +174,37 @@ def _unpacked(name: str, content: Path | bytes, depth: int = 0) -> InputFile:
             start = stream.read(8)
         known = (ending for mark, ending in _SIGNATURES.items() if start.startswith(mark))
         file = file._replace(suffix=next(known, ".csv" if suffix in (".csv", ".tsv") else ".txt"))
-    if file.suffix not in (*FILE_SUFFIXES, *_DECOMPRESSORS) or depth > 2:
+    if file.suffix not in (*FILE_SUFFIXES, *_OPENERS) or depth > 2:
         raise ValueError(
             f"data must be {', '.join(FILE_SUFFIXES)}, perhaps compressed, or a folder of images "
             "or of Parquet files; save it as one of those"
         )
-    try:
-        if file.suffix in _DECOMPRESSORS:
+    with reading_as(f"a {file.suffix} file", OSError, lzma.LZMAError, *ZIP_ERRORS):
+        if file.suffix in _OPENERS:
             return _unpacked(stem, _decompressed(file), depth + 1)
         if file.suffix in TEXT_SUFFIXES:
             _check_width(file)
         return _from_zip(file, depth) if file.suffix == ".zip" else file
-    except (OSError, lzma.LZMAError, *ZIP_ERRORS) as error:
-        raise ValueError(f"it is truncated, or is not a {file.suffix} file ({error})") from None
 
 
 def _from_zip(file: InputFile, depth: int) -> InputFile:
     with file.open() as packed, zipfile.ZipFile(packed) as archive:
         names = [name for name in zip_members(archive) if not is_hidden(name)]
-        largest = max((archive.getinfo(name).file_size for name in names), default=0)
-        if "xl/workbook.xml" in names:
-            _check_unpacked(largest)
-            return file._replace(suffix=".xlsx")
-        if any(map(is_image_name, names)):
+        if any(map(is_image_name, names)) and "xl/workbook.xml" not in names:
             return file
         if names and all(name.endswith(".npy") for name in names):
             return file._replace(suffix=".npz")
+        _check_unpacked(max((archive.getinfo(name).file_size for name in names), default=0))
+        if "xl/workbook.xml" in names:
+            return file._replace(suffix=".xlsx")
         if len(names) != 1:
             raise ValueError(f"a zip must hold images or one table, and it holds {names[:5]}")
-        _check_unpacked(largest)
         return _unpacked(names[0], archive.read(names[0]), depth + 1)
 
 
 def _decompressed(file: InputFile) -> bytes:
     """Unpack a file. What is past the limit is refused without being held in memory."""
-    with file.open() as packed, _DECOMPRESSORS[file.suffix](packed) as stream:
+    with file.open() as packed, _OPENERS[file.suffix](packed) as stream:
         size = len(start := stream.read(_UNPACKED_AT_ONCE))
         while block := stream.read(2**20):
             size += len(block)
@@ -222,14 +218,12 @@ def _decompressed(file: InputFile) -> bytes:
 
 def _check_unpacked(size: float) -> None:
     if size > _MAX_UNPACKED:
-        raise ValueError(
-            f"it unpacks to more than the limit of about {_MAX_UNPACKED:,} bytes; unpack it first"
-        )
+        raise ValueError(f"it unpacks to more than the limit of {_MAX_UNPACKED:,} bytes; unpack it")
 
 
 def _check_width(file: InputFile) -> None:
     """Refuse a line of too many cells, before it is split into them."""
-    with io.TextIOWrapper(file.open(), "latin-1") as text:
+    with TextIOWrapper(file.open(), "latin-1") as text:
         for _ in range(64):
             line = text.readline(32 * MAX_DIMENSION)
             if len(line) > MAX_DIMENSION:

@@ -1,20 +1,20 @@
-"""Tables as CSV, Parquet or xlsx, and results as Markdown or LaTeX. Text stays text."""
+"""Writing rows as arrays or tables, and results as Markdown or LaTeX. Text stays text."""
 
 import contextlib
 import csv
 import datetime
 import decimal
+import math
 import re
 import types
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxbound.data.rows import LARGEST_EXACT
+from jaxbound.data.rows import LARGEST_EXACT, Table
 from jaxbound.io.delimited import FORMULA
 from jaxbound.io.layout import is_name
 from jaxbound.runtime import text
@@ -22,20 +22,47 @@ from jaxbound.runtime.checks import optional_module
 from jaxbound.runtime.files import PathLike, atomic_path, check_writable
 from jaxbound.runtime.host import chunks
 from jaxbound.tables.numerals import is_number
-from jaxbound.tables.raw_table import RawTable
+from jaxbound.tables.raw_table import RawTable, numeric_table, raw_table_of
 
-_CELL_LENGTH = 32_767
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx")
+RESULT_SUFFIXES = (".csv", ".md", ".tex")
+_EXTRAS = {".parquet": ("pyarrow", "parquet"), ".xlsx": ("openpyxl", "excel")}
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_LENGTH = 2**20 - 1, 2**14, 32_767  # one row holds the names
 _MISREAD_UNQUOTED = re.compile(r"[;|\t\r]|^ |^#")
 _CODE = r"\s*(?:\+|0[0-9])"  # a telephone number or a postcode, which a number would not keep
-
-_ENDINGS = (".csv", ".md", ".tex")
 _RESULT_COLUMNS = frozenset({"estimate", "lower", "upper", "num_samples"})
 _LATEX_SIGNS = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"})
 
 
-def _as_name(name: str) -> str:
-    """Mark a name that a spreadsheet or our reader would take for a formula or a number."""
-    return name if name[:1].isalpha() and is_name(name) else f"'{name}"
+def check_destination(
+    path: PathLike, row_shape: tuple[int, ...], mixed: bool = False, num_rows: int = 0
+) -> None:
+    """Refuse now what :func:`write_data` could not write. ``mixed`` rows are not all numbers."""
+    check_writable(path, TABLE_SUFFIXES if mixed else (*TABLE_SUFFIXES, ".npy", ".npz"))
+    suffix, width = Path(path).suffix.lower(), 1 if mixed else math.prod(row_shape)
+    if len(row_shape) > 1 and suffix in TABLE_SUFFIXES:
+        raise ValueError(f"cannot write rows of shape {row_shape} as a table; use .npy")
+    if suffix == ".xlsx" and (num_rows > _SHEET_ROWS or width > _SHEET_COLUMNS):
+        raise ValueError(
+            f"cannot write {path}: a sheet holds at most {_SHEET_ROWS:,} rows of "
+            f"{_SHEET_COLUMNS:,} columns; use .parquet or .csv"
+        )
+    if suffix in _EXTRAS:
+        optional_module(*_EXTRAS[suffix])
+
+
+def write_data(path: PathLike, table: Table | RawTable | pd.DataFrame) -> None:
+    """Write the whole file or none of it. Only a table's formats can hold text and gaps."""
+    check_destination(path, table.shape[1:], num_rows=len(table))
+    suffix = Path(path).suffix.lower()
+    with atomic_path(path) as temporary:
+        if suffix not in TABLE_SUFFIXES:
+            return _write_array(temporary, np.asarray(numeric_table("the rows to write", table)))
+        if isinstance(table, Table) and suffix != ".parquet":
+            # As floats, no row is spelled True, or 0,1 like pandas' header.
+            table = table.derived(values=np.asarray(table, np.float64))
+        write = {".parquet": _write_parquet, ".xlsx": _write_sheet}.get(suffix, _write_delimited)
+        return write(temporary, raw_table_of("the rows to write", table))
 
 
 def _as_text(cell: object) -> object:
@@ -59,13 +86,7 @@ def _as_days(column: pd.Series) -> pd.Series:
     return column.dt.date if zoneless and column.equals(column.dt.normalize()) else column
 
 
-def _blocks(table: RawTable) -> Iterator[list[list[object]]]:
-    columns = [_as_days(column) for _, column in table.cells.items()]
-    for rows in chunks(*table.shape):
-        yield [_values(column.iloc[rows]) for column in columns]
-
-
-def write_array(path: Path, rows: np.ndarray) -> None:
+def _write_array(path: Path, rows: np.ndarray) -> None:
     """Write .npy or .npz. Given the file itself, NumPy would miss a failure in its last bytes."""
     with contextlib.ExitStack() as stack:
         file: Any = stack.enter_context(path.open("wb"))
@@ -76,10 +97,13 @@ def write_array(path: Path, rows: np.ndarray) -> None:
         np.save(types.SimpleNamespace(write=file.write), rows)
 
 
-def write_delimited(path: Path, table: RawTable, separator: str) -> None:
-    if separator == "," and "," in (table.marks or ()):
-        separator = ";"  # as where decimal commas are usual, so that 7.399 is read as it was
-    names = list(map(_as_name, table.columns)) if table.named else []
+def _write_delimited(path: Path, table: RawTable) -> None:
+    # Semicolons are usual beside decimal commas, and 7.399 is then read as it was.
+    usual = ";" if "," in (table.marks or ()) else ","
+    separator = "\t" if path.suffix.lower() == ".tsv" else usual
+    # An apostrophe marks a name that could be taken for a formula or a number.
+    names = [n if n[:1].isalpha() and is_name(n) else f"'{n}" for n in table.columns if table.named]
+    columns = [_as_days(column) for _, column in table.cells.items()]
     textual = [kind.kind in "OSU" for kind in table.cells.dtypes]
     texts = (set(map(str, _values(table.cells.iloc[:, p]))) for p in np.flatnonzero(textual))
     awkward = any(any(map(_MISREAD_UNQUOTED.search, cells)) for cells in (names, *texts))
@@ -88,8 +112,9 @@ def write_delimited(path: Path, table: RawTable, separator: str) -> None:
         quoting: Any = csv.QUOTE_NONNUMERIC if awkward else csv.QUOTE_MINIMAL
         writer = csv.writer(file, delimiter=separator, lineterminator="\n", quoting=quoting)
         writer.writerows([names] if names else [])
-        for columns in _blocks(table):
-            guarded = (map(_as_text, c) if t else c for c, t in zip(columns, textual, strict=True))
+        for rows in chunks(*table.shape):
+            cells = (_values(column.iloc[rows]) for column in columns)
+            guarded = (map(_as_text, c) if t else c for c, t in zip(cells, textual, strict=True))
             writer.writerows(zip(*guarded, strict=True))
 
 
@@ -99,18 +124,17 @@ def _typed(table: RawTable) -> pd.DataFrame:
     for position, (_, column) in enumerate(table.cells.items() if table.from_text else ()):
         numbers, blank = table.numbers(position), (column == "").to_numpy(bool)
         lossy = numbers.unread.any() or numbers.rounded.any() or column.str.match(_CODE).any()
-        if lossy or numbers.doubt or numbers.missing.all():
-            cells.isetitem(position, column.mask(blank))
-            continue
         values = numbers.values
-        whole = (values == np.round(values)).all() and np.abs(values).max() <= LARGEST_EXACT
-        cells.isetitem(position, values.astype(np.int64) if whole else values)
+        if lossy or numbers.doubt or numbers.missing.all():
+            values = column.mask(blank)
+        elif (values == np.round(values)).all() and np.abs(values).max() <= LARGEST_EXACT:
+            values = values.astype(np.int64)
+        cells.isetitem(position, values)
     return cells
 
 
-def write_parquet(path: Path, table: RawTable) -> None:
-    arrow = optional_module("pyarrow", "parquet")
-    columns = []
+def _write_parquet(path: Path, table: RawTable) -> None:
+    arrow, columns = optional_module("pyarrow", "parquet"), []
     for name, column in _typed(table).items():
         if isinstance(column.dtype, pd.SparseDtype):
             column = column.sparse.to_dense()
@@ -145,7 +169,7 @@ def _sheet_value(value: object) -> object:
     return value if exact else str(value)
 
 
-def write_sheet(path: Path, table: RawTable) -> None:
+def _write_sheet(path: Path, table: RawTable) -> None:
     openpyxl = optional_module("openpyxl", "excel")
     book = openpyxl.Workbook()
 
@@ -176,13 +200,6 @@ def write_sheet(path: Path, table: RawTable) -> None:
         openpyxl.writer.excel.ExcelWriter(book, archive).write_data()
 
 
-def check_table(path: PathLike) -> None:
-    """Refuse a table's destination before the work that fills it."""
-    if Path(path).suffix.lower() not in _ENDINGS:
-        raise ValueError(f"cannot write the table {path}: it must end in {', '.join(_ENDINGS)}")
-    check_writable(path)
-
-
 def is_result_table(content: bytes, ending: str) -> bool:
     """Tell whether a file is one of our tables of results, with no text around it."""
     lines = content.decode(errors="replace").strip().splitlines() or [""]
@@ -197,16 +214,16 @@ def is_result_table(content: bytes, ending: str) -> bool:
 
 def write_table(frame: pd.DataFrame, path: PathLike) -> None:
     """Write CSV in full precision, or Markdown or LaTeX with the bounds rounded outward."""
-    check_table(path)
+    check_writable(path, RESULT_SUFFIXES)
     ending = Path(path).suffix.lower()
     if ending == ".csv":
         cells = frame.map(lambda c: _as_text(text.plain(c)) if isinstance(c, str) else c)
         content = cells.to_csv(index=False, lineterminator="\n")
     elif ending == ".md":
-        shown = _rounded(frame).map(lambda cell: re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell))
+        shown = frame.apply(_rounded).replace(r"([\\`*_\[\]<>|&~$])", r"\\\1", regex=True)
         content = shown.to_markdown(index=False, disable_numparse=True) + "\n"
     else:
-        style = _rounded(frame).style.hide().format(escape="latex")
+        style = frame.apply(_rounded).style.hide().format(escape="latex")
         content = style.format_index(escape="latex", axis=1).to_latex(hrules=True)
         # After the end of a row, LaTeX would take a bracket or a star for that command's option.
         content = re.sub(r"(?m)^(?= *[\[*])", "{}", content.translate(_LATEX_SIGNS))
@@ -214,12 +231,8 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
         temporary.write_text(content, encoding="utf-8")
 
 
-def _rounded(frame: pd.DataFrame) -> pd.DataFrame:
+def _rounded(column: pd.Series) -> pd.Series:
     outward = {"lower": text.round_down, "upper": text.round_up}
-
-    def spell(column: pd.Series) -> pd.Series:
-        rounding = outward.get(str(column.name).rpartition("_")[2], text.nearest)
-        cells = (rounding(c) if isinstance(c, float) else text.plain(str(c)) for c in column)
-        return pd.Series([*cells], column.index).where(column.notna(), "")
-
-    return frame.apply(spell)
+    rounding = outward.get(str(column.name).rpartition("_")[2], text.nearest)
+    cells = (rounding(c) if isinstance(c, float) else text.plain(str(c)) for c in column)
+    return pd.Series([*cells], column.index).where(column.notna(), "")

@@ -5,7 +5,7 @@ import contextvars
 import os
 import secrets
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import platformdirs
@@ -22,9 +22,11 @@ def has_content(path: PathLike) -> bool:
     return Path(path).is_file() and Path(path).stat().st_size > 0
 
 
-def check_writable(path: PathLike) -> None:
+def check_writable(path: PathLike, endings: Sequence[str] = ()) -> None:
     """Refuse a destination now, rather than after the work that fills it."""
     target = Path(path)
+    if endings and target.suffix.lower() not in endings:
+        raise ValueError(f"cannot write {target}: it must end in {', '.join(endings)}")
     if target.exists() and not target.is_file():
         raise ValueError(f"cannot write {target}: it is a folder or a device; name a file")
     if not target.parent.is_dir():

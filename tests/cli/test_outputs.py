@@ -92,10 +92,16 @@ def test_a_resume_folder_takes_no_output_with_it(run):
     assert "keeps a file of its own" in run(command, 2)
 
 
-@pytest.mark.parametrize("lock", [".lock", ".command.lock"])
+@pytest.mark.parametrize("lock", ["draw", "command"])
 def test_a_resume_folder_has_one_run_at_a_time(run, lock):
     with locked("s.npy.parts", lock):
         assert "in use by another run" in run(f"{SAMPLE} -n 7 --out s.npy", 2)
-        assert Path("s.npy.parts", lock).exists()
+        assert Path("s.npy.parts", f".jaxbound-{lock}.lock").exists()
     run(f"{SAMPLE} -n 7 --out s.npy")
     assert not Path("s.npy.parts").exists()
+
+
+def test_a_folder_that_is_refused_keeps_its_own_lock_file(run):
+    Path(".lock").write_text("mine")
+    assert "holds other files" in run(f"{SAMPLE} -n 7 --out s.npy --resume .", 2)
+    assert Path(".lock").read_text() == "mine"

@@ -65,7 +65,7 @@ def test_a_full_disk_names_the_file_and_keeps_the_samples(run, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("jaxbound.io.data_files.write_array", full)
+    monkeypatch.setattr("jaxbound.io.writers._write_array", full)
     assert "cannot write s.npz: No space" in run("sample model.safetensors -n 7 --out s.npz", 2)
     assert [path.name for path in Path().glob("*.npz*")] == ["s.npz.parts"]
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.resume import discard_parts
 from jaxbound.diffusion.sampling import Sampler
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import stream
@@ -77,12 +76,12 @@ def test_a_part_with_changed_values_is_refused(model, schedule, tmp_path, change
     part = min(tmp_path.glob("part-*"))
     np.save(part, change(np.load(part)))
     before = contents(tmp_path)
-    with pytest.raises(ValueError, match="its bytes are not those that this run saved"):
+    with pytest.raises(ValueError, match="it is not what this run saved"):
         jb.sample(1, model, schedule, 300, resume=tmp_path)
     assert contents(tmp_path) == before
 
 
-def test_later_draws_share_the_folder_and_go_with_it(model, schedule, tmp_path):
+def test_later_draws_share_the_folder(model, schedule, tmp_path):
     calls, folder, source = [], tmp_path / "parts", stream(1, "sample")
     sampler = Sampler(model, schedule, execution=Execution(32, None, lambda *c: calls.append(c)))
     expected = sampler.draw(source, 128)
@@ -91,8 +90,6 @@ def test_later_draws_share_the_folder_and_go_with_it(model, schedule, tmp_path):
         looks = [sampler.draw(source, 64, first=first, resume=folder) for first in (0, 64)]
         np.testing.assert_array_equal(np.concatenate(looks), expected)
     assert any(folder.glob("part-*")) and not calls
-    discard_parts(folder)
-    assert not folder.exists()
 
 
 def test_a_debugging_callback_is_the_same_run_and_a_changed_constant_is_not(schedule, tmp_path):

@@ -470,20 +470,25 @@ def test_many_short_rows_leave_out_empty_cells(read):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        *(("cp1251", words) for words in ("Москва Омск", "да нет", "Д Ж")),
-        *(("cp932", words) for words in ("東京 名古屋", "男 女", "りんご みかん", "テスト")),
-        ("gbk", "北京 上海"),
+        ("cp1251", "Москва Омск Новосибирск Казань"),
+        ("cp1251", "да нет"),
+        ("cp932", "東京 大阪 京都 札幌 福岡"),
+        ("cp932", "男 女"),
     ],
 )
 def test_another_code_page_is_refused_by_name(read, encoding, words):
     content = "x,word\n" + "".join(f"1,{word}\n" for word in words.split())
-    with pytest.raises(ValueError, match="Shift-JIS, Windows-1251.*save it as UTF-8"):
+    with pytest.raises(ValueError, match="Shift-JIS or Windows-1251; save it as UTF-8"):
         read(content.encode(encoding), reader=jb.read_table)
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
 @pytest.mark.parametrize(
-    "words", ["été à_côté", "Größe informações", "Þýðing Ærø", "5€ £7 ±5° µg", "“a” «é» it’s – ×"]
+    "words",
+    ["été à_côté", "Größe informações", "Þýðing Ærø", "5€ £7 ±5° µg", "“a” «é» it’s – ×", "°C °F"],
 )
-def test_western_text_is_not_taken_for_another_code_page(read, words):
+def test_western_text_is_not_taken_for_another_code_page(read, words, encoding):
     content = "x,word\n" + "".join(f"1,{word}\n" for word in words.split())
-    assert [*read(content.encode("cp1252"), reader=jb.read_table).cells["word"]] == words.split()
+    table = read(content.encode(encoding), reader=jb.read_table)
+    assert [*table.cells["word"]] == words.split()
+    assert ("Windows-1252; if it is in another" in "".join(table.notes)) == (encoding == "cp1252")

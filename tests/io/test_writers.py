@@ -12,8 +12,7 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.data.rows import Table
-from jaxbound.io.data_files import TABLE_SUFFIXES, check_destination, write_data
-from jaxbound.io.writers import write_table
+from jaxbound.io.writers import TABLE_SUFFIXES, check_destination, write_data, write_table
 from jaxbound.runtime.files import atomic_path
 
 TEXTS = ["=1+1", "'=1", "@me", "-", "+a", "'tis", "NA", "007", " lead", 'a,"b";c', "x\ny", "#N/A"]
