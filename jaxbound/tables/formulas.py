@@ -256,7 +256,8 @@ class _Search:
         undated = [i for i in usable if rows.columns[i].kind != "date"]
 
         def fineness(i: int) -> tuple[float, int]:  # a total has more steps than what it adds up
-            return np.nanstd(self.numbers[names[i]]) / self.columns[names[i]].spacing, i
+            steps = np.nanstd(self.numbers[names[i]]) / self.columns[names[i]].spacing
+            return np.round(np.log2(steps)), i
 
         for i in sorted(set(likely_targets(rows)) & set(usable), key=fineness, reverse=True):
             for kind, among in (("sum", usable), ("product", undated)):
@@ -276,18 +277,22 @@ class _Search:
         spreads = fitted.std(axis=0)
         scaled = (fitted - fitted.mean(axis=0)) / spreads
         found = np.linalg.lstsq(scaled[:, :-1], scaled[:, -1])[0]
+        least = np.std(scaled[:, :-1] @ found - scaled[:, -1]) * spreads[-1]
         found[np.abs(found) < 1e-9 + adds * spacing / spreads[-1] / 10] = 0
         found *= spreads[-1] / spreads[:-1]
-        slack = spacing + 4 * _FLOAT32 * np.abs(table[:, -1]).max()
+        noise = (1e-13 if spacing else _FLOAT32) * np.abs(table[:, -1]).max()
         for weights in _roundings(found) if adds else [np.round(found)]:
             used, own = tuple(itertools.compress(inputs, weights)), weights[weights != 0].tolist()
+            if not used:
+                return
             bare = Formula(target, kind, used, (*own, float(not adds)))
             answer = bare.answer(dict(zip(inputs, table.T, strict=False)))
-            # What is left is the constant, which for a product the large rows tell best.
-            left, scale = (table[:, -1] - answer, 1) if adds else (table[:, -1] / answer, answer)
-            constant = np.array([np.sum(left * scale**2) / np.sum(np.ones_like(left) * scale**2)])
-            for (rounded,) in [bare.weights[-1:], *_roundings(constant)] if used else ():
-                if np.abs((left - rounded) * scale).max() <= slack:
+            left, unit = (table[:, -1] - answer, answer**0) if adds else (table[:, -1], answer)
+            constant = np.array([left @ unit / (unit @ unit)])
+            # Rounder numbers must fit as well, or 90,000 seconds could pass for a day.
+            allowed = min(1.2 * (least if adds else np.std(left - constant * unit)), spacing)
+            for (rounded,) in [bare.weights[-1:], *_roundings(constant)]:
+                if np.sqrt(np.mean((left - rounded * unit) ** 2)) <= allowed + noise:
                     yield dataclasses.replace(bare, weights=(*own, float(rounded)))
 
     def look_ups(self) -> None:
@@ -317,7 +322,9 @@ class _Search:
         ``names`` are the columns that it is made of; one that holds the values comes last.
         """
         public = all(self.columns[name].type.stated for name in names)
-        drawn = np.all([~np.isnan(keys).any(axis=0), *map(self.kept.get, names[:-1])], axis=0)
+        # A rare category is never drawn, but a number like a rare one is.
+        known = [self.kept[n] | self.columns[n].type.ordered for n in names[:-1]]
+        drawn = np.all([~np.isnan(keys).any(axis=0), *known], axis=0)
         for rows in (drawn, drawn & ~np.isnan(values)):  # missing is an answer, or else a gap
             own = [np.nan_to_num(a[rows], nan=np.inf) for a in (*keys, values)]
             groups = None if self.groups is None else self.groups[rows]
@@ -329,7 +336,14 @@ class _Search:
             common = public | (holders(entry, groups) >= FEWEST)[entry] & self.kept[names[-1]][rows]
             unusual = len(key) - np.bincount(cells_of(own[-1:])).max()
             if np.sum(~usual) <= _EXCEPTIONS * unusual and common.mean() >= _COVERED:
-                return stored([a[rows][usual & common] for a in (*keys, values)])
+                table = stored([a[rows][usual & common] for a in (*keys, values)])
+                # Keys that nearly fix each other would seldom be drawn in a listed combination.
+                mixed = [
+                    np.roll(key[rows], place * len(entry) // 2) for place, key in enumerate(keys)
+                ]
+                return (
+                    table if np.mean(places(mixed, tuple(e[:-1] for e in table)) >= 0) > 0.5 else ()
+                )
         return ()
 
 

@@ -83,7 +83,8 @@ def test_missing_inputs_behave_as_in_the_training_rows(case):
 def test_an_end_is_its_start_and_its_nights(zone):
     end = DAYS + pd.to_timedelta(BASE.b, "D")
     dates = {"start": DAYS.dt.tz_localize(zone), "end": end.dt.tz_localize(zone)}
-    _, t = drawn(pd.DataFrame(dates | {"nights": BASE.b}))
+    encoding, t = drawn(pd.DataFrame(dates | {"nights": BASE.b}))
+    assert str(encoding.formulas[0]) == "end = start + 86400 × nights"
     assert ((t.end.dt.tz_localize(None) - t.start.dt.tz_localize(None)).dt.days == t.nights).all()
 
 
