@@ -4,6 +4,7 @@ The report's own checks say which columns to look at.
 """
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from jaxbound.tables.criteria import Fitting, categories, orders
 from jaxbound.tables.encoded_column import RARE, EncodedColumn
 from jaxbound.tables.formulas import Floats, Formula, Stored, cells_of, kept_rows, places, stored
 from jaxbound.tables.sensitive import FEWEST, holders
+from jaxbound.tables.typed import Subset
 
 _SURPRISING = 20  # a pair that chance would give this many rows is rare by chance once in 60,000
 _STRAYS, _MOST_CELLS = 0.01, 2**22
@@ -95,13 +97,37 @@ class Partners:
         return result
 
 
-def find_partners(
+def find_constraints(
+    columns: Mapping[str, EncodedColumn],
+    numbers: Floats,
+    rows: Subset,
+    groups: np.ndarray | None,
+    formulas: Sequence[Formula],
+) -> tuple[tuple[Order, ...], tuple[ValuePairs, ...], tuple[Partners, ...]]:
+    """Return the orders that the rows keep, the pairs that they lack, and the partners in those."""
+    fitting = Fitting(rows, "training rows", 0, len(rows))
+    ordered = [criterion.columns for criterion in orders(fitting)]
+    ordered = [names for names in ordered if names[::-1] not in ordered]  # no draw hits an equality
+    kept_orders = tuple(Order(a, b, not np.any(numbers[a] == numbers[b])) for a, b in ordered)
+    tied = [{formula.target, *formula.inputs} for formula in formulas if len(formula.inputs) == 1]
+    kept, pairs = functools.cache(lambda n: kept_rows(columns[n], numbers[n], groups)), []
+    for names in (criterion.columns for criterion in categories(fitting)):
+        if len(names) == 2 and set(names) not in tied:
+            at, public = kept(names[0]) & kept(names[1]), all(columns[n].type.stated for n in names)
+            both = [numbers[name][at] for name in names]
+            if found := _pairs(names, both, None if groups is None else groups[at], public):
+                pairs.append(found)
+    learnt = {n: c for n, c in columns.items() if all(n != f.target for f in formulas)}
+    return kept_orders, tuple(pairs), _partners(learnt, numbers, pairs, groups)
+
+
+def _partners(
     columns: Mapping[str, EncodedColumn],
     numbers: Floats,
     pairs: Sequence[ValuePairs],
     groups: np.ndarray | None,
 ) -> tuple[Partners, ...]:
-    """Join learnt columns of few categories to a column of many that restricts them."""
+    """Join columns of few categories to a column of many that restricts them."""
     codes = {name: c.code for name, c in columns.items() if isinstance(c.code, Categories)}
     tied, found = [set(each.names) for each in pairs if each.allowed], dict[str, Partners]()
     for name in (name for name, code in codes.items() if code.in_bits):
@@ -117,31 +143,6 @@ def find_partners(
                 found[first] = Partners(names, tuple(map(tuple, table)), *[tuple(counts)] * 2)
                 break
     return tuple(found.values())
-
-
-def find_orders(fitting: Fitting, numbers: Floats) -> tuple[Order, ...]:
-    """Return the orders that the report would hold samples to."""
-    names = (criterion.columns for criterion in orders(fitting))
-    return tuple(Order(a, b, not np.any(numbers[a] == numbers[b])) for a, b in names)
-
-
-def find_pairs(
-    fitting: Fitting,
-    columns: Mapping[str, EncodedColumn],
-    numbers: Floats,
-    formulas: Sequence[Formula],
-    groups: np.ndarray | None,
-) -> tuple[ValuePairs, ...]:
-    """Return the pairs of columns in which some common values never meet."""
-    tied = [{formula.target, *formula.inputs} for formula in formulas if len(formula.inputs) == 1]
-    found = []
-    for names in (criterion.columns for criterion in categories(fitting)):
-        if len(names) == 2 and set(names) not in tied:
-            kept = np.all([kept_rows(columns[name], numbers[name], groups) for name in names], 0)
-            both = [numbers[name][kept] for name in names]
-            public = all(columns[name].type.stated for name in names)
-            found.append(_pairs(names, both, None if groups is None else groups[kept], public))
-    return tuple(filter(None, found))
 
 
 def _pairs(

@@ -222,8 +222,6 @@ def _fit_ordered(
             f"learnt as a {decided.kind}; leave it out of types="
         )
     present = ~missing[cells.index]
-    if not decided.stated and holders(present.astype(int), groups)[1] < FEWEST:
-        return _emptied(decided, dtype), present.sum(), []
     spelling, notes = None, list[str]()
     if is_text(cells.distinct) or decided.compact:
         tried = np.flatnonzero(~missing)[_telling(values[~missing])]
@@ -236,6 +234,8 @@ def _fit_ordered(
     values, groups = values[cells.index][present], None if groups is None else groups[present]
     code = Quantiles.fit(values, float(1 - present.mean()), groups, decided.stated)
     rare = 0 if decided.stated else is_rare(values, groups).sum()
+    if rare == len(values) and code.knots == (0,):  # too few values to average
+        return _emptied(decided, dtype), rare, []
     return EncodedColumn(decided, dtype, code, spelling, calendar), rare, notes
 
 

@@ -18,15 +18,7 @@ from jaxbound.data.rows import AnyData
 from jaxbound.runtime.text import listing
 from jaxbound.tables.cells import Cells
 from jaxbound.tables.codes import LIMIT, Quantiles
-from jaxbound.tables.constraints import (
-    Order,
-    Partners,
-    ValuePairs,
-    find_orders,
-    find_pairs,
-    find_partners,
-)
-from jaxbound.tables.criteria import Fitting
+from jaxbound.tables.constraints import Order, Partners, ValuePairs, find_constraints
 from jaxbound.tables.dtypes import Dtype
 from jaxbound.tables.encoded_column import EMPTY, Decoded, EncodedColumn, fit_column
 from jaxbound.tables.formulas import Formula, find_formulas
@@ -37,7 +29,8 @@ from jaxbound.tables.sensitive import FEWEST, rare_note
 from jaxbound.tables.typed import Subset, type_tables
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-_OFTEN = 0.15
+_KINDS = {"formulas": Formula, "orders": Order, "pairs": ValuePairs, "partners": Partners}
+_OFTEN = 0.15  # of the training rows
 _CALIBRATIONS, _FEWEST_PASSING, _TRIED = 3, 256, 1000
 
 
@@ -50,7 +43,6 @@ class Encoding:
     aside: tuple[tuple[str, str, Dtype], ...]  # a column that is not modelled, why, and its type
     named: bool = True
     notes: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    groups: str | None = None  # the column of groups, which is no part of the rows
     formulas: tuple[Formula, ...] = ()  # in the order in which they are applied
     orders: tuple[Order, ...] = ()
     pairs: tuple[ValuePairs, ...] = ()
@@ -110,18 +102,14 @@ class Encoding:
     @property
     def _schema(self) -> Schema:
         types = tuple(column.type for column in self.columns)
-        ignored = () if self.groups is None else (self.groups,)
-        return Schema(types, self.set_aside, self.header, self.named, ignored)
+        return Schema(types, self.set_aside, self.header, self.named)
 
     def encode(self, table: AnyData, rng: np.random.Generator) -> np.ndarray:
         """Return float32 rows in the domain. ``rng`` spreads each tie over its quantiles.
 
         A number beyond the training rows' range takes the score of the nearer end.
         """
-        return self.encode_cells(opened(table), rng)
-
-    def encode_cells(self, table: RawTable, rng: np.random.Generator) -> np.ndarray:
-        """Encode a table whose cells do not change, so that they are parsed once."""
+        table = table if isinstance(table, RawTable) else opened(table)
         labels = self._schema.locate(table)
         rows = np.empty((len(table), self.domain.size), np.float32)
         for name, (column, part) in self._learnt.items():
@@ -149,9 +137,8 @@ class Encoding:
             return decoded, broken
         for partners in self.partners:
             chosen = partners.chosen(*self._fits(partners, rows), 32 * rows.sum(axis=1) % 1)
-            broken[f"the combinations of {listing(partners.names)}"] = (
-                chosen[0] != decoded[partners.names[0]]
-            )
+            unlisted = chosen[0] != decoded[partners.names[0]]
+            broken[f"the combinations of {listing(partners.names)}"] = unlisted
             decoded |= dict(zip(partners.names, chosen, strict=True))
         numbers = {name: self._by_name[name].numbers(values) for name, values in decoded.items()}
         for formula in self.formulas:
@@ -185,9 +172,7 @@ class Encoding:
         return FrameReader(typed), read_rules(dict(self.rules), typed)
 
     def _typed(self, frame: pd.DataFrame) -> Subset:
-        return type_tables(
-            dataclasses.replace(self._schema, exclude=()), [as_raw_table("the samples", frame)]
-        )[0]
+        return type_tables(self._schema, [as_raw_table("the samples", frame)])[0]
 
     def calibrated(self, pilot: np.ndarray, training: np.ndarray) -> "Encoding":
         """Correct each column's code, so that a model's draws give the training distribution.
@@ -248,15 +233,10 @@ class Encoding:
     def from_dict(cls, record: Mapping[str, Any]) -> "Encoding":
         try:
             fields = _nested(tuple, record)
+            fields.pop("groups", None)  # version 3 named the column, which is no part of the rows
             columns = tuple(map(EncodedColumn.from_dict, fields.pop("columns")))
             aside = tuple((name, why, Dtype(**dtype)) for name, why, dtype in fields.pop("aside"))
-            kinds = {
-                "formulas": Formula,
-                "orders": Order,
-                "pairs": ValuePairs,
-                "partners": Partners,
-            }
-            for name, kind in kinds.items():
+            for name, kind in _KINDS.items():
                 fields[name] = tuple(kind(**each) for each in fields.get(name, ()))
             encoding = cls(columns, aside=aside, **fields)
             encoding.decode(np.zeros((1, encoding.domain.size)))
@@ -321,12 +301,8 @@ def fit_encoding(
         notes.append("in the samples, identifiers are serial numbers and free text is empty")
     notes += _rare_notes(columns, rare, groups is not None)
     numbers = {name: column.numbers_of(Cells.of(raw, name)) for name, column in columns.items()}
-    fitting = Fitting(typed, "training rows", 0, len(raw))
     formulas = find_formulas(columns, numbers, typed, groups) if derive else ()
-    orders = find_orders(fitting, numbers)
-    pairs = find_pairs(fitting, columns, numbers, formulas, groups)
-    learnt = {n: c for n, c in columns.items() if all(n != f.target for f in formulas)}
-    partners = find_partners(learnt, numbers, pairs, groups)
+    orders, pairs, partners = find_constraints(columns, numbers, typed, groups, formulas)
     notes += [f"computed, not learnt: {formula}" for formula in formulas if not formula.aligns]
     lost = [np.isinf(f.answer(numbers)) for f in formulas] + [p.broken(numbers) for p in pairs]
     if count := np.any([np.zeros(len(raw)), *lost], axis=0).sum():
@@ -335,7 +311,7 @@ def fit_encoding(
         notes.append(f"as the training rows do, samples keep {kept}")
     notes += _rule_notes(own := named_rules(rules), typed)
     return Encoding(
-        *(tuple(columns.values()), schema.header, aside, schema.named, tuple(notes), None),
+        *(tuple(columns.values()), schema.header, aside, schema.named, tuple(notes)),
         *(formulas, orders, pairs, partners, tuple(own.items())),
     )
 

@@ -24,7 +24,7 @@ Stored = tuple[tuple[float | None, ...], ...]  # rows of such floats, with None 
 
 _PARTS = ("day_of_week", "hour", "year", "quarter", "month", "day", "day_of_year", "minute")
 _SECONDS = {"hour": 3600, "day_of_week": 86_400}
-_EVIDENCE = 20  # rows, or groups, that must bear a formula out
+_EVIDENCE = 20  # rows that must bear a formula out
 _SEARCHED, _SCREENED, _MOST_KEYS, _MOST_PAIRED = 4000, 2000, 4096, 24
 _EXCEPTIONS, _COVERED = 0.001, 0.9  # of a look-up's rows: with another value, and with an entry
 _KEPT = 0.25  # of a key's rows must have a common value
@@ -255,16 +255,21 @@ class _Search:
         usable = [i for i in rows.ordered if names[i] in self.varied]
         undated = [i for i in usable if rows.columns[i].kind != "date"]
 
-        def fineness(i: int) -> tuple[float, int]:  # a total has more steps than what it adds up
-            steps = np.nanstd(self.numbers[names[i]]) / self.columns[names[i]].spacing
-            return np.round(np.log2(steps)), i
+        def fineness(candidate: tuple[int, str]) -> tuple[float, tuple[int, str]]:
+            """A result has more steps of its grid than its inputs, or else is larger, or later."""
+            name, adds = names[candidate[0]], candidate[1] == "sum"
+            steps = np.nanstd(self.numbers[name]) / (self.columns[name].spacing or 1e-12 * adds)
+            return np.round(np.log2(steps)), candidate
 
-        for i in sorted(set(likely_targets(rows)) & set(usable), key=fineness, reverse=True):
-            for kind, among in (("sum", usable), ("product", undated)):
-                others = [j for j in among if not self._uses(names[j], names[i])]
-                if others and i in among and names[i] not in self.needs:
-                    needed = sorted(linear_predictors(i, others, rows, kind == "product"))
-                    any(map(self._add, self._tidied(names[i], kind, [names[j] for j in needed])))
+        inputs = {"sum": usable, "product": undated}
+        candidates = [
+            (i, kind) for i in likely_targets(rows) for kind in inputs if i in inputs[kind]
+        ]
+        for i, kind in sorted(candidates, key=fineness, reverse=True):
+            others = [j for j in inputs[kind] if not self._uses(names[j], names[i])]
+            if others and names[i] not in self.needs:
+                needed = sorted(linear_predictors(i, others, rows, kind == "product"))
+                any(map(self._add, self._tidied(names[i], kind, [names[j] for j in needed])))
 
     def _tidied(self, target: str, kind: str, inputs: list[str]) -> Iterator[Formula]:
         """Yield what least squares finds, with the roundest weights first."""
@@ -291,6 +296,7 @@ class _Search:
             constant = np.array([left @ unit / (unit @ unit)])
             # Rounder numbers must fit as well, or 90,000 seconds could pass for a day.
             allowed = min(1.2 * (least if adds else np.std(left - constant * unit)), spacing)
+            allowed *= np.std(table[:, -1]) > 2 * spacing  # few values round to anything by chance
             for (rounded,) in [bare.weights[-1:], *_roundings(constant)]:
                 if np.sqrt(np.mean((left - rounded * unit) ** 2)) <= allowed + noise:
                     yield dataclasses.replace(bare, weights=(*own, float(rounded)))
@@ -351,7 +357,7 @@ def _varies(values: np.ndarray, groups: np.ndarray | None) -> bool:
     """Tell whether enough rows lack the commonest value. If not, a weight could be a rare value."""
     cells, present = cells_of([values]), ~np.isnan(values)
     unusual = present & (cells != np.bincount(cells, present, 1).argmax())
-    return (unusual.sum() if groups is None else len(np.unique(groups[unusual]))) >= _EVIDENCE
+    return unusual.sum() >= _EVIDENCE and holders(unusual.astype(int), groups)[1] >= FEWEST
 
 
 def _roundings(numbers: np.ndarray) -> Iterator[np.ndarray]:

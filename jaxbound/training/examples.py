@@ -107,10 +107,11 @@ def table_examples(
         )
     if column is not None:
         exclude = [name for name in excluded_names(exclude) if name_key(name) != name_key(column)]
-    encoding = dataclasses.replace(fit_encoding(data, exclude=exclude, **options), groups=column)
+    encoding = fit_encoding(data, exclude=exclude, **options)
     passes = np.clip(_ENCODED_VALUES // (len(data) * encoding.domain.size), 1, _ENCODINGS)
     table, generator = opened(data), host_generator(key, "table encoding")
-    rows = np.concatenate([encoding.encode_cells(table, generator) for _ in range(passes)])
+    rows = np.concatenate([encoding.encode(table, generator) for _ in range(passes)])
+    encoding.broken(rows[:1])  # a rule that samples cannot be judged by fails now
     identities = encoding.identify(data)
     fields = {
         "domain": encoding.domain,

@@ -122,13 +122,14 @@ def _step(
         return _loss(recipe, partial(network, state.fixed | {"params": params}), batch, draw)
 
     loss, gradient = jax.value_and_grad(objective)(state.params)
-    updates, optimizer = recipe.optimizer.update(
-        gradient, state.optimizer, state.params, value=loss, grad=gradient, value_fn=objective
-    )
+    with jax.numpy_dtype_promotion("standard"):  # optax raises floats to the power of its count
+        updates, optimizer = recipe.optimizer.update(
+            gradient, state.optimizer, state.params, value=loss, grad=gradient, value_fn=objective
+        )
     params, step, average = optax.apply_updates(state.params, updates), state.step + 1, None
     if (rate := recipe.averaging_rate) is not None:
         # Corrected as Adam's moments are, so that the random initial weights count for nothing.
-        weight = rate / -jnp.expm1(step * jnp.log1p(-rate))
+        weight = rate / -jnp.expm1(step.astype(jnp.float32) * jnp.log1p(-rate))
         average = optax.tree.cast_like(
             optax.incremental_update(params, state.average, weight), params
         )

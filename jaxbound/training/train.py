@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from jaxbound.tables.rules import RuleSpec
 
 _MAX_SIGNAL_AT_T = 0.01
-_PILOT = 2048, 16_384  # the fewest and the most samples
+_PILOT = 1024, 16_384  # the fewest and the most samples
 _CONDITION_DROPOUT = 0.1  # for the built-in MLP: another network may have no code for "no label"
 
 
@@ -103,7 +103,7 @@ def train(
             0 for another network, which needs room for one more label.
         network: a Flax module, called as ``network(x, t)`` or ``network(x, t, c)``, in place of
             the :class:`MLP` of ``depth`` layers of ``hidden`` units.
-        prediction: the network's target: ``"epsilon"``, ``"sample"`` or ``"v"``.
+        prediction: the network's target, as for :class:`Model`.
         num_steps, batch_size: how many gradient steps to take, and on how many rows each.
         optimizer: any optax optimiser, in place of Adam from ``learning_rate`` with cosine decay.
         ema: the decay of a moving average of the weights, such as 0.999. The model then has the
@@ -199,15 +199,16 @@ def train(
     model = trainer.finish(model.replace(apply_fn=denoiser), hooks, progress or silent)
     if model.encoding is None:
         return model
-    work = trainer.step * settings.batch_size
-    return _calibrated(key, model, schedule, data, work)
+    # About a tenth of the training's work; with a long schedule, more is worth its time.
+    seen = trainer.step * settings.batch_size
+    count = max(seen // (3 * schedule.num_steps), min(len(rows), seen // 100, 4096))
+    return _calibrated(key, model, schedule, data, int(np.clip(count, *_PILOT)))
 
 
 def _calibrated(
-    key: Seed, model: Model, schedule: Schedule, data: examples.TrainingSet, work: int
+    key: Seed, model: Model, schedule: Schedule, data: examples.TrainingSet, count: int
 ) -> Model:
-    """Correct each column's distribution from a pilot draw, which costs a tenth of the training."""
-    count = int(np.clip(work // (3 * schedule.num_steps), *_PILOT))
+    """Correct each column's distribution from a pilot draw of ``count`` samples."""
     condition: Any = data.codes
     if isinstance(model.condition, Labels):
         labels = np.array(model.condition.values)
@@ -215,7 +216,10 @@ def _calibrated(
     if condition is not None:
         condition = host_generator(key, "pilot conditions").choice(condition, count)
     sampler = Sampler(model.replace(encoding=None), schedule)
-    pilot = on_host(sampler.draw(stream(key, "pilot"), count, condition=condition))
+    try:
+        pilot = on_host(sampler.draw(stream(key, "pilot"), count, condition=condition))
+    except ValueError:  # its chain diverges: sampling will say so, and the weights are not lost
+        return model
     some = data.rows[:: 1 + len(data.rows) // count]
     return model.replace(encoding=model.encoding.calibrated(pilot, some))
 

@@ -163,3 +163,14 @@ def test_few_categories_follow_the_many_that_restrict_them_with_no_second_draw()
     assert second.mean() == pytest.approx(
         np.mean(line != town % 8), abs=4 * np.sqrt(0.375 / 10_000)
     )
+
+
+def test_equal_columns_that_are_learnt_get_no_orders():
+    assert not fit_encoding(BASE.assign(c=BASE.a), derive=False).orders
+
+
+def test_few_values_are_not_taken_for_a_rounded_formula():
+    frame = pd.DataFrame({"n": BASE.b % 3 + 1, "rate": RNG.choice([50, 80, 90, 120], N)})
+    assert [*map(str, fit_encoding(frame.assign(total=frame.n * frame.rate)).formulas)] == [
+        "total = n × rate"
+    ]

@@ -70,6 +70,22 @@ def test_the_version_3_file_opens_whole():
         refuse_trained_groups(model.training, np.array(["d", "e"]))
 
 
+def test_the_version_4_file_opens_whole():
+    """It has formulas, an order, pairs, partners, a rule and corrections. Never regenerate it."""
+    model, schedule = jb.load(VERSION_1.with_name("version_4.safetensors"))
+    assert model.training.num_rows == 0  # its hashes stayed with whoever saved it
+    assert jb.sample(0, model, schedule, 4).to_dict("list") == {
+        "town": ["t9", "t0", "t7", "t13"],
+        "line": ["a", "a", "c", "b"],
+        "zone": [False, True, False, False],
+        "start": list(pd.to_datetime(["2024-01-07", "2024-01-03", "2024-01-06", "2024-01-04"])),
+        "nights": [3, 2, 2, 2],
+        "end": list(pd.to_datetime(["2024-01-10", "2024-01-05", "2024-01-08", "2024-01-06"])),
+        "rate": [90, 120, 50, 50],
+        "total": [270, 240, 100, 100],
+    }
+
+
 @pytest.mark.parametrize("domain", [jb.Box([-1, 0], [1, 5]), jb.Ball([0.1, 0.2], 3)], ids=repr)
 def test_round_trip(model, tmp_path, domain):
     config = {"_class_name": "DDIMScheduler", "thresholding": True}

@@ -157,3 +157,10 @@ def test_rare_conditions_are_not_kept(schedule):
     assert model.training.condition_range == jb.Box(0, 9000, ())
     with pytest.raises(ValueError, match="fewer than 5 rows have each of its labels"):
         jb.train(0, schedule, uniform(0, 20), condition=range(20), **options)
+
+
+def test_a_column_with_too_few_values_to_average_is_left_empty():
+    frame = pd.DataFrame({"stage": [*[1, 2, 3] * 4, *[None] * 8], "x": 1})
+    encoding = fit_encoding(frame)
+    assert "left empty: 'stage' (12 rows)" in encoding.notes[0]
+    assert encoding.decode(np.zeros((3, encoding.domain.size))).stage.isna().all()

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -71,3 +72,22 @@ def test_a_function_is_a_rule_too_but_cannot_be_saved(trained, schedule, tmp_pat
 def test_a_rule_that_cannot_be_kept_is_refused_before_training(schedule, rule, message):
     with pytest.raises(ValueError, match=message):
         jb.train(0, schedule, TRAINING[["email", "age"]], rules=rule)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prediction", ["mean", "score"])
+def test_training_runs_under_strict_promotion_with_any_prediction(schedule, tmp_path, prediction):
+    options = {"num_steps": 2, "hidden": 5, "depth": 1, "batch_size": 6, "ema": 0.9}
+    options |= {"condition": TRAINING.guests if prediction == "mean" else TRAINING.tip}
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        model = jb.train(
+            0,
+            schedule,
+            ROWS[["start", "end"]],
+            prediction=prediction,
+            resume=tmp_path / "run",
+            **options,
+        )
+        jb.save(tmp_path / "model", model, schedule)
+        samples = jb.sample(0, *jb.load(tmp_path / "model"), 8, condition=2)
+    assert (samples.start < samples.end).all()
