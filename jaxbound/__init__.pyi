@@ -5,8 +5,8 @@ from .certificates.calls import certify_sliced as certify_sliced
 from .certificates.calls import compare as compare
 from .certificates.certificate import Certificate as Certificate
 from .certificates.comparison import Comparison as Comparison
+from .certificates.coupled import CoupledCertificate as CoupledCertificate
 from .certificates.coupled import certify_coupled as certify_coupled
-from .certificates.coupled_certificate import CoupledCertificate as CoupledCertificate
 from .certificates.marginals import ColumnCertificates as ColumnCertificates
 from .certificates.marginals import SlicedCertificate as SlicedCertificate
 from .certificates.monitor import Monitor as Monitor

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import json
 import os
 import sqlite3
@@ -24,17 +23,7 @@ from jaxbound.diffusion.torch_network import TorchDevice, is_torch_module
 from jaxbound.images.features import CheckedRows, Encoder, FeatureBatch, ModuleEncoder
 from jaxbound.images.model_files import INDEXES, TRANSFORMERS_STEM, ModelFiles
 from jaxbound.images.network import ImageNetwork, Tensors
-from jaxbound.images.pixels import (
-    ImageFiles,
-    PixelRange,
-    PixelReader,
-    PixelStats,
-    checked_range,
-    holds_images,
-    is_folder,
-    is_picture,
-    range_text,
-)
+from jaxbound.images.pixels import PixelRange, PixelReader, PixelStats, holds_images, is_folder
 from jaxbound.runtime.checks import check_count, refuse_unused
 from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.files import PathLike, cache_folder
@@ -96,14 +85,6 @@ class FeatureCache:
             return []
 
 
-def _digest_of(files: Iterable[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: digest)
-    return digest.hexdigest()
-
-
 def _version(library: str) -> str | None:
     with contextlib.suppress(metadata.PackageNotFoundError):
         return metadata.version(library)
@@ -114,7 +95,7 @@ def image_features(
     name: PathLike | torch.nn.Module,
     size: int | None = None,
     *,
-    pixel_range: PixelRange | None = None,
+    pixel_range: tuple[float, float] | None = None,
     batch_size: int = 64,
     device: TorchDevice = None,
     cache: bool | PathLike = True,
@@ -147,10 +128,10 @@ def image_features(
         ValueError: if the encoder cannot be fetched, has no safetensors weights, or cannot run.
         ImportError: if it needs a package that is not installed.
     """
-    pixel_range = None if pixel_range is None else checked_range(pixel_range)
+    ends = None if pixel_range is None else PixelRange.of(pixel_range)
     if callable(name) and is_torch_module(name):
         refuse_unused("a folder or a hub name", size=size, device=device, revision=revision)
-        return ModuleEncoder(name, pixel_range)
+        return ModuleEncoder(name, ends)
     if not isinstance(name, str | os.PathLike):
         raise ValueError(f"name must be a folder or a hub name, got {type(name).__name__}")
     if not isinstance(cache, bool | str | os.PathLike):
@@ -160,15 +141,16 @@ def image_features(
     leave_room_for_torch(expected=True)  # a new image would import it, after JAX has started
     try:
         files = ModelFiles(name, revision, [*_CONFIGS, INDEXES], "features")
-        weights = files.weights(files.folder, TRANSFORMERS_STEM, None)
+        variant, weights = files.weights(files.folder, TRANSFORMERS_STEM, None)
     except ValueError as error:
         raise ValueError(f"cannot load the image encoder {name}: {error}") from None
-    name, folder, digest = os.fspath(name), files.folder.absolute(), _digest_of(weights.files)
-    configs = _digest_of([folder / file for file in _CONFIGS if (folder / file).exists()])
+    name, folder = os.fspath(name), files.folder.absolute()
+    present = [folder / file for file in _CONFIGS if (folder / file).exists()]
+    digest, configs = (fingerprint("", map(Path.read_bytes, own)) for own in (weights, present))
     identity = digest, configs, size, str(device), [*map(_version, _LIBRARIES)]
     known = FeatureCache(cache, fingerprint(repr(identity))[:32])
-    load = functools.cache(lambda: ImageNetwork(name, folder, weights.variant, size, device))
-    return ImageEncoder(name, digest, load, known, batch_size, pixel_range)
+    load = functools.cache(lambda: ImageNetwork(name, folder, variant, size, device))
+    return ImageEncoder(name, digest, load, known, batch_size, ends)
 
 
 class _Image(NamedTuple):
@@ -200,7 +182,7 @@ class ImageEncoder(Encoder):
             self._cache.write(known)
         size, steps = json.loads(known[_DESCRIPTION])
         self.name += f" at {size} pixels" if size else ""
-        given = f" from {range_text(self.pixel_range)}" if self.pixel_range else ""
+        given = f" from {self.pixel_range}" if self.pixel_range else ""
         self.preprocessing = f"8-bit RGB{given}, {steps}"
 
     def __repr__(self) -> str:
@@ -218,7 +200,8 @@ class ImageEncoder(Encoder):
         self.pixels = PixelReader(data, self.pixel_range)
 
     def _check(self, name: str, rows: CheckedRows) -> None:
-        if not (all(map(is_picture, rows)) if isinstance(rows, list) else holds_images(rows)):
+        parts = ([row] for row in rows) if isinstance(rows, list) else [rows]
+        if not all(map(holds_images, parts)):
             got = f"shape {rows.shape}" if isinstance(rows, Table) else "other rows"
             raise ValueError(
                 f"an image encoder needs {name} as (n, height, width), with or without 1, 3 or 4 "
@@ -256,12 +239,12 @@ class ImageEncoder(Encoder):
         rows = np.asarray(batch) if hasattr(batch, "shape") else batch
         return [*thread_map(self._prepared_image, rows, core_count())]
 
-    def _prepared_files(self, files: ImageFiles) -> list[_Image]:
+    def _prepared_files(self, files: AnyData) -> list[_Image]:
         """Look files up by their bytes, so that a known one is not even decoded."""
 
         def read(position: int) -> tuple[bytes, bytes]:
             content = files.content(position)
-            return content, _key(("file", self.pixel_range), content)
+            return content, _key(("file", self.pixel_range and (*self.pixel_range,)), content)
 
         contents, keys = zip(*thread_map(read, range(len(files)), core_count()), strict=True)
         known = self._known(keys)
@@ -278,11 +261,11 @@ class ImageEncoder(Encoder):
 
     def _prepared_image(self, picture: AnyData, name: str = "an image") -> _Image:
         assert self.pixels is not None
-        pixels, stats = self.pixels.rounded(picture, name)
-        key = _key(pixels.shape, pixels.tobytes())
+        image, stats = self.pixels.rounded(picture, name)
+        key = _key(image.shape, image.tobytes())
         if (vector := self._known([key]).get(key)) is not None:
             return _Image(key, stats, vector)
-        return _Image(key, stats, tensors=self._network().preprocessing(pixels))
+        return _Image(key, stats, tensors=self._network().preprocessing(image))
 
 
 def _key(form: object, content: bytes) -> bytes:

@@ -1,13 +1,12 @@
 """Rows turned into vectors by a fixed map. A certificate is then about the vectors."""
 
-import abc
 import contextlib
 import copy
 import itertools
 import numbers
 import weakref
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 from warnings import warn
 
 import chex
@@ -16,18 +15,7 @@ import numpy as np
 
 from jaxbound.data.rows import AnyData, Columns, Table, concatenated
 from jaxbound.diffusion import torch_network
-from jaxbound.images.pixels import (
-    UNIT,
-    PixelRange,
-    PixelReader,
-    PixelStats,
-    checked_range,
-    holds_images,
-    is_folder,
-    range_text,
-    row_at,
-    stored_pixels,
-)
+from jaxbound.images.pixels import PixelRange, PixelReader, PixelStats, holds_images, is_folder
 from jaxbound.runtime.checks import check_size, real_array
 from jaxbound.runtime.host import core_count, thread_map
 from jaxbound.runtime.progress import Progress, silent
@@ -51,8 +39,8 @@ class FeatureBatch(NamedTuple):
     pixel_stats: Sequence[PixelStats] = ()
 
 
-class Encoder(abc.ABC):
-    """A feature map that knows what it takes and what it gives.
+class Encoder:
+    """A user's function as a feature map. It may declare some of these attributes itself.
 
     Attributes:
         name: what results call it.
@@ -63,7 +51,6 @@ class Encoder(abc.ABC):
         pixels: how it reads images, if it converts them.
     """
 
-    name: str
     preprocessing = "rows are passed as given, with no preprocessing by jaxbound"
     batch_size = 256
     unit_length = False
@@ -71,7 +58,14 @@ class Encoder(abc.ABC):
     digest: str | None = None
     pixels: PixelReader | None = None
     _columns: Columns = None
-    _is_set = False
+    _is_set = _keeps_rows_apart = False
+
+    def __init__(self, function: AnyData) -> None:
+        self.function, self.name = function, getattr(function, "__name__", type(function).__name__)
+        for fact in ("batch_size", "unit_length", "inception"):
+            declared = getattr(function, fact, 0)
+            if type(declared) is type(getattr(self, fact)) and declared > 0:
+                setattr(self, fact, declared)
 
     def __call__(self, rows: AnyData) -> np.ndarray:
         """Return one vector for each row. Warnings are raised, since no result holds them."""
@@ -79,14 +73,6 @@ class Encoder(abc.ABC):
         for message in table.warnings:
             warn(message, stacklevel=2)
         return np.asarray(table)
-
-    def for_data(self, data: CheckedRows) -> Self:
-        """Return a copy that reads all rows in the data's format. A second call changes nothing."""
-        if self._is_set:
-            return self
-        encoder = copy.copy(self)
-        encoder._adopt_format(data)
-        return encoder
 
     def _adopt_format(self, data: CheckedRows) -> None:
         self._is_set, self._columns = True, getattr(data, "columns", None)
@@ -100,25 +86,6 @@ class Encoder(abc.ABC):
             self.pixels.check(name, rows)
         return rows.arranged(self._columns)  # the map sees bare numbers, and no column names
 
-    @abc.abstractmethod
-    def _check(self, name: str, rows: CheckedRows) -> None: ...
-
-    @abc.abstractmethod
-    def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
-        """Yield the features of each batch of admitted rows."""
-
-
-class FunctionEncoder(Encoder):
-    """A user's function, which may declare some of an encoder's attributes."""
-
-    def __init__(self, function: AnyData) -> None:
-        self.function, self.name = function, getattr(function, "__name__", type(function).__name__)
-        self._keeps_rows_apart = False
-        for fact in ("batch_size", "unit_length", "inception"):
-            declared = getattr(function, fact, 0)
-            if type(declared) is type(getattr(self, fact)) and declared > 0:
-                setattr(self, fact, declared)
-
     def _check(self, name: str, rows: CheckedRows) -> None:
         # No cache keeps a function's vectors, so a bad file is named before any is embedded.
         if is_folder(rows) and rows not in _READABLE:
@@ -127,6 +94,7 @@ class FunctionEncoder(Encoder):
             _READABLE.add(rows)
 
     def encode_batches(self, batches: Iterable[AnyData]) -> Generator[FeatureBatch, None, None]:
+        """Yield the features of each batch of admitted rows."""
         for batch in batches:
             yield (found := self._encoded(batch))
             if not self._keeps_rows_apart:
@@ -161,7 +129,7 @@ def _flat(found: FeatureBatch) -> np.ndarray:
     return real_array("features", found.vectors).reshape(len(found.vectors), -1).astype(np.float64)
 
 
-class ModuleEncoder(FunctionEncoder):
+class ModuleEncoder(Encoder):
     """A PyTorch module. Images reach it as (n, C, H, W) floats, and other rows as given.
 
     Args:
@@ -183,13 +151,13 @@ class ModuleEncoder(FunctionEncoder):
         if not holds_images(data):
             return
         self.pixels = PixelReader(data, self.pixel_range)
-        self._takes = checked_range(getattr(self.function, "pixel_range", UNIT))
+        self._takes = PixelRange.of(getattr(self.function, "pixel_range", (0, 1)))
         # Files may mix grey and colour, so only an array can be all grey.
-        self._channels = stored_pixels(row_at(data, 0)).shape[2] if isinstance(data, Table) else 3
-        source = f" from {range_text(self.pixel_range)}" if self.pixel_range else ""
+        self._channels = self.pixels.first_image.shape[2] if isinstance(data, Table) else 3
+        source = f" from {self.pixel_range}" if self.pixel_range else ""
         self.preprocessing = (
             f"images{source} are passed at their own size, as (n, {self._channels}, H, W) "
-            f"floats on {range_text(self._takes)}"
+            f"floats on {self._takes}"
         )
 
     def _encoded(self, batch: AnyData) -> FeatureBatch:
@@ -222,33 +190,27 @@ class ModuleEncoder(FunctionEncoder):
                 f"{self.name} cannot embed the rows ({type(error).__name__}: {error!s:.200}); "
                 f"{self.preprocessing}. For another format, wrap it in a module that converts them"
             ) from error
-        vectors = real_array("what features returned", _main_output(output))
+        if isinstance(output, Mapping):
+            output = output.get("pooler_output", next(iter(output.values()))).flatten(1)
+        elif isinstance(output, tuple | list):
+            output = output[0].flatten(1)
+        vectors = real_array("what features returned", output)
         squeezed = len(batch) == 1 and vectors.shape[:1] != (1,)
-        return _vectors(vectors[None] if squeezed else vectors, len(batch), None)
+        return _vectors(vectors[None] if squeezed else vectors, len(batch))
 
 
-def _main_output(output: AnyData) -> "torch.Tensor":
-    """Of several outputs, take the pooled one or else the first, as one vector a row."""
-    if isinstance(output, Mapping):
-        return output.get("pooler_output", next(iter(output.values()))).flatten(1)
-    return output[0].flatten(1) if isinstance(output, tuple | list) else output
-
-
-def _as_encoder(features: Features) -> Encoder:
-    if isinstance(features, Encoder):
-        return features
+def features_for(features: Features, data: AnyData) -> Encoder:
+    """Return one map that reads all rows in the data's format. A second call changes nothing."""
     if not callable(features):
         raise ValueError(
             f"features must be a function from a batch of rows to a batch of vectors, got "
             f"{features!r:.80}; for an image encoder's name or folder, pass jb.image_features(name)"
         )
-    is_module = torch_network.is_torch_module(features)
-    return ModuleEncoder(features) if is_module else FunctionEncoder(features)
-
-
-def features_for(features: Features, data: AnyData) -> Encoder:
-    """Return one map for both sides, which reads the samples in the data's format."""
-    return _as_encoder(features).for_data(_sliceable("data", data))
+    if not isinstance(features, Encoder):
+        features = (ModuleEncoder if torch_network.is_torch_module(features) else Encoder)(features)
+    if not features._is_set:
+        (features := copy.copy(features))._adopt_format(_sliceable("data", data))
+    return features
 
 
 def _sliceable(name: str, rows: AnyData) -> CheckedRows:
@@ -280,7 +242,7 @@ def _sliceable(name: str, rows: AnyData) -> CheckedRows:
 def embed(name: str, rows: AnyData, features: Features, progress: Progress | None = None) -> Table:
     """Compute the features of every row, a batch at a time. Vectors on a device stay there."""
     rows = _sliceable(name, rows)
-    encoder, report = _as_encoder(features).for_data(rows), progress or silent
+    encoder, report = features_for(features, rows), progress or silent
     rows = encoder.admit(name, rows)
     values = rows.values if isinstance(rows, Table) else rows
     names, label = getattr(rows, "row_names", None), f"Features of {name}"
@@ -290,15 +252,21 @@ def embed(name: str, rows: AnyData, features: Features, progress: Progress | Non
     with contextlib.closing(encoder.encode_batches(batches)) as found:
         for start, batch in zip(starts, found, strict=True):
             stop = min(start + starts.step, len(rows))
-            vectors = _vectors(batch.vectors, stop - start, parts[0].vectors if parts else None)
+            vectors = _vectors(batch.vectors, stop - start)
+            if parts and (before := parts[0].vectors.shape[1:]) != vectors.shape[1:]:
+                raise ValueError(
+                    f"features returned vectors of shape {before} and then {vectors.shape[1:]}; "
+                    "every row must get the same number of features"
+                )
             check_size(f"the features of {name}", (len(rows), *vectors.shape[1:]))
-            _refuse_non_finite(vectors, start, name, names)
+            if not (finite := vectors.__array_namespace__().isfinite(vectors)).all():
+                row = start + int(np.argwhere(~finite)[0, 0])
+                raise ValueError(
+                    f"features returned NaN or infinite (non-finite) values for row {row} of "
+                    f"{name} ({names[row] if names else 'counting from 0'}); repair them or the row"
+                )
             parts.append(batch._replace(vectors=vectors))
             report(label, stop, len(rows))
-    return _joined(name, rows, parts, encoder)
-
-
-def _joined(name: str, rows: CheckedRows, parts: Sequence[FeatureBatch], encoder: Encoder) -> Table:
     notes, warnings = getattr(rows, "notes", ()), getattr(rows, "warnings", ())
     stats = [image for part in parts for image in part.pixel_stats]
     if stats and encoder.pixels is not None:
@@ -310,12 +278,12 @@ def _joined(name: str, rows: CheckedRows, parts: Sequence[FeatureBatch], encoder
         notes=notes,
         warnings=warnings,
         name=f"the features of {name}",
-        row_names=getattr(rows, "row_names", None),
+        row_names=names,
         lengths=np.concatenate(lengths) if lengths else None,
     )
 
 
-def _vectors(output: AnyData, count: int, first: chex.Array | None) -> chex.Array:
+def _vectors(output: AnyData, count: int) -> chex.Array:
     on_device = isinstance(output, jax.Array) and output.dtype.kind in "biuf"
     # Copied, since a function may write each batch into one buffer.
     vectors = output if on_device else real_array("what features returned", output).copy()
@@ -324,21 +292,4 @@ def _vectors(output: AnyData, count: int, first: chex.Array | None) -> chex.Arra
             f"features returned shape {vectors.shape} for a batch of {count} rows; it must return "
             "one vector a row"
         )
-    if first is not None and vectors.shape[1:] != first.shape[1:]:
-        raise ValueError(
-            f"features returned vectors of shape {first.shape[1:]} and then {vectors.shape[1:]}; "
-            "every row must get the same number of features"
-        )
     return vectors
-
-
-def _refuse_non_finite(
-    vectors: chex.Array, start: int, name: str, names: Sequence[str] | None
-) -> None:
-    finite = vectors.__array_namespace__().isfinite(vectors).reshape(len(vectors), -1).all(axis=1)
-    if not finite.all():
-        row = start + int(finite.argmin())
-        raise ValueError(
-            f"features returned NaN or infinite (non-finite) values for row {row} of {name} "
-            f"({names[row] if names else 'counting from 0'}); repair the encoder or that row"
-        )

@@ -7,7 +7,6 @@ import contextlib
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from jaxbound.diffusion.diffusers_schedule import read_config
 from jaxbound.runtime.checks import optional_module
@@ -15,13 +14,7 @@ from jaxbound.runtime.files import PathLike
 
 DIFFUSERS_STEM, TRANSFORMERS_STEM = "diffusion_pytorch_model", "model"
 INDEXES = "*model*safetensors*index*.json"
-
-
-class Weights(NamedTuple):
-    """One network's safetensors files, and their variant, such as ``"fp16"``."""
-
-    variant: str | None
-    files: list[Path]
+_NO_PICKLES = "they must be safetensors beside it, named as usual: pickles are never loaded"
 
 
 class ModelFiles:
@@ -69,8 +62,10 @@ class ModelFiles:
         """Return the folder of one part of a pipeline. Early pipelines are flat."""
         return self.folder / name if (self.folder / name).is_dir() else self.folder
 
-    def weights(self, folder: Path, stem: str, variant: str | None, exact: bool = True) -> Weights:
-        """See that one set of a network's weights is present in ``folder``, as safetensors.
+    def weights(
+        self, folder: Path, stem: str, variant: str | None, exact: bool = True
+    ) -> tuple[str | None, list[Path]]:
+        """Fetch one set of a network's safetensors into ``folder``. Return its variant and files.
 
         Without ``variant`` that is the default set, or else the only one. So it is too if the
         variant is lacking and ``exact`` is false.
@@ -79,16 +74,27 @@ class ModelFiles:
         sets = _weight_sets(folder, stem, [path.name for path in folder.iterdir()])
         if variant not in sets and (listed := self._listing(prefix)):
             sets = _weight_sets(folder, stem, listed)
-        wanted = variant if exact or variant in sets else None
         if not sets and self._error:
             raise self._unreachable()
-        chosen = wanted if wanted in sets else self._only_variant(prefix + stem, sets, wanted)
-        files = [folder / name for name in sets[chosen]]
+        if not sets:
+            raise ValueError(
+                f"{self.source} has no {prefix}{stem}.safetensors, or lacks some of its shards, "
+                "and pickles are never loaded; load it yourself if you trust it, and save it again "
+                "with save_pretrained"
+            )
+        variant = variant if exact or variant in sets else None
+        if variant is None and len(sets) == 1:
+            (variant,) = sets
+        if variant not in sets:
+            names = ", ".join(sorted(repr(name) if name else "the default" for name in sets))
+            lacking = "default weights" if variant is None else f"variant {variant!r}"
+            raise ValueError(f"{self.source} has no {lacking}, only {names}; choose with variant=")
+        files = [folder / name for name in sets[variant]]
         if not all(file.exists() for file in files):
             self.fetch([prefix + file.name for file in files], quietly=False)
         if not all(file.exists() for file in files):
             raise self._unreachable()
-        return Weights(chosen, files)
+        return variant, files
 
     def _listing(self, prefix: str) -> list[str]:
         if not self._remote:
@@ -100,21 +106,6 @@ class ModelFiles:
             self._error = error
             return []
         return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-
-    def _only_variant(
-        self, stem: str, present: Collection[str | None], wanted: str | None
-    ) -> str | None:
-        if not present:
-            raise ValueError(
-                f"{self.source} has no {stem}.safetensors, or lacks some of its shards, and "
-                "pickles are never loaded; load it yourself if you trust it, and save it again "
-                "with save_pretrained"
-            )
-        if wanted is None and len(present) == 1:
-            return next(iter(present))
-        names = ", ".join(sorted(repr(name) if name else "the default" for name in present))
-        lacking = "default weights" if wanted is None else f"variant {wanted!r}"
-        raise ValueError(f"{self.source} has no {lacking}, only {names}; choose with variant=")
 
     def _unreachable(self) -> ValueError:
         name = "name" if self._revision is None else f"name or the revision {self._revision!r}"
@@ -130,21 +121,16 @@ def _weight_sets(folder: Path, stem: str, names: Collection[str]) -> dict[str | 
     config = folder / "config.json"
     # transformers lets a config name its weights, and would unpickle some names.
     if config.exists() and (named := read_config(config).get("transformers_weights")):
-        is_index = str(named).endswith(".safetensors.index.json")
-        files = _shards(folder / named) if is_index else [_safetensors_name(config, named)]
-        return {None: files} if {*files} <= {*names} else {}
+        raise ValueError(f"{config} names the weights {named!r}; {_NO_PICKLES}")
     sets: dict[str | None, list[str]] = {}
     for name in sorted(names):
         whole = re.fullmatch(rf"{stem}(?:\.([\w-]+))?\.safetensors", name)
         # diffusers has put the variant before "index" and after it.
-        index = re.fullmatch(
-            rf"{stem}\.safetensors(?:\.([\w-]+))?\.index(?:\.([\w-]+))?\.json", name
-        )
+        index = re.fullmatch(rf"{stem}\.safetensors\.(?:(.+)\.)?index(?:\.(.+))?\.json", name)
+        shards = _shards(folder / name) if index and (folder / name).exists() else []
         if whole and not re.search(r"-\d{5}-of-\d{5}", name):
             sets.setdefault(whole[1], []).append(name)
-        elif (
-            index and (folder / name).exists() and {*(shards := _shards(folder / name))} <= {*names}
-        ):
+        elif index and shards and {*shards} <= {*names}:
             sets.setdefault(index[1] or index[2], []).extend(shards)
     return sets
 
@@ -154,14 +140,7 @@ def _shards(index: Path) -> list[str]:
     files = config.get("weight_map")
     if not (files and isinstance(files, dict) and isinstance(config.get("metadata"), dict)):
         raise ValueError(f"{index} is no index of shards: it needs a weight_map and metadata")
-    return sorted({_safetensors_name(index, name) for name in files.values()})
-
-
-def _safetensors_name(named_in: Path, name: object) -> str:
-    """The libraries open whatever is named, and unpickle it unless it ends in .safetensors."""
-    if not (isinstance(name, str) and re.fullmatch(r"[\w.-]+\.safetensors", name)):
-        raise ValueError(
-            f"{named_in} names the weights {name!r}; they must be .safetensors files beside it, "
-            "since pickles are never loaded"
-        )
-    return name
+    for name in files.values():  # the libraries open whatever is named, and may unpickle it
+        if not re.fullmatch(r"[\w.-]+\.safetensors", str(name)):
+            raise ValueError(f"{index} names the weights {name!r}; {_NO_PICKLES}")
+    return sorted({*files.values()})

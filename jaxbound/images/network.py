@@ -1,5 +1,7 @@
 """A pretrained image network from transformers, behind its own preprocessing."""
 
+from __future__ import annotations
+
 import importlib.util
 import inspect
 import itertools
@@ -10,14 +12,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxbound.diffusion import torch_network
-from jaxbound.diffusion.torch_network import TorchDevice, running
+from jaxbound.diffusion.torch_network import (
+    TorchDevice,
+    best_device,
+    refuse_batch_statistics,
+    running,
+)
 from jaxbound.runtime.checks import optional_module
 
 if TYPE_CHECKING:
     import torch
     import transformers
-    from PIL.Image import Image
 
 _CONVNEXT_WARPS_FROM = 384  # ConvNeXt's processor, which ResNets use, crops only below this size
 
@@ -32,24 +37,17 @@ class Preprocessing:
     """
 
     def __init__(
-        self, name: str, processor: "transformers.BaseImageProcessor", size: int | None, patch: int
+        self, name: str, processor: transformers.BaseImageProcessor, size: int | None, patch: int
     ) -> None:
         self._processor, self._patch, self._asked = processor, patch, size
         self._pillow = optional_module("PIL.Image", "features")
-        self._resize_first: dict[str, int] | None = None
         self.size = None if size is None else self._in_whole_patches(size)
-        if size is not None and size < patch:
-            raise ValueError(
-                f"{name} cannot embed an image of this size: it cuts patches of {patch} pixels, so "
-                f"the sizes that fit are {patch}, {2 * patch}, {3 * patch}, ..."
-            )
         if self.size is not None:
             self._scale_to(name, self.size)
 
     def __call__(self, pixels: np.ndarray) -> Tensors:
         """Prepare one image alone: some processors pad to the batch, which ties its rows."""
         image = self._pillow.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-        image = self._resized(image) if self._resize_first else image
         return self._processor(images=[image.convert("RGB")], return_tensors="pt")
 
     def __str__(self) -> str:
@@ -86,14 +84,11 @@ class Preprocessing:
             return _square(outer) if squashes else {"shortest_edge": outer}, _square(side)
         resize = _sides(processor.size) if getattr(processor, "do_resize", False) else {}
         crop = _sides(processor.crop_size) if getattr(processor, "do_center_crop", False) else {}
-        if self._is_convnext() and (side := resize.get("shortest_edge")):
+        if _is_convnext(processor) and (side := resize.get("shortest_edge")):
             if side >= _CONVNEXT_WARPS_FROM:
                 return _square(side), crop
             return {"shortest_edge": int(side / processor.crop_pct)}, crop or _square(side)
-        return self._resize_first or resize, crop
-
-    def _is_convnext(self) -> bool:
-        return type(self._processor).__name__.startswith("ConvNext")
+        return resize, crop
 
     def _scale_to(self, name: str, size: int) -> None:
         """Scale the processor's resize and its crop alike."""
@@ -104,11 +99,11 @@ class Preprocessing:
         if not resize:
             raise ValueError(f"the preprocessing of {name} does not resize images; leave size out")
         own = _sides(processor.size).get("shortest_edge", size)
-        if self._is_convnext() and min(own, size) < _CONVNEXT_WARPS_FROM <= max(own, size):
-            outer = {"shortest_edge": int(size / processor.crop_pct)}
-            self._resize_first = outer if crop else _square(size)
-            processor.do_resize, processor.do_center_crop = False, bool(crop)
-            processor.crop_size = type(processor.size)(**_square(size))
+        if _is_convnext(processor) and min(own, size) < _CONVNEXT_WARPS_FROM <= max(own, size):
+            outer = {"shortest_edge": int(size / processor.crop_pct)} if crop else _square(size)
+            plain = {"size": outer, "crop_size": _square(size), "do_center_crop": True}
+            kind = optional_module("transformers", "features").BitImageProcessor  # has no such rule
+            self._processor = kind(**processor.to_dict() | plain)
             return
         cropped = getattr(processor, "do_center_crop", False) and crop
         settings = ("size", "crop_size") if cropped else ("size",)
@@ -119,13 +114,9 @@ class Preprocessing:
             scaled = {edge: whole(factor * length) for edge, length in _sides(sides).items()}
             setattr(processor, key, type(sides)(**scaled))
 
-    def _resized(self, image: "Image") -> "Image":
-        sides = self._resize_first or {}
-        if short := sides.get("shortest_edge"):
-            width, height = (short * side // min(image.size) for side in image.size)
-        else:
-            width, height = sides["width"], sides["height"]
-        return image.resize((width, height), int(self._processor.resample))
+
+def _is_convnext(processor: object) -> bool:
+    return type(processor).__name__.startswith("ConvNext")
 
 
 def _square(side: int) -> dict[str, int]:
@@ -159,19 +150,25 @@ class ImageNetwork:
     ) -> None:
         pillow = optional_module("PIL.Image", "features")
         self._torch = optional_module("torch", "features")
-        self._device = torch_network.best_device(device)
+        self._device = best_device(device)
         processor, self._model, missing = _load(name, folder, variant)
         # A classifier's checkpoint has no pooler, and transformers would fill one in at random.
         self._pools = not any("pooler" in key for key in missing)
         if lacking := sorted(k for k in missing if "pooler" not in k and "mask_token" not in k):
             raise ValueError(f"the weights of {name} lack {lacking[:3]}")
-        torch_network.refuse_batch_statistics(name, self._model)
+        refuse_batch_statistics(name, self._model)
         self._model.to(self._device)
         self._forward = getattr(self._model, "get_image_features", self._model.forward)
         self.preprocessing = Preprocessing(name, processor, size, self._patch_size())
         interpolates = "interpolate_pos_encoding" in inspect.signature(self._forward).parameters
         self._options = {"interpolate_pos_encoding": True} if size and interpolates else {}
-        self._probe(name, np.asarray(pillow.radial_gradient("L"))[..., None])
+        pixels = np.asarray(pillow.radial_gradient("L"))[..., None]
+        try:
+            features = self([self.preprocessing(pixels)] * 2)[:, :-1]
+        except (RuntimeError, ValueError, TypeError, AttributeError) as error:
+            raise ValueError(f"{name} cannot embed an image of this size: {error}") from None
+        if not np.linalg.norm(features - features[0]) <= 1e-3:
+            raise ValueError(f"{name} returns NaN, zeros or random features; use another encoder")
 
     def __call__(self, prepared: Iterable[Tensors]) -> np.ndarray:
         """Return for each image its features scaled to unit length, and last their raw length."""
@@ -187,7 +184,7 @@ class ImageNetwork:
             lengths = vectors.norm(dim=1, keepdim=True)
             return torch.cat([vectors / lengths, lengths], dim=1).cpu().numpy()
 
-    def _pooled(self, output: "transformers.utils.ModelOutput") -> tuple[str, "torch.Tensor"]:
+    def _pooled(self, output: transformers.utils.ModelOutput) -> tuple[str, torch.Tensor]:
         if self._torch.is_tensor(output):
             return "the image embedding", output
         if self._pools and getattr(output, "pooler_output", None) is not None:
@@ -204,20 +201,10 @@ class ImageNetwork:
         cuts = first is not None and first.kernel_size == first.stride and first.padding == (0, 0)
         return first.stride[0] if first is not None and cuts else 1
 
-    def _probe(self, name: str, pixels: np.ndarray) -> None:
-        try:
-            features = self([self.preprocessing(pixels)] * 2)[:, :-1]
-        except (RuntimeError, ValueError, TypeError, AttributeError) as error:
-            raise ValueError(f"{name} cannot embed an image of this size: {error}") from None
-        if not np.isfinite(features).all():
-            raise ValueError(f"{name} returns NaN or infinite (non-finite) features, or all zeros")
-        if np.linalg.norm(features - features[0]) > 1e-3:
-            raise ValueError(f"{name} gives one image different features each time; use another")
-
 
 def _load(
     name: str, folder: Path, variant: str | None
-) -> tuple["transformers.BaseImageProcessor", "torch.nn.Module", set[str]]:
+) -> tuple[transformers.BaseImageProcessor, torch.nn.Module, set[str]]:
     transformers = optional_module("transformers", "features")
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
@@ -232,7 +219,8 @@ def _load(
     except Exception as error:  # the loaders' errors share no narrower base
         reason = str(error).strip().partition("\n")[0][:200]
         # transformers says what it lacks in an ImportError or a ValueError, by version and model.
-        if needed := [package for package in ("timm", "torchvision") if _asks_for(error, package)]:
+        asked = (package for package in ("timm", "torchvision") if package in str(error).lower())
+        if needed := [package for package in asked if importlib.util.find_spec(package) is None]:
             raise ImportError(
                 f"the image encoder {name} needs more than the features extra; run: pip install "
                 f"{' '.join(needed)}"
@@ -242,7 +230,3 @@ def _load(
             f"preprocessor_config.json ({type(error).__name__}: {reason})"
         ) from None
     return processor, model, set(loading["missing_keys"])
-
-
-def _asks_for(error: Exception, package: str) -> bool:
-    return package in str(error).lower() and importlib.util.find_spec(package) is None

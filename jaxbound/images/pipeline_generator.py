@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -16,14 +16,11 @@ from jaxbound.data.conditions import Labels, labels_in
 from jaxbound.data.rows import AnyData
 from jaxbound.diffusion import torch_network
 from jaxbound.diffusion.sampling import SamplerRecord
-from jaxbound.diffusion.torch_network import TorchDevice, running
+from jaxbound.diffusion.torch_network import TorchDevice, best_device, running
 from jaxbound.images.pipelines import (
     call_parameters,
     check_keywords,
     load_whole_pipeline,
-    networks_of,
-    pipeline_record,
-    place_pipeline,
     size_fault,
 )
 from jaxbound.runtime.checks import (
@@ -42,6 +39,8 @@ if TYPE_CHECKING:
 
 _PROMPTS = re.compile(r"(negative_)?prompt(_\d)?")
 _SEED_SETTING = re.compile(r"(^|_)seed$")
+_DEFAULTS_RECORDED = ("num_inference_steps", "guidance_scale", "eta")
+_LONGEST_VALUE = 200
 _ROUNDING = 0.25  # of the distance between two images; a chain in half precision drifts far
 
 
@@ -85,31 +84,18 @@ def pipeline_generator(
         refuse_unused("a folder or a hub name", variant=variant, revision=revision)
         check_keywords(type(pipeline), call_keywords)
     else:
-        raise ValueError(
-            f"pipeline must be a diffusers pipeline, a folder or a hub name, got "
-            f"{type(pipeline).__name__}"
-        )
-    placed = place_pipeline(pipeline, device)
-    return PipelineGenerator(pipeline, placed, batch_size, call_keywords, variant)
+        raise ValueError(f"pipeline must be a diffusers pipeline or its name, got {pipeline!r:.60}")
+    placed = pipeline._execution_device  # with offloading, not where the weights are
+    if (device is not None or placed.type == "cpu") and (best := best_device(device)) != placed:
+        pipeline.to(best)
+    return PipelineGenerator(pipeline, batch_size, call_keywords, variant)
 
 
 class PipelineGenerator:
-    """What :func:`pipeline_generator` returns.
+    """What :func:`pipeline_generator` returns. Its ``pipeline`` is the diffusers pipeline."""
 
-    Attributes:
-        pipeline: the diffusers pipeline.
-    """
-
-    def __init__(
-        self,
-        pipeline: diffusers.DiffusionPipeline,
-        device: torch.device,
-        batch_size: int,
-        keywords: Mapping[str, object],
-        variant: str | None,
-    ) -> None:
-        self.pipeline, self._device = pipeline, device
-        self._networks = optional_module("torch", "torch").nn.ModuleList(networks_of(pipeline))
+    def __init__(self, pipeline: Any, batch_size: int, keywords: dict, variant: str | None) -> None:
+        self.pipeline, self._device = pipeline, pipeline._execution_device
         self._given = {**keywords, "variant": variant}
         self.__name__, self._parameters = type(pipeline).__name__, call_parameters(type(pipeline))
         self._keywords = {name: value for name, value in keywords.items() if value is not None}
@@ -124,8 +110,30 @@ class PipelineGenerator:
 
     @property
     def record(self) -> SamplerRecord:
-        """The pipeline, its scheduler and the keywords of its call."""
-        return pipeline_record(self.pipeline, self._given, self._device)
+        """The pipeline, the keywords of its call, and what its scheduler's config changes."""
+        scheduler, parameters = getattr(self.pipeline, "scheduler", None), self._parameters
+        call = {name: parameters[name].default for name in _DEFAULTS_RECORDED if name in parameters}
+        call |= self._given
+        steps = call.pop("num_inference_steps", None)
+        listed = call.get("timesteps", call.get("sigmas"))
+        defaults = inspect.signature(type(scheduler).__init__).parameters
+        config = {k: v for k, v in getattr(scheduler, "config", {}).items() if k in defaults}
+        facts = {
+            "kind": type(scheduler or self.pipeline).__name__.removesuffix("Scheduler"),
+            "num_steps": steps if listed is None else len(listed),
+            "pipeline": self.__name__,
+            **call,
+            **{k: v for k, v in config.items() if _plain(v) != _plain(defaults[k].default)},
+            "safety_checker": getattr(self.pipeline, "safety_checker", None) is not None,
+            "precision": str(self.pipeline.dtype).removeprefix("torch."),
+            "on": f"PyTorch ({self._device.type})",
+        }
+        return SamplerRecord(tuple((name, _plain(value)) for name, value in facts.items()))
+
+    @property
+    def _networks(self) -> torch.nn.ModuleList:
+        networks = filter(torch_network.is_torch_module, vars(self.pipeline).values())
+        return optional_module("torch", "torch").nn.ModuleList(networks)
 
     def seeds(self, key: Seed, n: int) -> list[int]:
         """Return the seeds of the samples: sample i is drawn with a CPU ``torch.Generator`` of it.
@@ -197,7 +205,7 @@ class PipelineGenerator:
         return takes_list and bool(counts) and not corrects
 
     def _class_labels(self) -> Labels | None:
-        configs = (getattr(network, "config", None) for network in networks_of(self.pipeline))
+        configs = (getattr(network, "config", None) for network in self._networks)
         names = ("num_class_embeds", "num_embeds_ada_norm")
         counts = (getattr(config, name, None) for config in configs for name in names)
         count = next(filter(None, counts), None)
@@ -235,7 +243,7 @@ class PipelineGenerator:
 
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         global_seed = (seeds[0] + 1) % 2**32  # another stream than the sample's generator
-        device, networks = self._device, torch.nn.ModuleList(networks_of(self.pipeline))
+        device, networks = self._device, self._networks
         with torch_network.seeded(global_seed, device) as has_drawn, running(networks, device):
             output = self._output(generators, conditions)
             if torch.initial_seed() != global_seed:
@@ -246,8 +254,18 @@ class PipelineGenerator:
             return self._images(output, len(seeds)), has_drawn()
 
     def _output(self, generators: list[torch.Generator], conditions: list[object] | None) -> object:
-        keywords = self._call_keywords(len(generators), conditions)
-        keywords["generator"] = generators if len(generators) > 1 else generators[0]
+        keywords, count = dict(self._keywords), len(generators)
+        if "output_type" in self._parameters and keywords.get("output_type", "pil") == "pil":
+            keywords["output_type"] = "np"
+        if conditions is not None:
+            texts = (k for k, v in keywords.items() if _PROMPTS.fullmatch(k) and isinstance(v, str))
+            keywords |= {name: [keywords[name]] * count for name in texts}
+            keywords[str(self._condition)] = conditions
+        if "batch_size" in self._parameters:
+            keywords["batch_size"] = count
+        elif conditions is None and "num_images_per_prompt" in self._parameters:
+            keywords["num_images_per_prompt"] = count
+        keywords["generator"] = generators if count > 1 else generators[0]
         bar = getattr(self.pipeline, "_progress_bar_config", {})
         self.pipeline.set_progress_bar_config(disable=True)
         try:
@@ -261,20 +279,6 @@ class PipelineGenerator:
             raise ValueError(f"{self.__name__} cannot draw images: {cause}") from error
         finally:
             self.pipeline.set_progress_bar_config(**bar)
-
-    def _call_keywords(self, count: int, conditions: list[object] | None) -> dict[str, object]:
-        keywords = dict(self._keywords)
-        if "output_type" in self._parameters and keywords.get("output_type", "pil") == "pil":
-            keywords["output_type"] = "np"
-        if conditions is not None:
-            texts = (k for k, v in keywords.items() if _PROMPTS.fullmatch(k) and isinstance(v, str))
-            keywords |= {name: [keywords[name]] * count for name in texts}
-            keywords[str(self._condition)] = conditions
-        if "batch_size" in self._parameters:
-            keywords["batch_size"] = count
-        elif conditions is None and "num_images_per_prompt" in self._parameters:
-            keywords["num_images_per_prompt"] = count
-        return keywords
 
     def _images(self, output: object, count: int) -> np.ndarray:
         images = getattr(output, "images", None)
@@ -290,6 +294,16 @@ class PipelineGenerator:
         if images.dtype == np.uint8 or self._keywords.get("output_type", "pil") != "pil":
             return images
         return np.rint(255 * images.clip(0, 1)).astype(np.uint8)  # as diffusers makes its pictures
+
+
+def _plain(value: object) -> object:
+    """Return a value that JSON and one line of text can hold."""
+    value = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
+    if value is None or isinstance(value, str | bool | int | float):
+        return value
+    if isinstance(value, list | tuple | range):
+        return repr(value) if len(repr(value)) <= _LONGEST_VALUE else f"{len(value):,} values"
+    return type(value).__name__
 
 
 def _words(key: Seed, purpose: str, count: int) -> np.ndarray:

@@ -9,16 +9,15 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxbound.data.conditions import as_condition
 from jaxbound.data.domain import Box
 from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.diffusers_schedule import read_config, schedule_from_diffusers
 from jaxbound.diffusion.model import Model
-from jaxbound.diffusion.sampling import SamplerRecord
 from jaxbound.diffusion.schedule import Schedule
-from jaxbound.diffusion.torch_network import TorchDevice, best_device, is_torch_module
+from jaxbound.diffusion.torch_network import TorchDevice, best_device
 from jaxbound.images.model_files import DIFFUSERS_STEM, INDEXES, TRANSFORMERS_STEM, ModelFiles
 from jaxbound.runtime.checks import check_choice, optional_module
 from jaxbound.runtime.files import PathLike
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
     import torch
 
 _SET_HERE = ("generator", "latents", "num_images_per_prompt", "return_dict")
-_DEFAULTS_RECORDED = ("num_inference_steps", "guidance_scale", "eta")
-_LONGEST_VALUE = 200
 
 _CONFIGS = [
     "model_index.json",
@@ -37,6 +34,7 @@ _CONFIGS = [
     *(f"{folder}scheduler_config.json" for folder in ("", "scheduler/")),
 ]
 _SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja")  # configs and tokenizers
+_LOADING = {"use_safetensors": True, "trust_remote_code": False, "low_cpu_mem_usage": False}
 _PASS_OBJECT = "if you trust it, load it with diffusers and pass the pipeline itself"
 
 _DEFAULT_STEPS = {"DDPMPipeline": 1000, "DDIMPipeline": 50}  # what calling the pipeline uses
@@ -87,75 +85,16 @@ def size_fault(config: _Config) -> str | None:
     return None
 
 
-def networks_of(pipeline: diffusers.DiffusionPipeline) -> list[torch.nn.Module]:
-    """Return the pipeline's PyTorch modules."""
-    return [part for part in vars(pipeline).values() if is_torch_module(part)]
-
-
-def place_pipeline(pipeline: diffusers.DiffusionPipeline, device: TorchDevice) -> torch.device:
-    """Move a pipeline to the best device, unless its owner has placed it. Return where it runs."""
-    placed = pipeline._execution_device  # with offloading, not where the weights are
-    if device is None and placed.type != "cpu":
-        return placed
-    if (best := best_device(device)) != placed:
-        pipeline.to(best)
-    return pipeline._execution_device
-
-
-def pipeline_record(
-    pipeline: diffusers.DiffusionPipeline, keywords: Mapping[str, object], device: torch.device
-) -> SamplerRecord:
-    """Describe the sampler: its call, and what its scheduler's config changes."""
-    parameters, scheduler = call_parameters(type(pipeline)), getattr(pipeline, "scheduler", None)
-    call = {name: parameters[name].default for name in _DEFAULTS_RECORDED if name in parameters}
-    call |= keywords
-    steps = call.pop("num_inference_steps", None)
-    if (listed := call.get("timesteps", call.get("sigmas"))) is not None:
-        steps = len(listed)
-    facts = {
-        "kind": type(scheduler or pipeline).__name__.removesuffix("Scheduler"),
-        "num_steps": steps,
-        "pipeline": type(pipeline).__name__,
-        **call,
-        **_changed_settings(scheduler),
-        "safety_checker": getattr(pipeline, "safety_checker", None) is not None,
-        "precision": str(pipeline.dtype).removeprefix("torch."),
-        "on": f"PyTorch ({device.type})",
-    }
-    return SamplerRecord(tuple((name, _plain(value)) for name, value in facts.items()))
-
-
-def _changed_settings(scheduler: object) -> dict[str, object]:
-    defaults = inspect.signature(type(scheduler).__init__).parameters
-    config = getattr(scheduler, "config", {})
-    settings = {name: value for name, value in config.items() if name in defaults}
-    return {k: v for k, v in settings.items() if _plain(v) != _plain(defaults[k].default)}
-
-
-def _plain(value: object) -> object:
-    """Return a value that JSON and one line of text can hold."""
-    value = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
-    if value is None or isinstance(value, str | bool | int | float):
-        return value
-    if isinstance(value, list | tuple | range):
-        return repr(value) if len(repr(value)) <= _LONGEST_VALUE else f"{len(value):,} values"
-    return type(value).__name__
-
-
 def pipeline_files(source: PathLike, revision: str | None = None) -> ModelFiles:
     """Find a pipeline's files, with at least the configs of its UNet and its scheduler."""
     return ModelFiles(source, revision, _CONFIGS, "torch")
 
 
-def load_network(kind: type, folder: Path, variant: str | None) -> torch.nn.Module:
+def _load_network(kind: Any, folder: Path, variant: str | None) -> torch.nn.Module:
     """Load a network of diffusers or transformers, unless it would be filled in at random."""
     try:
-        network, report = kind.from_pretrained(  # type: ignore[attr-defined]
-            folder,
-            variant=variant,
-            use_safetensors=True,
-            low_cpu_mem_usage=False,
-            output_loading_info=True,
+        network, report = kind.from_pretrained(
+            folder, variant=variant, output_loading_info=True, **_LOADING
         )
     except (OSError, RuntimeError) as error:
         raise ValueError(f"cannot read the network in {folder}: {error}") from None
@@ -192,36 +131,24 @@ def load_whole_pipeline(
     variants = {}
     for name, kind in networks.items():
         stem = DIFFUSERS_STEM if issubclass(kind, diffusers.ModelMixin) else TRANSFORMERS_STEM
-        variants[name] = files.weights(files.component(name), stem, variant, exact=False).variant
+        variants[name] = files.weights(files.component(name), stem, variant, exact=False)[0]
     if variant is not None and variant not in variants.values():
         raise ValueError(f"{source} has no variant {variant!r}")
     given = dict.fromkeys(parts.keys() - classes.keys()) | {
-        name: load_network(kind, files.component(name), variants[name]).float()
+        name: _load_network(kind, files.component(name), variants[name]).float()
         for name, kind in networks.items()
     }
-    return _assembled(pipeline_class, files, given), next(filter(None, variants.values()), None)
-
-
-def _assembled(
-    pipeline_class: type, files: ModelFiles, given: Mapping[str, torch.nn.Module | None]
-) -> diffusers.DiffusionPipeline:
-    """Let diffusers load the parts that have no weights, and put all the parts together."""
-    # It would print the whole of any network that is passed in, if not of its two libraries.
+    # diffusers loads the other parts. It would print all of a network that it does not know.
     logger = logging.getLogger("diffusers.pipelines.pipeline_loading_utils")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        return pipeline_class.from_pretrained(  # type: ignore[attr-defined]
-            files.folder,
-            **given,
-            use_safetensors=True,
-            trust_remote_code=False,
-            low_cpu_mem_usage=False,
-        )
+        pipeline = pipeline_class.from_pretrained(files.folder, **given, **_LOADING)
     except (OSError, TypeError, AttributeError) as error:
-        raise ValueError(f"cannot load the pipeline {files.source}: {error}") from None
+        raise ValueError(f"cannot load the pipeline {source}: {error}") from None
     finally:
         logger.setLevel(level)
+    return pipeline, next(filter(None, variants.values()), None)
 
 
 def _library(source: PathLike, name: object) -> ModuleType:
@@ -236,7 +163,7 @@ def _library(source: PathLike, name: object) -> ModuleType:
     raise ValueError(f"{source} needs code of its own ({name!r}), which never runs; {_PASS_OBJECT}")
 
 
-def _own_class(source: PathLike, library: ModuleType, name: object) -> type:
+def _own_class(source: PathLike, library: ModuleType, name: object) -> Any:
     # Old pipelines name image processors so, and diffusers renames them.
     current = str(name).replace("CLIPFeatureExtractor", "CLIPImageProcessor")
     found = getattr(library, current, None)
@@ -292,10 +219,7 @@ def load_pipeline(
         ImportError: without the ``torch`` extra.
     """
     files = pipeline_files(source, revision)
-    index = read_config(files.folder / "model_index.json")
-    scheduler, default_steps = _scheduler_config(files, index, sampler)
-    folder = files.component("unet")
-    network = _network_config(folder, index)
+    scheduler, default_steps, network = _ddpm_configs(files, sampler)
     size, channels = network["sample_size"], network.get("in_channels", 3)
     plane = size if isinstance(size, list) else (size, size)
     domain = Box(*pixel_range, shape=(*plane, channels) if channels_last else (channels, *plane))
@@ -308,11 +232,14 @@ def load_pipeline(
     schedule = schedule_from_diffusers(
         scheduler, steps, eta, use_clipped_model_output=use_clipped_model_output
     )
-    variant = files.weights(folder, DIFFUSERS_STEM, variant).variant
-    unet = load_network(optional_module("diffusers", "torch").UNet2DModel, folder, variant)
+    variant = files.weights(folder := files.component("unet"), DIFFUSERS_STEM, variant)[0]
+    unet = _load_network(optional_module("diffusers", "torch").UNet2DModel, folder, variant)
     unet.to("cpu" if device is None and not torch.cuda.is_available() else best_device(device))
+    if channels_last:
+        unet.register_forward_pre_hook(lambda _, x: (x[0].movedim(3, 1).contiguous(), *x[1:]))
+        unet.register_forward_hook(lambda _, x, output: output.sample.movedim(1, 3))
     model = Model(
-        _channels_last(unet) if channels_last else unet,
+        unet,
         None,
         domain,
         prediction=str(schedule.settings.prediction),
@@ -324,20 +251,12 @@ def load_pipeline(
 
 
 def is_plain_ddpm(source: PathLike, sampler: str | None = None) -> bool:
-    """Tell from its configs whether :func:`load_pipeline` takes a pipeline, with this ``sampler``.
-
-    Any other pipeline is for :func:`pipeline_generator`.
-    """
+    """Tell from its configs whether :func:`load_pipeline` takes a pipeline with this sampler."""
     files = pipeline_files(source)
-    index = read_config(files.folder / "model_index.json")
     try:
-        scheduler, _ = _scheduler_config(files, index, sampler)
-        _network_config(files.component("unet"), index)
+        return bool(_ddpm_configs(files, sampler))
     except ValueError:
         return False
-    if str(scheduler.get("variance_type")).startswith("learned"):
-        return False
-    return str(scheduler.get("_class_name")).endswith(("DDPMScheduler", "DDIMScheduler"))
 
 
 def _component_config(path: Path, entry: object) -> _Config:
@@ -351,55 +270,30 @@ def _component_config(path: Path, entry: object) -> _Config:
     return config
 
 
-def _scheduler_config(
-    files: ModelFiles, index: _Config, sampler: str | None
-) -> tuple[_Config, int | None]:
-    """Return the scheduler that the pipeline runs, and its default number of steps."""
-    kind = index.get("_class_name")
-    if not isinstance(kind, str) or kind not in _DEFAULT_STEPS:
-        raise ValueError(
-            f"{files.source} is a {kind}, and only DDPMPipeline and DDIMPipeline can be matched; "
-            f"{_USE_SAMPLES}"
-        )
+def _ddpm_configs(files: ModelFiles, sampler: str | None) -> tuple[_Config, int | None, _Config]:
+    """Return the scheduler that the pipeline runs, its default number of steps, and its UNet."""
+    index = read_config(files.folder / "model_index.json")
+    if (kind := str(index.get("_class_name"))) not in _DEFAULT_STEPS:
+        raise ValueError(f"{files.source} is a {kind}, no DDPM or DDIM pipeline; {_USE_SAMPLES}")
     path = files.component("scheduler") / "scheduler_config.json"
-    config = _component_config(path, index.get("scheduler"))
+    scheduler = _component_config(path, index.get("scheduler"))
+    unet = _component_config(files.component("unet") / "config.json", index.get("unet"))
     if sampler is None and kind == "DDIMPipeline":
         sampler = "ddim"  # that pipeline converts whichever scheduler it is given
     if sampler is not None:
         check_choice("sampler", sampler, ("ddpm", "ddim"))
-        config["_class_name"], kind = f"{sampler.upper()}Scheduler", f"{sampler.upper()}Pipeline"
-    total = config.get("num_train_timesteps", 1000)
-    return config, min(total, _DEFAULT_STEPS[kind]) if isinstance(total, int) else None
-
-
-def _network_config(folder: Path, index: _Config) -> _Config:
-    config = _component_config(folder / "config.json", index.get("unet"))
-    if config.get("_class_name") != "UNet2DModel":
-        raise ValueError(f"{folder} must hold a UNet2DModel; {_USE_SAMPLES}")
-    if fault := size_fault(config):
-        raise ValueError(f"the network in {folder} cannot draw images: {fault}")
-    if config.get("class_embed_type"):
-        raise ValueError(
-            f"the network in {folder} has class_embed_type={config['class_embed_type']!r}, and "
-            "only labels by num_class_embeds are read; wrap it yourself with Model(condition=)"
-        )
-    if config.get("in_channels", 3) != config.get("out_channels", 3):
-        raise ValueError(
-            f"the network in {folder} has other out_channels than in_channels, as for a learned "
-            f"variance, which cannot be matched; {_USE_SAMPLES}"
-        )
-    return config
-
-
-def _channels_last(unet: torch.nn.Module) -> torch.nn.Module:
-    import torch
-
-    class ChannelsLast(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.unet = unet
-
-        def forward(self, x: torch.Tensor, *rest: torch.Tensor) -> torch.Tensor:
-            return self.unet(x.permute(0, 3, 1, 2).contiguous(), *rest).sample.permute(0, 2, 3, 1)
-
-    return ChannelsLast()
+        kind, scheduler["_class_name"] = f"{sampler.upper()}Pipeline", f"{sampler.upper()}Scheduler"
+    name, variance = str(scheduler.get("_class_name")), str(scheduler.get("variance_type"))
+    faults = {
+        "it must hold a UNet2DModel": unet.get("_class_name") != "UNet2DModel",
+        f"its scheduler is a {name}": not name.endswith(("DDPMScheduler", "DDIMScheduler")),
+        "its variance is learned": variance.startswith("learned") and "DDPM" in name,
+        "its network has a class_embed_type": unet.get("class_embed_type"),
+        "its out_channels differ": unet.get("in_channels", 3) != unet.get("out_channels", 3),
+    }
+    if fault := next(filter(faults.get, faults), None):
+        raise ValueError(f"{files.source} cannot run step by step: {fault}; {_USE_SAMPLES}")
+    if fault := size_fault(unet):
+        raise ValueError(f"the network of {files.source} cannot draw images: {fault}")
+    total = scheduler.get("num_train_timesteps", 1000)
+    return scheduler, min(total, _DEFAULT_STEPS[kind]) if isinstance(total, int) else None, unet

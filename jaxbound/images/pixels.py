@@ -2,17 +2,38 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeGuard
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.runtime.checks import real_array
 
-PixelRange = tuple[float, float]  # black and white
 
-UNIT, BYTES = (0, 1), (0, 255)
-_RANGE_OF_TYPE = {"b1": UNIT, "u1": BYTES, "u2": (0, 65535)}
+class PixelRange(NamedTuple):
+    """The values of black and of white."""
+
+    black: float
+    white: float
+
+    @classmethod
+    def of(cls, given: AnyData) -> Self:
+        ends = real_array("pixel_range", given).astype(np.float64)
+        if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
+            raise ValueError(f"pixel_range must be (black, white), such as (0, 1), got {given}")
+        return cls(*ends.tolist())
+
+    def excess(self, pixels: np.ndarray) -> float:
+        """Return how far the pixels reach outside the range, in widths of it."""
+        low, high = self
+        return max(low - float(pixels.min()), float(pixels.max()) - high) / (high - low)
+
+    def __str__(self) -> str:
+        return f"{self.black:g}..{self.white:g}"
+
+
+UNIT, BYTES = PixelRange(0, 1), PixelRange(0, 255)
+_RANGE_OF_TYPE = {"b1": UNIT, "u1": BYTES, "u2": PixelRange(0, 65535)}
 _GIVE_RANGE = "give black and white as image_features(..., pixel_range=)"
 
 _CHANNELS = (1, 3, 4)
@@ -25,46 +46,35 @@ _OVERSHOOT, _FAR = 0.5, 4  # widths of the range, by default and for a range tha
 _TEN_BITS = 1023
 
 
-class ImageFiles(Protocol):
-    """Images that are read and decoded one at a time, as :func:`image_folder` returns them."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: int) -> AnyData: ...
-    def path(self, index: int) -> str: ...
-    def content(self, index: int) -> bytes: ...
-    def decoded(self, index: int, content: bytes) -> AnyData: ...
-
-
 def is_image(shape: tuple[int, ...]) -> bool:
     """Tell whether a row of this shape is a picture: grey, or with its channels first or last."""
     return len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {*_CHANNELS}))
 
 
-def is_picture(row: AnyData) -> bool:
+def _is_picture(row: AnyData) -> bool:
     """Tell whether one row is a Pillow image, or an array in the shape of one."""
     return hasattr(row, "convert") or is_image(tuple(getattr(row, "shape", ())))
 
 
 def holds_images(rows: AnyData) -> bool:
     """Tell whether an array, a table, or a sequence such as a folder holds pictures."""
-    return is_folder(rows) or is_picture(row_at(rows, 0))
+    return is_folder(rows) or _is_picture(_row_at(rows, 0))
 
 
-def is_folder(rows: AnyData) -> TypeGuard[ImageFiles]:
+def is_folder(rows: AnyData) -> bool:
     """Tell whether these are image files, which are decoded one at a time."""
     return callable(getattr(type(rows), "content", None))
 
 
-def row_at(rows: AnyData, position: int) -> AnyData:
+def _row_at(rows: AnyData, position: int) -> AnyData:
     """Return one row of a table, an array or a sequence."""
-    indexed: AnyData = getattr(rows, "values", rows)
-    return indexed[int(position)]
+    return getattr(rows, "values", rows)[int(position)]
 
 
-def spread_rows(rows: AnyData) -> Iterator[AnyData]:
+def _spread_rows(rows: AnyData) -> Iterator[AnyData]:
     """Yield a few rows, from evenly spaced positions."""
     positions = np.unique(np.linspace(0, len(rows) - 1, _ROWS_CHECKED).astype(int))
-    return (row_at(rows, position) for position in positions)
+    return (_row_at(rows, position) for position in positions)
 
 
 def channels_last(image: np.ndarray) -> np.ndarray:
@@ -74,7 +84,7 @@ def channels_last(image: np.ndarray) -> np.ndarray:
     return image if image.shape[2] in _CHANNELS else np.moveaxis(image, 0, -1)
 
 
-def stored_pixels(image: AnyData) -> np.ndarray:
+def _stored_pixels(image: AnyData) -> np.ndarray:
     """Return a picture's values in their own type, as (height, width, 1 or 3), without alpha."""
     # Pillow's deep greys, I and F, would be clipped by a conversion.
     if hasattr(image, "convert") and image.mode not in ("L", "RGB") and image.mode[0] not in "IF":
@@ -96,36 +106,22 @@ def thumbnails(rows: AnyData, index: Iterable[int], span: tuple[float, float]) -
 
 
 def _reduced(rows: AnyData, position: int) -> np.ndarray:
-    image = stored_pixels(row_at(rows, position))
+    image = _stored_pixels(_row_at(rows, position))
     stride = -(-max(image.shape[:2]) // _THUMBNAIL_SIDE)
     return image[::stride, ::stride].astype(np.float64)
 
 
-def checked_range(pixel_range: AnyData) -> PixelRange:
-    """Return a user's black and white as two floats."""
-    ends = real_array("pixel_range", pixel_range).astype(np.float64)
-    if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
-        raise ValueError(f"pixel_range must be (black, white), such as (0, 1), got {pixel_range}")
-    return float(ends[0]), float(ends[1])
-
-
-def range_text(pixel_range: PixelRange) -> str:
-    """Write a range as in ``0..255``."""
-    return "{:g}..{:g}".format(*pixel_range)
-
-
-def _row_spans(rows: AnyData) -> Iterator[PixelRange]:
-    for row in spread_rows(rows):
-        values = stored_pixels(row) if is_picture(row) else real_array("a row", row)
+def _row_spans(rows: AnyData) -> Iterator[tuple[float, float]]:
+    for row in _spread_rows(rows):
+        values = _stored_pixels(row) if _is_picture(row) else real_array("a row", row)
         yield float(values.min()), float(values.max())
 
 
 def check_same_scale(data: AnyData, samples: AnyData, name: str = "samples") -> None:
     """Refuse pictures on 0..1 or −1..1 against pictures on 0..255. Any other rows pass."""
-    pictures = holds_images(data) and holds_images(samples)
-    if not (pictures or (_may_be_flat_pictures(data) and _may_be_flat_pictures(samples))):
+    sides, pictures = (data, samples), holds_images(data) and holds_images(samples)
+    if not (pictures or all(map(_may_be_flat_pictures, sides))):
         return
-    sides = data, samples
     if all(any(most > _UNIT_PEAK for _, most in _row_spans(side)) for side in sides):
         return  # usually after one row of each, so that folders are hardly decoded
     spans = [(min(ends), max(ends)) for ends in (sum(_row_spans(side), ()) for side in sides)]
@@ -174,11 +170,11 @@ class PixelReader:
 
     def shades(self, image: AnyData, name: str = "an image") -> tuple[np.ndarray, PixelStats]:
         """Return an image as (height, width, 1 or 3), from 0 for black to 1 for white."""
-        pixels = stored_pixels(image)
+        pixels = _stored_pixels(image)
         if not np.isfinite(pixels).all():
             raise ValueError(f"{name} has NaN or infinite (non-finite) pixels")
         low, high = pixel_range = self._range_of(image, pixels, name)
-        if self._given is None and pixel_range == UNIT and _excess(pixels, UNIT) > _OVERSHOOT:
+        if self._given is None and pixel_range == UNIT and UNIT.excess(pixels) > _OVERSHOOT:
             raise ValueError(
                 f"{name} has pixels from {pixels.min():g} to {pixels.max():g}, and floats are read "
                 f"on 0..1; put data and samples on one scale, and {_GIVE_RANGE}"
@@ -189,7 +185,7 @@ class PixelReader:
 
     def rounded(self, image: AnyData, name: str = "an image") -> tuple[np.ndarray, PixelStats]:
         """Return an image as (height, width, 1 or 3) in 8 bits, as saving it would."""
-        pixels = stored_pixels(image)
+        pixels = _stored_pixels(image)
         if pixels.dtype == np.uint8 and self._range_of(image, pixels, name) == BYTES:
             return pixels, PixelStats(brightest=pixels.max() / 255)
         shades, stats = self.shades(image, name)
@@ -197,14 +193,13 @@ class PixelReader:
 
     def check(self, name: str, rows: Table) -> None:
         """Refuse an array that is plainly on another scale than it would be read on."""
-        images = [*map(stored_pixels, spread_rows(rows))]
+        images = [*map(_stored_pixels, _spread_rows(rows))]
         ranges = [self.shades(pixels, name)[1].pixel_range for pixels in images]
-        far = [p for p, ends in zip(images, ranges, strict=True) if _excess(p, ends) > _FAR]
+        far = [p for p, ends in zip(images, ranges, strict=True) if ends.excess(p) > _FAR]
         if 2 * len(far) > len(images):
-            least, most = min(p.min() for p in far), max(p.max() for p in far)
             raise ValueError(
-                f"{name} has pixels from {least:g} to {most:g}, far outside "
-                f"{range_text(ranges[0])}; put both on one scale, and {_GIVE_RANGE}"
+                f"{name} has pixels from {far[0].min():g} to {far[0].max():g}, far outside "
+                f"{ranges[0]}; put both on one scale, and {_GIVE_RANGE}"
             )
 
     def remarks(
@@ -216,38 +211,31 @@ class PixelReader:
             notes.append(
                 f"{sum(image.num_clipped for image in clipped):,} values, in {len(clipped):,} of "
                 f"the {len(images):,} images of {name}, lie outside "
-                f"{range_text(clipped[0].pixel_range)}, and the encoder sees them as black or white"
+                f"{clipped[0].pixel_range}, and the encoder sees them as black or white"
             )
         lightest = max(images, key=lambda image: image.brightest)
         if 0 < lightest.brightest <= _DIM and self._given is None:
             (warnings if lightest.brightest <= _BLACK else notes).append(
-                f"the images of {name} are read on {range_text(lightest.pixel_range)}, and so the "
+                f"the images of {name} are read on {lightest.pixel_range}, and so the "
                 f"encoder sees them all as nearly black; if they are not, {_GIVE_RANGE}"
             )
         return tuple(notes), tuple(warnings)
 
     @functools.cached_property
-    def _data_are_bytes(self) -> bool:
-        return stored_pixels(row_at(self._data, 0)).dtype == np.uint8
+    def first_image(self) -> np.ndarray:
+        return _stored_pixels(_row_at(self._data, 0))
 
     def _range_of(self, image: AnyData, pixels: np.ndarray, name: str) -> PixelRange:
         dtype = pixels.dtype
         if self._given is not None:
-            white = self._given[1]
             # A range that is meant for floats or deep integers leaves 8-bit images as they are.
-            other = white >= _TEN_BITS or white <= 1 < pixels.max()
+            other = self._given.white >= _TEN_BITS or self._given.white <= 1 < pixels.max()
             return BYTES if dtype == np.uint8 and other else self._given
         if typed := _RANGE_OF_TYPE.get(f"{dtype.kind}{dtype.itemsize}"):
             return typed
         # A model of 8-bit images gives floats in their units. A file stands for itself.
-        if not hasattr(image, "convert") and self._data_are_bytes:
+        if not hasattr(image, "convert") and self.first_image.dtype == np.uint8:
             return BYTES
         if dtype.kind != "f":
             raise ValueError(f"{name} has {dtype} pixels, which have no usual range; {_GIVE_RANGE}")
         return UNIT
-
-
-def _excess(pixels: np.ndarray, pixel_range: PixelRange) -> float:
-    """Return how far the pixels reach outside a range, in widths of that range."""
-    low, high = pixel_range
-    return max(low - float(pixels.min()), float(pixels.max()) - high) / (high - low)

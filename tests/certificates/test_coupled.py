@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
+from jaxbound.diffusion.training_record import TrainingRecord
 from tests.models import SQUARE, linear_model, uniform
 
 STEPS = jb.linear_schedule(5, 0.1, 0.5)
@@ -86,6 +87,7 @@ def test_stored_pairs_are_shuffled_together_and_matched_by_column_name():
     frames = pd.DataFrame(a, columns=["x", "y"]), pd.DataFrame(b[:, ::-1], columns=["y", "x"])
     found = jb.certify_coupled(*frames, SQUARE)
     assert jb.coupled_interval(a, b, SQUARE.diameter, 0.05).lower < 0.3 < found.lower
+    assert found.plot().get_ylabel() == "y"
     assert found.most_moved[0] == 1234 == found.moves.argmax() and found.num_samples == 2000
     assert jb.certify_coupled(a, b, SQUARE, num_samples=50).num_samples == 50
     assert "do they share noise?" in str(jb.certify_coupled(a, a[::-1], SQUARE))
@@ -121,6 +123,7 @@ def test_models_resume_with_more_pairs_and_refuse_another_path(tmp_path):
     assert kept and kept == {path: path.stat().st_mtime_ns for path in kept}
     with pytest.raises(ValueError, match="belongs to a run with another"):
         jb.certify_coupled(a, a, resume=tmp_path, **options)
+    assert jb.certify_coupled(a, b, num_samples=64, resume=tmp_path).upper == found.upper
 
 
 def images(change):
@@ -171,8 +174,21 @@ def test_a_late_fault_is_named_and_loses_nothing(fault, message):
 
 
 def test_clipping_is_counted():
-    found = jb.certify_coupled(function(), shifted(2), SQUARE, num_samples=100, clip=True)
-    assert found.clipped == (0, 100) and "between the clipped" in str(found)
+    found = jb.certify_coupled(function(), shifted(2), SQUARE, 0.05, 100, 0.01, clip=True)
+    assert found.clipped == (0, found.num_samples)
+    assert "Failed: W1 between the clipped" in str(found)
+
+
+def test_images_on_two_scales_are_refused():
+    pixels = images(np.rint)
+    with pytest.raises(ValueError, match="put both on one scale"):
+        jb.certify_coupled(pixels, lambda key, n: pixels(key, n) / 255)
+
+
+def test_bounds_that_are_real_values_are_not_written_out():
+    record = TrainingRecord.of(np.arange(9, dtype=np.uint64), np.ones(2), bounds_from_rows=True)
+    side = linear_model().replace(training=record), STEPS
+    assert jb.certify_coupled(side, side, num_samples=32).to_dict()["domain"] is None
 
 
 def never(key, n):

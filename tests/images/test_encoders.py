@@ -306,7 +306,6 @@ def test_a_missing_extra(folder, monkeypatch):
     ("options", "message"),
     [
         ({"size": 0}, "size must be from 1"),
-        ({"size": 2}, "the sizes that fit are 4, 8, 12"),
         ({"revision": "main"}, "revision must be .* of a hub name"),
         ({"batch_size": 0.5}, "batch_size must be an integer"),
         ({"pixel_range": (1, 0)}, r"pixel_range must be \(black, white\)"),
