@@ -151,7 +151,7 @@ def guarded_columns(
     """Guard each column, but those whose type the user has stated."""
     columns = [*real[0].columns]
     for i, column in enumerate(columns):
-        if not column.public:
+        if not column.decided.stated:
             values = np.concatenate([side.values(i) for side in real])
             pooled = Subset([values], np.arange(len(values)), columns=[column])
             drawn = [(side.values(i), labels) for side, labels in samples]

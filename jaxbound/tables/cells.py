@@ -127,9 +127,8 @@ class Cells:
         found = np.zeros(len(among), bool)
         if self.dtype.kind not in "biufmM" and among.any():
             cells = self.distinct if among.all() else self.distinct[among]
-            found[among] = matches(
-                cells if is_text(cells) else _texts(cells), f"{SPACE}*(?:{pattern}){SPACE}*"
-            )
+            texts = cells if is_text(cells) else _texts(cells)
+            found[among] = matches(texts, f"{SPACE}*(?:{pattern}){SPACE}*")
         return found
 
     @property
@@ -361,7 +360,7 @@ class ColumnType:
         cells.refuse(
             dates.doubtful,
             "could be day-first or month-first, and no cell of the column settles it",
-            f"say {self.option('day-first')}, or 'month-first'",
+            f"say {self.option('day-first')}, or 'month-first', which also makes it public",
         )
         cells.refuse(
             ~np.isnan(instants) & (dates.zoned != self.zoned),

@@ -151,7 +151,7 @@ def _sparse_pairs(fitting: Fitting, known: dict[int, np.ndarray]) -> list[tuple[
 def date_orders(fitting: Fitting) -> Iterator[Criterion]:
     """Count dates that cannot be read day-first, or month-first, as the fitted ones are written."""
     for i, column in enumerate(fitting.rows.columns):
-        if order := column.decided and column.decided.usual_order:
+        if order := column.decided.usual_order:
             event = f"have a value of {column.name} that is not {order}, unlike the {fitting.title}"
             test = functools.partial(_in_other_order, i, order)
             yield Criterion((column.name,), event, test, "date order")

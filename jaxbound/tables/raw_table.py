@@ -31,7 +31,6 @@ if TYPE_CHECKING:  # calls on plain arrays come here too, and should not wait fo
 
 _FRAME_PACKAGES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
 _SELECT = "choose the numeric columns with columns="
-_DECORATED_NUMBER = re.compile(r"\W*\d[\W\d]*")
 _NEAR_TOP = 2
 
 
@@ -336,12 +335,9 @@ def _fault(table: RawTable, numbers: Numbers, row: int, position: int) -> str:
         )
     if is_number(cell):
         return f"{cell!r} has another decimal mark than the rest of its column; correct it"
-    expected = "a plain number like -1234.5" if _DECORATED_NUMBER.fullmatch(cell) else "a number"
+    fix = f"correct or remove the row, or {_SELECT}"
     if np.isnan(numbers.values).all():
-        return f"{cell!r} is not {expected}; {_SELECT}, or {USE_REPORT}"
-    if table.from_text and row < _NEAR_TOP:
-        return (
-            f"{cell!r} is not {expected}; if the table starts below a title, skip its lines with "
-            "skip_rows=; if the first line holds names, say header=True; or correct the row"
-        )
-    return f"{cell!r} is not {expected}; correct or remove the row, or {_SELECT}"
+        fix = f"{_SELECT}, or {USE_REPORT}"
+    elif table.from_text and row < _NEAR_TOP:
+        fix = f"skip a title with skip_rows=, say header=True if this line holds names, or {fix}"
+    return f"{cell!r} is not a number like -1234.5; {fix}"

@@ -54,11 +54,10 @@ class FrameReader:
             return _times(rows, i) if timed else _numbers(rows.exact(i), rows.columns[i].kind)
         own, fitted = (r.text(name) if i is None else r.categories(i) for r in (rows, self._fitted))
         column, given = _categories(own, fitted), self._fitted.given
-        decided = None if i is None else rows.columns[i].decided
-        if not (decided and given.has(name) and getattr(given.plain(name).dtype, "ordered", False)):
+        if i is None or not (given.has(name) and getattr(given.plain(name).dtype, "ordered", 0)):
             return column
         listed = pd.Series(given.plain(name).cat.categories, name=name)
-        labels = decided.categories(Cells(as_raw_table(name, listed), name))
+        labels = rows.columns[i].decided.categories(Cells(as_raw_table(name, listed), name))
         order = _categories(labels, fitted).dropna()
         if order.dtype.kind != "O" and order.is_monotonic_increasing:
             return column
@@ -70,7 +69,7 @@ def _categories(cells: np.ndarray, fitted: np.ndarray) -> pd.Series:
     text = pd.Series(cells, dtype="string").mask(cells == "")
     known = pd.Series(pd.unique(fitted[fitted != ""])[:_ENOUGH])
     if len(known) and known.isin(BOOLEANS).all():
-        typed = (text == "true").where(text.isin(BOOLEANS))
+        typed = (text == "true").astype("boolean").where(text.isin(BOOLEANS))
     elif len(known) and known.str.fullmatch(_PLAIN_NUMBER).all():
         read = Cells(as_raw_table("the rule", text.to_frame("cells")), "cells")
         typed = _numbers(np.where(read.codes, np.nan, read.values)[read.index], "integer")
@@ -102,9 +101,8 @@ def _times(rows: Subset, i: int) -> pd.Series:
     base = "datetime64" if column.kind == "date" else "timedelta64"
     ticks = whole.astype(np.int64) * (10**9 // size) + rest
     times = pd.Series(ticks.view(f"{base}[{unit}]")).mask(np.isnan(rows.values(i)))
-    if not (column.decided and column.zoned):
-        return times
-    return _as_written(times, rows.cells(column.name), column.decided)
+    zoned = column.decided.zoned
+    return _as_written(times, rows.cells(column.name), column.decided) if zoned else times
 
 
 def _as_written(utc: pd.Series, cells: Cells, decided: ColumnType) -> pd.Series:
@@ -166,7 +164,7 @@ def read_rules(named: Mapping[str, str | RowTest], rows: Subset) -> tuple[Rule, 
     rules = tuple(_tried(name, rule, frame) for name, rule in named.items())
     used = {name for rule in rules for name in rule.columns}
     for column in rows.columns:
-        if column.decided and column.kind == "date" and column.name in used:
+        if column.kind == "date" and column.name in used:
             dates = column.decided.dates(cells := rows.cells(column.name))
             cells.refuse(
                 dates.short_year & (dates.instants.real >= _YEAR_2030),

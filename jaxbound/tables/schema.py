@@ -274,10 +274,6 @@ class Schema:
         return {column.name: column.kind for column in self.columns}
 
     @property
-    def identifiers(self) -> tuple[str, ...]:
-        return tuple(name for name, reason in self.set_aside.items() if reason == IDENTIFIER)
-
-    @property
     def texts(self) -> tuple[str, ...]:
         """The columns that were set aside for what they hold, and not at the user's wish."""
         return tuple(name for name, reason in self.set_aside.items() if reason != EXCLUDED)

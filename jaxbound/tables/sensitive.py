@@ -21,14 +21,17 @@ _MOST, _MOST_DECIMALS = 0.9, 9
 
 # These are searched for in names written like first_name.
 _PEOPLE = "(patient|customer|cust|client|user|person|member|employee|student|participant|account)"
-_NUMBER = "_?(id|no|num|number)"
-PERSON = rf"^{_PEOPLE}$|(^|_){_PEOPLE}({_NUMBER}|_?(code|key|ref))$"
+_NUMBER = "_?(id|no|nbr|num|number)"
+_END = "(_?(line_?)?[0-9]|_hash)?$"
+PERSON = rf"^({_PEOPLE}|u?subj(ect)?_?id)$|(^|_){_PEOPLE}({_NUMBER}|_?(code|key|ref)){_END}"
 PERSONAL = (
-    rf"(^|_)((e_?mail|(tele)?phone|mobile|ssn|social_security|mrn|passport|iban|address|ip)"
-    rf"({_NUMBER})?|(card|licen[cs]e|tax){_NUMBER}|({_PEOPLE}|full|contact|doctor)_?name)$|^name$"
+    rf"(^|_)((e_?mail|(tele)?phone|tel|mobile|ssn|social_security|mrn|passport|iban|address|ip)"
+    rf"({_NUMBER})?|(card|acct|licen[cs]e|tax){_NUMBER}"
+    rf"|({_PEOPLE}|full|contact|doctor|driver|manager|owner)_?name){_END}|^(name|login){_END}"
 )
-PART_OF_NAME = "(^|_)(first|last|given|family|middle|maiden|sur|nick)_?name$"
-RECORD = "(^|_)(id|uuid|guid)$|^id_"
+_PART = "(first|last|given|family|middle|maiden|sur|nick)"
+PART_OF_NAME = f"(^|_)({_PART}_?name|name_{_PART})$"
+RECORD = "(^|_)(id|uid|uuid|guid)$|^id_"
 CLASS = (
     "(^|_)(zip(code)?|post(al|code)?|city|county|state|region|country|zone|location|station|store|"
     "shop|branch|product|item|sku|brand|model|category|class|type|status|label|day|date)(_|$)"

@@ -29,18 +29,9 @@ class Column:
     name: str
     kind: str
     values: np.ndarray
+    decided: ColumnType
     labels: tuple[str, ...] = ()
     levels: np.ndarray | None = None
-    decided: ColumnType | None = None
-
-    @property
-    def zoned(self) -> bool:
-        return bool(self.decided and self.decided.zoned)
-
-    @property
-    def public(self) -> bool:
-        """Whether the user stated its type, so that its rare values may be shown."""
-        return bool(self.decided and self.decided.stated)
 
     @property
     def ordered(self) -> bool:
@@ -59,7 +50,7 @@ class Column:
         exact = complex(value) if self.levels is None else self.levels[int(value)]
         if self.kind == "duration":
             return duration_text(exact)
-        return date_text(exact, self.zoned) if self.kind == "date" else number_text(exact)
+        return date_text(exact, self.decided.zoned) if self.kind == "date" else number_text(exact)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -214,7 +205,7 @@ def _ordered(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
         levels = np.unique(np.concatenate([values[~np.isnan(values)] for values in exact]))
         floats = [np.where(np.isnan(v), np.nan, np.searchsorted(levels, v)) for v in exact]
     return [
-        Column(decided.name, decided.kind, values[cells.index], (), levels, decided)
+        Column(decided.name, decided.kind, values[cells.index], decided, levels=levels)
         for cells, values in zip(parts, floats, strict=True)
     ]
 
@@ -242,7 +233,7 @@ def _coded(decided: ColumnType, parts: Sequence[Cells]) -> list[Column]:
     ]
     labels = tuple(code_of)[1:]
     rows = (np.array(own, np.int32)[cells.index] for cells, own in zip(parts, codes, strict=True))
-    return [Column(decided.name, decided.kind, values, labels, None, decided) for values in rows]
+    return [Column(decided.name, decided.kind, values, decided, labels) for values in rows]
 
 
 def _notes(decided: ColumnType, cells: Cells, labels: Sequence[str]) -> Iterator[str]:

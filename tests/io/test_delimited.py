@@ -165,7 +165,7 @@ def test_options_meant_for_one_file_leave_a_clean_one_whole(read):
         ("lon,lat\n", "no rows"),
         (CLEAN + "7,#DIV/0!\n", "line 5, column 'lat'"),
         (CLEAN + "7,\n", "line 5, column 'lat'.*missing.*report"),
-        (CLEAN + "7,(8.5)\n", "line 5, column 'lat'.*plain number"),
+        (CLEAN + "7,(8.5)\n", "line 5, column 'lat'.*not a number like"),
         (CLEAN + '7,"8,5"\n', "line 5, column 'lat'.*another decimal mark"),
         (CLEAN + "7,8,9\n", "line 5 has 3 fields"),
         (CLEAN + "7\n", "line 5 has 1 fields"),
@@ -212,7 +212,7 @@ def test_a_row_of_totals_is_not_data(read):
 def test_lines_are_counted_through_cells_that_span_them(read):
     table = read('a,b\n1,"two\r\nlines, here"\n\n2,x\n', reader=jb.read_table)
     assert table.cells["b"].tolist() == ["two\r\nlines, here", "x"]
-    assert table.take(np.array([1])).place(0, "b") == "line 5, column 'b'"
+    assert table.take(np.array([1])).place(0, 1) == "line 5, column 'b'"
 
 
 @pytest.mark.parametrize("reader", [jb.read_data, jb.read_table])

@@ -37,7 +37,8 @@ def again_and_fresh(table):
     return again(table), fresh(table)
 
 
-@pytest.mark.parametrize("types", [{}, pytest.param({"a": "category"}, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("types", [{}, {"a": "category"}])
 def test_every_type_comes_back(types):
     for name, _, frame in every_type():
         given = as_raw_table("data", frame).cells.a

@@ -28,6 +28,11 @@ def spelled(layout):
         ("patient_id", WHO),
         ("CustomerNo", WHO % 7),
         ("visitID", WHO),
+        ("patient_nbr", WHO),
+        ("USUBJID", WHO),
+        ("user_id_hash", WORDS),
+        ("Address Line 1", WORDS),
+        ("owner_name", WORDS),
         ("Name", WORDS),
         ("last name", WORDS),
         ("ssn", np.where(WHO == 3, np.nan, DIGITS)),
@@ -45,7 +50,7 @@ def test_an_identifier_is_known_by_its_name_or_pattern(name, cells):
     frame = pd.DataFrame({name: cells, "x": RNG.random(800)})
     for table in (as_raw_table("data", frame), text(**frame.astype(str))):
         schema = infer_schema(table)
-        assert (schema.identifiers, schema.possible_quantities) == ((name,), ())
+        assert (tuple(schema.set_aside), schema.possible_quantities) == ((name,), ())
         assert not infer_schema(table, types={name: "category"}).set_aside
     assert visible_key(frame) == (None if name == "last name" else Key(name, False))
     assert not visible_key(frame, types={name: "category"})
@@ -57,6 +62,7 @@ def test_other_columns_with_many_values_stay():
         tailnum=spelled("N14{:03}"),
         region_name=WORDS,
         product_id=WHO,
+        subject=WORDS,
         batch_id=WHO % 12,
         phone=np.where(WHO % 2, "yes", "no"),
         revenue=DIGITS,
@@ -80,7 +86,7 @@ def test_what_goes_one_to_one_with_an_identifier_is_one():
     )
     for rows in (table, table.take(slice(80))):
         schema = infer_schema(rows)
-        assert schema.identifiers == ("email", "who", "badge")
+        assert tuple(schema.set_aside) == ("email", "who", "badge")
         assert schema.possible_quantities == ("badge",)
 
 
@@ -89,7 +95,7 @@ def test_a_long_table_shows_its_identifiers_though_a_few_rows_hardly_repeat():
     who = rng.permutation(np.repeat(np.arange(20_000), 3))
     numbers = rng.choice(9 * 10**8, 20_000, replace=False)[who] + 10**8
     table = text(a=numbers.astype(str), b=(7 * who + 10**5).astype(str), x=(who % 9).astype(str))
-    assert infer_schema(table).identifiers == ("a", "b")
+    assert tuple(infer_schema(table).set_aside) == ("a", "b")
     assert visible_key(table) == Key("a", False)
 
 

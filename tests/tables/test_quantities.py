@@ -56,6 +56,7 @@ def test_what_a_spelling_means(cells, kind, values):
         assert (table.column("a").kind, shown(table)) == (kind, values or cells)
 
 
+@pytest.mark.slow
 def test_any_type_is_read_with_its_ties_and_gaps():
     for name, kind, frame in every_type():
         (table,) = typed(as_raw_table("data", frame))

@@ -3,8 +3,10 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from jaxbound.tables.encoding import fit_encoding
 from jaxbound.tables.sensitive import is_rare, rare_note, safe_range, safe_values
 
 
@@ -55,6 +57,13 @@ def test_an_outlier_leaves_no_trace_and_gaps_stay():
     assert is_rare(values).tolist() == [True] * 5 + [False, True]
     assert safe_values(np.array([3] * 5 + [4] * 4 + [99])).tolist() == [3] * 10
     assert safe_values(np.array([17, 99])).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("stages", [[1, 2, 3] * 4, [7, 9] + [None] * 10])
+def test_a_column_with_too_few_values_to_average_is_left_empty(stages):
+    encoding = fit_encoding(pd.DataFrame({"stage": stages, "arm": ["a", "b"] * 6}))
+    assert encoding.decode(np.zeros((2, encoding.domain.size))).stage.isna().all()
+    assert "are left empty: 'stage'" in encoding.notes[0]
 
 
 def test_a_range_holds_every_value_and_shows_no_rare_end():

@@ -148,6 +148,7 @@ def test_rules_see_the_same_types_in_a_file_as_in_a_frame(tmp_path):
     assert "not proved" in found["priced"].finding
 
 
+@pytest.mark.slow
 def test_one_broken_row_fails_a_strict_gate_unless_a_real_row_breaks_the_rule_too():
     data, samples, training = (frame[["price", "age"]] for frame in (DATA, OTHER, TRAINING))
     samples = changed(samples, [7], price=0)
@@ -166,7 +167,6 @@ def broken(rule, *tables):
     return criterion.tally(sides[-1]).hits.tolist()
 
 
-@pytest.mark.slow
 def test_drawn_rules_give_pandas_answer_from_every_source(tmp_path):
     rng, count, sizes = np.random.default_rng(0), 60, ["S", "M", "L", "XL"]
 
@@ -275,6 +275,7 @@ def test_a_rule_does_not_guess_the_century():
 
 
 def test_true_is_a_word_among_words_and_no_text_among_booleans():
+    assert broken("1 * a + b == 2", text(a=["True", "True"], b=["true", "false"])) == [1]
     assert broken("a in ['True', 'Maybe']", text(a=["True", "False", "Maybe"])) == [1]
     with pytest.raises(ValueError, match="none on numbers, True or False"):
         broken("a == 'True'", text(a=["True", "False"]))

@@ -63,7 +63,7 @@ def _grid(rows: Subset, i: int) -> Iterator[Criterion]:
     column, present = rows.columns[i], rows.numbers(i)[np.isfinite(rows.numbers(i))]
     if len(present) < _FEWEST_FITTED:
         return
-    if column.zoned and len(midnights := np.unique(present % _DAY)) <= 2:  # summer's and winter's
+    if column.decided.zoned and len(midnights := np.unique(present % _DAY)) <= 2:  # summer, winter
         event = f"have a value of {column.name} at another time of day"
         test = functools.partial(_at_other_times, i, midnights)
         yield Criterion((column.name,), event, test, "grid")
