@@ -4,11 +4,11 @@ from .certificates.calls import certify_samples as certify_samples
 from .certificates.calls import certify_sliced as certify_sliced
 from .certificates.calls import compare as compare
 from .certificates.certificate import Certificate as Certificate
+from .certificates.claim import ColumnCertificates as ColumnCertificates
+from .certificates.claim import SlicedCertificate as SlicedCertificate
 from .certificates.comparison import Comparison as Comparison
 from .certificates.coupled import CoupledCertificate as CoupledCertificate
 from .certificates.coupled import certify_coupled as certify_coupled
-from .certificates.marginals import ColumnCertificates as ColumnCertificates
-from .certificates.marginals import SlicedCertificate as SlicedCertificate
 from .certificates.monitor import Monitor as Monitor
 from .certificates.scores import Scores as Scores
 from .certificates.scores import scores as scores

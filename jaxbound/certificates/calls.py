@@ -2,37 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import chex
+import numpy as np
 
 from jaxbound.certificates.certificate import Certificate
-from jaxbound.certificates.claim import check_limit
-from jaxbound.certificates.comparison import Comparison
-from jaxbound.certificates.marginals import (
-    ColumnCertificates,
-    Common,
-    SlicedCertificate,
-    column_certificates,
-    sliced_certificate,
-)
+from jaxbound.certificates.claim import ColumnCertificates, Family, SlicedCertificate, check_limit
+from jaxbound.certificates.comparison import Comparison, Pair, Ranking
 from jaxbound.certificates.run import Run
 from jaxbound.certificates.source import (
     RowSource,
     Samples,
+    Source,
     as_source,
-    labelled_sources,
+    blaming,
     refuse_unused_drawing,
 )
-from jaxbound.certificates.stopping import Question, certify_all
 from jaxbound.certificates.target import Bounds, Method, Target, settings_of
 from jaxbound.data.domain import Domain, check_domain
 from jaxbound.data.rows import AnyData
 from jaxbound.data.space import Reference
 from jaxbound.diffusion.model import Params
 from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.distances.wasserstein import check_directions
 from jaxbound.images.features import Features
 from jaxbound.runtime.streams import Seed
 from jaxbound.stats.budget import Budget
@@ -129,8 +122,11 @@ def certify_samples(
     for_drawing = {"resume": drawing.resume, "guidance": drawing.guidance}
     refuse_unused_drawing([source], num_samples=drawing.num_samples, **for_drawing)
     target = Target(data, domain, method, drawing.key, drawing.execution, [source])
-    question = Question(limit, until_decided=stop_early and limit is not None)
-    return certify_all(target, {source.name: source}, budget, question).certificates[0]
+    run = Run(target, source, budget, several=stop_early and limit is not None)
+    run.take()
+    while not run.exhausted and run.claim.decision(limit or 0.0) == "undecided":
+        run.take()
+    return run.certificate(limit)
 
 
 def certify(
@@ -227,13 +223,109 @@ def compare(
         raise ValueError(
             f'{method.kind.title} has no paired ranking; use distance="energy" or "gaussian"'
         )
-    sources = labelled_sources(entries, drawing, method.groups)
+    sources: dict[Hashable, Source] = {}
+    for position, (name, entry) in enumerate(entries.items()):
+        own = drawing.within(f"model-{position}")  # they share one key, but not a folder
+        with blaming(str(name)):
+            sources[name] = as_source("samples", entry, own, groups_of_samples(method.groups, name))
+        sources[name].label = str(name)
     for_drawing = {"resume": drawing.resume, "guidance": drawing.guidance}
-    refuse_unused_drawing(sources, stop_early=stop_early or None, **for_drawing)
-    target = Target(data, domain, method, drawing.key, drawing.execution, sources)
-    until_decided = limit is not None and stop_early is not False
-    question = Question(limit, until_decided, bool(stop_early), bool(paired))
-    return certify_all(target, dict(zip(entries, sources, strict=True)), budget, question)
+    refuse_unused_drawing([*sources.values()], stop_early=stop_early or None, **for_drawing)
+    target = Target(data, domain, method, drawing.key, drawing.execution, [*sources.values()])
+    return _compare(target, sources, budget, limit, stop_early, bool(paired))
+
+
+def _compare(
+    target: Target,
+    sources: Mapping[Hashable, Source],
+    budget: Budget,
+    limit: float | None,
+    stop_early: bool | None,
+    paired: bool,
+) -> Comparison:
+    """Certify each of k sources at δ/k; if they are paired, at δ/2k, and rank them with the rest.
+
+    Sources take turns, a check at a time. One stops when all that was asked of it is settled.
+    """
+    count, margins = len(sources), dict[Pair, float]()
+    parts = budget.split(["intervals", "margins"]) if paired else [budget]
+    several = bool(stop_early) or (stop_early is None and limit is not None)
+    running = _start(target, sources, parts[0], several, paired)
+    checks = max(len(run.sizes) for run in running.values())
+    margin_delta = parts[1].spend(count * (count - 1) * checks) if paired else 0.0
+    members = "models and their margins" if paired else "models"
+    family = Family(members, count, budget.delta) if count > 1 else None
+    latest, finished, squares = {}, {}, {}
+
+    def finish(name: Hashable) -> None:  # and let go of its samples
+        run = running.pop(name)
+        finished[name] = run.certificate(limit, family)
+        if family is not None:
+            own = target.distance.squared_estimate(run.measured[0])
+            squares[name] = run.energy, own or run.energy
+
+    while running:
+        for name, run in list(running.items()):
+            with blaming(run.source.label):
+                run.take()
+            latest[name] = run.claim
+            if run.memorised and any(name in pair for pair in margins):
+                margins.clear()  # they assume unseen rows, and add up along chains through this one
+            if run.exhausted and not paired:
+                finish(name)
+        if paired:
+            _raise_margins(margins, running, margin_delta)
+        ranking = Ranking(latest, margins)
+        for name, run in list(running.items()):
+            relations = [ranking.relation(name, other) for other in sources if other != name]
+            ranked = not stop_early or "undecided" not in relations
+            decided = limit is None or run.claim.decision(limit) != "undecided"
+            if run.exhausted or (ranked and decided):
+                finish(name)
+
+    differences = []
+    for a, b in itertools.combinations(sources, 2):
+        # Samples that are drawn here share a key, whether or not they are ranked as pairs.
+        drawn_alike = sources[a].can_draw and sources[b].can_draw
+        matched = finished[a].num_samples == finished[b].num_samples and (paired or drawn_alike)
+        found = [x.minus(y, matched) for x, y in zip(squares[a], squares[b], strict=True)]
+        negated = (own and own._replace(value=-own.value) for own in found)
+        differences += [((a, b), tuple(found)), ((b, a), tuple(negated))]
+    certificates = tuple(finished[name] for name in sources)
+    proved = tuple(margins.items())
+    return Comparison(certificates, (*sources,), budget.delta, paired, proved, (*differences,))
+
+
+def _start(
+    target: Target, sources: Mapping[Hashable, Source], budget: Budget, several: bool, paired: bool
+) -> dict[Hashable, Run]:
+    runs, size = {}, None
+    if paired and (at_hand := [s.size(0) for s in sources.values() if not s.can_draw]):
+        several, size = False, at_hand[0]  # pairs must be compared at the same check
+    for (name, source), part in zip(sources.items(), budget.split(map(str, sources)), strict=True):
+        with blaming(source.label):
+            runs[name] = Run(target, source, part, several, size)
+    for a, b in itertools.pairwise(runs) if paired else ():
+        if runs[a].sizes != runs[b].sizes:
+            counts = f"{a} has {runs[a].sizes[-1]:,} and {b} has {runs[b].sizes[-1]:,}"
+            raise ValueError(f"paired samples are matched row by row, but {counts}")
+        if not np.array_equal(sources[a].groups, sources[b].groups):  # type: ignore[arg-type]
+            raise ValueError(f"paired samples are matched, but {a} and {b} have different groups")
+    return runs
+
+
+def _raise_margins(margins: dict[Pair, float], running: dict[Hashable, Run], delta: float) -> None:
+    """Rank the sources that are still drawing, and so are at the same check, but no memoriser."""
+    names = [name for name, run in running.items() if not run.memorised]
+    if len(runs := [running[name] for name in names]) < 2:
+        return
+    found = [
+        distance.margins([r.compared(view) for r in runs], [r.measured[view] for r in runs], delta)
+        for view, distance in enumerate(runs[0].target.distances)
+    ]
+    for a, b in set(found[0]).intersection(*found):
+        margin = min(each[a, b] for each in found)
+        margins[names[a], names[b]] = max(margin, margins.get((names[a], names[b]), 0.0))
 
 
 def certify_sliced(
@@ -261,9 +353,8 @@ def certify_sliced(
     Raises:
         ValueError: for rows outside the domain or of another shape.
     """
-    target, rows, common = _compared(data, samples, domain, delta, clip)
-    check_directions(num_directions, common["domain"])
-    return sliced_certificate(target.rows, rows, common, num_directions, key, checks=1)
+    method = Method(clip=clip, groups=False, sliced=num_directions or 0)  # None is refused
+    return _marginal(data, samples, domain, Budget(delta), method, key)
 
 
 def certify_columns(
@@ -288,15 +379,13 @@ def certify_columns(
     >>> (result.lower > 0).tolist()
     [False, True, False]
     """
-    target, rows, common = _compared(data, samples, domain, delta, clip)
-    return column_certificates(target.rows, rows, common, target.space.columns, checks=1)
+    return _marginal(data, samples, domain, Budget(delta), Method(clip=clip, groups=False), None)
 
 
-def _compared(
-    data: AnyData, samples: AnyData, domain: Domain | Reference, delta: float, clip: bool
-) -> tuple[Target, chex.Array, Common]:
-    budget, source = Budget(delta), RowSource("samples", samples)
+def _marginal(
+    data: AnyData, samples: AnyData, domain: Any, budget: Budget, method: Method, key: Seed
+) -> Any:
+    source = RowSource("samples", samples)
     bounds = domain if isinstance(domain, Reference) else check_domain(domain)
-    target = Target(data, bounds, Method(clip=clip, groups=False), sources=[source])
-    run = Run(target, source, budget)
-    return target, run.compared(), run.common_fields()[0]
+    run = Run(Target(data, bounds, method, key, sources=[source]), source, budget)
+    return run.marginal(run.common_fields(), method.sliced)

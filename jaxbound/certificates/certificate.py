@@ -1,45 +1,132 @@
-"""The two-sided certificate as a result, with its text."""
+"""The two-sided certificate as a result, with its text, and forecasts of what would decide it."""
 
+import dataclasses
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable
 from typing import TYPE_CHECKING, Any
 
 from flax import struct
 
 from jaxbound.certificates import claim as claims
-from jaxbound.certificates.claim import CertifiedEnds, Claim, Decision, scope_lines
+from jaxbound.certificates.claim import Claim, Decision
 from jaxbound.certificates.embedding import Examples, FeatureRecord, Preview
-from jaxbound.certificates.forecast import Forecast, Trend, forecast_limit
-from jaxbound.certificates.marginals import ColumnCertificates, SlicedCertificate
-from jaxbound.certificates.plots import Chart, Panel, draw_chart
+from jaxbound.certificates.plots import draw_certificates
 from jaxbound.certificates.scores import UNBIASED, Scores, features_line, scores_table
 from jaxbound.data.rows import Columns
 from jaxbound.data.space import ColumnWeights
 from jaxbound.diffusion.sampling import SamplerRecord
-from jaxbound.distances.distance import Baselines, Estimate
+from jaxbound.distances.distance import Baselines, Distance, Measurement, Score
 from jaxbound.distances.intervals import distance_named
 from jaxbound.distances.scores import FeatureScores
 from jaxbound.runtime import text
+from jaxbound.runtime.checks import MAX_ROWS
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import Axes
-from jaxbound.runtime.text import frame_of, jsonable
+from jaxbound.stats.deviation import deviation
 
 if TYPE_CHECKING:
     import pandas as pd
 
 CLOSE = 0.25  # of the best constant's score
-_LOW_DIMENSION = 3
-
-_SCALE = "of the way from real rows to the best constant output"
-_USE_ENERGY = 'use distance="energy"'
-
-_EXAMPLES_SHOWN = 5
-
+_LOW_DIMENSION, _EXAMPLES_SHOWN = 3, 5
+_GROWTH = 2 ** (1 / 8)  # between the sizes that a forecast tries
+_MOST_SAMPLES_A_ROW = 100  # beyond this the data's error is all that is left
 _DERIVED = ("differs", "verdict", "grade", "summary", "cautions", "basis", "decision", "forecast")
 
 
+@dataclasses.dataclass(frozen=True)
+class Forecast:
+    """About what would decide an undecided result. These are estimates, with no guarantee.
+
+    Attributes:
+        expected: what the decision is likely to be.
+        more_samples: enough with the same held-out rows; ``None`` if no number of samples is.
+        more_rows: held-out rows to add, with as many samples as rows. It is ``None`` if the
+            distance is too near the limit for any size within reach.
+    """
+
+    expected: str
+    more_samples: int | None
+    more_rows: int | None
+
+    def words(self, goal: str, grouped: bool) -> str:
+        """Say how many more rows are needed. ``goal`` completes "to ...", as in "decide it"."""
+        needed = "no number of rows within reach is enough"
+        if self.more_samples is not None:
+            needed = f"about {self.more_samples:,} more samples are needed"
+        elif self.more_rows is not None:
+            units = "groups" if grouped else "held-out rows"
+            needed = f"about {self.more_rows:,} more {units}, and as many samples, are needed"
+        return f"Forecast, not a guarantee: {needed} to {goal}."
+
+
+@dataclasses.dataclass(frozen=True)
+class Trend:
+    """How one interval is likely to move as the sizes grow, if its variances stay."""
+
+    sizes: tuple[int, int]
+    distance: float  # a guess at the truth
+    bias: float  # estimate² = distance² + bias²
+    rate: float  # the bias goes like (1/n + 1/m) to this power
+    largest: float
+    variances: tuple[float, float]
+    delta: float  # of the upper bound
+    score: Score
+    halved: bool  # each sample uses up a held-out row, as under a condition
+
+    @classmethod
+    def of(cls, kind: Distance, found: Measurement, m: int, delta: float, halved: bool) -> "Trend":
+        """Guess the true distance by taking the noise floor out of the estimate."""
+        n, estimate = len(kind.data), found.estimate
+        floor, later = kind.noise_floor(n, m), kind.noise_floor(4 * n, 4 * m)
+        guess = min(max(math.sqrt(max(estimate**2 - floor**2, 0.0)), found.lower), estimate)
+        bias = math.sqrt(estimate**2 - guess**2)
+        rate = math.log(floor / later, 4) if floor > later > 0 else 0.5
+        score = found.score or Score(0.0, kind.largest, (1, 1), found.variances, delta)
+        return cls((n, m), guess, bias, rate, kind.largest, found.variances, delta, score, halved)
+
+    def ends(self, n: int, m: int) -> tuple[float, float]:
+        """Predict both bounds for n rows of data and at least m samples."""
+        (n_now, m_now), score, m = self.sizes, self.score, max(m, self.sizes[1])
+        shrink = ((1 / n + 1 / m) / (1 / n_now + 1 / m_now)) ** self.rate
+        error = deviation(n, m, self.largest, *self.variances, self.delta)
+        upper = math.hypot(self.distance, shrink * self.bias) + error
+        # A witness that is fitted on more rows comes closer to the best one.
+        gap = self.distance + shrink * (score.gap - self.distance)
+        sizes = max(score.sizes[0] * n // n_now, 1), max(score.sizes[1] * m // m_now, 1)
+        return score._replace(gap=gap, sizes=sizes).lower, upper
+
+    def against_limit(self, limit: float) -> Forecast:
+        """Forecast what would put the whole interval on one side of ``limit``."""
+        if self.distance <= limit:
+            return self._forecast("pass", self.sizes[1], lambda *at: self.ends(*at)[1] <= limit)
+        return self._forecast("fail", self.sizes[1], lambda *at: self.ends(*at)[0] > limit)
+
+    def against(self, other: "Trend") -> Forecast:
+        """Forecast what would separate this interval from another on the same held-out rows."""
+        near, far = sorted((self, other), key=lambda trend: trend.distance)
+        order, m = "closer" if near is self else "farther", min(self.sizes[1], other.sizes[1])
+        return self._forecast(order, m, lambda *at: near.ends(*at)[1] < far.ends(*at)[0])
+
+    def _forecast(self, expected: str, m: int, enough: Callable[[int, int], bool]) -> Forecast:
+        n = self.sizes[0]
+        most = 0 if self.halved else min(_MOST_SAMPLES_A_ROW * n, MAX_ROWS)
+        samples = _extra(m, most, lambda size: enough(n, size))
+        rows = _extra(n, MAX_ROWS, lambda size: enough(size, size))
+        return Forecast(expected, samples, rows and rows * (1 + self.halved))
+
+
+def _extra(size: int, most: int, enough: Callable[[int], bool]) -> int | None:
+    """What must be added to ``size``, to two digits, for it to be enough."""
+    larger = size
+    while (larger := math.ceil(larger * _GROWTH)) <= most:
+        if enough(larger):
+            return int(float(f"{larger - size:.2g}"))
+    return None
+
+
 @struct.dataclass
-class Certificate(CertifiedEnds):
+class Certificate(claims.CertifiedEnds):
     """``lower ≤ distance ≤ upper`` between two distributions, with probability 1 − δ.
 
     ``basis`` names the theorems that this rests on, and docs/proofs has the proofs.
@@ -71,8 +158,8 @@ class Certificate(CertifiedEnds):
     """
 
     transport_gap: float
-    sliced: SlicedCertificate | None
-    per_column: ColumnCertificates | None
+    sliced: claims.SlicedCertificate | None
+    per_column: claims.ColumnCertificates | None
     distance: str = struct.field(pytree_node=False)
     test_rejects: bool = struct.field(pytree_node=False)
     p_value: float | None = struct.field(pytree_node=False)
@@ -129,45 +216,40 @@ class Certificate(CertifiedEnds):
 
     @property
     def grade(self) -> str:
-        """The verdict's first word: where the interval lies against the best constant's score."""
+        """The verdict's first word: what is proved, against the best constant's score."""
         constant = self.baselines.best_constant
-        if self.lower > 0 and self.lower >= constant:
-            return "far"
-        if self.upper < constant and self.upper <= CLOSE * constant and not self.far_columns:
-            return "close"
         if self.differs:
-            return "different"
-        return "uninformative" if self.upper >= constant else "undecided"
+            return "far" if self.lower > 0 and self.lower >= constant else "different"
+        if self.upper >= constant:
+            return "uninformative"
+        return "close" if self.upper <= CLOSE * constant and not self.far_columns else "undecided"
 
     @property
     def verdict(self) -> str:
         """One line that sets the interval against the best constant output."""
-        claim, grade, constant = self.claim, self.grade, self.baselines.best_constant
-        name, found = self.quantity, "no difference shows"
-        if claim.lower > 0:
-            found = f"{name} is at least {text.round_down(claim.lower)}"
+        constant, found = self.baselines.best_constant, "no difference shows"
+        if self.lower > 0:
+            found = f"{self.quantity} is at least {text.round_down(self.lower)}"
         elif self.differs:
             found = "an exact test proves a difference of unknown size"
-        if claim.lower == 0 and name != self.subject.measure:
-            found += f" in {name}"
-        if grade == "uninformative":
-            line = f"Uninformative: {found}, but a constant output could score this too."
-        elif grade == "far":
-            line = f"Far: {found}, no better than a constant output is estimated to be."
-        elif claim.upper >= constant:
-            line = f"Different: {found}, and may be no better than a constant output."
+        if self.lower == 0 and self.quantity != self.title:
+            found += f" in {self.quantity}"
+        if self.upper < constant:
+            fraction = self.upper / constant
+            found += f"; the upper bound is {fraction:.0%} of a constant output's score"
         else:
-            share = f"{claim.upper / constant:.0%}"
-            first = "Close, but different" if grade == "close" and self.differs else grade.title()
-            line = f"{first}: {found}; the upper bound is {share} of a constant output's score."
-        return _with_scope(line, self)
+            found += {
+                "uninformative": ", but a constant output could score this too",
+                "different": ", and may be no better than a constant output",
+                "far": ", no better than a constant output is estimated to be",
+            }[self.grade]
+        return self._with_scope(f"{self.grade.title()}: {found}.")
 
     @property
     def summary(self) -> str:
         """One plain sentence: how far, whether that is proved, and what to do next."""
-        claim, grade = self.claim, self.grade
-        lower, upper = text.round_down(claim.lower), text.round_up(claim.upper)
-        doubt = ", but for the warning below," if claim.in_doubt else ""
+        lower, upper, grade = text.round_down(self.lower), text.round_up(self.upper), self.grade
+        doubt = ", but for the warning below," if self.warnings else ""
         proved = f"{self.quantity} is proved{doubt} to be"
         if grade == "far":
             found = "The samples differ from the data, and seem no better than a constant output: "
@@ -177,7 +259,7 @@ class Certificate(CertifiedEnds):
                 f"There is too little to go on: no difference shows, and {proved} at most {upper}, "
                 "but a constant output could score that too"
             )
-        elif claim.lower > 0:
+        elif self.lower > 0:
             found = f"The samples differ from the data: {proved} {lower} to {upper}"
         elif self.differs:
             found = f"{claims.DIFFER} {text.capital(proved)} at most {upper}"
@@ -186,24 +268,52 @@ class Certificate(CertifiedEnds):
         else:
             found = f"The samples may be right, since no difference shows: {proved} at most {upper}"
         if grade not in ("far", "uninformative"):
-            found += f", which is {way(self)} {_SCALE}"
-        return _with_scope(f"{found}; {_next_step(self)}.", self)
+            found += f", which is {way(self)} of the way from real rows to the best constant output"
+        return self._with_scope(f"{found}; {self._next_step()}.")
+
+    def _with_scope(self, sentence: str) -> str:
+        if self.far_columns:
+            sentence += f" The samples are far off in {self._far_off}."
+        if self.memorised:
+            sentence += f" {claims.MEMORISED}"
+        return f"{sentence} {claims.REPLAY}" if self.subject.seen else sentence
+
+    @property
+    def _far_off(self) -> str:
+        return text.plain(text.listing(self.far_columns))
+
+    def _next_step(self) -> str:
+        if self.column_weights is not None and self.column_weights.deciding:
+            return "but a few columns decide this, so scale the columns first"
+        if self.memorised:
+            return "to judge new rows, use rows that the model never saw"
+        if self.differs and self.examples and self.preview and self.preview.images:
+            return "to see which images are lacking, plot the result"
+        if self.differs:
+            return "to see what differs, use jaxbound report"
+        if limited_by_dimension(self):
+            return 'in this many dimensions, use distance="energy"'
+        if self.grade == "close":
+            option = "seen=True" if self.subject.seen else "training="
+            return f"to check for repeated training rows, use jaxbound report with {option}"
+        return f"to narrow the interval, add {'groups' if self.subject.grouped else 'rows'}"
 
     @property
     def cautions(self) -> list[str]:
         """Ways in which these true numbers could mislead."""
-        found = _column_cautions(self)
+        weights = self.column_weights
+        found = [weights.caution()] if weights and weights.deciding else []
         if self.far_columns:
             found.append(
-                f"The samples are far off in {_listed(self.far_columns)}, where the values are too "
-                'small for this distance to see. Weigh the columns alike with scale="range" or '
-                '"std", or say with scale="none" that their own units are meant.'
+                f"The samples are far off in {self._far_off}, where the values are too small for "
+                'this distance to see. Weigh the columns alike with scale="range" or "std", or say '
+                'with scale="none" that their own units are meant.'
             )
         if limited_by_dimension(self):
             found.append(
-                f"In {self.dimension:,} dimensions {self.title}'s upper bound is "
-                "uninformative even for real rows, and its estimate prefers blurred samples to "
-                f"real ones. Trust only the lower bound, or {_USE_ENERGY}."
+                f"In {self.dimension:,} dimensions {self.title}'s upper bound is uninformative "
+                "even for real rows, and its estimate prefers blurred samples to real ones. Trust "
+                'only the lower bound, or use distance="energy".'
             )
         return found
 
@@ -224,7 +334,7 @@ class Certificate(CertifiedEnds):
             limit = CLOSE * self.baselines.best_constant
         if limit is None or self.trend is None or not self.lower <= limit < self.upper:
             return None
-        return forecast_limit(self.trend, limit)
+        return self.trend.against_limit(limit)
 
     def notes(self) -> list[str]:
         """List how the rows were prepared, any sign that they are dependent, and any warnings."""
@@ -232,16 +342,13 @@ class Certificate(CertifiedEnds):
 
     def to_frame(self) -> "pd.DataFrame":
         """Return the result as a pandas frame of one row."""
-        return frame_of([certificate_row("samples", self)])
+        return text.frame_of([certificate_row("samples", self)])
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
         """Return the result in strict JSON values."""
-        derived = ("sampling_error", *_DERIVED)
-        return super().to_dict() | {name: jsonable(getattr(self, name)) for name in derived}
-
-    def _unwritten(self) -> tuple[str, ...]:
         absent = [name for name in ("sliced", "per_column") if getattr(self, name) is None]
-        return "preview", "trend", "test_rejects", *absent
+        record = super().to_dict(["preview", "trend", "test_rejects", *absent, *without])
+        return record | {n: text.jsonable(getattr(self, n)) for n in ("sampling_error", *_DERIVED)}
 
     def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Axes:
         """Draw the interval, and the rows or images that show the fault; return the first's axes.
@@ -251,28 +358,47 @@ class Certificate(CertifiedEnds):
         return draw_certificates(path, ax, {"samples": self})
 
     def __repr__(self) -> str:
-        ends = text.interval(self.lower, self.upper)
+        ends = f"is in {text.interval(self.lower, self.upper)}"
         lines = [
             self.summary,
-            *caution_lines(self),
+            *claims.warning_lines(self.cautions),
             "",
-            f"{text.capital(self.quantity)} is in {ends} {claims.conditions(self)}",
-            text.table(_figures(self)),
-            *claims.family_notes(self),
+            self._statement(ends, text.table(self._figures())),
             *feature_lines(self),
             *sample_lines(self),
-            *scope_lines(self.subject, self.leaves_out),
+            *claims.scope_lines(self.subject, self.leaves_out),
             self.assumption,
             *map(text.plain, self.notes()),
         ]
         if self.max_distance is None and self.forecast and not limited_by_dimension(self):
             limit = text.nearest(CLOSE * self.baselines.best_constant)
             goal = f"tell whether {self.quantity} is below {limit}"
-            lines.append(forecast_words(self.forecast, goal, self.subject.grouped))
-        paragraphs = ["\n".join(lines), *own_delta_note(self), *projections(self)]
-        if self.scores is not None:
-            paragraphs.append(scores_table({"samples": self.scores}))
-        return "\n\n".join(paragraphs + ([gate_sentence(self)] if self.decision else []))
+            lines.append(self.forecast.words(goal, self.subject.grouped))
+        return "\n\n".join(["\n".join(lines), *last_paragraphs([("", self)])])
+
+    def _figures(self) -> list[list[str]]:
+        baselines, nearest = self.baselines, text.nearest
+        halves = "estimate, pessimistic: {:,} against {:,} rows".format(*baselines.half_sizes)
+        witness = f"witness: {self.witness}" if self.witness else "no witness separates them"
+        gap = "transport gap" if self.distance == "w1" else "gap between estimate and witness"
+        gap += f" {nearest(self.transport_gap)}"
+        width = self.upper - self.lower
+        rows = [
+            ["lower", text.round_down(self.lower), f"guarantee; {witness}"],
+            ["upper", text.round_up(self.upper), "guarantee"],
+            ["estimate", nearest(self.estimate), f"biased upward; {self.transport}"],
+            ["real against real", nearest(baselines.real_vs_real), halves],
+            ["best constant", nearest(baselines.best_constant), "estimate"],
+            ["largest", nearest(self.largest), f"the most that {self.title} can be"],
+            ["width", nearest(width), f"sampling error {nearest(self.sampling_error)} + {gap}"],
+        ]
+        if self.treatment.clipped_samples is not None:
+            rows.append(["clipped", text.percent(self.treatment.clipped_samples), "of the samples"])
+        if self.p_value is not None:
+            outcome = "a difference is proved" if self.differs else "no difference is proved"
+            meaning = f"exact test of equal distributions: {outcome}"
+            rows.append(["p-value", text.round_up(self.p_value), meaning])
+        return rows + [[*cell, "estimate, with no guarantee"] for cell in score_cells(self)]
 
 
 def limited_by_dimension(result: Certificate) -> bool:
@@ -280,19 +406,7 @@ def limited_by_dimension(result: Certificate) -> bool:
     if distance_named(result.distance).stays_informative or result.dimension <= _LOW_DIMENSION:
         return False
     real, constant = result.baselines.real_vs_real or 0.0, result.baselines.best_constant
-    return result.grade == "uninformative" or (result.grade != "close" and real > CLOSE * constant)
-
-
-def _with_scope(sentence: str, result: Certificate) -> str:
-    if result.far_columns:
-        sentence += f" The samples are far off in {_listed(result.far_columns)}."
-    if result.memorised:
-        sentence += f" {claims.MEMORISED}"
-    return f"{sentence} {claims.REPLAY}" if result.subject.seen else sentence
-
-
-def _listed(names: Iterable[str]) -> str:
-    return text.listing([*map(text.plain, names)])
+    return result.grade == "uninformative" or min(result.upper, real) > CLOSE * constant
 
 
 def way(result: Certificate) -> str:
@@ -304,133 +418,19 @@ def way(result: Certificate) -> str:
     return f"about {low}% to {high}%" if result.lower else f"up to about {high}%"
 
 
-def _next_step(result: Certificate) -> str:
-    if result.column_weights is not None and result.column_weights.deciding:
-        return "but a few columns decide this, so scale the columns first"
-    if result.memorised:
-        return "to judge new rows, use rows that the model never saw"
-    if result.differs:
-        if result.examples is not None and result.preview is not None and result.preview.images:
-            return "to see which images are lacking, plot the result"
-        return "to see what differs, use jaxbound report"
-    if limited_by_dimension(result):
-        return f"in this many dimensions, {_USE_ENERGY}"
-    if result.grade == "close":
-        option = "seen=True" if result.subject.seen else "training="
-        return f"to check for repeated training rows, use jaxbound report with {option}"
-    return f"to narrow the interval, add {'groups' if result.subject.grouped else 'rows'}"
-
-
-def _column_cautions(result: Certificate) -> list[str]:
-    weights = result.column_weights
-    if weights is None:
-        return []
-
-    def listed(positions: Sequence[int]) -> str:
-        return _listed(weights.names[position] for position in positions)
-
-    def held(positions: Sequence[int], shares: Sequence[float]) -> str:
-        return text.percent(sum(shares[position] for position in positions))
-
-    if weights.deciding:
-        shares = f"{held(weights.deciding, weights.of_spread)} of the data's variance"
-        if weights.of_diameter is not None:
-            shares += f" and {held(weights.deciding, weights.of_diameter)} of the squared diameter"
-        return [
-            f"This result is decided by the values of {listed(weights.deciding)}, with {shares}; "
-            f"{listed(weights.muted)} could be noise and it would barely move. Weigh the columns "
-            'alike with scale="std", or use jaxbound report.'
-        ]
-    if weights.widening and weights.of_diameter is not None:
-        return [
-            f"The margin of error is set by {listed(weights.widening)}, with "
-            f"{held(weights.widening, weights.of_diameter)} of the domain's squared diameter. "
-            'Narrower bounds there, or scale="range", would even it out.'
-        ]
-    return []
-
-
-def forecast_words(forecast: Forecast, goal: str, grouped: bool) -> str:
-    """Say how many more rows are needed. ``goal`` completes "to ...", as in "decide it"."""
-    if forecast.more_samples is not None:
-        needed = f"about {forecast.more_samples:,} more samples are needed"
-    elif forecast.more_rows is not None:
-        units = "groups" if grouped else "held-out rows"
-        needed = f"about {forecast.more_rows:,} more {units}, and as many samples, are needed"
-    else:
-        needed = "no number of rows within reach is enough"
-    return f"Forecast, not a guarantee: {needed} to {goal}."
-
-
-def gate_sentence(result: Certificate) -> str:
-    """Say what was decided about the limit, or what would decide it."""
-    limit, forecast = result.max_distance, result.forecast
-    if result.decision == "fail":
-        return f"Failed: {result.quantity} is above {limit}."
-    if result.decision == "pass":
-        return f"Passed: {result.quantity} is at most {limit}."
-    if limit is not None and result.upper <= limit:
-        if result.warnings:
-            return "Undecided: the warning above puts the guarantee in doubt."
-        columns = _listed(result.far_columns)
-        return f"Undecided: the distance overlooks the fault in {columns}; scale= settles it."
-    inside = f"Undecided: the limit {limit} is inside the interval."
-    if forecast is None:
-        return inside
-    words = forecast_words(forecast, "decide it", result.subject.grouped)
-    return f"{inside} {words} It would probably {forecast.expected}."
-
-
-def caution_lines(result: Certificate) -> list[str]:
-    return [f"Warning: {caution}" for caution in result.cautions]
-
-
-def _figures(result: Certificate) -> list[list[str]]:
-    baselines = result.baselines
-    halves = "{:,} against {:,} rows".format(*baselines.half_sizes)
-    witness = f"witness: {result.witness}" if result.witness else "no witness separates them"
-    real = "none" if baselines.real_vs_real is None else text.nearest(baselines.real_vs_real)
-    gap = "transport gap" if result.distance == "w1" else "gap between estimate and witness"
-    width = f"sampling error {text.nearest(result.sampling_error)} + {gap} "
-    rows = [
-        ["lower", text.round_down(result.lower), f"guarantee; {witness}"],
-        ["upper", text.round_up(result.upper), "guarantee"],
-        ["estimate", text.nearest(result.estimate), f"biased upward; {result.transport}"],
-        ["real against real", real, f"estimate, pessimistic: {halves}"],
-        ["best constant", text.nearest(baselines.best_constant), "estimate"],
-    ]
-    most = f"the most that {result.title} can be"
-    rows.append(["largest", text.nearest(result.largest), most])
-    span = text.nearest(result.upper - result.lower)
-    rows.append(["width", span, width + text.nearest(result.transport_gap)])
-    if result.treatment.clipped_samples is not None:
-        rows.append(["clipped", text.percent(result.treatment.clipped_samples), "of the samples"])
-    if result.p_value is not None:
-        outcome = "a difference is proved" if result.differs else "no difference is proved"
-        meaning = f"exact test of equal distributions: {outcome}"
-        rows.append(["p-value", text.round_up(result.p_value), meaning])
-    rows += [[name, value, "estimate, with no guarantee"] for name, value in score_cells(result)]
-    return rows
-
-
 def score_cells(result: Certificate) -> list[tuple[str, str]]:
-    scores = result.feature_scores
-    if scores is None or result.scores is not None:
+    """Name and write the Fréchet distance and KID, unless the papers' own are shown."""
+    if (scores := result.feature_scores) is None or result.scores is not None:
         return []
-    named = ((scores.frechet_name, scores.frechet), ("KID", scores.kid))
-    return [(name, "none" if value is None else text.nearest(value)) for name, value in named]
+    return [(scores.frechet_name, text.nearest(scores.frechet)), ("KID", text.nearest(scores.kid))]
 
 
 def feature_lines(result: Certificate) -> list[str]:
     """Describe the features, which all the models of a comparison have in common."""
-    lines = []
-    if result.encoder is not None:
-        lines.append(features_line(result.encoder))
+    lines = [] if result.encoder is None else [features_line(result.encoder)]
     if score_cells(result):
-        lines.append(
-            f"The last two figures are on the features as certified; scores=True gives "
-            f"them as papers do. {UNBIASED}"
-        )
+        note = "The last two figures are on the features as certified; scores=True gives them as"
+        lines.append(f"{note} papers do. {UNBIASED}")
     return lines
 
 
@@ -449,13 +449,37 @@ def _some(positions: tuple[int, ...], names: tuple[str, ...] | None) -> str:
     return shown if names else f"rows {shown} (counting from 0)"
 
 
-def own_delta_note(result: Certificate) -> list[str]:
-    return ["Each kind of certificate spends a δ of its own."] if projections(result) else []
+def last_paragraphs(results: list[tuple[str, Certificate]]) -> list[str]:
+    """Give the further certificates, the scores and the gates. A lone model's name is empty."""
+    paragraphs, gates = [], []
+    for name, result in results:
+        label = name and f"{name}: "
+        paragraphs += [label + own.paragraph() for own in (result.sliced, result.per_column) if own]
+        gates += [label + _gate(result)] if result.decision else []
+    if paragraphs:
+        paragraphs.insert(0, "Each kind of certificate spends a δ of its own.")
+    if scored := {name or "samples": own.scores for name, own in results if own.scores}:
+        paragraphs.append(scores_table(scored))
+    return [*paragraphs, "\n".join(gates)] if gates else paragraphs
 
 
-def projections(result: Certificate) -> list[str]:
-    """Give a paragraph to the sliced certificate and one to the columns', if there are any."""
-    return [own.paragraph() for own in (result.sliced, result.per_column) if own is not None]
+def _gate(result: Certificate) -> str:
+    """Say what was decided about the limit, or what would decide it."""
+    limit = result.max_distance
+    if result.decision == "fail":
+        return f"Failed: {result.quantity} is above {limit}."
+    if result.decision == "pass":
+        return f"Passed: {result.quantity} is at most {limit}."
+    if result.upper <= limit and result.warnings:
+        return "Undecided: the warning above puts the guarantee in doubt."
+    if result.upper <= limit:
+        columns = result._far_off
+        return f"Undecided: the distance overlooks the fault in {columns}; scale= settles it."
+    inside = f"Undecided: the limit {limit} is inside the interval."
+    if (forecast := result.forecast) is None:
+        return inside
+    words = forecast.words("decide it", result.subject.grouped)
+    return f"{inside} {words} It would probably {forecast.expected}."
 
 
 def certificate_row(name: Hashable, result: Certificate) -> dict[str, Any]:
@@ -465,45 +489,7 @@ def certificate_row(name: Hashable, result: Certificate) -> dict[str, Any]:
     row |= {"lower": claim.lower, "upper": claim.upper, "differs": result.differs}
     row |= {"num_data": result.num_data, "num_samples": result.num_samples}
     row |= {"delta": (result.family or result).delta}
-    if claim.subject.seen:
-        row["seen"] = True
-    if result.memorised:
-        row["memorised"] = True
-    if result.decision is not None:
-        row["decision"] = result.decision
-    if result.scores is not None:
-        row |= result.scores.values
-    if result.warnings:
-        row["warnings"] = " ".join(result.warnings)
-    return row
-
-
-def draw_certificates(
-    path: PathLike | None,
-    ax: Axes | None,
-    results: Mapping[Hashable, Certificate],
-    behind: Sequence[Estimate | None] = (),
-) -> Axes:
-    """Draw certificates of the same data on shared axes, and how far each seems behind."""
-    first = next(iter(results.values()))
-    doubts = (line for own in results.values() for line in (*own.cautions, *own.warnings))
-    captions = [f"Warning: {line}" for line in dict.fromkeys(doubts)]
-    captions += [f"{name}: {claims.MEMORISED}" for name, own in results.items() if own.memorised]
-    if first.subject.clipped or first.subject.scaled_by:
-        captions.append("The rows are drawn as given, before any clipping or scaling.")
-    if first.per_column is not None:
-        captions.append("The columns' or pixels' intervals spend a δ of their own.")
-    chart = Chart(
-        first.quantity,
-        text.confidence(first.delta if len(results) == 1 else (first.family or first).delta),
-        (first.baselines.real_vs_real, first.baselines.best_constant, first.max_distance),
-        first.columns,
-        "column" if first.subject.features is None else "feature",
-        captions + scope_lines(first.subject),
-        behind,
-    )
-    panels = {
-        name: Panel((own.lower, own.upper, own.estimate), own.differs, own.preview, own.per_column)
-        for name, own in results.items()
-    }
-    return draw_chart(path, ax, chart, panels)
+    flags = {"seen": claim.subject.seen, "memorised": result.memorised, "decision": result.decision}
+    row |= {name: value for name, value in flags.items() if value}
+    row |= result.scores.values if result.scores else {}
+    return row | ({"warnings": " ".join(result.warnings)} if result.warnings else {})

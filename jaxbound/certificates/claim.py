@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,8 @@ from flax import struct
 
 from jaxbound.data.domain import Domain
 from jaxbound.data.duplicates import DistinctRows
-from jaxbound.data.space import Treatment, treatment_notes
+from jaxbound.data.rows import Columns
+from jaxbound.data.space import Treatment
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import CertificateWarning, real_number
 from jaxbound.stats.budget import Share
@@ -19,35 +20,30 @@ from jaxbound.stats.budget import Share
 Decision = Literal["pass", "fail", "undecided"]
 _WORST_FIRST: tuple[Decision, ...] = ("fail", "undecided", "pass")
 
-UNEQUAL_GROUPS = (
-    "the distribution of a random row: the groups differ in size and count equally here, and a "
-    "model of single rows weighs them by their size"
-)
-
 DIFFER = "The samples differ; more rows are needed to say by how much."
 REPLAY = "The model may have seen these rows, and one that only replayed them would score well too."
-
 MEMORISED = (
     "The samples nearly copy rows of the data more often than real rows do, so the interval was "
-    "widened to hold for a model that has seen those rows."
+    "widened to hold for a model that has seen those rows. One that replays them scores well too."
 )
-
 OFFER_SEEN = "if the model was trained on these rows, say so with seen=True"
 CROSSED = (
     "The lower bound came out above the upper bound and was lowered to it. With independent rows "
     "that has probability at most δ, so check how the samples were drawn."
 )
-
+_GROUPED = (
+    "The data's distribution is that of a random row of a random group, so one row of each group "
+    "was drawn."
+)
 GATE_WORDS = {"pass": "passed", "fail": "failed", "undecided": "undecided"}
+_COLUMNS_SHOWN = 10
 
 
 def check_limit(name: str, limit: float | None) -> float | None:
-    if limit is None:
-        return None
-    value = real_number(name, limit)
-    if not 0 <= value < math.inf:
+    """Return a gate's limit as a number, or refuse it."""
+    if limit is not None and not 0 <= (limit := real_number(name, limit)) < math.inf:
         raise ValueError(f"{name} must be a finite number of at least 0, got {limit}")
-    return value
+    return limit
 
 
 def decide(lower: float, upper: float, limit: float, in_doubt: bool = False) -> Decision:
@@ -142,14 +138,7 @@ def assumption(subject: Subject) -> str:
 
 def scope_lines(subject: Subject, leaves_out: tuple[str, ...] = ()) -> list[str]:
     """Say which distribution a result speaks of, and what it leaves out."""
-    lines = []
-    if subject.grouped:
-        lines.append(
-            "The data's distribution is that of a random row of a random group, so one row of "
-            "each group was drawn."
-        )
-    if subject.seen:
-        lines.append(REPLAY)
+    lines = [_GROUPED] * subject.grouped + [REPLAY] * subject.seen
     return lines + [f"Left out: {text.plain(part)}." for part in leaves_out]
 
 
@@ -182,19 +171,16 @@ class CertifiedEnds:
     domain: Domain | None = struct.field(pytree_node=False)
     treatment: Treatment = struct.field(pytree_node=False)
     warnings: tuple[str, ...] = struct.field(pytree_node=False)
-    shares: tuple[Share, ...] = struct.field(pytree_node=False, default=(), kw_only=True)
-    family: Family | None = struct.field(pytree_node=False, default=None, kw_only=True)
-    subject: Subject = struct.field(pytree_node=False, default=Subject("W1"), kw_only=True)
+    shares: tuple[Share, ...] = struct.field(pytree_node=False)
+    family: Family | None = struct.field(pytree_node=False)
+    subject: Subject = struct.field(pytree_node=False)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, without: Collection[str] = ()) -> dict[str, Any]:
         """Return the result in strict JSON values. Bounds that are real rows' values stay out."""
-        record = text.fields_dict(self, without=self._unwritten())
+        record = text.fields_dict(self, without)
         if self.treatment.bounds_from_rows:
             record["domain"] = record["treatment"]["scales"] = None
         return record
-
-    def _unwritten(self) -> tuple[str, ...]:
-        return ()
 
     @property
     def quantity(self) -> str:
@@ -208,7 +194,77 @@ class CertifiedEnds:
 
     def notes(self) -> list[str]:
         """List what was done to the rows, and any warnings."""
-        return [*treatment_notes(self.treatment), *warning_notes(self)]
+        return [*self.treatment.notes(), *warning_lines(self.warnings)]
+
+    def _statement(self, claimed: str, *details: str) -> str:
+        """Put the probability and the sizes after ``claimed``, and say why it is that one."""
+        units = "groups" if self.subject.grouped else "data"
+        probability, quantity = text.confidence(self.delta), text.capital(self.quantity)
+        sizes = f"(n = {self.num_data:,} {units}, m = {self.num_samples:,} samples)"
+        lines = [f"{quantity} {claimed} with probability {probability} {sizes}", *details]
+        if (family := self.family) is not None and family.size != 1:
+            lines.append(
+                f"It is {probability} so that the intervals of all {family.size or 'the'} "
+                f"{family.members} hold at once with probability {text.confidence(family.delta)}."
+            )
+        return "\n".join(lines)
+
+
+@struct.dataclass
+class SlicedCertificate(CertifiedEnds):
+    """An interval for the mean, over the drawn directions, of the distance along each.
+
+    That mean is at most W1, so ``upper`` does not bound W1. The upper bound rests on Kantorovich
+    duality and Bernstein's inequality, and the lower bound on McDiarmid's inequality.
+    """
+
+    num_directions: int = struct.field(pytree_node=False)
+
+    def paragraph(self) -> str:
+        """Return the result as text, without its small print."""
+        return self._statement(
+            f"is in {text.interval(self.lower, self.upper)}",
+            f"  estimate {text.nearest(self.estimate)}, over {self.num_directions} random "
+            "directions. The upper bound does not hold for W1.",
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join([self.paragraph(), self.assumption, *self.notes()])
+
+
+@struct.dataclass
+class ColumnCertificates(CertifiedEnds):
+    """An interval for the W1 between each column's two distributions; all hold at once.
+
+    ``lower``, ``upper`` and ``estimate`` have the domain's shape. None bounds the joint W1 above.
+    The proof is that of :class:`SlicedCertificate`, with a union bound over the columns.
+    """
+
+    columns: Columns = struct.field(pytree_node=False)
+
+    def worst(self, count: int = _COLUMNS_SHOWN) -> list[tuple[str, float, float, float]]:
+        """List the name, bounds and estimate of the columns with the highest lower bounds."""
+        ends = np.stack([self.lower, self.upper, self.estimate], axis=-1).reshape(-1, 3)
+        order = np.lexsort((-ends[:, 2], -ends[:, 0]))[:count]
+        indices = np.transpose(np.unravel_index(order, np.shape(self.lower))).tolist()
+        names = [self.columns[i] for i in order] if self.columns else map(str, indices)
+        return list(zip(names, *ends[order].T.tolist(), strict=True))
+
+    def paragraph(self) -> str:
+        """Return the result as text, without its small print."""
+        rows = [["column", "lower", "upper", "estimate"]]
+        for name, lower, upper, estimate in self.worst():
+            ends = [text.round_down(lower), text.round_up(upper), text.nearest(estimate)]
+            rows.append([text.plain(name), *ends])
+        count = np.size(self.lower)
+        summary = f"{np.count_nonzero(self.lower):,} of {count:,} columns certainly differ"
+        if count > _COLUMNS_SHOWN:
+            summary += f"; the {_COLUMNS_SHOWN} with the highest lower bounds are shown"
+        summary += ". No upper bound here holds for the joint W1."
+        return self._statement("(W1 in that column alone), all at once", text.table(rows), summary)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.paragraph(), self.assumption, *self.notes()])
 
 
 def warn(message: str) -> str:
@@ -217,11 +273,8 @@ def warn(message: str) -> str:
     return message
 
 
-def ordered(lower: Any, upper: Any) -> tuple[Any, tuple[str, ...]]:
-    """Cut the lower bound down to the upper one, with a warning, if they cross."""
-    if np.all(lower <= upper):
-        return lower, ()
-    return np.minimum(lower, upper), (warn(CROSSED),)
+def warning_lines(messages: Iterable[str]) -> list[str]:
+    return [f"Warning: {text.plain(message)}" for message in messages]
 
 
 def shared_row_warnings(overlap: DistinctRows, qualifier: str = "") -> tuple[str, ...]:
@@ -237,26 +290,3 @@ def shared_row_warnings(overlap: DistinctRows, qualifier: str = "") -> tuple[str
         f"needs samples that are independent of the data; {OFFER_SEEN}."
     )
     return (warn(message),)
-
-
-def conditions(result: CertifiedEnds) -> str:
-    """State the probability and the sizes."""
-    units = "groups" if result.subject.grouped else "data"
-    sizes = f"(n = {result.num_data:,} {units}, m = {result.num_samples:,} samples)"
-    return f"with probability {text.confidence(result.delta)} {sizes}"
-
-
-def family_notes(result: CertifiedEnds) -> list[str]:
-    """Say why a probability is not the one that was asked for."""
-    family = result.family
-    if family is None or family.size == 1:
-        return []
-    members = f"{family.size} {family.members}" if family.size else f"the {family.members}"
-    return [
-        f"It is {text.confidence(result.delta)} so that the intervals of all {members} hold at "
-        f"once with probability {text.confidence(family.delta)}."
-    ]
-
-
-def warning_notes(result: CertifiedEnds) -> list[str]:
-    return [f"Warning: {text.plain(message)}" for message in result.warnings]

@@ -1,37 +1,29 @@
-"""Several models against one data set, as a result, with its text."""
+"""Several models against one data set: what is proved of their order, and the result's text."""
 
+import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 from flax import struct
 
 from jaxbound.certificates import certificate as each
-from jaxbound.certificates.certificate import Certificate
-from jaxbound.certificates.claim import (
-    MEMORISED,
-    REPLAY,
-    Decision,
-    scope_lines,
-    warning_notes,
-    worst,
-)
-from jaxbound.certificates.forecast import Forecast, forecast_order
-from jaxbound.certificates.plots import behind_cells, plus_minus
-from jaxbound.certificates.ranking import Order, Ranking
-from jaxbound.certificates.scores import scores_table
-from jaxbound.data.space import treatment_notes
+from jaxbound.certificates import claim as claims
+from jaxbound.certificates.certificate import Certificate, Forecast
+from jaxbound.certificates.claim import MEMORISED, REPLAY, Claim, Decision
+from jaxbound.certificates.plots import behind_cells, draw_certificates, plus_minus
 from jaxbound.distances.distance import Estimate
 from jaxbound.runtime import text
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import Axes
-from jaxbound.runtime.text import frame_of, jsonable
+from jaxbound.runtime.text import jsonable
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Order = Literal["closer", "farther", "undecided"]
 Pair = tuple[Hashable, Hashable]
 Differences = tuple[Estimate | None, ...]  # in the energy distance, and in the certified kernel
 
@@ -40,6 +32,69 @@ _PAIRED = (
     "As paired=True states, sample i of each model depends on noise i alone, and the margins rest "
     "on that."
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class Ranking:
+    """Models in order, by claims that hold at once.
+
+    Attributes:
+        claims: each model's interval, by its name.
+        margins: by ``(first, second)``, a further proof that ``first`` is this much closer.
+        last: models that go to the end, whatever their claims say.
+        guesses: what orders the models where nothing is proved; by default the claims' estimates.
+    """
+
+    claims: Mapping[Hashable, Claim]
+    margins: Mapping[Pair, float] = dataclasses.field(default_factory=dict)
+    last: Collection[Hashable] = ()
+    guesses: Mapping[Hashable, float] | None = None
+
+    def margin(self, first: Hashable, second: Hashable) -> float:
+        """Return how much closer ``first`` is proved to be than ``second``, or 0."""
+        apart = self.claims[second].lower - self.claims[first].upper
+        return max(0.0, apart, self.margins.get((first, second), 0.0))
+
+    def relation(self, first: Hashable, second: Hashable) -> Order:
+        """Say whether ``first`` is proved "closer" or "farther" than ``second``, or "undecided"."""
+        if self.margin(first, second) > 0:
+            return "closer"
+        return "farther" if self.margin(second, first) > 0 else "undecided"
+
+    @functools.cached_property
+    def order(self) -> list[Hashable]:
+        """The names, the likeliest closest first. None comes before one that is proved closer."""
+        guesses = self.guesses or {name: claim.estimate for name, claim in self.claims.items()}
+        left, order = sorted(self.claims, key=lambda name: (name in self.last, guesses[name])), []
+        while left:
+            peers = [name for name in left if (name in self.last) == (left[0] in self.last)]
+            unbeaten = (name for name in peers if not any(self.margin(o, name) for o in peers))
+            order.append(next(unbeaten, left[0]))  # with probability δ, the proofs go in a circle
+            left.remove(order[-1])
+        return order
+
+    def beaten(self, name: Hashable) -> tuple[Hashable, ...]:
+        """Return the models that this one is proved to be closer than."""
+        return tuple(other for other in self.order if self.margin(name, other) > 0)
+
+    def sentence(self, measure: str) -> str:
+        """Say what is proved. Models that beat the same others are named together."""
+        beaten = {name: self.beaten(name) for name in self.order}
+        clauses = []
+        most_first = sorted(beaten, key=lambda name: -len(beaten[name]))
+        for losers, group in itertools.groupby(most_first, beaten.get):
+            if losers:
+                near, far = ([*map(str, names)] for names in (group, losers))
+                verb = "are" if near[1:] else "is"
+                clauses.append(f"{text.listing(near)} {verb} closer than {text.listing(far)}")
+        if not clauses:
+            return f"By {measure}, no order is proved: the intervals overlap."
+        sentence = f"By {measure}, it is proved that {'; '.join(clauses)}."
+        if sum(map(len, beaten.values())) < len(beaten) * (len(beaten) - 1) // 2:
+            sentence += " The rest of the order is not proved."
+        if any(claim.in_doubt for claim in self.claims.values()):
+            sentence += " A warning puts this in doubt."
+        return text.plain(sentence)
 
 
 @struct.dataclass
@@ -69,11 +124,10 @@ class Comparison:
 
     @functools.cached_property
     def _ranked(self) -> Ranking:
-        claims = {name: own.claim for name, own in zip(self.names, self.certificates, strict=True)}
         guesses = {name: self[name].squared_energy or 0.0 for name in self.names}
         # Copies of the data flatter the estimate, so only a proof puts them ahead.
         guesses |= {name: math.inf for name in self.names if self[name].memorised}
-        return Ranking(claims, dict(self.margins), guesses=guesses)
+        return Ranking({n: self[n].claim for n in self.names}, dict(self.margins), guesses=guesses)
 
     def relation(self, first: Hashable, second: Hashable) -> Order:
         """Say if ``first`` is proved ``"closer"`` or ``"farther"``, or it is ``"undecided"``."""
@@ -98,16 +152,8 @@ class Comparison:
         return self._differences.get((first, second), [None])[-1]
 
     @functools.cached_property
-    def _differences(self) -> dict[Pair, Differences]:
-        same: dict[Pair, Differences] = {(n, n): (Estimate(0.0, 0.0),) for n in self.names}
-        return (
-            same
-            | dict(self.differences)
-            | {
-                (b, a): tuple(own and own._replace(value=-own.value) for own in found)
-                for (a, b), found in self.differences
-            }
-        )
+    def _differences(self) -> Mapping[Pair, Differences]:
+        return {(name, name): (Estimate(0.0, 0.0),) for name in self.names} | dict(self.differences)
 
     @property
     def relations(self) -> list[tuple[Hashable, str, Hashable]]:
@@ -136,13 +182,13 @@ class Comparison:
     def decision(self) -> Decision | None:
         """The worst of the models' decisions against ``max_distance``."""
         decisions = [result.decision for result in self.certificates if result.decision]
-        return worst(decisions) if decisions else None
+        return claims.worst(decisions) if decisions else None
 
     def forecast(self, first: Hashable, second: Hashable) -> Forecast | None:
         """Estimate what would settle the order of two models, if it is open."""
         one, other = self[first].trend, self[second].trend
         is_open = self.relation(first, second) == "undecided" and not self.paired
-        return forecast_order(one, other) if is_open and one and other else None
+        return one.against(other) if is_open and one and other else None
 
     def to_frame(self) -> "pd.DataFrame":
         """Return a pandas frame with one row a model, in the order of the ranking."""
@@ -152,7 +198,7 @@ class Comparison:
             rows.append(each.certificate_row(name, self[name]) | {"closer_than": beaten})
             if self.names[1:]:
                 rows[-1] |= behind_cells(self.energy_difference(name, self.ranking[0]))
-        return frame_of(rows)
+        return text.frame_of(rows)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result in strict JSON values, with forecasts for neighbours in the ranking."""
@@ -180,17 +226,17 @@ class Comparison:
     def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Axes:
         """Draw the models in their order, as :meth:`Certificate.plot` draws one."""
         behind = [self.energy_difference(name, self.ranking[0]) for name in self.ranking]
-        return each.draw_certificates(path, ax, {n: self[n] for n in self.ranking}, behind)
+        return draw_certificates(path, ax, {n: self[n] for n in self.ranking}, behind)
 
     def __repr__(self) -> str:
         ranking, first = self.ranking, self.certificates[0]
         units = "groups" if first.subject.grouped else "data"
-        cautions = (line for result in self.certificates for line in each.caution_lines(result))
+        cautions = (line for result in self.certificates for line in result.cautions)
         common = set(first.leaves_out).intersection(*(own.leaves_out for own in self.certificates))
         gaps = (line for pair in itertools.pairwise(ranking) for line in _gap(self, *pair))
         lines = [
             summary := self.summary,
-            *dict.fromkeys(cautions),
+            *claims.warning_lines(dict.fromkeys(cautions)),
             "",
             f"{text.capital(first.quantity)} (n = {first.num_data:,} {units}); all "
             f"intervals hold at once with probability {text.confidence(self.delta)}",
@@ -201,25 +247,20 @@ class Comparison:
             *(line for line in gaps if line not in summary),
             *_forecast(self),
             *each.feature_lines(first),
-            *treatment_notes(first.treatment, samples_too=False),
-            *scope_lines(first.subject, tuple(sorted(common))),
+            *first.treatment.notes(samples_too=False),
+            *claims.scope_lines(first.subject, tuple(sorted(common))),
             first.assumption,
             *map(text.plain, first.setting),
             *([_PAIRED] if self.paired else []),
         ]
-        projections, gates = [], []
         for name in ranking:
-            result, label = self[name], f"{_label(name)}: "
-            left_out = (f"Left out: {part}." for part in result.leaves_out if part not in common)
-            own = (*each.sample_lines(result), *left_out, *result.remarks, *warning_notes(result))
-            lines += [label + text.plain(line) for line in own]
-            projections += [label + paragraph for paragraph in each.projections(result)]
-            gates += [label + each.gate_sentence(result)] if result.decision else []
-        paragraphs = ["\n".join(lines), *each.own_delta_note(first), *projections]
-        if scored := {_label(name): found for name in ranking if (found := self[name].scores)}:
-            paragraphs.append(scores_table(scored))
-        paragraphs.append("\n".join(gates))
-        return "\n\n".join(filter(None, paragraphs))
+            result = self[name]
+            left_out = [f"Left out: {part}." for part in result.leaves_out if part not in common]
+            own = [*each.sample_lines(result), *left_out, *result.remarks]
+            own += claims.warning_lines(result.warnings)
+            lines += [text.plain(f"{name}: {line}") for line in own]
+        last = each.last_paragraphs([(_label(name), self[name]) for name in ranking])
+        return "\n\n".join(["\n".join(lines), *last])
 
 
 def _gap(comparison: Comparison, first: Hashable, second: Hashable) -> list[str]:
@@ -248,7 +289,7 @@ def _forecast(comparison: Comparison) -> list[str]:
         forecast = comparison.forecast(first, second)
         if forecast is not None and not each.limited_by_dimension(comparison[first]):
             goal = f"order {_label(first)} and {_label(second)}"
-            return [each.forecast_words(forecast, goal, comparison[first].subject.grouped)]
+            return [forecast.words(goal, comparison[first].subject.grouped)]
     return []
 
 

@@ -13,15 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxbound.certificates import claim as claims
 from jaxbound.certificates.certificate import Certificate
-from jaxbound.certificates.claim import (
-    MEMORISED,
-    Family,
-    Subject,
-    assumption,
-    scope_lines,
-    subject_words,
-)
 from jaxbound.certificates.plots import BEHIND, behind_cells, plus_minus
 from jaxbound.certificates.run import Run
 from jaxbound.certificates.source import Samples, as_source
@@ -34,7 +27,6 @@ from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, Axes, add_caption, plot_axes
 from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.streams import stream
-from jaxbound.runtime.text import frame_of
 from jaxbound.stats.budget import Budget
 from jaxbound.tables.groups import groups_of_samples
 
@@ -96,6 +88,9 @@ class Monitor:
         **options: the keywords of :func:`certify_samples`, but for those on a limit and on
             resuming. ``scores=True`` adds :func:`scores` to each check, and to :meth:`metrics`.
 
+    Attributes:
+        checks, subject: each :class:`Checkpoint` so far, and what every interval is about.
+
     Raises:
         ValueError: as :func:`certify_samples`.
 
@@ -126,7 +121,8 @@ class Monitor:
         known = num_checks is not None
         self.num_checks = check_count("num_checks", num_checks, MAX_ROWS) if known else None
         self._target = Target(data, domain, method, self._drawing.key, self._drawing.execution)
-        self._same_noise, self._checks = bool(same_noise), list[Checkpoint]()
+        self.subject, self._same_noise = self._target.subject, bool(same_noise)
+        self.checks: tuple[Checkpoint, ...] = ()
 
     def update(self, samples: Samples, step: int) -> Certificate:
         """Certify a checkpoint.
@@ -148,28 +144,24 @@ class Monitor:
             )
         if not real_number("step", step).is_integer():
             raise ValueError(f"step must be a whole number, got {step}")
-        number, target = len(self._checks) + 1, self._target
+        number, target = len(self.checks) + 1, self._target
         purpose = f"monitor samples {1 if self._same_noise else number}"
         drawing = dataclasses.replace(self._drawing, purpose=purpose)
         groups = groups_of_samples(target.method.groups, step)
         target.screen(source := as_source("samples", samples, drawing, groups))
         run = Run(target, source, Budget(self.delta).part(f"check {number}", self._part(number)))
         run.take()
-        result = run.certificate(family=Family("checks", self.num_checks, self.delta))
+        result = run.certificate(family=claims.Family("checks", self.num_checks, self.delta))
         figures = (result.lower, result.upper, result.estimate, result.delta, result.num_samples)
         values = {} if result.scores is None else result.scores.values
         known = {name: value for name, value in values.items() if value is not None}
         found = result.warnings, known, result.differs, result.memorised, _in_blocks(run.energy)
         shared = self._same_noise and source.can_draw
-        self._checks.append(Checkpoint(int(step), *figures, *found, shared))
+        self.checks += (Checkpoint(int(step), *figures, *found, shared),)
         return result
 
     def _part(self, number: int) -> Fraction:
         return Fraction(1, self.num_checks or number * (number + 1))
-
-    @property
-    def checks(self) -> tuple[Checkpoint, ...]:
-        return tuple(self._checks)
 
     @property
     def best(self) -> Checkpoint | None:
@@ -178,7 +170,7 @@ class Monitor:
         A check becomes the best only as it arrives, since a loop keeps no other's weights.
         """
         best, least_upper = None, math.inf
-        for check in self._checks:
+        for check in self.checks:
             if check.lower <= least_upper and (best is None or _improves(check, best)):
                 best = check
             least_upper = min(least_upper, check.upper)
@@ -186,27 +178,22 @@ class Monitor:
 
     @property
     def checks_since_best(self) -> int:
-        return 0 if self.best is None else len(self._checks) - 1 - self._checks.index(self.best)
+        return 0 if self.best is None else len(self.checks) - 1 - self.checks.index(self.best)
 
     @property
     def checks_left(self) -> int | None:
-        return None if self.num_checks is None else self.num_checks - len(self._checks)
-
-    @property
-    def subject(self) -> Subject:
-        """What every interval is about."""
-        return self._target.subject
+        return None if self.num_checks is None else self.num_checks - len(self.checks)
 
     @property
     def title(self) -> str:
         """The subject in words."""
-        return subject_words(self.subject)
+        return claims.subject_words(self.subject)
 
     def metrics(self) -> dict[str, float]:
         """Return the latest check as plain numbers, for any logger."""
         if self.best is None:
             return {}
-        last, best = self._checks[-1], self.best
+        last, best = self.checks[-1], self.best
         figures = {"lower": last.lower, "upper": last.upper, "estimate": last.estimate}
         figures |= {"best_upper": best.upper, "best_step": best.step}
         figures |= {"squared_energy_estimate": last.energy[0]} if last.energy else {}
@@ -216,7 +203,7 @@ class Monitor:
     def to_frame(self) -> pd.DataFrame:
         """Return a pandas frame with one row a check."""
         names, best = ("estimate", "lower", "upper", "num_samples", "delta"), self.best
-        return frame_of(
+        return text.frame_of(
             [
                 {"step": check.step, "distance": self.title}
                 | {name: getattr(check, name) for name in names}
@@ -241,19 +228,19 @@ class Monitor:
             axes.plot(steps, estimate, "ko-", markersize=3, linewidth=1, label="estimate")
             axes.plot(best.step, best.estimate, "k*", markersize=14, label="best")
             axes.set(xlabel="step", ylabel=textwrap.fill(self.title, _TITLE_WIDTH // 2))
-            axes.set_title(textwrap.fill(_heading(self), _TITLE_WIDTH), fontsize="medium")
+            axes.set_title(textwrap.fill(self._heading(), _TITLE_WIDTH), fontsize="medium")
             axes.set_ylim(bottom=0)
             axes.legend()
             if behind := [(c.step, *found) for c in checks if (found := c.minus(best))]:
                 side = axes.twinx()
                 side.errorbar(*np.transpose(behind), color=DATA_COLOUR, linestyle=":", capsize=3)
                 side.set_ylabel(textwrap.fill(BEHIND, _TITLE_WIDTH // 2), color=DATA_COLOUR, size=7)
-            add_caption(axes, [*scope_lines(self.subject), *self._doubts()])
+            add_caption(axes, [*claims.scope_lines(self.subject), *self._doubts()])
         return axes
 
     def state_dict(self) -> dict[str, Any]:
         """Return what must be saved beside a training state, in JSON values."""
-        checks = [dataclasses.asdict(c) | {"warnings": [*c.warnings]} for c in self._checks]
+        checks = [dataclasses.asdict(c) | {"warnings": [*c.warnings]} for c in self.checks]
         state = {"version": _STATE_VERSION, "setting": self._setting(), "checks": checks}
         state |= {"subject": self._traits(), "features": self._sketch().tolist()}
         return state | {"checksum": _checksum(state)}
@@ -290,13 +277,13 @@ class Monitor:
         too_many = len(checks) > (self.num_checks or math.inf)
         if too_many or not np.allclose([check.delta for check in checks], parts, atol=0):
             raise ValueError(_DAMAGED)
-        if checks[: len(self._checks)] != self._checks:
+        if tuple(checks[: len(self.checks)]) != self.checks:
             raise ValueError(
                 f"this state is older than the monitor, or of another run: it lacks some of the "
-                f"{len(self._checks)} checks already made, whose δ would be spent again; load the "
+                f"{len(self.checks)} checks already made, whose δ would be spent again; load the "
                 "latest state"
             )
-        self._checks = checks
+        self.checks = tuple(checks)
 
     def _traits(self) -> dict[str, Any]:
         # An encoder's name may be a path, which moves. The sketch stands for it.
@@ -319,16 +306,20 @@ class Monitor:
         target, method = self._target, self._target.method
         # An encoder's last digits differ between devices, so features are compared apart.
         rows = method.features is None and rows_digest(np.asarray(target.distance.data))
-        bandwidth = not method.kind.needs_fit(**method.options) and method.bandwidth
+        bandwidth = not method.needs_fit and method.bandwidth
         key = np.asarray(stream(target.key, "monitor")).tolist()
         facts = (self.delta, self.num_checks, self.distance, target.space.domain, bandwidth, key)
         return fingerprint(repr((facts, target.rows.shape, rows)))
+
+    def _heading(self) -> str:
+        at_once = f"all hold at once with probability {text.confidence(self.delta)}"
+        return f"{text.capital(self.title)} at {len(self.checks)} checkpoints; {at_once}"
 
     def _doubts(self) -> list[str]:
         return [
             f"Warning, step {check.step:,}: {message}"
             for check in self.checks
-            for message in (*check.warnings, *[MEMORISED] * check.memorised)
+            for message in (*check.warnings, *[claims.MEMORISED] * check.memorised)
         ]
 
     def __repr__(self) -> str:
@@ -338,9 +329,9 @@ class Monitor:
             differs = "proved" if check.differs or check.lower else "not shown"
             behind = "best" if check is best else plus_minus(check.minus(best))
             rows.append([f"{check.step:,}", *ends, text.nearest(check.estimate), differs, behind])
-        notes = [f'"Behind" is the {BEHIND}.', *scope_lines(self.subject), assumption(self.subject)]
-        notes += [*self._target.setting, *self._target.dependence, *self._doubts()]
-        return "\n".join([_heading(self), text.table(rows), *map(text.plain, notes)])
+        notes = [f'"Behind" is the {BEHIND}.', *claims.scope_lines(self.subject)]
+        notes += [claims.assumption(self.subject), *self._target.setting, *self._doubts()]
+        return "\n".join([self._heading(), text.table(rows), *map(text.plain, notes)])
 
 
 def _improves(check: Checkpoint, best: Checkpoint) -> bool:
@@ -372,10 +363,3 @@ def _sound(check: Checkpoint) -> bool:
 def _checksum(state: Mapping[str, Any]) -> str:
     rest = json.dumps({name: state[name] for name in state if name != "checksum"}, sort_keys=True)
     return fingerprint(repr(json.loads(rest, parse_int=float)))  # some writers turn 0.0 into 0
-
-
-def _heading(monitor: Monitor) -> str:
-    return (
-        f"{text.capital(monitor.title)} at {len(monitor.checks)} checkpoints; "
-        f"all hold at once with probability {text.confidence(monitor.delta)}"
-    )

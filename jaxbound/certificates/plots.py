@@ -1,72 +1,24 @@
 """Certificates as one figure: all intervals on one axis, then a panel for each model."""
 
-import itertools
 import textwrap
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from jaxbound.certificates.embedding import Preview
-from jaxbound.certificates.marginals import ColumnCertificates
-from jaxbound.data.rows import Columns
+from jaxbound.certificates.claim import MEMORISED, scope_lines
 from jaxbound.distances.distance import Estimate
 from jaxbound.images.pixels import channels_last, is_image
 from jaxbound.runtime import plots, text
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, Axes, draw_intervals, label
 
+Results = Mapping[str, Any]  # certificates by their labels; their module imports this one
+
 BEHIND = "squared energy distance less the best's (estimate ± standard error)"
-_BINS, _SHORTLIST, _MOST_CORRELATED = 6, 24, 1024
-
+_BINS, _SHORTLIST = 6, 256
 _WIDTH, _PANELS_A_ROW = 11, 3
-_MARKS = (
-    ("real against real (estimate)", DATA_COLOUR, ":"),
-    ("best constant (estimate)", "black", "-."),
-    ("limit", "grey", "--"),
-)
-_ROLES = {
-    "data": "data",
-    "samples": "samples",
-    "lacking": "data most lacking",
-    "unlikely": "least like the data",
-}
-
-
-class Panel(NamedTuple):
-    """What is drawn of one model."""
-
-    interval: tuple[float, float, float]  # lower, upper and estimate
-    differs: bool
-    preview: Preview | None
-    per_column: ColumnCertificates | None
-
-
-class Chart(NamedTuple):
-    """What the panels have in common.
-
-    Attributes:
-        measure, confidence: what the intervals are about, and their probability.
-        marks: the scores of real rows and of the best constant, and the limit.
-        columns, coordinate: the names of the rows' coordinates, and what to call one without.
-        behind: for each of several models, the estimate that :data:`BEHIND` names.
-    """
-
-    measure: str
-    confidence: str
-    marks: tuple[float | None, float, float | None]
-    columns: Columns
-    coordinate: str
-    captions: list[str]
-    behind: Sequence[Estimate | None]
-
-
-class Sheet(NamedTuple):
-    """One model's thumbnails by their role, and a map of its pixels' lower bounds."""
-
-    title: str
-    images: dict[str, list[np.ndarray]]
-    heat: np.ndarray | None
+_ROLES = {"lacking": "data most lacking", "unlikely": "least like the data"}
 
 
 def plus_minus(estimate: Estimate | None) -> str:
@@ -80,58 +32,71 @@ def behind_cells(estimate: Estimate | None) -> dict[str, float | None]:
     return dict(zip(names, estimate or (None, None), strict=True))
 
 
-def draw_chart(
-    path: PathLike | None, ax: Axes | None, chart: Chart, panels: Mapping[Hashable, Panel]
+def draw_certificates(
+    path: PathLike | None,
+    ax: Axes | None,
+    certificates: Mapping[Hashable, Any],
+    behind: Sequence[Estimate | None] = (),
 ) -> Axes:
-    """Draw the figure of one model or several, or on given axes its intervals alone."""
-    named = {label(str(name)): panel for name, panel in panels.items()}
-    if len(named) < len(panels):  # names that differ only where a label is cut short
-        named = {label(f"{name} ({n})"): p for n, (name, p) in enumerate(panels.items(), 1)}
+    """Draw certificates of the same data, or on given axes their intervals alone.
+
+    ``behind`` has, for each of several models, the estimate that :data:`BEHIND` names.
+    """
+    results = {label(str(name)): own for name, own in certificates.items()}
+    if len(results) < len(certificates):  # names that differ only where a label is cut short
+        results = {label(f"{n} ({i})"): own for i, (n, own) in enumerate(certificates.items(), 1)}
+    first, *_ = every = [*results.values()]
+    captions = [f"Warning: {line}" for own in every for line in (*own.cautions, *own.warnings)]
+    captions += [f"{name}: {MEMORISED}" for name, own in certificates.items() if own.memorised]
+    if first.subject.clipped or first.subject.scaled_by:
+        captions.append("The rows are drawn as given, before any clipping or scaling.")
+    if by_column := any(own.per_column for own in every):
+        captions.append("The columns' or pixels' intervals spend a δ of their own.")
+    captions = [*dict.fromkeys(captions), *scope_lines(first.subject)]
     path, ax = plots.destination(path, ax)
     if ax is not None:
         with plots.plot_axes(path, ax, 0, 0):
-            _draw_summary(ax, chart, named)
-            plots.add_caption(ax, chart.captions)
+            _draw_summary(ax, results, behind)
+            plots.add_caption(ax, captions)
         return ax
-    previews = [panel.preview for panel in named.values()]
-    images = all(preview is not None and preview.images for preview in previews)
-    points = all(preview is not None and preview.points for preview in previews)
-    heights = [1.5 + 0.32 * len(named)]
-    if images:
-        heights.append(sum(map(_line_height, _sheets(named))))
-    elif points:
-        grid_rows = -(-len(named) // _PANELS_A_ROW)
-        by_column = any(panel.per_column is not None for panel in named.values())
-        heights += [3.7 * grid_rows] + [2.8 * grid_rows] * by_column
-    with plots.figure_file(path, _WIDTH, sum(heights) + 0.3 * len(chart.captions)) as figure:
+    parts: list[tuple[float, Any]] = []  # below the intervals: a height, and what draws it
+    if all(own.preview and own.preview.images for own in every):
+        parts = [(sum(_height(images) for _, images in _sheets(results)), _draw_sheets)]
+    elif all(own.preview and own.preview.points for own in every):
+        lines = -(-len(results) // _PANELS_A_ROW)
+        parts = [(3.7 * lines, _draw_points)] + [(2.8 * lines, _draw_columns)] * by_column
+    heights = [1.5 + 0.32 * len(results), *(height for height, _ in parts)]
+    with plots.figure_file(path, _WIDTH, sum(heights) + 0.3 * len(captions)) as figure:
         top, *below = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
-        _draw_summary(ax := top.subplots(), chart, named)
-        if images:
-            _draw_sheets(below[0], _sheets(named))
-        elif points:
-            _draw_points(below[0], chart, named)
-            if below[1:]:
-                for axes, panel in zip(_grid(below[1], len(named)), named.values(), strict=True):
-                    _draw_columns(axes, panel.per_column)
-        plots.add_caption(figure, chart.captions)
+        _draw_summary(ax := top.subplots(), results, behind)
+        for place, (_, draw) in zip(below, parts, strict=True):
+            draw(place, results)
+        plots.add_caption(figure, captions)
     return ax
 
 
-def _draw_summary(axes: Axes, chart: Chart, panels: Mapping[str, Panel]) -> None:
-    draw_intervals(axes, [(name, *panel.interval) for name, panel in panels.items()])
+def _draw_summary(axes: Axes, results: Results, behind: Sequence[Estimate | None]) -> None:
+    first, *others = results.values()
+    draw_intervals(axes, [(n, own.lower, own.upper, own.estimate) for n, own in results.items()])
     axes.plot([], [], color=MODEL_COLOUR, linewidth=7, label="guarantee")
     axes.plot([], [], "o", color="black", markersize=4, label="estimate")
-    for value, (name, colour, style) in zip(chart.marks, _MARKS, strict=True):
+    reach = [own.upper for own in results.values()]
+    for value, name, colour, style in (
+        (first.baselines.real_vs_real, "real against real (estimate)", DATA_COLOUR, ":"),
+        (first.baselines.best_constant, "best constant (estimate)", "black", "-."),
+        (first.max_distance, "limit", "grey", "--"),
+    ):
         if value is not None:
             axes.axvline(value, color=colour, linestyle=style, linewidth=1.2, label=name)
-    reach = [value or 0 for value in chart.marks] + [own.interval[1] for own in panels.values()]
-    axes.set(xlim=(0, 1.05 * max(reach)), xlabel=chart.measure)
-    axes.set_title(f"{text.capital(chart.measure)}, with probability {chart.confidence}", pad=24)
+            reach.append(value)
+    axes.set(xlim=(0, 1.05 * max(reach)), xlabel=first.quantity)
+    confidence = text.confidence((first.family if others else first).delta)
+    axes.set_title(f"{text.capital(first.quantity)}, with probability {confidence}", pad=24)
     legend = {"ncols": 5, "frameon": False, "fontsize": "x-small", "columnspacing": 1}
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), **legend)
-    if chart.behind[1:]:
+    if others:
         side = axes.secondary_yaxis("right")
-        side.set_yticks(range(len(panels)), ["best", *map(plus_minus, chart.behind[1:])])
+        side.set_yticks(range(len(results)), ["best", *map(plus_minus, behind[1:])])
         side.set_ylabel(textwrap.fill(BEHIND, 24), fontsize="x-small")
 
 
@@ -141,17 +106,19 @@ def _grid(figure: Any, count: int, share_y: bool = False) -> list[Any]:
     panels = list(figure.subplots(*shape, sharex=True, sharey=share_y, squeeze=False).flat)
     for unused in panels[count:]:
         unused.remove()
+    for axes in panels:
+        axes.tick_params(labelbottom=True)
     return panels[:count]
 
 
-def _draw_points(figure: Any, chart: Chart, panels: Mapping[str, Panel]) -> None:
-    pairs = [r.preview.points for r in panels.values() if r.preview and r.preview.points]
-    data, samples = pairs[0][0], [pair[1] for pair in pairs]
+def _draw_points(figure: Any, results: Results) -> None:
+    first = next(iter(results.values()))
+    data, samples = first.preview.points[0], [own.preview.points[1] for own in results.values()]
     shown = [0] if data.shape[1] == 1 else list(worst_pair(data, samples))
-    kind = chart.coordinate
-    names = [label(chart.columns[i]) if chart.columns else f"{kind} {i + 1}" for i in shown]
+    kind = "column" if first.subject.features is None else "feature"
+    names = [label(first.columns[i]) if first.columns else f"{kind} {i + 1}" for i in shown]
     span = (min(map(np.min, [data, *samples])), max(map(np.max, [data, *samples])))
-    for axes, name, own in zip(_grid(figure, len(panels), True), panels, samples, strict=True):
+    for axes, name, own in zip(_grid(figure, len(results), True), results, samples, strict=True):
         for rows, role, colour, marker in (
             (data, "data", DATA_COLOUR, "o"),
             (own, "samples", MODEL_COLOUR, "^"),
@@ -170,67 +137,57 @@ def _draw_points(figure: Any, chart: Chart, panels: Mapping[str, Panel]) -> None
 def worst_pair(data: np.ndarray, samples: Sequence[np.ndarray]) -> tuple[int, int]:
     """Find the columns whose cross table differs most from the data's, in any of the samples."""
     edges = np.quantile(data, np.arange(1, _BINS) / _BINS, axis=0)
-    cells = [(rows[:, None] > edges).sum(axis=1) for rows in (data, *samples)]
-
-    def gap(first: int, second: int) -> float:
-        tables = [np.bincount(_BINS * c[:, first] + c[:, second], None, _BINS**2) for c in cells]
-        shares = [table / table.sum() for table in tables]
-        return max(np.abs(shares[0] - other).sum() for other in shares[1:])
-
-    return max(itertools.combinations(_shortlist(cells, gap), 2), key=lambda pair: gap(*pair))
-
-
-def _shortlist(cells: list[np.ndarray], gap: Callable[[int, int], float]) -> list[int]:
-    """List the columns that are worst alone, and those whose covariances are most off."""
-    count = cells[0].shape[1]
-    if count <= _SHORTLIST:
-        return list(range(count))
-    worst = np.argsort([-gap(column, column) for column in range(count)])[:_MOST_CORRELATED]
-    covariances = [np.cov(c[:, worst].T, ddof=0) for c in cells]
-    off = np.max([np.abs(covariances[0] - other).max(axis=0) for other in covariances[1:]], axis=0)
-    return sorted({*worst[: _SHORTLIST // 2], *worst[np.argsort(-off)[: _SHORTLIST // 2]]})
+    bins = np.eye(_BINS, dtype=np.float32)
+    cells = [bins[(rows[:, None] > edges).sum(axis=1)] for rows in (data, *samples)]
+    alone = sum(abs(cells[0].mean(axis=0) - own.mean(axis=0)).sum(axis=1) for own in cells[1:])
+    kept = np.sort(np.argsort(-alone)[:_SHORTLIST])
+    tables = (np.tensordot(own[:, kept], own[:, kept], (0, 0)) / len(own) for own in cells)
+    ours = next(tables)
+    gaps = np.max([abs(ours - theirs).sum(axis=(1, 3)) for theirs in tables], axis=0)
+    pairs = np.transpose(np.triu_indices(len(kept), 1))
+    return tuple(kept[pairs[gaps[*pairs.T].argmax()]].tolist())
 
 
-def _sheets(panels: Mapping[str, Panel]) -> list[list[Sheet]]:
-    """Lines of panels: the data, then each model, beside its heat map or else the next model."""
-    sheets: list[Sheet] = []
-    for name, panel in panels.items():
-        assert panel.preview is not None and panel.preview.images is not None
-        images, columns = panel.preview.images, panel.per_column
-        sheets = sheets or [Sheet("data", {"data": images["data"]}, None)]
+def _draw_columns(figure: Any, results: Results) -> None:
+    worst = {name: own.per_column.worst() for name, own in results.items() if own.per_column}
+    reach = 1.05 * max(upper for rows in worst.values() for _, _, upper, _ in rows)
+    for axes, (title, rows) in zip(_grid(figure, len(worst)), worst.items(), strict=True):
+        draw_intervals(axes, [(label(name), *ends) for name, *ends in rows])
+        axes.set(xlim=(0, reach), xlabel="W1 in that column alone", title=title)
+    figure.suptitle("The columns with the highest lower bounds")
+
+
+def _sheets(results: Results) -> list[tuple[str, dict[str, list[np.ndarray]]]]:
+    """List the data's thumbnails, and then each model's, by their role."""
+    sheets = [("data", {"data": next(iter(results.values())).preview.images["data"]})]
+    for name, own in results.items():
         # Where no difference is proved, the witness may point at nothing but noise.
-        roles = [*_ROLES][1:] if panel.differs else ["samples"]
-        heat = None
-        if columns is not None and is_image(np.shape(columns.lower)):
-            heat = channels_last(np.asarray(columns.lower)).max(axis=-1)
-        sheets.append(Sheet(name, {role: images[role] for role in roles if role in images}, heat))
-    across = 1 if any(sheet.heat is not None for sheet in sheets) else 2
-    return [sheets[start : start + across] for start in range(0, len(sheets), across)]
+        roles, images = ["samples", *_ROLES] if own.differs else ["samples"], own.preview.images
+        sheets.append((name, {role: images[role] for role in roles if role in images}))
+    return sheets
 
 
-def _line_height(line: list[Sheet]) -> float:
-    rows = max(len(sheet.images) for sheet in line)
-    return 0.45 + (0.42 * rows if line[1:] else 0.7 * max(rows, 2 * (line[0].heat is not None)))
+def _height(images: Mapping[str, list[np.ndarray]]) -> float:
+    return 0.8 + 0.6 * len(images)
 
 
-def _draw_sheets(figure: Any, lines: list[list[Sheet]]) -> None:
-    heats = [sheet.heat for line in lines for sheet in line if sheet.heat is not None]
-    ratios = {"width_ratios": [3 if heats else 1, 1], "height_ratios": [*map(_line_height, lines)]}
-    for pair, line in zip(
-        figure.subplots(len(lines), 2, squeeze=False, **ratios), lines, strict=True
-    ):
-        for axes, sheet in zip(pair, line, strict=False):
-            draw_sheet(axes, sheet.images)
-            axes.set_title(sheet.title)
-            axes.set_anchor("N")
-        if line[0].heat is not None:
-            hottest = max(map(np.max, heats)) or 1
-            picture = pair[1].imshow(line[0].heat, cmap="magma", vmin=0, vmax=hottest)
-            pair[1].set(xticks=[], yticks=[])
-            pair[1].set_title("Each pixel's W1 is at least", fontsize="medium")
-            figure.colorbar(picture, ax=pair[1], shrink=0.8)
-        elif not line[1:]:
-            pair[1].set_axis_off()
+def _draw_sheets(figure: Any, results: Results) -> None:
+    """Draw each sheet on a line, beside a map of its pixels' lower bounds if there is one."""
+    heats = {
+        line: channels_last(own.per_column.lower).max(axis=-1)
+        for line, own in enumerate(results.values(), 1)
+        if own.per_column and is_image(own.per_column.lower.shape)
+    }
+    sheets = _sheets(results)
+    heights = [_height(images) for _, images in sheets]
+    grid = figure.add_gridspec(len(sheets), 4 if heats else 3, height_ratios=heights)
+    for line, (title, images) in enumerate(sheets):
+        draw_sheet(figure.add_subplot(grid[line, :3], title=title), images)
+    for line, heat in heats.items():
+        axes = figure.add_subplot(grid[line, 3], xticks=[], yticks=[])
+        axes.set_title("Each pixel's W1 is at least", fontsize="medium")
+        hottest = max(map(np.max, heats.values())) or 1
+        figure.colorbar(axes.imshow(heat, cmap="magma", vmin=0, vmax=hottest), shrink=0.8)
 
 
 def draw_sheet(axes: Axes, images: Mapping[str, list[np.ndarray]]) -> None:
@@ -244,13 +201,3 @@ def draw_sheet(axes: Axes, images: Mapping[str, list[np.ndarray]]) -> None:
     axes.set_yticks(range(len(roles)), [_ROLES.get(role, role) for role in roles])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-
-
-def _draw_columns(axes: Axes, columns: ColumnCertificates | None) -> None:
-    if columns is not None:
-        worst = columns.worst()
-        draw_intervals(axes, [(label(row[0]), *row[1:]) for row in worst])
-        axes.set_xlim(0, max(axes.get_xlim()[1], 1.05 * max(row[2] for row in worst)))
-        axes.set(
-            xlabel="W1 in that column alone", title="The columns with the highest lower bounds"
-        )

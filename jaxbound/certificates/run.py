@@ -2,25 +2,18 @@
 
 import dataclasses
 import functools
+from fractions import Fraction
 from typing import Any
 
 import chex
+import jax
 import numpy as np
 
-from jaxbound.certificates import guards
-from jaxbound.certificates.certificate import Certificate
-from jaxbound.certificates.claim import (
-    OFFER_SEEN,
-    Claim,
-    Family,
-    ordered,
-    shared_row_warnings,
-    warn,
-)
+from jaxbound.certificates import claim as claims
+from jaxbound.certificates import screening
+from jaxbound.certificates.certificate import Certificate, Trend
+from jaxbound.certificates.claim import OFFER_SEEN, Claim, Family, warn
 from jaxbound.certificates.embedding import Side, examples_of, preview_of
-from jaxbound.certificates.forecast import trend_of
-from jaxbound.certificates.marginals import Common, column_certificates, sliced_certificate
-from jaxbound.certificates.screening import Units
 from jaxbound.certificates.source import Source
 from jaxbound.certificates.target import Target
 from jaxbound.data.domain import Domain
@@ -30,7 +23,11 @@ from jaxbound.data.space import flat
 from jaxbound.distances.distance import Measurement, SquaredEstimate
 from jaxbound.distances.exact_test import SMALLEST_LEVEL, ExactTest
 from jaxbound.distances.scores import feature_scores
+from jaxbound.distances.wasserstein import bound_deltas, column_bounds, sliced_bounds
+from jaxbound.runtime.streams import host_generator
 from jaxbound.stats.budget import Budget
+
+Common = dict[str, Any]  # the fields that every certificate of the same rows shares
 
 _FIRST_SIZE = 500  # fewer samples seldom decide anything, and each check costs a part of δ
 _SHARED_NOISE = (
@@ -44,16 +41,6 @@ _MEMORISED_CONDITIONS = (
 )
 
 
-def interim_sizes(most: int) -> list[int]:
-    """List doubling sizes that end at ``most``.
-
-    >>> interim_sizes(5000), interim_sizes(999)
-    ([625, 1250, 2500, 5000], [999])
-    """
-    halvings = max(most // _FIRST_SIZE, 1).bit_length() - 1
-    return [-(-most // 2**power) for power in range(halvings, -1, -1)]
-
-
 class Run:
     """One source against the data. Each of K interim checks, fixed in advance, gets δ/K.
 
@@ -64,7 +51,7 @@ class Run:
         default_size: how many samples to draw where the user has not said.
 
     Attributes:
-        sizes: the number of samples at each check.
+        sizes: the number of samples at each check. They double, as in 625, 1,250, 2,500, 5,000.
         measured: the last check's own measurement, for each of the target's distances.
         memorised: whether the samples have looked like copies of the data's rows.
     """
@@ -83,13 +70,14 @@ class Run:
     ) -> None:
         self.target, self.source, self.budget = target, source, budget
         self.measured: dict[int, Measurement] = {}
-        self.memorised, self._taken, self._clipped = False, 0, 0
+        self.memorised, self._taken, self._clipped, self._shared = False, 0, 0, 0
         self._bounds: dict[tuple[int, bool], tuple[float, float]] = {}  # by distance, and if seen
         if source.can_draw:
             if target.method.features is None and not source.streams:
                 target.space.check_order(source.name, source.columns)
             most = self._most_samples(default_size)
-            self.sizes = interim_sizes(most) if several else [most]
+            halvings = max(most // _FIRST_SIZE, 1).bit_length() - 1 if several else 0
+            self.sizes = [-(-most // 2**power) for power in range(halvings, -1, -1)]
         else:
             if target.split.replaced is not None:
                 source.refuse_groups_at_conditions()
@@ -109,7 +97,8 @@ class Run:
         replaced = self.target.split.replaced
         if replaced is not None and not self.source.can_draw:
             return replaced
-        return Units.of("samples", len(self._rows), self.source.groups, self.target.key).rows
+        count, key = len(self._rows), self.target.key
+        return screening.Units.of("samples", count, self.source.groups, key).rows
 
     @property
     def claim(self) -> Claim:
@@ -136,7 +125,7 @@ class Run:
         start, stop = [0, *self.sizes][self._taken : self._taken + 2]
         if self.source.can_draw:
             self._add(start, stop)
-        if not (seen or target.is_encoded or self.memorised) and start < guards.ROWS_EXAMINED:
+        if not (seen or target.is_encoded or self.memorised) and start < screening.ROWS_EXAMINED:
             self.memorised = target.guard.fires(self._certified_rows())
         self._taken += 1
         # Each interval of a hull may spend the whole δ, since only one has to hold.
@@ -156,71 +145,90 @@ class Run:
             if view == 0 and found.lower >= lower:
                 self._best = found
 
-    def common_fields(self, family: Family | None = None) -> tuple[Common, int]:
-        """Return what all certificates of these samples share, and how many equal a data row."""
+    def common_fields(self, family: Family | None = None) -> Common:
+        """Return what all certificates of these samples share, and warn if they seem dependent."""
         target, table, rows = self.target, self._samples.table, self._certified_rows()
-        space, (shared_rows, doubts) = target.space, self._shared_rows(rows)
-        common = {
+        space, doubts = target.space, () if target.is_encoded else self._doubts(rows)
+        return {
             "delta": self.budget.delta,
             "num_data": len(target.rows),
             "num_samples": len(rows),
             "domain": space.domain if isinstance(space.domain, Domain) else None,
             "treatment": space.treatment(target.clipped, self._clipped / len(table)),
             "warnings": (*target.side.table.warnings, *table.warnings, *doubts),
+            "shares": self.budget.shares,
             "family": family,
             "subject": target.subject,
         }
-        return common, shared_rows
 
     def certificate(
         self, max_distance: float | None = None, family: Family | None = None
     ) -> Certificate:
         """Return the result as it stands after the last check."""
-        target, found, last = self.target, self.measured[0], self.claim
-        space, rows = target.space, self._certified_rows()
-        common, shared_rows = self.common_fields(family)
-        lower, crossed = ordered(last.lower, last.upper)
-        common["warnings"] += crossed
-        width = last.upper - float(lower)
+        target, method, found, last = self.target, self.target.method, self.measured[0], self.claim
+        rows, common = self._certified_rows(), self.common_fields(family)
+        lower = float(_uncrossed(last.lower, last.upper, common))
         explained = self._best.score.gap if self._best.score and lower else 0.0
-        gap = min(max(min(found.estimate, last.upper) - explained, 0.0), width)
-        upper_delta = self._budgets[0].delta / 2
-        held_out = not (target.subject.seen or self.memorised)
-        test = self._test(upper_delta) if held_out and not lower else None
-        trend = trend_of(target.distance, found, len(rows), upper_delta, target.subject.joint)
+        gap = max(min(found.estimate, last.upper) - explained, 0.0)
+        delta = self._budgets[0].delta / 2  # of one upper bound
+        held_out, joint = not (method.seen or self.memorised), target.subject.joint
+        test = self._test(delta) if held_out and not lower else None
         return Certificate(
-            lower=float(lower),
+            lower=lower,
             upper=last.upper,
             estimate=float(found.estimate),
             **common,
-            shares=self.budget.shares,
-            transport_gap=gap,
+            transport_gap=min(gap, last.upper - lower),
+            sliced=self.marginal(common, method.sliced) if held_out and method.sliced else None,
+            per_column=self.marginal(common, None) if held_out and method.per_column else None,
             baselines=target.distance.baselines(),
             witness=self._best.witness if lower else None,
             transport=found.method,
-            shared_rows=shared_rows,
+            shared_rows=self._shared,
             sampler=self.source.record,
-            distance=target.method.distance,
+            distance=method.distance,
             largest=target.distance.largest,
             dimension=rows.shape[1],
-            columns=space.columns,
+            columns=target.space.columns,
             bandwidth=target.options.get("bandwidth"),
             encoder=target.embedding.record,
             max_distance=max_distance,
             column_weights=target.column_weights,
-            far_columns=guards.far_columns(target.rows, rows, target.column_weights),
-            scale_stated=target.scale_stated,
+            far_columns=screening.far_columns(target.rows, rows, target.column_weights),
+            scale_stated=method.scale is not None or target.space.reference is not None,
             memorised=self.memorised,
             squared_energy=None if family is None else self.energy.value,
-            trend=trend if held_out else None,
-            p_value=None if test is None else test.p_value,
+            scores=target.scorer and target.scorer.of(self._samples.table),
+            trend=Trend.of(target.distance, found, len(rows), delta, joint) if held_out else None,
+            # Times the number of checks, since the run might have stopped at any of them.
+            p_value=None if test is None else min(test.p_value * len(self.sizes), 1.0),
             test_rejects=test is not None and test.rejects,
-            setting=(*target.setting, *target.dependence),
+            setting=tuple(target.setting),
             remarks=self._remarks(test),
-            leaves_out=self._leaves_out(untested=not lower and upper_delta < SMALLEST_LEVEL),
+            leaves_out=self._leaves_out(untested=not lower and delta < SMALLEST_LEVEL),
             **self._illustrations(),
-            **self._marginals(rows, common),
         )
+
+    def marginal(self, common: Common, directions: int | None) -> Any:
+        """Certify along so many random directions, or else by column, with a δ of its own."""
+        x, y = np.asarray(self.target.rows), np.asarray(self._certified_rows())
+        budget = whole = Budget(self.budget.delta)
+        if self.sizes[1:]:  # any check may be the last
+            budget = whole.part("the last interim check", Fraction(1, len(self.sizes)))
+        domain: Any = self.target.space.domain
+        if directions is None:
+            measure, own = "each column's distance", Common(columns=self.target.space.columns)
+            widths, deltas = 2 * np.ravel(domain.half_widths), bound_deltas(budget, domain.size)
+            ends = column_bounds(x, y, widths, deltas)
+            ends = jax.tree.map(lambda values: values.reshape(domain.shape), ends)
+        else:
+            measure, own = "the sliced distance", Common(num_directions=directions)
+            generator = host_generator(self.target.key, "directions")
+            ends = jax.tree.map(float, sliced_bounds(x, y, domain, directions, generator, budget))
+        subject = dataclasses.replace(self.target.subject, measure=measure, joint=False)
+        fields = common | own | {"shares": whole.shares, "subject": subject}
+        kind = claims.ColumnCertificates if directions is None else claims.SlicedCertificate
+        return kind(_uncrossed(ends.lower, ends.upper, fields), ends.upper, ends.estimate, **fields)
 
     def _test(self, delta: float) -> ExactTest | None:
         """Test for equal distributions, where no upper bound can fail and so its δ is free."""
@@ -231,36 +239,23 @@ class Run:
         ]
         return max(filter(None, tests), key=lambda test: test.p_value, default=None)
 
-    def _marginals(self, rows: chex.Array, common: Common) -> dict[str, Any]:
-        target, method, checks = self.target, self.target.method, len(self.sizes)
-        found: dict[str, Any] = {"sliced": None, "per_column": None}
-        if method.seen or self.memorised:  # their proofs need held-out rows
-            return found
-        sides = target.rows, rows, common
-        if method.sliced is not None:
-            found["sliced"] = sliced_certificate(*sides, method.sliced, target.key, checks)
-        if method.per_column:
-            found["per_column"] = column_certificates(*sides, target.space.columns, checks)
-        return found
-
-    def _shared_rows(self, rows: chex.Array) -> tuple[int, tuple[str, ...]]:
+    def _doubts(self, rows: chex.Array) -> tuple[str, ...]:
         """Count the samples that equal a row of the data, and warn if the sides seem dependent."""
-        target = self.target
-        if target.is_encoded:
-            return 0, ()
-        overlap, qualifier = distinct_rows(target.rows, rows), ""
-        if target.subject.features is not None:
+        target, subject = self.target, self.target.subject
+        overlap = distinct_rows(target.rows, rows)
+        self._shared, qualifier = overlap.shared, ""
+        if subject.features is not None:
             qualifier = " in their features"
         elif target.clipped or self._clipped:
             qualifier = " once clipped"
-        doubts = () if target.subject.seen else shared_row_warnings(overlap, qualifier)
-        if self.memorised and target.subject.joint:
+        doubts = () if subject.seen else claims.shared_row_warnings(overlap, qualifier)
+        if self.memorised and subject.joint:
             doubts += (warn(_MEMORISED_CONDITIONS),)
-        at_hand = not (self.source.can_draw or target.subject.seen or target.subject.joint)
         given = (flat(side.table.values) for side in (target.side, self._samples))
-        if at_hand and not doubts and guards.share_noise(*given):
+        may_be_pairs = not (doubts or self.source.can_draw or subject.seen or subject.joint)
+        if may_be_pairs and screening.share_noise(*given):
             doubts = (warn(_SHARED_NOISE),)
-        return overlap.shared, doubts + self._groups.warnings
+        return doubts + self._groups.warnings
 
     def _leaves_out(self, untested: bool) -> tuple[str, ...]:
         method, found = self.target.method, []
@@ -288,19 +283,14 @@ class Run:
         return (*remarks, *self._groups.notes)
 
     def _illustrations(self) -> dict[str, Any]:
-        target, witness = self.target, self.measured[0].witness_values
+        target, witness, scores = self.target, self.measured[0].witness_values, None
         data, samples = target.side, dataclasses.replace(self._samples, positions=self.positions)
         examples = witness and examples_of(data, samples, witness)
-        shown: dict[str, Any] = dict.fromkeys(("preview", "feature_scores", "scores"))
-        shown["examples"] = examples
-        if not target.is_encoded:
-            shown["preview"] = preview_of(data, samples, examples)
+        preview = None if target.is_encoded else preview_of(data, samples, examples)
         if (encoder := target.embedding.encoder) is not None:
             x, y = (flat(side.table.values) for side in (data, samples))
-            shown["feature_scores"] = feature_scores(x, y, encoder.inception)
-        if target.method.scores:
-            shown["scores"] = target.scorer.of(self._samples.table)
-        return shown
+            scores = feature_scores(x, y, encoder.inception)
+        return {"examples": examples, "preview": preview, "feature_scores": scores}
 
     def _most_samples(self, default: int | None) -> int:
         replaced = self.target.split.replaced
@@ -334,3 +324,11 @@ class Run:
         self._samples = target.embedding.collect(self.source, stop, condition, admit, earlier)
         treated = self._clipped or target.space.scales is not None
         self._rows = concatenated(rows) if treated else flat(self._samples.table.values)
+
+
+def _uncrossed(lower: Any, upper: Any, common: Common) -> Any:
+    """Cut the lower bound down to the upper one if they cross, and add a warning to ``common``."""
+    if np.all(lower <= upper):
+        return lower
+    common["warnings"] += (warn(claims.CROSSED),)
+    return np.minimum(lower, upper)

@@ -39,8 +39,8 @@ class Scores(ScoreValues):
     ``coverage``, each ``None`` where there are too few rows.
 
     Attributes:
-        real: the same six for one random part of the data against the rest, as much smaller as
-            the samples are than the data, and with the ties of the whole.
+        real: the same six for one random part of the data against the rest, in the samples'
+            proportion to the data but at most half, and with the ties of the whole.
         tied: the fraction of the data with k or more equal rows, whose balls are empty.
         k: the neighbour that a row's ball reaches to.
         features: the map that the rows went through, if any.
@@ -173,8 +173,8 @@ def scores_table(named: dict[str, Scores]) -> str:
         f"Scores on {basis} (n = {first.num_data:,} data, k = {first.k}): estimates, with no "
         "guarantee",
         text.table(rows),
-        "Real rows are a part of the data against the rest, as much smaller as the samples are; "
-        f"fewer rows raise the Fréchet distance. {UNBIASED}",
+        "Real rows are a part of the data against the rest, in the samples' proportion but at most "
+        f"half; fewer rows raise the Fréchet distance. {UNBIASED}",
     ]
     if first.tied:
         lines.append(
@@ -193,6 +193,4 @@ def features_line(record: FeatureRecord | None) -> str:
 
 
 def _cells(scores: ScoreValues) -> list[str]:
-    values = [scores.frechet, scores.kid, scores.precision, scores.recall]
-    values += [scores.density, scores.coverage]
-    return ["none" if value is None else text.nearest(value) for value in values]
+    return [text.nearest(getattr(scores, field.name)) for field in dataclasses.fields(ScoreValues)]

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,14 +21,7 @@ from jaxbound.runtime.checks import MAX_ROWS, check_count, check_size, refuse_un
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.streams import Seed, stream
-from jaxbound.tables.groups import (
-    GroupSpec,
-    Key,
-    find_groups,
-    groups_of_samples,
-    share_a_group,
-    take_column,
-)
+from jaxbound.tables.groups import Key, find_groups, share_a_group, take_column
 from jaxbound.tables.raw_table import RawTable
 
 Samples = AnyData | Generator | tuple[Params, Schedule]  # what users pass for one generator
@@ -204,8 +197,8 @@ class FunctionSource(Source):
                 if labels is not None and share_a_group(labels):
                     raise ValueError(
                         f"the generator {self.calls.title} returned several rows of one group in "
-                        f"{column!r}, and a function's rows must be independent; draw the samples "
-                        "first and pass them as rows, or return one row of each group"
+                        f"{column!r}, and a function's rows must be independent; pass the samples "
+                        "as rows, return one row of each group, or say groups=False"
                     )
             yield batch
 
@@ -227,19 +220,6 @@ def as_source(
     if callable(entry):
         return FunctionSource(name, entry, drawing or Drawing(), groups)
     return RowSource(name, entry, groups)
-
-
-def labelled_sources(
-    entries: Mapping[Hashable, Samples], drawing: Drawing, groups: GroupSpec | None
-) -> list[Source]:
-    """Wrap several generators. They share one key, and each resumes in a folder of its own."""
-    sources = []
-    for position, (name, entry) in enumerate(entries.items()):
-        own = drawing.within(f"model-{position}")
-        with blaming(str(name)):
-            sources.append(as_source("samples", entry, own, groups_of_samples(groups, name)))
-        sources[-1].label = str(name)
-    return sources
 
 
 def refuse_unused_drawing(sources: Sequence[Source], **options: object) -> None:

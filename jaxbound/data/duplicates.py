@@ -13,8 +13,6 @@ from scipy.special import gammaln, xlogy
 
 from jaxbound.runtime.host import chunks
 
-_NEGATIVE_ZERO = np.uint32(2**31)
-_EXACT_INTEGERS = 2**24  # in float32
 _CACHE_FRACTION = 16  # of a chunk, so that the temporary arrays stay in the CPU's cache
 
 # The false alarms allowed to each of three tests. They add up to 1%.
@@ -33,47 +31,14 @@ def host_view(rows: chex.Array) -> chex.Array:
 
 
 def row_hashes(rows: chex.Array) -> np.ndarray:
-    """Equal rows get equal hashes. A device sends only the hashes, if float32 holds its values."""
-    odd = np.random.default_rng(0).integers(2**64, size=(3, rows.shape[1]), dtype=np.uint64) | 1
-    if isinstance(rows, jax.Array) and _fits_float32(rows):
-        return _joined(np.asarray(_device_lanes(rows, odd.astype(np.uint32))))
-    fraction = 1 if isinstance(rows, jax.Array) else _CACHE_FRACTION
-    parts, narrow = chunks(len(rows), fraction * rows.shape[1]), odd.astype(np.uint32)
-    return np.concatenate([_host_hashes(np.asarray(rows[part]), narrow, odd) for part in parts])
-
-
-def _fits_float32(rows: jax.Array) -> bool:
-    if rows.dtype.itemsize < 4 or rows.dtype == np.float32:
-        return True
-    return rows.dtype.kind in "iu" and max(-int(rows.min()), int(rows.max())) <= _EXACT_INTEGERS
-
-
-def _lanes(rows: chex.Array, odd: chex.Array) -> tuple[chex.Array, chex.Array]:
-    """Two 32-bit sums over the values rounded to float32. It runs in NumPy and in JAX alike."""
-    bits = rows.astype(np.float32).view(np.uint32)
-    bits = bits * (bits != _NEGATIVE_ZERO).astype(np.uint32)
-    bits = (bits ^ (bits >> 16)) * odd[0][None]
-    first, second = (bits ^ (bits >> 15)) * odd[1][None], (bits ^ (bits >> 11)) * odd[2][None]
-    return first.sum(axis=1, dtype=np.uint32), second.sum(axis=1, dtype=np.uint32)
-
-
-_device_lanes = jax.jit(_lanes)
-
-
-def _joined(lanes: np.ndarray) -> np.ndarray:
-    return (lanes[0].astype(np.uint64) << 32) | lanes[1]
-
-
-def _host_hashes(rows: np.ndarray, narrow: np.ndarray, odd: np.ndarray) -> np.ndarray:
-    """Rows that float32 cannot hold are hashed in float64. No row of a narrow type equals them."""
-    with np.errstate(over="ignore"):
-        rounded = rows.astype(np.float32, copy=False)
-    wide = np.zeros(len(rows), bool) if rounded is rows else (rounded != rows).any(axis=1)
+    """Hash flat rows in 64 bits. Equal rows get equal hashes, whatever their type."""
+    odd = np.random.default_rng(0).integers(2**64, size=(2, rows.shape[1]), dtype=np.uint64) | 1
     hashes = np.empty(len(rows), np.uint64)
-    hashes[~wide] = _joined(np.stack(_lanes(rounded[~wide], narrow)))
-    bits = (rows[wide].astype(np.float64, copy=False) + 0.0).view(np.uint64)  # −0.0 becomes 0.0
-    bits = (bits ^ (bits >> 32)) * odd[0]
-    hashes[wide] = (bits ^ (bits >> 32)) @ odd[1]
+    fraction = 1 if isinstance(rows, jax.Array) else _CACHE_FRACTION
+    for part in chunks(len(rows), fraction * rows.shape[1]):
+        bits = (np.asarray(rows[part], np.float64) + 0.0).view(np.uint64)  # −0.0 becomes 0.0
+        bits = (bits ^ (bits >> 32)) * odd[0]
+        hashes[part] = (bits ^ (bits >> 32)) @ odd[1]
     return hashes
 
 
@@ -107,33 +72,24 @@ class DistinctRows(NamedTuple):
         n, m = int(self.x_count.sum()), int(self.y_count.sum())
         if self.shared < _NOTABLE_SHARE * min(n, m):
             return False
-        return self._too_many_in_both(n, m) or self._lone_rows_replayed(n, m)
+        pooled, share = self.x_count + self.y_count, n / (n + m)
+        sizes, copied = pooled[pooled > 1], self.x_count[self.y_count > 0]
+        # Chance repeats rows within each sample too; copying repeats them only across the two.
+        in_both = 1 - share**sizes - (1 - share) ** sizes
+        if _chance_of_hits(np.sum(copied > 0), in_both, int(sizes.sum()), n, m) <= _SPREAD_LEVEL:
+            return True
+        # Or a few rows of continuous data are each copied many times.
+        lone, repeated = np.sum(copied == 1), self.x_count[self.x_count > 1].sum()
+        if lone < _FEWEST_REPLAYED or repeated > _NOTABLE_SHARE * n:
+            return False
+        once_in_x = sizes * share * (1 - share) ** (sizes - 1)
+        return _chance_of_hits(lone, once_in_x, int(sizes.sum()), n, m) <= _REPLAY_LEVEL
 
     @property
     def x_holds_y(self) -> bool:
         """Whether y seems to be taken from x. Tiny samples get no benefit of the doubt."""
         inside = self.x_count.max() == 1 and self.shared == self.y_count.sum()
         return bool(inside) or self.same_rows or self.notably_shared
-
-    def _too_many_in_both(self, n: int, m: int) -> bool:
-        """Chance repeats rows within each sample too; copying repeats them only across the two."""
-        share, sizes = n / (n + m), self._repeated_sizes()
-        chances = 1 - share**sizes - (1 - share) ** sizes
-        hits = np.count_nonzero((self.x_count > 0) & (self.y_count > 0))
-        return _chance_of_hits(int(hits), chances, int(sizes.sum()), n, m) <= _SPREAD_LEVEL
-
-    def _lone_rows_replayed(self, n: int, m: int) -> bool:
-        """A few rows of continuous data, each copied many times."""
-        hits = np.count_nonzero((self.x_count == 1) & (self.y_count > 0))
-        if hits < _FEWEST_REPLAYED or self.x_count[self.x_count > 1].sum() > _NOTABLE_SHARE * n:
-            return False
-        share, sizes = n / (n + m), self._repeated_sizes()
-        chances = sizes * share * (1 - share) ** (sizes - 1)
-        return _chance_of_hits(int(hits), chances, int(sizes.sum()), n, m) <= _REPLAY_LEVEL
-
-    def _repeated_sizes(self) -> np.ndarray:
-        pooled = self.x_count + self.y_count
-        return pooled[pooled > 1]
 
 
 def chance_of_same(counts: np.ndarray, log_orders: float = 0.0) -> float:
@@ -162,7 +118,7 @@ def _log_unsorted_orders(values: np.ndarray) -> float:
     return gammaln(np.diff(ends, prepend=-1) + 1).sum() - gammaln(np.bincount(values) + 1).sum()
 
 
-def _chance_of_hits(hits: int, chances: np.ndarray, rows: int, n: int, m: int) -> float:
+def _chance_of_hits(hits: np.integer, chances: np.ndarray, rows: int, n: int, m: int) -> float:
     """A bound on the chance of this many hits, among groups that hold ``rows`` rows in all.
 
     ``chances`` are those of the groups if each row went to x by the toss of a coin. Chernoff's
@@ -183,7 +139,7 @@ def _chance_of_hits(hits: int, chances: np.ndarray, rows: int, n: int, m: int) -
 def _pooled_hashes(x: chex.Array, y: chex.Array) -> np.ndarray:
     """A few columns tell most wide rows apart, so only the others are hashed whole."""
     step = 1 + x.shape[1] // _GLANCE
-    hashes = np.concatenate([row_hashes(rows[:, ::step]) for rows in (x, y) if len(rows)])
+    hashes = np.concatenate([row_hashes(rows[:, ::step]) for rows in (x, y)])
     if step == 1:
         return hashes
     _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)

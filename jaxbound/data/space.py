@@ -15,17 +15,13 @@ from jaxbound.runtime.checks import check_choice
 from jaxbound.runtime.host import chunks
 
 SCALES = ("std", "range", "none")
-
 _OUTSIDE = (
     "check the units; or clip both sides to the domain with clip=True, which the result reports; "
     "or fix a wider domain without looking at these rows"
 )
-
 _MUTED_BELOW = 0.1  # of an equal share
 _DECIDING_SHARE = 0.9
 _MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 10_000, 128, 2**20
-
-_SPREADS = {"std": "standard deviation", "range": "range"}
 
 
 class Scales(NamedTuple):
@@ -35,10 +31,10 @@ class Scales(NamedTuple):
     values: np.ndarray
     origin: str
 
-
-def scales_of(kind: str, spreads: np.ndarray, origin: str) -> Scales:
-    """Return the spreads as scales. A constant column keeps its units."""
-    return Scales(kind, np.where(spreads > 0, spreads, 1.0), origin)
+    @classmethod
+    def of(cls, kind: str, spreads: np.ndarray, origin: str) -> "Scales":
+        """Return the spreads as scales. A constant column keeps its units."""
+        return cls(kind, np.where(spreads > 0, spreads, 1.0), origin)
 
 
 def deviations(rows: np.ndarray) -> np.ndarray:
@@ -75,7 +71,7 @@ class Reference:
         self.domain = Box(low, high, shape=self.rows.shape[1:])
         self.scale = scale
         spreads = deviations(self.rows) if scale == "std" else high - low
-        self.scaling = None if scale == "none" else scales_of(scale, spreads, "the reference")
+        self.scaling = None if scale == "none" else Scales.of(scale, spreads, "the reference")
         self.scales = np.ones_like(low) if self.scaling is None else self.scaling.values
 
 
@@ -100,6 +96,19 @@ class Treatment:
     scales_from: str | None = None
     bounds_from_rows: bool = False  # the bounds are then real values, which are never written out
 
+    def notes(self, samples_too: bool = True) -> list[str]:
+        """Say what was clipped or scaled."""
+        done = {}
+        if self.clipped_data is not None and self.clipped_samples is not None:
+            also = f" and {text.percent(self.clipped_samples)} of the samples" * samples_too
+            data = text.percent(self.clipped_data)
+            done["clipped"] = f"{data} of the data's rows{also} were clipped"
+        if self.scaled_by is not None:
+            spread = "standard deviation" if self.scaled_by == "std" else "range"
+            done["scaled"] = f"each column is divided by its {spread} in {self.scales_from}"
+        sentence = f"This concerns the {', '.join(done)} distributions: {'; '.join(done.values())}."
+        return [sentence] if done else []
+
 
 class Space:
     """The set that both sides must lie in, and what is done to rows on their way into it."""
@@ -123,7 +132,13 @@ class Space:
         if clip and self.given is None:
             raise ValueError("clip needs a domain to clip to; give one, or leave clip out")
         self.columns, self.clip, self.scales = columns, clip, scales
-        self.domain = domain if scales is None else _scaled(domain, scales)
+        self.domain = domain
+        if scales is not None and domain is not None:
+            if not isinstance(domain, Box):
+                raise ValueError(f"columns can be scaled only in a Box, and the domain is {domain}")
+            if (shape := scales.values.shape) != domain.shape:
+                raise ValueError(f"{scales.origin} have shape {shape}, unlike {domain}")
+            self.domain = Box(domain.low / scales.values, domain.high / scales.values, shape)
         self.shape = None if self.given is None else self.given.shape
         self._data_reordered = False
 
@@ -169,13 +184,11 @@ class Space:
         return rows if self.scales is None else np.asarray(rows) / self.scales.values
 
     def treatment(self, clipped_data: float, clipped_samples: float) -> Treatment:
+        """Record what was done, given the fractions of rows that were clipped."""
         data, samples = (clipped_data, clipped_samples) if self.clip else (None, None)
-        found = Treatment(data, samples, bounds_from_rows=self.bounds_from_rows)
-        if self.scales is None:
-            return found
-        kind, values, origin = self.scales
-        scales = tuple(np.ravel(compact(values)).tolist())
-        return dataclasses.replace(found, scaled_by=kind, scales=scales, scales_from=origin)
+        kind, values, origin = self.scales or (None, None, None)
+        scales = None if values is None else tuple(np.ravel(compact(values)).tolist())
+        return Treatment(data, samples, kind, scales, origin, self.bounds_from_rows)
 
 
 def without_column(domain: Any, columns: Sequence[str], dropped: str) -> Any:
@@ -209,38 +222,39 @@ def refuse_fitted_rows(
         )
 
 
-def _scaled(domain: Domain | Diameter | None, scales: Scales) -> Box | None:
-    if domain is None:
-        return None
-    if not isinstance(domain, Box):
-        raise ValueError(f"columns can be scaled only in a Box, and the domain is {domain}")
-    if scales.values.shape != domain.shape:
-        raise ValueError(f"{scales.origin} have shape {scales.values.shape}, unlike {domain}")
-    return Box(domain.low / scales.values, domain.high / scales.values, domain.shape)
-
-
 @dataclasses.dataclass(frozen=True)
 class ColumnWeights:
     """Each column's fraction of the data's variance, and of the box's squared diameter.
 
     Attributes:
-        deciding: the fewest columns that hold 90% of the variance, if a quarter of the columns or
-            more are muted; otherwise empty. A muted column has under a tenth of an equal share.
-        muted: those columns, whose faults barely move the distance.
-        widening: likewise for the diameter, which sets the margin of error, if half are muted.
+        small: the columns with under a tenth of an equal share of the variance.
+        muted: likewise among the columns that vary, if that is a quarter of them or more.
+        deciding: if any are muted, the fewest columns that hold 90% of the variance.
     """
 
     names: tuple[str, ...]
     of_spread: tuple[float, ...]
     of_diameter: tuple[float, ...] | None
-    deciding: tuple[int, ...]
+    small: tuple[int, ...]
     muted: tuple[int, ...]
-    widening: tuple[int, ...]
+    deciding: tuple[int, ...]
 
-    @property
-    def small(self) -> list[int]:
-        """The columns with under a tenth of an equal share, however few they are."""
-        return np.flatnonzero(np.multiply(self.of_spread, len(self.names)) < _MUTED_BELOW).tolist()
+    def caution(self) -> str:
+        """Name the columns that decide a distance, and those that it barely sees."""
+        deciding, muted = (
+            text.listing([self.names[i] for i in own]) for own in (self.deciding, self.muted)
+        )
+        wholes = {"the data's variance": self.of_spread, "the squared diameter": self.of_diameter}
+        held = " and ".join(
+            f"{text.percent(np.take(fractions, self.deciding).sum())} of {whole}"
+            for whole, fractions in wholes.items()
+            if fractions
+        )
+        return text.plain(
+            f"This result is decided by the values of {deciding}, with {held}; {muted} could be "
+            'noise and it would barely move. Weigh the columns alike with scale="std", or use '
+            "jaxbound report."
+        )
 
 
 def column_weights(rows: chex.Array, domain: object, columns: Columns) -> ColumnWeights:
@@ -248,41 +262,18 @@ def column_weights(rows: chex.Array, domain: object, columns: Columns) -> Column
     used = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_VALUES // rows.shape[1]))
     rows = rows[:: -(-len(rows) // used)]
     parts = (np.asarray(rows[:, part], np.float64) for part in chunks(rows.shape[1], len(rows)))
-    of_spread = _shares(np.concatenate([(part - part[0]).var(axis=0) for part in parts]))
-    deciding, muted = _imbalance(of_spread, 1 / 4)
-    of_diameter, widening = None, tuple[int, ...]()
-    if isinstance(domain, Box):
-        shares = _shares(np.ravel(domain.half_widths) ** 2)
-        of_diameter, widening = tuple(shares.tolist()), _imbalance(shares, 1 / 2)[0]
+    spread = _fractions(np.concatenate([(part - part[0]).var(axis=0) for part in parts]))
+    small, varying = np.flatnonzero(spread * len(spread) < _MUTED_BELOW), np.count_nonzero(spread)
+    muted = np.flatnonzero((spread > 0) & (spread * varying < _MUTED_BELOW))
+    order = np.argsort(-spread, kind="stable")
+    deciding = order[: 1 + int(np.searchsorted(spread[order].cumsum(), _DECIDING_SHARE))]
+    if len(muted) < max(varying / 4, 1):
+        muted = deciding = order[:0]
+    diameter = _fractions(np.ravel(domain.half_widths) ** 2) if isinstance(domain, Box) else None
     names = columns or tuple(f"column {position + 1}" for position in range(rows.shape[1]))
-    return ColumnWeights(names, tuple(of_spread.tolist()), of_diameter, deciding, muted, widening)
+    figures: Any = (spread, diameter, small, muted, deciding)
+    return ColumnWeights(names, *(None if own is None else tuple(own.tolist()) for own in figures))
 
 
-def _shares(squares: np.ndarray) -> np.ndarray:
+def _fractions(squares: np.ndarray) -> np.ndarray:
     return squares / (squares.sum() or 1.0)
-
-
-def _imbalance(shares: np.ndarray, enough: float) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The leading and the muted columns, if ``enough`` of those that vary are muted."""
-    varying = np.count_nonzero(shares)
-    muted = np.flatnonzero((shares > 0) & (shares * varying < _MUTED_BELOW))
-    if not varying or len(muted) < enough * varying:
-        return (), ()
-    order = np.argsort(-shares, kind="stable")
-    leading = order[: 1 + int(np.searchsorted(shares[order].cumsum(), _DECIDING_SHARE))]
-    return tuple(leading.tolist()), tuple(muted.tolist())
-
-
-def treatment_notes(treatment: Treatment, samples_too: bool = True) -> list[str]:
-    """Say what was clipped or scaled."""
-    done = {}
-    if treatment.clipped_data is not None and treatment.clipped_samples is not None:
-        samples = f" and {text.percent(treatment.clipped_samples)} of the samples"
-        samples = samples if samples_too else ""
-        data = text.percent(treatment.clipped_data)
-        done["clipped"] = f"{data} of the data's rows{samples} were clipped"
-    if treatment.scaled_by is not None:
-        spread = _SPREADS[treatment.scaled_by]
-        done["scaled"] = f"each column is divided by its {spread} in {treatment.scales_from}"
-    sentence = f"This concerns the {', '.join(done)} distributions: {'; '.join(done.values())}."
-    return [sentence] if done else []

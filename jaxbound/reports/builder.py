@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxbound.certificates.certificate import Certificate
 from jaxbound.certificates.claim import CROSSED, Family, Subject, warn
+from jaxbound.certificates.run import Run
 from jaxbound.certificates.source import as_source
-from jaxbound.certificates.stopping import certify_source
 from jaxbound.certificates.target import Target
 from jaxbound.reports.agreement import agreed
 from jaxbound.reports.checks.result import Check
@@ -214,7 +214,9 @@ class ReportBuilder:
         data = self._subset
         source = as_source("samples", self._kernel.vectors(samples))
         family = Family("parts of the report", None, self.delta)
-        found = certify_source(self._target, source, budget, family)
+        run = Run(self._target, source, budget)
+        run.take()
+        found = run.certificate(family=family)
         if len(data) < len(self.data) or len(samples) < len(candidate.samples):
             also = ", as in any class that is as large" if self.classes else ""
             notes.append(

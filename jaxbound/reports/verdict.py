@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Literal, TypeVar
 
 from jaxbound.certificates.claim import Claim
-from jaxbound.certificates.ranking import Order, Ranking
+from jaxbound.certificates.comparison import Order, Ranking
 from jaxbound.reports import claims
 from jaxbound.reports.claims import Finding, Statement
 from jaxbound.reports.measured import Measured

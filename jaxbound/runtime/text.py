@@ -34,8 +34,8 @@ def round_down(value: float) -> str:
     return _rounded(value, decimal.ROUND_FLOOR)
 
 
-def nearest(value: float) -> str:
-    return _rounded(value, decimal.ROUND_HALF_EVEN)
+def nearest(value: float | None) -> str:
+    return "none" if value is None else _rounded(value, decimal.ROUND_HALF_EVEN)
 
 
 def from_log(log_value: float) -> str:

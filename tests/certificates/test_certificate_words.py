@@ -15,12 +15,7 @@ X, Y = uniform(0, 300), uniform(1, 300)
     ("lower", "upper", "verdict", "words"),
     [
         (0, 0.25, "Close: no difference shows; the upper bound is 25%", "up to about 25% of the"),
-        (
-            0.125,
-            0.25,
-            "Close, but different: W1 is at least 0.125",
-            "differ from the data",
-        ),
+        (0.125, 0.25, "Different: W1 is at least 0.125; the", "differ from the data"),
         (0, 0.26, "Undecided: no difference shows", "to narrow the interval, add rows"),
         (0, 1, "Uninformative: no difference shows", "a constant output could score that too"),
         (0.25, 0.5, "Different: W1 is at least 0.25; the", "about 25% to 50% of the way"),

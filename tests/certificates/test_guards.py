@@ -9,7 +9,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jaxbound as jb
-from jaxbound.certificates import guards
+from jaxbound.certificates import screening
 from tests.certificates.known import host_noise
 from tests.models import SQUARE, uniform
 
@@ -46,7 +46,7 @@ def test_a_memoriser_gets_an_interval_that_holds(dimension):
 def test_without_the_guard_a_memoriser_is_missed(monkeypatch):
     rows, samples, truth = memoriser(0, 8, 1000, 5000)
     assert jb.certify_samples(rows, samples, cube(8), 0.05).upper > truth
-    monkeypatch.setattr(guards.CopyGuard, "fires", lambda self, samples: False)
+    monkeypatch.setattr(screening.CopyGuard, "fires", lambda self, samples: False)
     assert jb.certify_samples(rows, samples, cube(8), 0.05).upper < truth
 
 
@@ -57,7 +57,7 @@ def test_the_guard_fires_for_memorisers_and_seldom_for_honest_models(dimension):
     for seed in range(50):
         rows, copies, _ = memoriser(seed, dimension)
         honest = np.random.default_rng([seed, 1]).uniform(size=copies.shape)
-        guard = guards.CopyGuard(rows, seed)
+        guard = screening.CopyGuard(rows, seed)
         fired += guard.fires(copies), guard.fires(honest)
     assert fired[0] == 50
     assert fired[1] <= 1
@@ -105,7 +105,7 @@ def clusters(seed, width, count=2000):
 def test_the_first_words_say_that_clusters_of_another_width_differ(width):
     result = jb.certify_samples(clusters(0, 0.04), clusters(1, width), SQUARE, 0.05)
     assert str(result).startswith("The samples differ")
-    assert "different" in result.verdict.partition(":")[0].lower()
+    assert (result.grade, result.verdict[:10]) == ("different", "Different:")
 
 
 def loans(seed, count=1000):
@@ -133,7 +133,7 @@ def test_rows_on_shared_noise_are_sent_to_certify_coupled():
     with pytest.warns(jb.CertificateWarning, match="certify_coupled"):
         jb.certify_samples(rows, moved, jb.Box(-1, 1, shape=(16,)), 0.05, distance="energy")
     pairs = ([np.sort(uniform(2 * s + i, 200, 1), axis=0) for i in (0, 1)] for s in range(200))
-    assert not any(guards.share_noise(*sides) for sides in pairs)
+    assert not any(screening.share_noise(*sides) for sides in pairs)
 
 
 def test_no_real_value_or_file_name_is_written(tmp_path):

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 import jaxbound as jb
 from jaxbound.certificates.claim import Claim, Subject
-from jaxbound.certificates.ranking import Ranking
+from jaxbound.certificates.comparison import Ranking
 from tests.certificates.known import uniform_function
 from tests.models import SQUARE, uniform
 
