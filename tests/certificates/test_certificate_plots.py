@@ -20,7 +20,7 @@ def test_models_are_drawn_under_their_own_names(tmp_path):
     models = {"first $model": samples, "second": samples / 2}
     jb.compare(data, models, jb.Box(-1, 1, shape=(3,)), per_column=True).plot(tmp_path / "a.svg")
     drawn = (tmp_path / "a.svg").read_text()
-    assert drawn.count("$model") == drawn.count("<!-- second -->") == 2
+    assert drawn.count("$model") == drawn.count("<!-- second -->") == 3
     assert "The pair of columns that seems to differ most" in drawn
 
 
