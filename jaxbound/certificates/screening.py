@@ -32,7 +32,7 @@ _UNEQUAL_GROUPS = (
     "the distribution of a random row: the groups differ in size and count equally here, and a "
     "model of single rows weighs them by their size"
 )
-_GLANCE, ROWS_EXAMINED, _COLUMN_ROWS = 256, 1024, 2000  # a side
+ROWS_EXAMINED, _COLUMN_ROWS = 1024, 2000  # a side
 _LEVEL = 0.01
 _FEWEST_COPIED = 20  # distinct rows; a model that collapsed on a few has memorised nothing
 _MOST_VALUES, _MOST_ORIGINALS = 2**24, 2**17
@@ -247,9 +247,6 @@ class CopyGuard:
         if len(self._half) < 2:
             return False
         picked = host_generator(self._key, "samples for near copies").permutation(len(samples))
-        # With enough copies to fire, a glance finds none only about 3 times in 1,000.
-        if len(picked) >= ROWS_EXAMINED and not len(self._copied(samples, picked[:_GLANCE])[0]):
-            return False
         copied, count = self._copied(samples, picked)
         if len(np.unique(copied)) < min(_FEWEST_COPIED, len(self._half) / 4):
             return False
@@ -261,15 +258,22 @@ class CopyGuard:
         return self._copied(self._rows, self._others)
 
     @functools.cached_property
-    def _originals(self) -> np.ndarray:
-        half = self._rows[self._half]
-        return self._half[np.unique(first_equal_rows(half, half[:1]))]
+    def _originals(self) -> Points:
+        half = self._folded(self._rows[self._half])
+        return Points.of(half[np.unique(first_equal_rows(half, half[:1]))])
 
     def _copied(self, rows: chex.Array, positions: np.ndarray) -> tuple[np.ndarray, int]:
         """Return the original of each near copy among some rows, and how many were examined."""
-        some, originals = rows[positions[:ROWS_EXAMINED]], self._rows[self._originals]
-        found = nearest_rows(Points.of(np.asarray(some)), Points.of(np.asarray(originals)))
-        return found.copies()[1], len(some)
+        some = self._folded(rows[positions[:ROWS_EXAMINED]])
+        return nearest_rows(Points.of(some), self._originals).copies()[1], len(some)
+
+    def _folded(self, rows: chex.Array) -> np.ndarray:
+        """Add up wide rows' coordinates in bins, with random signs, which about keeps distances."""
+        rows, width = np.asarray(rows), rows.shape[1]
+        if width <= _MOST_COLUMNS:
+            return rows
+        signs = host_generator(self._key, "folding signs").choice(np.array([-1, 1], "f"), width)
+        return np.add.reduceat(rows * signs, np.arange(_MOST_COLUMNS) * width // _MOST_COLUMNS, 1)
 
 
 def far_columns(x: chex.Array, y: chex.Array, weights: ColumnWeights | None) -> tuple[str, ...]:

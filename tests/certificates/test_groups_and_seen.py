@@ -128,7 +128,7 @@ def test_seen_rows_stop_early_and_fit_nothing_on_themselves():
         0, ONE_STEP, rows, domain=jb.Reference(rows), num_steps=1, batch_size=8, hidden=4
     )
     for options, message in [
-        ({}, "domain was taken from its training rows"),
+        ({}, "was taken from its training rows"),
         ({"domain": SQUARE, "scale": "std"}, "would come from the rows being certified"),
         ({"domain": SQUARE, "condition": rows[:, 0] > 0}, "memorised their conditions"),
     ]:
@@ -171,7 +171,7 @@ def test_samples_that_take_real_labels_of_groups_get_a_note():
     data, training = patients(0, 50, 2), patients(1, 50, 2, first=50)
     samples = {"taken": patients(2, 50, 2, first=80), "new": patients(2, 50, 2, first=100)}
     found = jb.report(data, samples, training=training, groups="patient")
-    notes = [note for note in found["taken"].notes if "label of a real group" in note]
+    notes = [note for note in found["taken"].notes if "real group" in note]
     assert [note.partition(" have")[0] for note in notes] == ["20 groups of taken"]
 
 

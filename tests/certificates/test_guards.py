@@ -51,7 +51,7 @@ def test_without_the_guard_a_memoriser_is_missed(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dimension", [2, 8, 64])
+@pytest.mark.parametrize("dimension", [2, 8, 64, 600])
 def test_the_guard_fires_for_memorisers_and_seldom_for_honest_models(dimension):
     fired = np.zeros(2)
     for seed in range(50):
@@ -61,6 +61,20 @@ def test_the_guard_fires_for_memorisers_and_seldom_for_honest_models(dimension):
         fired += guard.fires(copies), guard.fires(honest)
     assert fired[0] == 50
     assert fired[1] <= 1
+
+
+def test_wide_rows_are_folded_and_their_copies_still_show():
+    rows, honest = np.random.default_rng(0).integers(200, size=(2, 200, 5000), dtype=np.uint8)
+    guard = screening.CopyGuard(rows, 0)
+    assert (guard.fires(rows + honest // 10), guard.fires(honest)) == (True, False)
+
+
+def test_no_margin_runs_through_a_memorised_model():
+    rows, copies, _ = memoriser(1, 8, 600)
+    models = {"copies": copies, "near": copies**2, "far": copies**2.2}
+    found = jb.compare(rows, models, cube(8), distance="energy", paired=True)
+    assert [own.memorised for own in found.certificates] == [True, False, False]
+    assert [pair for pair, _ in found.margins] == [("near", "far")]
 
 
 def test_comparisons_monitors_and_early_stopping_are_guarded_too():
