@@ -9,9 +9,9 @@ from .certificates.claim import SlicedCertificate as SlicedCertificate
 from .certificates.comparison import Comparison as Comparison
 from .certificates.coupled import CoupledCertificate as CoupledCertificate
 from .certificates.coupled import certify_coupled as certify_coupled
+from .certificates.embedding import Scores as Scores
+from .certificates.embedding import scores as scores
 from .certificates.monitor import Monitor as Monitor
-from .certificates.scores import Scores as Scores
-from .certificates.scores import scores as scores
 from .data.domain import Ball as Ball
 from .data.domain import Box as Box
 from .data.space import Reference as Reference

@@ -3,15 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from flax import struct
 
 from jaxbound.certificates import claim as claims
+from jaxbound.certificates import embedding
 from jaxbound.certificates.claim import Claim, Decision
-from jaxbound.certificates.embedding import Examples, FeatureRecord, Preview
-from jaxbound.certificates.plots import draw_certificates
-from jaxbound.certificates.scores import UNBIASED, Scores, features_line, scores_table
+from jaxbound.certificates.plots import Examples, Preview, draw_certificates
 from jaxbound.data.rows import Columns
 from jaxbound.data.space import ColumnWeights
 from jaxbound.diffusion.sampling import SamplerRecord
@@ -23,9 +22,6 @@ from jaxbound.runtime.checks import MAX_ROWS
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import Axes
 from jaxbound.stats.deviation import deviation
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 CLOSE = 0.25  # of the best constant's score
 _LOW_DIMENSION, _EXAMPLES_SHOWN = 3, 5
@@ -178,9 +174,9 @@ class Certificate(claims.CertifiedEnds):
     column_weights: ColumnWeights | None = struct.field(pytree_node=False)
     bandwidth: float | None = struct.field(pytree_node=False)
     sampler: SamplerRecord | None = struct.field(pytree_node=False)
-    encoder: FeatureRecord | None = struct.field(pytree_node=False)
+    encoder: embedding.FeatureRecord | None = struct.field(pytree_node=False)
     feature_scores: FeatureScores | None = struct.field(pytree_node=False)
-    scores: Scores | None = struct.field(pytree_node=False)
+    scores: embedding.Scores | None = struct.field(pytree_node=False)
     examples: Examples | None = struct.field(pytree_node=False)
     preview: Preview | None = struct.field(pytree_node=False, compare=False)
     trend: Trend | None = struct.field(pytree_node=False)
@@ -340,7 +336,7 @@ class Certificate(claims.CertifiedEnds):
         """List how the rows were prepared, any sign that they are dependent, and any warnings."""
         return [*self.setting, *self.remarks, *super().notes()]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> text.DataFrame:
         """Return the result as a pandas frame of one row."""
         return text.frame_of([certificate_row("samples", self)])
 
@@ -427,10 +423,10 @@ def score_cells(result: Certificate) -> list[tuple[str, str]]:
 
 def feature_lines(result: Certificate) -> list[str]:
     """Describe the features, which all the models of a comparison have in common."""
-    lines = [] if result.encoder is None else [features_line(result.encoder)]
+    lines = [] if result.encoder is None else [embedding.features_line(result.encoder)]
     if score_cells(result):
         note = "The last two figures are on the features as certified; scores=True gives them as"
-        lines.append(f"{note} papers do. {UNBIASED}")
+        lines.append(f"{note} papers do. {embedding.UNBIASED}")
     return lines
 
 
@@ -459,7 +455,7 @@ def last_paragraphs(results: list[tuple[str, Certificate]]) -> list[str]:
     if paragraphs:
         paragraphs.insert(0, "Each kind of certificate spends a δ of its own.")
     if scored := {name or "samples": own.scores for name, own in results if own.scores}:
-        paragraphs.append(scores_table(scored))
+        paragraphs.append(embedding.scores_table(scored))
     return [*paragraphs, "\n".join(gates)] if gates else paragraphs
 
 

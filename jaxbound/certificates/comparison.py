@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Collection, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from flax import struct
 
@@ -19,9 +19,6 @@ from jaxbound.runtime import text
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import Axes
 from jaxbound.runtime.text import jsonable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Order = Literal["closer", "farther", "undecided"]
 Pair = tuple[Hashable, Hashable]
@@ -190,7 +187,7 @@ class Comparison:
         is_open = self.relation(first, second) == "undecided" and not self.paired
         return one.against(other) if is_open and one and other else None
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> text.DataFrame:
         """Return a pandas frame with one row a model, in the order of the ranking."""
         rows = []
         for name in self.ranking:

@@ -1,55 +1,38 @@
-"""From rows as they are given to the numbers that are compared: their features, or themselves."""
+"""From rows as they are given to their features, and the scores that papers report on those."""
 
 import dataclasses
+import functools
 import itertools
+import math
 from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
+import chex
 import numpy as np
+from jax.sharding import Mesh
 
-from jaxbound.certificates.source import Source, collect, joined
+from jaxbound.certificates import source as sources
+from jaxbound.certificates.screening import refuse_tracing, screen
 from jaxbound.data.domain import Ball, Domain
 from jaxbound.data.rows import AnyData, Table
+from jaxbound.data.space import flat
 from jaxbound.diffusion.model import Model
+from jaxbound.distances.scores import Scorer, ScoreValues
 from jaxbound.images.features import Features, embed, features_for
 from jaxbound.images.pixels import check_same_scale, holds_images, thumbnails, value_span
 from jaxbound.runtime import text
+from jaxbound.runtime.checks import check_count
+from jaxbound.runtime.devices import leave_room_for_torch
+from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.streams import Seed
 from jaxbound.tables.raw_table import numeric_table
 
-_EXAMPLES, _IMAGES = 32, 10
-_MOST_POINTS, _FEWEST_POINTS, _MOST_VALUES = 2000, 50, 2**19
-
 _LARGE_THUMBNAILS, _SMALL_SIDE = 2000, 32  # later thumbnails are smaller, to bound their memory
-
-
-@dataclasses.dataclass(frozen=True)
-class Examples:
-    """Positions in the inputs, worst first, by the witness. They are pointers, not guarantees.
-
-    Attributes:
-        lacking: the held-out rows that the samples most lack.
-        unlikely: the samples that are least like the data.
-        lacking_names, unlikely_names: their files, where they came from files.
-    """
-
-    lacking: tuple[int, ...]
-    unlikely: tuple[int, ...]
-    lacking_names: tuple[str, ...] | None
-    unlikely_names: tuple[str, ...] | None
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return JSON values, without the names of real files."""
-        return text.fields_dict(self) | {"lacking_names": None}
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Preview:
-    """Thumbnails by their role, if the rows are images; otherwise some rows of each side."""
-
-    images: dict[str, list[np.ndarray]] | None = None
-    points: tuple[np.ndarray, np.ndarray] | None = None
+_NEIGHBOURS, _MOST_NEIGHBOURS = 5, 100
+_SMALLEST, _LARGEST, _FARTHEST = 1e-150, 1e150, 1e15  # the last in units of the data's largest
+UNBIASED = "KID is unbiased, so it can be negative."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,34 +59,6 @@ class Side:
         return None if names is None else tuple(str(names[position]) for position in positions)
 
 
-def examples_of(data: Side, samples: Side, witness: tuple[np.ndarray, np.ndarray]) -> Examples:
-    lacking, unlikely = (
-        tuple(side.positions[np.argsort(values, kind="stable")[:_EXAMPLES]].tolist())
-        for side, values in ((data, -witness[0]), (samples, witness[1]))
-    )
-    return Examples(lacking, unlikely, data.names(lacking), samples.names(unlikely))
-
-
-def preview_of(data: Side, samples: Side, examples: Examples | None) -> Preview:
-    if not (holds_images(data.given) and holds_images(samples.given)):
-        return Preview(points=(_points(data), _points(samples)))
-    images = {}
-    for side, plain, worst in ((data, "data", "lacking"), (samples, "samples", "unlikely")):
-        # One span for both sides shows a change of brightness, unless their kinds differ.
-        judge = data if type(data.given) is type(samples.given) else side
-        span = value_span(judge.given, judge.spread(_EXAMPLES))
-        images[plain] = thumbnails(side.given, side.spread(_IMAGES), span)
-        if examples is not None:
-            images[worst] = thumbnails(side.given, getattr(examples, worst)[:_IMAGES], span)
-    return Preview(images=images)
-
-
-def _points(side: Side) -> np.ndarray:
-    size = side.table.values.size // len(side.table)
-    count = min(max(_MOST_VALUES // size, _FEWEST_POINTS), _MOST_POINTS)
-    return np.asarray(side.table.values[side.spread(count)], np.float64).reshape(-1, size)
-
-
 @dataclasses.dataclass(frozen=True)
 class FeatureRecord:
     """Which features a result is in.
@@ -128,6 +83,7 @@ class Embedding:
 
     Attributes:
         encoder: the features, set to read all rows as the data are written; ``None`` if none.
+        name, record: which features they are. Of a model's folder they give no absolute path.
         data: the data, checked but not yet embedded.
     """
 
@@ -141,20 +97,10 @@ class Embedding:
         self.encoder = None if features is None else features_for(features, data)
         self._progress, self._same_scale = progress, same_scale
         self.data = self.checked("data", data)
-
-    @property
-    def name(self) -> str | None:
-        """The features' name. Of a model's folder it gives no absolute path."""
-        if self.encoder is None:
-            return None
-        path = PurePath(self.encoder.name)
-        return path.name if path.is_absolute() else self.encoder.name
-
-    @property
-    def record(self) -> FeatureRecord | None:
-        if (own := self.encoder) is None:
-            return None
-        return FeatureRecord(str(self.name), own.preprocessing, own.digest, own.inception)
+        self.name = self.record = None
+        if (own := self.encoder) is not None:
+            self.name = PurePath(own.name).name if PurePath(own.name).is_absolute() else own.name
+            self.record = FeatureRecord(self.name, own.preprocessing, own.digest, own.inception)
 
     def checked(self, name: str, rows: AnyData) -> AnyData:
         """Make every check of the rows that needs no embedding."""
@@ -174,7 +120,7 @@ class Embedding:
 
     def collect(
         self,
-        source: Source,
+        source: sources.Source,
         stop: int,
         condition: np.ndarray | None = None,
         admit: Callable[[Table], Table] = lambda table: table,
@@ -201,12 +147,12 @@ class Embedding:
             return self.embed(name, rows, quietly=True)
 
         before = None if earlier is None else earlier.table
-        table = collect(source, stop, condition, read, admit, before)
+        table = sources.collect(source, stop, condition, read, admit, before)
         given: AnyData = table
         if self.encoder is not None and span is not None:
             given = tuple(itertools.chain(*shown))
         elif self.encoder is not None and not source.streams:
-            given = joined(shown)
+            given = sources.joined(shown)
         return Side(given, table, np.arange(len(table)))
 
     def checked_samples(self, name: str, rows: AnyData) -> AnyData:
@@ -225,9 +171,7 @@ class Embedding:
             )
         if model.condition is not None:
             if condition is None:
-                raise ValueError(
-                    "the model is conditional: pass each data row's condition as condition="
-                )
+                raise ValueError("the model is conditional: pass the data's labels as condition=")
             model.condition.encode(condition, len(self.data))
         if self.encoder is not None:
             centre, reach = model.domain.center, model.domain.half_widths
@@ -252,3 +196,169 @@ def _thumbnails(rows: AnyData, span: tuple[float, float], small: bool) -> tuple[
     pictures = thumbnails(rows, range(len(rows)), span)
     strides = (-(-max(picture.shape[:2]) // _SMALL_SIDE) if small else 1 for picture in pictures)
     return tuple(p[::s, ::s].copy() for p, s in zip(pictures, strides, strict=True))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Scores(ScoreValues):
+    """The Fréchet distance, KID, precision, recall, density and coverage, as estimates.
+
+    They are the attributes ``frechet``, ``kid``, ``precision``, ``recall``, ``density`` and
+    ``coverage``, each ``None`` where there are too few rows.
+
+    Attributes:
+        real: the same six for one random part of the data against the rest, in the samples'
+            proportion to the data but at most half, and with the ties of the whole.
+        tied: the fraction of the data with k or more equal rows, whose balls are empty.
+        k: the neighbour that a row's ball reaches to.
+        features: the map that the rows went through, if any.
+    """
+
+    real: ScoreValues
+    tied: float
+    k: int
+    num_data: int
+    num_samples: int
+    features: FeatureRecord | None
+
+    @property
+    def values(self) -> dict[str, float | None]:
+        """The six scores by name."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(ScoreValues)}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result in strict JSON values."""
+        return text.fields_dict(self)
+
+    def __repr__(self) -> str:
+        return f"{scores_table({'samples': self})}\n{features_line(self.features)}"
+
+
+class DataScorer:
+    """The data's side of the scores, which serves any number of samples."""
+
+    def __init__(
+        self, data: Table, embedding: Embedding, execution: Execution, k: int = _NEIGHBOURS
+    ) -> None:
+        self._data, self._features = data, embedding.record
+        self._scorer = functools.cache(functools.partial(Scorer, _raw(data), k, execution))
+
+    def of(self, samples: Table) -> Scores:
+        """Score samples that went through the same embedding."""
+        samples = samples.matched(self._data)
+        if samples.shape[1:] != self._data.shape[1:]:
+            raise ValueError(
+                f"the rows of {samples.name} have shape {samples.shape[1:]}, and the data's have "
+                f"shape {self._data.shape[1:]}; give them one shape, or pass features="
+            )
+        ours, theirs = (float(abs(_raw(side)).max()) for side in (self._data, samples))
+        if not (ours == 0 or _SMALLEST < ours < _LARGEST) or theirs > _FARTHEST * (ours or 1):
+            raise ValueError(
+                f"the data's values reach {ours:.0e} and those of {samples.name} {theirs:.0e}, and "
+                "the scores' powers of such numbers overflow; rescale both, or remove stray values"
+            )
+        scorer = self._scorer(_real_part(len(self._data), len(samples)))
+        return Scores(
+            **vars(scorer.of(_raw(samples))),
+            real=scorer.real,
+            tied=scorer.tied,
+            k=scorer.k,
+            num_data=len(self._data),
+            num_samples=len(samples),
+            features=self._features,
+        )
+
+
+def _real_part(n: int, m: int) -> int:
+    """Return how many of n real rows stand for m samples, against the others: at most half."""
+    return min(max(math.ceil(n * m / (n + m) - 0.5), 1), n // 2)
+
+
+def _raw(table: Table) -> chex.Array:
+    """Return flat rows, at the lengths that the encoder gave them."""
+    rows = flat(table.values)
+    return rows if table.lengths is None else rows * table.lengths[:, None].astype(np.float32)
+
+
+def scores(
+    data: AnyData,
+    samples: sources.Samples,
+    *,
+    features: Features | None = None,
+    k: int = _NEIGHBOURS,
+    key: Seed = None,
+    num_samples: int | None = None,
+    block_size: int | None = None,
+    mesh: Mesh | None = None,
+    progress: Progress | None = None,
+) -> Scores:
+    """Estimate the Fréchet distance, KID, precision, recall, density and coverage.
+
+    They are those of Heusel et al. (2017), Bińkowski et al. (2018), Kynkäänniemi et al. (2019)
+    and Naeem et al. (2020), on the features as the encoder gives them. A figure matches a paper's
+    only with that paper's network, preprocessing and sample sizes.
+
+    Args:
+        data: real rows or images.
+        samples: the same; a function ``(key, n)``; or a pair ``(params, schedule)``.
+        features: an :func:`image_features` encoder, a PyTorch module, or a function from a batch
+            of rows to a batch of vectors. Without it, the rows are the features.
+        k: the neighbour that a row's ball reaches to.
+        key, num_samples, block_size, mesh, progress: as in :func:`certify_samples`.
+
+    Returns:
+        :class:`Scores`, with what real rows score beside each.
+
+    Raises:
+        ValueError: for rows that are not finite, or whose shapes differ.
+
+    >>> x = np.random.default_rng(0).normal(size=(200, 2))
+    >>> result = scores(x, x + [30, 40])
+    >>> round(result.frechet), result.precision, result.real.precision > 0.9
+    (2500, 0.0, True)
+    """
+    refuse_tracing()
+    leave_room_for_torch()
+    k, execution = check_count("k", k, _MOST_NEIGHBOURS), Execution(block_size, mesh, progress)
+    drawing = sources.Drawing(key, num_samples, execution=execution)
+    source = sources.as_source("samples", samples, drawing)
+    sources.refuse_unused_drawing([source], num_samples=num_samples, block_size=block_size)
+    embedding = Embedding(data, features, progress)
+    screen(embedding, source, None, held_out=None)  # papers score against the training rows
+    scorer = DataScorer(embedding.embed("data", embedding.data), embedding, execution, k)
+    return scorer.of(embedding.collect(source, source.size(len(embedding.data))).table)
+
+
+def scores_table(named: dict[str, Scores]) -> str:
+    """Show generators' scores above those of real rows."""
+    first = next(iter(named.values()))
+    frechet = "FID" if first.features and first.features.inception else "Fréchet distance"
+    rows = [["", "rows", frechet, "KID", "precision", "recall", "density", "coverage"]]
+    rows += [[name, f"{own.num_samples:,}", *_cells(own)] for name, own in named.items()]
+    for count, own in {own.num_samples: own for own in named.values()}.items():
+        rows.append(["real rows", f"{_real_part(own.num_data, count):,}", *_cells(own.real)])
+    basis = "the rows themselves" if first.features is None else "the raw features"
+    lines = [
+        f"Scores on {basis} (n = {first.num_data:,} data, k = {first.k}): estimates, with no "
+        "guarantee",
+        text.table(rows),
+        "Real rows are a part of the data against the rest, in the samples' proportion but at most "
+        f"half; fewer rows raise the Fréchet distance. {UNBIASED}",
+    ]
+    if first.tied:
+        lines.append(
+            f"{text.percent(first.tied)} of the data's rows have k or more equal rows. Their balls "
+            "are empty, which lowers the last four scores for any samples, real ones too."
+        )
+    return "\n".join(lines)
+
+
+def features_line(record: FeatureRecord | None) -> str:
+    """Name the features, their preprocessing and their weights."""
+    if record is None:
+        return "Features: none; the rows were compared as given."
+    weights = f"; weights {record.digest[:12]}" if record.digest else ""
+    return text.plain(f"Features: {record.name} ({record.preprocessing.rstrip('.')}{weights}).")
+
+
+def _cells(scores: ScoreValues) -> list[str]:
+    return [text.nearest(getattr(scores, field.name)) for field in dataclasses.fields(ScoreValues)]

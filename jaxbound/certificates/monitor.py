@@ -8,10 +8,9 @@ import math
 import textwrap
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from jaxbound.certificates import claim as claims
 from jaxbound.certificates.certificate import Certificate
@@ -29,9 +28,6 @@ from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.streams import stream
 from jaxbound.stats.budget import Budget
 from jaxbound.tables.groups import groups_of_samples
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _STATE_VERSION = 3
 _SKETCH_SIZE, _SKETCH_TOLERANCE = 33, 2e-3
@@ -200,21 +196,18 @@ class Monitor:
         named = {f"{self.distance}/{name}": value for name, value in figures.items()}
         return named | {f"scores/{name}": value for name, value in last.scores.items()}
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> text.DataFrame:
         """Return a pandas frame with one row a check."""
         names, best = ("estimate", "lower", "upper", "num_samples", "delta"), self.best
-        return text.frame_of(
-            [
-                {"step": check.step, "distance": self.title}
-                | {name: getattr(check, name) for name in names}
-                | ({"seen": True} if self.subject.seen else {})
-                | ({"memorised": True} if check.memorised else {})
-                | behind_cells(check.minus(best))
-                | check.scores
-                | ({"warnings": " ".join(check.warnings)} if check.warnings else {})
-                for check in self.checks
-            ]
-        )
+        rows = []
+        for check in self.checks:
+            flags = {"seen": self.subject.seen, "memorised": check.memorised}
+            row = {"step": check.step, "distance": self.title}
+            row |= {name: getattr(check, name) for name in names}
+            row |= {name: True for name in flags if flags[name]}
+            row |= behind_cells(check.minus(best)) | check.scores
+            rows.append(row | ({"warnings": " ".join(check.warnings)} if check.warnings else {}))
+        return text.frame_of(rows)
 
     def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Axes:
         """Draw the band over the steps, on ``ax`` or in a .png, .pdf or .svg; return the axes."""
@@ -268,7 +261,10 @@ class Monitor:
             raise ValueError(f"this is damaged, or not the state of a Monitor: {error!r}") from None
         if not whole:
             raise ValueError(_DAMAGED)
-        if (setting, traits) != (self._setting(), self._traits()) or not self._alike(sketch):
+        own = self._sketch()
+        tolerance = _SKETCH_TOLERANCE * np.ptp(own) if len(own) else 0
+        alike = np.shape(sketch) == own.shape and np.allclose(sketch, own, 1e-5, tolerance)
+        if (setting, traits) != (self._setting(), self._traits()) or not alike:
             raise ValueError(
                 "this state belongs to a Monitor with other data or features, or another domain, "
                 "distance, δ, num_checks, key or option; make the monitor with the same arguments"
@@ -296,11 +292,6 @@ class Monitor:
         rows = np.asarray(self._target.rows)
         direction = np.cos(np.arange(rows.shape[1]) ** 2, dtype=np.float32)
         return np.quantile(rows @ direction, np.linspace(0, 1, _SKETCH_SIZE))
-
-    def _alike(self, sketch: ArrayLike) -> bool:
-        own = self._sketch()
-        tolerance = _SKETCH_TOLERANCE * np.ptp(own) if len(own) else 0
-        return np.shape(sketch) == own.shape and np.allclose(sketch, own, 1e-5, tolerance)
 
     def _setting(self) -> str:
         target, method = self._target, self._target.method
@@ -335,13 +326,11 @@ class Monitor:
 
 
 def _improves(check: Checkpoint, best: Checkpoint) -> bool:
-    if check.upper < best.lower:
-        return True
-    if check.memorised != best.memorised:  # copies of the data flatter the estimate
-        return best.memorised
+    ours, theirs = check.estimate, best.estimate
     if check.energy and best.energy:
-        return check.energy[0] < best.energy[0]
-    return check.estimate < best.estimate
+        ours, theirs = check.energy[0], best.energy[0]
+    # Copies of the data flatter the estimate.
+    return check.upper < best.lower or (check.memorised, ours) < (best.memorised, theirs)
 
 
 def _in_blocks(found: SquaredEstimate) -> list[Any] | None:

@@ -1,5 +1,6 @@
-"""Certificates as one figure: all intervals on one axis, then a panel for each model."""
+"""The rows that a certificate keeps to show, and its figure: the intervals, then those rows."""
 
+import dataclasses
 import textwrap
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from jaxbound.certificates.claim import MEMORISED, scope_lines
+from jaxbound.certificates.embedding import Side
 from jaxbound.distances.distance import Estimate
-from jaxbound.images.pixels import channels_last, is_image
+from jaxbound.images.pixels import channels_last, holds_images, is_image, thumbnails, value_span
 from jaxbound.runtime import plots, text
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, Axes, draw_intervals, label
@@ -16,9 +18,67 @@ from jaxbound.runtime.plots import DATA_COLOUR, MODEL_COLOUR, Axes, draw_interva
 Results = Mapping[str, Any]  # certificates by their labels; their module imports this one
 
 BEHIND = "squared energy distance less the best's (estimate ± standard error)"
+_EXAMPLES, _IMAGES = 32, 10
+_MOST_POINTS, _FEWEST_POINTS, _MOST_VALUES = 2000, 50, 2**19
 _BINS, _SHORTLIST = 6, 256
 _WIDTH, _PANELS_A_ROW = 11, 3
 _ROLES = {"lacking": "data most lacking", "unlikely": "least like the data"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Positions in the inputs, worst first, by the witness. They are pointers, not guarantees.
+
+    Attributes:
+        lacking: the held-out rows that the samples most lack.
+        unlikely: the samples that are least like the data.
+        lacking_names, unlikely_names: their files, where they came from files.
+    """
+
+    lacking: tuple[int, ...]
+    unlikely: tuple[int, ...]
+    lacking_names: tuple[str, ...] | None
+    unlikely_names: tuple[str, ...] | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return JSON values, without the names of real files."""
+        return text.fields_dict(self) | {"lacking_names": None}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Preview:
+    """Thumbnails by their role, if the rows are images; otherwise some rows of each side."""
+
+    images: dict[str, list[np.ndarray]] | None = None
+    points: tuple[np.ndarray, np.ndarray] | None = None
+
+
+def examples_of(data: Side, samples: Side, witness: tuple[np.ndarray, np.ndarray]) -> Examples:
+    lacking, unlikely = (
+        tuple(side.positions[np.argsort(values, kind="stable")[:_EXAMPLES]].tolist())
+        for side, values in ((data, -witness[0]), (samples, witness[1]))
+    )
+    return Examples(lacking, unlikely, data.names(lacking), samples.names(unlikely))
+
+
+def preview_of(data: Side, samples: Side, examples: Examples | None) -> Preview:
+    if not (holds_images(data.given) and holds_images(samples.given)):
+        return Preview(points=(_points(data), _points(samples)))
+    images = {}
+    for side, plain, worst in ((data, "data", "lacking"), (samples, "samples", "unlikely")):
+        # One span for both sides shows a change of brightness, unless their kinds differ.
+        judge = data if type(data.given) is type(samples.given) else side
+        span = value_span(judge.given, judge.spread(_EXAMPLES))
+        images[plain] = thumbnails(side.given, side.spread(_IMAGES), span)
+        if examples is not None:
+            images[worst] = thumbnails(side.given, getattr(examples, worst)[:_IMAGES], span)
+    return Preview(images=images)
+
+
+def _points(side: Side) -> np.ndarray:
+    size = side.table.values.size // len(side.table)
+    count = min(max(_MOST_VALUES // size, _FEWEST_POINTS), _MOST_POINTS)
+    return np.asarray(side.table.values[side.spread(count)], np.float64).reshape(-1, size)
 
 
 def plus_minus(estimate: Estimate | None) -> str:

@@ -13,7 +13,8 @@ from jaxbound.certificates import claim as claims
 from jaxbound.certificates import screening
 from jaxbound.certificates.certificate import Certificate, Trend
 from jaxbound.certificates.claim import OFFER_SEEN, Claim, Family, warn
-from jaxbound.certificates.embedding import Side, examples_of, preview_of
+from jaxbound.certificates.embedding import Side
+from jaxbound.certificates.plots import examples_of, preview_of
 from jaxbound.certificates.source import Source
 from jaxbound.certificates.target import Target
 from jaxbound.data.domain import Domain

@@ -5,8 +5,7 @@ docs/proofs/guards.md says why those signs cost no δ.
 
 import dataclasses
 import functools
-from collections.abc import Sized
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import chex
 import numpy as np
@@ -17,7 +16,6 @@ from jaxbound.certificates.source import FunctionSource, RowSource, Source, blam
 from jaxbound.data.duplicates import first_equal_rows
 from jaxbound.data.rows import AnyData
 from jaxbound.data.space import ColumnWeights
-from jaxbound.diffusion.model import Model
 from jaxbound.diffusion.training_record import refuse_trained_groups, refuse_training_data
 from jaxbound.runtime.devices import under_trace
 from jaxbound.runtime.streams import Seed, host_generator
@@ -181,28 +179,12 @@ def refuse_seen_with_training(seen: bool, training: AnyData) -> None:
         )
 
 
-class SampleReader(Protocol):
-    """What :func:`screen` needs to know about one kind of rows: numbers, or a typed table."""
-
-    @property
-    def data(self) -> Sized:
-        """The real rows."""
-
-    def checked_samples(self, name: str, rows: AnyData) -> AnyData:
-        """Return samples that are at hand in the reader's form, or refuse them."""
-
-    def check_model(self, model: Model, condition: np.ndarray | None) -> None:
-        """Refuse a model whose samples could not be compared with the data."""
-
-    def rows_like(self, model: Model, positions: np.ndarray) -> AnyData | None:
-        """Return these rows of the data as the model would record its training rows, if it can."""
-
-
 def screen(
-    reader: SampleReader, source: Source, condition: np.ndarray | None, held_out: Units | None
+    reader: Any, source: Source, condition: np.ndarray | None, held_out: Units | None
 ) -> None:
     """Refuse whatever can be seen to be wrong with a source before it draws.
 
+    ``reader`` is an :class:`Embedding`, or a report's typed table with the same checks.
     ``condition`` is each data row's, if the samples are drawn at those. ``held_out`` are the rows
     that no model may have seen, if any.
     """

@@ -62,6 +62,7 @@ class Source(abc.ABC):
     can_draw = True
     streams = False
     name: str
+    drawing: Drawing
     label: str | None = None
     columns: Columns = None
     model: Model | None = None
@@ -84,14 +85,12 @@ class Source(abc.ABC):
                 "each one from a group of its own"
             )
 
-    @abc.abstractmethod
     def size(self, default: int) -> int:
         """Return the most samples that it will give."""
+        return sample_count(self.drawing, default)
 
     @abc.abstractmethod
-    def batches(
-        self, start: int, stop: int, condition: np.ndarray | None = None
-    ) -> Iterator[AnyData]:
+    def batches(self, start: int, stop: int, condition: np.ndarray | None) -> Iterator[AnyData]:
         """Yield the samples from ``start`` up to ``stop``, drawn at these conditions."""
 
 
@@ -113,9 +112,7 @@ class RowSource(Source):
     def size(self, default: int) -> int:
         return len(self.given)
 
-    def batches(
-        self, start: int, stop: int, condition: np.ndarray | None = None
-    ) -> Iterator[AnyData]:
+    def batches(self, start: int, stop: int, condition: np.ndarray | None) -> Iterator[AnyData]:
         yield self.given
 
 
@@ -139,13 +136,10 @@ class ModelSource(Source):
         return self._sampler.record
 
     def size(self, default: int) -> int:
-        count = sample_count(self.drawing, default)
-        check_size("the sample", (count, *self.model.domain.shape))
+        check_size("the sample", (count := super().size(default), *self.model.domain.shape))
         return count
 
-    def batches(
-        self, start: int, stop: int, condition: np.ndarray | None = None
-    ) -> Iterator[Table]:
+    def batches(self, start: int, stop: int, condition: np.ndarray | None) -> Iterator[Table]:
         drawing = self.drawing
         values = self._sampler.draw(
             stream(drawing.key, drawing.purpose),
@@ -164,15 +158,11 @@ class FunctionSource(Source):
     streams = True
 
     def __init__(
-        self,
-        name: str,
-        function: Generator,
-        drawing: Drawing,
-        groups: str | ArrayLike | None = None,
+        self, name: str, function: Generator, drawing: Drawing, groups: str | ArrayLike | None
     ) -> None:
         if not (groups is None or groups is False or isinstance(groups, str)):
             raise ValueError(f"groups has labels for {name}, a function, whose rows have no groups")
-        self.name, self._drawing, self._group_column = name, drawing, groups or None
+        self.name, self.drawing, self._group_column = name, drawing, groups or None
         # Apart from the models' stream, or a batch's key would be one sample's key there.
         source = stream(drawing.key, f"{drawing.purpose} of a function")
         self.calls = FunctionCalls(function, source, drawing.execution, drawing.resume)
@@ -185,12 +175,7 @@ class FunctionSource(Source):
     def group_by(self, key: Key) -> None:
         self._group_column = None if key.compared else key.column
 
-    def size(self, default: int) -> int:
-        return sample_count(self._drawing, default)
-
-    def batches(
-        self, start: int, stop: int, condition: np.ndarray | None = None
-    ) -> Iterator[AnyData]:
+    def batches(self, start: int, stop: int, condition: np.ndarray | None) -> Iterator[AnyData]:
         for batch in self.calls.batches(start, stop, condition):
             if (column := self._group_column) is not None:
                 batch, labels = take_column(self.name, batch, column)

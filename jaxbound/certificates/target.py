@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxbound.certificates import screening
 from jaxbound.certificates.claim import Subject
-from jaxbound.certificates.embedding import Embedding, Side
-from jaxbound.certificates.scores import DataScorer
+from jaxbound.certificates.embedding import DataScorer, Embedding, Side
 from jaxbound.certificates.screening import Allowance, Units
 from jaxbound.certificates.source import Drawing, RowSource, Source
 from jaxbound.data import space

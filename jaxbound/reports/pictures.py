@@ -4,8 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from jaxbound.certificates import embedding as preview
+from jaxbound.certificates import plots as preview
 from jaxbound.certificates.certificate import Certificate
+from jaxbound.certificates.embedding import Side
 from jaxbound.images.pixels import channels_last, thumbnails, value_span
 from jaxbound.reports.parts import CopyingResult
 from jaxbound.reports.rows import Candidate
@@ -18,7 +19,7 @@ _FEWEST_A_PIXEL = 20  # with fewer images, the map could show one of them
 
 def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certificate:
     """Put a certificate's examples and pictures in terms of the inputs, not of their vectors."""
-    ours, theirs = (preview.Side(side.given, side.given, side.origin) for side in (data, samples))
+    ours, theirs = (Side(side.given, side.given, side.origin) for side in (data, samples))
     if (examples := found.examples) is not None:
         lacking = tuple(data.origin[[*examples.lacking]].tolist())
         unlikely = tuple(samples.origin[[*examples.unlikely]].tolist())

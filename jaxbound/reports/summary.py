@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from jaxbound.certificates.claim import REPLAY, assumption, scope_lines, subject_words
-from jaxbound.certificates.scores import features_line
+from jaxbound.certificates.embedding import features_line
 from jaxbound.reports import claims
 from jaxbound.reports.checks.result import Check
 from jaxbound.reports.claims import Finding, Statement, distance_words

@@ -4,12 +4,12 @@ import dataclasses
 import decimal
 import math
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
+DataFrame: TypeAlias = "pd.DataFrame"  # pandas is slow to import
 _DIGITS = 4
 
 

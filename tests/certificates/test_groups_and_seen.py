@@ -168,9 +168,11 @@ def test_samples_at_the_rows_own_conditions_must_not_share_groups():
 
 
 def test_samples_that_take_real_labels_of_groups_get_a_note():
-    data, training = patients(0, 50, 2), patients(1, 50, 2, first=50)
-    samples = {"taken": patients(2, 50, 2, first=80), "new": patients(2, 50, 2, first=100)}
-    found = jb.report(data, samples, training=training, groups="patient")
+    def wards(seed, first):  # a patient's label would be an identifier, which is a leak
+        return patients(seed, 50, 2, first=first).rename(columns={"patient": "ward"})
+
+    samples = {"taken": wards(2, 80), "new": wards(2, 100)}
+    found = jb.report(wards(0, 0), samples, training=wards(1, 50), groups="ward")
     notes = [note for note in found["taken"].notes if "real group" in note]
     assert [note.partition(" have")[0] for note in notes] == ["20 groups of taken"]
 
