@@ -1,7 +1,8 @@
-"""What a name on the command line stands for: samples, a generator or an encoder."""
+"""What a name stands for (samples, a generator or an encoder), and `sample`, which draws."""
 
-import argparse
+import contextlib
 import re
+from argparse import Namespace
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any
@@ -17,44 +18,80 @@ from jaxbound.certificates.source import (
     as_source,
     collect,
 )
-from jaxbound.cli.bounds import parse_range
-from jaxbound.cli.flags import refuse_flags
-from jaxbound.cli.outcome import NamedInput
-from jaxbound.cli.reading import Reader
+from jaxbound.cli.flags import keywords, refuse_flags
+from jaxbound.cli.outputs import WrittenBeside, is_protected, refusal, resume_folder, writing
+from jaxbound.cli.reading import Outcome, Reader, parse_range
 from jaxbound.cli.user_code import load_code, names_code
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
 from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.resume import discard_parts
 from jaxbound.diffusion.sampling import sample
 from jaxbound.diffusion.schedule import Schedule, respaced
 from jaxbound.images.features import Features
-from jaxbound.io.reading import is_data
-from jaxbound.io.writers import check_destination
+from jaxbound.io.data_files import load_rows
+from jaxbound.io.reading import Reading, is_data
+from jaxbound.io.writers import TABLE_SUFFIXES, check_destination, write_data
 from jaxbound.runtime.execution import Execution
-from jaxbound.runtime.progress import Progress
+from jaxbound.runtime.progress import Progress, note
+from jaxbound.runtime.text import plain
 from jaxbound.tables.raw_table import RawTable, numeric_table
+
+Opened = Generator | tuple[Model, Schedule]
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FOR_DDPMS = ("channels_first", "null_label")
-_FOR_PIPELINES = (*_FOR_DDPMS, "variant", "prompt", "class_labels")
+_FOR_WHOLE_PIPELINES = ("variant", "prompt", "class_labels")
+_FOR_PIPELINES = (*_FOR_DDPMS, *_FOR_WHOLE_PIPELINES)
 _FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta", "sampler")
+_IN_DIFFUSERS = {"steps": "num_inference_steps", "guidance": "guidance_scale"}
+_IN_DIFFUSERS |= {"block_size": "batch_size"}
 
 
-def draw_rows(
-    arguments: argparse.Namespace,
-    generator: Generator | tuple[Model, Schedule],
-    condition: np.ndarray | None,
-    resume: Path | None,
-    progress: Progress | None,
+def run_sample(arguments: Namespace, reader: Reader, progress: Progress | None) -> Outcome:
+    name, count = arguments.out, arguments.num_samples
+    check_destination(name, (), num_rows=count)
+    if is_protected(arguments, name):
+        if not _has_rows(name, count):
+            raise refusal(name, "holds something other than these samples")
+        note(f"{name} exists; if the samples differ from it, they go beside it.")
+    generator = open_generator(arguments.model, reader)
+    # Only a function that is determined by its key can resume, and only its author knows that.
+    resumes = arguments.resume or isinstance(generator, tuple) or not names_code(arguments.model)
+    parts = resume_folder(arguments) if resumes else None
+    try:
+        rows, record = _draw(reader, generator, parts, progress)
+        with writing(arguments, name) as path:
+            write_data(path, rows)
+    except KeyboardInterrupt:
+        if parts and any(parts.glob("part-*")):
+            note(f"Finished samples are kept in {parts}; run the same command to go on.")
+        raise
+    except WrittenBeside:
+        discard_parts(parts)
+        raise
+    discard_parts(parts)
+    text = plain(f"Wrote {count:,} samples to {name}")
+    return reader.outcome(text, {"num_samples": count} | record)
+
+
+def _has_rows(name: str, count: int) -> bool:
+    with contextlib.suppress(ValueError):
+        return len(load_rows(name, Reading())) == count
+    return False
+
+
+def _draw(
+    reader: Reader, generator: Opened, resume: Path | None, progress: Progress | None
 ) -> tuple[AnyData, dict[str, Any]]:
     """Draw the rows of ``sample``, and return them with a record of how they were drawn."""
+    arguments = reader.arguments
     key, count, block_size = arguments.seed, arguments.num_samples, arguments.block_size
-    options = {"precision": arguments.precision or "highest", "guidance": arguments.guidance}
-    options |= {"resume": resume}
+    options = keywords(arguments, "precision", "guidance") | {"resume": resume}
     execution = Execution(block_size, None, progress)
     drawing = Drawing(key, count, execution=execution, purpose="sample", **options)
     source = as_source(arguments.model, generator, drawing)
-    condition = _condition(arguments, source, condition, source.size(count))
+    condition = _condition(reader, source, source.size(count))
     if isinstance(generator, tuple):
         model, typed = generator[0], generator[0].encoding is not None
         check_destination(arguments.out, model.domain.shape, mixed=typed)
@@ -64,18 +101,18 @@ def draw_rows(
         return rows if typed else Table(np.asarray(rows), model.columns), record
 
     def read(drawn: AnyData, first: int) -> AnyData:
-        batch = drawn if isinstance(drawn, RawTable) else numeric_table(source.name, drawn)
-        if not first:
-            check_destination(arguments.out, batch.shape[1:])
+        # What the file cannot hold is refused by its batch, and not after all are drawn.
+        as_cells = isinstance(drawn, RawTable) and arguments.out.lower().endswith(TABLE_SUFFIXES)
+        batch = drawn if as_cells else numeric_table(source.name, drawn)
+        check_destination(arguments.out, batch.shape[1:])
         return batch
 
     return collect(source, count, condition, read), {"sampler": source.record, "domain": None}
 
 
-def _condition(
-    arguments: argparse.Namespace, source: Source, given: np.ndarray | None, count: int
-) -> np.ndarray | None:
+def _condition(reader: Reader, source: Source, count: int) -> np.ndarray | None:
     """Return each sample's condition, from --label or --condition."""
+    arguments, given = reader.arguments, reader.condition(reader.arguments.condition)
     label, known = arguments.label, source.model.condition if source.model else None
     takes = needs = known is not None
     if isinstance(source, FunctionSource):
@@ -109,22 +146,21 @@ def open_generators(reader: Reader, read: Callable[[str], AnyData]) -> dict[Hash
     return opened
 
 
-def open_generator(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
+def open_generator(name: str, reader: Reader) -> Opened:
     """Open a command's only MODEL."""
     opened = _open(name, reader)
     _refuse_idle_flags(reader.arguments, {name: opened})
     return opened
 
 
-def drawing_options(arguments: argparse.Namespace, generators: Iterable[Samples]) -> dict[str, Any]:
+def drawing_options(arguments: Namespace, generators: Iterable[Samples]) -> dict[str, Any]:
     """Return the keywords of drawing that were given. A whole pipeline has its guidance already."""
-    names = ["num_samples", "precision", "block_size", "resume"]
-    if any(isinstance(generator, tuple) for generator in generators):
-        names.append("guidance")
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    stepwise = ["guidance"] if any(isinstance(item, tuple) for item in generators) else []
+    options = keywords(arguments, "num_samples", "precision", "block_size", "resume", *stepwise)
+    return options | {"key": arguments.seed}
 
 
-def _open(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
+def _open(name: str, reader: Reader) -> Opened:
     arguments, path = reader.arguments, Path(name)
     if is_data(name) and not path.is_dir():
         raise ValueError(f"{name} is a data file, and a model is needed here")
@@ -138,7 +174,7 @@ def _open(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
         opened = load(path)
     else:
         raise ValueError(f"{path}: no such file or folder")
-    reader.inputs.append(NamedInput(name, path))
+    reader.inputs.append((name, path, ()))
     if not isinstance(opened, tuple):
         return opened
     refuse_flags(arguments, "a diffusers pipeline", *_FOR_PIPELINES, *_pixel_flags(arguments))
@@ -153,12 +189,12 @@ def _is_pipeline(name: str) -> bool:
     return path.is_dir() or bool(remote and path.suffix != ".safetensors")
 
 
-def _pixel_flags(arguments: argparse.Namespace) -> tuple[str, ...]:
+def _pixel_flags(arguments: Namespace) -> tuple[str, ...]:
     """List --pixel-range as a pipeline's flag, unless an encoder takes it."""
     return () if getattr(arguments, "features", None) else ("pixel_range",)
 
 
-def _refuse_idle_flags(arguments: argparse.Namespace, opened: dict[Hashable, Samples]) -> None:
+def _refuse_idle_flags(arguments: Namespace, opened: dict[Hashable, Samples]) -> None:
     if any(isinstance(generator, tuple) for generator in opened.values()):
         return
     refuse_flags(arguments, "a model that jaxbound samples step by step", "precision")
@@ -167,7 +203,7 @@ def _refuse_idle_flags(arguments: argparse.Namespace, opened: dict[Hashable, Sam
         refuse_flags(arguments, "a diffusion model", *flags)
 
 
-def open_encoder(arguments: argparse.Namespace) -> Features | None:
+def open_encoder(arguments: Namespace) -> Features | None:
     if not arguments.features:
         refuse_flags(arguments, "--features", "image_size", "revision")
         return None
@@ -179,43 +215,35 @@ def open_encoder(arguments: argparse.Namespace) -> Features | None:
     )
 
 
-def _configured(arguments: argparse.Namespace) -> Schedule | None:
+def _configured(arguments: Namespace) -> Schedule | None:
     if not (config := arguments.scheduler_config):
         return None
     refuse_flags(arguments, "the model's own scheduler", "sampler")
     return schedule_from_diffusers(config, arguments.steps, arguments.eta or 0)
 
 
-def _open_pipeline(name: str, reader: Reader) -> Generator | tuple[Model, Schedule]:
+def _open_pipeline(name: str, reader: Reader) -> Opened:
     """Open a plain DDPM as a model, to run step by step, and any other pipeline as a function."""
     from jaxbound.images.pipelines import is_plain_ddpm, pipeline_files
 
     arguments = reader.arguments
     stepwise = arguments.command == "bound" or arguments.sampler or arguments.scheduler_config
     opened = (_open_ddpm if stepwise or is_plain_ddpm(name) else _open_whole)(name, arguments)
-    reader.inputs.append(NamedInput(name, pipeline_files(name).folder))
+    reader.inputs.append((name, pipeline_files(name).folder, ()))
     return opened
 
 
-def _open_whole(name: str, arguments: argparse.Namespace) -> Generator:
+def _open_whole(name: str, arguments: Namespace) -> Generator:
     from jaxbound.images.pipeline_generator import pipeline_generator
 
     refuse_flags(arguments, f"a plain DDPM, and {name} is none", "sampler", *_FOR_DDPMS)
     if parse_range("--pixel-range", arguments.pixel_range or "0:255") != (0, 255):
         raise ValueError(f"--pixel-range must be 0:255, since {name} gives 8-bit images")
-    keywords = {
-        "batch_size": arguments.block_size,
-        "variant": arguments.variant,
-        "num_inference_steps": arguments.steps,
-        "guidance_scale": arguments.guidance,
-        "eta": arguments.eta,
-        "prompt": arguments.prompt,
-        "class_labels": arguments.class_labels,
-    }
-    return pipeline_generator(name, **{k: v for k, v in keywords.items() if v is not None})
+    options = keywords(arguments, "steps", "guidance", "block_size", "eta", *_FOR_WHOLE_PIPELINES)
+    return pipeline_generator(name, **{_IN_DIFFUSERS.get(k, k): v for k, v in options.items()})
 
 
-def _open_ddpm(name: str, arguments: argparse.Namespace) -> tuple[Model, Schedule]:
+def _open_ddpm(name: str, arguments: Namespace) -> tuple[Model, Schedule]:
     from jaxbound.images.pipelines import load_pipeline
 
     needed = "a pipeline that runs itself; give a plain DDPM its labels with --condition"
@@ -225,10 +253,8 @@ def _open_ddpm(name: str, arguments: argparse.Namespace) -> tuple[Model, Schedul
         name,
         None if configured else arguments.steps,
         0.0 if configured else arguments.eta or 0.0,
-        sampler=arguments.sampler,
         pixel_range=parse_range("--pixel-range", arguments.pixel_range or "0:255"),
         channels_last=not arguments.channels_first,
-        variant=arguments.variant,
-        null_label=arguments.null_label,
+        **keywords(arguments, "sampler", "variant", "null_label"),
     )
     return model, configured or schedule

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib
 import io
 import json
 import os
@@ -11,73 +12,21 @@ import traceback
 import warnings
 from collections.abc import Sequence
 
-from jaxbound import __version__
-from jaxbound.cli import (
-    bound_command,
-    certify_command,
-    coupled_command,
-    report_command,
-    sample_command,
-    split_command,
-    train_command,
-)
-from jaxbound.cli.flags import OUTPUTS, flag, with_flags
-from jaxbound.cli.outcome import INTERRUPTED, INTERRUPTED_MESSAGE
+from jaxbound.cli import BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, INTERRUPTED_MESSAGE
+from jaxbound.cli.flags import parse_arguments, with_flags
 from jaxbound.cli.user_code import blame_user_code
 from jaxbound.runtime.progress import progress_display
 from jaxbound.runtime.text import plain
 
-# Each has define(parser), run(arguments, progress), and a docstring that --help shows.
-COMMANDS = {
-    "certify": certify_command,
-    "coupled": coupled_command,
-    "report": report_command,
-    "split": split_command,
-    "train": train_command,
-    "sample": sample_command,
-    "bound": bound_command,
-}
-_EXIT_CODES = "exit codes: 0 done or passed, 1 failed the gate, 2 bad input, 3 undecided"
-_OVERWRITE = "replace an output that holds something else"
-_RANGE_FLAGS = ("--bounds", "--pixel-range")
-
-BAD_INPUT, INTERNAL_ERROR = 2, 70
+# A command NAME is run_NAME in its module, which is slow to import.
+_MODULES = {"sample": "generators", "split": "training", "train": "training"}
+_EXIT_CODES = {None: 0, "pass": 0, "fail": 1, "undecided": 3}  # by the gate's decision
 
 # JAX has no class for it, and PyTorch has one only on CUDA.
 _OUT_OF_MEMORY = re.compile(
     r"RESOURCE_EXHAUSTED: |(?:CUDA|HIP|XPU|MPS backend|error:) out of memory"
     r"|Out of memory (?:allocating|while)|DefaultCPUAllocator: "
 )
-
-
-def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="jaxbound",
-        description="How far is a generative model from its data, and is it fit to use?",
-        epilog=_EXIT_CODES,
-    )
-    parser.add_argument("--version", action="version", version=f"jaxbound {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in COMMANDS.items():
-        summary = module.__doc__
-        command = commands.add_parser(
-            name, help=summary, description=summary, epilog=_EXIT_CODES, allow_abbrev=False
-        )
-        module.define(command)
-        if any(flag(option) in command.format_usage() for option in OUTPUTS):
-            command.add_argument("--overwrite", action="store_true", help=_OVERWRITE)
-        command.add_argument("--seed", type=int, default=0, help="default: 0")
-        if command.get_default("json") is None:  # report has its own, which takes a file
-            command.add_argument("--json", action="store_true", help="print one JSON object")
-        command.add_argument("--quiet", action="store_true", help="show no progress")
-    # argparse would take the "-1:1" of "--bounds -1:1" for a flag.
-    words: list[str] = []
-    for word in argv:
-        if words and words[-1] in _RANGE_FLAGS and ":" in word:
-            words[-1] += f"={word}"
-        else:
-            words.append(word)
-    return parser.parse_args(words)
 
 
 def prepare_process() -> None:
@@ -92,8 +41,11 @@ def prepare_process() -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     from jaxbound.cli.outputs import guarding_outputs
+    from jaxbound.cli.reading import Reader
     from jaxbound.runtime.checks import CertificateWarning
 
+    module = importlib.import_module(f"jaxbound.cli.{_MODULES.get(arguments.command, 'measuring')}")
+    run = getattr(module, f"run_{arguments.command}")
     # Standard output holds the result alone, whatever a user's network prints.
     with (
         contextlib.redirect_stdout(sys.stderr),
@@ -101,12 +53,12 @@ def _run(arguments: argparse.Namespace) -> int:
         guarding_outputs(arguments),
         progress_display(arguments.quiet) as progress,
     ):
-        outcome = COMMANDS[arguments.command].run(arguments, progress)
+        text, record, decision = run(arguments, Reader(arguments), progress)
     if arguments.json is True:
-        print(json.dumps(outcome.record, allow_nan=False), flush=True)
+        print(json.dumps(record, allow_nan=False), flush=True)
     else:
-        print(with_flags(outcome.text, arguments), flush=True)
-    return int(outcome.exit_code)
+        print(with_flags(text, arguments), flush=True)
+    return _EXIT_CODES[decision]
 
 
 def _complaint(error: BaseException, arguments: argparse.Namespace) -> str | None:

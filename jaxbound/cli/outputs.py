@@ -4,7 +4,6 @@ A file is replaced only with the same contents, or if it is jaxbound's own page,
 plot, or with --overwrite. An input is never replaced.
 """
 
-import argparse
 import contextlib
 import filecmp
 import itertools
@@ -12,27 +11,20 @@ import json
 import os
 import re
 import shutil
-import tempfile
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from jaxbound.cli.flags import OUTPUTS, flag
-from jaxbound.cli.reading import FILES, LABELS, given
+from jaxbound.cli.flags import OUTPUTS, flag, given
+from jaxbound.cli.reading import FILES, LABELS
 from jaxbound.diffusion.resume import is_resume_file, locked
-from jaxbound.io.data_files import load_rows, read_table
-from jaxbound.io.images import files_under, is_image_name
-from jaxbound.io.reading import Reading, is_data
-from jaxbound.io.writers import RESULT_SUFFIXES, check_destination, is_result_table
+from jaxbound.io.data_files import read_table
+from jaxbound.io.images import files_under
+from jaxbound.io.writers import RESULT_SUFFIXES, is_result_table
 from jaxbound.runtime.files import as_private_as, atomic_path, check_writable, has_content
 from jaxbound.runtime.plots import check_plot, is_own_plot
-from jaxbound.runtime.progress import note
-from jaxbound.runtime.storage import fingerprint
-from jaxbound.training.checkpoint import CHECKPOINT
 
-Writer = Callable[[Path], object]
-
-_INPUTS = (*FILES, *LABELS, "model", "scheduler_config")
-_NO_SETTINGS = (*_INPUTS, *OUTPUTS, "resume", "quiet", "overwrite")
+INPUTS = (*FILES, *LABELS, "model", "scheduler_config", "features")
 _MOST_BYTES = 2**27  # no result is larger, so a larger file need not be read
 _PRIVATE = os.stat_result((0o600, *[0] * 9))
 
@@ -42,32 +34,30 @@ def _is_page(content: bytes, ending: str) -> bool:
 
 
 def _is_record(content: bytes, ending: str) -> bool:
+    """Tell whether a file is a report's record, and not that of another command."""
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         record = json.loads(content)
-        return bool(record["versions"]["jaxbound"]) and "seed" in record
+        return bool(record["versions"]["jaxbound"]) and record["arguments"]["command"] == "report"
     return False
 
 
-# For each flag that takes a result: the check of its name, and how jaxbound's own is known.
-_RESULTS = {
-    "html": (check_writable, _is_page),
-    "json": (check_writable, _is_record),
-    "table": (lambda path: check_writable(path, RESULT_SUFFIXES), is_result_table),
-    "plot": (check_plot, is_own_plot),
-}
+# How jaxbound's own file is known, for each flag that takes a result.
+_RESULTS = {"html": _is_page, "json": _is_record, "table": is_result_table, "plot": is_own_plot}
 
 
 @contextlib.contextmanager
-def guarding_outputs(arguments: argparse.Namespace) -> Iterator[None]:
+def guarding_outputs(arguments: Namespace) -> Iterator[None]:
     """Refuse the outputs that can be refused before the work, and protect the others during it."""
     refuse_inputs(arguments)
-    for option, (check, is_own) in _RESULTS.items():
+    for name in given(arguments, "plot"):
+        check_plot(name)
+    for option, is_own in _RESULTS.items():
         for path in map(Path, given(arguments, option)):
-            check(path)
-            if _is_protected(arguments, path):
+            check_writable(path, RESULT_SUFFIXES if option == "table" else ())
+            if is_protected(arguments, path):
                 small = path.stat().st_size < _MOST_BYTES
                 if not (small and is_own(path.read_bytes(), path.suffix.lower())):
-                    raise _refusal(path, f"is not a result of jaxbound's {flag(option)}")
+                    raise refusal(path, f"is not a result of jaxbound's {flag(option)}")
     folder = resume_folder(arguments)
     with (
         locked(folder, "command") if folder else contextlib.nullcontext(),
@@ -76,7 +66,7 @@ def guarding_outputs(arguments: argparse.Namespace) -> Iterator[None]:
         yield
 
 
-def resume_folder(arguments: argparse.Namespace) -> Path | None:
+def resume_folder(arguments: Namespace) -> Path | None:
     """Return the folder that keeps a command's unfinished samples."""
     name = vars(arguments).get("resume")
     if arguments.command == "sample":
@@ -84,9 +74,10 @@ def resume_folder(arguments: argparse.Namespace) -> Path | None:
     return Path(name) if name and arguments.command != "train" else None
 
 
-def refuse_inputs(arguments: argparse.Namespace, further: Sequence[str] = ()) -> None:
+def refuse_inputs(arguments: Namespace, further: Sequence[str] = ()) -> None:
     """Refuse an output that would replace an input or another output, or join an input folder."""
-    folder, inputs = resume_folder(arguments), given(arguments, *_INPUTS)
+    folder, inputs = resume_folder(arguments), given(arguments, *INPUTS)
+    inputs += ["/dev/stdin"] if "-" in inputs else []  # the shell may have opened a file as that
     taken = [Path(re.sub(r"(?<=\.py):\w+$", "", name)).resolve() for name in inputs]
     for name in (*given(arguments, *OUTPUTS, "resume"), *further):
         target = Path(name).resolve()
@@ -107,7 +98,7 @@ def refuse_inputs(arguments: argparse.Namespace, further: Sequence[str] = ()) ->
         taken.append(target)
 
 
-def _real_sources(arguments: argparse.Namespace) -> Iterator[os.stat_result]:
+def _real_sources(arguments: Namespace) -> Iterator[os.stat_result]:
     """Yield the files of real rows, if the command writes such rows or a model of them."""
     if arguments.command in ("split", "train") or vars(arguments).get("show_rows"):
         for path in map(Path, given(arguments, *FILES, *LABELS)):
@@ -116,60 +107,15 @@ def _real_sources(arguments: argparse.Namespace) -> Iterator[os.stat_result]:
             yield from [_PRIVATE] if str(path) == "-" else []
 
 
-def _is_protected(arguments: argparse.Namespace, name: str | Path) -> bool:
+def is_protected(arguments: Namespace, name: str | Path) -> bool:
     return has_content(name) and not arguments.overwrite
 
 
-def _refusal(name: str | Path, fact: str) -> ValueError:
+def refusal(name: str | Path, fact: str) -> ValueError:
     return ValueError(f"{name} exists and {fact}; name another file, or pass --overwrite")
 
 
-def expect_samples(arguments: argparse.Namespace) -> None:
-    """Refuse --out before any sampling, unless these samples could be the same as its rows."""
-    name, count = arguments.out, arguments.num_samples
-    check_destination(name, (), num_rows=count)
-    if _is_protected(arguments, name):
-        with contextlib.suppress(ValueError):
-            if len(load_rows(name, Reading())) == count:
-                return note(f"{name} exists; if the samples differ from it, they go beside it.")
-        raise _refusal(name, "holds something other than these samples")
-
-
-def expect_part(arguments: argparse.Namespace, name: str, write: Writer) -> None:
-    """Refuse a part of a split before anything is written, if its file holds other rows."""
-    if _is_protected(arguments, name):
-        with tempfile.TemporaryDirectory() as folder:
-            write(fresh := Path(folder, Path(name).name))
-            if not _same_rows(Path(name), fresh):
-                raise _refusal(name, "holds other rows, which an earlier model may depend on")
-
-
-def expect_checkpoint(arguments: argparse.Namespace, *facts: object) -> str:
-    """Refuse --out before any training, unless it came from the same settings.
-
-    Returns:
-        A hash of the settings and of ``facts`` about the rows, for :func:`writing_checkpoint`.
-    """
-    if is_data(name := arguments.out) or is_image_name(name):
-        raise ValueError(f"{name} is named like a data file; end its name in .safetensors")
-    settings = {key: value for key, value in vars(arguments).items() if key not in _NO_SETTINGS}
-    run = fingerprint(json.dumps([settings, facts], sort_keys=True, default=str))
-    if _is_protected(arguments, name):
-        if (header := CHECKPOINT.header(name)).get("settings") != run:
-            raise _refusal(name, "holds another model" if header else "is not a checkpoint")
-        note(f"{name} exists; if the new model differs from it, it goes beside it.")
-    return run
-
-
-@contextlib.contextmanager
-def writing_checkpoint(arguments: argparse.Namespace, run: str) -> Iterator[Path]:
-    """Yield a path to save to, and then mark the checkpoint with the hash of its settings."""
-    with writing(arguments, arguments.out, CHECKPOINT.same) as temporary:
-        yield temporary
-        CHECKPOINT.extend_header(temporary, settings=run)
-
-
-def _same_rows(first: Path, second: Path) -> bool:
+def same_rows(first: Path, second: Path) -> bool:
     """Compare two files' rows as they are read, since a sheet holds the time when it was saved."""
     if filecmp.cmp(first, second, shallow=False):
         return True
@@ -184,13 +130,13 @@ class WrittenBeside(ValueError):
 
 @contextlib.contextmanager
 def writing(
-    arguments: argparse.Namespace, name: str, same: Callable[[Path, Path], bool] = _same_rows
+    arguments: Namespace, name: str, same: Callable[[Path, Path], bool] = same_rows
 ) -> Iterator[Path]:
     """Yield a temporary file that becomes ``name``, or goes beside it if that holds another's."""
     path = Path(name)
     with atomic_path(name) as temporary:
         yield temporary
-        if not _is_protected(arguments, path):
+        if not is_protected(arguments, path):
             return
         if not same(path, temporary):
             marks = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))

@@ -17,7 +17,7 @@ import time
 from types import FrameType
 from typing import NoReturn
 
-from jaxbound.cli.outcome import INTERRUPTED, INTERRUPTED_MESSAGE
+from jaxbound.cli import INTERRUPTED, INTERRUPTED_MESSAGE
 
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 _GRACE = 0.7  # seconds that a command gets to unwind by itself

@@ -1,37 +1,49 @@
-"""Opening a command's data files. Each reading flag serves the files that it fits."""
+"""A command's inputs: its files, each under the reading flags that fit it, and its bounds."""
 
-import argparse
 import dataclasses
 import functools
+import math
+import platform
+import re
+import sys
+from argparse import Namespace
 from collections.abc import Callable
+from importlib import metadata
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxbound.cli.flags import flag
-from jaxbound.cli.outcome import NamedInput
-from jaxbound.data.rows import AnyData, Table, as_rows
+from jaxbound import __version__
+from jaxbound.cli.flags import flag, given
+from jaxbound.data.domain import Box
+from jaxbound.data.rows import AnyData, Columns, Table, as_rows, column_positions
 from jaxbound.io.data_files import is_images, load_numbers, load_rows, opening
 from jaxbound.io.images import ImageFolder
 from jaxbound.io.layout import TableHead, files_with_header
-from jaxbound.io.reading import OPTIONS, Reading, is_data
+from jaxbound.io.reading import OPTIONS, Reading, content_hash, is_data
 from jaxbound.runtime.progress import note
+from jaxbound.runtime.text import jsonable
 from jaxbound.tables.groups import SUBFOLDERS, take_column
 from jaxbound.tables.raw_table import RawTable, numeric_table
 
 Contents = TypeVar("Contents", bound=Table | RawTable | np.ndarray | ImageFolder)
 
-_SHOW_WARNINGS_IN_RESULTS = ("certify", "report")
 FILES = ("data", "models", "training", "bounds_from")
 LABELS = ("condition", "groups", "training_groups")  # each names a file or a column
+_PACKAGES = ("jax", "jaxlib", "flax", "numpy", "scipy", "POT")
+_OPTIONAL_PACKAGES = ("torch", "diffusers", "transformers")
+_EXAMPLE = "write --bounds=-1:1, or by column --bounds lon=-180:180,lat=-90:90"
+# A name may hold commas and equals signs: it runs up to the "=" that a range follows.
+_NAMED = re.compile(r"(.+?)=([^=:,]*:[^=:,]*)(?:,|$)", re.DOTALL)
 
 
-def given(arguments: argparse.Namespace, *options: str) -> list[str]:
-    """List the names that were given to any of these options."""
-    values = [vars(arguments).get(option) for option in options]
-    names = (name for value in values for name in (value if isinstance(value, list) else [value]))
-    return [name for name in names if isinstance(name, str)]
+class Outcome(NamedTuple):
+    """What a command hands back: text for people, and a record that is enough to repeat the run."""
+
+    text: str
+    record: dict[str, Any]  # empty without --json
+    decision: str | None  # the gate's
 
 
 def names_file(value: str | None) -> bool:
@@ -47,9 +59,9 @@ def _first_line_in_doubt(name: str) -> bool:
 class Reader:
     """Reads the files of one command, and lists them in ``inputs`` for its record."""
 
-    def __init__(self, arguments: argparse.Namespace) -> None:
+    def __init__(self, arguments: Namespace) -> None:
         self.arguments = arguments
-        self.inputs: list[NamedInput] = []
+        self.inputs: list[tuple[str, Path, tuple[str, ...]]] = []  # a name, its file and its notes
         self.readings: dict[str, Reading] = {}
         self._label_flags: set[str] = set()
         groups = getattr(arguments, "groups", None)
@@ -80,8 +92,8 @@ class Reader:
         held = self.rows(name)
         return held if isinstance(held, RawTable) else numeric_table(name, held)
 
-    def condition(self, name: str) -> np.ndarray:
-        held = self._labels_file(name)
+    def condition(self, name: str | None) -> np.ndarray | None:
+        held = self._labels_file(name) if name else None
         return held.conditions() if isinstance(held, RawTable) else held
 
     def groups(self, given: str | None) -> AnyData:
@@ -100,7 +112,7 @@ class Reader:
             # A skipped row would give every later row its neighbour's label.
             raise ValueError(f"{name} must hold a value in every row: {warnings[0]}")
         self._label_flags |= reading.fitted & {"header", "allow_empty_rows"}
-        self.inputs.append(NamedInput(name, Path(name), getattr(held, "notes", reading.notes)))
+        self.inputs.append((name, Path(name), getattr(held, "notes", reading.notes)))
         return held if isinstance(held, RawTable | np.ndarray) else as_rows(name, held)
 
     def flags_for(self, name: str) -> list[str]:
@@ -127,16 +139,31 @@ class Reader:
                 f"that of {moved}, list the columns so; if not, give it names"
             )
 
+    def outcome(self, text: str, result: dict[str, Any], decision: str | None = None) -> Outcome:
+        """Add the seed, the arguments, the inputs' hashes and the versions to a result."""
+        if not self.arguments.json:
+            return Outcome(text, {}, decision)
+        packages = [*_PACKAGES, *(name for name in _OPTIONAL_PACKAGES if name in sys.modules)]
+        versions = {"jaxbound": __version__, "python": platform.python_version()}
+        inputs = [{"name": n, "sha256": content_hash(p), "notes": s} for n, p, s in self.inputs]
+        record = result | {
+            "seed": self.arguments.seed,
+            "arguments": vars(self.arguments),
+            "inputs": inputs,
+            "versions": versions | {name: metadata.version(name) for name in packages},
+        }
+        return Outcome(text, jsonable(record), decision)
+
     def _open(self, load: Callable[[str, Reading], Contents], name: str) -> Contents:
         self.readings[name] = dataclasses.replace(self._asked(), header=self._header(name))
         held = load(name, self.readings[name])
         notes = getattr(held, "notes", self.readings[name].notes)
         for message in notes:
             note(f"{name}: {message}")
-        if self.arguments.command not in _SHOW_WARNINGS_IN_RESULTS:
+        if self.arguments.command not in ("certify", "report"):  # their results say it
             for message in getattr(held, "warnings", ()):
                 note(f"Warning: {message}")
-        self.inputs.append(NamedInput(name, Path(name), notes))
+        self.inputs.append((name, Path(name), notes))
         return held
 
     def _asked(self) -> Reading:
@@ -155,3 +182,47 @@ class Reader:
         names = {*given(self.arguments, *FILES), *filter(_first_line_in_doubt, labels)}
         heads = {name: opening(name, self._asked()) for name in names if is_data(name)}
         return {name: head for name, head in heads.items() if head}
+
+
+def parse_range(option: str, text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(":"))
+    except ValueError:
+        raise ValueError(f"{option}: {text!r} is not LOW:HIGH; {_EXAMPLE}") from None
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError(f"{option}: {text!r} must be finite, with LOW at most HIGH")
+    return low, high
+
+
+def parse_bounds(text: str, shape: tuple[int, ...], columns: Columns) -> tuple[Box, Columns]:
+    """Return the box, and the column order that it follows."""
+    text = text.strip().rstrip(",")
+    named = list(_NAMED.finditer(text))
+    if named and "".join(match[0] for match in named) != text:
+        raise ValueError(f"--bounds: cannot read {text!r}; {_EXAMPLE}")
+    parts = [match[2] for match in named] or text.split(",")
+    ranges = np.array([parse_range("--bounds", part) for part in parts])
+    if not named and len(ranges) == 1:
+        return Box(ranges[0, 0], ranges[0, 1], shape), columns
+    if named:
+        names = tuple(match[1].strip() for match in named)
+        if columns:
+            column_positions("the data", columns, names)
+        try:
+            ranges = ranges[column_positions("--bounds", names, columns or names)]
+        except ValueError as error:
+            raise ValueError(f"{error}; bound every column, or choose with --columns") from None
+        columns = columns or names
+    if (len(ranges),) != (shape or (1,)):
+        raise ValueError(f"--bounds gives {len(ranges)} ranges, but each row has shape {shape}")
+    return Box(ranges[:, 0], ranges[:, 1]), columns
+
+
+def natural_bounds(name: str, table: Table | RawTable) -> Box:
+    """Return the bounds that a format fixes, which only 8-bit images have."""
+    if not (Path(name).is_dir() and isinstance(table, Table) and table.values.dtype == np.uint8):
+        raise ValueError(
+            f"--bounds is needed, and is never taken from the rows being certified: {_EXAMPLE}; "
+            "for a table with no natural bounds, use --bounds-from with the training rows"
+        )
+    return Box(0, 255, shape=table.shape[1:])

@@ -136,12 +136,13 @@ def is_resume_file(path: Path) -> bool:
     return any(map(path.match, (*_FILES, ".jaxbound-*.lock")))
 
 
-def discard_parts(folder: Path) -> None:
+def discard_parts(folder: Path | None) -> None:
     """Remove what one draw kept, and its folder if nothing else is in it."""
-    for path in [path for pattern in _FILES for path in folder.glob(pattern)]:
-        path.unlink()
-    with contextlib.suppress(OSError):
-        folder.rmdir()
+    if folder is not None:
+        for path in [path for pattern in _FILES for path in folder.glob(pattern)]:
+            path.unlink()
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def check_resumable(job: Job, execution: Execution) -> None:

@@ -69,6 +69,10 @@ def divide(x):
 
 def huge(key, n):
     return np.zeros((n, 2**15), np.uint8)
+
+def worded(key, n):
+    assert n <= 32, "the first batch shows that no array can hold these"
+    return frame(key, n).assign(word="a")
 """
 
 
@@ -142,6 +146,7 @@ def test_sample_writes_arrays_frames_and_labels(run):
         ("own.py:bad_network", "own.py:bad_network raised TypeError at line 41"),
         ("own.py:leaving_network", "raised SystemExit at line 44"),
         ("own.py:foreign_network", "own.py:foreign_network raised TypeError"),
+        ("own.py:worded", "row 0, column 'word'"),
         ("own.py:nothing", "must take (key, n)"),
         ("own.py:absent", "own.py defines no function absent"),
         ("absent.py:square", "no such file"),

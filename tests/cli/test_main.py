@@ -9,7 +9,6 @@ import sys
 import jax
 import pytest
 
-from jaxbound.cli import certify_command
 from jaxbound.cli.main import main, prepare_process
 from tests.models import run_python
 
@@ -101,7 +100,7 @@ def fail_with(error, monkeypatch):
     def run(*_):
         raise error
 
-    monkeypatch.setattr(certify_command, "run", run)
+    monkeypatch.setattr("jaxbound.cli.measuring.run_certify", run)
 
 
 @pytest.mark.parametrize(

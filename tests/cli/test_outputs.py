@@ -1,5 +1,9 @@
 """A file is replaced only with the same rows, if it is our own result, or with --overwrite."""
 
+import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +14,9 @@ from jaxbound.diffusion.resume import locked
 from jaxbound.runtime.plots import figure_file, is_own_plot
 
 CERTIFY = "certify data.csv good.npy --distance gaussian --bandwidth 1"
-SAMPLE = "sample model.safetensors"
+MODEL = "model.safetensors"
+SAMPLE = f"sample {MODEL}"
+TRAIN_RECORD = {"seed": 0, "arguments": {"command": "train"}, "versions": {"jaxbound": "0.2.0"}}
 
 
 def files():
@@ -25,6 +31,7 @@ def files():
         (f"{CERTIFY} --table", "README.md", "| model | price |\n"),
         (f"{CERTIFY} --plot", "logo.svg", "<svg/>"),
         ("report data.csv good.npy --json", "package.json", '{"versions": ["jaxbound"]}'),
+        ("report data.csv good.npy --json", "train.json", json.dumps(TRAIN_RECORD)),
         ("report data.csv good.npy --html", "index.html", "<title>Home</title>"),
         (f"{SAMPLE} -n 7 --out", "real.csv", "lon,lat\n1,2\n"),
         ("split data.csv --training-out a.csv --holdout-out", "real.csv", "lon,lat\n1,2\n"),
@@ -105,3 +112,31 @@ def test_a_folder_that_is_refused_keeps_its_own_lock_file(run):
     Path(".lock").write_text("mine")
     assert "holds other files" in run(f"{SAMPLE} -n 7 --out s.npy --resume .", 2)
     assert Path(".lock").read_text() == "mine"
+
+
+def test_a_part_that_cannot_be_written_is_refused_before_the_training(run, monkeypatch):
+    monkeypatch.setattr("jaxbound.cli.training.train", pytest.fail)
+    Path("t.csv").write_text("a,word\n" + "".join(f"{row},w{row % 2}\n" for row in range(40)))
+    assert "not a number" in run("train t.csv --out m --holdout-out held.npy", 2)
+
+
+def test_a_failed_save_leaves_the_old_split(run, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("jaxbound.cli.training.train", lambda *_, **__: jb.load(MODEL)[0])
+    monkeypatch.setattr("jaxbound.cli.training.save", full)
+    Path("held.csv").write_text("lon,lat\n1,2\n")
+    before, command = files(), f"train data.csv --bounds=-1:1 --out {MODEL} --holdout-out held.csv"
+    assert "No space" in run(f"{command} --overwrite", 2)
+    assert files() == before
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/stdin")
+def test_the_file_on_standard_input_is_an_input_too(run, pytestconfig):
+    words = ["split", "-", "--training-out=data.csv", "--holdout-out=b.csv", "--overwrite"]
+    before, env = files(), os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
+    with Path("data.csv").open() as file:
+        done = subprocess.run([sys.executable, "-m", "jaxbound", *words], stdin=file, env=env)
+    assert (done.returncode, files()) == (2, before)
