@@ -19,7 +19,6 @@ _MODEL_HELP = (
 OUTPUTS = ("out", "training_out", "holdout_out", "html", "json", "table", "plot")
 _DATA_HELP = ".csv, .tsv, .parquet, .npy, .npz, or a folder of images"
 _EXIT_CODES = "exit codes: 0 done or passed, 1 failed the gate, 2 bad input, 3 undecided"
-EACH_SIDE = ("steps", "guidance", "eta", "precision", "sampler", "variant")  # of two samplers
 
 # A keyword of the library is the flag of the same name, or else one of these.
 _FLAGS_OF_KEYWORDS = {
@@ -120,6 +119,10 @@ def number(accepts: Callable[[float], bool], requirement: str) -> Callable[[str]
 finite = number(math.isfinite, "a finite number")
 positive = number(lambda v: 0 < v < math.inf, "a positive number")
 limit = number(lambda v: 0 <= v < math.inf, "a number of at least 0")
+
+# The flags of `coupled` that may differ between its two samplers.
+EACH_SIDE: dict[str, Callable[[str], Any]] = {"steps": int, "guidance": finite, "eta": float}
+EACH_SIDE |= {"precision": str, "sampler": str, "variant": str}
 
 
 def names(value: str) -> list[str]:
@@ -285,7 +288,7 @@ def _coupled(parser: ArgumentParser) -> None:
     _add_encoder(add)
     add = _add_drawing(parser, "at most 1000 pairs")
     each = "as in 'sample': for both, or A's and B's"
-    for name, kind in zip(EACH_SIDE, (int, finite, float, str, str, str), strict=True):
+    for name, kind in EACH_SIDE.items():
         add(f"--{name}", type=_two(kind), default=",", metavar="A[,B]", help=each)
 
 

@@ -3,21 +3,14 @@
 import contextlib
 import re
 from argparse import Namespace
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxbound.certificates.batches import Generator
-from jaxbound.certificates.source import (
-    Drawing,
-    FunctionSource,
-    Samples,
-    Source,
-    as_source,
-    collect,
-)
+from jaxbound.certificates.source import Drawing, FunctionSource, Source, as_source, collect
 from jaxbound.cli.flags import keywords, refuse_flags
 from jaxbound.cli.outputs import WrittenBeside, is_protected, refusal, resume_folder, writing
 from jaxbound.cli.reading import Outcome, Reader, parse_range
@@ -55,7 +48,7 @@ def run_sample(arguments: Namespace, reader: Reader, progress: Progress | None) 
         if not _has_rows(name, count):
             raise refusal(name, "holds something other than these samples")
         note(f"{name} exists; if the samples differ from it, they go beside it.")
-    generator = open_generator(arguments.model, reader)
+    generator = open_generators(reader, [arguments.model])[arguments.model]
     # Only a function that is determined by its key can resume, and only its author knows that.
     resumes = arguments.resume or isinstance(generator, tuple) or not names_code(arguments.model)
     parts = resume_folder(arguments) if resumes else None
@@ -87,7 +80,7 @@ def _draw(
     """Draw the rows of ``sample``, and return them with a record of how they were drawn."""
     arguments = reader.arguments
     key, count, block_size = arguments.seed, arguments.num_samples, arguments.block_size
-    options = keywords(arguments, "precision", "guidance") | {"resume": resume}
+    options: dict[str, Any] = {"resume": resume} | keywords(arguments, "precision", "guidance")
     execution = Execution(block_size, None, progress)
     drawing = Drawing(key, count, execution=execution, purpose="sample", **options)
     source = as_source(arguments.model, generator, drawing)
@@ -113,20 +106,14 @@ def _draw(
 def _condition(reader: Reader, source: Source, count: int) -> np.ndarray | None:
     """Return each sample's condition, from --label or --condition."""
     arguments, given = reader.arguments, reader.condition(reader.arguments.condition)
-    label, known = arguments.label, source.model.condition if source.model else None
-    takes = needs = known is not None
+    takes = needs = source.model is not None and source.model.condition is not None
     if isinstance(source, FunctionSource):
         takes, needs = source.calls.takes_condition, source.calls.needs_condition
     if not takes:
         needed = "a conditional model, or a function of (key, n, condition)"
         refuse_flags(arguments, needed, "label", "condition")
-    if label is not None and known is not None:
-        labels = {str(value): value for value in getattr(known, "values", ())}
-        if label not in labels:
-            raise ValueError(f"--label {label}: the model never saw it; it takes {known}")
-        return np.full(count, labels[label])
-    if label is not None:
-        return np.full(count, int(label) if label.removeprefix("-").isdecimal() else label)
+    if arguments.label is not None:
+        return np.full(count, label_of(source.model, arguments.label))
     if given is None and needs:
         raise ValueError(f"{source.name} is conditional; give --label or --condition")
     if given is not None and len(given) != count:
@@ -134,26 +121,35 @@ def _condition(reader: Reader, source: Source, count: int) -> np.ndarray | None:
     return given
 
 
-def open_generators(reader: Reader, read: Callable[[str], AnyData]) -> dict[Hashable, Samples]:
-    """Open each SAMPLES_OR_MODEL as the library takes it. ``read`` opens the files of samples."""
-    arguments, names = reader.arguments, reader.arguments.models
+def label_of(model: Model | None, text: str) -> Any:
+    """Read --label as one of a model's own labels, or else as an integer or a word."""
+    if model is None or model.condition is None:
+        return int(text) if text.removeprefix("-").isdecimal() else text
+    labels = {str(value): value for value in getattr(model.condition, "values", ())}
+    if text not in labels:
+        raise ValueError(f"--label {text}: the model never saw it; it takes {model.condition}")
+    return labels[text]
+
+
+def open_generators(
+    reader: Reader, names: list[str], read: Callable[[str], AnyData] | None = None
+) -> dict[Any, Any]:
+    """Open each name as the library takes it. ``read`` opens samples, if they are allowed."""
+    arguments = reader.arguments
     if len(set(names)) < len(names):
         raise ValueError("a model is named twice; name each once")
-    if all(map(is_data, names)):
+    if read and all(map(is_data, names)):
         refuse_flags(arguments, "a model or a function", "num_samples", "block_size")
-    opened = {name: read(name) if is_data(name) else _open(name, reader) for name in names}
-    _refuse_idle_flags(arguments, opened)
+    opened = {name: read(name) if read and is_data(name) else _open(name, reader) for name in names}
+    if not any(isinstance(generator, tuple) for generator in opened.values()):
+        refuse_flags(arguments, "a model that jaxbound samples step by step", "precision")
+        if not any(_is_pipeline(name) and not is_data(name) for name in names):
+            flags = (*_FOR_SAMPLERS, *_FOR_PIPELINES, *_pixel_flags(arguments))
+            refuse_flags(arguments, "a diffusion model", *flags)
     return opened
 
 
-def open_generator(name: str, reader: Reader) -> Opened:
-    """Open a command's only MODEL."""
-    opened = _open(name, reader)
-    _refuse_idle_flags(reader.arguments, {name: opened})
-    return opened
-
-
-def drawing_options(arguments: Namespace, generators: Iterable[Samples]) -> dict[str, Any]:
+def drawing_options(arguments: Namespace, generators: Iterable[Any]) -> dict[str, Any]:
     """Return the keywords of drawing that were given. A whole pipeline has its guidance already."""
     stepwise = ["guidance"] if any(isinstance(item, tuple) for item in generators) else []
     options = keywords(arguments, "num_samples", "precision", "block_size", "resume", *stepwise)
@@ -165,7 +161,13 @@ def _open(name: str, reader: Reader) -> Opened:
     if is_data(name) and not path.is_dir():
         raise ValueError(f"{name} is a data file, and a model is needed here")
     if _is_pipeline(name):
-        return _open_pipeline(name, reader)
+        from jaxbound.images.pipelines import is_plain_ddpm, pipeline_files
+
+        # A plain DDPM is a model, to run step by step, and any other pipeline is a function.
+        stepwise = arguments.command == "bound" or arguments.sampler or arguments.scheduler_config
+        opened = (_open_ddpm if stepwise or is_plain_ddpm(name) else _open_whole)(name, arguments)
+        reader.inputs.append((name, pipeline_files(name).folder, ()))
+        return opened
     if names_code(name):
         opened, path = load_code(name)
     elif path.is_file():
@@ -194,15 +196,6 @@ def _pixel_flags(arguments: Namespace) -> tuple[str, ...]:
     return () if getattr(arguments, "features", None) else ("pixel_range",)
 
 
-def _refuse_idle_flags(arguments: Namespace, opened: dict[Hashable, Samples]) -> None:
-    if any(isinstance(generator, tuple) for generator in opened.values()):
-        return
-    refuse_flags(arguments, "a model that jaxbound samples step by step", "precision")
-    if not any(_is_pipeline(name) and not is_data(name) for name in map(str, opened)):
-        flags = (*_FOR_SAMPLERS, *_FOR_PIPELINES, *_pixel_flags(arguments))
-        refuse_flags(arguments, "a diffusion model", *flags)
-
-
 def open_encoder(arguments: Namespace) -> Features | None:
     if not arguments.features:
         refuse_flags(arguments, "--features", "image_size", "revision")
@@ -220,17 +213,6 @@ def _configured(arguments: Namespace) -> Schedule | None:
         return None
     refuse_flags(arguments, "the model's own scheduler", "sampler")
     return schedule_from_diffusers(config, arguments.steps, arguments.eta or 0)
-
-
-def _open_pipeline(name: str, reader: Reader) -> Opened:
-    """Open a plain DDPM as a model, to run step by step, and any other pipeline as a function."""
-    from jaxbound.images.pipelines import is_plain_ddpm, pipeline_files
-
-    arguments = reader.arguments
-    stepwise = arguments.command == "bound" or arguments.sampler or arguments.scheduler_config
-    opened = (_open_ddpm if stepwise or is_plain_ddpm(name) else _open_whole)(name, arguments)
-    reader.inputs.append((name, pipeline_files(name).folder, ()))
-    return opened
 
 
 def _open_whole(name: str, arguments: Namespace) -> Generator:

@@ -14,7 +14,7 @@ from jaxbound.certificates.calls import compare
 from jaxbound.certificates.coupled import certify_coupled, example_rows
 from jaxbound.certificates.source import Samples
 from jaxbound.cli.flags import EACH_SIDE, given, keywords, refuse_flags
-from jaxbound.cli.generators import drawing_options, open_encoder, open_generator, open_generators
+from jaxbound.cli.generators import drawing_options, label_of, open_encoder, open_generators
 from jaxbound.cli.reading import Outcome, Reader, natural_bounds, parse_bounds
 from jaxbound.data.domain import Box
 from jaxbound.data.rows import AnyData, Table, column_names
@@ -31,7 +31,6 @@ from jaxbound.tables.raw_table import numeric_table
 from jaxbound.theorem.bound import theorem_3_1
 from jaxbound.theorem.variational import variational_bound
 
-_DEFAULT_DIRECTIONS = 128
 _THEOREM_DEFAULTS = {"delta": 0.05, "expectations": "exact", "num_chains": 1}
 _FOR_THE_THEOREM = ("lam", "lipschitz", *_THEOREM_DEFAULTS)
 
@@ -40,7 +39,7 @@ def run_certify(arguments: Namespace, reader: Reader, progress: Progress | None)
     _check_flags(arguments)
     read = reader.numbers_or_images if arguments.features else reader.numbers_and_groups
     data = _keyed_data(reader, read)
-    generators = open_generators(reader, read)
+    generators = open_generators(reader, arguments.models, read)
     reference = reader.numbers(arguments.bounds_from) if arguments.bounds_from else None
     read = read if arguments.features else reader.numbers
     training = read(arguments.training) if arguments.training else None
@@ -66,7 +65,7 @@ def run_certify(arguments: Namespace, reader: Reader, progress: Progress | None)
         groups=groups,
         condition=condition,
         per_column=arguments.per_column or drawn_by_column,
-        sliced=arguments.directions if arguments.sliced else None,
+        sliced=arguments.directions,
         progress=progress,
         **keywords(arguments, "delta", "distance", "bandwidth", "paired", "clip", "seen", "scores"),
         **drawing_options(arguments, generators.values()),
@@ -95,8 +94,8 @@ def _check_flags(arguments: Namespace) -> None:
         refuse_flags(arguments, "--max-distance, or no limit", "stop_early")
     if not arguments.sliced:
         refuse_flags(arguments, "--sliced", "directions")
-    if arguments.directions is None:
-        arguments.directions = _DEFAULT_DIRECTIONS
+    elif arguments.directions is None:
+        arguments.directions = 128
     if arguments.features:
         needed = "pixels or columns; an encoder's features have unit length"
         refuse_flags(arguments, needed, "bounds", "bounds_from", "scale", "clip")
@@ -146,13 +145,15 @@ def run_coupled(arguments: Namespace, reader: Reader, progress: Progress | None)
         if is_data(name):
             refuse_flags(side.arguments, "a model; leave its side empty, as in ,20", *own)
             sides.append((reader.numbers_or_images if arguments.features else reader.numbers)(name))
-        elif isinstance(opened := open_generator(name, side), tuple):
+        elif isinstance(opened := open_generators(side, [name])[name], tuple):
             sides.append((*opened, keywords(side.arguments, "precision", "guidance")))
         else:
             sides.append(opened)
     condition = reader.condition(arguments.condition)
-    if (label := arguments.label) is not None:
-        condition = np.array([int(label) if label.removeprefix("-").isdecimal() else label])
+    if arguments.label is not None:
+        models = (side[0] for side in sides if isinstance(side, tuple))
+        model = next((model for model in models if model.condition is not None), None)
+        condition = np.array([label_of(model, arguments.label)])
     reader.check()
     if arguments.features:
         refuse_flags(arguments, "rows that no encoder embeds", "bounds", "clip")
@@ -190,7 +191,7 @@ def run_report(arguments: Namespace, reader: Reader, progress: Progress | None) 
     if gated:
         has_columns, trained = is_tabular(data, arguments.features), bool(arguments.training)
         limits.refuse_unanswerable(has_columns, trained, arguments.seen, bool(arguments.target))
-    generators = open_generators(reader, reader.rows)
+    generators = open_generators(reader, arguments.models, reader.rows)
     training = reader.rows(arguments.training) if arguments.training else None
     by = reader.condition(arguments.condition) if arguments.condition else arguments.by
     reader.check()
@@ -239,7 +240,7 @@ def run_bound(arguments: Namespace, reader: Reader, progress: Progress | None) -
         vars(arguments).update(_THEOREM_DEFAULTS | keywords(arguments, *_THEOREM_DEFAULTS))
     if is_data(arguments.model) or not is_data(arguments.data):
         arguments.data, arguments.model = arguments.model, arguments.data
-    opened = open_generator(arguments.model, reader)
+    opened = open_generators(reader, [arguments.model])[arguments.model]
     if not isinstance(opened, tuple):
         raise ValueError(
             f"the bound needs a model's single steps, and {arguments.model} gives only its "

@@ -54,3 +54,14 @@ def test_functions_and_what_they_drew_before_an_error(run, monkeypatch, tmp_path
     error = run("coupled s.py:plain s.py:faulty --bounds 0:1", 2)
     with np.load(re.search(r"are in (\S+)", error)[1]) as kept:
         assert "NaN" in error and list(kept) == ["A0", "A1", "A2", "B0", "B1"]
+
+
+def test_a_label_is_one_of_the_models_own(run):
+    Path("own.py").write_text(
+        "import jaxbound as jb\n"
+        "def make():\n"
+        "    network, domain = lambda w, x, t, c: 0 * x, jb.Box(-1, 1, shape=(1,))\n"
+        "    return jb.Model(network, None, domain, condition=['3', 'x']), jb.linear_schedule(1)\n"
+    )
+    assert run("coupled own.py:make own.py:make -n 8 --label 3 --json")["estimate"] == 0
+    assert "never saw" in run("coupled own.py:make own.py:make --label 4", 2)

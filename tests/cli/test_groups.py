@@ -102,7 +102,10 @@ def test_train_learns_a_condition_and_the_other_commands_take_it(run, labels):
         ("report data.csv good.npy --matched", "only with by"),
         ("train data.csv --bounds=-1:1 --out m --condition side", "no column 'side'"),
         ("train good.npy --bounds=-1:1 --out m --condition patients.csv", "600 rows"),
-        ("split data.csv --groups patients.csv --training-out a.csv --holdout-out a.npy", "differ"),
+        (
+            "split data.csv --groups patients.csv --training-out a.csv --holdout-out a.npy",
+            "a.groups.csv",
+        ),
         (
             "split data.csv --groups patients.csv --training-out a.csv --holdout-out patients.csv",
             "overwrite",
