@@ -90,7 +90,7 @@ def test_train_learns_a_condition_and_the_other_commands_take_it(run, labels):
     np.testing.assert_array_equal(np.load("s.npy"), expected)
     assert next_command(output) == "certify h.csv m --condition h.condition.csv"
     assert [*pd.read_csv("h.condition.csv")["condition"]] == [*jb.split_rows(side)[1]]
-    assert "joint law" in run(next_command(output))
+    assert "joint distribution" in run(next_command(output))
 
 
 @pytest.mark.parametrize(
