@@ -54,18 +54,24 @@ class TorchNetwork:
         def pull(cotangent: ArrayLike) -> np.ndarray:
             seed = self._to_torch(cotangent).to(outputs.dtype)
             # The backward pass reads the flags anew, and checkpointed layers run again in it.
-            with _evaluating(self.module), _float32_mode(precision == "tf32"):
+            with running(self.module, seed.device, "tf32" if precision == "tf32" else "highest"):
                 return _to_numpy(torch.autograd.grad(outputs, inputs, seed, retain_graph=True)[0])
 
         return pull
 
     def arrays(self) -> Iterator[np.ndarray]:
-        return map(_to_numpy, itertools.chain(self.module.parameters(), self.module.buffers()))
+        return map(_to_numpy, self._tensors())
 
     @property
     def placement(self) -> tuple[torch.device, torch.dtype]:
         """The device and the floating-point type of the weights."""
-        return placement(self.module)
+        import torch
+
+        weight = next((w for w in self._tensors() if w.is_floating_point()), torch.zeros(()))
+        return weight.device, weight.dtype
+
+    def _tensors(self) -> Iterator[torch.Tensor]:
+        return itertools.chain(self.module.parameters(), self.module.buffers())
 
     def free_bytes(self) -> int:
         """The room on the weights' device, with what PyTorch has reserved and is not using."""
@@ -104,15 +110,6 @@ def is_torch_module(value: object) -> bool:
     """Tell whether a value is a PyTorch module, without importing PyTorch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.nn.Module)
-
-
-def placement(module: torch.nn.Module) -> tuple[torch.device, torch.dtype]:
-    """Return the device and the floating-point type of a module's weights."""
-    import torch
-
-    tensors = itertools.chain(module.parameters(), module.buffers())
-    weight = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.zeros(()))
-    return weight.device, weight.dtype
 
 
 def state_digest(module: torch.nn.Module) -> str:
@@ -174,36 +171,24 @@ def seeded(seed: int, device: torch.device) -> Iterator[Callable[[], bool]]:
 
 
 @contextlib.contextmanager
-def _evaluating(module: torch.nn.Module) -> Iterator[None]:
-    """Leave training mode, where dropout is unseeded and batch statistics tie rows together."""
-    training = [part for part in module.modules() if part.training]
-    try:
-        for part in training:
-            part.training = False
-        yield
-    finally:
-        for part in training:
-            part.training = True
-
-
-@contextlib.contextmanager
 def running(
     module: torch.nn.Module, device: torch.device, precision: str = "highest"
 ) -> Iterator[None]:
     """Run a module in evaluation mode without gradients, by default with no TF32 or autocast."""
     import torch
 
-    with (
-        _evaluating(module),
-        _float32_mode(precision == "tf32"),
-        torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16"),
-        torch.no_grad(),
-    ):
-        yield
+    with contextlib.ExitStack() as restore:
+        for part in module.modules():
+            if part.training:  # dropout is then unseeded, and batch statistics tie rows together
+                restore.callback(setattr, part, "training", True)
+                part.training = False
+        _set_tf32(precision == "tf32", restore)
+        reduced = precision == "bfloat16"
+        with torch.autocast(device.type, torch.bfloat16, enabled=reduced), torch.no_grad():
+            yield
 
 
-@contextlib.contextmanager
-def _float32_mode(tf32: bool) -> Iterator[None]:
+def _set_tf32(tf32: bool, restore: contextlib.ExitStack) -> None:
     """Run float32 products in TF32 or in full, whatever the caller has set.
 
     PyTorch has an older and a newer set of flags. Reading the older, as ``cudnn.flags()`` does,
@@ -213,19 +198,17 @@ def _float32_mode(tf32: bool) -> Iterator[None]:
 
     cudnn, cpu = torch.backends.cudnn, torch.backends.mkldnn
     switches = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, cpu.matmul, cpu.conv, cpu.rnn)
-    with contextlib.ExitStack() as restore:
-        for switch in switches:
-            restore.callback(_restore, switch, switch.fp32_precision)
-        with contextlib.suppress(RuntimeError):
-            restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
-            cudnn.allow_tf32 = tf32
-        with contextlib.suppress(RuntimeError):
-            set_products = torch.set_float32_matmul_precision
-            restore.callback(set_products, torch.get_float32_matmul_precision())
-            set_products("high" if tf32 else "highest")
-        for switch in switches:
-            switch.fp32_precision = "tf32" if tf32 else "ieee"
-        yield
+    for switch in switches:
+        restore.callback(_restore, switch, switch.fp32_precision)
+    with contextlib.suppress(RuntimeError):
+        restore.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        cudnn.allow_tf32 = tf32
+    with contextlib.suppress(RuntimeError):
+        set_products = torch.set_float32_matmul_precision
+        restore.callback(set_products, torch.get_float32_matmul_precision())
+        set_products("high" if tf32 else "highest")
+    for switch in switches:
+        switch.fp32_precision = "tf32" if tf32 else "ieee"
 
 
 def _restore(switch: torch.backends._FP32Precision, setting: str) -> None:

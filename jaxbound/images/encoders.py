@@ -234,24 +234,21 @@ class ImageEncoder(Encoder):
         return FeatureBatch(table[:, :-1], table[:, -1], [image.stats for image in images])
 
     def _prepared(self, batch: AnyData) -> list[_Image]:
-        if is_folder(batch):
-            return self._prepared_files(batch)
-        rows = np.asarray(batch) if hasattr(batch, "shape") else batch
-        return [*thread_map(self._prepared_image, rows, core_count())]
-
-    def _prepared_files(self, files: AnyData) -> list[_Image]:
-        """Look files up by their bytes, so that a known one is not even decoded."""
+        """Prepare a batch. Files are looked up by their bytes, so a known one is not decoded."""
+        if not is_folder(batch):
+            rows = np.asarray(batch) if hasattr(batch, "shape") else batch
+            return [*thread_map(self._prepared_image, rows, core_count())]
 
         def read(position: int) -> tuple[bytes, bytes]:
-            content = files.content(position)
+            content = batch.content(position)
             return content, _key(("file", self.pixel_range and (*self.pixel_range,)), content)
 
-        contents, keys = zip(*thread_map(read, range(len(files)), core_count()), strict=True)
+        contents, keys = zip(*thread_map(read, range(len(batch)), core_count()), strict=True)
         known = self._known(keys)
 
         def decode(position: int) -> _Image:
-            picture = files.decoded(position, contents[position])
-            image = self._prepared_image(picture, files.path(position))
+            picture = batch.decoded(position, contents[position])
+            image = self._prepared_image(picture, batch.path(position))
             # Any other file is decoded on every run, so that every run has the same notes.
             return image._replace(file_key=keys[position]) if image.stats.is_ordinary else image
 

@@ -28,6 +28,7 @@ Features = Callable[[AnyData], AnyData]  # from a batch of rows to a batch of ve
 CheckedRows = Table | Sequence[AnyData]
 
 _ROUNDING = 0.02  # of the distance between two rows' vectors; enough for half precision
+_RESIZING = 0.2  # of their length: a batch of another size rounds otherwise
 _READABLE: weakref.WeakSet[AnyData] = weakref.WeakSet()  # folders whose files all decode
 
 
@@ -111,9 +112,13 @@ class Encoder:
 
         with np.errstate(all="ignore"):  # a batch of equal rows has no spread to divide by
             both, first, second = pair(0, other), pair(0, 0), pair(other, other)
-            alike = both.shape == first.shape == second.shape == vectors[:2].shape
-            change = np.linalg.norm(both - [first[0], second[1]]) if alike else np.inf
-        if not change <= _ROUNDING * np.linalg.norm(vectors[other] - vectors[0]):
+            whole, norm = vectors[[0, other]], np.linalg.norm
+            is_fixed = (
+                both.shape == first.shape == second.shape == whole.shape
+                and norm(both - [first[0], second[1]]) <= _ROUNDING * norm(whole[0] - whole[1])
+                and norm(both - whole) <= _RESIZING * norm(whole)
+            )
+        if not is_fixed:
             raise ValueError(
                 f"the features {self.name} of one row are random, or depend on the rest of its "
                 "batch, which voids the guarantee; remove any dropout, and normalise with "
@@ -130,17 +135,12 @@ def _flat(found: FeatureBatch) -> np.ndarray:
 
 
 class ModuleEncoder(Encoder):
-    """A PyTorch module. Images reach it as (n, C, H, W) floats, and other rows as given.
-
-    Args:
-        pixel_range: black and white in the rows. The module's own attribute of that name gives
-            black and white in its input, which are 0 and 1 by default.
-    """
+    """A PyTorch module. Images reach it as (n, C, H, W) floats, and other rows as given."""
 
     def __init__(self, module: "torch.nn.Module", pixel_range: PixelRange | None = None) -> None:
         super().__init__(module)
         torch_network.refuse_batch_statistics(self.name, module)
-        self.pixel_range = pixel_range
+        self.pixel_range = pixel_range  # of the rows; the module's attribute is that of its input
 
     @property
     def digest(self) -> str:  # type: ignore[override]
@@ -179,7 +179,7 @@ class ModuleEncoder(Encoder):
     def _run(self, batch: np.ndarray) -> np.ndarray:
         import torch
 
-        device, dtype = torch_network.placement(self.function)
+        device, dtype = torch_network.TorchNetwork(self.function).placement
         inputs = torch.from_numpy(np.ascontiguousarray(batch, batch.dtype.newbyteorder("=")))
         inputs = inputs.to(device, dtype if inputs.is_floating_point() else None)
         try:

@@ -8,16 +8,12 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbound.diffusion.torch_network import (
-    TorchDevice,
-    best_device,
-    refuse_batch_statistics,
-    running,
-)
+from jaxbound.diffusion import torch_network
+from jaxbound.diffusion.torch_network import TorchDevice
 from jaxbound.runtime.checks import optional_module
 
 if TYPE_CHECKING:
@@ -42,6 +38,14 @@ class Preprocessing:
         self._processor, self._patch, self._asked = processor, patch, size
         self._pillow = optional_module("PIL.Image", "features")
         self.size = None if size is None else self._in_whole_patches(size)
+        if type(processor).__name__.startswith("ConvNext") and processor.do_resize:
+            # It crops or warps by the size. A plain processor keeps its own choice at any size.
+            side = self.size or processor.size["shortest_edge"]
+            crops = processor.size["shortest_edge"] < _CONVNEXT_WARPS_FROM
+            outer = {"shortest_edge": int(side / processor.crop_pct)} if crops else _square(side)
+            plain = {"size": outer, "crop_size": _square(side), "do_center_crop": crops}
+            kind = optional_module("transformers", "features").BitImageProcessor
+            self._processor = kind(**processor.to_dict() | plain)
         if self.size is not None:
             self._scale_to(name, self.size)
 
@@ -68,8 +72,8 @@ class Preprocessing:
             steps[-1] += f" (size={self._asked} in whole patches of {self._patch})"
         rescales = getattr(processor, "do_rescale", True)
         white = 255 * getattr(processor, "rescale_factor", 1 / 255) if rescales else 255
-        steps.append(f"range 0..{white:.4g} less mean {_numbers(mean)} over std {_numbers(spread)}")
-        return ", ".join(steps)
+        mean, spread = ("/".join(f"{v:.4g}" for v in np.ravel(own)) for own in (mean, spread))
+        return ", ".join([*steps, f"range 0..{white:.4g} less mean {mean} over std {spread}"])
 
     def _in_whole_patches(self, side: float) -> int:
         return self._patch * math.ceil(round(side) / self._patch)
@@ -84,10 +88,6 @@ class Preprocessing:
             return _square(outer) if squashes else {"shortest_edge": outer}, _square(side)
         resize = _sides(processor.size) if getattr(processor, "do_resize", False) else {}
         crop = _sides(processor.crop_size) if getattr(processor, "do_center_crop", False) else {}
-        if _is_convnext(processor) and (side := resize.get("shortest_edge")):
-            if side >= _CONVNEXT_WARPS_FROM:
-                return _square(side), crop
-            return {"shortest_edge": int(side / processor.crop_pct)}, crop or _square(side)
         return resize, crop
 
     def _scale_to(self, name: str, size: int) -> None:
@@ -98,25 +98,13 @@ class Preprocessing:
             return
         if not resize:
             raise ValueError(f"the preprocessing of {name} does not resize images; leave size out")
-        own = _sides(processor.size).get("shortest_edge", size)
-        if _is_convnext(processor) and min(own, size) < _CONVNEXT_WARPS_FROM <= max(own, size):
-            outer = {"shortest_edge": int(size / processor.crop_pct)} if crop else _square(size)
-            plain = {"size": outer, "crop_size": _square(size), "do_center_crop": True}
-            kind = optional_module("transformers", "features").BitImageProcessor  # has no such rule
-            self._processor = kind(**processor.to_dict() | plain)
-            return
-        cropped = getattr(processor, "do_center_crop", False) and crop
-        settings = ("size", "crop_size") if cropped else ("size",)
+        settings = ("size", "crop_size") if crop else ("size",)
         factor = size / min(_sides(getattr(processor, settings[-1])).values())
         for key in settings:
             whole = self._in_whole_patches if key == settings[-1] else round
             sides = getattr(processor, key)
             scaled = {edge: whole(factor * length) for edge, length in _sides(sides).items()}
             setattr(processor, key, type(sides)(**scaled))
-
-
-def _is_convnext(processor: object) -> bool:
-    return type(processor).__name__.startswith("ConvNext")
 
 
 def _square(side: int) -> dict[str, int]:
@@ -133,10 +121,6 @@ def _sides_text(sides: Mapping[str, int]) -> str:
     return " and ".join(f"{edge.replace('_', ' ')} {length}" for edge, length in sides.items())
 
 
-def _numbers(values: float | list[float]) -> str:
-    return "/".join(f"{value:.4g}" for value in np.ravel(values))
-
-
 class ImageNetwork:
     """Maps prepared images to features. No pickle is read, and no code of the model's own runs.
 
@@ -150,16 +134,19 @@ class ImageNetwork:
     ) -> None:
         pillow = optional_module("PIL.Image", "features")
         self._torch = optional_module("torch", "features")
-        self._device = best_device(device)
+        self._device = torch_network.best_device(device)
         processor, self._model, missing = _load(name, folder, variant)
         # A classifier's checkpoint has no pooler, and transformers would fill one in at random.
         self._pools = not any("pooler" in key for key in missing)
         if lacking := sorted(k for k in missing if "pooler" not in k and "mask_token" not in k):
             raise ValueError(f"the weights of {name} lack {lacking[:3]}")
-        refuse_batch_statistics(name, self._model)
+        torch_network.refuse_batch_statistics(name, self._model)
         self._model.to(self._device)
         self._forward = getattr(self._model, "get_image_features", self._model.forward)
-        self.preprocessing = Preprocessing(name, processor, size, self._patch_size())
+        layers = (part for part in self._model.modules() if isinstance(part, self._torch.nn.Conv2d))
+        first: Any = next(layers, None)  # if it cuts patches, it drops any remainder
+        cuts = first is not None and first.kernel_size == first.stride and first.padding == (0, 0)
+        self.preprocessing = Preprocessing(name, processor, size, first.stride[0] if cuts else 1)
         interpolates = "interpolate_pos_encoding" in inspect.signature(self._forward).parameters
         self._options = {"interpolate_pos_encoding": True} if size and interpolates else {}
         pixels = np.asarray(pillow.radial_gradient("L"))[..., None]
@@ -178,7 +165,7 @@ class ImageNetwork:
     def _run(self, batch: list[Tensors]) -> np.ndarray:
         torch = self._torch
         inputs = {key: torch.cat([one[key] for one in batch]).to(self._device) for key in batch[0]}
-        with running(self._model, self._device), torch.inference_mode():
+        with torch_network.running(self._model, self._device), torch.inference_mode():
             self.pooling, pooled = self._pooled(self._forward(**inputs, **self._options))
             vectors = pooled.flatten(1)
             lengths = vectors.norm(dim=1, keepdim=True)
@@ -193,13 +180,6 @@ class ImageNetwork:
         if states.ndim == 4 or self._pools:
             return "the mean over positions", states.mean(dim=(2, 3) if states.ndim == 4 else 1)
         return "the class token", states[:, 0]  # what the pooler would read
-
-    def _patch_size(self) -> int:
-        """Return the side of the patches that the first layer cuts. It drops any remainder."""
-        layers = (part for part in self._model.modules() if isinstance(part, self._torch.nn.Conv2d))
-        first = next(layers, None)
-        cuts = first is not None and first.kernel_size == first.stride and first.padding == (0, 0)
-        return first.stride[0] if first is not None and cuts else 1
 
 
 def _load(

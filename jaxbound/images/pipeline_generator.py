@@ -17,19 +17,8 @@ from jaxbound.data.rows import AnyData
 from jaxbound.diffusion import torch_network
 from jaxbound.diffusion.sampling import SamplerRecord
 from jaxbound.diffusion.torch_network import TorchDevice, best_device, running
-from jaxbound.images.pipelines import (
-    call_parameters,
-    check_keywords,
-    load_whole_pipeline,
-    size_fault,
-)
-from jaxbound.runtime.checks import (
-    MAX_ROWS,
-    check_count,
-    optional_module,
-    real_array,
-    refuse_unused,
-)
+from jaxbound.images import pipelines
+from jaxbound.runtime import checks
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.streams import Seed, keys_at, stream
 
@@ -77,12 +66,12 @@ def pipeline_generator(
         ValueError: if the pipeline cannot be loaded safely or seeded, or lacks one of the keywords.
         ImportError: without the ``torch`` extra.
     """
-    batch_size = check_count("batch_size", batch_size, MAX_ROWS)
+    batch_size = checks.check_count("batch_size", batch_size, checks.MAX_ROWS)
     if isinstance(pipeline, str | os.PathLike):
-        pipeline, variant = load_whole_pipeline(pipeline, variant, revision, call_keywords)
-    elif isinstance(pipeline, optional_module("diffusers", "torch").DiffusionPipeline):
-        refuse_unused("a folder or a hub name", variant=variant, revision=revision)
-        check_keywords(type(pipeline), call_keywords)
+        pipeline, variant = pipelines.load_whole(pipeline, variant, revision, call_keywords)
+    elif isinstance(pipeline, checks.optional_module("diffusers", "torch").DiffusionPipeline):
+        checks.refuse_unused("a folder or a hub name", variant=variant, revision=revision)
+        pipelines.check_keywords(type(pipeline), call_keywords)
     else:
         raise ValueError(f"pipeline must be a diffusers pipeline or its name, got {pipeline!r:.60}")
     placed = pipeline._execution_device  # with offloading, not where the weights are
@@ -97,14 +86,20 @@ class PipelineGenerator:
     def __init__(self, pipeline: Any, batch_size: int, keywords: dict, variant: str | None) -> None:
         self.pipeline, self._device = pipeline, pipeline._execution_device
         self._given = {**keywords, "variant": variant}
-        self.__name__, self._parameters = type(pipeline).__name__, call_parameters(type(pipeline))
+        self.__name__ = type(pipeline).__name__
+        self._parameters = pipelines.call_parameters(type(pipeline))
         self._keywords = {name: value for name, value in keywords.items() if value is not None}
         names = [name for name in ("prompt", "class_labels") if name in self._parameters]
         self._condition = names[0] if names and "prompt_embeds" not in self._keywords else None
         fixed: AnyData = self._keywords.pop(self._condition or "", None)
         self._choices = None if fixed is None else self._conditions(fixed, np.size(fixed))
         self._refuse_shared_noise()
-        self._batch_size = batch_size if self._keeps_samples_apart() else 1
+        annotation = self._parameters["generator"].annotation
+        takes_list = annotation is inspect.Parameter.empty or "list" in str(annotation).lower()
+        counts = self._condition or {"batch_size", "num_images_per_prompt"} & {*self._parameters}
+        # A corrector's step size is a mean over the batch.
+        corrects = hasattr(getattr(pipeline, "scheduler", None), "step_correct")
+        self._batch_size = batch_size if takes_list and counts and not corrects else 1
         self._batches_checked = False
         self.__signature__ = self._signature()
 
@@ -133,7 +128,7 @@ class PipelineGenerator:
     @property
     def _networks(self) -> torch.nn.ModuleList:
         networks = filter(torch_network.is_torch_module, vars(self.pipeline).values())
-        return optional_module("torch", "torch").nn.ModuleList(networks)
+        return checks.optional_module("torch", "torch").nn.ModuleList(networks)
 
     def seeds(self, key: Seed, n: int) -> list[int]:
         """Return the seeds of the samples: sample i is drawn with a CPU ``torch.Generator`` of it.
@@ -146,18 +141,16 @@ class PipelineGenerator:
         """Draw n images. ``condition`` is one prompt or class label for all, or one for each."""
         seeds, conditions = self.seeds(key, n), self._conditions_of(key, n, condition)
         self._refuse_shared_noise()  # the scheduler may have been swapped
-        parts: list[np.ndarray] = []
-        done = 0
-        while done < n:
-            part = slice(done, done + self._batch_size)
+        drawn: list[np.ndarray] = []
+        while len(drawn) < n:
+            part = slice(len(drawn), len(drawn) + self._batch_size)
             own = seeds[part], conditions and conditions[part]
             images, unseeded = self._draw(*own)
             if len(images) > 1 and (unseeded or self._batch_matters(images, *own)):
                 self._batch_size = 1  # a sample is then independent only if it is drawn alone
-                continue
-            parts.append(images)
-            done += len(images)
-        return np.concatenate(parts)
+            else:
+                drawn.extend(images)
+        return np.stack(drawn)
 
     def __repr__(self) -> str:
         return f"PipelineGenerator({self.record})"
@@ -195,14 +188,6 @@ class PipelineGenerator:
         alone = self._draw(seeds[-1:], conditions and conditions[-1:])[0][0]
         gaps = [np.linalg.norm(image.astype(np.float64) - alone) for image in images]
         return bool(gaps[-1] > _ROUNDING * max(gaps))
-
-    def _keeps_samples_apart(self) -> bool:
-        annotation = self._parameters["generator"].annotation
-        takes_list = annotation is inspect.Parameter.empty or "list" in str(annotation).lower()
-        counts = self._condition or {"batch_size", "num_images_per_prompt"} & {*self._parameters}
-        # A corrector's step size is a mean over the batch.
-        corrects = hasattr(getattr(self.pipeline, "scheduler", None), "step_correct")
-        return takes_list and bool(counts) and not corrects
 
     def _class_labels(self) -> Labels | None:
         configs = (getattr(network, "config", None) for network in self._networks)
@@ -273,8 +258,8 @@ class PipelineGenerator:
         except Exception as error:  # the pipeline's own code, which may fail in any way
             if type(error).__name__ == "OutOfMemoryError":
                 raise
-            unet = getattr(self.pipeline, "unet", None)
-            fault = type(unet).__name__ == "UNet2DModel" and size_fault(self.pipeline.unet.config)
+            unet: Any = getattr(self.pipeline, "unet", None)
+            fault = type(unet).__name__ == "UNet2DModel" and pipelines.size_fault(unet.config)
             cause = fault or f"{type(error).__name__}: {error}"
             raise ValueError(f"{self.__name__} cannot draw images: {cause}") from error
         finally:
@@ -285,12 +270,9 @@ class PipelineGenerator:
         if images is None or len(images) != count:
             got = type(output).__name__ if images is None else f"{len(images)} images"
             raise ValueError(f"{self.__name__} was asked for {count} images, and returned {got}")
-        images = real_array(f"the images of {self.__name__}", images)
+        images = checks.real_array(f"the images of {self.__name__}", images)
         if not np.isfinite(images).all():
-            raise ValueError(
-                f"{self.__name__} returned NaN or infinite (non-finite) pixels; in float16, try "
-                "bfloat16 or float32"
-            )
+            raise ValueError(f"{self.__name__} returned NaN or infinite pixels; avoid float16")
         if images.dtype == np.uint8 or self._keywords.get("output_type", "pil") != "pil":
             return images
         return np.rint(255 * images.clip(0, 1)).astype(np.uint8)  # as diffusers makes its pictures
@@ -308,5 +290,5 @@ def _plain(value: object) -> object:
 
 def _words(key: Seed, purpose: str, count: int) -> np.ndarray:
     """Return one random 32-bit word for each sample's index."""
-    keys = keys_at(stream(key, purpose), np.arange(check_count("n", count, MAX_ROWS)))
+    keys = keys_at(stream(key, purpose), np.arange(checks.check_count("n", count, checks.MAX_ROWS)))
     return np.asarray(jax.random.key_data(keys))[:, 0]

@@ -8,7 +8,6 @@ import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from jaxbound.data.conditions import as_condition
@@ -48,9 +47,7 @@ def call_parameters(pipeline_class: type) -> dict[str, inspect.Parameter]:
     for kind in pipeline_class.__mro__:
         if "__call__" in vars(kind):
             _, *parameters = inspect.signature(kind.__call__).parameters.values()
-            named = {
-                p.name: p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-            }
+            named = {p.name: p for p in parameters if not str(p).startswith("*")}
             if "generator" in named:
                 return named
     raise ValueError(f"{pipeline_class.__name__} takes no generator, so it cannot be seeded")
@@ -61,9 +58,7 @@ def check_keywords(pipeline_class: type, keywords: Mapping[str, object]) -> None
     known = [name for name in call_parameters(pipeline_class) if name not in _SET_HERE]
     for name in keywords:
         if name in _SET_HERE:
-            raise ValueError(
-                f"{name} cannot be passed: each sample is one image, drawn from a seed of its own"
-            )
+            raise ValueError(f"{name} cannot be passed: each sample has a seed of its own")
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
             hint = f"did you mean {close[0]}?" if close else f"it takes {', '.join(known)}"
@@ -78,10 +73,7 @@ def size_fault(config: _Config) -> str | None:
         return f"its sample_size is {size}; set it to the images' side, or their height and width"
     levels = len(config.get("block_out_channels") or range(4))  # diffusers' default has four
     if any(side % 2 ** (levels - 1) for side in sides):
-        return (
-            f"its sample_size is {size}, and a UNet of {levels} levels needs sides that are "
-            f"multiples of {2 ** (levels - 1)}"
-        )
+        return f"its sample_size is {size}, and its UNet needs multiples of {2 ** (levels - 1)}"
     return None
 
 
@@ -93,9 +85,8 @@ def pipeline_files(source: PathLike, revision: str | None = None) -> ModelFiles:
 def _load_network(kind: Any, folder: Path, variant: str | None) -> torch.nn.Module:
     """Load a network of diffusers or transformers, unless it would be filled in at random."""
     try:
-        network, report = kind.from_pretrained(
-            folder, variant=variant, output_loading_info=True, **_LOADING
-        )
+        options = _LOADING | {"variant": variant, "output_loading_info": True}
+        network, report = kind.from_pretrained(folder, **options)
     except (OSError, RuntimeError) as error:
         raise ValueError(f"cannot read the network in {folder}: {error}") from None
     if report["missing_keys"]:
@@ -103,7 +94,7 @@ def _load_network(kind: Any, folder: Path, variant: str | None) -> torch.nn.Modu
     return network
 
 
-def load_whole_pipeline(
+def load_whole(
     source: PathLike, variant: str | None, revision: str | None, call_keywords: Mapping[str, object]
 ) -> tuple[diffusers.DiffusionPipeline, str | None]:
     """Load any pipeline that is made of diffusers' and transformers' own classes, in float32.
@@ -114,18 +105,14 @@ def load_whole_pipeline(
     torch, diffusers = optional_module("torch", "torch"), optional_module("diffusers", "torch")
     files = pipeline_files(source, revision)
     index = read_config(files.folder / "model_index.json")
-    pipeline_class = _own_class(source, diffusers, index.get("_class_name"))
+    pipeline_class = _own_class(source, "diffusers", index.get("_class_name"))
     if not issubclass(pipeline_class, diffusers.DiffusionPipeline):
         raise ValueError(f"{source} is a {pipeline_class.__name__}, and no DiffusionPipeline")
     check_keywords(pipeline_class, call_keywords)
     if getattr(pipeline_class, "_load_connected_pipes", False):
         raise ValueError(f"{source} loads further repositories; {_PASS_OBJECT}")
     parts = {k: v for k, v in index.items() if k[:1] != "_" and isinstance(v, list) and len(v) == 2}
-    classes = {
-        name: _own_class(source, _library(source, library), kind)
-        for name, (library, kind) in parts.items()
-        if library
-    }
+    classes = {name: _own_class(source, *entry) for name, entry in parts.items() if entry[0]}
     files.fetch([*_CONFIGS, *(f"{name}/{pattern}" for name in classes for pattern in _SMALL_FILES)])
     networks = {name: kind for name, kind in classes.items() if issubclass(kind, torch.nn.Module)}
     variants = {}
@@ -151,27 +138,21 @@ def load_whole_pipeline(
     return pipeline, next(filter(None, variants.values()), None)
 
 
-def _library(source: PathLike, name: object) -> ModuleType:
-    if name == "diffusers":
-        return optional_module("diffusers", "torch")
-    if name == "transformers":
-        return optional_module("transformers", "features")
-    pipelines = optional_module("diffusers.pipelines", "torch")
-    for package in (pipelines, pipelines.deprecated):
-        if isinstance(library := getattr(package, str(name), None), ModuleType):
-            return library
-    raise ValueError(f"{source} needs code of its own ({name!r}), which never runs; {_PASS_OBJECT}")
-
-
-def _own_class(source: PathLike, library: ModuleType, name: object) -> Any:
+def _own_class(source: PathLike, library: object, name: object) -> Any:
+    """Return a class of diffusers, of one of its pipelines' packages, or of transformers."""
+    if library in ("diffusers", "transformers"):
+        module = optional_module(str(library), "torch" if library == "diffusers" else "features")
+    else:
+        known = optional_module("diffusers.pipelines", "torch")
+        module = getattr(known, str(library), getattr(known.deprecated, str(library), None))
     # Old pipelines name image processors so, and diffusers renames them.
     current = str(name).replace("CLIPFeatureExtractor", "CLIPImageProcessor")
-    found = getattr(library, current, None)
+    found = getattr(module, current, None) if inspect.ismodule(module) else None
     # The Auto classes would look in the repository for code.
     if not isinstance(found, type) or re.match("Auto[A-Z]", current):
         raise ValueError(
-            f"{source} needs {name!r}, which is no plain class of {library.__name__}, and a "
-            f"repository's own code never runs; {_PASS_OBJECT}"
+            f"{source} needs {library}.{name}, which is no plain class of diffusers or "
+            f"transformers, and a repository's own code never runs; {_PASS_OBJECT}"
         )
     return found
 

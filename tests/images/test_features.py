@@ -117,6 +117,7 @@ def test_a_truncated_file_is_named_before_any_is_embedded(tmp_path):
     [
         lambda batch: batch - batch.mean(axis=0),
         lambda batch: batch / batch.max(),
+        lambda batch: np.sin(batch) / len(batch),
         lambda batch: (batch - batch.mean(axis=0)) / batch.std(axis=0),
         lambda batch, noise=np.random.default_rng(0): batch * noise.uniform(size=batch.shape),  # noqa: B008
     ],
