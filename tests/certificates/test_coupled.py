@@ -46,7 +46,7 @@ def test_two_models_give_the_interval_of_their_samples():
 
 
 def guided(weights, x, t, c):
-    return 0 * x + 0.1 * (c == 1)[:, None]
+    return 0 * x + 0.1 * (c == 1).astype(x.dtype)[:, None]
 
 
 @pytest.mark.slow
