@@ -4,6 +4,7 @@ import math
 import re
 from argparse import Action, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from jaxbound import __version__
@@ -32,6 +33,7 @@ _FLAGS_OF_KEYWORDS = {
 }
 # An error about one argument starts with its name, as in "delta must lie between 0 and 1".
 _KEYWORD = re.compile(r"^[a-z_]+(?= )|(?<![\w-])[a-z_]+(?==[^=]|=$)")
+CODE_NAME = re.compile(r"(?:(?P<file>.+\.py)|(?P<module>\w+(?:\.\w+)*)):(?P<function>\w+)")
 _POSITIONAL = ("command", "data", "model", "models")
 
 
@@ -74,6 +76,11 @@ def given(arguments: Namespace, *options: str) -> list[str]:
 def keywords(arguments: Namespace, *options: str) -> dict[str, Any]:
     """Return the flags that were given and that the library takes under the same names."""
     return {name: value for name in options if (value := getattr(arguments, name)) is not None}
+
+
+def names_code(name: str) -> bool:
+    """Tell whether a name is FILE.py:NAME or MODULE:NAME."""
+    return bool(CODE_NAME.fullmatch(name)) and not Path(name).exists()
 
 
 def parse_arguments(argv: Sequence[str]) -> Namespace:

@@ -1,7 +1,11 @@
 """What a name stands for (samples, a generator or an encoder), and `sample`, which draws."""
 
 import contextlib
+import importlib
+import inspect
 import re
+import runpy
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,16 +15,15 @@ import numpy as np
 
 from jaxbound.certificates.batches import Generator
 from jaxbound.certificates.source import Drawing, FunctionSource, Source, as_source, collect
-from jaxbound.cli.flags import keywords, refuse_flags
+from jaxbound.cli.flags import CODE_NAME, keywords, names_code, refuse_flags
 from jaxbound.cli.outputs import WrittenBeside, is_protected, refusal, resume_folder, writing
 from jaxbound.cli.reading import Outcome, Reader, parse_range
-from jaxbound.cli.user_code import load_code, names_code
 from jaxbound.data.rows import AnyData, Table
 from jaxbound.diffusion.diffusers_schedule import schedule_from_diffusers
-from jaxbound.diffusion.model import Model
+from jaxbound.diffusion.model import Model, as_model
 from jaxbound.diffusion.resume import discard_parts
 from jaxbound.diffusion.sampling import sample
-from jaxbound.diffusion.schedule import Schedule, respaced
+from jaxbound.diffusion.schedule import Schedule, check_schedule, respaced
 from jaxbound.images.features import Features
 from jaxbound.io.data_files import load_rows
 from jaxbound.io.reading import Reading, is_data
@@ -33,6 +36,7 @@ from jaxbound.tables.raw_table import RawTable, numeric_table
 Opened = Generator | tuple[Model, Schedule]
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FORMS = "it must take (key, n) and return n rows, or take nothing and return (model, schedule)"
 _FOR_DDPMS = ("channels_first", "null_label")
 _FOR_WHOLE_PIPELINES = ("variant", "prompt", "class_labels")
 _FOR_PIPELINES = (*_FOR_DDPMS, *_FOR_WHOLE_PIPELINES)
@@ -169,7 +173,7 @@ def _open(name: str, reader: Reader) -> Opened:
         reader.inputs.append((name, pipeline_files(name).folder, ()))
         return opened
     if names_code(name):
-        opened, path = load_code(name)
+        opened, path = _load_code(name)
     elif path.is_file():
         from jaxbound.training.checkpoint import load
 
@@ -183,6 +187,30 @@ def _open(name: str, reader: Reader) -> Opened:
     model, own = opened
     changes = arguments.steps, arguments.sampler, arguments.eta
     return model, _configured(arguments) or respaced(own, *changes)
+
+
+def _load_code(name: str) -> tuple[Any, Path]:
+    """Return the generator or ``(model, schedule)`` that a name stands for, and its file."""
+    parts = CODE_NAME.fullmatch(name)
+    assert parts is not None
+    if (file := parts["file"]) and not Path(file).is_file():
+        raise ValueError(f"{file}: no such file or folder")
+    # As Python does for a script, or with -m.
+    sys.path.insert(0, str(Path(file).resolve().parent if file else Path.cwd()))
+    names = runpy.run_path(file) if file else vars(importlib.import_module(parts["module"]))
+    function, path = names.get(parts["function"]), Path(str(names.get("__file__")))
+    if not callable(function):
+        raise ValueError(f"{name.rpartition(':')[0]} defines no function {parts['function']}")
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):  # it takes arguments, so it is the generator itself
+        return function, path
+    made = function()
+    if callable(made) and not isinstance(made, Model):  # it loaded weights, and made a generator
+        return made, path
+    if not (isinstance(made, tuple | list) and len(made) == 2):
+        raise ValueError(f"{name} returned {type(made).__name__}; {_FORMS}")
+    return (as_model(made[0]), check_schedule(made[1])), path
 
 
 def _is_pipeline(name: str) -> bool:

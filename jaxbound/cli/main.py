@@ -1,6 +1,5 @@
 """One command: its arguments, output and exit code. program.py runs it as a process."""
 
-import argparse
 import contextlib
 import importlib
 import io
@@ -10,11 +9,12 @@ import re
 import sys
 import traceback
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
 from jaxbound.cli import BAD_INPUT, INTERNAL_ERROR, INTERRUPTED, INTERRUPTED_MESSAGE
-from jaxbound.cli.flags import parse_arguments, with_flags
-from jaxbound.cli.user_code import blame_user_code
+from jaxbound.cli.flags import given, names_code, parse_arguments, with_flags
 from jaxbound.runtime.progress import progress_display
 from jaxbound.runtime.text import plain
 
@@ -27,6 +27,11 @@ _OUT_OF_MEMORY = re.compile(
     r"RESOURCE_EXHAUSTED: |(?:CUDA|HIP|XPU|MPS backend|error:) out of memory"
     r"|Out of memory (?:allocating|while)|DefaultCPUAllocator: "
 )
+_PACKAGE = Path(__file__).parents[1]
+# The modules that call a user's function or network, or that load a pipeline or an encoder.
+_CALLERS = {"certificates/batches", "diffusion/denoiser", "diffusion/modules", "images/network"}
+_CALLERS |= {"diffusion/torch_network", "images/pipelines", "images/pipeline_generator"}
+_IN_CALLBACK = re.compile(r"(?:Cpu|Gpu)Callback error|Error calling (?:host|python) callback", re.I)
 
 
 def prepare_process() -> None:
@@ -39,7 +44,7 @@ def prepare_process() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch may share the GPU
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def _run(arguments: Namespace) -> int:
     from jaxbound.cli.outputs import guarding_outputs
     from jaxbound.cli.reading import Reader
     from jaxbound.runtime.checks import CertificateWarning
@@ -61,16 +66,45 @@ def _run(arguments: argparse.Namespace) -> int:
     return _EXIT_CODES[decision]
 
 
-def _complaint(error: BaseException, arguments: argparse.Namespace) -> str | None:
+def _complaint(error: BaseException, arguments: Namespace) -> str | None:
     """Word an error that the user can mend in one line. Return ``None`` for a fault of ours."""
     message = " ".join(str(error).split("\n")) or type(error).__name__
     if type(error).__name__ == "OutOfMemoryError" or _OUT_OF_MEMORY.search(message):
         options = [f"--{size}-size" for size in ("block", "batch") if f"{size}_size" in arguments]
         advice = f"pass a smaller {' or '.join(options)}" if options else "use fewer rows"
         return f"the device ran out of memory; {advice} ({message[:200]})"
-    if blame := blame_user_code(error, arguments):
+    if blame := _blame(error, arguments):
         return f"{blame}: {message}"
     return message if isinstance(error, ValueError | OSError | ImportError | MemoryError) else None
+
+
+def _blame(error: BaseException, arguments: Namespace) -> str | None:
+    """Say whose code raised an error, and where. Return ``None`` if it was jaxbound's."""
+    names, kind = given(arguments, "model", "models"), type(error).__name__
+    frames = traceback.extract_tb(error.__traceback__)
+    places = []
+    for name in filter(names_code, names):
+        source, _, function = name.rpartition(":")
+        stem = Path(source).stem if source.endswith(".py") else source.rpartition(".")[2]
+        own = [f for f in frames if Path(f.filename).stem == stem and not _module(f)]
+        if own:
+            places.append((all(f.name != function for f in own), name, own[-1].lineno))
+    if places:
+        _, name, line = min(places)
+        return f"{name} raised {kind} at line {line}"
+    ours = [frame for frame in frames if _module(frame)]
+    refusal = ours[-1] is frames[-1] and isinstance(error, ValueError | OSError | ImportError)
+    calling = _module(ours[-1]) in _CALLERS or ours[-1].name == "_load_code"
+    if (calling and not refusal) or _IN_CALLBACK.search(str(error)):
+        alone = len(names) == 1 and not vars(arguments).get("features")
+        return f"{names[0] if alone else 'a model'} raised {kind}"
+    return None
+
+
+def _module(frame: traceback.FrameSummary) -> str:
+    """Return the module of jaxbound that a frame is in, or "" for any other code."""
+    path = Path(frame.filename).with_suffix("")
+    return path.relative_to(_PACKAGE).as_posix() if path.is_relative_to(_PACKAGE) else ""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -70,7 +70,7 @@ def resume_folder(arguments: Namespace) -> Path | None:
     """Return the folder that keeps a command's unfinished samples."""
     name = vars(arguments).get("resume")
     if arguments.command == "sample":
-        return Path(name or f"{arguments.out}.parts")
+        return Path(name or f"{Path(arguments.out)}.parts")
     return Path(name) if name and arguments.command != "train" else None
 
 

@@ -205,7 +205,7 @@ def _load_workbook(file: InputFile, wanted: str | None, saved: bool) -> dict[str
         return sheets
 
 
-def _sheet(file: InputFile, reading: Reading) -> tuple[list[SheetRow], Formulas]:
+def sheet_rows(file: InputFile, reading: Reading) -> tuple[list[SheetRow], Formulas]:
     """Read the rows from the first, cut to the columns and the last row that are in use."""
     optional_module("openpyxl", "excel")
     sheets = _load_workbook(file, reading.sheet, saved=False)
@@ -254,7 +254,7 @@ def _text_row(number: int, row: SheetRow) -> TextRow:
     return TextRow(number, ["" if cell is None else str(cell) for cell in row])
 
 
-def _head(rows: list[SheetRow], reading: Reading) -> TableHead:
+def sheet_head(rows: list[SheetRow], reading: Reading) -> TableHead:
     def head_below(skipped: int) -> TableHead:
         top = layout.top_rows(_text_row(n + 1, rows[n]) for n in range(skipped, len(rows)))
         return layout.head_of(top, skipped, reading, separator="")
@@ -262,13 +262,9 @@ def _head(rows: list[SheetRow], reading: Reading) -> TableHead:
     return layout.find_head(head_below, reading)
 
 
-def sheet_head(file: InputFile, reading: Reading) -> TableHead:
-    return _head(_sheet(file, reading)[0], reading)
-
-
 def read_sheet(file: InputFile, reading: Reading) -> RawTable:
-    rows, formulas = _sheet(file, reading)
-    head = layout.select_columns(_head(rows, reading), reading)
+    rows, formulas = sheet_rows(file, reading)
+    head = layout.select_columns(sheet_head(rows, reading), reading)
     head = head._replace(notes=head.notes + _check_formulas(formulas, head))
     kept, empty = list[int](), list[int]()
     for number, row in enumerate(rows[head.lines_above :], head.lines_above + 1):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxbound.data.rows import LARGEST_EXACT, Table
-from jaxbound.io.binary import is_part, read_array, read_parquet, read_parts, read_sheet, sheet_head
+from jaxbound.io import binary
 from jaxbound.io.delimited import as_utf8, read_delimited, text_head
 from jaxbound.io.images import ImageFolder, files_under, image_folder, is_image_name, zipped_images
 from jaxbound.io.layout import TableHead
@@ -69,11 +69,13 @@ def source_name(path: PathLike) -> str:
 
 def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
     name, files = source_name(path), files_under(Path(path)) if Path(path).is_dir() else None
-    if files is not None and (any(map(is_image_name, files)) or not any(map(is_part, files))):
+    if files is not None and (
+        any(map(is_image_name, files)) or not any(map(binary.is_part, files))
+    ):
         contents: Contents = image_folder(path)
     else:
         try:
-            parts = read_parts(Path(path), files, reading) if files else None
+            parts = binary.read_parts(Path(path), files, reading) if files else None
             contents = _read_file(Path(path), reading, numeric) if parts is None else parts
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
@@ -93,13 +95,13 @@ def _read_file(path: Path, reading: Reading, numeric: bool) -> Contents:
         case ".csv" | ".txt":
             return read_delimited(file, reading, numeric)
         case ".xlsx":
-            return read_sheet(file, reading)
+            return binary.read_sheet(file, reading)
         case ".parquet":
-            return read_parquet({"it": file}, reading)
+            return binary.read_parquet({"it": file}, reading)
         case ".zip":
             source = file.content if isinstance(file.content, Path) else file.open()
             return zipped_images(source_name(path), zipfile.ZipFile(source))
-    return read_array(file, reading)
+    return binary.read_array(file, reading)
 
 
 def load_numbers(path: PathLike, reading: Reading) -> Table:
@@ -123,7 +125,7 @@ def opening(path: PathLike, reading: Reading) -> TableHead | None:
     with contextlib.suppress(ValueError, OSError):
         file = open_input(Path(path))
         if file.suffix == ".xlsx":
-            return sheet_head(file, reading)
+            return binary.sheet_head(binary.sheet_rows(file, reading)[0], reading)
         if file.suffix in (".csv", ".txt"):
             return text_head(as_utf8(file.read())[0], reading, file.suffix)
     return None

@@ -93,16 +93,13 @@ def _check_quotes(row: TextRow, head: TableHead) -> None:
         raise ValueError(f"{opens} is never closed; {fix}")
     with contextlib.suppress(csv.Error):
         list(csv.reader(row.lines, delimiter=head.separator, skipinitialspace=True, strict=True))
-        split = (line.split(head.separator) for line in row.lines)
-        like_rows = sum(len(c) == len(row.cells) and _has_numbers(c, head.numeric) for c in split)
+        split = ([c.strip('"\r\n ') for c in line.split(head.separator)] for line in row.lines)
+        whole = (cells for cells in split if len(cells) == len(row.cells))
+        found = ([cells[p] for p in head.numeric if p < len(cells)] for cells in whole)
+        like_rows = sum(any(map(is_number, c)) and not any(map(layout.is_word, c)) for c in found)
         if 2 * like_rows <= len(row.lines):
             return
     raise ValueError(f"{opens} swallows the rows down to line {row.last_line}; {fix}")
-
-
-def _has_numbers(cells: list[str], positions: list[int]) -> bool:
-    found = [cells[position].strip('"\r\n ') for position in positions if position < len(cells)]
-    return any(map(is_number, found)) and all(is_number(c) or is_missing_mark(c) for c in found)
 
 
 def _top(content: bytes, separator: str, skipped: int) -> list[TextRow]:

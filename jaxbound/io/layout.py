@@ -93,7 +93,7 @@ def is_name(cell: str) -> bool:
     return plain or cell.lstrip().startswith("'")
 
 
-def _is_word(cell: str) -> bool:
+def is_word(cell: str) -> bool:
     return not is_number(cell) and not is_missing_mark(cell)
 
 
@@ -105,13 +105,13 @@ def numeric_columns(rows: Sequence[TextRow]) -> list[int]:
     """List the columns that open with at least as many numbers as words."""
     rows = rows[:_ROWS_TO_COMPARE]
     columns = (_column(rows, p) for p in range(max((row.extent for row in rows), default=0)))
-    counts = ((sum(map(is_number, cells)), sum(map(_is_word, cells))) for cells in columns)
+    counts = ((sum(map(is_number, cells)), sum(map(is_word, cells))) for cells in columns)
     return [p for p, (numbers, words) in enumerate(counts) if numbers >= max(1, words)]
 
 
 def _words_over_numbers(first: TextRow, below: Sequence[TextRow]) -> int:
     cells = (first.cells[p].strip() for p in numeric_columns(below) if p < len(first.cells))
-    return sum(is_name(c) or (_is_word(c) and any(map(str.isalpha, c))) for c in cells)
+    return sum(is_name(c) or (is_word(c) and any(map(str.isalpha, c))) for c in cells)
 
 
 def _evidence(first: TextRow, below: Sequence[TextRow]) -> HeaderEvidence:
@@ -250,7 +250,7 @@ def _opens_cleanly(head: TableHead, lines: int) -> bool:
     rows = head.body[: lines + 1]
     padded_title = head.labels is not None and head.width > head.first.extent
     whole = all(row.extent <= head.width <= len(row.cells) for row in rows)
-    words = any(_is_word(cell) for p in head.numeric for cell in _column(rows, p))
+    words = any(is_word(cell) for p in head.numeric for cell in _column(rows, p))
     return bool(rows) and whole and not (words or padded_title)
 
 

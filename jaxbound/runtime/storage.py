@@ -65,15 +65,17 @@ class TensorFormat:
 
     def read(self, path: PathLike) -> tuple[Any, dict[str, np.ndarray]]:
         """Return the description and the arrays. Refuse a damaged, foreign or newer file."""
-        try:
-            with safetensors.safe_open(Path(path), framework="numpy") as file:
-                metadata = file.metadata() or {}
-                self._check(path, metadata)
-                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except (safetensors.SafetensorError, TypeError) as error:
+        version = (metadata := self.header(path)).get("format_version", "")
+        if not version.isdecimal():
+            raise ValueError(f"{path} is truncated, or is not a jaxbound {self.title}")
+        if int(version) > self.version:
             raise ValueError(
-                f"{path} is truncated, or is not a jaxbound {self.title} (safetensors: {error})"
-            ) from None
+                f"{path} has format version {version}, newer than the {self.version} that this "
+                "jaxbound reads; upgrade jaxbound"
+            )
+        tensors = {}
+        with contextlib.suppress(safetensors.SafetensorError, TypeError):  # the checksum will tell
+            tensors = safetensors.numpy.load_file(Path(path))
         if metadata.get("sha256") != _checksum(metadata.get("model", ""), tensors):
             raise ValueError(f"{path} is a damaged {self.title}: its checksum does not match")
         return json.loads(metadata["model"]), tensors
@@ -101,16 +103,6 @@ class TensorFormat:
             self.read(old)
             return self.header(old) == self.header(new)
         return False
-
-    def _check(self, path: PathLike, metadata: dict[str, str]) -> None:
-        version = metadata.get("format_version", "")
-        if metadata.get("format") != self.name or not version.isdecimal():
-            raise ValueError(f"{path} is a safetensors file, but not a jaxbound {self.title}")
-        if int(version) > self.version:
-            raise ValueError(
-                f"{path} has format version {version}, newer than the {self.version} that this "
-                "jaxbound reads; upgrade jaxbound"
-            )
 
 
 def _checksum(description: str, tensors: dict[str, np.ndarray]) -> str:

@@ -163,6 +163,11 @@ def test_a_mistake_gets_one_message_and_writes_nothing(run, arguments, message):
     assert not [*Path().glob("s.npy*")]
 
 
+def test_a_file_that_does_not_parse_is_bad_input(run):
+    Path("own.py").write_text("def square(:")
+    assert "own.py:square raised SyntaxError" in run("sample own.py:square -n 4 --out s.npy", 2)
+
+
 def test_a_network_that_fails_in_a_callback_is_bad_input(run, capsys):
     assert main(["sample", "own.py:late_network", "-n", "4", "--out", "s.npy"]) == 2
     assert "division by zero" in capsys.readouterr().err.splitlines()[-1]

@@ -9,7 +9,7 @@ import sys
 import jax
 import pytest
 
-from jaxbound.cli.main import main, prepare_process
+from jaxbound.cli.main import _CALLERS, _PACKAGE, main, prepare_process
 from tests.models import run_python
 
 ARGUMENTS = ["certify", "data.csv", "samples.csv"]
@@ -124,6 +124,10 @@ def test_our_own_faults_are_no_verdict(monkeypatch, capsys):
     fail_with(RuntimeError("a bug"), monkeypatch)
     assert main(ARGUMENTS) == 70
     assert "Traceback" in capsys.readouterr().err
+
+
+def test_the_modules_that_call_users_code_exist():
+    assert [name for name in _CALLERS if not (_PACKAGE / f"{name}.py").exists()] == []
 
 
 def test_main_leaves_its_host_as_it_was(monkeypatch):
