@@ -18,7 +18,7 @@ from jaxlib import _jax
 
 import jaxbound as jb
 from benchmarks.timing import Effort, Report, SkippedError, installed
-from jaxbound.diffusion import chain, sampling
+from jaxbound.diffusion import sampling
 from jaxbound.distances import tiles
 from jaxbound.runtime import execution
 from jaxbound.runtime.streams import stream
@@ -105,8 +105,8 @@ def _chains() -> Report:
     weights = jb.MLP().init(jax.random.key(0), jnp.zeros((1, 2)), jnp.zeros(1, jnp.int32))
     rows, default = {}, execution.Execution()
     for precision in FLOPS:
-        sampler = chain.make_chain(weights, jb.linear_schedule(STEPS), precision)
-        job = chain.chain_job("", sampling._sample_block, sampler, stream(0, ""), CHAINS, default)
+        sampler = sampling.Sampler(weights, jb.linear_schedule(STEPS), precision)
+        job = sampler.job("", sampling._sample_block, stream(0, ""), CHAINS)
         with mock.patch.object(execution, "devices_of", return_value=[Card()]):
             block = execution.placement_of(job, default).block_size
         program = compiled(job.function, job.shared, np.arange(block, dtype=np.int32), None)

@@ -13,13 +13,11 @@ from flax import struct
 from numpy.typing import ArrayLike
 
 from jaxbound.data.conditions import usable_codes
-from jaxbound.diffusion.denoiser import PRECISIONS, Denoiser, denoiser_of
-from jaxbound.diffusion.forward import by_row
-from jaxbound.diffusion.model import Model, Params, as_model, without_records
-from jaxbound.diffusion.schedule import SamplerSettings, Schedule, check_schedule
-from jaxbound.runtime.checks import check_choice, is_tracer, real_number
-from jaxbound.runtime.devices import replicated
-from jaxbound.runtime.execution import BlockFunction, Execution, Job, Tree
+from jaxbound.diffusion.denoiser import Denoiser
+from jaxbound.diffusion.model import Model, decode
+from jaxbound.diffusion.schedule import Schedule, by_row, check_schedule
+from jaxbound.runtime.checks import is_tracer, real_number
+from jaxbound.runtime.execution import Execution, Tree
 from jaxbound.runtime.streams import normal_at
 
 Observer = Callable[[jax.Array, Schedule, jax.Array], Tree]
@@ -41,10 +39,6 @@ class Linear(NamedTuple):
         return by_row(self.x, x) * x + by_row(self.output, x) * output
 
 
-def clips(settings: SamplerSettings) -> bool:
-    return settings.clip_range is not None or settings.threshold is not None
-
-
 def conversions(step: Schedule, prediction: str) -> tuple[Linear, Linear]:
     """The predicted data x̂₀ and the predicted noise ε̂."""
     signal, noise = jnp.sqrt(step.alpha_bar), jnp.sqrt(step.one_minus_alpha_bar)
@@ -63,7 +57,7 @@ def unclipped_part(step: Schedule, prediction: str) -> Linear:
     if prediction == "mean":
         return Linear(jnp.zeros_like(step.betas), jnp.ones_like(step.betas))
     data, noise = conversions(step, prediction)
-    x0_weight = 0.0 if clips(step.settings) else step.x0_weight
+    x0_weight = 0.0 if step.settings.clips else step.x0_weight
     return Linear(
         step.x_weight + step.noise_weight * noise.x + x0_weight * data.x,
         step.noise_weight * noise.output + x0_weight * data.output,
@@ -74,7 +68,7 @@ def unclipped_part(step: Schedule, prediction: str) -> Linear:
 def step_mean(step: Schedule, prediction: str, x: jax.Array, output: jax.Array) -> jax.Array:
     """The mean of x_{t−1} at unit scale. A non-finite output gives a non-finite mean, always."""
     mean = unclipped_part(step, prediction).of(x, output)
-    if not clips(step.settings):
+    if not step.settings.clips:
         return mean
     return mean + by_row(step.x0_weight, x) * predicted_data(step, prediction, x, output)
 
@@ -82,11 +76,9 @@ def step_mean(step: Schedule, prediction: str, x: jax.Array, output: jax.Array) 
 def predicted_data(step: Schedule, prediction: str, x: jax.Array, output: jax.Array) -> jax.Array:
     """Return x̂₀, clipped as the sampler clips it."""
     x_0, settings = conversions(step, prediction)[0].of(x, output), step.settings
-    if not clips(settings):
-        return x_0
     if settings.threshold is None:
-        assert settings.clip_range is not None
-        return jnp.clip(x_0, -settings.clip_range, settings.clip_range)
+        reach = settings.clip_range
+        return x_0 if reach is None else jnp.clip(x_0, -reach, reach)
     # Dynamic thresholding (Saharia et al., 2022).
     ratio, cap = settings.threshold
     quantile = jnp.quantile(jnp.abs(x_0).reshape(len(x_0), -1), ratio, axis=1)
@@ -165,10 +157,6 @@ class Chain:
             output = free + self.guidance * (output - free)
         return jnp.where(by_row(usable_codes(self.codes), x), output, jnp.nan)
 
-    def mean(self, step: Schedule, x: jax.Array) -> jax.Array:
-        """The mean of the next state, at unit scale and before any projection."""
-        return step_mean(step, self.model.prediction, x, self.denoise(x, step.timesteps))
-
     def start(self, keys: chex.PRNGKey) -> jax.Array:
         """The standard normal noise from which x_T is made."""
         return normal_at(keys, 0, self.model.domain.shape)
@@ -190,29 +178,17 @@ class Chain:
         steps = np.arange(1, self.schedule.num_steps + 1, dtype=np.int32)
         return self.denoiser.walk_back(advance, x, (steps, self.schedule))
 
+    def sample(self, keys: chex.PRNGKey, x_T: jax.Array | None = None) -> jax.Array:
+        """Return each key's sample in the data's units. Its chain starts from noise by default."""
+        return decode(self.model, self.run(keys, self.start(keys) if x_T is None else x_T)[0])
+
 
 @partial(jax.jit, static_argnames="prediction")
 def _transition(
     step: Schedule, prediction: str, x: jax.Array, output: jax.Array, noise: jax.Array | None
 ) -> jax.Array:
-    chex.assert_equal_shape([x, output])
     mean = step_mean(step, prediction, x, output)
     return mean if noise is None else mean + step.sigmas * noise
-
-
-def make_chain(
-    params: Params,
-    schedule: Schedule,
-    precision: str = "highest",
-    guidance: chex.Numeric | None = None,
-) -> Chain:
-    """Check that a model, a schedule and the options belong together."""
-    model = as_model(params)
-    check_fit(model, schedule)
-    check_choice("precision", precision, PRECISIONS)
-    model = replicated(without_records(model))
-    scale = guidance_scale(model, guidance)
-    return Chain(model, schedule, denoiser_of(model, schedule, precision), scale)
 
 
 def check_fit(model: Model, schedule: Schedule) -> None:
@@ -227,7 +203,7 @@ def check_fit(model: Model, schedule: Schedule) -> None:
         )
     known = not is_tracer(schedule)
     skips = known and np.asarray(schedule.timesteps)[-1] >= schedule.num_steps
-    if prediction == "mean" and (settings.kind != "ddpm" or clips(settings) or skips):
+    if prediction == "mean" and (settings.kind != "ddpm" or settings.clips or skips):
         raise ValueError(
             "prediction='mean' gives the mean of one DDPM step, so the schedule cannot be DDIM, "
             "skip steps or clip; use the betas of training, with schedule_from_betas"
@@ -241,35 +217,6 @@ def check_fit(model: Model, schedule: Schedule) -> None:
         )
     if known and model.trained_with is not None:
         model.trained_with.check(schedule)
-
-
-def chain_job(
-    label: str,
-    function: BlockFunction,
-    chain: Chain,
-    noise: Tree,
-    count: int,
-    execution: Execution,
-    *,
-    rows: chex.ArrayTree | None = None,
-    repeats: int = 1,
-    first: int = 0,
-    steps: int | None = None,
-) -> Job:
-    """``count`` chains of a function whose shared input is ``(chain, noise)``."""
-    size = chain.model.domain.size
-    return Job(
-        label,
-        function,
-        (reporting_steps(chain, label, count, execution, steps), noise),
-        count,
-        size,
-        rows=rows,
-        repeats=repeats,
-        first=first,
-        gradient_values=(steps or chain.schedule.num_steps) * size,
-        foreign=chain.denoiser.foreign_device(),
-    )
 
 
 def reporting_steps(
@@ -286,12 +233,13 @@ def reporting_steps(
     return dataclasses.replace(chain, denoiser=chain.denoiser.reporting(on_step))
 
 
-def require_finite(values: chex.Numeric, what: str = "the backward chain") -> None:
+def require_finite(values: Tree, what: str = "the backward chain") -> None:
     """Refuse eager results of chains that diverged. Values on a device stay there."""
     if is_tracer(values):
         return
     with jax.core.eval_context():
-        finite = (jnp if isinstance(values, jax.Array) else np).isfinite(values).all()
+        arrays = jax.tree.leaves(values)
+        finite = all((jnp if isinstance(a, jax.Array) else np).isfinite(a).all() for a in arrays)
     if not finite:
         raise ValueError(
             f"{what} became NaN or infinite (non-finite); check that the weights are "

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import chex
 import jax
@@ -17,13 +17,12 @@ from jaxbound.diffusion.mlp import MLPApply
 from jaxbound.diffusion.model import ApplyFn, Model
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.diffusion.torch_network import TorchNetwork
-from jaxbound.runtime.checks import is_tracer
+from jaxbound.runtime.checks import check_choice, is_tracer
 from jaxbound.runtime.devices import under_trace
 from jaxbound.runtime.execution import ForeignDevice, Tree
 from jaxbound.runtime.storage import fingerprint
 
-Carry = TypeVar("Carry")
-Advance = Callable[[jax.Array, Tree], tuple[jax.Array, Tree]]  # one step, as in a scan
+Advance = Callable[[Tree, Tree], tuple[Tree, Tree]]  # one step, as in a scan
 LinearMap = Callable[[jax.Array], jax.Array]
 Combine = Callable[[jax.Array, jax.Array], jax.Array]  # of x and the network's output
 
@@ -91,17 +90,6 @@ def _cast_equation(equation: JaxprEqn) -> JaxprEqn:
     return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 
-class NetworkFingerprint(NamedTuple):
-    """What a user's function computes now, with the values that it closes over.
-
-    ``jit`` knows a function by its identity, so without this, one that closes over a network in
-    training would keep its first compilation, and its old weights.
-    """
-
-    program: Hashable
-    constants: bytes
-
-
 def _constants(program: Any) -> Iterator[ArrayLike]:
     """Yield the constants of an open or a closed jaxpr, whose classes vary by release."""
     yield from getattr(program, "consts", ())
@@ -115,8 +103,12 @@ def _constants(program: Any) -> Iterator[ArrayLike]:
                     yield from _constants(inner)
 
 
-def network_fingerprint(model: Model) -> NetworkFingerprint:
-    """Equal for two calls only if ``apply_fn`` traces to the same program and constants."""
+def _fingerprint(model: Model) -> tuple[Hashable, bytes]:
+    """Hash the program that ``apply_fn`` traces to now, and the values that it closes over.
+
+    ``jit`` knows a function by its identity, so without this, one that closes over a network in
+    training would keep its first compilation, and its old weights.
+    """
     x = jax.ShapeDtypeStruct((1, *model.domain.shape), jnp.float32)
     t = jax.ShapeDtypeStruct((1,), jnp.int32)
     given = model.condition
@@ -125,10 +117,10 @@ def network_fingerprint(model: Model) -> NetworkFingerprint:
     program = jax.make_jaxpr(lambda *inputs: model.apply_fn(*inputs))(model.weights, x, t, *c)
     constants = list(_constants(program))
     if is_tracer(constants):
-        return NetworkFingerprint(object(), b"")
+        return object(), b""
     with jax.core.eval_context():
         values = bytes.fromhex(fingerprint("", constants))
-    return NetworkFingerprint(fingerprint(re.sub(r" at 0x\w+", "", str(program))), values)
+    return fingerprint(re.sub(r" at 0x\w+", "", str(program))), values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +129,7 @@ class Denoiser:
 
     precision: str
     apply_fn: ApplyFn
-    fingerprint: NetworkFingerprint | None = None  # in jit's key, for all but the built-in MLP
+    fingerprint: tuple[Hashable, bytes] | None = None  # in jit's key; the MLP needs none
 
     def __call__(
         self, weights: chex.ArrayTree, x: jax.Array, t: chex.Array, c: chex.Array | None = None
@@ -175,15 +167,10 @@ class Denoiser:
         transposed = jax.linear_transpose(push, x)
         return (lambda v: transposed(v)[0]), push
 
-    def walk_back(self, advance: Advance, x: jax.Array, table: Tree) -> tuple[jax.Array, Tree]:
+    def walk_back(self, advance: Advance, x: Tree, table: Tree) -> tuple[Tree, Tree]:
         """Run the chain's loop: a scan from the table's last entry to its first."""
         # Rematerialised: a gradient stores the states, not the network's activations.
         return jax.lax.scan(jax.checkpoint(advance, prevent_cse=False), x, table, reverse=True)
-
-    def repeat(
-        self, count: int, body: Callable[[chex.Numeric, Carry], Carry], state: Carry
-    ) -> Carry:
-        return jax.lax.fori_loop(0, count, body, state)
 
     def map(self, function: LinearMap, stack: jax.Array) -> jax.Array:
         return jax.vmap(function)(stack)
@@ -205,7 +192,7 @@ class Denoiser:
         """Yield what, besides the model's weights, tells this network from another."""
         # Not the program's text, which changes with so little as a debugging callback.
         if self.fingerprint is not None:
-            yield self.fingerprint.constants
+            yield self.fingerprint[1]
 
     def foreign_device(self) -> ForeignDevice | None:
         """Return where the network runs, if JAX does not run it."""
@@ -249,20 +236,13 @@ class TorchDenoiser(Denoiser):
         # Jᵀ alone spans a good subspace.
         return pull, lambda v: v
 
-    def walk_back(self, advance: Advance, x: jax.Array, table: Tree) -> tuple[jax.Array, Tree]:
+    def walk_back(self, advance: Advance, x: Tree, table: Tree) -> tuple[Tree, Tree]:
         table, observed = jax.device_get(table), []
         for index in reversed(range(len(jax.tree.leaves(table)[0]))):
             x, seen = advance(x, jax.tree.map(partial(np.take, indices=index), table))
             observed.append(seen)
             self.on_step(len(x))
         return x, jax.tree.map(lambda *values: jnp.stack(values), *reversed(observed))
-
-    def repeat(
-        self, count: int, body: Callable[[chex.Numeric, Carry], Carry], state: Carry
-    ) -> Carry:
-        for index in range(count):
-            state = body(index, state)
-        return state
 
     def map(self, function: LinearMap, stack: jax.Array) -> jax.Array:
         return jnp.stack([function(item) for item in stack])
@@ -303,8 +283,9 @@ class TorchDenoiser(Denoiser):
 
 
 def denoiser_of(model: Model, schedule: Schedule, precision: str) -> Denoiser:
+    check_choice("precision", precision, PRECISIONS)
     network = model.apply_fn
     if isinstance(network, TorchNetwork):
         return TorchDenoiser(precision, network).checked(model, schedule)
     built_in = isinstance(network, MLPApply)  # it closes over nothing
-    return Denoiser(precision, network, None if built_in else network_fingerprint(model))
+    return Denoiser(precision, network, None if built_in else _fingerprint(model))

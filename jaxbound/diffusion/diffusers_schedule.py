@@ -9,32 +9,22 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from jaxbound.diffusion.schedule import (
-    NoiseLevels,
     SamplerSettings,
     Schedule,
     betas_of_curve,
     check_betas,
     cosine_betas,
-    ddim_table,
-    ddpm_table,
+    tabulate,
 )
 from jaxbound.runtime.checks import MAX_STEPS, check_choice, check_count, real_number
 from jaxbound.runtime.files import PathLike
 
-
-class Configured(Protocol):
-    """A diffusers scheduler or network."""
-
-    @property
-    def config(self) -> Mapping[str, Any]: ...
-
-
-Config = PathLike | Mapping[str, Any] | Configured
+Config = PathLike | Mapping[str, Any] | Any  # or a diffusers object that has a config
 
 _USE_SAMPLES = "pass pipeline_generator(pipeline), or its samples, to certify_samples"
 _PREDICTIONS = {"epsilon": "epsilon", "sample": "sample", "v_prediction": "v"}
@@ -115,8 +105,7 @@ def schedule_from_diffusers(
             "prediction_type='epsilon' is infinite at alpha_bar_T = 0, which the betas or "
             "rescale_betas_zero_snr give; such a schedule needs 'v_prediction' or 'sample'"
         )
-    levels = NoiseLevels(start, 1 - start, end, 1 - end, 1 - start / end)
-    return (ddpm_table if kind == "ddpm" else ddim_table)(levels, timesteps, settings)
+    return tabulate(settings, timesteps, 1 - start / end, (start, 1 - start), (end, 1 - end))
 
 
 def read_config(config: Config) -> dict[str, Any]:

@@ -1,13 +1,16 @@
-"""A denoiser together with what makes it a distribution on the data's domain."""
+"""A denoiser, or a user's module, with what makes it a distribution on the data's domain."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,20 +19,29 @@ from numpy.typing import ArrayLike
 from jaxbound.data.conditions import as_condition
 from jaxbound.data.domain import Box, Domain, check_domain, compact, event_array
 from jaxbound.data.rows import AnyData, as_table, fit_shape
-from jaxbound.diffusion.forward import by_row
 from jaxbound.diffusion.mlp import MLPApply, architecture_of, as_mlp_apply
-from jaxbound.diffusion.modules import if_hashable, split_module
-from jaxbound.diffusion.schedule import Schedule, SignalCurve
+from jaxbound.diffusion.schedule import Schedule, SignalCurve, angles_of, by_row
 from jaxbound.diffusion.torch_network import TorchNetwork, is_torch_module
 from jaxbound.runtime.checks import check_choice, check_each, is_tracer
 from jaxbound.runtime.devices import leave_room_for_torch, replicated
 
+if TYPE_CHECKING:
+    from flax import nnx
+
+FlaxModule: TypeAlias = Union[nn.Module, "nnx.Module"]
 ApplyFn = Callable[..., Any]  # (weights, x, t), and c if there is a condition
 
 PREDICTIONS = ("epsilon", "sample", "v", "score", "mean")
 _ARRAYS = ("weights", "scale", "shift")
 _OF_A_MODEL = "of_a_model"  # an empty collection: a mark on weights that survives jit and grad
 _FLOAT32_RESOLUTION = 1e-2  # the coarsest rounding allowed, as a fraction of the diameter
+# The names under which modules ask for their mode, and the value that each has in training.
+_MODES = {"train": True, "training": True, "is_training": True, "deterministic": False}
+_BATCH_STATISTICS = (
+    "network keeps batch statistics, so it would be trained on one function and sampled with "
+    "another, or make a batch's samples depend on each other, which voids every guarantee; use "
+    "GroupNorm or LayerNorm in place of BatchNorm"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,12 +115,13 @@ class Model:
         check_each("scale", scale, scale.astype(np.float32) > 0, "positive")
         if columns is not None and (len(columns),) != shape:
             raise ValueError(f"columns has {len(columns)} names for the shape {shape}")
-        apply_fn, weights = split_module(self.apply_fn, self.weights)
-        curve = self.trained_with
+        apply_fn, weights = _split_module(self.apply_fn, self.weights)
+        if isinstance(curve := self.trained_with, Schedule):
+            curve = SignalCurve(angles_of(curve).tobytes())
         vars(self).update(
             apply_fn=_static_function(apply_fn),
             weights=weights,
-            trained_with=SignalCurve.of(curve) if isinstance(curve, Schedule) else curve,
+            trained_with=curve,
             scale=scale,
             shift=event_array("shift", self.shift, shape),
             columns=None if columns is None else tuple(map(str, columns)),
@@ -164,7 +177,7 @@ def _static_function(apply_fn: ApplyFn) -> ApplyFn:
         return TorchNetwork(apply_fn)
     if not callable(apply_fn):
         raise ValueError(f"apply_fn must be callable as apply_fn(weights, x, t), got {apply_fn!r}")
-    if if_hashable(apply_fn) is None:
+    if _key(apply_fn, None) is not apply_fn:
         return functools.partial(apply_fn)  # it is hashed by its identity, so it can be static
     return as_mlp_apply(apply_fn) or apply_fn
 
@@ -207,12 +220,6 @@ def as_model(params: Params) -> Model:
     return Model(architecture[0], params, Box(-1.0, 1.0, shape=(architecture[1],)))
 
 
-def without_records(model: Model) -> Model:
-    """Drop what sampling ignores, so that a retrained model costs no compilation."""
-    records = dict.fromkeys(("columns", "training", "encoding", "trained_with"))
-    return model.replace(training_digests=(), **records)
-
-
 def event_constant(array: np.ndarray) -> np.ndarray:
     """Return one row's numbers as a float32 constant that broadcasts against a batch."""
     return compact(array[None]).astype(np.float32)
@@ -249,3 +256,160 @@ def centered(model: Model, data: AnyData, name: str = "data") -> chex.Array:
 def unit_scale(model: Model, centered_rows: chex.Array) -> chex.Array:
     offset = event_constant(origin(model) - model.shift)
     return (centered_rows + offset) / event_constant(model.scale)
+
+
+@dataclasses.dataclass(frozen=True)
+class _FlaxNetwork:
+    """A Flax module as a function of its variables. Two with one ``key`` share compilations."""
+
+    module: Any = dataclasses.field(compare=False)
+    key: Hashable
+
+    def __repr__(self) -> str:
+        return type(self.module).__name__
+
+    def __call__(self, variables: Any, *inputs: jax.Array) -> Any:
+        return self._apply(variables, None, *inputs)
+
+    def in_training(self, timesteps: jax.Array) -> Callable[..., Any]:
+        return lambda weights, key, x, index, *c: self._apply(weights, key, x, timesteps[index], *c)
+
+    def _apply(self, variables: Any, key: chex.PRNGKey | None, *inputs: jax.Array) -> Any:
+        """In training where there is a key."""
+        raise NotImplementedError
+
+    def _mode_arguments(self, training: bool) -> dict[str, Any]:
+        names = inspect.signature(self.module.__call__).parameters
+        return {name: value == training for name, value in _MODES.items() if name in names}
+
+
+class LinenNetwork(_FlaxNetwork):
+    def _in_mode(self, training: bool) -> nn.Module:
+        fields = {field.name for field in dataclasses.fields(self.module)}
+        names = fields.intersection(_MODES).difference(self._mode_arguments(training))
+        return self.module.clone(**{name: _MODES[name] == training for name in names})
+
+    def init(self, key: chex.PRNGKey, *inputs: jax.Array) -> dict[str, Any]:
+        variables = self._in_mode(True).init(key, *inputs, **self._mode_arguments(True))
+        if "batch_stats" in variables:
+            raise ValueError(_BATCH_STATISTICS)
+        return dict(nn.unbox(variables))
+
+    def _apply(self, variables: Any, key: chex.PRNGKey | None, *inputs: jax.Array) -> Any:
+        training = key is not None
+        rngs = None if key is None else {"params": key}  # Flax derives every other stream from it
+        mode = self._mode_arguments(training)
+        return self._in_mode(training).apply(variables, *inputs, rngs=rngs, **mode)
+
+
+class NNXNetwork(_FlaxNetwork):
+    """Training starts from the module's own parameters, and leaves the module as it was."""
+
+    def init(self, key: chex.PRNGKey, *inputs: jax.Array) -> dict[str, Any]:
+        from flax import nnx
+
+        if jax.tree.leaves(nnx.state(self.module, nnx.BatchStat)):
+            raise ValueError(_BATCH_STATISTICS)
+        return {"params": nnx.to_pure_dict(nnx.state(self.module, nnx.Param))}
+
+    def _apply(self, variables: Any, key: chex.PRNGKey | None, *inputs: jax.Array) -> Any:
+        from flax import nnx
+
+        graph, state = nnx.split(self.module)
+        module: Any = nnx.merge(graph, jax.tree.map(lambda leaf: leaf, state))  # a copy
+        nnx.update(module, variables["params"])
+        if key is None:
+            module.eval()
+        else:
+            module.train()
+            keys, structure = jax.tree.flatten(nnx.state(module, nnx.RngKey))
+            fresh = [
+                jax.random.split(jax.random.fold_in(key, place), old.size).reshape(old.shape)
+                for place, old in enumerate(keys)
+            ]
+            nnx.update(module, jax.tree.unflatten(structure, fresh))
+        return module(*inputs, **self._mode_arguments(key is not None))
+
+
+def as_network(module: FlaxModule) -> MLPApply | LinenNetwork | NNXNetwork:
+    """Wrap a Linen or NNX module."""
+    if isinstance(module, nn.Module):
+        return as_mlp_apply(module.apply) or LinenNetwork(module, id(module))
+    if _is_of("flax.nnx", module):
+        copy = _split_nnx(module, None)[0].module
+        return NNXNetwork(copy, id(copy))  # training starts from this module's weights
+    raise ValueError(
+        "network must be an instance of a Flax module, called as network(x, t) or "
+        f"network(x, t, c), got {module!r}"
+    )
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class EquinoxNetwork:
+    """Calls a module on each row, as Equinox does, or on the batch if it fails on one row."""
+
+    static: Any  # the module without its arrays
+
+    def __call__(self, arrays: Any, x: jax.Array, *others: jax.Array) -> Any:
+        import equinox as eqx
+
+        module = eqx.nn.inference_mode(eqx.combine(arrays, self.static))
+        try:
+            output = jax.vmap(lambda *row: module(*row))(x, *others)
+        except (TypeError, ValueError, IndexError):
+            return module(x, *others)
+        return output if getattr(output, "shape", None) == x.shape else module(x, *others)
+
+    def __repr__(self) -> str:
+        return type(self.static).__name__
+
+
+def _split_module(module: Any, weights: Any) -> tuple[Any, Any]:
+    """Return a module as ``(apply_fn, weights)``, and anything else as it is."""
+    if isinstance(module, nn.Module):
+        if not isinstance(weights, Mapping):
+            raise ValueError("a Linen module holds no weights; pass the variables from its init")
+        bare = weights and "params" not in weights and "batch_stats" not in weights
+        network = as_mlp_apply(module.apply) or LinenNetwork(module, _key(module, module))
+        return network, {"params": weights} if bare else weights
+    if isinstance(module, NNXNetwork) and _is_of("flax.nnx", weights, "State"):
+        module = module.module
+    if _is_of("flax.nnx", module):
+        return _split_nnx(module, weights)
+    if isinstance(module, EquinoxNetwork):
+        module = module.static
+    elif not _is_of("equinox", inspect.unwrap(module)) or _is_of("equinox", module, "Partial"):
+        return module, weights  # filter_jit and Partial make modules of functions
+    import equinox as eqx
+
+    if weights is not None and type(weights) is not type(module):
+        raise ValueError("an Equinox module holds its own weights; pass weights=None")
+    whole = module if weights is None else eqx.combine(weights, module)
+    arrays, static = eqx.partition(whole, eqx.is_array)
+    return EquinoxNetwork(static), arrays
+
+
+def _split_nnx(module: Any, weights: Any) -> tuple[NNXNetwork, Any]:
+    from flax import nnx
+
+    module = nnx.clone(module)  # its owner may change it later
+    if weights is not None:
+        nnx.update(module, weights["params"] if set(weights) == {"params"} else weights)
+    graph, params, *others = nnx.split(module, nnx.Param, ...)
+    # Other state is compiled in, so only modules without any can share their compilations.
+    key = id(module) if jax.tree.leaves(others) else _key(graph, module)
+    return NNXNetwork(module, key), {"params": nnx.to_pure_dict(params)}
+
+
+def _is_of(library: str, value: object, kind: str = "Module") -> bool:
+    """Imports nothing: the library may be absent, and NNX does not import under every JAX."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
+def _key(value: Any, owner: object) -> Hashable:
+    """Return the value if it can be hashed, and else its owner's identity."""
+    try:
+        hash(value)
+    except TypeError:
+        return id(owner)
+    return value

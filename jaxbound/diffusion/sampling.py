@@ -1,4 +1,4 @@
-"""Drawing from a model: the sampler, the record of how it ran, and its single steps."""
+"""Drawing from a model: the sampler, and the record of how it ran."""
 
 from __future__ import annotations
 
@@ -14,24 +14,25 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxbound.data.rows import AnyData, as_rows, fit_shape
+from jaxbound.data.rows import AnyData
 from jaxbound.diffusion.chain import (
     Chain,
     StepNoise,
-    chain_job,
+    check_fit,
     condition_codes,
-    make_chain,
+    guidance_scale,
+    reporting_steps,
     require_finite,
 )
-from jaxbound.diffusion.forward import by_row
+from jaxbound.diffusion.denoiser import denoiser_of
 from jaxbound.diffusion.model import Params, as_model, decode, event_constant
 from jaxbound.diffusion.resume import check_resumable, collect_resumably
-from jaxbound.diffusion.schedule import Schedule, step_at
+from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime import text
 from jaxbound.runtime.batching import collect
-from jaxbound.runtime.checks import MAX_DRAWS, MAX_ROWS, check_count, check_size, is_tracer
+from jaxbound.runtime.checks import MAX_DRAWS, MAX_ROWS, check_count, check_size
 from jaxbound.runtime.devices import on_host, replicated, under_trace
-from jaxbound.runtime.execution import Execution, devices_of
+from jaxbound.runtime.execution import BlockFunction, Execution, Job, Tree, devices_of
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.storage import fingerprint
@@ -78,9 +79,13 @@ class Sampler:
         step_noise: StepNoise | None = None,
     ) -> None:
         self.model, self.execution = as_model(params), execution
-        chain = make_chain(self.model, schedule, precision, guidance)
-        self.chain = dataclasses.replace(chain, step_noise=step_noise)
-        self.chain.denoiser.check_devices(devices_of(execution))
+        check_fit(self.model, schedule)
+        # Without what sampling ignores, so that a retrained model costs no compilation.
+        records = dict.fromkeys(("columns", "training", "encoding", "trained_with"))
+        model = replicated(self.model.replace(training_digests=(), **records))
+        scale, denoiser = guidance_scale(model, guidance), denoiser_of(model, schedule, precision)
+        denoiser.check_devices(devices_of(execution))
+        self.chain = Chain(model, schedule, denoiser, scale, step_noise=step_noise)
 
     @property
     def record(self) -> SamplerRecord:
@@ -91,6 +96,23 @@ class Sampler:
         backend = denoiser.backend(devices_of(self.execution)[0].platform)
         facts |= {"precision": denoiser.precision, "on": backend}
         return SamplerRecord(tuple(facts.items()))
+
+    def job(
+        self, label: str, block: BlockFunction, noise: Tree, count: int, steps: int = 0, **rest: Any
+    ) -> Job:
+        """Return ``count`` chains of a block function whose shared input is ``(chain, noise)``.
+
+        Each makes ``steps`` network calls, or T. ``rest`` holds the job's other fields.
+        """
+        size, steps = self.model.domain.size, steps or self.chain.schedule.num_steps
+        chain = reporting_steps(self.chain, label, count, self.execution, steps)
+        rest |= {"gradient_values": steps * size, "foreign": chain.denoiser.foreign_device()}
+        return Job(label, block, (chain, noise), count, size, **rest)
+
+    def collect(self, job: Job) -> Tree:
+        """Return every sample's outputs, or refuse those of a chain that diverged."""
+        require_finite(outputs := collect(job, self.execution))
+        return outputs
 
     def draw(
         self,
@@ -110,15 +132,13 @@ class Sampler:
         check_count("first", first, MAX_DRAWS - count, minimum=0)
         check_size("the sample", (count, *self.model.domain.shape))
         codes, execution = condition_codes(self.model, condition, count), self.execution
-        job = chain_job(
-            "Sampling", _sample_block, self.chain, stream, count, execution, rows=codes, first=first
-        )
+        job = self.job("Sampling", _sample_block, stream, count, rows=codes, first=first)
         if resume is not None:
             check_resumable(job, execution)
             run = self._run_name(stream, first, count, codes)
             samples = collect_resumably(job, execution, resume, run)
         else:
-            require_finite(samples := collect(job, execution))
+            samples = self.collect(job)
         if getattr(self.model.encoding, "has_rules", False):
             return self._redrawn(np.array(on_host(samples)), stream, first, codes)
         return samples
@@ -130,7 +150,7 @@ class Sampler:
 
         Noise is addressed by sample and attempt, so the samples stay independent of each other.
         """
-        execution = dataclasses.replace(self.execution, progress=None)
+        quiet = dataclasses.replace(self.execution, progress=None)
         failures: collections.Counter[str] = collections.Counter()
 
         def passing(rows: np.ndarray) -> np.ndarray:
@@ -151,10 +171,8 @@ class Sampler:
             attempts = attempt + np.arange(len(index), dtype=np.int32) % tries
             own = jax.tree.map(lambda array: on_host(array)[index], codes)  # noqa: B023
             inputs = (first + index).astype(np.int32), attempts, own
-            job = chain_job(
-                "", _redraw_block, self.chain, stream, len(index), execution, rows=inputs
-            )
-            require_finite(rows := on_host(collect(job, execution)))
+            job = self.job("", _redraw_block, stream, len(index), rows=inputs)
+            require_finite(rows := on_host(collect(job, quiet)))
             good = np.flatnonzero(passing(rows))
             done, earliest = np.unique(index[good], return_index=True)
             samples[done] = rows[good[earliest]]
@@ -173,16 +191,14 @@ class Sampler:
 def _sample_block(
     shared: tuple[Chain, Stream], index: jax.Array, codes: jax.Array | None
 ) -> jax.Array:
-    chain, keys = shared[0].given(codes), keys_at(shared[1], index)
-    return decode(chain.model, chain.run(keys, chain.start(keys))[0])
+    return shared[0].given(codes).sample(keys_at(shared[1], index))
 
 
 def _redraw_block(shared: tuple[Chain, Stream], _: jax.Array, inputs: Any) -> jax.Array:
     index, attempts, codes = inputs
     # A chain folds its steps into the sample's key, counting up, so attempts count down.
     keys = jax.vmap(jax.random.fold_in)(keys_at(shared[1], index), ~attempts.astype(jnp.uint32))
-    chain = shared[0].given(codes)
-    return decode(chain.model, chain.run(keys, chain.start(keys))[0])
+    return shared[0].given(codes).sample(keys)
 
 
 def sample(
@@ -286,66 +302,10 @@ def trajectory(
     >>> trajectory(0, model, jb.linear_schedule(10), 3).shape
     (11, 3, 2)
     """
-    execution, noise = Execution(block_size, mesh, progress), stream(key, "sample")
-    chain = Sampler(model, schedule, precision, execution, guidance).chain
+    sampler = Sampler(model, schedule, precision, Execution(block_size, mesh, progress), guidance)
     n, length = check_count("n", n, MAX_ROWS), schedule.num_steps + 1
-    check_size("the trajectories", (length * n, *chain.model.domain.shape))
-    codes = condition_codes(chain.model, condition, n)
-    job = chain_job("Sampling", _trajectory_block, chain, noise, n, execution, rows=codes)
-    states = collect(job.costlier(1 + length // _STATES_A_NETWORK), execution)
-    require_finite(states)
+    check_size("the trajectories", (length * n, *sampler.model.domain.shape))
+    codes = condition_codes(sampler.model, condition, n)
+    job = sampler.job("Sampling", _trajectory_block, stream(key, "sample"), n, rows=codes)
+    states = sampler.collect(job.costlier(1 + length // _STATES_A_NETWORK))
     return jnp.asarray(states.swapaxes(0, 1))
-
-
-def as_batch(name: str, x: ArrayLike, shape: tuple[int, ...]) -> tuple[chex.Array, bool]:
-    """One event or a batch as a batch, and whether it was one event."""
-    single = np.shape(x) == shape
-    if is_tracer(x):
-        rows = jnp.asarray(replicated(x))
-        return fit_shape(name, rows[None] if single else rows, shape), single
-    return fit_shape(name, as_rows(name, on_host(x)[None] if single else x), shape), single
-
-
-def backward_mean(
-    params: Params,
-    schedule: Schedule,
-    x: ArrayLike,
-    t: ArrayLike,
-    *,
-    condition: ArrayLike | None = None,
-    guidance: chex.Numeric | None = None,
-    precision: str = "highest",
-) -> jax.Array:
-    """Compute the mean of one backward step, ``p_θ(x_{t−1} | x_t = x)``: the paper's g_θ^t(x).
-
-    Args:
-        params: a :class:`Model`, or the Flax variables of :class:`MLP`.
-        schedule: the sampler's steps.
-        x: one event or a batch, at unit scale.
-        t: a step from 1 to T, or one for each row. The network receives ``t − 1``.
-        condition, guidance, precision: as for :func:`sample`.
-
-    Returns:
-        The means, in the shape of ``x``. The decoder g¹ ends in the domain and in the data's
-        units, and every other step stays at unit scale.
-
-    Raises:
-        ValueError: if ``x`` or ``t`` does not fit the model and schedule, or a mean is not finite.
-
-    >>> import jaxbound as jb
-    >>> model = jb.Model(lambda w, x, t: 0 * x, None, jb.Box(-1.0, 1.0, shape=(1,)))
-    >>> schedule = jb.schedule_from_betas([0.75, 0.75])
-    >>> [round(backward_mean(model, schedule, [2.0], t).item(), 4) for t in (2, 1)]
-    [4.0, 1.0]
-    """
-    chain = Sampler(params, schedule, precision, guidance=guidance).chain
-    batch, single = as_batch("x", x, chain.model.domain.shape)
-    chain = chain.given(condition_codes(chain.model, condition, len(batch)))
-    t = replicated(t)
-    step = step_at(schedule, t)
-    if step.timesteps.shape not in ((), (len(batch),)):
-        raise ValueError(f"t has shape {np.shape(t)}; pass one step, or one for each row of x")
-    mean = chain.mean(step, jnp.asarray(batch, jnp.float32))
-    mean = jnp.where(by_row(jnp.asarray(t) == 1, mean), decode(chain.model, mean), mean)
-    require_finite(mean)
-    return mean[0] if single else mean

@@ -23,6 +23,8 @@ from jaxbound.runtime.checks import (
 )
 from jaxbound.runtime.devices import leave_room_for_torch
 
+Level = tuple[Any, Any]  # ᾱ and 1 − ᾱ, for each step
+
 _SAME_ANGLE = 0.01  # about 2% in the betas, which leaves room for a finite difference
 
 
@@ -38,6 +40,10 @@ class SamplerSettings:
     use_clipped_model_output: bool = False
     prediction: str | None = None  # what an imported config says that the network predicts
     spacing: str | None = None
+
+    @property
+    def clips(self) -> bool:
+        return self.clip_range is not None or self.threshold is not None
 
 
 @struct.dataclass
@@ -77,6 +83,16 @@ class Schedule:
         """Return the entries at ``index``, counted from 0 and not checked."""
         return jax.tree.map(lambda column: jnp.asarray(column)[index], self)
 
+    def scales(self, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return √ᾱ and √(1 − ᾱ) of one step, or of one a row, shaped to multiply the rows."""
+        signal, spread = jnp.sqrt(self.alpha_bar), jnp.sqrt(self.one_minus_alpha_bar)
+        return by_row(signal, rows), by_row(spread, rows)
+
+    def noised(self, x_0: chex.Array, noise: jax.Array) -> jax.Array:
+        """Return x_t, given x_0 and standard normal noise."""
+        signal, spread = self.scales(noise)
+        return signal * x_0 + spread * noise
+
     @property
     def posterior_variance(self) -> jax.Array:
         """β̃_t, the variance of ``q(x_{t−1} | x_t, x_0)``, for a whole DDPM schedule."""
@@ -98,10 +114,6 @@ class SignalCurve:
 
     packed: bytes
 
-    @classmethod
-    def of(cls, schedule: Schedule) -> SignalCurve:
-        return cls(_angles(schedule).tobytes())
-
     @property
     def points(self) -> np.ndarray:
         """The timesteps, above their angles."""
@@ -109,14 +121,11 @@ class SignalCurve:
 
     def check(self, schedule: Schedule) -> None:
         """Refuse other betas. Another choice of steps from the same betas passes."""
-        (known, curve), (asked, angles) = self.points, _angles(schedule)
+        (known, curve), (asked, angles) = self.points, angles_of(schedule)
         curve = np.r_[0, curve, np.pi / 2]
         # A timestep that training skipped lies between its neighbours.
-        least, most = (
-            curve[known.searchsorted(asked, "right")],
-            curve[known.searchsorted(asked) + 1],
-        )
-        nearest = angles.clip(least, most)
+        below, above = known.searchsorted(asked, "right"), known.searchsorted(asked) + 1
+        nearest = angles.clip(curve[below], curve[above])
         worst = np.abs(angles - nearest).argmax()
         if abs(angles[worst] - nearest[worst]) > _SAME_ANGLE:
             now, then = np.cos([angles[worst], nearest[worst]]) ** 2
@@ -127,25 +136,16 @@ class SignalCurve:
             )
 
 
-def _angles(schedule: Schedule) -> np.ndarray:
+def angles_of(schedule: Schedule) -> np.ndarray:
+    """Return the points of a schedule's :class:`SignalCurve`."""
     columns = schedule.timesteps, schedule.one_minus_alpha_bar, schedule.alpha_bar
     timesteps, noise, signal = (real_array("schedule", c).astype(np.float64) for c in columns)
     return np.stack([timesteps, np.arctan2(noise**0.5, signal**0.5)])
 
 
-@dataclasses.dataclass(frozen=True)
-class NoiseLevels:
-    """ᾱ and 1 − ᾱ where each step starts and where it lands, and the β between the two."""
-
-    alpha_bar: chex.Array
-    one_minus_alpha_bar: chex.Array
-    next_alpha_bar: chex.Array
-    next_one_minus_alpha_bar: chex.Array
-    betas: chex.Array
-
-    @property
-    def posterior_variance(self) -> chex.Array:
-        return self.betas * self.next_one_minus_alpha_bar / self.one_minus_alpha_bar
+def by_row(coefficient: jax.Array, rows: chex.Array) -> jax.Array:
+    """Shape a number, or one for each row, to multiply the rows."""
+    return coefficient.reshape(coefficient.shape + (1,) * (rows.ndim - coefficient.ndim))
 
 
 def safe_sqrt(x: chex.Array) -> Any:
@@ -154,42 +154,29 @@ def safe_sqrt(x: chex.Array) -> Any:
     return xp.where(x <= 0, 0.0, xp.sqrt(xp.where(x <= 0, 1.0, x)))
 
 
-def ddpm_table(levels: NoiseLevels, timesteps: np.ndarray, settings: SamplerSettings) -> Schedule:
-    """Ancestral sampling (Ho et al., 2020). The step at index 0 adds no noise."""
-    spread = levels.one_minus_alpha_bar
-    variance = levels.betas if settings.variance == "beta" else levels.posterior_variance
-    return _schedule(
-        levels,
-        timesteps,
-        settings,
-        x_weight=safe_sqrt(1 - levels.betas) * levels.next_one_minus_alpha_bar / spread,
-        x0_weight=safe_sqrt(levels.next_alpha_bar) * levels.betas / spread,
-        noise_weight=0 * spread,
-        sigmas=safe_sqrt(variance * (timesteps > 0).astype(np.float32)),
-    )
-
-
-def ddim_table(levels: NoiseLevels, timesteps: np.ndarray, settings: SamplerSettings) -> Schedule:
-    """DDIM (Song et al., 2021): ``eta`` scales the posterior's noise."""
-    sigmas = (settings.eta or 0.0) * levels.posterior_variance**0.5
-    # For eta ≤ 1 the difference is negative only by rounding.
-    direction = np.maximum(levels.next_one_minus_alpha_bar - sigmas**2, 0) ** 0.5
-    x_weight, x0_weight, noise_weight = 0 * direction, levels.next_alpha_bar**0.5, direction
-    if settings.use_clipped_model_output:  # ε̂ is then derived from the clipped x̂₀
-        x_weight, noise_weight = direction / levels.one_minus_alpha_bar**0.5, 0 * direction
-        x0_weight = x0_weight - x_weight * levels.alpha_bar**0.5
-    weights = {"x_weight": x_weight, "x0_weight": x0_weight, "noise_weight": noise_weight}
-    return _schedule(levels, timesteps, settings, sigmas=sigmas, **weights)
-
-
-def _schedule(
-    levels: NoiseLevels, timesteps: np.ndarray, settings: SamplerSettings, **columns: chex.Array
+def tabulate(
+    settings: SamplerSettings, timesteps: np.ndarray, betas: Any, start: Level, end: Level
 ) -> Schedule:
-    columns |= {n: getattr(levels, n) for n in ("betas", "alpha_bar", "one_minus_alpha_bar")}
+    """Return the sampler whose steps go from the levels ``start`` to the levels ``end``."""
+    (signal, noise), (next_signal, next_noise) = start, end
+    variance, zero = betas * next_noise / noise, 0 * noise
+    if settings.kind == "ddpm":  # Ho et al. (2020). The step at index 0 adds no noise.
+        variance = betas if settings.variance == "beta" else variance
+        sigmas = safe_sqrt(variance * (timesteps > 0).astype(np.float32))
+        x_weight = safe_sqrt(1 - betas) * next_noise / noise
+        weights = x_weight, safe_sqrt(next_signal) * betas / noise, zero
+    else:  # Song et al. (2021)
+        sigmas = (settings.eta or 0.0) * variance**0.5
+        direction = safe_sqrt(next_noise - sigmas**2)  # negative only by rounding, for eta ≤ 1
+        weights = zero, next_signal**0.5, direction
+        if settings.use_clipped_model_output:  # ε̂ is then derived from the clipped x̂₀
+            x_weight = direction / noise**0.5
+            weights = x_weight, next_signal**0.5 - x_weight * signal**0.5, zero
     leave_room_for_torch()  # a schedule is often a program's first JAX array
+    columns = (column.astype(np.float32) for column in (betas, signal, noise, *weights, sigmas))
     with jax.ensure_compile_time_eval():
-        arrays = {name: jnp.asarray(value.astype(np.float32)) for name, value in columns.items()}
-        return Schedule(jnp.asarray(timesteps.astype(np.int32)), settings=settings, **arrays)
+        arrays: list[Any] = [*map(jnp.asarray, (timesteps.astype(np.int32), *columns)), settings]
+    return Schedule(*arrays)
 
 
 def check_betas(name: str, betas: ArrayLike) -> np.ndarray:
@@ -228,8 +215,8 @@ def schedule_from_betas(betas: ArrayLike, variance: str = "posterior") -> Schedu
     with np.errstate(divide="ignore"):  # β = 1 gives log ᾱ = −∞
         log_alpha_bar = xp.pad(xp.cumsum(xp.log1p(-betas)), (1, 0))
     signal, noise = xp.exp(log_alpha_bar), 0.0 - xp.expm1(log_alpha_bar)
-    levels = NoiseLevels(signal[1:], noise[1:], signal[:-1], noise[:-1], betas)
-    return ddpm_table(levels, np.arange(len(betas)), SamplerSettings(variance=variance))
+    start, end = (signal[1:], noise[1:]), (signal[:-1], noise[:-1])
+    return tabulate(SamplerSettings(variance=variance), np.arange(len(betas)), betas, start, end)
 
 
 def linear_schedule(
@@ -307,11 +294,11 @@ def respaced(
         return schedule
     kept = schedule.at(np.linspace(total - 1, 0, count).round().astype(np.int32)[::-1])
     signal, noise = np.array([kept.alpha_bar, kept.one_minus_alpha_bar], np.float64)
-    after = np.r_[1, signal[:-1]], np.r_[0, noise[:-1]]
-    levels = NoiseLevels(signal, noise, *after, noise - signal * after[1] / after[0])
-    table = ddpm_table if settings.kind == "ddpm" else ddim_table
+    end = np.r_[1, signal[:-1]], np.r_[0, noise[:-1]]
+    betas = noise - signal * end[1] / end[0]
     settings = dataclasses.replace(settings, spacing="linspace")
-    return table(levels, np.arange(count), settings).replace(timesteps=kept.timesteps)
+    table = tabulate(settings, np.arange(count), betas, (signal, noise), end)
+    return table.replace(timesteps=kept.timesteps)
 
 
 def check_schedule(schedule: object) -> Schedule:
@@ -321,17 +308,3 @@ def check_schedule(schedule: object) -> Schedule:
             "linear_schedule, schedule_from_betas or schedule_from_diffusers"
         )
     return schedule
-
-
-def step_at(schedule: Schedule, t: ArrayLike) -> Schedule:
-    """The entries of the paper's step ``t``, from 1 to T. A traced ``t`` outside gives NaN."""
-    last = check_schedule(schedule).num_steps
-    if not is_tracer(t):
-        t = real_array("t", t)
-        good = (t >= 1) & (t <= last) & (t == np.round(t))
-        check_each("t", t, good, f"an integer from 1 to {last}, counted as in the paper")
-    t = jnp.asarray(t)
-    valid = (t >= 1) & (t <= last) & (t == jnp.round(t))
-    step = schedule.at(t.astype(jnp.int32) - 1)
-    poisoned = jax.tree.map(lambda a: jnp.where(valid, a.astype(jnp.float32), jnp.nan), step)
-    return poisoned.replace(timesteps=step.timesteps)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from fractions import Fraction
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import chex
 import jax
@@ -13,17 +11,18 @@ from flax import struct
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxbound.diffusion.model import Model, Params, unit_scale
-from jaxbound.diffusion.sampling import Sampler, SamplerRecord
+from jaxbound.data.rows import as_table
+from jaxbound.diffusion.model import Model, Params, centered, unit_scale
+from jaxbound.diffusion.sampling import SamplerRecord
 from jaxbound.diffusion.schedule import Schedule
+from jaxbound.diffusion.training_record import refuse_training_data
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_DRAWS, check_choice, check_count, is_tracer
-from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed
-from jaxbound.runtime.text import fields_dict, jsonable
-from jaxbound.stats.budget import Budget, Share
+from jaxbound.stats.budget import Share
+from jaxbound.theorem import chains, terms
 from jaxbound.theorem.expectations import (
     METHODS,
     Expectation,
@@ -33,37 +32,18 @@ from jaxbound.theorem.expectations import (
     formula,
     kl_at,
 )
-from jaxbound.theorem.lipschitz import chosen_constants
-from jaxbound.theorem.reconstruction import (
-    chain_count,
-    covered_model,
-    held_out_rows,
-    mean_loss,
-)
-from jaxbound.theorem.terms import (
-    Terms,
-    checked_delta,
-    checked_lam,
-    diameter_term,
-    exp,
-    initial_gap_term,
-    lemma_3_2,
-    log_constants,
-    log_inverse_delta,
-    log_sum,
-    prior_matching_term,
-    reconstruction_term,
-    safe_log,
-    step_noise_term,
-)
+from jaxbound.theorem.terms import Terms, log_inverse_delta, safe_log
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-_CHAIN_SHARE = Fraction(1, 10)
-_STAND_IN = 0.5  # a power of two, so that scaling its shares adds no rounding
-
+# The fraction of δ for each claim behind the guarantee. docs/theorem.md has the proof.
+_FRACTIONS = {"reconstruction loss": 0.1, "Lemma 3.2": 0.9}
+_HELD_OUT = (
+    "Theorem 3.1 holds for held-out rows only, so pass those, or use certify with seen=True, "
+    "which allows training rows"
+)
 _LIPSCHITZ_NOTES = {
     "posterior": "posterior, the paper's K′_t: no property of the network, and K′_1 = 0 erases "
     "every product of them",
@@ -114,7 +94,8 @@ class Bound:
     @property
     def shares(self) -> tuple[Share, ...]:
         """What the guarantee spent δ on."""
-        return divide_delta(self.delta, self.num_lambdas).shares
+        count, parts = self.num_lambdas, _FRACTIONS.items()
+        return tuple(Share(claim, part * self.delta, count) for claim, part in parts)
 
     def __float__(self) -> float:
         if np.ndim(self.value):
@@ -123,7 +104,8 @@ class Bound:
 
     def to_dict(self) -> dict[str, Any]:
         """Return strict JSON values: a figure that overflows is ``None``, beside its logarithm."""
-        return fields_dict(self, without=["lipschitz"]) | {"shares": jsonable(self.shares)}
+        shares = text.jsonable(self.shares)
+        return text.fields_dict(self, without=["lipschitz"]) | {"shares": shares}
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each λ, with the five terms, the value and the guarantee."""
@@ -165,8 +147,7 @@ class Bound:
         if is_tracer(self) or not hasattr(self.value, "shape"):
             return f"Bound(value={self.value!r}, guarantee={self.guarantee!r})"
         rows = [["λ", *map(text.nearest, np.ravel(self.lam))]]
-        for field in dataclasses.fields(self.log_terms):
-            rows.append([field.name, *_from_logs(getattr(self.log_terms, field.name))])
+        rows += [[name, *_from_logs(logs)] for name, logs in vars(self.log_terms).items()]
         rows.append(["value (equation 8)", *_from_logs(self.log_value)])
         rows.append(["guarantee", *map(text.round_up, np.ravel(self.guarantee))])
         heading = f"Theorem 3.1: n = {self.num_data:,}, diameter {text.nearest(self.diameter)}"
@@ -174,8 +155,14 @@ class Bound:
 
 
 def _notes(bound: Bound) -> list[str]:
+    deltas, several = ", ".join(f"{delta:.6g}" for delta in np.unique(bound.delta)), ""
+    if np.size(bound.guarantee) > bound.num_lambdas:  # stacked by vmap
+        several = " Each mapped call spends all its δ, so the smallest is no guarantee."
+    elif bound.num_lambdas > 1:
+        several = f" All {bound.num_lambdas} hold together, so the smallest may be taken."
     notes = [
-        _guarantee_sentence(bound),
+        "guarantee: W1 between the data's distribution and the model's is at most this, with "
+        f"probability at least 1 − δ, δ = {deltas}; it needs no Lipschitz constant.{several}",
         "This assumes that the rows are independent draws from a distribution within the domain, "
         "and that the model, the domain and λ were chosen without them.",
         "value: the paper's formula, which is no guarantee, since its first term is an estimate.",
@@ -188,19 +175,6 @@ def _notes(bound: Bound) -> list[str]:
     if np.any(bound.guarantee >= np.float32(bound.diameter)):
         notes.append("A guarantee above is capped at the diameter, which holds for any model.")
     return [*notes, "This bound cannot rank models; certify can."]
-
-
-def _guarantee_sentence(bound: Bound) -> str:
-    deltas = ", ".join(f"{delta:.6g}" for delta in np.unique(bound.delta))
-    sentence = (
-        "guarantee: W1 between the data's distribution and the model's is at most this, with "
-        f"probability at least 1 − δ, δ = {deltas}; it needs no Lipschitz constant."
-    )
-    if np.size(bound.guarantee) > bound.num_lambdas:  # stacked by vmap
-        return f"{sentence} Each mapped call spends all its δ, so the smallest is no guarantee."
-    if bound.num_lambdas > 1:
-        return f"{sentence} All {bound.num_lambdas} hold together, so the smallest may be taken."
-    return sentence
 
 
 def _from_logs(logs: jax.Array) -> list[str]:
@@ -262,52 +236,59 @@ def theorem_3_1(
     >>> float(bound.terms.reconstruction), round(float(bound), 2)
     (1.0, 1.08)
     """
-    model = covered_model(params)
-    sampler = Sampler(model, schedule, precision, Execution(block_size, mesh, progress))
-    lam, delta = _checked(lam, delta, expectations, num_mc_samples)
+    sampler = chains.covered_sampler(params, schedule, precision, block_size, mesh, progress)
+    model, (lam, delta) = sampler.model, _checked(lam, delta)
+    check_choice("expectations", expectations, METHODS)
+    check_count("num_mc_samples", num_mc_samples, MAX_DRAWS, minimum=2)
     num_lambdas = 1 if lam is None else np.size(lam)
-    spent = divide_delta(delta, num_lambdas)
-    rows = held_out_rows(model, data)
+    chain_delta, lemma_delta = divide_delta(delta, num_lambdas)
+    if not is_tracer(data):
+        data = as_table("data", data).arranged(model.columns).inside(model.domain)
+        refuse_training_data(model, np.asarray(data), _HELD_OUT)
+    rows = centered(model, data)
     n, dimension, diameter = len(rows), model.domain.size, model.domain.diameter
-    error = chain_error(diameter, chain_count(n, num_chains), spent.chains)
 
     # What the theorem is stated in: K_t, σ_t, q(x_T | x_0), the loss and two expected norms.
-    source, constants = chosen_constants(lipschitz, key, sampler, num_trajectories)
-    log_lipschitz = log_constants(constants, schedule.num_steps)
-    x = unit_scale(model, rows)
-    q, sigmas = last_marginal(schedule), _with_first_scaled(schedule.sigmas, model.scale.max())
-    loss = mean_loss(key, sampler, rows, num_chains)
-    initial = expected_initial_distance(
-        x, *q, expectations, key=key, num_samples=num_mc_samples, mesh=mesh
-    )
-    noise = expected_noise_distance(
-        dimension, expectations, key=key, num_samples=num_mc_samples, mesh=mesh
-    )
-    if lam is None:
-        lam = data_free_lambda(model, schedule, n, spent.lemma)
+    source, constants = "supplied", lipschitz
+    if constants is None or isinstance(constants, str):
+        default = "posterior" if schedule.settings.kind == "ddpm" else "sampled"
+        source = default if constants is None else constants
+        options: Any = {"num_trajectories": num_trajectories, "precision": precision}
+        options |= vars(sampler.execution)
+        sources = {
+            "posterior": lambda: chains.posterior_lipschitz(schedule),
+            "sampled": lambda: chains.sampled_lipschitz(key, model, schedule, **options),
+            "spectral": lambda: chains.spectral_lipschitz(model, schedule),
+        }
+        check_choice("lipschitz", source, sources)
+        constants = sources[source]()
+    log_lipschitz = terms.log_constants(constants, schedule.num_steps)
+    x, q = unit_scale(model, rows), _last_marginal(schedule.alpha_bar, schedule.one_minus_alpha_bar)
+    sigmas = _with_first_scaled(schedule.sigmas, model.scale.max())
+    loss = chains.mean_loss(key, sampler, rows, num_chains)
+    draws: Any = {"key": key, "num_samples": num_mc_samples, "mesh": mesh}
+    initial = expected_initial_distance(x, *q, expectations, **draws)
+    noise = expected_noise_distance(dimension, expectations, **draws)
+    lam = data_free_lambda(model, q, n, lemma_delta) if lam is None else lam
 
     # Equation 8. The products of the K_t overflow easily, so their terms come as logarithms.
     summed = _summed(
-        reconstruction_term(loss),
-        prior_matching_term(x, *q, lam, delta),
-        diameter_term(diameter, n, lam),
-        initial_gap_term(constants, x, *q, initial, log=True),
-        step_noise_term(constants, sigmas, dimension, noise, log=True),
+        terms.reconstruction_term(loss),
+        terms.prior_matching_term(x, *q, lam, delta),
+        terms.diameter_term(diameter, n, lam),
+        terms.initial_gap_term(constants, x, *q, initial, log=True),
+        terms.step_noise_term(constants, sigmas, dimension, noise, log=True),
     )
-    value, log_value, terms, log_terms = jax.tree.map(as_result, summed)
-
-    # Traced rows arrive in float32, which has moved each by up to half a step of its grid.
-    rounding = model.domain.float32_spacing / 2 if is_tracer(data) else 0.0
-    lemma = lemma_3_2(loss, x, *q, diameter, lam, spent.lemma)
+    lemma = terms.lemma_3_2(loss, x, *q, diameter, lam, lemma_delta)
+    error = chain_error(diameter, n * num_chains, chain_delta)
+    if is_tracer(data):  # the rows arrive in float32, which has moved each by up to half a step
+        error += model.domain.float32_spacing / 2
     return Bound(
-        value=value,
-        log_value=log_value,
-        terms=terms,
-        log_terms=log_terms,
-        guarantee=as_result(_capped_sum(lemma, error + rounding, diameter)),
+        **jax.tree.map(as_result, summed),
+        guarantee=as_result(_capped_sum(lemma, error, diameter)),
         lam=as_result(lam),
         delta=delta,
-        lipschitz=as_result(exp(log_lipschitz)),
+        lipschitz=as_result(terms.exp(log_lipschitz)),
         initial_distance=initial,
         noise_distance=noise,
         lipschitz_source=source,
@@ -342,24 +323,11 @@ def special_case_bound(
     return theorem_3_1(params, schedule, data, lam, delta, expectations="jensen", **options)
 
 
-class DeltaParts(NamedTuple):
-    """The δ of each claim behind the guarantee, for one λ. docs/theorem.md has the proof."""
-
-    chains: chex.Numeric  # the reconstruction term is estimated from finitely many chains
-    lemma: chex.Numeric  # Lemma 3.2
-    shares: tuple[Share, ...]
-
-
-def divide_delta(delta: chex.Numeric, num_lambdas: int) -> DeltaParts:
-    """Divide δ between the two claims, and among the values of λ."""
-    # A budget holds one known number, so a traced or stacked δ scales a stand-in's shares.
-    known = isinstance(delta, float)
-    budget = Budget(delta if known else _STAND_IN)
-    factor = 1.0 if known else delta / _STAND_IN
-    chains = budget.part("reconstruction loss", _CHAIN_SHARE).spend(num_lambdas)
-    lemma = budget.part("Lemma 3.2", 1 - _CHAIN_SHARE).spend(num_lambdas)
-    shares = (dataclasses.replace(share, delta=factor * share.delta) for share in budget.shares)
-    return DeltaParts(factor * chains, factor * lemma, tuple(shares))
+def divide_delta(delta: chex.Numeric, num_lambdas: int) -> list[chex.Numeric]:
+    """Return the δ of each claim behind the guarantee, for one λ."""
+    if not is_tracer(delta) and delta < 1e-290:
+        raise ValueError(f"delta is too small to divide among the claims, got {delta:g}")
+    return [part * delta / num_lambdas for part in _FRACTIONS.values()]
 
 
 def chain_error(diameter: float, num_chains_in_all: int, delta: chex.Numeric) -> chex.Numeric:
@@ -367,31 +335,22 @@ def chain_error(diameter: float, num_chains_in_all: int, delta: chex.Numeric) ->
     return diameter * (log_inverse_delta(delta) / (2.0 * num_chains_in_all)) ** 0.5
 
 
-def data_free_lambda(model: Model, schedule: Schedule, n: int, delta: chex.Numeric) -> jax.Array:
+def data_free_lambda(model: Model, marginal: tuple, n: int, delta: chex.Numeric) -> jax.Array:
     """Return a good λ, from the least and the most that the KL sum can be in the domain."""
     domain = model.domain
     squared_norms = np.square(domain.norm_range(model.shift, model.scale))
-    kl = kl_at(squared_norms, float(domain.size), *last_marginal(schedule))
+    kl = kl_at(squared_norms, float(domain.size), *marginal)
     low, high = n * kl + log_inverse_delta(delta)
     return as_result((8.0 * n * low**0.5 * high**0.5) ** 0.5 / domain.diameter)
 
 
-def _checked(
-    lam: ArrayLike | None, delta: chex.Numeric, expectations: str, num_mc_samples: int
-) -> tuple[chex.Array | None, chex.Numeric]:
-    lams, delta = None if lam is None else checked_lam(lam), checked_delta(delta)
+def _checked(lam: ArrayLike | None, delta: chex.Numeric) -> tuple[chex.Array | None, chex.Numeric]:
+    lams, delta = None if lam is None else terms.checked_lam(lam), terms.checked_delta(delta)
     if lams is not None and (lams.ndim > 1 or lams.size == 0):
         raise ValueError(f"lam must be a number, None or a 1-D array, got shape {lams.shape}")
     if np.ndim(delta):
         raise ValueError(f"delta must be one number, got shape {np.shape(delta)}")
-    check_choice("expectations", expectations, METHODS)
-    check_count("num_mc_samples", num_mc_samples, MAX_DRAWS, minimum=2)
     return lams, delta if is_tracer(delta) else np.float64(delta)
-
-
-def last_marginal(schedule: Schedule) -> tuple[chex.Numeric, chex.Numeric]:
-    """Return ``forward_marginal(schedule)``, in NumPy if the schedule is known."""
-    return _last_marginal(schedule.alpha_bar, schedule.one_minus_alpha_bar)
 
 
 _last_marginal = formula(lambda xp, signal, noise: (xp.sqrt(signal[-1]), noise[-1]))
@@ -400,9 +359,10 @@ _capped_sum = formula(lambda xp, first, second, cap: xp.minimum(first + second, 
 
 
 @formula
-def _summed(xp: Any, *five: Any) -> tuple[Any, Any, Terms, Terms]:
+def _summed(xp: Any, *five: Any) -> dict[str, Any]:
     """Return the sum and the terms, each also as logarithms, from three terms and two logs."""
     plain, logged = five[:3], five[3:]
-    terms = xp.stack(xp.broadcast_arrays(*plain, *map(xp.exp, logged)))
+    values = xp.stack(xp.broadcast_arrays(*plain, *map(xp.exp, logged)))
     logs = xp.stack(xp.broadcast_arrays(*map(safe_log, plain), *logged))
-    return terms.sum(axis=0), log_sum(logs), Terms(*terms), Terms(*logs)
+    sums = {"value": values.sum(axis=0), "log_value": terms.log_sum(logs)}
+    return sums | {"terms": Terms(*values), "log_terms": Terms(*logs)}

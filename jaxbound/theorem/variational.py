@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
 
 import chex
 import jax
@@ -15,23 +18,200 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.data.domain import Box
-from jaxbound.diffusion.chain import Chain, chain_job, predicted_data, require_finite
-from jaxbound.diffusion.forward import by_row, forward_marginal, marginal_scales
-from jaxbound.diffusion.loss import Rows, rows_to_denoise, step_below
+from jaxbound.diffusion.chain import Chain, predicted_data, require_finite
 from jaxbound.diffusion.model import Model, Params, event_constant, unit_scale
-from jaxbound.diffusion.sampling import Sampler
-from jaxbound.diffusion.schedule import Schedule
+from jaxbound.diffusion.sampling import Sampler, SamplerRecord
+from jaxbound.diffusion.schedule import Schedule, by_row
+from jaxbound.diffusion.steps import Rows, forward_marginal, rows_to_denoise, step_below
+from jaxbound.runtime import text
 from jaxbound.runtime.batching import collect
 from jaxbound.runtime.checks import check_count, check_size, is_tracer
 from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.plots import Axes, plot_axes
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, normal_at, stream
 from jaxbound.theorem.expectations import as_result, formula, prior_kl
-from jaxbound.theorem.variational_result import VariationalBound, strata_starts
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MAX_LEVELS = 2**16  # float32 cannot tell the ends of a narrower bin apart
+_PRINTED_BANDS, _PLOTTED_BANDS = 8, 100
+_SAME = 1e-4  # above float32's rounding, and far below what another key or row changes
 
 _noise_levels = formula(lambda xp, noise, signal: xp.sqrt(noise / signal))
+
+
+def strata_starts(last: int, count: int) -> np.ndarray:
+    """Cut the steps 2..T into strata, and return where each starts, followed by T + 1.
+
+    Early steps have the largest terms, so their strata are the shortest.
+
+    >>> strata_starts(100, 4).tolist()
+    [2, 8, 27, 58, 101]
+    """
+    index = np.arange(count + 1)
+    return 2 + index + (last - 1 - count) * index**2 // count**2
+
+
+@struct.dataclass
+class VariationalBound:
+    """The result of :func:`variational_bound`, or the difference of two. All of it is estimated.
+
+    Attributes:
+        prior, decoder: those terms, in nats for each row.
+        steps: the KL of steps 2 to T, in nats, of shape ``(n, T − 1)``. With ``num_steps``, a
+            drawn step is weighted by its stratum's size, and the others are 0.
+        pairing: a number for each row that depends on the key and the row.
+        noise_levels: ``√((1 − ᾱ_t)/ᾱ_t)`` for steps 1 to T.
+        dimension: D, the number of values in a row.
+        levels, num_strata: the decoder's levels, and how many of steps 2 to T each row drew.
+        sampler: the settings of the model, or ``None`` for a difference.
+    """
+
+    prior: jax.Array
+    steps: jax.Array
+    decoder: jax.Array
+    pairing: jax.Array
+    noise_levels: jax.Array
+    dimension: int = struct.field(pytree_node=False)
+    levels: int | None = struct.field(pytree_node=False)
+    num_strata: int = struct.field(pytree_node=False)
+    sampler: SamplerRecord | None = struct.field(pytree_node=False)
+
+    @property
+    def total(self) -> jax.Array:
+        """The sum of the terms, in nats for each row."""
+        return self.prior + self.steps.sum(axis=-1) + self.decoder
+
+    @property
+    def bits_per_dim(self) -> jax.Array:
+        """The mean of the totals, in bits a dimension."""
+        return self.total.mean(axis=-1) / self._nats_a_bit
+
+    @property
+    def standard_error(self) -> jax.Array:
+        """The error of that mean, over rows, in bits a dimension. One row gives NaN."""
+        return self.total.std(axis=-1, ddof=1) / (self._nats_a_bit * self.prior.shape[-1] ** 0.5)
+
+    @property
+    def _nats_a_bit(self) -> float:
+        return self.dimension * math.log(2)
+
+    def __sub__(self, other: VariationalBound) -> VariationalBound:
+        """Subtract row by row, so that the noise which both share cancels."""
+        if not isinstance(other, VariationalBound):
+            return NotImplemented
+        needed = "a difference needs the same key, rows, scale, shift, betas, levels and num_steps"
+        forms = [(b.steps.shape[-2:], b.dimension, b.levels, b.num_strata) for b in (self, other)]
+        if forms[0] != forms[1]:
+            raise ValueError(f"{needed}; (shape, D, levels, strata) are {forms[0]} and {forms[1]}")
+        same_draws = jnp.allclose(self.pairing, other.pairing, _SAME, _SAME)
+        same_betas = jnp.allclose(
+            jnp.arctan(self.noise_levels), jnp.arctan(other.noise_levels), _SAME
+        )
+        if not is_tracer((same_draws, same_betas)) and not (same_draws and same_betas):
+            fault = "the key, rows, scale or shift" if same_betas else "the betas"
+            raise ValueError(f"{needed}, but {fault} differ")
+        unpaired = jnp.where(same_draws & same_betas, 0.0, jnp.nan)
+        names = ("prior", "steps", "decoder")
+        terms = {name: getattr(self, name) - getattr(other, name) + unpaired for name in names}
+        return dataclasses.replace(self, sampler=None, **terms)
+
+    def _summaries(self, most: int) -> list[dict[str, Any]]:
+        """Summarise the decoder, at most so many bands of whole strata, and the prior."""
+        if self.prior.ndim != 1:
+            raise ValueError("this result is stacked by vmap; take one with jax.tree.map")
+        noise, steps = np.asarray(self.noise_levels, np.float64), np.asarray(self.steps)
+        last = len(noise)
+        strata, wanted = (strata_starts(last, min(k, self.num_strata)) for k in (last, most))
+        bands = pairwise(np.unique(strata[strata.searchsorted(wanted)]).tolist())
+        terms = [("step", a, b - 1, steps[:, a - 2 : b - 2].sum(1, np.float64)) for a, b in bands]
+        terms = [("decoder", 1, 1, self.decoder), *terms, ("prior", last, last, self.prior)]
+        summaries = []
+        for term, first, end, nats in terms:
+            bits = np.asarray(nats, np.float64) / self._nats_a_bit
+            error = bits.std(ddof=1) / len(bits) ** 0.5 if len(bits) > 1 else math.nan
+            where = {"term": term, "first_step": first, "last_step": end}
+            amount = {"bits_per_dim": bits.mean(), "standard_error": error}
+            summaries.append(where | {"noise_level": noise[end - 1]} | amount)
+        return summaries
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the bits a dimension of the decoder, each step or stratum, and the prior."""
+        return text.frame_of(self._summaries(self.num_strata))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return strict JSON values: the means over rows, and no row's own terms."""
+        names = ("bits_per_dim", "standard_error", "dimension", "levels", "num_strata", "sampler")
+        facts = {"estimate": True, "difference": self.sampler is None, "num_data": len(self.prior)}
+        facts |= {name: getattr(self, name) for name in names}
+        return text.jsonable(facts | {"terms": self._summaries(self.num_strata)})
+
+    def plot(
+        self, path: PathLike | None = None, *, ax: Axes | None = None, label: str = ""
+    ) -> Axes:
+        """Draw the steps' terms against the noise level, with a band of two standard errors.
+
+        Each is divided by its width on the log axis, so the area under the curve is their sum.
+
+        Args:
+            path: a file to save the figure in.
+            ax: matplotlib axes to draw on, in place of new ones.
+            label: what the legend calls this curve.
+
+        Returns:
+            The axes.
+        """
+        bands = [b for b in self._summaries(_PLOTTED_BANDS)[:-1] if b["noise_level"] < math.inf]
+        names = ("noise_level", "bits_per_dim", "standard_error")
+        ends, bits, errors = (np.array([band[name] for band in bands]) for name in names)
+        heights, spread = np.array([bits[1:], 2 * errors[1:]]) / np.diff(np.log10(ends))
+        label = f"{label} {self._headline()}, {bits[1:].sum():.3g} of them in these steps".strip()
+        with plot_axes(path, ax, 6.5, 4) as ax:
+            line = ax.stairs(heights, ends, baseline=None, linewidth=1.5, label=label)
+            style = {"color": line.get_edgecolor(), "alpha": 0.25, "linewidth": 0}
+            ax.stairs(heights + spread, ends, baseline=heights - spread, fill=True, **style)
+            ax.axhline(0, color="grey", linewidth=0.8)
+            ax.set(xscale="log", xlabel="noise level √((1 − ᾱ)/ᾱ)", title=self._title)
+            ax.set_ylabel("bits a dimension, per decade of noise")
+            ax.legend(fontsize="small")
+        return ax
+
+    @property
+    def _title(self) -> str:
+        name = "Variational bound" if self.sampler else "Difference of variational bounds"
+        return f"{name} (estimate)"
+
+    def _headline(self) -> str:
+        return f"{_with_error(self.bits_per_dim, self.standard_error)} bits a dimension"
+
+    def __repr__(self) -> str:
+        if is_tracer(self) or np.ndim(self.prior) != 1:
+            return f"VariationalBound(prior={self.prior!r}, decoder={self.decoder!r}, ...)"
+        rows = [["term", "noise level up to", "bits a dimension"]]
+        for row in self._summaries(_PRINTED_BANDS):
+            term, first, last, noise, *amount = row.values()
+            steps = f"step {first}" if first == last else f"steps {first} to {last}"
+            rows.append([steps if term == "step" else term, f"{noise:.3g}", _with_error(*amount)])
+        heading = f"{self._title}: {self._headline()}, n = {len(self.prior):,}"
+        error = "± is one standard error over rows, which should be held out. It is no guarantee."
+        mass = f"the probability of each value's nearest of {self.levels} levels"
+        target = mass if self.levels else "the density in the data's units"
+        meaning = (
+            f"It bounds −log₂ of {target}, with a Gaussian decoder. Under one schedule lower is "
+            "better, but need not mean better samples.\n"
+            f"Network calls a row: {self.num_strata + 1:,}. Sampler: {self.sampler}."
+        )
+        worse = "Where a term is above 0, the first model is worse."
+        return "\n".join([heading, text.table(rows), error, meaning if self.sampler else worse])
+
+
+def _with_error(value: Any, error: Any) -> str:
+    """Round a value to the second digit of its error, or to six decimals."""
+    decimals = max(1 - math.floor(math.log10(error)), 0) if 1e-5 < error < math.inf else 6
+    return f"{float(value):.{decimals}f} ± {float(error):.{decimals}f}"
 
 
 @struct.dataclass
@@ -90,51 +270,31 @@ def variational_bound(
     >>> bound.steps.shape, round(float(bound.bits_per_dim), 4)
     ((5, 999), 0.0)
     """
-    execution = Execution(block_size, mesh, progress)
-    sampler = Sampler(model, schedule, precision, execution)
-    model, last = sampler.model, _last_step(schedule)
+    sampler = Sampler(model, schedule, precision, Execution(block_size, mesh, progress))
+    domain, last = sampler.model.domain, schedule.num_steps
+    noiseless = not is_tracer(schedule) and not np.asarray(schedule.sigmas)[1:].all()
+    if schedule.settings.kind != "ddpm" or last < 2 or noiseless:
+        raise ValueError(
+            "the variational bound needs a DDPM schedule of at least 2 steps, each with noise but "
+            f"the last, got {schedule}; for DDIM, pass the DDPM schedule of the same betas"
+        )
+    if levels is not None:
+        levels = check_count("levels", levels, _MAX_LEVELS, minimum=2)
+        if not isinstance(domain, Box) or not domain.half_widths.all():
+            raise ValueError(
+                f"levels needs a Box with some width in every column, got {domain}; without "
+                "levels, the bound is on a density"
+            )
     num_strata = last - 1 if num_steps is None else check_count("num_steps", num_steps, last - 1)
-    terms = _Terms(stream(key, "variational bound"), num_strata, _checked_levels(levels, model))
-    rows = rows_to_denoise(model, x, condition)
-    count = len(rows[0])
-    check_size("the table of terms", (count, last))
-    label, calls = "Variational bound", num_strata + 1
-    job = chain_job(label, _block, sampler.chain, terms, count, execution, rows=rows, steps=calls)
-    outputs = collect(job, execution)
-    for values in outputs:
-        require_finite(values, "a term of the variational bound")
+    terms = _Terms(stream(key, "variational bound"), num_strata, levels)
+    rows = rows_to_denoise(sampler.model, x, condition)
+    check_size("the table of terms", (len(rows[0]), last))
+    job = sampler.job("Variational bound", _block, terms, len(rows[0]), num_strata + 1, rows=rows)
+    require_finite(outputs := collect(job, sampler.execution), "a term of the variational bound")
     prior, steps, decoder, pairing = map(jnp.asarray, outputs)
     noise = as_result(_noise_levels(schedule.one_minus_alpha_bar, schedule.alpha_bar))
-    settings = model.domain.size, terms.levels, num_strata, sampler.record
+    settings = domain.size, levels, num_strata, sampler.record
     return VariationalBound(prior, steps, decoder, pairing, noise, *settings)
-
-
-def _last_step(schedule: Schedule) -> int:
-    """Return T, or refuse a schedule for which the bound is infinite."""
-    if schedule.settings.kind != "ddpm":
-        raise ValueError(
-            "the variational bound is not defined for a DDIM schedule; pass the DDPM schedule of "
-            "the same betas"
-        )
-    if schedule.num_steps < 2:
-        raise ValueError("the variational bound needs a schedule of at least 2 steps, got 1")
-    if not is_tracer(schedule) and not (noisy := np.asarray(schedule.sigmas)[1:] > 0).all():
-        raise ValueError(
-            f"the variational bound is infinite, since step {noisy.argmin() + 2} of the schedule "
-            "adds no noise (its sigma is 0)"
-        )
-    return schedule.num_steps
-
-
-def _checked_levels(levels: int | None, model: Model) -> int | None:
-    if levels is None:
-        return None
-    if not isinstance(model.domain, Box) or not model.domain.half_widths.all():
-        raise ValueError(
-            f"levels needs a Box with some width in every column, got {model.domain}; without "
-            "levels, the bound is on a density"
-        )
-    return check_count("levels", levels, _MAX_LEVELS, minimum=2)
 
 
 def _block(shared: tuple[Chain, _Terms], index: jax.Array, rows: Rows) -> tuple[jax.Array, ...]:
@@ -146,7 +306,7 @@ def _block(shared: tuple[Chain, _Terms], index: jax.Array, rows: Rows) -> tuple[
     drawn = terms.num_strata < schedule.num_steps - 1
 
     def advance(_: jax.Array, stratum: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, tuple]:
-        t, step, x_t = _noised(schedule, keys, x_0, *stratum, drawn)
+        t, step, x_t = _noised(schedule, keys, x_0, stratum, drawn)
         gap, squared = _gap(step, model.prediction, x_0, x_t, chain.denoise(x_t, step.timesteps))
         return gap, (t, squared)
 
@@ -162,18 +322,13 @@ def _block(shared: tuple[Chain, _Terms], index: jax.Array, rows: Rows) -> tuple[
 
 @partial(jax.jit, static_argnames="drawn")
 def _noised(
-    schedule: Schedule,
-    keys: jax.Array,
-    x_0: jax.Array,
-    start: jax.Array,
-    size: jax.Array,
-    drawn: bool,
+    schedule: Schedule, keys: jax.Array, x_0: jax.Array, stratum: tuple, drawn: bool
 ) -> tuple[jax.Array, Schedule, jax.Array]:
     """Return a step of the stratum, its entries and x_t. One step for all rows is the quicker."""
+    start, size = stratum
     t = start + step_below(keys, schedule.num_steps + start, size) if drawn else start
     step = schedule.at(t - 1)
-    signal, spread = marginal_scales(step, x_0)
-    return t, step, signal * x_0 + spread * normal_at(keys, start, x_0.shape[1:])
+    return t, step, step.noised(x_0, normal_at(keys, start, x_0.shape[1:]))
 
 
 @partial(jax.jit, static_argnames="prediction")

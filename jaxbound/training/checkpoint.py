@@ -22,8 +22,14 @@ from jaxbound.data.conditions import condition_from_dict
 from jaxbound.data.domain import domain_from_dict
 from jaxbound.diffusion.chain import check_fit
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLPApply
-from jaxbound.diffusion.model import Model, as_model
-from jaxbound.diffusion.modules import FlaxModule, LinenNetwork, NNXNetwork, as_network
+from jaxbound.diffusion.model import (
+    FlaxModule,
+    LinenNetwork,
+    Model,
+    NNXNetwork,
+    as_model,
+    as_network,
+)
 from jaxbound.diffusion.schedule import SamplerSettings, Schedule, SignalCurve
 from jaxbound.diffusion.training_record import GROUP_HASH, TrainingRecord
 from jaxbound.runtime.devices import leave_room_for_torch

@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbound.diffusion.mlp import MLPApply
-from jaxbound.diffusion.model import Model
-from jaxbound.diffusion.modules import NNXNetwork
+from jaxbound.diffusion.model import Model, NNXNetwork
 from jaxbound.runtime.batching import top_level_jit
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, refuse_unused
 from jaxbound.runtime.devices import is_key, on_host

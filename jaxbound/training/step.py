@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
-from jaxbound.diffusion.forward import by_row
-from jaxbound.diffusion.loss import squared_errors
 from jaxbound.diffusion.mlp import MLPApply
-from jaxbound.diffusion.schedule import Schedule
+from jaxbound.diffusion.schedule import Schedule, by_row
+from jaxbound.diffusion.steps import squared_errors
 from jaxbound.runtime.streams import Stream, keys_at
 from jaxbound.training.flax_network import Network
 

@@ -17,8 +17,7 @@ from jaxbound.data.rows import AnyData
 from jaxbound.data.space import Reference
 from jaxbound.diffusion.chain import check_fit
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLP, MLPApply
-from jaxbound.diffusion.model import Model
-from jaxbound.diffusion.modules import FlaxModule, as_network
+from jaxbound.diffusion.model import FlaxModule, Model, as_network
 from jaxbound.diffusion.sampling import Sampler
 from jaxbound.diffusion.schedule import Schedule, check_schedule
 from jaxbound.diffusion.training_record import with_groups

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.chain import make_chain
+from jaxbound.diffusion.sampling import Sampler
 
 WEIGHT = np.float32(1 + 2**-10)  # bfloat16 rounds it to 1
 
@@ -21,7 +21,7 @@ def nested(weight, x):
 
 def denoise(layer, precision):
     model = jb.Model(lambda w, x, t: layer(w, x), WEIGHT, jb.Box(-1, 1, shape=(2, 3)))
-    chain = make_chain(model, jb.linear_schedule(2), precision)
+    chain = Sampler(model, jb.linear_schedule(2), precision).chain
     return lambda x: chain.denoise(x, jnp.int32(0))
 
 

@@ -6,8 +6,8 @@ import pytest
 from scipy.special import expit
 
 import jaxbound as jb
-from jaxbound.diffusion.chain import make_chain
 from jaxbound.diffusion.mlp import BFLOAT16, quick_bfloat16, quick_silu
+from jaxbound.diffusion.sampling import Sampler
 from tests.models import mlp_in_numpy, small_mlp, uniform
 
 EPSILON = np.finfo(np.float32).eps
@@ -47,7 +47,7 @@ def test_the_call_that_names_a_resume_folder_keeps_flaxs_bits(schedule):
     model, x, t = small_mlp(), np.float32(uniform(0, 2)), np.int32([0, 19])
     with jax.default_matmul_precision("highest"):
         plain = jax.vmap(lambda x, t: jb.MLP(8, 1).apply(model.weights, x[None], t[None])[0])(x, t)
-    np.testing.assert_array_equal(make_chain(model, schedule).denoise(x, t), plain)
+    np.testing.assert_array_equal(Sampler(model, schedule).chain.denoise(x, t), plain)
 
 
 def test_in_bfloat16_the_activation_is_closer_to_silu_than_a_rounded_operand_is():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.chain import make_chain
+from jaxbound.diffusion.sampling import Sampler
 from tests.models import SQUARE, linear_model, uniform
 
 SHORT = jb.schedule_from_betas([0.1, 0.2, 0.3, 0.2])
@@ -133,9 +133,9 @@ def test_a_trained_model_refuses_other_betas_and_takes_other_steps(model, schedu
     config = {"_class_name": "DDIMScheduler", "num_train_timesteps": 20}
     config |= {"beta_start": 0.01, "beta_end": 0.5}
     few = jb.schedule_from_diffusers(config, 3)
-    make_chain(model, few)
-    make_chain(model.replace(trained_with=few), jb.linear_schedule(20, 0.01, 0.5, "beta"))
-    make_chain(model.replace(trained_with=None), others[0])
+    Sampler(model, few)
+    Sampler(model.replace(trained_with=few), jb.linear_schedule(20, 0.01, 0.5, "beta"))
+    Sampler(model.replace(trained_with=None), others[0])
 
 
 @pytest.mark.parametrize("convert", [np.asarray, jnp.asarray])

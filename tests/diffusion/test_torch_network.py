@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.chain import make_chain
+from jaxbound.diffusion.sampling import Sampler
 from jaxbound.diffusion.torch_network import TorchNetwork
 from tests.models import SQUARE
 
@@ -82,7 +82,7 @@ def test_progress_moves_within_a_block(schedule):
 
 
 def test_blocks_are_sized_by_the_gpu_that_holds_the_weights(schedule, monkeypatch):
-    denoiser = make_chain(jb.Model(Shrink(), None, SQUARE), schedule).denoiser
+    denoiser = Sampler(jb.Model(Shrink(), None, SQUARE), schedule).chain.denoiser
     monkeypatch.setattr(TorchNetwork, "placement", (torch.device("cuda:1"), torch.float32))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000 * device.index, 9000))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 500)

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.chain import chain_job, make_chain
 from jaxbound.diffusion.sampling import Sampler, _sample_block
 from jaxbound.runtime import batching
 from jaxbound.runtime import execution as placement
@@ -145,8 +144,7 @@ def test_accelerator_blocks_follow_the_event_and_the_free_memory(monkeypatch):
 
 def chains_on_a_card(monkeypatch, model, count):
     monkeypatch.setattr(placement, "devices_of", lambda _: [Card(0)])
-    chain = make_chain(model, jb.linear_schedule(3))
-    job = chain_job("", _sample_block, chain, stream(0, ""), count, Execution())
+    job = Sampler(model, jb.linear_schedule(3)).job("", _sample_block, stream(0, ""), count)
     return placement.placement_of(job, Execution()).block_size
 
 
@@ -165,8 +163,8 @@ def test_a_few_images_are_padded_to_less_than_twice_as_many(monkeypatch):
 
 
 def test_traced_blocks_leave_room_for_the_states_that_a_gradient_stores(monkeypatch):
-    chain = make_chain(linear_model(domain=jb.Box(-1, 1, shape=(3072,))), jb.linear_schedule(4000))
-    stored = chain_job("", None, chain, None, 1, Execution()).gradient_values
+    sampler = Sampler(linear_model(domain=jb.Box(-1, 1, shape=(3072,))), jb.linear_schedule(4000))
+    stored = sampler.job("", None, None, 1).gradient_values
     for device, room in ((Card(0), 40 * 2**30), (jax.devices("cpu")[0], 2**29)):
         size = block_on(monkeypatch, device, 3072, traced=True, gradient_values=stored)
         assert room / 4 < size * 4000 * 3072 * 4 <= room

@@ -10,7 +10,8 @@ from scipy import stats
 
 import jaxbound as jb
 from jaxbound.theorem import bound as evaluation
-from jaxbound.theorem.bound import DeltaParts, chain_error, divide_delta
+from jaxbound.theorem import terms
+from jaxbound.theorem.bound import chain_error, divide_delta
 from jaxbound.theorem.terms import Terms
 from tests.models import (
     SQUARE,
@@ -121,7 +122,7 @@ def test_the_guarantee_counts_every_share_of_delta():
     [
         ("chain_error", lambda *arguments: chain_error(*arguments) / 2),
         ("divide_delta", lambda delta, count: divide_delta(delta, 1)),
-        ("divide_delta", lambda d, count: DeltaParts(d / count, d / count, ())),
+        ("divide_delta", lambda d, count: (d / count, d / count)),
     ],
     ids=["half the width", "δ not divided among the λ", "δ not divided between the claims"],
 )
@@ -134,14 +135,13 @@ def test_a_planted_fault_fails_that_check(monkeypatch, name, fault):
 @pytest.mark.parametrize("name", [field.name for field in dataclasses.fields(Terms)])
 def test_each_term_comes_from_its_public_function(monkeypatch, data, name):
     public = getattr(jb, f"{name}_term")
-    assert getattr(evaluation, f"{name}_term") is public
 
     def doubled(*arguments, log=False):
         return public(*arguments, log=True) + np.log(2) if log else 2 * public(*arguments)
 
     arguments, options = (COLLAPSED, SHORT, data, 9.0, 0.05), {"lipschitz": np.ones(4)}
     before = jb.theorem_3_1(*arguments, **options)
-    monkeypatch.setattr(evaluation, f"{name}_term", doubled)
+    monkeypatch.setattr(terms, f"{name}_term", doubled)
     growth = jb.theorem_3_1(*arguments, **options).value - before.value
     assert growth == pytest.approx(float(getattr(before.terms, name)), rel=1e-4)
 
@@ -162,7 +162,8 @@ def test_the_guarantee_is_valid_and_nearly_tight_where_w1_is_known():
 )
 def test_the_data_free_lambda(dimension, expected):
     model = linear_model(domain=jb.Box(-1, 1, shape=(dimension,)))
-    lam = evaluation.data_free_lambda(model, jb.linear_schedule(), 5000, 0.9 * 0.05)
+    marginal = jb.forward_marginal(jb.linear_schedule())
+    lam = evaluation.data_free_lambda(model, marginal, 5000, 0.9 * 0.05)
     assert lam == pytest.approx(expected, rel=1e-5)
 
 
@@ -170,7 +171,8 @@ def test_it_prefers_a_collapsed_model_to_a_trained_one(model, schedule):
     x = uniform(3, 3000)
     good, bad = (jb.theorem_3_1(m, schedule, x, None, 0.05) for m in (model, COLLAPSED))
     assert bad.terms.reconstruction == pytest.approx(0.7651957164642, abs=4 * 0.29 / 3000**0.5)
-    assert bad.lam == evaluation.data_free_lambda(COLLAPSED, schedule, 3000, 0.9 * 0.05)
+    lam = evaluation.data_free_lambda(COLLAPSED, jb.forward_marginal(schedule), 3000, 0.9 * 0.05)
+    assert bad.lam == pytest.approx(lam, rel=1e-6)
     assert bad.guarantee < good.guarantee
     assert good.terms.initial_gap == good.terms.step_noise == 0
     assert "posterior" in str(good)

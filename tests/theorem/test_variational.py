@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.theorem.variational import _log_mass
-from jaxbound.theorem.variational_result import strata_starts
+from jaxbound.theorem.variational import _log_mass, strata_starts
 from tests.models import linear_model, posterior_sigmas, shared_noise, slow, uniform
 
 BETAS = np.linspace(0.01, 0.4, 20)

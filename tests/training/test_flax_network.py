@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.modules import as_network
+from jaxbound.diffusion.model import as_network
 from tests.models import SQUARE, uniform
 from tests.networks import Convolutional, Wrapped
 
