@@ -78,7 +78,7 @@ class Domain(abc.ABC):
 
     @abc.abstractmethod
     def contains(self, rows: ArrayT) -> ArrayT:
-        """Which rows (NumPy or JAX) lie inside, allowing for float32 rounding of the boundary."""
+        """Tell which rows (NumPy or JAX) lie inside, allowing for float32 rounding of the edge."""
 
     @abc.abstractmethod
     def project(self, rows: jax.Array) -> jax.Array:
@@ -143,7 +143,8 @@ class Box(Domain):
         slack = _MAX_SLACK * np.where(widths > 0, widths, widths[widths > 0].min())
         low = np.clip(self.low.astype(np.float32), self.low - slack, self.low)
         high = np.clip(self.high.astype(np.float32), self.high, self.high + slack)
-        inside: Any = (rows >= low[None]) & (rows <= high[None])
+        values = rows.astype(float) if isinstance(rows, jax.Array) else rows
+        inside: Any = (values >= low[None]) & (values <= high[None])
         return inside.reshape(len(rows), -1).all(axis=1)
 
     @cached_property
@@ -207,13 +208,11 @@ class Ball(Domain):
         self._identity = ("ball", self.shape, self.center.tobytes(), self.radius)
         self._center_rounding = _EPS32 * float(np.linalg.norm(np.ravel(self.center)))
 
-    def _distances(self, rows: ArrayT) -> ArrayT:
-        with np.errstate(over="ignore"):  # a distance too large to square is outside all the same
-            return ((rows - self.center[None]).reshape(len(rows), -1) ** 2).sum(axis=1) ** 0.5
-
     def contains(self, rows: ArrayT) -> ArrayT:
         slack = min(32 * _EPS32 * self.radius + self._center_rounding, _MAX_SLACK * self.radius)
-        return self._distances(rows) <= self.radius + slack
+        offsets: Any = (rows.astype(float) - self.center[None]).reshape(len(rows), -1)
+        with np.errstate(over="ignore"):  # a distance too large to square is outside all the same
+            return (offsets**2).sum(axis=1) ** 0.5 <= self.radius + slack
 
     def project(self, rows: jax.Array) -> jax.Array:
         radius = max(self.radius - self._center_rounding, 0.0)
@@ -265,9 +264,6 @@ def domain_from_dict(record: dict[str, Any]) -> Domain:
 
 
 def _show(array: np.ndarray) -> str:
-    return np.array2string(
-        np.ravel(array) if compact(array).ndim else compact(array),
-        separator=", ",
-        threshold=8,
-        formatter={"float": "{:.10g}".format},
-    )
+    values = np.ravel(array) if compact(array).ndim else compact(array)
+    digits: Any = {"float": "{:.10g}".format}
+    return np.array2string(values, separator=", ", threshold=8, formatter=digits)

@@ -65,12 +65,14 @@ def unclipped_part(step: Schedule, prediction: str) -> Linear:
 
 
 @partial(jax.jit, static_argnames="prediction")
-def step_mean(step: Schedule, prediction: str, x: jax.Array, output: jax.Array) -> jax.Array:
-    """The mean of x_{t−1} at unit scale. A non-finite output gives a non-finite mean, always."""
+def next_state(
+    step: Schedule, prediction: str, x: jax.Array, output: jax.Array, noise: jax.Array | None = None
+) -> jax.Array:
+    """Return x_{t−1} at unit scale, or its mean. An output that is not finite spoils it."""
     mean = unclipped_part(step, prediction).of(x, output)
-    if not step.settings.clips:
-        return mean
-    return mean + by_row(step.x0_weight, x) * predicted_data(step, prediction, x, output)
+    if step.settings.clips:
+        mean += by_row(step.x0_weight, x) * predicted_data(step, prediction, x, output)
+    return mean if noise is None else mean + step.sigmas * noise
 
 
 def predicted_data(step: Schedule, prediction: str, x: jax.Array, output: jax.Array) -> jax.Array:
@@ -173,7 +175,7 @@ class Chain:
             output = self.denoise(x, step.timesteps)
             seen = None if observe is None else observe(t, step, x)
             added = None if step.settings.eta == 0 else draw(keys, t, x.shape[1:])
-            return _transition(step, self.model.prediction, x, output, added), seen
+            return next_state(step, self.model.prediction, x, output, added), seen
 
         steps = np.arange(1, self.schedule.num_steps + 1, dtype=np.int32)
         return self.denoiser.walk_back(advance, x, (steps, self.schedule))
@@ -181,14 +183,6 @@ class Chain:
     def sample(self, keys: chex.PRNGKey, x_T: jax.Array | None = None) -> jax.Array:
         """Return each key's sample in the data's units. Its chain starts from noise by default."""
         return decode(self.model, self.run(keys, self.start(keys) if x_T is None else x_T)[0])
-
-
-@partial(jax.jit, static_argnames="prediction")
-def _transition(
-    step: Schedule, prediction: str, x: jax.Array, output: jax.Array, noise: jax.Array | None
-) -> jax.Array:
-    mean = step_mean(step, prediction, x, output)
-    return mean if noise is None else mean + step.sigmas * noise
 
 
 def check_fit(model: Model, schedule: Schedule) -> None:

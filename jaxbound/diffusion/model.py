@@ -108,18 +108,28 @@ class Model:
     trained_with: Any = None
 
     def __post_init__(self, null_condition: ArrayLike | None) -> None:
-        _check_resolution(check_domain(self.domain))
+        domain = check_domain(self.domain)
+        coarse = domain.float32_spacing > _FLOAT32_RESOLUTION * domain.diameter
+        if coarse or not domain.contains(origin(self)[None]).all():
+            raise ValueError(
+                f"domain {domain} is too narrow for its distance from 0, in some column: samples "
+                "are float32, which cannot resolve it; subtract an offset from the data"
+            )
         check_choice("prediction", self.prediction, PREDICTIONS)
-        shape, columns = self.domain.shape, self.columns
+        shape, columns = domain.shape, self.columns
         scale = event_array("scale", self.scale, shape)
         check_each("scale", scale, scale.astype(np.float32) > 0, "positive")
         if columns is not None and (len(columns),) != shape:
             raise ValueError(f"columns has {len(columns)} names for the shape {shape}")
         apply_fn, weights = _split_module(self.apply_fn, self.weights)
+        if not callable(apply_fn):
+            raise ValueError(f"apply_fn must be callable as f(weights, x, t), got {apply_fn!r}")
+        if not _can_hash(apply_fn):
+            apply_fn = functools.partial(apply_fn)  # hashed by its identity, so it can be static
         if isinstance(curve := self.trained_with, Schedule):
             curve = SignalCurve(angles_of(curve).tobytes())
         vars(self).update(
-            apply_fn=_static_function(apply_fn),
+            apply_fn=as_mlp_apply(apply_fn) or apply_fn,
             weights=weights,
             trained_with=curve,
             scale=scale,
@@ -171,26 +181,6 @@ class Model:
 Params = Model | Mapping[str, chex.ArrayTree]  # a model, or the Flax variables of the built-in MLP
 
 
-def _static_function(apply_fn: ApplyFn) -> ApplyFn:
-    if is_torch_module(apply_fn):
-        leave_room_for_torch()
-        return TorchNetwork(apply_fn)
-    if not callable(apply_fn):
-        raise ValueError(f"apply_fn must be callable as apply_fn(weights, x, t), got {apply_fn!r}")
-    if _key(apply_fn, None) is not apply_fn:
-        return functools.partial(apply_fn)  # it is hashed by its identity, so it can be static
-    return as_mlp_apply(apply_fn) or apply_fn
-
-
-def _check_resolution(domain: Domain) -> None:
-    coarse = domain.float32_spacing > _FLOAT32_RESOLUTION * domain.diameter
-    if coarse or not domain.contains(domain.center.astype(np.float32)[None]).all():
-        raise ValueError(
-            f"domain {domain} is too narrow for its distance from 0, in some column: samples are "
-            "float32, which cannot resolve it; subtract an offset from the data"
-        )
-
-
 def _would_be_misread(model: Model) -> bool:
     """Whether these are a trained MLP's variables, from which ``as_model`` makes another model."""
     trained = model.training is not None or model.training_digests
@@ -218,6 +208,14 @@ def as_model(params: Params) -> Model:
             "load_pipeline"
         )
     return Model(architecture[0], params, Box(-1.0, 1.0, shape=(architecture[1],)))
+
+
+def without_records(model: Model) -> Model:
+    """Drop what sampling ignores, so that a retrained model costs no compilation."""
+    changes: dict[str, Any] = dict.fromkeys(("columns", "training", "encoding", "trained_with"))
+    if isinstance(model.weights, dict) and _OF_A_MODEL in model.weights:
+        changes["weights"] = {k: v for k, v in model.weights.items() if k != _OF_A_MODEL}
+    return model.replace(training_digests=(), **changes)
 
 
 def event_constant(array: np.ndarray) -> np.ndarray:
@@ -366,12 +364,15 @@ class EquinoxNetwork:
 
 def _split_module(module: Any, weights: Any) -> tuple[Any, Any]:
     """Return a module as ``(apply_fn, weights)``, and anything else as it is."""
+    if is_torch_module(module):
+        leave_room_for_torch()
+        return TorchNetwork(module), weights
     if isinstance(module, nn.Module):
         if not isinstance(weights, Mapping):
             raise ValueError("a Linen module holds no weights; pass the variables from its init")
         bare = weights and "params" not in weights and "batch_stats" not in weights
-        network = as_mlp_apply(module.apply) or LinenNetwork(module, _key(module, module))
-        return network, {"params": weights} if bare else weights
+        network = LinenNetwork(module, module if _can_hash(module) else id(module))
+        return as_mlp_apply(module.apply) or network, {"params": weights} if bare else weights
     if isinstance(module, NNXNetwork) and _is_of("flax.nnx", weights, "State"):
         module = module.module
     if _is_of("flax.nnx", module):
@@ -397,7 +398,7 @@ def _split_nnx(module: Any, weights: Any) -> tuple[NNXNetwork, Any]:
         nnx.update(module, weights["params"] if set(weights) == {"params"} else weights)
     graph, params, *others = nnx.split(module, nnx.Param, ...)
     # Other state is compiled in, so only modules without any can share their compilations.
-    key = id(module) if jax.tree.leaves(others) else _key(graph, module)
+    key = graph if _can_hash(graph) and not jax.tree.leaves(others) else id(module)
     return NNXNetwork(module, key), {"params": nnx.to_pure_dict(params)}
 
 
@@ -406,10 +407,9 @@ def _is_of(library: str, value: object, kind: str = "Module") -> bool:
     return isinstance(value, getattr(sys.modules.get(library), kind, ()))
 
 
-def _key(value: Any, owner: object) -> Hashable:
-    """Return the value if it can be hashed, and else its owner's identity."""
+def _can_hash(value: object) -> bool:
     try:
         hash(value)
     except TypeError:
-        return id(owner)
-    return value
+        return False
+    return True

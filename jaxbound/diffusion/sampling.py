@@ -25,7 +25,7 @@ from jaxbound.diffusion.chain import (
     require_finite,
 )
 from jaxbound.diffusion.denoiser import denoiser_of
-from jaxbound.diffusion.model import Params, as_model, decode, event_constant
+from jaxbound.diffusion.model import Params, as_model, decode, event_constant, without_records
 from jaxbound.diffusion.resume import check_resumable, collect_resumably
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime import text
@@ -80,9 +80,7 @@ class Sampler:
     ) -> None:
         self.model, self.execution = as_model(params), execution
         check_fit(self.model, schedule)
-        # Without what sampling ignores, so that a retrained model costs no compilation.
-        records = dict.fromkeys(("columns", "training", "encoding", "trained_with"))
-        model = replicated(self.model.replace(training_digests=(), **records))
+        model = replicated(without_records(self.model))
         scale, denoiser = guidance_scale(model, guidance), denoiser_of(model, schedule, precision)
         denoiser.check_devices(devices_of(execution))
         self.chain = Chain(model, schedule, denoiser, scale, step_noise=step_noise)

@@ -16,7 +16,7 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import as_rows, fit_shape
-from jaxbound.diffusion.chain import Chain, condition_codes, require_finite, step_mean
+from jaxbound.diffusion.chain import Chain, condition_codes, next_state, require_finite
 from jaxbound.diffusion.model import Model, Params, centered, decode, unit_scale
 from jaxbound.diffusion.sampling import Sampler
 from jaxbound.diffusion.schedule import Schedule, by_row, check_schedule
@@ -163,7 +163,7 @@ def backward_mean(
     if step.timesteps.shape not in ((), (len(batch),)):
         raise ValueError(f"t has shape {np.shape(t)}; pass one step, or one for each row of x")
     batch = jnp.asarray(batch, jnp.float32)
-    mean = step_mean(step, chain.model.prediction, batch, chain.denoise(batch, step.timesteps))
+    mean = next_state(step, chain.model.prediction, batch, chain.denoise(batch, step.timesteps))
     mean = jnp.where(by_row(jnp.asarray(t) == 1, mean), decode(chain.model, mean), mean)
     require_finite(mean)
     return mean[0] if single else mean

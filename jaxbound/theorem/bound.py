@@ -263,8 +263,8 @@ def theorem_3_1(
         check_choice("lipschitz", source, sources)
         constants = sources[source]()
     log_lipschitz = terms.log_constants(constants, schedule.num_steps)
-    x, q = unit_scale(model, rows), _last_marginal(schedule.alpha_bar, schedule.one_minus_alpha_bar)
-    sigmas = _with_first_scaled(schedule.sigmas, model.scale.max())
+    q: tuple[Any, Any] = _last_marginal(schedule.alpha_bar, schedule.one_minus_alpha_bar)
+    x, sigmas = unit_scale(model, rows), _with_first_scaled(schedule.sigmas, model.scale.max())
     loss = chains.mean_loss(key, sampler, rows, num_chains)
     draws: Any = {"key": key, "num_samples": num_mc_samples, "mesh": mesh}
     initial = expected_initial_distance(x, *q, expectations, **draws)

@@ -15,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from jaxbound.diffusion.chain import Chain, conversions, require_finite, step_mean, unclipped_part
+from jaxbound.diffusion.chain import Chain, conversions, next_state, require_finite, unclipped_part
 from jaxbound.diffusion.mlp import SILU_MAX_SLOPE, MLPApply
 from jaxbound.diffusion.model import Params, as_model, centered, event_constant, origin, unit_scale
 from jaxbound.diffusion.sampling import Sampler
@@ -278,7 +278,7 @@ def _jacobian_norms(
     scale = jnp.where(t == 1, event_constant(model.scale), 1.0)
 
     def g(x: jax.Array, output: jax.Array) -> jax.Array:
-        return scale * step_mean(step, model.prediction, x, output)
+        return scale * next_state(step, model.prediction, x, output)
 
     pull, push = denoiser.linearised(g, model.weights, x, step.timesteps)
     if size <= _WHOLE_JACOBIAN_UP_TO:

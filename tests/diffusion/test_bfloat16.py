@@ -41,7 +41,8 @@ def test_a_users_products_are_in_bfloat16_in_both_passes(layer, expected):
         return output, *pull(x)
 
     run, x = jax.jit(both_passes, static_argnums=0), np.ones((4, 2, 3), np.float32)
-    np.testing.assert_array_equal(run("bfloat16", x), expected)
+    with jax.numpy_dtype_promotion("standard"):  # JAX's own transpose of the product mixes types
+        np.testing.assert_array_equal(run("bfloat16", x), expected)
     np.testing.assert_array_equal(run("highest", x), WEIGHT)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxbound as jb
-from jaxbound.diffusion.chain import step_mean
+from jaxbound.diffusion.chain import next_state
 from tests.models import shared_noise
 
 torch = pytest.importorskip("torch")
@@ -54,7 +54,7 @@ def check_each_step(scheduler, schedule, options, stride=1):
     x, output, noise = np.random.default_rng(0).normal(size=(3, 4, 3, 2, 2)).astype(np.float32)
     for index in range(0, schedule.num_steps, stride):
         entry = jax.tree.map(lambda column: np.asarray(column)[index, ...], schedule)  # noqa: B023
-        found = step_mean(entry, schedule.settings.prediction, jnp.array(x), jnp.array(output))
+        found = next_state(entry, schedule.settings.prediction, jnp.array(x), jnp.array(output))
         arguments = (
             reference.tensor(output),
             scheduler.timesteps[-1 - index],
@@ -86,7 +86,10 @@ def test_whole_chains_of_a_jax_and_a_torch_network(kind, options):
     scheduler, schedule = pair(kind, {"timestep_spacing": "trailing"}, 10, options)
     expected = reference.run(scheduler, Network(), shared_noise(3, 5, (2,)), **options)
     domain, constants = jb.Box(-9, 9, shape=(2,)), []
-    for network in (Network(), lambda _, x, t: 0.9 * x + 0.1 * jnp.sin(x + t[:, None])):
+    for network in (
+        Network(),
+        lambda _, x, t: 0.9 * x + 0.1 * jnp.sin(x + jnp.float32(t)[:, None]),
+    ):
         model = jb.Model(network, None, domain)
         np.testing.assert_allclose(jb.sample(3, model, schedule, 5), expected, atol=1e-4)
         constants.append(jb.sampled_lipschitz(0, model, schedule, 4))

@@ -15,7 +15,7 @@ X = uniform(0, 8)
 
 
 def affine(gain, x, t):
-    return gain * x + 0.1 * jnp.expand_dims(t, -1)
+    return gain * x + 0.1 * jnp.expand_dims(jnp.float32(t), -1)
 
 
 def check_is_affine(model):

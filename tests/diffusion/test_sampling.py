@@ -32,7 +32,7 @@ def test_chain_against_a_float64_loop(model, prediction, variance):
     noise, network = shared_noise(7, 30, (2,)), partial(mlp_in_numpy, model.weights)
     expected = chain_in_numpy(network, BETAS, noise(0), noise, prediction, variance).clip(-1, 1)
     found = jb.sample(jax.random.key(7), model, jb.schedule_from_betas(BETAS, variance), 30)
-    np.testing.assert_allclose((found - shift) / scale, expected, atol=1e-4)
+    np.testing.assert_allclose((np.asarray(found) - shift) / scale, expected, atol=1e-4)
 
 
 @pytest.mark.slow
@@ -141,7 +141,7 @@ def test_backward_mean_is_the_papers_g(model, schedule):
 
 
 def test_batch_statistics_cannot_tie_chains_together(schedule):
-    model = jb.Model(lambda _, x, t: x - 0.1 * x.mean(axis=0), None, WIDE)
+    model = jb.Model(lambda _, x, t: x - 0.1 * x.mean(axis=0, keepdims=True), None, WIDE)
     few, many = jb.sample(0, model, schedule, 3), jb.sample(0, model, schedule, 600)
     np.testing.assert_allclose(few, many[:3], atol=1e-5)
 

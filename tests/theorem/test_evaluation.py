@@ -172,7 +172,7 @@ def test_it_prefers_a_collapsed_model_to_a_trained_one(model, schedule):
     good, bad = (jb.theorem_3_1(m, schedule, x, None, 0.05) for m in (model, COLLAPSED))
     assert bad.terms.reconstruction == pytest.approx(0.7651957164642, abs=4 * 0.29 / 3000**0.5)
     lam = evaluation.data_free_lambda(COLLAPSED, jb.forward_marginal(schedule), 3000, 0.9 * 0.05)
-    assert bad.lam == pytest.approx(lam, rel=1e-6)
+    assert bad.lam == pytest.approx(float(lam), rel=1e-6)
     assert bad.guarantee < good.guarantee
     assert good.terms.initial_gap == good.terms.step_noise == 0
     assert "posterior" in str(good)

@@ -67,6 +67,37 @@ def test_it_is_above_the_entropy_and_tight_with_many_steps():
     assert -4 * bound.standard_error < slack < 0.03 + 4 * bound.standard_error
 
 
+@pytest.mark.slow
+def test_on_a_segment_three_steps_score_better_than_thirty():
+    """Even with the exact denoiser: the posterior's variance is too small for the early steps."""
+    grid, seen = np.linspace(-1, 1, 801)[1::2], np.linspace(-6, 6, 3001)[:, None]
+
+    def exact(snr, x, t):
+        logits = jnp.sqrt(snr * (1 + snr))[t, None] * x * grid[None]
+        return jax.nn.softmax(logits - snr[t, None] * grid[None] ** 2 / 2) @ grid[:, None]
+
+    def least_error(snr):
+        joint = np.exp(-(((1 + snr) ** 0.5 * seen - snr**0.5 * grid) ** 2) / 2) + 1e-300
+        means = (joint @ grid / joint.sum(axis=1))[:, None]
+        return (joint * (grid - means) ** 2).sum() / joint.sum()
+
+    expected, x = {}, uniform(0, 4000)[:, :1]
+    for length in (3, 30):
+        schedule = jb.cosine_schedule(length)
+        snr = np.float64(schedule.alpha_bar) / np.float64(schedule.one_minus_alpha_bar)
+        least, variance = (
+            np.array([*map(least_error, snr)]),
+            1 / (1 + snr[0]) * (1 - snr[1] / snr[0]),
+        )
+        decoder = least[0] / variance + np.log(2 * np.pi * variance)
+        nats = (decoder - np.diff(snr) @ least[1:] + snr[-1] / 3) / 2
+        expected[length] = nats / np.log(2)
+        model = jb.Model(exact, np.float32(snr), jb.Box(-1, 1, shape=(1,)), prediction="sample")
+        assert within_errors(np.asarray(jb.variational_bound(0, model, schedule, x).total), nats)
+    assert 1 < expected[3] < expected[30]  # the entropy is 1 bit
+    assert expected == pytest.approx({3: 1.42, 30: 2.26}, abs=0.005)  # as docs/theorem.md says
+
+
 def test_the_difference_lies_in_the_damaged_band(exact):
     t = np.arange(1, 21)
     band = (t >= 8) & (t <= 11)
@@ -245,7 +276,10 @@ def test_the_text_frame_json_and_plot_agree(exact):
     assert record["estimate"] and record["terms"] == frame.to_dict("records")
     ax = pytest.importorskip("matplotlib.figure").Figure().subplots()
     assert exact.plot(ax=ax) is ax
-    area = ax.lines[0].get_ydata() @ np.diff(np.log10(SNR**-0.5))
+    heights, edges, _ = ax.patches[0].get_data()
+    np.testing.assert_allclose(edges, SNR**-0.5, rtol=1e-5)
+    area = heights @ np.diff(np.log10(edges))
+    assert f"{area:.3g} of them" in ax.get_legend().get_texts()[0].get_text()
     assert area == pytest.approx(frame.bits_per_dim[1:-1].sum(), rel=1e-4)
 
 
@@ -272,7 +306,7 @@ def test_only_paired_results_subtract(exact, change, message):
             "DDIM",
         ),
         ({"schedule": jb.linear_schedule(1)}, "at least 2 steps"),
-        ({"schedule": SCHEDULE.replace(sigmas=np.float32(np.arange(20) != 6))}, "step 7 "),
+        ({"schedule": SCHEDULE.replace(sigmas=np.float32(np.arange(20) != 6))}, "each with noise"),
         ({"x": np.zeros((4, 3))}, r"x has shape \(4, 3\)"),
         ({"x": [[0, 0], [0, 2]]}, "outside the domain"),
         ({"x": [[0, np.nan]]}, "NaN"),
