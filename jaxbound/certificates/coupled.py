@@ -252,7 +252,7 @@ def certify_coupled(
     )
 
 
-def _thumbnails(sides: list[AnyData], positions: np.ndarray) -> list[list[np.ndarray]]:
+def _thumbnails(sides: list[AnyData], positions: np.ndarray) -> list[Any]:
     if not all(map(holds_images, sides)):
         return []
     spans = np.array([value_span(rows, positions) for rows in sides])

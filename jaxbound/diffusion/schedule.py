@@ -298,7 +298,7 @@ def respaced(
     betas = noise - signal * end[1] / end[0]
     settings = dataclasses.replace(settings, spacing="linspace")
     table = tabulate(settings, np.arange(count), betas, (signal, noise), end)
-    return table.replace(timesteps=kept.timesteps)
+    return dataclasses.replace(table, timesteps=kept.timesteps)
 
 
 def check_schedule(schedule: object) -> Schedule:

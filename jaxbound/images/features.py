@@ -87,7 +87,7 @@ class Encoder:
             self.pixels.check(name, rows)
         return rows.arranged(self._columns)  # the map sees bare numbers, and no column names
 
-    def _check(self, name: str, rows: CheckedRows) -> None:
+    def _check(self, name: str, rows: AnyData) -> None:
         # No cache keeps a function's vectors, so a bad file is named before any is embedded.
         if is_folder(rows) and rows not in _READABLE:
             for _ in thread_map(rows.__getitem__, range(len(rows)), core_count()):

@@ -111,7 +111,7 @@ class PipelineGenerator:
         call |= self._given
         steps = call.pop("num_inference_steps", None)
         listed = call.get("timesteps", call.get("sigmas"))
-        defaults = inspect.signature(type(scheduler).__init__).parameters
+        defaults = inspect.signature(type(scheduler)).parameters
         config = {k: v for k, v in getattr(scheduler, "config", {}).items() if k in defaults}
         facts = {
             "kind": type(scheduler or self.pipeline).__name__.removesuffix("Scheduler"),

@@ -68,7 +68,8 @@ def is_folder(rows: AnyData) -> bool:
 
 def _row_at(rows: AnyData, position: int) -> AnyData:
     """Return one row of a table, an array or a sequence."""
-    return getattr(rows, "values", rows)[int(position)]
+    indexed: AnyData = getattr(rows, "values", rows)
+    return indexed[int(position)]
 
 
 def _spread_rows(rows: AnyData) -> Iterator[AnyData]:
