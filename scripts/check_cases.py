@@ -113,16 +113,61 @@ def trained() -> None:
     rules = ["sched_dep_time == 100 * hour + minute", "dep_time % 100 < 60"]
     report = jb.report(data, samples, training=training, rules=rules, target="arr_delay")
     show("jb.train", report, most=0)
-    for check in report.checks:
-        if check.proved or check.kind == "repeat":
-            print(f"    {check.kind}: {check.finding}")
+    for finding in report.findings:
+        print(f"    {finding}")
+    route, local = ["origin", "dest"], samples.time_hour.dt.tz_convert("America/New_York").dt
+    known = samples.merge(training[[*route, "distance"]].drop_duplicates(), how="inner")
+    parts = local.month.eq(samples.month) & local.day.eq(samples.day) & local.hour.eq(samples.hour)
+    print(f"    wrong distance: {NUM_ROWS - len(known)}; wrong time_hour: {(~parts).sum()}")
     print(f"    {report.utility}")
     for name, own in jb.report(data, samples, training=training, baselines=True).items():
         print(f"    {name}: detection {own.detection.estimate:.3f}, {own.copying.detected = }")
 
 
+def _own_report(seed: int, table: pd.DataFrame, holdout: int) -> tuple[pd.DataFrame, jb.Report]:
+    training, data = jb.split_rows(table, holdout, key=seed)
+    schedule = jb.cosine_schedule(TABLE.timesteps)
+    samples = jb.sample(seed, jb.train(seed, schedule, training), schedule, holdout)
+    return samples, jb.report(data, samples, training=training)
+
+
+def bookings(count: int = 5000) -> None:
+    """The built-in model on made-up bookings, which have two formulas and a look-up."""
+    countries = {"Oslo": "NO", "Bergen": "NO", "Paris": "FR", "Lyon": "FR", "Rome": "IT"}
+
+    def completed(rows: pd.DataFrame) -> pd.DataFrame:
+        end, total = rows.start + pd.to_timedelta(rows.nights, "D"), rows.rate * rows.nights
+        return rows.assign(end=end, total=total.round(2), country=rows.city.map(countries))
+
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        city = rng.choice(5, count, p=[0.25, 0.05, 0.4, 0.1, 0.2])
+        columns = {
+            "start": pd.Timestamp("2024") + pd.to_timedelta(rng.integers(366, size=count), "D"),
+            "nights": rng.geometric(0.3, count).clip(max=14),
+            "rate": (rng.lognormal(4.6, 0.35, count) * (1 + city / 8)).round(2),
+            "city": np.array([*countries])[city],
+        }
+        samples, report = _own_report(seed, completed(pd.DataFrame(columns)), count // 5)
+        show(f"{completed(samples).ne(samples).any(axis=1).sum()} broken samples", report)
+
+
+def zeros(count: int = 2 * NUM_ROWS) -> None:
+    """The built-in model on a column with 95% zeros, and a category of 3%."""
+    rng = np.random.default_rng(0)
+    age = rng.integers(18, 80, count)
+    gain = np.where(rng.random(count) < age / 970, rng.lognormal(8, 1, count).round(), 0)
+    kind = rng.choice(["a", "b", "c"], count, p=[0.6, 0.37, 0.03])
+    table = pd.DataFrame({"age": age, "gain": gain, "kind": kind})
+    samples, report = _own_report(0, table, NUM_ROWS)
+    for name, rows in {"real rows": table, "samples": samples}.items():
+        print(f"{name}: {rows.gain.eq(0).mean():.1%} zeros, {rows.kind.eq('c').mean():.1%} of c")
+    show("jb.train", report)
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (real, faults, utility, seen, groups, images, trained)}
+    every = real, faults, utility, seen, groups, images, trained, bookings, zeros
+    cases = {case.__name__: case for case in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(cases)}; default: all")
     parser.add_argument("--splits", type=int, help="default: 40 for real, and 20 for groups")
