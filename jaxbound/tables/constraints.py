@@ -112,7 +112,9 @@ def find_constraints(
     tied = [{formula.target, *formula.inputs} for formula in formulas if len(formula.inputs) == 1]
     kept, pairs = functools.cache(lambda n: kept_rows(columns[n], numbers[n], groups)), []
     for names in (criterion.columns for criterion in categories(fitting)):
-        if len(names) == 2 and set(names) not in tied:
+        # Beside a category, a number of many values is a quantity, which drawing again would skew.
+        sizes = [len(np.unique(numbers[name])) for name in names if columns[name].type.ordered]
+        if len(names) == 2 and set(names) not in tied and not (len(sizes) == 1 and sizes[0] > 16):
             at, public = kept(names[0]) & kept(names[1]), all(columns[n].type.stated for n in names)
             both = [numbers[name][at] for name in names]
             if found := _pairs(names, both, None if groups is None else groups[at], public):
