@@ -24,6 +24,7 @@ _EXIT_CODES = "exit codes: 0 done or passed, 1 failed the gate, 2 bad input, 3 u
 # A keyword of the library is the flag of the same name, or else one of these.
 _FLAGS_OF_KEYWORDS = {
     "by": ("by", "condition"),
+    "derive": ("no_derive",),
     "domain": ("bounds", "bounds_from"),
     "key": ("seed",),
     "num_directions": ("directions",),
@@ -363,7 +364,9 @@ def _train(parser: ArgumentParser) -> None:
     add("data", metavar="DATA", help=f"{_DATA_HELP}; without bounds, columns of any type")
     add("--out", required=True, metavar="MODEL", help="the checkpoint to write")
     add("--condition", metavar="COLUMN|FILE", help="learn to draw at each row's label or vector")
-    add("--train-steps", type=int, metavar="N", help=_default("num_steps"))
+    add("--rule", action="append", metavar="RULE", help="what samples keep, such as 'end >= start'")
+    add("--no-derive", action="store_true", help="learn even the columns that follow from others")
+    add("--train-steps", type=int, metavar="N", help=f"{_default('num_steps')}, or 3 for each row")
     add("--batch-size", type=int, metavar="N", help=_default("batch_size"))
     add("--learning-rate", type=positive, metavar="X", help=_default("learning_rate"))
     add("--ema", type=float, metavar="DECAY", help=f"average the weights ({_default('ema')})")
@@ -371,7 +374,8 @@ def _train(parser: ArgumentParser) -> None:
     add("--depth", type=int, metavar="N", help=f"hidden layers ({_default('depth')})")
     add("--timesteps", type=int, metavar="T", help=f"diffusion steps ({_default('timesteps')})")
     add("--schedule", choices=["linear", "cosine"], help=_default("schedule"))
-    add("--prediction", choices=["epsilon", "sample", "v"], help=_default("prediction"))
+    predictions = "epsilon", "sample", "v", "mean", "score"
+    add("--prediction", choices=predictions, help=_default("prediction"))
     add("--resume", metavar="FILE", help="keep unfinished work here, and go on from it")
     _add_split(parser, required=False)
     _add_bounds(parser)

@@ -171,10 +171,10 @@ def run_train(arguments: Namespace, reader: Reader, progress: Progress | None) -
     typed, groups = domain is None, split.sides(split.groups)[0]
     by_name = (typed and reader.group_column) or arguments.groups == "none"
     split.prepare(data if reader.group_column else rows)
-    # The JSON record is to show the defaults. A table's network is as wide as its columns need.
+    # The JSON record is to show the defaults. A table's size sets its network's width and steps.
     for name, value in (TABLE if typed else COMMAND_LINE)._asdict().items():
         option = "train_steps" if name == "num_steps" else name
-        if getattr(arguments, option) is None and not (typed and name == "hidden"):
+        if getattr(arguments, option) is None and not (typed and name in ("hidden", "num_steps")):
             setattr(arguments, option, value)
     settings = _expect_checkpoint(arguments, split.record(), rows.columns)
     make_schedule = linear_schedule if arguments.schedule == "linear" else cosine_schedule
@@ -188,6 +188,8 @@ def run_train(arguments: Namespace, reader: Reader, progress: Progress | None) -
             domain=domain,
             condition=split.sides(condition)[0],
             groups=reader.groups(arguments.groups) if by_name else groups,
+            derive=not arguments.no_derive,
+            rules=arguments.rule,
             num_steps=arguments.train_steps,
             progress=progress,
             **keywords(arguments, "types", "exclude", *_SETTINGS),

@@ -136,7 +136,7 @@ def _partners(
         for first in (n for n, code in codes.items() if not code.in_bits and {n, name} in tied):
             names = (*(found[first].names if first in found else [first]), name)
             rows = np.array([columns[each].nearest(numbers[each]) for each in names])
-            cells, drawn = cells_of(rows), rows[0] != RARE
+            cells, drawn = cells_of([*rows]), rows[0] != RARE
             kept = (rows != RARE).all(axis=0) & (holders(cells, groups) >= FEWEST)[cells]
             if np.mean(~kept[drawn]) <= 3 * _STRAYS:
                 table, counts = (

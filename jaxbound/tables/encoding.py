@@ -147,7 +147,8 @@ class Encoding:
             numbers[formula.target] = found = column.numbers(decoded[formula.target])
             near = np.isclose(found, answer, 1e-12, 0.51 * column.spacing, equal_nan=True)
             broken[f"{formula}, within the values of the training rows"] = ~near
-        return decoded, broken | {str(r): r.broken(numbers) for r in (*self.orders, *self.pairs)}
+        found_rules: list[Order | ValuePairs] = [*self.orders, *self.pairs]
+        return decoded, broken | {str(rule): rule.broken(numbers) for rule in found_rules}
 
     def _fits(self, partners: Partners, rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         learnt: Any = map(self._learnt.get, partners.names)
@@ -184,7 +185,7 @@ class Encoding:
         rules = [rule for rule, mask in self.broken(training).items() if mask.mean() < _OFTEN]
         for _ in range(_CALIBRATIONS if rules else 1):
             broken = encoding.broken(pilot)
-            passing = ~np.any([np.zeros(len(pilot)), *map(broken.get, rules)], axis=0)
+            passing = ~np.any([np.zeros(len(pilot)), *(broken[rule] for rule in rules)], axis=0)
             rows = pilot[passing] if passing.sum() >= _FEWEST_PASSING else pilot
             columns = self._by_name | {
                 name: dataclasses.replace(column, code=column.code.calibrated(rows[:, part]))

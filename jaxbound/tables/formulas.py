@@ -134,7 +134,9 @@ def cells_of(columns: Sequence[np.ndarray]) -> np.ndarray:
 def stored(columns: Sequence[np.ndarray]) -> Stored:
     """Return the distinct combinations, sorted, so that they tell nothing of the rows' order."""
     rows = np.column_stack(columns)[np.unique(cells_of(columns), return_index=True)[1]]
-    return tuple(map(tuple, np.where(np.isnan(rows), None, rows)[np.lexsort(rows.T)].tolist()))
+    return tuple(
+        tuple(v if v == v else None for v in row) for row in rows[np.lexsort(rows.T)].tolist()
+    )
 
 
 def places(columns: Sequence[np.ndarray], known: Stored) -> np.ndarray:
@@ -281,12 +283,12 @@ class _Search:
             return
         spreads = fitted.std(axis=0)
         scaled = (fitted - fitted.mean(axis=0)) / spreads
-        found = np.linalg.lstsq(scaled[:, :-1], scaled[:, -1])[0]
+        found: np.ndarray = np.linalg.lstsq(scaled[:, :-1], scaled[:, -1])[0]
         least = np.std(scaled[:, :-1] @ found - scaled[:, -1]) * spreads[-1]
         found[np.abs(found) < 1e-9 + adds * spacing / spreads[-1] / 10] = 0
         found *= spreads[-1] / spreads[:-1]
         noise = (1e-13 if spacing else _FLOAT32) * np.abs(table[:, -1]).max()
-        for weights in _roundings(found) if adds else [np.round(found)]:
+        for weights in _roundings(found) if adds else [np.rint(found)]:
             used, own = tuple(itertools.compress(inputs, weights)), weights[weights != 0].tolist()
             if not used:
                 return

@@ -112,7 +112,7 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
 
 def _private_path(description: dict[str, Any], arrays: Mapping[str, Any]) -> Path:
     """Name the file of hashes by the checkpoint's content, so that the checkpoint can be moved."""
-    name = fingerprint(json.dumps(description), map(arrays.get, sorted(arrays)))
+    name = fingerprint(json.dumps(description), (arrays[key] for key in sorted(arrays)))
     folder = platformdirs.user_data_path("jaxbound", appauthor=False)
     return folder / "training-rows" / f"{name}.safetensors"
 

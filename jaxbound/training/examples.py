@@ -72,7 +72,8 @@ def _without_rare_ends(box: Box, rows: np.ndarray, groups: Groups) -> tuple[Box,
         round_ = end == 0 or (not len(sharing) and end == float(f"{end:.2g}"))
         if not round_ and len(sharing if groups is None else np.unique(groups[sharing])) < FEWEST:
             rounded[side, column] = safe_range(ends[:, column])[side]
-    return Box(*rounded.reshape(2, *box.shape), box.shape), np.count_nonzero(rounded != ends)
+    low, high = rounded.reshape(2, *box.shape)
+    return Box(low, high, box.shape), int(np.sum(rounded != ends))
 
 
 def _few(groups: Groups) -> str:

@@ -149,3 +149,13 @@ def test_a_mistake_gets_one_message_and_writes_nothing(run, arguments, message):
     before = files()
     assert message in run(f"train {arguments} {TINY}", 2)
     assert files() == before
+
+
+def test_formulas_and_rules_are_said_and_kept(run):
+    a, b = np.random.default_rng(0).integers(1, 50, (2, 200))
+    pd.DataFrame({"a": a, "b": b, "total": a * b}).to_csv("sums.csv", index=False)
+    run(f"train sums.csv --out m --rule 'a != 7' {TINY}")
+    assert "total = a × b" in run.notes and "fewer than 5 rows have are averaged" in run.notes
+    run("sample m -n 60 --out new.csv")
+    assert pd.read_csv("new.csv").eval("total == a * b and a != 7").all()
+    assert "only with a table" in run(f"train data.csv --bounds=-1:1 --out n --no-derive {TINY}", 2)

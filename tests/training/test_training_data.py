@@ -71,3 +71,15 @@ def test_groups_in_a_table_of_numbers(schedule):
     for groups, message in [("week", "no column 'week'"), ([1] * 4, "two groups"), ([1], "shape")]:
         with pytest.raises(ValueError, match=message):
             jb.train(0, schedule, frame, groups=groups)
+
+
+def test_a_small_table_gets_fewer_steps(schedule):
+    class Started(Exception):
+        pass
+
+    def progress(label, done, total):
+        raise Started(total)
+
+    for rows, steps in [(100, 1000), (1000, 3000), (5000, 12_000)]:
+        with pytest.raises(Started, match=f"^{steps}$"):
+            jb.train(0, schedule, table(0, rows), **QUICK | {"num_steps": None}, progress=progress)
