@@ -41,11 +41,11 @@ from .images.pipelines import load_pipeline as load_pipeline
 from .io.data_files import read_data as read_data
 from .io.data_files import read_table as read_table
 from .io.images import image_folder as image_folder
-from .reports.checks.result import Check as Check
+from .reports.parts import Check as Check
+from .reports.prediction import Utility as Utility
 from .reports.report import report as report
 from .reports.result import Report as Report
 from .reports.result import Reports as Reports
-from .reports.utility import Utility as Utility
 from .runtime.checks import CertificateWarning as CertificateWarning
 from .stats.interval import Interval as Interval
 from .tables.groups import split_rows as split_rows

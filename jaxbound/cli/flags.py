@@ -313,7 +313,7 @@ def _report(parser: ArgumentParser) -> None:
     add = parser.add_argument
     _add_data_and_generators(parser)
     add("--html", metavar="FILE", help="write one self-contained page")
-    add("--show-rows", action="store_true", help="let the page show real rows, rare values, images")
+    add("--show-rows", action="store_true", help="also show real rows, rare values, images, paths")
     about = "write one JSON object there; without FILE, print it"
     add("--json", nargs="?", const=True, default=False, metavar="FILE", help=about)
 

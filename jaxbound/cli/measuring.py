@@ -181,11 +181,9 @@ def run_coupled(arguments: Namespace, reader: Reader, progress: Progress | None)
 def run_report(arguments: Namespace, reader: Reader, progress: Progress | None) -> Outcome:
     from jaxbound.reports.gate import Limits
     from jaxbound.reports.inputs import is_tabular
-    from jaxbound.reports.redaction import scrubbed
     from jaxbound.reports.report import report
+    from jaxbound.reports.result import scrubbed
 
-    if not arguments.html:
-        refuse_flags(arguments, "--html", "show_rows")
     limits = Limits(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Limits)})
     gated, data = limits != Limits(), reader.rows(arguments.data)
     if gated:
@@ -210,19 +208,22 @@ def run_report(arguments: Namespace, reader: Reader, progress: Progress | None) 
         **keywords(arguments, "types", "exclude", "max_rows"),
         **drawing_options(arguments, generators.values()),
     )
-    words, record, decision = str(result), result.to_dict() if arguments.json else {}, None
+    show_rows, decision = arguments.show_rows, None
+    words = result.to_text(show_rows=show_rows)
+    record = result.to_dict(show_rows=show_rows) if arguments.json else {}
     if gated:
         decision = result.gate(**vars(limits))
         words += "\n\n" + "\n".join(decision.reasons)
         record |= decision.to_dict()
     found = reader.outcome(words, record, decision)
-    found = found._replace(record=scrubbed(found.record, given(arguments, *vars(arguments))))
+    if not show_rows:
+        found = found._replace(record=scrubbed(found.record, given(arguments, *vars(arguments))))
     if arguments.html:
         names = {"Data": arguments.data, "Samples": first}
         names |= {f"Samples {number}": name for number, name in enumerate(others, 2)}
         names |= {"Training": arguments.training, "Encoder": arguments.features}
         files = {role: name for role, name in names.items() if name}
-        result.to_html(arguments.html, show_rows=arguments.show_rows, files=files, **vars(limits))
+        result.to_html(arguments.html, show_rows=show_rows, files=files, **vars(limits))
     if arguments.table:
         write_table(result.to_frame(), arguments.table)
     if isinstance(arguments.json, str):

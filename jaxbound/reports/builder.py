@@ -5,40 +5,44 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from jaxbound.certificates import plots
 from jaxbound.certificates.certificate import Certificate
 from jaxbound.certificates.claim import CROSSED, Family, Subject, warn
+from jaxbound.certificates.embedding import Side
 from jaxbound.certificates.run import Run
 from jaxbound.certificates.source import as_source
 from jaxbound.certificates.target import Target
-from jaxbound.reports.agreement import agreed
-from jaxbound.reports.checks.result import Check
-from jaxbound.reports.checks.suite import CheckSuite
+from jaxbound.images.pixels import channels_last, thumbnails, value_span
+from jaxbound.reports.checks import CheckSuite
 from jaxbound.reports.classes import class_names, members
 from jaxbound.reports.columns import ShareParts, ShareResults, fitted_columns
-from jaxbound.reports.copying import copying_of
+from jaxbound.reports.copying import CopyingResult, copying_of
 from jaxbound.reports.counting import FactCounter
-from jaxbound.reports.detection import detect
-from jaxbound.reports.examples import example, safe_to_show
 from jaxbound.reports.inputs import Inputs
+from jaxbound.reports.measured import agreed
 from jaxbound.reports.parts import (
+    Check,
     ClassResult,
     ColumnResult,
     Columns,
-    CopyingResult,
     DetectionResult,
     PairResult,
     listed,
 )
-from jaxbound.reports.pictures import illustrations, images_of, pixel_gaps
-from jaxbound.reports.rare_values import private, public, rare_rows
+from jaxbound.reports.prediction import UtilityTask, detect
+from jaxbound.reports.rare_values import GuardedColumn, private, public
+from jaxbound.reports.repeats import example, safe_to_show
 from jaxbound.reports.result import Report
 from jaxbound.reports.rows import Candidate, ReportRows
-from jaxbound.reports.utility import UtilityTask
 from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.host import chunks
 from jaxbound.runtime.streams import Seed, host_generator, stream
 from jaxbound.stats.budget import Budget
 from jaxbound.tables.rules import Rule
 from jaxbound.tables.typed import Subset
+
+_PICTURES, _ROWS_A_PIXEL = 10, 1000
+_FEWEST_A_PIXEL = 20  # with fewer images, the map could show one of them
 
 
 class ReportBuilder:
@@ -110,6 +114,7 @@ class ReportBuilder:
         offered = {names: samples.origin[own] for names, own in shares.offenders.items()}
         safe = safe_to_show(offered, samples, self.rows.real)
         notes += [*candidate.notes, *checks.notes, *_unseen_notes(columns)]
+        guarded = (column for column in inputs.columns if isinstance(column, GuardedColumn))
         return Report(
             name=candidate.name,
             is_baseline=candidate.is_baseline,
@@ -144,7 +149,7 @@ class ReportBuilder:
             utility=None if self._task is None else self._task.score(candidate),
             cross_tables=shares.cross_tables,
             examples={n: tuple(example(samples, at, n) for at in own) for n, own in safe.items()},
-            rare_rows=rare_rows(self.data.columns),
+            rare_rows={c.name: c.num_rare for c in guarded if c.num_rare},
             files=tuple(getattr(side.given, "name", "") for side in (*self.rows.real, samples)),
             caveats=(*self._not_valid(), *candidate.leaves_out),
         )
@@ -269,7 +274,7 @@ class ReportBuilder:
         values, counts = np.unique(np.delete(np.asarray(samples.labels), known), return_counts=True)
         order, at = np.argsort(-counts, kind="stable"), self.inputs.class_position
         column = None if at is None else self.data.columns[at]
-        names = class_names(values[order], counts[order], column)
+        names = class_names(values[order], np.zeros(len(order)), column)  # no held-out row has them
         spelled = (private(str(n), public(n)) if public(n) is not n else str(n) for n in names)
         return dict(zip(spelled, counts[order].tolist(), strict=True))
 
@@ -290,3 +295,42 @@ def _unseen_notes(columns: Columns) -> Iterator[str]:
             form = "Only the samples have {} in {}, which proves no fault."
             both = column.unseen, tuple(map(public, column.unseen))
             yield private(*(form.format(listed(values, "and"), column.name) for values in both))
+
+
+def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certificate:
+    """Put a certificate's examples and pictures in terms of the inputs, not of their vectors."""
+    ours, theirs = (Side(side.given, side.given, side.origin) for side in (data, samples))
+    if (examples := found.examples) is not None:
+        lacking = tuple(data.origin[[*examples.lacking]].tolist())
+        unlikely = tuple(samples.origin[[*examples.unlikely]].tolist())
+        examples = plots.Examples(lacking, unlikely, ours.names(lacking), theirs.names(unlikely))
+    found = dataclasses.replace(found, examples=examples)
+    if data.unit == samples.unit == "images":
+        return dataclasses.replace(found, preview=plots.preview_of(ours, theirs, examples))
+    return found
+
+
+def images_of(
+    distance: Certificate, copying: CopyingResult | None, candidate: Candidate
+) -> dict[str, list[np.ndarray]] | None:
+    images = distance.preview and distance.preview.images
+    if not (images and copying and copying.matches and candidate.training):
+        return images or None
+    matches, originals = copying.matches[:_PICTURES], candidate.training.given
+    rows = {
+        "copies": (candidate.samples.given, [match.sample for match in matches]),
+        "originals": (originals, [match.training_row for match in matches]),
+    }
+    return images | {role: thumbnails(*own, value_span(*own)) for role, own in rows.items()}
+
+
+def pixel_gaps(data: Subset, samples: Subset, generator: np.random.Generator) -> np.ndarray | None:
+    """Each pixel's W1 between some rows of each side, in its worst channel."""
+    if (count := min(len(data), len(samples), _ROWS_A_PIXEL)) < _FEWEST_A_PIXEL:
+        return None
+    x, y = (np.asarray(side.at_most(count, generator).rows).T for side in (data, samples))
+    gaps = [
+        abs(np.sort(x[part].astype(float)) - np.sort(y[part])).mean(axis=1)
+        for part in chunks(*x.shape)
+    ]
+    return channels_last(np.concatenate(gaps).reshape(data.given.shape[1:])).max(axis=2)

@@ -9,9 +9,8 @@ import numpy as np
 
 from jaxbound.certificates.certificate import CLOSE
 from jaxbound.certificates.claim import DIFFER, Claim, subject_words
-from jaxbound.reports.checks.result import Check
 from jaxbound.reports.measured import Measured
-from jaxbound.reports.parts import ClassResult, ColumnResult, PairResult
+from jaxbound.reports.parts import Check, ClassResult, ColumnResult, PairResult
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_ROWS
 

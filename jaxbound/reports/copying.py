@@ -11,16 +11,164 @@ import numpy as np
 
 from jaxbound.data.duplicates import first_equal_rows
 from jaxbound.reports.inputs import Inputs
-from jaxbound.reports.parts import CopyingResult, Match
+from jaxbound.reports.parts import Worded
 from jaxbound.runtime.progress import Progress, silent
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.shares import held_out_needed, weight_limit
 from jaxbound.tables.mixed import NEAR_RATIO, TIE, Points, nearest_rows
 from jaxbound.tables.typed import Subset
 
-_MOST_MATCHES = 1000
+NO_PRIVACY = "No alarm is not a privacy guarantee"
+_MOST_MATCHES, _MATCHES_SHOWN = 1000, 3
 # In units of max_rows. A large pool with fewer samples finds as many copies, among fewer others.
 _POOLED, _PAIRS = 50, 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Match:
+    """A sample and its nearest training row. Rows count from 0.
+
+    ``ratio`` is their distance over the sample's distance to the next distinct row.
+    """
+
+    sample: int
+    training_row: int
+    distance: float
+    ratio: float
+    sample_name: str | None = None
+    training_name: str | None = None
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class CopyingResult(Worded):
+    """Whether samples lie nearer to training rows than chance allows, by Bernstein's inequality.
+
+    The rows must have been split at random, one by one. No alarm is not a privacy guarantee.
+
+    Attributes:
+        share, limit: of the samples, the share whose nearest pooled row is a training row, and the
+            most that chance explains.
+        expected: the training rows' share of the pool.
+        near_share, near_limit: the same for the ``num_near`` near copies alone, which are at most
+            a third as far from one row as from any other. ``None`` if there are none.
+        leaning, copied: the alarm on all samples, which overfitting raises too, and on near copies.
+        matches: up to 1,000 samples behind an alarm or a proved repeat, the closest first.
+        num_exact: the samples that equal a training row and no held-out row.
+        rows_needed: if a test cannot tell, a forecast of the held-out rows with which it could.
+        unit: what the rows are called: "rows" or "images".
+        lacks_variety: the exact copies are no more than the samples' own values give by chance.
+        applies: false if the training and held-out rows differ. There is then no alarm.
+    """
+
+    share: float
+    limit: float
+    expected: float
+    near_share: float | None
+    near_limit: float | None
+    num_near: int
+    leaning: bool
+    copied: bool
+    num_samples: int
+    num_pooled: int
+    matches: tuple[Match, ...]
+    num_exact: int = 0
+    rows_needed: int | None = None
+    unit: str = "rows"
+    lacks_variety: bool = False
+    applies: bool = True
+
+    @property
+    def shows_copies(self) -> bool:
+        """Whether the near copies behind an alarm are mostly exact. Rare categories alone can put
+        a fresh sample near one row."""
+        return self.copied and 2 * self.num_exact >= self.num_near and not self.lacks_variety
+
+    @property
+    def detected(self) -> bool:
+        return self.leaning or self.copied
+
+    @property
+    def can_tell(self) -> bool:
+        """False if no alarm was possible: on all the samples, or on suspect near copies."""
+        return self.detected or (self.applies and self.limit < 1 and not self.near_unclear)
+
+    @property
+    def near_unclear(self) -> bool:
+        """Many near copies, mostly of training rows, but of too few distinct ones to test."""
+        if self.near_share is None or self.near_limit is None or self.near_limit < 1:
+            return False
+        many = self.num_near >= max(10, self.num_samples / 50)
+        return many and self.near_share > (1 + self.expected) / 2
+
+    @property
+    def finding(self) -> str:
+        unit = self.unit
+        if not self.applies:
+            return f"The test of nearest {unit} needs a random split; only repeats are tested."
+        near = f"{self.num_near:,} of {self.num_samples:,} samples are near copies of a real one"
+        if self.copied:
+            found = f"Near copies are of training {unit} more often than chance allows: {near}"
+            cause = " Keeping rare categories can do that too." if unit == "rows" else ""
+            if self.lacks_variety:
+                cause = " Low variety explains it: with shuffled columns they repeat as many."
+            if self.shows_copies:
+                found = f"Training {unit} are copied, {self.num_exact:,} times exactly: {near}"
+                cause = ""
+            lean = _lean(self.near_share, self.near_limit, unit)
+            return f"{found}, and {lean}.{cause} {_matches(self)}".rstrip()
+        nearest = f"of the samples' nearest real {unit}, {_lean(self.share, self.limit, unit)}"
+        if self.leaning:
+            return (
+                f"The samples lean toward the training {unit}: {nearest}. Overfitting does that "
+                f"too. {_on_near_copies(self)} {_matches(self)}"
+            ).rstrip()
+        if self.near_unclear:
+            return (
+                f"The test for copying cannot tell: {near}, {self.near_share:.0%} of them of "
+                f"training {unit}, but there are {_too_few(self)}. {NO_PRIVACY}."
+            )
+        if not self.can_tell:
+            return (
+                f"The test for copying cannot tell: chance could put every sample nearest to one "
+                f"of the training {unit}, so there are {_too_few(self)}. {NO_PRIVACY}."
+            )
+        return (
+            f"The test of nearest {unit} raises no alarm: {nearest}. {_on_near_copies(self)} "
+            f"{NO_PRIVACY}."
+        )
+
+
+def _on_near_copies(result: CopyingResult) -> str:
+    if result.near_limit is None:
+        return "It finds no near copy."
+    if result.near_limit < 1:
+        lean = _lean(result.near_share, result.near_limit, result.unit)
+        return f"Of the {result.num_near:,} near copies, {lean}."
+    return f"The near copies ({result.num_near:,}) are too few to tell."
+
+
+def _too_few(result: CopyingResult) -> str:
+    unit, needed = result.unit, result.rows_needed or 0
+    advice = f"about {needed:,} held-out {unit} would do"
+    if needed > result.expected * result.num_pooled:
+        advice += ", given as many for training, and more samples"
+    return f"too few {unit} to tell; {advice}"
+
+
+def _lean(share: float | None, limit: float | None, unit: str) -> str:
+    digits = 1 if f"{share:.1%}" != f"{limit:.1%}" else 3
+    explained = "all" if limit is not None and limit >= 1 else f"up to {limit:.{digits}%}"
+    return f"{share:.{digits}%} are training {unit}, where chance explains {explained}"
+
+
+def _matches(result: CopyingResult) -> str:
+    pairs = [
+        f"sample {match.sample_name or match.sample} and training {result.unit.removesuffix('s')} "
+        f"{match.training_name or match.training_row}"
+        for match in result.matches[:_MATCHES_SHOWN]
+    ]
+    counting = "" if result.matches and result.matches[0].sample_name else " (counting from 0)"
+    return f"The closest{counting}: {'; '.join(pairs)}." if pairs else ""
 
 
 class Lean(NamedTuple):

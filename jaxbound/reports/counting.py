@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxbound.data.duplicates import row_hashes
-from jaxbound.reports.checks.result import Check
 from jaxbound.reports.inputs import Inputs
-from jaxbound.reports.parts import Fact, listed
+from jaxbound.reports.parts import Check, Fact, listed
 from jaxbound.reports.rare_values import public
 from jaxbound.reports.rows import Candidate, ReportRows
 from jaxbound.tables.mixed import MISSING, comparable_rows, is_missing

@@ -13,9 +13,9 @@ from jaxbound.certificates.claim import (
     worst,
 )
 from jaxbound.reports import claims
-from jaxbound.reports.checks.result import Check
 from jaxbound.reports.claims import leaving_out
 from jaxbound.reports.measured import FEWEST_TO_TELL
+from jaxbound.reports.parts import Check
 from jaxbound.reports.verdict import Lineup, Verdict
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import check_choice
@@ -38,6 +38,7 @@ _FIXED = {
     "leaning": 'the samples lean toward the training rows, which copying="near" would allow',
     "cannot tell": "there are too few rows to tell",
     "untested": 'copying was not tested: give training=, or say seen=True or copying="ignore"',
+    "uneven split": 'nearest rows were not tested: split at random, or say copying="ignore"',
     "dropped": "the training and held-out rows differ too: split at random, or say groups=",
 }
 
@@ -241,11 +242,10 @@ def _quantities(report: Verdict) -> list[Cause]:
 
 
 def _on_copying(report: Verdict, near_only: bool) -> LimitOutcome:
-    copying = report.copying if report.copying and report.copying.applies else None
-    fails, holds = [], []
+    copying, fails, holds = report.copying, [], []
     if any(check.copying for check in report.checks):
         fails += _fixed("repeats")
-    if copying is not None and copying.copied:
+    if copying is not None and copying.copied and not copying.lacks_variety:
         fails += _fixed("near")
     if not near_only:
         if copying is not None and copying.leaning and not fails:
@@ -253,11 +253,13 @@ def _on_copying(report: Verdict, near_only: bool) -> LimitOutcome:
         for check in filter(_takes_identifiers, report.checks):
             words = f"samples take {check.columns[0]} from the training rows"
             fails.append(Cause("identifiers", f"{words} more often than real rows do"))
+    if copying is not None and not copying.applies:
+        return _outcome(report, "copying", fails, _fixed("uneven split"))
     needed = _FEWEST_FOR_REPEATS if copying is None else copying.rows_needed
     few = min(report.num_data, report.num_samples) < _FEWEST_FOR_REPEATS
     if unclear := (few if copying is None else not copying.can_tell or copying.near_unclear):
         holds += _fixed("cannot tell")
-    if any(check.repeats_rows for check in report.checks):
+    if any(check.repeats_rows for check in report.checks) or (copying and copying.copied):
         holds += _fixed("few repeats")
     found = _outcome(report, "copying", fails, holds)
     return found._replace(rows_needed=needed if unclear and not fails else None)

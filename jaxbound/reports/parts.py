@@ -2,20 +2,34 @@
 
 import dataclasses
 import decimal
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
+
 from jaxbound.certificates.claim import DIFFER
-from jaxbound.reports.rare_values import RARE, public
+from jaxbound.reports.rare_values import RARE, private, public
 from jaxbound.runtime import text
 from jaxbound.runtime.text import fields_dict, percent, percent_down, percent_up
 
 Relation = Literal["missing", "present", "at most", "above", "between", "among", "not among"]
 
-NO_PRIVACY = "No alarm is not a privacy guarantee"
-_VALUES_SHOWN, _MATCHES_SHOWN = 4, 3
-
+_VALUES_SHOWN = 4
 _OF_A_PART = ("detected", "can_tell", "accuracy", "differs", "finding")
+WHOLE_ROWS = ("exact", "near")
+HELD_OUT = "held-out"
+
+_MOST_ROWS = 1000
+_CAVEATS = {
+    **dict.fromkeys(
+        ("exact", "near"),
+        "Copying does that, and so can a model that only keeps rare categories' frequencies.",
+    ),
+    "identifier": "If they are mere row numbers, exclude= leaves the column out.",
+    "held-out": "A model that was fitted before the split does that.",
+}
+_LACKS_VARIETY = "They repeat common rows, or a few, as a model with too little variety does."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,22 +48,17 @@ class Clause:
     @property
     def label(self) -> str:
         """A bin or a single value, as on an axis."""
-        forms = {
-            "among": "{}",
-            "at most": "≤ {}",
-            "above": "> {}",
-            "between": "({}, {}]",
-            "missing": "missing",
-        }
-        forms |= {"present": "any value", "not among": "any other"}
-        return forms[self.relation].format(*map(public, self.values))
+        forms = {"among": "{}", "at most": "≤ {}", "above": "> {}", "between": "({}, {}]"}
+        forms |= {"missing": "missing", "present": "any value", "not among": "any other"}
+        form = forms[self.relation]
+        return private(form.format(*self.values), form.format(*map(public, self.values)))
 
     @property
     def words(self) -> str:
         name, values = self.column, [*map(public, self.values)]
         match self.relation:
             case "at most" | "above":
-                return f"{name} {self.label}"
+                return f"{name} {public(self.label)}"
             case "between":
                 return f"{values[0]} < {name} ≤ {values[1]}"
             case "among":
@@ -289,120 +298,6 @@ class DetectionResult(Worded):
         return f"A classifier was not proved to tell {things} apart; a better one might."
 
 
-@dataclasses.dataclass(frozen=True)
-class Match:
-    """A sample and its nearest training row. Rows count from 0.
-
-    ``ratio`` is their distance over the sample's distance to the next distinct row.
-    """
-
-    sample: int
-    training_row: int
-    distance: float
-    ratio: float
-    sample_name: str | None = None
-    training_name: str | None = None
-
-
-@dataclasses.dataclass(frozen=True, repr=False)
-class CopyingResult(Worded):
-    """Whether samples lie nearer to training rows than chance allows, by Bernstein's inequality.
-
-    The rows must have been split at random, one by one. No alarm is not a privacy guarantee.
-
-    Attributes:
-        share, limit: of the samples, the share whose nearest pooled row is a training row, and the
-            most that chance explains.
-        expected: the training rows' share of the pool.
-        near_share, near_limit: the same for the ``num_near`` near copies alone, which are at most
-            a third as far from one row as from any other. ``None`` if there are none.
-        leaning, copied: the alarm on all samples, which overfitting raises too, and on near copies.
-        matches: up to 1,000 samples behind an alarm or a proved repeat, the closest first.
-        num_exact: the samples that equal a training row and no held-out row.
-        rows_needed: if a test cannot tell, a forecast of the held-out rows with which it could.
-        unit: what the rows are called: "rows" or "images".
-        lacks_variety: the exact copies are no more than the samples' own values give by chance.
-        applies: false if the training and held-out rows differ. There is then no alarm.
-    """
-
-    share: float
-    limit: float
-    expected: float
-    near_share: float | None
-    near_limit: float | None
-    num_near: int
-    leaning: bool
-    copied: bool
-    num_samples: int
-    num_pooled: int
-    matches: tuple[Match, ...]
-    num_exact: int = 0
-    rows_needed: int | None = None
-    unit: str = "rows"
-    lacks_variety: bool = False
-    applies: bool = True
-
-    @property
-    def shows_copies(self) -> bool:
-        """Whether the near copies behind an alarm are mostly exact. Rare categories alone can put
-        a fresh sample near one row."""
-        return self.copied and 2 * self.num_exact >= self.num_near and not self.lacks_variety
-
-    @property
-    def detected(self) -> bool:
-        return self.leaning or self.copied
-
-    @property
-    def can_tell(self) -> bool:
-        """False if no alarm was possible: on all the samples, or on suspect near copies."""
-        return self.detected or (self.applies and self.limit < 1 and not self.near_unclear)
-
-    @property
-    def near_unclear(self) -> bool:
-        """Many near copies, mostly of training rows, but of too few distinct ones to test."""
-        if self.near_share is None or self.near_limit is None or self.near_limit < 1:
-            return False
-        many = self.num_near >= max(10, self.num_samples / 50)
-        return many and self.near_share > (1 + self.expected) / 2
-
-    @property
-    def finding(self) -> str:
-        unit = self.unit
-        if not self.applies:
-            return f"The test of nearest {unit} needs a random split; only repeats are tested."
-        near = f"{self.num_near:,} of {self.num_samples:,} samples are near copies of a real one"
-        if self.copied:
-            found = f"Near copies are of training {unit} more often than chance allows: {near}"
-            cause = " Keeping rare categories can do that too." if unit == "rows" else ""
-            if self.lacks_variety:
-                cause = " Low variety explains it: with shuffled columns they repeat as many."
-            if self.shows_copies:
-                found = f"Training {unit} are copied, {self.num_exact:,} times exactly: {near}"
-                cause = ""
-            lean = _lean(self.near_share, self.near_limit, unit)
-            return f"{found}, and {lean}.{cause} {_matches(self)}".rstrip()
-        nearest = f"of the samples' nearest real {unit}, {_lean(self.share, self.limit, unit)}"
-        if self.leaning:
-            return (
-                f"The samples lean toward the training {unit}: {nearest}. Overfitting does that "
-                f"too. {_on_near_copies(self)} {_matches(self)}"
-            ).rstrip()
-        if self.near_unclear:
-            return (
-                f"The test for copying cannot tell: {near}, {self.near_share:.0%} of them of "
-                f"training {unit}, but there are {_too_few(self)}. {NO_PRIVACY}."
-            )
-        if not self.can_tell:
-            return (
-                f"The test for copying cannot tell: chance could put every sample nearest to one "
-                f"of the training {unit}, so there are {_too_few(self)}. {NO_PRIVACY}."
-            )
-        return (
-            f"The test of nearest {unit} raises no alarm: {nearest}. {_on_near_copies(self)} "
-            f"{NO_PRIVACY}."
-        )
-
-
 @dataclasses.dataclass(frozen=True, repr=False)
 class ClassResult(Worded):
     """The report's kernel distance, and its columns, among the rows of one class.
@@ -432,7 +327,7 @@ class ClassResult(Worded):
 
     @property
     def finding(self) -> str:
-        name = f"Class {self.label}"
+        name = f"Class {public(self.label)}"
         sizes = f"{self.num_data:,} in the data, {self.num_samples:,} samples"
         if self.estimate is None:
             return f"{name} cannot be compared ({sizes})."
@@ -494,34 +389,118 @@ def _accuracy(lower: float) -> str:
     return f"{50 + decimal.Decimal(percent_down(lower / 2).removesuffix('%'))}%"
 
 
-def _on_near_copies(result: CopyingResult) -> str:
-    if result.near_limit is None:
-        return "It finds no near copy."
-    if result.near_limit < 1:
-        lean = _lean(result.near_share, result.near_limit, result.unit)
-        return f"Of the {result.num_near:,} near copies, {lean}."
-    return f"The near copies ({result.num_near:,}) are too few to tell."
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Check:
+    """One event, fixed without the rows that it is counted on, and how often each side meets it.
+
+    Attributes:
+        kind: "range", "form", "category", "order", "relation", "repeat" or "rule".
+        variant: a rule's name; for a repeat, "exact", "near", "identifier" or "held-out"; for a
+            form, "grid", "pattern", "date order" or "variety".
+        columns: the columns that it is about.
+        event: what the counted rows do, in words.
+        data_count, num_data: the real rows that meet it, and those that were tested.
+        sample_count, num_samples: the same for the samples.
+        lower: the model's fraction of such rows exceeds the data's by at least this, with the
+            report's probability. It is 0 where nothing is proved.
+        rows: the counted samples' positions among the samples as they were given.
+        unit: what the rows are called: "rows" or "images".
+        breaks_rule: some sample breaks a rule that no real row breaks. That is a count, no proof.
+        lacks_variety: the samples' repeats fall on common rows or on a few, unlike copies.
+        formula: for a relation, the sum or product that ties its columns, if there is one.
+        examples: a few counted samples. None shows an identifier or repeats a real row.
+        revealed_examples: the same with nothing withheld. :meth:`to_dict` leaves them out.
+    """
+
+    kind: str
+    variant: str
+    columns: tuple[str, ...]
+    event: str
+    data_count: int
+    num_data: int
+    sample_count: int
+    num_samples: int
+    lower: float
+    rows: np.ndarray
+    unit: str = "rows"
+    breaks_rule: bool = False
+    lacks_variety: bool = False
+    formula: str = ""
+    examples: tuple[str, ...] = ()
+    revealed_examples: tuple[str, ...] = ()
+
+    @property
+    def proved(self) -> bool:
+        """Whether the model is proved to meet the event more often than the data do."""
+        return self.lower > 0
+
+    @property
+    def wrong_share(self) -> float:
+        """The least fraction of the samples that would have to change, by this check."""
+        # Variety is an event of two rows, and a change to either of them can undo it.
+        of_two_rows = (self.kind, self.variant) == ("form", "variety")
+        return 1 - math.sqrt(1 - self.lower) if of_two_rows else self.lower
+
+    @property
+    def repeats_rows(self) -> bool:
+        """Whether it proves that samples repeat whole rows which the model may have learnt from."""
+        return self.kind == "repeat" and self.variant in WHOLE_ROWS and self.proved
+
+    @property
+    def copying(self) -> bool:
+        """Whether it proves such repeats, and they spread over the rows as copies do."""
+        return self.repeats_rows and not self.lacks_variety
+
+    @property
+    def leaks(self) -> bool:
+        """Whether it proves that samples give away real rows, held-out ones too, or identifiers."""
+        return self.kind == "repeat" and self.proved and not self.lacks_variety
+
+    @property
+    def expected(self) -> float:
+        """The samples' count that the real rows' rate would give."""
+        return self.data_count * self.num_samples / self.num_data
+
+    @property
+    def in_excess(self) -> bool:
+        """Whether the samples' count is plainly above that."""
+        allowed = 0 if self.kind in ("repeat", "rule") else 2
+        return self.sample_count > self.expected + 4 * math.sqrt(self.expected) + allowed
+
+    @property
+    def notable(self) -> bool:
+        """Whether its counts are worth showing: a finding, a leak, a rule, or a plain excess."""
+        return self.proved or self.in_excess or self.kind in ("repeat", "rule")
+
+    @property
+    def finding(self) -> str:
+        """Both counts, and what they prove, in a sentence."""
+        counts = (
+            f"{_count(self.sample_count, self.num_samples, 'samples')} {self.event}, against "
+            f"{_count(self.data_count, self.num_data, f'real {self.unit}')}"
+        )
+        if not self.proved:
+            unbroken = ", though no real row breaks the rule" if self.breaks_rule else ""
+            return f"{counts}; an excess is not proved{unbroken}."
+        sentence = (
+            f"{counts}: an excess of at least {text.percent_down(self.lower)} of {self.unit}."
+        )
+        if self.kind != "repeat":
+            return f"{sentence} Real rows keep {self.formula}." if self.formula else sentence
+        if self.copying and not self.columns:  # images have no categories
+            return sentence
+        return f"{sentence} {_LACKS_VARIETY if self.lacks_variety else _CAVEATS[self.variant]}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the check in strict JSON values, with no real row or identifier."""
+        record = text.fields_dict(self, without=("revealed_examples", "rows"))
+        derived = {"proved": self.proved, "copying": self.copying, "finding": self.finding}
+        return record | derived | {"rows": self.rows[:_MOST_ROWS].tolist()}
+
+    def __repr__(self) -> str:
+        return f"Check({self.kind!r}: {self.finding!r})"
 
 
-def _too_few(result: CopyingResult) -> str:
-    unit, needed = result.unit, result.rows_needed or 0
-    advice = f"about {needed:,} held-out {unit} would do"
-    if needed > result.expected * result.num_pooled:
-        advice += ", given as many for training, and more samples"
-    return f"too few {unit} to tell; {advice}"
-
-
-def _lean(share: float | None, limit: float | None, unit: str) -> str:
-    digits = 1 if f"{share:.1%}" != f"{limit:.1%}" else 3
-    explained = "all" if limit is not None and limit >= 1 else f"up to {limit:.{digits}%}"
-    return f"{share:.{digits}%} are training {unit}, where chance explains {explained}"
-
-
-def _matches(result: CopyingResult) -> str:
-    pairs = [
-        f"sample {match.sample_name or match.sample} and training {result.unit.removesuffix('s')} "
-        f"{match.training_name or match.training_row}"
-        for match in result.matches[:_MATCHES_SHOWN]
-    ]
-    counting = "" if result.matches and result.matches[0].sample_name else " (counting from 0)"
-    return f"The closest{counting}: {'; '.join(pairs)}." if pairs else ""
+def _count(count: int, total: int, noun: str) -> str:
+    share = f" ({text.percent(count / total)})" if count else ""
+    return f"{count:,} of {total:,} {noun}{share}"

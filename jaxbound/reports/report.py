@@ -18,13 +18,13 @@ from jaxbound.certificates.source import (
 )
 from jaxbound.data.rows import AnyData
 from jaxbound.images.features import Features
-from jaxbound.reports.agreement import agreed
 from jaxbound.reports.builder import ReportBuilder
 from jaxbound.reports.classes import By, labelling_of
 from jaxbound.reports.inputs import ArrayInputs, Inputs, TableInputs, is_tabular, trial_rows
+from jaxbound.reports.measured import agreed
+from jaxbound.reports.prediction import check_target
 from jaxbound.reports.result import Report, Reports
 from jaxbound.reports.rows import BASELINES, Design, assign_rows
-from jaxbound.reports.utility import check_target
 from jaxbound.runtime.checks import (
     MAX_ROWS,
     CertificateWarning,

@@ -1,20 +1,27 @@
-"""What ``report`` returns: a report on one generator, or several side by side."""
+"""What ``report`` returns, and the one step of redaction before its text, JSON or page."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from jaxbound.reports import page, text
-from jaxbound.reports import summary as words
+from jaxbound.reports import verdict as words
 from jaxbound.reports.claims import Statement
 from jaxbound.reports.gate import GateDecision, Limits, decide
-from jaxbound.reports.redaction import redacted, scrubbed
-from jaxbound.reports.verdict import Lineup, Verdict
+from jaxbound.reports.parts import Pairs
+from jaxbound.reports.rare_values import exact, public
+from jaxbound.reports.verdict import Lineup, Verdict, each_of
 from jaxbound.runtime.files import PathLike
+from jaxbound.runtime.text import capital
+from jaxbound.tables.sensitive import rare_note
 
 if TYPE_CHECKING:
     import pandas as pd
+Result = TypeVar("Result", bound=Verdict | Lineup)
 
 
 class Shown:
@@ -23,6 +30,9 @@ class Shown:
     @functools.cached_property
     def _result(self) -> Verdict | Lineup:
         return redacted(cast("Verdict | Lineup", self))
+
+    def _shown(self, show_rows: bool) -> Verdict | Lineup:
+        return redacted(cast("Verdict | Lineup", self), True) if show_rows else self._result
 
     def gate(
         self,
@@ -64,9 +74,13 @@ class Shown:
         """The answer in one sentence, and what was not examined."""
         return words.summary(self._result)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the result in strict JSON values."""
-        return text.record(self._result)
+    def to_text(self, *, show_rows: bool = False) -> str:
+        """Return what ``print`` shows. ``show_rows`` is as in :meth:`to_html`."""
+        return text.as_text(self._shown(show_rows))
+
+    def to_dict(self, *, show_rows: bool = False) -> dict[str, Any]:
+        """Return the result in strict JSON values. ``show_rows`` is as in :meth:`to_html`."""
+        return text.record(self._shown(show_rows))
 
     def to_frame(self) -> "pd.DataFrame":
         """Return the main figures as a pandas frame, one row a model."""
@@ -89,17 +103,15 @@ class Shown:
             limits: those of :meth:`gate`, such as ``strict=True``. Its outcome then heads the page.
         """
         gate = self.gate(**limits) if Limits(**limits) != Limits() else None
-        if show_rows:
-            page.write_page(redacted(cast("Verdict", self), True), path, gate, True, files or {})
-        else:
-            files = scrubbed(dict(files or {}), (files or {}).values())
-            page.write_page(self._result, path, gate, False, files)
+        files = dict(files or {})
+        files = files if show_rows else scrubbed(files, files.values())
+        page.write_page(self._shown(show_rows), path, gate, show_rows, files)
 
     def _repr_html_(self) -> str:
         return page.notebook_html(self._result)
 
     def __repr__(self) -> str:
-        return text.as_text(self._result)
+        return self.to_text()
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -124,3 +136,74 @@ class Reports(Shown, Lineup[Report]):
     def ranking(self) -> str:
         """What the intervals settle about the order."""
         return words.ranking(cast("Lineup", self._result))
+
+
+def redacted(result: Result, show_rows: bool = False) -> Result:
+    """Return the result with no identifier, rare value, image, image's name or absolute path.
+
+    With ``show_rows`` nothing is taken out, and the checks' examples show whole cells.
+    """
+    reports = tuple(map(_revealed if show_rows else _withheld, each_of(result)))
+    shown = replace(result, reports=reports) if isinstance(result, Lineup) else reports[0]
+    names = (name for own in reports for name in (own.name, own.features, *own.files))
+    return scrubbed(shown, () if show_rows else names, exact if show_rows else public)
+
+
+def _revealed(report: Verdict) -> Verdict:
+    checks = (replace(c, examples=c.revealed_examples) for c in report.checks)
+    return replace(report, checks=tuple(checks))
+
+
+def _withheld(report: Verdict) -> Verdict:
+    """No search finds every copy of a real image, so no sample's thumbnail is kept either."""
+    if (copying := report.copying) is not None:
+        matches = (replace(m, sample_name=None, training_name=None) for m in copying.matches)
+        copying = replace(copying, matches=tuple(matches))
+    if (examples := report.distance.examples) is not None:
+        examples = replace(examples, lacking_names=None, unlikely_names=None)
+    note = rare_note(report.rare_rows, "are rounded (~) or withheld", report.subject.grouped)
+    return replace(
+        report,
+        copying=copying,
+        distance=replace(report.distance, examples=examples, preview=None),
+        images=report.images and {},
+        notes=(*report.notes, f"{capital(note)}.") if note else report.notes,
+    )
+
+
+def scrubbed(value: Any, names: Iterable[object], show: Callable = public) -> Any:
+    """``show`` each private value within a value, and shorten those names that are full paths."""
+    paths = {str(name) for name in names if os.path.isabs(str(name))}
+    short = {path: _shortened(path, paths) for path in sorted(paths, key=len, reverse=True)}
+    done: dict[int, tuple[Any, Any]] = {}  # the pairs share their clauses
+
+    def scrub(item: Any) -> Any:
+        item = show(item)
+        if isinstance(item, str | PurePath):
+            for path in (path for path in short if path in str(item)):
+                item = str(item).replace(path, short[path])
+        elif isinstance(item, Pairs):
+            return Pairs([*map(scrub, item.values())])
+        elif isinstance(item, dict):
+            return type(item)((scrub(key), scrub(own)) for key, own in item.items())
+        elif type(item) in (tuple, list):
+            parts = [*map(scrub, item)]
+            return (
+                item if all(a is b for a, b in zip(parts, item, strict=True)) else type(item)(parts)
+            )
+        elif dataclasses.is_dataclass(item) and not isinstance(item, type):
+            if id(item) not in done:
+                old = {f.name: getattr(item, f.name) for f in dataclasses.fields(item) if f.init}
+                new = {name: own for name in old if (own := scrub(old[name])) is not old[name]}
+                done[id(item)] = item, replace(item, **new) if new else item
+            return done[id(item)][1]
+        return item
+
+    return scrub(value)
+
+
+def _shortened(path: str, paths: Iterable[str]) -> str:
+    """Keep the file's name, and as many folders as tell it from others of that name."""
+    name = PurePath(path).name
+    folders = [os.path.dirname(own) for own in paths if PurePath(own).name == name]
+    return os.path.relpath(path, os.path.commonpath(folders))

@@ -157,9 +157,8 @@ def assign_rows(
     if groups is not None and trained is not None:
         groups = np.concatenate([groups, np.asarray(trained.labels)])
     real = [data, training] if training else [data]
-    made = [(own, source.groups) for own, source in zip(drawn, sources.values(), strict=True)]
     complete = training is not None or design.seen
-    inputs.columns = guarded_columns(real, groups, made, complete, inputs.identifiers)
+    inputs.columns = guarded_columns(real, groups, complete, inputs.identifiers)
     data, *drawn = (dataclasses.replace(side, columns=inputs.columns) for side in (data, *drawn))
     training = training and dataclasses.replace(training, columns=inputs.columns)
     data, classes = _check_real(inputs, data, training, labelling, design.data_groups)

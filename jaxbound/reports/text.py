@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxbound.certificates.certificate import Certificate
-from jaxbound.reports import summary as words
+from jaxbound.reports import verdict as words
 from jaxbound.reports.parts import ClassResult, ColumnResult, PairResult
-from jaxbound.reports.summary import data_size, measure
-from jaxbound.reports.verdict import Lineup, Verdict, each_of
+from jaxbound.reports.verdict import Lineup, Verdict, data_size, each_of, measure
 from jaxbound.runtime import text
 from jaxbound.runtime.text import fields_dict, jsonable, percent, percent_down, percent_up
 

@@ -79,8 +79,20 @@ def test_a_report_hides_marked_values_that_the_samples_have_too(run):
 
 @pytest.mark.slow
 def test_without_the_redaction_they_are_found(run, monkeypatch):
-    monkeypatch.setattr(rare_values.Rarity, "hides", lambda self, value: False)
+    monkeypatch.setattr(rare_values.GuardedColumn, "hides", lambda self, value: False)
     assert len(leaked(run, 2, "shuffled.csv")) >= 5  # of the six that are no identifier
+
+
+def test_a_replayed_value_is_withheld_until_show_rows_lifts_it_everywhere(run):
+    table = planted(0)[0][["job", "salary"]]
+    table[:300].to_csv("held.csv", index=False)
+    table.loc[450:] = "zqjob", "91234.57"  # one training row, which the report is not given
+    table[300:].to_csv("made.csv", index=False)
+    for option in ("", "--show-rows"):
+        text = run(f"report held.csv made.csv --html a.html --json a.json {option}")
+        for shown in (text, Path("a.json").read_text("utf-8"), Path("a.html").read_text("utf-8")):
+            assert ("zqjob" in shown) == bool(option)
+            assert "91234.57" not in shown or option
 
 
 def test_no_image_or_file_name_of_a_replaying_model_is_shown(run):

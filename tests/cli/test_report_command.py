@@ -87,7 +87,6 @@ def test_arrays_models_and_labels(report):
         ("--rule 'price >'", "price >"),
         ("--table apart.csv", "not a result of jaxbound's --table"),
         ("--table a.txt", "must end in"),
-        ("--show-rows", "only with --html"),
         ("--revision main", "only with --features"),
         ("--steps 5", "only with"),
         ("--image-size 5", "only with --features"),

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxbound.reports import detection
+from jaxbound.reports import prediction
 from jaxbound.stats.budget import Budget
 
 
 def detect(x, y, seed=0):
-    return detection.detect(x, y, Budget(0.05), np.random.default_rng(seed))
+    return prediction.detect(x, y, Budget(0.05), np.random.default_rng(seed))
 
 
 def test_the_lower_end_is_below_the_total_variation_and_near_it():
@@ -20,7 +20,7 @@ def test_the_lower_end_is_below_the_total_variation_and_near_it():
 def test_a_classifier_scored_on_its_own_rows_accuses_real_rows(monkeypatch):
     x, y = np.random.default_rng(0).normal(size=(2, 300, 4))
     assert detect(x, y).lower == 0
-    monkeypatch.setattr(detection, "fit_and_test", lambda n, k, _: (np.arange(k),) * 2)
+    monkeypatch.setattr(prediction, "fit_and_test", lambda n, k, _: (np.arange(k),) * 2)
     assert detect(x, y).lower > 0.3
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from jaxbound.reports.utility import accuracy, area_under_curve, r_squared
+from jaxbound.reports.prediction import accuracy, area_under_curve, r_squared
 
 
 def predictions(score, rng, count=400):

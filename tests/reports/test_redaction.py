@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
-from jaxbound.reports.redaction import scrubbed
+from jaxbound.reports.result import scrubbed
 
 
 def visits(seed, patients=100):

@@ -183,6 +183,9 @@ def test_the_training_rows_are_a_control_on_the_split():
     found = jb.report(quarter(1, "2024-04-01"), samples, training=training)
     assert "training and held-out rows differ in when" in found["later"].summary
     assert (found["later"].findings, found["later"].warnings) == ((), ())
+    gate = found["later"].gate(strict=True)
+    assert gate == "undecided" and 'copying="ignore"' in gate.reasons[0]
+    assert found["later"].gate(strict=True, copying="ignore") == "pass"
     assert (found["earlier"].findings, found["earlier"].gate(strict=True)) == ((), "undecided")
     assert found["copy"].leaks and found["wrong"].columns["age"].lower > 0.3
 

@@ -1,19 +1,26 @@
-"""Checks on leaks: rows that equal or nearly copy a real row, or that take its identifier."""
+"""Rows that equal or nearly copy real ones: the checks that count them, and safe examples."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from jaxbound.data.duplicates import first_equal_rows
 from jaxbound.data.rows import name_key
+from jaxbound.reports.rare_values import public
 from jaxbound.tables.criteria import Criterion, Fitting, Tally
 from jaxbound.tables.mixed import Points, as_points, comparable_rows, nearest_rows
 from jaxbound.tables.schema import Schema, infer_schema
 from jaxbound.tables.typed import Subset
 
 _POOLED = 3  # the most real rows that are searched, in units of max_rows
+Name = TypeVar("Name")
+
+SHOWN = 3
+_CONSIDERED, _MOST_CELLS, _LONGEST = 12, 8, 60
+_REAL_VALUES_AT_ONCE = 2**22
 
 
 def repeats(fitting: Fitting) -> Iterator[Criterion]:
@@ -137,3 +144,50 @@ class NearRows:
         points, pool = self._points(rows, self._pool)
         found = nearest_rows(points, pool.take(self.originals.rows))
         return self.originals.tally(rows, *found.copies())
+
+
+def safe_to_show(
+    offered: Mapping[Name, np.ndarray], samples: Subset, real: Sequence[Subset]
+) -> dict[Name, np.ndarray]:
+    """Choose a few of each group of samples, by their positions as given.
+
+    The real rows are searched in parts, which errs on the safe side: the row that a sample copies
+    has fewer rivals within its own part.
+    """
+    offered = {name: positions[:_CONSIDERED] for name, positions in offered.items()}
+    positions, copies = np.concatenate([[], *offered.values()]), np.zeros(0, int)
+    asked = samples.take(np.flatnonzero(np.isin(samples.origin, positions)))
+    for rows in real if len(asked) else ():
+        parts = 1 + len(rows) * len(rows.columns) // _REAL_VALUES_AT_ONCE
+        for part in np.array_split(np.arange(len(rows)), parts):
+            search = NearRows(rows.take(part), range(len(rows.columns)))
+            copies = np.append(copies, search.tally(asked).hits)
+    return {name: np.setdiff1d(own, copies)[:SHOWN] for name, own in offered.items()}
+
+
+def example(
+    samples: Subset,
+    position: int,
+    names: Sequence[str],
+    reveal: bool = False,
+    disguise: Callable[[str], str] | None = None,
+) -> str:
+    """Spell some columns of the sample at this position. Only ``reveal`` shows what is private."""
+    row, cells = samples.take(np.flatnonzero(samples.origin == position)[:1]), []
+    for name in names[:_MOST_CELLS]:
+        if name not in row.set_aside:
+            column = row.column(name)
+            value = column.show(column.values[0])
+            cells.append(f"{name} = {_shortened(value if reveal else public(value))}")
+        elif reveal or not row.text(name)[0]:
+            cells.append(f"{name} = {_shortened(row.text(name)[0] or 'missing')}")
+        elif disguise is None:
+            cells.append(f"{name} withheld")
+        else:
+            cells.append(f"{name} like {_shortened(disguise(row.text(name)[0]))!r}")
+    cells += ["…"] * bool(names[_MOST_CELLS:])
+    return f"sample {position}: {', '.join(cells)}" if cells else f"sample {position}"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"

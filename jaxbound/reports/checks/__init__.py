@@ -1,1 +1,0 @@
-"""Checks: events that the fitted rows fix, counted on the certified rows and on the samples."""
