@@ -212,7 +212,7 @@ def _draw_columns(figure: Any, results: Results) -> None:
     worst = {name: own.per_column.worst() for name, own in results.items() if own.per_column}
     reach = 1.05 * max(upper for rows in worst.values() for _, _, upper, _ in rows)
     for axes, (title, rows) in zip(_grid(figure, len(worst)), worst.items(), strict=True):
-        draw_intervals(axes, [(label(name), *ends) for name, *ends in rows])
+        draw_intervals(axes, [(label(row[0]), *row[1:]) for row in rows])
         axes.set(xlim=(0, reach), xlabel="W1 in that column alone", title=title)
     figure.suptitle("The columns with the highest lower bounds")
 

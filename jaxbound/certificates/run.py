@@ -199,7 +199,7 @@ class Run:
             scale_stated=method.scale is not None or target.space.reference is not None,
             memorised=self.memorised,
             squared_energy=None if family is None else self.energy.value,
-            scores=target.scorer and target.scorer.of(self._samples.table),
+            scores=target.scorer.of(self._samples.table) if target.scorer else None,
             trend=Trend.of(target.distance, found, len(rows), delta, joint) if held_out else None,
             # Times the number of checks, since the run might have stopped at any of them.
             p_value=None if test is None else min(test.p_value * len(self.sizes), 1.0),
@@ -227,7 +227,7 @@ class Run:
             generator = host_generator(self.target.key, "directions")
             ends = jax.tree.map(float, sliced_bounds(x, y, domain, directions, generator, budget))
         subject = dataclasses.replace(self.target.subject, measure=measure, joint=False)
-        fields = common | own | {"shares": whole.shares, "subject": subject}
+        fields: Common = common | own | {"shares": whole.shares, "subject": subject}
         kind = claims.ColumnCertificates if directions is None else claims.SlicedCertificate
         return kind(_uncrossed(ends.lower, ends.upper, fields), ends.upper, ends.estimate, **fields)
 

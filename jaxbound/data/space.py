@@ -271,8 +271,9 @@ def column_weights(rows: chex.Array, domain: object, columns: Columns) -> Column
         muted = deciding = order[:0]
     diameter = _fractions(np.ravel(domain.half_widths) ** 2) if isinstance(domain, Box) else None
     names = columns or tuple(f"column {position + 1}" for position in range(rows.shape[1]))
-    figures: Any = (spread, diameter, small, muted, deciding)
-    return ColumnWeights(names, *(None if own is None else tuple(own.tolist()) for own in figures))
+    arrays = spread, diameter, small, muted, deciding
+    figures: list[Any] = [None if own is None else tuple(own.tolist()) for own in arrays]
+    return ColumnWeights(names, *figures)
 
 
 def _fractions(squares: np.ndarray) -> np.ndarray:

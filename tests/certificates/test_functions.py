@@ -158,7 +158,7 @@ def test_a_function_may_reuse_one_buffer(view):
         buffer[:n] = host_noise(key).random((n, 1))
         return view(buffer[:n])
 
-    batches = [*as_source("samples", generate).batches(0, 300)]
+    batches = [*as_source("samples", generate).batches(0, 300, None)]
     assert len({x for batch in batches for x in np.ravel(getattr(batch, "cells", batch))}) == 300
 
 
@@ -172,6 +172,7 @@ def test_a_report_keeps_no_batch_with_a_cell_of_the_wrong_type(tmp_path):
     assert len([*tmp_path.rglob("part-*")]) == 1  # the second batch of 32
 
 
+@pytest.mark.slow
 def test_a_report_draws_frames_and_resumes(tmp_path):
     calls = []
 

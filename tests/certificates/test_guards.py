@@ -70,7 +70,7 @@ def test_wide_rows_are_folded_and_their_copies_still_show():
 
 
 def test_no_margin_runs_through_a_memorised_model():
-    rows, copies, _ = memoriser(1, 8, 600)
+    rows, copies, _ = memoriser(1, 8, 1500, 1500)
     models = {"copies": copies, "near": copies**2, "far": copies**3}
     found = jb.compare(rows, models, cube(8), distance="energy", paired=True)
     assert [own.memorised for own in found.certificates] == [True, False, False]

@@ -80,6 +80,7 @@ def test_the_lower_end_spends_an_eighth_of_delta_on_the_rows_it_did_not_fit():
     assert result.lower == pytest.approx(2**0.5 - deviation(300, 7000, 2**0.5, 0, 0, 0.05 / 8))
 
 
+@pytest.mark.slow
 @given(
     st.integers(0, 10**6),
     st.integers(1, 150),
@@ -135,6 +136,7 @@ def test_a_few_copied_rows_warn():
         certify(X[:500], np.r_[X[:25], Y[:475]])
 
 
+@pytest.mark.slow
 def test_sorted_rows_do_as_well_as_shuffled_ones():
     y = (Y + np.array([0.2, 0])).clip(-1, 1)
     found = certify(X[X[:, 0].argsort()], y[y[:, 1].argsort()])

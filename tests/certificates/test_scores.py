@@ -48,6 +48,7 @@ def test_rows_that_tie_or_repeat_score_as_in_prdc():
     assert {name: jb.scores(x, y).values[name] for name in expected} == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_they_equal_torchmetrics_with_the_same_module():
     torch = pytest.importorskip("torch")
     fid, kid = (pytest.importorskip(f"torchmetrics.image.{name}") for name in ("fid", "kid"))

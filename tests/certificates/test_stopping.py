@@ -70,6 +70,7 @@ def wrong_decisions(runs=30, delta=0.2):
     return wrong / runs
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The lower bound came out above")
 def test_a_model_at_the_threshold_is_seldom_decided(monkeypatch):
     assert wrong_decisions() <= 0.2
