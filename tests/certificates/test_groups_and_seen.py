@@ -21,6 +21,7 @@ def patients(seed, count, visits, first=0):
     return pd.DataFrame(rows, columns=["x", "y"]).assign(patient=ids + first)
 
 
+@pytest.mark.slow
 def test_with_groups_a_perfect_generator_is_not_accused():
     accused = {None: 0, "patient": 0}
     for seed in range(20):

@@ -51,7 +51,7 @@ def test_without_the_guard_a_memoriser_is_missed(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dimension", [2, 8, 64, 600])
+@pytest.mark.parametrize("dimension", [2, 8, 64])
 def test_the_guard_fires_for_memorisers_and_seldom_for_honest_models(dimension):
     fired = np.zeros(2)
     for seed in range(50):

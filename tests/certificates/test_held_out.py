@@ -72,7 +72,7 @@ def test_scales_come_from_training_rows_a_model_or_the_domain(model, schedule):
 def by_label(sign, x, t, c):
     """The half of the square that the label names; with sign −1, the other half."""
     point = jax.scipy.special.erf(x / 2**0.5)
-    return point.at[:, 0].set(sign * (2 * c - 1) * jnp.abs(point[:, 0]))
+    return point.at[:, 0].set(sign * (2 * c - 1).astype(x.dtype) * jnp.abs(point[:, 0]))
 
 
 def conditional(sign):
@@ -88,7 +88,9 @@ def test_only_the_joint_law_exposes_a_wrong_label(distance):
     result = jb.compare(data, entries, condition=labels, distance=distance)
     assert [result[name].lower > 0 for name in models] == [False, True, True]
     assert (result["right"].num_data, result["right"].num_samples) == (1000, 1000)
-    assert result["right"].diameter == pytest.approx(2**0.5 * SQUARE.diameter)
+    diameter = 2**0.5 * SQUARE.diameter
+    largest = diameter if distance == "w1" else (2 * diameter) ** 0.5
+    assert result["right"].largest == pytest.approx(largest)
     swapped = jb.sample(0, models["swaps"], ONE_STEP, 2000, condition=labels)
     assert jb.certify_samples(data, swapped, SQUARE, 0.05, distance=distance).lower == 0
     joint = jb.certify_samples(data, swapped, SQUARE, 0.05, distance=distance, condition=labels)

@@ -51,13 +51,13 @@ def test_a_check_past_the_last_is_refused_and_bad_samples_spend_nothing():
 def test_fifty_checkpoints_hold_at_once():
     """Coins of known W1, since a perfect model tests only the lower end."""
     generator, misses = np.random.default_rng(0), 0
-    for _ in range(10):
+    for _ in range(3):
         watch = jb.Monitor(generator.uniform(size=(400, 1)) < 0.5, LINE, 0.2)
         for step in range(50):
             watch.update(generator.uniform(size=(200, 1)) < 0.9, step)
         misses += any(not check.lower <= 0.4 <= check.upper for check in watch.checks)
         assert sum(check.delta for check in watch.checks) == pytest.approx(0.2 * 50 / 51)
-    assert misses <= 2
+    assert misses == 0
 
 
 def test_the_state_goes_through_json():

@@ -78,7 +78,7 @@ def test_they_equal_torchmetrics_with_the_same_module():
     assert f"weights {result.features.digest[:12]}" in str(result)
     report = jb.report(x, y, features=network)
     assert report.to_dict()["distance"]["encoder"]["digest"] == result.features.digest
-    assert f"weights {result.features.digest[:12]}" in " ".join(report.assumptions)
+    assert f"weights {result.features.digest[:12]}" in " ".join(report.to_dict()["assumptions"])
 
 
 def test_few_rows_give_what_they_can():
