@@ -209,6 +209,7 @@ def worst_pair(data: np.ndarray, samples: Sequence[np.ndarray]) -> tuple[int, in
 
 
 def _draw_columns(figure: Any, results: Results) -> None:
+    worst: dict[str, list[tuple[str, float, float, float]]]
     worst = {name: own.per_column.worst() for name, own in results.items() if own.per_column}
     reach = 1.05 * max(upper for rows in worst.values() for _, _, upper, _ in rows)
     for axes, (title, rows) in zip(_grid(figure, len(worst)), worst.items(), strict=True):
