@@ -35,11 +35,7 @@ from jaxbound.diffusion.training_record import GROUP_HASH, TrainingRecord
 from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.files import PathLike, has_content
 from jaxbound.runtime.storage import TensorFormat, fingerprint
-from jaxbound.training.flax_network import (
-    Network,
-    example_inputs,
-    variable_shapes,
-)
+from jaxbound.training.step import Network, example_inputs, variable_shapes
 
 CHECKPOINT = TensorFormat("jaxbound", 4, "checkpoint")
 HASHES = TensorFormat("jaxbound hashes", 1, "file of training rows' hashes")

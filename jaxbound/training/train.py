@@ -28,13 +28,8 @@ from jaxbound.runtime.progress import Progress, silent
 from jaxbound.runtime.streams import Seed, host_generator, stream
 from jaxbound.tables.groups import SUBFOLDERS, data_groups, visible_key
 from jaxbound.training import PYTHON, TABLE, Defaults, examples, table_steps
-from jaxbound.training.flax_network import (
-    check_room,
-    example_inputs,
-    variable_shapes,
-)
 from jaxbound.training.loop import Hooks, Snapshot, Trainer
-from jaxbound.training.step import Recipe, State, init
+from jaxbound.training.step import Recipe, State, check_room, example_inputs, init, variable_shapes
 
 if TYPE_CHECKING:
     from jaxbound.tables.rules import RuleSpec

@@ -151,6 +151,7 @@ def test_a_mistake_gets_one_message_and_writes_nothing(run, arguments, message):
     assert files() == before
 
 
+@pytest.mark.slow
 def test_formulas_and_rules_are_said_and_kept(run):
     a, b = np.random.default_rng(0).integers(1, 50, (2, 200))
     pd.DataFrame({"a": a, "b": b, "total": a * b}).to_csv("sums.csv", index=False)

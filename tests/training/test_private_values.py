@@ -147,6 +147,7 @@ def test_save_replaces_only_checkpoints(model, schedule, tmp_path):
         jb.save(tmp_path / "model", model, schedule)
 
 
+@pytest.mark.slow
 def test_rare_conditions_are_not_kept(schedule):
     options = QUICK | {"domain": SQUARE, "condition_dropout": 0}
     labels = ["a"] * 8 + ["Kuru"] * 4 + ["z"] * 8

@@ -39,6 +39,7 @@ def test_saved_samples_keep_the_rules_whatever_the_count_or_block(trained, sched
     pd.testing.assert_frame_equal(few, samples[:20], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_drawing_again_gives_the_distribution_of_the_draws_that_keep_the_rules(trained, schedule):
     numbers = np.asarray(jb.sample(2, trained.replace(encoding=None), schedule, 2048))
     broken = np.any([*trained.encoding.broken(numbers).values()], axis=0)

@@ -73,6 +73,7 @@ def test_groups_in_a_table_of_numbers(schedule):
             jb.train(0, schedule, frame, groups=groups)
 
 
+@pytest.mark.slow
 def test_a_small_table_gets_fewer_steps(schedule):
     class Started(Exception):
         pass
