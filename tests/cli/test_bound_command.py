@@ -20,7 +20,8 @@ def test_conditions_plots_and_either_order(run, tmp_path):
     (tmp_path / "own.py").write_text(
         "import jaxbound as jb\n"
         "def made():\n"
-        "    box, f = jb.Box(-1, 1, shape=(2,)), lambda w, x, t, c: 0 * x + c[:, None]\n"
+        "    box = jb.Box(-1, 1, shape=(2,))\n"
+        "    f = lambda w, x, t, c: 0 * x + c[:, None].astype(x.dtype)\n"
         "    model = jb.Model(f, None, box, prediction='sample', condition=['off', 'on'])\n"
         "    return model, jb.cosine_schedule(5)\n"
     )

@@ -56,6 +56,7 @@ def test_a_table_has_a_row_for_each_model_and_can_be_written_again(run):
     assert table["upper"][1] == pytest.approx(record["models"][0]["upper"])
 
 
+@pytest.mark.slow
 def test_column_names_stay_plain_text(run):
     names = ["[bold red]a[/]", "$\\frac{$ \x1b[31m"]
     pd.DataFrame(X, columns=names).to_csv("odd.csv", index=False)

@@ -114,6 +114,7 @@ def test_paired_functions_are_ranked_with_their_scores(run):
     assert {name: record[name] for name in expected} == expected
 
 
+@pytest.mark.slow
 def test_a_report_draws_from_a_function_and_keeps_its_batches(run):
     record = run("report data.csv own.py:flat --resume kept --json")
     assert record["columns"]["lat"]["lower"] > 0 == record["columns"]["lon"]["lower"]

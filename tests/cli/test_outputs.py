@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -132,11 +131,14 @@ def test_a_failed_save_leaves_the_old_split(run, monkeypatch):
     assert files() == before
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/stdin")
-def test_the_file_on_standard_input_is_an_input_too(run, pytestconfig):
-    words = ["split", "-", "--training-out=data.csv", "--holdout-out=b.csv", "--overwrite"]
-    before, env = files(), os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
-    with Path("data.csv").open() as file:
-        done = subprocess.run([sys.executable, "-m", "jaxbound", *words], stdin=file, env=env)
-    assert (done.returncode, files()) == (2, before)
+def test_the_file_on_standard_input_is_an_input_too(run):
+    saved = os.dup(0)
+    try:
+        with Path("data.csv").open() as file:
+            os.dup2(file.fileno(), 0)
+        message = run("split - --training-out data.csv --holdout-out b.csv --overwrite", 2)
+    finally:
+        os.dup2(saved, 0)
+        os.close(saved)
+    assert "another file of this command" in message

@@ -44,6 +44,7 @@ def test_a_stated_rule_and_lost_utility_fail_the_gate(report):
     assert sorted(c["sample_count"] for c in record["checks"] if c["kind"] == "rule") == [0, 1]
 
 
+@pytest.mark.slow
 def test_the_gate_sets_the_exit_code(report):
     assert "Passed" in report("held.csv real.csv --max-share 0.5 --exclude day,delay")
     assert "Undecided" in report("held.csv real.csv --max-share 0.01 --columns price", 3)

@@ -26,7 +26,8 @@ def test_a_conditional_model_is_given_its_label(run):
     Path("own.py").write_text(
         "import jaxbound as jb\n"
         "def make():\n"
-        "    network, domain = lambda w, x, t, c: 0 * x + c[:, None], jb.Box(0, 9, shape=(1,))\n"
+        "    network = lambda w, x, t, c: 0 * x + c[:, None].astype(x.dtype)\n"
+        "    domain = jb.Box(0, 9, shape=(1,))\n"
         "    model = jb.Model(network, None, domain, prediction='sample', condition=[5, 7])\n"
         "    return model, jb.linear_schedule(1)\n"
     )

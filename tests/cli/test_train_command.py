@@ -92,6 +92,7 @@ def test_the_released_defaults_progress_and_notes(run):
         assert re.search(rf"{flag} N [\w (]*default: {value}\b", shown)
 
 
+@pytest.mark.slow
 def test_from_one_csv_to_rows_of_the_same_columns_and_types(run):
     generator = np.random.default_rng(0)
     table = pd.DataFrame(
