@@ -21,6 +21,8 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # Saving a model keeps its training rows' hashes in the user's data folder, so tests get their own.
 os.environ["XDG_DATA_HOME"] = tempfile.mkdtemp(prefix="jaxbound-tests-")
 atexit.register(shutil.rmtree, os.environ["XDG_DATA_HOME"], ignore_errors=True)
+os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
+os.environ.setdefault("JAX_NUMPY_DTYPE_PROMOTION", "strict")
 
 # Small problems spend their time compiling. Tests marked OPTIMISED get XLA's optimisations back,
 # and the paper's table runs with none of these settings.
