@@ -54,9 +54,8 @@ SAVERS = {
 }
 
 
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
 def test_every_library_and_format_gives_the_report_of_the_frames(tmp_path, seed):
     rng = np.random.default_rng(seed)
     data, samples = typed_frame(rng, 300, shift=0), typed_frame(rng, 300, shift=1)
