@@ -212,7 +212,7 @@ def test_the_readme_goes_from_two_folders_to_what_is_lacking(capsys):
     write_inputs(num_images=300)
     output = run_example(readme_example("--plot images"), {}, capsys)
     assert output.startswith("The samples differ from the data")
-    assert re.search(r"(lower-\d+.png, ){4}lower", output)
+    assert "lower-" not in output  # real files are named only with --show-rows
     assert Image.open("images.png").format == "PNG"
 
 
