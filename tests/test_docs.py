@@ -213,6 +213,8 @@ def test_the_readme_goes_from_two_folders_to_what_is_lacking(capsys):
     output = run_example(readme_example("--plot images"), {}, capsys)
     assert output.startswith("The samples differ from the data")
     assert "lower-" not in output  # real files are named only with --show-rows
+    main(["certify", "real", "generated", "--distance=energy", "--show-rows"])
+    assert re.search(r"(lower-\d+.png, ){3}lower", capsys.readouterr().out)
     assert Image.open("images.png").format == "PNG"
 
 
