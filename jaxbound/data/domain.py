@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import math
 from collections.abc import Iterable
 from functools import cached_property
@@ -56,8 +55,8 @@ def _event_shape(shape: Shape, *values: ArrayLike) -> tuple[int, ...]:
     return sizes
 
 
-class Domain(abc.ABC):
-    """A box or a ball. Methods that take ``rows`` expect the shape ``(n, *self.shape)``."""
+class _Region:
+    """What boxes and balls share. Their methods take rows of shape ``(n, *self.shape)``."""
 
     shape: tuple[int, ...]
     diameter: float
@@ -76,38 +75,14 @@ class Domain(abc.ABC):
         spacing = np.spacing((np.abs(self.center) + self.half_widths).astype(np.float32))
         return float(np.linalg.norm(np.ravel(spacing).astype(np.float64)))
 
-    @abc.abstractmethod
-    def contains(self, rows: ArrayT) -> ArrayT:
-        """Tell which rows (NumPy or JAX) lie inside, allowing for float32 rounding of the edge."""
-
-    @abc.abstractmethod
-    def project(self, rows: jax.Array) -> jax.Array:
-        """The nearest point inside to each finite row, in float32."""
-
-    @abc.abstractmethod
-    def clip(self, rows: np.ndarray) -> np.ndarray:
-        """The nearest point inside to each finite row, in float64 on the host."""
-
-    @abc.abstractmethod
-    def widths(self, directions: np.ndarray) -> np.ndarray:
-        """The extent along each unit row of ``directions``, of shape ``(K, size)``."""
-
-    @abc.abstractmethod
-    def norm_range(self, shift: np.ndarray, scale: np.ndarray) -> tuple[float, float]:
-        """Bounds on ``‖(x − shift) / scale‖`` inside; exact but for a ball scaled unevenly."""
-
-    @abc.abstractmethod
-    def to_dict(self) -> dict[str, Any]:
-        """The domain in plain Python values."""
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Domain) and self._identity == other._identity
+        return isinstance(other, _Region) and self._identity == other._identity
 
     def __hash__(self) -> int:
         return hash(self._identity)
 
 
-class Box(Domain):
+class Box(_Region):
     """All points with ``low <= x <= high``.
 
     Args:
@@ -139,6 +114,7 @@ class Box(Domain):
         self._identity = ("box", self.shape, self.low.tobytes(), self.high.tobytes())
 
     def contains(self, rows: ArrayT) -> ArrayT:
+        """Tell which rows (NumPy or JAX) lie inside, allowing for float32 rounding of the edge."""
         widths = self.high - self.low
         slack = _MAX_SLACK * np.where(widths > 0, widths, widths[widths > 0].min())
         low = np.clip(self.low.astype(np.float32), self.low - slack, self.low)
@@ -157,22 +133,27 @@ class Box(Domain):
         return np.where(fits, inner_low, low)[None], np.where(fits, inner_high, high)[None]
 
     def project(self, rows: jax.Array) -> jax.Array:
+        """Return the nearest point inside to each finite row, in float32."""
         low, high = self._float32_bounds
         return jnp.clip(rows, compact(low), compact(high))
 
     def clip(self, rows: np.ndarray) -> np.ndarray:
+        """Return the nearest point inside to each finite row, in float64 on the host."""
         return np.clip(rows, self.low, self.high)
 
     def widths(self, directions: np.ndarray) -> np.ndarray:
+        """Return the extent along each unit row of ``directions``, of shape ``(K, size)``."""
         return np.abs(directions) @ np.ravel(self.high - self.low)
 
     def norm_range(self, shift: np.ndarray, scale: np.ndarray) -> tuple[float, float]:
+        """Return the least and the most that ``‖(x − shift) / scale‖`` can be inside."""
         offset, reach = np.ravel(np.abs(self.center - shift)), np.ravel(self.half_widths)
         nearest, farthest = np.maximum(offset - reach, 0), offset + reach
         scale = np.ravel(scale)
         return float(np.linalg.norm(nearest / scale)), float(np.linalg.norm(farthest / scale))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the domain in plain Python values."""
         low, high = compact(self.low).tolist(), compact(self.high).tolist()
         return {"kind": "box", "low": low, "high": high, "shape": list(self.shape)}
 
@@ -180,7 +161,7 @@ class Box(Domain):
         return f"Box({_show(self.low)}, {_show(self.high)}, shape={self.shape})"
 
 
-class Ball(Domain):
+class Ball(_Region):
     """All points within Euclidean distance ``radius`` of ``center``.
 
     Args:
@@ -236,7 +217,7 @@ class Ball(Domain):
 
     def norm_range(self, shift: np.ndarray, scale: np.ndarray) -> tuple[float, float]:
         offset = float(np.linalg.norm(np.ravel((self.center - shift) / scale)))
-        reach = self.radius / float(np.min(scale))
+        reach = self.radius / float(np.min(scale))  # too far, if the scales differ
         return max(offset - reach, 0.0), offset + reach
 
     def to_dict(self) -> dict[str, Any]:
@@ -245,6 +226,9 @@ class Ball(Domain):
 
     def __repr__(self) -> str:
         return f"Ball({_show(self.center)}, {self.radius:g}, shape={self.shape})"
+
+
+Domain = Box | Ball
 
 
 def check_domain(domain: object) -> Domain:

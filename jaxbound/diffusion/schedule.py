@@ -131,8 +131,9 @@ class SignalCurve:
             now, then = np.cos([angles[worst], nearest[worst]]) ** 2
             raise ValueError(
                 f"this model was trained under other betas: at timestep {asked[worst]:g}, "
-                f"alpha_bar is {now:.4f}, and was {then:.4f} in training; pass the schedule that "
-                "it was trained with, or if you mean to change it, model.replace(trained_with=None)"
+                f"alpha_bar is {now:.4f}, and was {then:.4f} in training; pass the schedule of "
+                "training, or fewer of its steps by schedule_from_diffusers with trained_betas, or "
+                "if you mean to change it, model.replace(trained_with=None)"
             )
 
 

@@ -20,16 +20,9 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import as_rows
+from jaxbound.runtime import checks
 from jaxbound.runtime.batching import total
-from jaxbound.runtime.checks import (
-    MAX_DIMENSION,
-    MAX_DRAWS,
-    check_choice,
-    check_count,
-    check_each,
-    is_tracer,
-    real_array,
-)
+from jaxbound.runtime.checks import check_choice, check_count, check_each, is_tracer, real_array
 from jaxbound.runtime.devices import leave_room_for_torch, replicated
 from jaxbound.runtime.execution import Execution, Job
 from jaxbound.runtime.host import chunks
@@ -182,14 +175,11 @@ def expected_noise_distance(
     >>> round(float(expected_noise_distance(2)), 5), float(expected_noise_distance(2, "jensen"))
     (1.77245, 2.0)
     """
-    check_choice("method", method, METHODS)
-    dimension = check_count("dimension", dimension, MAX_DIMENSION)
+    dimension = check_count("dimension", dimension, checks.MAX_DIMENSION)
     if method != "monte_carlo":
         return _closed_form(method, np.zeros(1), 0.0, 2.0, float(dimension))
-    source = _Gaussians(None, 1, np.float32(2), dimension)
-    return _estimate(
-        stream(key, "noise distance"), source, num_samples, Execution(block_size, mesh)
-    )
+    source, noise = _Gaussians(None, 1, np.float32(2), dimension), stream(key, "noise distance")
+    return _estimate(noise, source, num_samples, Execution(block_size, mesh))
 
 
 def expected_initial_distance(
@@ -224,7 +214,6 @@ def expected_initial_distance(
     >>> round(float(expected_initial_distance([[1, 1]], 0.5**0.5, 0.5)), 5)
     1.78072
     """
-    check_choice("method", method, METHODS)
     for name, value in (("mean_scale", mean_scale), ("variance", variance)):
         if not is_tracer(value):
             number = real_array(name, value)
@@ -242,12 +231,13 @@ def expected_initial_distance(
 
 
 def _closed_form(method: str, *arguments: Any) -> Expectation:
+    check_choice("method", method, METHODS)
     value = (_exact_norm if method == "exact" else _jensen_norm)(*arguments)
     return Expectation(as_result(value), as_result(0.0), method)
 
 
 def _estimate(noise: Stream, source: _Gaussians, count: int, execution: Execution) -> Expectation:
-    count = check_count("num_samples", count, MAX_DRAWS, minimum=2)
+    count = check_count("num_samples", count, checks.MAX_DRAWS, minimum=2)
     groups = -(-count // _GROUP)
     job = Job("Monte Carlo", _moments_block, (noise, source, count), groups, _GROUP // 2)
     first, second, center = (sums / float(count) for sums in total(job, execution))

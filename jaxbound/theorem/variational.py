@@ -168,11 +168,14 @@ class VariationalBound:
         names = ("noise_level", "bits_per_dim", "standard_error")
         ends, bits, errors = (np.array([band[name] for band in bands]) for name in names)
         heights, spread = np.array([bits[1:], 2 * errors[1:]]) / np.diff(np.log10(ends))
-        label = f"{label} {self._headline()}, {bits[1:].sum():.3g} of them in these steps".strip()
+        drawn = bits[1:].sum()
+        parts = f"these steps {drawn:z.4f}, other terms {float(self.bits_per_dim) - drawn:z.4f}"
+        label = f"{label} {self._headline()}:\n{parts}".strip()
         with plot_axes(path, ax, 6.5, 4) as ax:
             line = ax.stairs(heights, ends, baseline=None, linewidth=1.5, label=label)
             style = {"color": line.get_edgecolor(), "alpha": 0.25, "linewidth": 0}
-            ax.stairs(heights + spread, ends, baseline=heights - spread, fill=True, **style)
+            band = ax.stairs(heights + spread, ends, baseline=heights - spread, fill=True, **style)
+            band.sticky_edges.y.clear()  # or the axes would end at the band's edge
             ax.axhline(0, color="grey", linewidth=0.8)
             ax.set(xscale="log", xlabel="noise level √((1 − ᾱ)/ᾱ)", title=self._title)
             ax.set_ylabel("bits a dimension, per decade of noise")

@@ -279,7 +279,7 @@ def test_the_text_frame_json_and_plot_agree(exact):
     heights, edges, _ = ax.patches[0].get_data()
     np.testing.assert_allclose(edges, SNR**-0.5, rtol=1e-5)
     area = heights @ np.diff(np.log10(edges))
-    assert f"{area:.3g} of them" in ax.get_legend().get_texts()[0].get_text()
+    assert f"these steps {area:.4f}" in ax.get_legend().get_texts()[0].get_text()
     assert area == pytest.approx(frame.bits_per_dim[1:-1].sum(), rel=1e-4)
 
 
