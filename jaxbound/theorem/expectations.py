@@ -280,7 +280,7 @@ def _moments_block(
     # Moments are taken about a nearby constant, since in float32 raw ones would cancel.
     mean_square = 0.0 if source.mean_norms is None else jnp.sum(source.mean_norms**2) / source.count
     center = jnp.round(jnp.sqrt(mean_square + source.variance * source.dimension))
-    wanted = jnp.arange(_GROUP)[None] < (count - index * _GROUP)[:, None]
+    wanted = jnp.arange(_GROUP, dtype=jnp.int32)[None] < (count - index * _GROUP)[:, None]
     offsets = jnp.where(wanted, norms - center, 0.0)
     sizes = wanted.sum(axis=1).astype(jnp.float32)
     return offsets.sum(axis=1), (offsets**2).sum(axis=1), center * sizes

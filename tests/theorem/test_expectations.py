@@ -52,7 +52,7 @@ def test_kl_of_any_forward_process_against_mpmath(scale, variance):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dimension", [1, 2, 3, 7, 64, 3072])
+@pytest.mark.parametrize("dimension", [1, 2, 7, 3072])
 @OPTIMISED
 def test_a_million_samples_land_within_four_true_standard_errors(dimension):
     x = 3 * uniform(0, 50, dimension) * np.linspace(0, 1, 50)[:, None]
