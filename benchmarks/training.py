@@ -8,7 +8,7 @@ import numpy as np
 
 import jaxbound as jb
 from benchmarks.timing import OURS, Contestants, Effort, Report, installed, lead, race
-from jaxbound.training import PYTHON
+from jaxbound.training.train import NUMBERS
 
 STEPS = 1500  # every step costs the same, so a fifth of the paper's run gives its ratio
 
@@ -32,10 +32,10 @@ def training(effort: Effort) -> Iterator[Report]:
     if installed("torch"):
         from benchmarks.torch_training import trainers
 
-        contestants |= trainers(rows, schedule, steps, PYTHON.batch_size)
+        contestants |= trainers(rows, schedule, steps, NUMBERS.batch_size)
     timings = race(contestants, effort.repeats)
     losses = {name: _loss(timing.answer, fresh, schedule) for name, timing in timings.items()}
     table = {name: timing.row() | {"loss": losses[name]} for name, timing in timings.items()}
     ratios = lead(timings, "PyTorch, eager") | lead(timings, "PyTorch, compiled")
-    title = f"Training on the square: {steps:,} steps of {PYTHON.batch_size} rows"
+    title = f"Training on the square: {steps:,} steps of {NUMBERS.batch_size} rows"
     yield Report(title, table, ratios, max(losses.values()) <= 1.05 * min(losses.values()))

@@ -12,7 +12,7 @@ import pandas as pd
 import jaxbound as jb
 from examples.fashion_mnist_data import load
 from jaxbound.cli.main import prepare_process
-from jaxbound.training import TABLE
+from jaxbound.cli.training import FOR_TABLES
 from scripts.flights import NUM_ROWS, NUM_TRAINING, split
 
 RARE, IMAGES = 0.006, 20_000
@@ -108,7 +108,7 @@ def images() -> None:
 def trained() -> None:
     """The built-in model, trained at the defaults."""
     training, data, _ = split(0)
-    schedule = jb.cosine_schedule(TABLE.timesteps)
+    schedule = jb.cosine_schedule(FOR_TABLES["timesteps"])
     samples = jb.sample(0, jb.train(0, schedule, training), schedule, NUM_ROWS)
     rules = ["sched_dep_time == 100 * hour + minute", "dep_time % 100 < 60"]
     report = jb.report(data, samples, training=training, rules=rules, target="arr_delay")
@@ -126,7 +126,7 @@ def trained() -> None:
 
 def _own_report(seed: int, table: pd.DataFrame, holdout: int) -> tuple[pd.DataFrame, jb.Report]:
     training, data = jb.split_rows(table, holdout, key=seed)
-    schedule = jb.cosine_schedule(TABLE.timesteps)
+    schedule = jb.cosine_schedule(FOR_TABLES["timesteps"])
     samples = jb.sample(seed, jb.train(seed, schedule, training), schedule, holdout)
     return samples, jb.report(data, samples, training=training)
 

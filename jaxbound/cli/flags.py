@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from jaxbound import __version__
-from jaxbound.training import COMMAND_LINE, TABLE
 
 AddFlag = Callable[..., Action]  # adds a flag to one group of --help
 
@@ -353,11 +352,6 @@ def _split(parser: ArgumentParser) -> None:
     _add_reading(parser)
 
 
-def _default(name: str) -> str:
-    numbers, table = getattr(COMMAND_LINE, name), getattr(TABLE, name)
-    return f"default: {numbers}" + ("" if table == numbers else f"; {table} for a typed table")
-
-
 def _train(parser: ArgumentParser) -> None:
     """Train the built-in diffusion model."""
     add = parser.add_argument
@@ -366,16 +360,16 @@ def _train(parser: ArgumentParser) -> None:
     add("--condition", metavar="COLUMN|FILE", help="learn to draw at each row's label or vector")
     add("--rule", action="append", metavar="RULE", help="what samples keep, such as 'end >= start'")
     add("--no-derive", action="store_true", help="learn even the columns that follow from others")
-    add("--train-steps", type=int, metavar="N", help=f"{_default('num_steps')}, or 3 for each row")
-    add("--batch-size", type=int, metavar="N", help=_default("batch_size"))
-    add("--learning-rate", type=positive, metavar="X", help=_default("learning_rate"))
-    add("--ema", type=float, metavar="DECAY", help=f"average the weights ({_default('ema')})")
-    add("--hidden", type=int, metavar="N", help=f"units ({_default('hidden')}; more if it is wide)")
-    add("--depth", type=int, metavar="N", help=f"hidden layers ({_default('depth')})")
-    add("--timesteps", type=int, metavar="T", help=f"diffusion steps ({_default('timesteps')})")
-    add("--schedule", choices=["linear", "cosine"], help=_default("schedule"))
+    add("--train-steps", type=int, metavar="N", help="default: 24000; 3 a row for a typed table")
+    add("--batch-size", type=int, metavar="N", help="default: 512; 256 for a typed table")
+    add("--learning-rate", type=positive, metavar="X", help="default: 0.003; 0.006 for a table")
+    add("--ema", type=float, metavar="DECAY", help="average the weights (default: 0.0)")
+    add("--hidden", type=int, metavar="N", help="units (default: 128; more for a wide table)")
+    add("--depth", type=int, metavar="N", help="hidden layers (default: 3)")
+    add("--timesteps", type=int, metavar="T", help="default: 1000; 100 for a typed table")
+    add("--schedule", choices=["linear", "cosine"], help="default: linear; cosine for a table")
     predictions = "epsilon", "sample", "v", "mean", "score"
-    add("--prediction", choices=predictions, help=_default("prediction"))
+    add("--prediction", choices=predictions, help="default: epsilon; v for a typed table")
     add("--resume", metavar="FILE", help="keep unfinished work here, and go on from it")
     _add_split(parser, required=False)
     _add_bounds(parser)

@@ -30,10 +30,12 @@ from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.text import plain
 from jaxbound.tables.groups import DEFAULT_HOLDOUT, data_groups, held_out_rows, visible_key
 from jaxbound.tables.raw_table import RawTable, as_raw_table
-from jaxbound.training import COMMAND_LINE, TABLE
 from jaxbound.training.checkpoint import CHECKPOINT, save
-from jaxbound.training.train import TrainingNote, train
+from jaxbound.training.train import NUMBERS, TABLE, TrainingNote, train
 
+# Real data need more steps than the paper's square, for which train's own default is set.
+FOR_NUMBERS = NUMBERS._asdict() | {"num_steps": 24_000, "schedule": "linear", "timesteps": 1000}
+FOR_TABLES = TABLE._asdict() | {"schedule": "cosine", "timesteps": 100}
 _SETTINGS = ("batch_size", "learning_rate", "hidden", "depth", "prediction", "ema", "resume")
 _NO_SETTINGS = (*INPUTS, *OUTPUTS, "resume", "quiet", "overwrite")
 _BY_ROW = (
@@ -172,7 +174,7 @@ def run_train(arguments: Namespace, reader: Reader, progress: Progress | None) -
     by_name = (typed and reader.group_column) or arguments.groups == "none"
     split.prepare(data if reader.group_column else rows)
     # The JSON record is to show the defaults. A table's size sets its network's width and steps.
-    for name, value in (TABLE if typed else COMMAND_LINE)._asdict().items():
+    for name, value in (FOR_TABLES if typed else FOR_NUMBERS).items():
         option = "train_steps" if name == "num_steps" else name
         if getattr(arguments, option) is None and not (typed and name in ("hidden", "num_steps")):
             setattr(arguments, option, value)

@@ -7,6 +7,7 @@ Rows are refused where their matches would be too unlikely under such a split.
 
 import dataclasses
 import hashlib
+import warnings
 
 import numpy as np
 
@@ -144,6 +145,13 @@ def refuse_training_data(model: Model, rows: AnyData, advice: str = "pass held-o
     """
     if model.training is None and not model.training_digests:
         return
+    if not (model.training_digests or model.training.num_rows):
+        warnings.warn(
+            "this checkpoint's private file of hashes is not here, so the data could not be "
+            "checked against its training rows; make sure that they are held out",
+            stacklevel=2,
+        )
+        return
     rows = identities(model, rows)
     if model.training is not None and (count := model.training.recognised(rows)):
         found = f"{count:,} of the data's {len(rows):,} rows equal rows"
@@ -166,13 +174,11 @@ def refuse_trained_groups(record: TrainingRecord | None, labels: np.ndarray | No
     """Refuse rows of the groups that a model was trained on, if both sides name their groups."""
     if record is None or labels is None or not record.group_bytes:
         return
-    distinct = np.unique(labels)
-    both = distinct[np.isin(_hashes(distinct), np.frombuffer(record.group_bytes, GROUP_HASH))]
-    if len(both):
+    trained = np.frombuffer(record.group_bytes, GROUP_HASH)
+    if count := np.isin(_hashes(np.unique(labels)), trained).sum():
         raise ValueError(
-            f"this model was trained on {len(both):,} of the data's groups, such as "
-            f"{str(both[0])!r}, so the data are not held out; split them with groups=, or use "
-            "seen=True"
+            f"this model was trained on {count:,} of the data's groups, so the data are not held "
+            "out; split them with groups=, or use seen=True"
         )
 
 

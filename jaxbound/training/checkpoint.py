@@ -22,20 +22,13 @@ from jaxbound.data.conditions import condition_from_dict
 from jaxbound.data.domain import domain_from_dict
 from jaxbound.diffusion.chain import check_fit
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLPApply
-from jaxbound.diffusion.model import (
-    FlaxModule,
-    LinenNetwork,
-    Model,
-    NNXNetwork,
-    as_model,
-    as_network,
-)
+from jaxbound.diffusion.model import FlaxModule, Model, as_model, as_network
 from jaxbound.diffusion.schedule import SamplerSettings, Schedule, SignalCurve
 from jaxbound.diffusion.training_record import GROUP_HASH, TrainingRecord
 from jaxbound.runtime.devices import leave_room_for_torch
 from jaxbound.runtime.files import PathLike, has_content
 from jaxbound.runtime.storage import TensorFormat, fingerprint
-from jaxbound.training.step import Network, example_inputs, variable_shapes
+from jaxbound.training.loop import Network, example_inputs, variable_shapes
 
 CHECKPOINT = TensorFormat("jaxbound", 4, "checkpoint")
 HASHES = TensorFormat("jaxbound hashes", 1, "file of training rows' hashes")
@@ -96,11 +89,10 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
     CHECKPOINT.write(path, description, arrays)
     if description["has_hashes"]:
         private = _private_path(description, arrays)
+        digests = {"training_digests": model.training_digests}
         try:
             private.parent.mkdir(0o700, parents=True, exist_ok=True)
-            HASHES.write(
-                private, {"training_digests": model.training_digests}, hashes, private=True
-            )
+            HASHES.write(private, digests, hashes, private=True)
         except (OSError, ValueError) as error:  # a read-only home must not cost the model
             lost = f"{path} is saved, but once loaded it will not recognise its training rows"
             warnings.warn(f"{lost}: {error}", stacklevel=2)
@@ -116,7 +108,8 @@ def _private_path(description: dict[str, Any], arrays: Mapping[str, Any]) -> Pat
 def load(path: PathLike, network: FlaxModule | None = None) -> tuple[Model, Schedule]:
     """Read a checkpoint that :func:`save` wrote, in this or any earlier release.
 
-    The model refuses to be certified on its training rows only for the user who saved it.
+    The model refuses to be certified on its training rows only for the user who saved it. For
+    anyone else, a certificate or report warns that it could not check.
 
     Args:
         path: the checkpoint.
@@ -132,10 +125,9 @@ def load(path: PathLike, network: FlaxModule | None = None) -> tuple[Model, Sche
     if not Path(path).is_file():
         raise ValueError(f"{path}: no such checkpoint file; for diffusers, use load_pipeline")
     description, tensors = CHECKPOINT.read(path)
-    if description.get("has_hashes") and os.path.exists(
-        kept := _private_path(description, tensors)
-    ):
-        digests, hashes = HASHES.read(kept)
+    private = _private_path(description, tensors)
+    if description.get("has_hashes") and os.path.exists(private):
+        digests, hashes = HASHES.read(private)
         description, tensors = description | digests, tensors | hashes
     leave_room_for_torch()
     own = description.get("network")
@@ -199,7 +191,7 @@ def _described(part: Any) -> dict[str, Any] | None:
 
 def _network_of(model: Model) -> Network:
     function = model.apply_fn
-    if isinstance(function, MLPApply | LinenNetwork | NNXNetwork):
+    if isinstance(function, Network):
         return function
     module = getattr(function, "__self__", None)
     if isinstance(module, nn.Module) and function.__name__ == "apply":

@@ -1,3 +1,4 @@
+import argparse
 import os
 import re
 import shlex
@@ -10,6 +11,8 @@ import pytest
 from PIL import Image
 
 import jaxbound as jb
+from jaxbound.cli import flags
+from jaxbound.cli.training import FOR_NUMBERS, FOR_TABLES
 from tests.models import SQUARE, uniform
 
 X = uniform(10, 600)  # the rows of data.csv
@@ -161,3 +164,17 @@ def test_formulas_and_rules_are_said_and_kept(run):
     run("sample m -n 60 --out new.csv")
     assert pd.read_csv("new.csv").eval("total == a * b and a != 7").all()
     assert "only with a table" in run(f"train data.csv --bounds=-1:1 --out n --no-derive {TINY}", 2)
+
+
+def test_the_help_gives_the_defaults():
+    """It spells them out, since importing them would load JAX."""
+    flags._train(parser := argparse.ArgumentParser())
+    helps = {action.dest: action.help for action in parser._actions}
+    helps["num_steps"] = helps["train_steps"]
+    for name, value in FOR_NUMBERS.items():
+        assert re.search(rf"default: {value}\b", helps[name])
+        assert (
+            name == "num_steps"
+            or FOR_TABLES[name] == value
+            or f"; {FOR_TABLES[name]} " in helps[name]
+        )

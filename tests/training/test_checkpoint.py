@@ -66,7 +66,7 @@ def test_the_version_3_file_opens_whole():
         "rate": list(map(Decimal, ["1.25", "0.50", "1.25", "1.25"])),
         "tags": [["a"], [], ["a"], ["a"]],
     }
-    with pytest.raises(ValueError, match="trained on 1 of the data's groups, such as 'd'"):
+    with pytest.raises(ValueError, match="trained on 1 of the data's groups, so"):
         refuse_trained_groups(model.training, np.array(["d", "e"]))
 
 

@@ -116,6 +116,8 @@ def test_hashes_go_to_a_private_file_that_follows_the_checkpoint(
     elsewhere, _ = jb.load(moved)
     assert elsewhere.training.num_rows == 0 and not elsewhere.training_digests
     np.testing.assert_array_equal(elsewhere.training.scales, model.training.scales)
+    with pytest.warns(UserWarning, match="could not be checked against its training rows"):
+        jb.certify(elsewhere, schedule, uniform(1, 4000)[:50], 0.05)
 
 
 def test_an_older_checkpoint_is_saved_without_its_hashes(tmp_path):

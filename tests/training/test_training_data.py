@@ -55,7 +55,7 @@ def test_a_column_of_groups_is_not_data(schedule, tmp_path):
         assert model.training.recognised(model.encoding.identify(rows)) == 200
     jb.save(tmp_path / "model", model, schedule)
     others = table(1, 200).assign(patient=np.arange(19, 219))
-    with pytest.raises(ValueError, match="trained on 1 of the data's groups, such as '19'"):
+    with pytest.raises(ValueError, match="trained on 1 of the data's groups, so"):
         jb.report(others, jb.load(tmp_path / "model"), groups="patient")
     report = jb.report(others[1:], (model, schedule), groups="patient")
     assert list(report.types) == ["size", "weight"]
