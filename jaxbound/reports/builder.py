@@ -1,7 +1,8 @@
 """Measuring each part of a report, under one δ."""
 
-import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,18 +16,13 @@ from jaxbound.certificates.target import Target
 from jaxbound.images.pixels import channels_last, thumbnails, value_span
 from jaxbound.reports.checks import CheckSuite
 from jaxbound.reports.classes import class_names, members
-from jaxbound.reports.columns import ShareParts, ShareResults, fitted_columns
+from jaxbound.reports.columns import ShareResults, compare_columns
 from jaxbound.reports.copying import CopyingResult, copying_of
 from jaxbound.reports.counting import FactCounter
 from jaxbound.reports.inputs import Inputs
-from jaxbound.reports.measured import agreed
 from jaxbound.reports.parts import (
-    Check,
     ClassResult,
-    ColumnResult,
     Columns,
-    DetectionResult,
-    PairResult,
     listed,
 )
 from jaxbound.reports.prediction import UtilityTask, detect
@@ -41,6 +37,10 @@ from jaxbound.stats.budget import Budget
 from jaxbound.tables.rules import Rule
 from jaxbound.tables.typed import Subset
 
+_NEED_HELD_OUT = (
+    "detection, the exact tests of equal distributions{0} and the test of nearest {1} for copying, "
+    "which all need held-out {1}"
+)
 _PICTURES, _ROWS_A_PIXEL = 10, 1000
 _FEWEST_A_PIXEL = 20  # with fewer images, the map could show one of them
 
@@ -65,17 +65,15 @@ class ReportBuilder:
     ) -> None:
         self.inputs, self.rows, self.data, self.classes = inputs, rows, rows.data, rows.classes
         self.delta, self.max_rows, self.key, self.execution = delta, max_rows, key, execution
-        self.subject = Subject("", features=inputs.features, grouped=rows.grouped, seen=rows.seen)
-        self.unit = self.data.unit
-        self._task = None if target is None else UtilityTask(inputs, rows, target, max_rows, key)
+        self.seen, self.unit, grouped = rows.design.seen, rows.data.unit, rows.groups is not None
+        self.subject = Subject("", features=inputs.features, grouped=grouped, seen=self.seen)
+        self._task = None if target is None else UtilityTask(rows, target, max_rows, key)
         self._suite = CheckSuite(inputs, rows, rules, max_rows, key, execution.report)
         self._counter = FactCounter(inputs, rows, self._generator("facts"))
-        self._columns = fitted_columns(inputs, rows)
         self._kernel = kernel = inputs.kernel(rows.fitted)
         self._subset = self.data.at_most(max_rows, self._generator("subset of the data"))
-        vectors = kernel.vectors(self._subset)
-        subject = dataclasses.replace(kernel.subject, grouped=rows.grouped, seen=rows.seen)
-        method = dataclasses.replace(kernel.method, seen=rows.seen)
+        vectors, method = kernel.vectors(self._subset), replace(kernel.method, seen=self.seen)
+        subject = replace(self.subject, ranked=bool(inputs.columns))
         self._target = Target(vectors, kernel.domain, method, key, execution, encoded=subject)
         self._control = None
         if rows.unlike_training and not is_control:
@@ -89,23 +87,51 @@ class ReportBuilder:
         if self._control is None or not found.findings:
             return found
         untested = candidate._replace(training=None, all_samples=None)
-        kept = agreed(found, self._control.examine(untested, Budget(budget.delta)), widen=False)
-        return dataclasses.replace(kept, num_dropped=max(0, _proved(found) - _proved(kept)))
+        kept = found.agreed(self._control.examine(untested, Budget(budget.delta)), widen=False)
+        return replace(kept, num_dropped=max(0, _proved(found) - _proved(kept)))
 
     def _measure(self, candidate: Candidate, budget: Budget) -> Report:
-        inputs, samples, suite = self.inputs, candidate.samples, self._suite
-        parts, notes = self._divide(candidate, budget), [*inputs.notes, *self.rows.notes]
+        inputs, samples, width = self.inputs, candidate.samples, len(self.inputs.columns)
+        present = {"columns": width, "pairs": width > 1, "detection": not self.seen, "distance": 1}
+        present |= {"copying": bool(candidate.training), "checks": 1, "classes": len(self.classes)}
+        names = [part for part, has in present.items() if has]
+        parts = dict(zip(names, budget.split(names), strict=True))
+        notes, caveats = [*inputs.notes, *self.rows.notes], candidate.leaves_out
+
         by_chance = self._counter.repeats_by_chance(samples)
-        checks = suite.run(candidate, parts["checks"], by_chance)
-        shares = self._shares(samples, parts)
-        subset = samples.at_most(self.max_rows, self._generator("subset of the samples"))
-        distance = self._distance(candidate, subset, parts["distance"], notes)
-        copying = self._copying(candidate, parts, notes, checks.checks, by_chance)
+        checks = self._suite.run(candidate, parts["checks"], by_chance)
+        shares, detection, sides = ShareResults(Columns()), None, (self.data, samples)
+        if width:
+            self.execution.report("Columns and pairs", 0, 1)
+            budgets, generator = (parts["columns"], parts.get("pairs")), self._generator("quarters")
+            shares = compare_columns(self.rows, range(width), sides, generator, *budgets)
+            self.execution.report("Columns and pairs", 1, 1)
+        if self.seen:
+            worst = ", one upper bound for the worst column or pair" if width else ""
+            caveats = (_NEED_HELD_OUT.format(worst, self.unit), *caveats)
+        else:
+            self.execution.report("Detection", 0, 1)
+            x, y = map(inputs.compared, sides)
+            detection = detect(x, y, parts["detection"], self._generator("detection"))
+            self.execution.report("Detection", 1, 1)
+        distance = self._distance(candidate, parts["distance"], notes)
+        copying = None
+        if candidate.training:
+            pool = candidate.training.one_a_group, *sides
+            settings = self.max_rows, parts["copying"], self._generator("copying")
+            copying, more = copying_of(inputs, *pool, *settings, self.execution.report)
+            notes += more
+            if self.rows.unlike_training:
+                copying = replace(copying, leaning=False, copied=False, applies=False)
+            if not (copying.detected or any(check.copying for check in checks.checks)):
+                copying = replace(copying, matches=())
+            copying = replace(copying, lacks_variety=by_chance and copying.shows_copies)
         classes = self._classes(samples, parts["classes"]) if self.classes else {}
         columns = Columns({name: shares.columns[name] for name in inputs.types})
 
-        within = (result.columns.values() for result in classes.values())
-        crossed = _crossed(columns.values(), shares.pairs.values(), classes.values(), *within)
+        bounded: list[Any] = [*columns.values(), *shares.pairs.values(), *classes.values()]
+        bounded += [column for result in classes.values() for column in result.columns.values()]
+        crossed = [warn(CROSSED)] if any(own.lower == own.upper for own in bounded) else []
         read = (warning for side in (*self.rows.real, samples) for warning in side.warnings)
         doubts = (*read, *candidate.warnings, *checks.warnings, *distance.warnings, *crossed)
         images, pixels = images_of(distance, copying, candidate), None
@@ -113,7 +139,12 @@ class ReportBuilder:
             pixels = pixel_gaps(self.data, samples, self._generator("pixels"))
         offered = {names: samples.origin[own] for names, own in shares.offenders.items()}
         safe = safe_to_show(offered, samples, self.rows.real)
-        notes += [*candidate.notes, *checks.notes, *_unseen_notes(columns)]
+        notes += [*candidate.notes, *checks.notes]
+        for column in (own for own in columns.values() if own.unseen and not own.events):
+            form = "Only the samples have {} in {}, which proves no fault."
+            both = column.unseen, [*map(public, column.unseen)]
+            notes.append(private(*(form.format(listed(own, "and"), column.name) for own in both)))
+        labelling = self.rows.design.labelling
         guarded = (column for column in inputs.columns if isinstance(column, GuardedColumn))
         return Report(
             name=candidate.name,
@@ -124,10 +155,10 @@ class ReportBuilder:
             num_training=len(candidate.training) if candidate.training else None,
             columns=columns,
             pairs=shares.pairs,
-            detection=self._detection(samples, parts),
+            detection=detection and replace(detection, unit=self.unit),
             distance=distance,
             copying=copying,
-            by=self.rows.by,
+            by=labelling.column or (None if labelling.of_data is None else "label"),
             classes=classes,
             types=dict(inputs.types),
             set_aside=dict(inputs.set_aside),
@@ -151,77 +182,18 @@ class ReportBuilder:
             examples={n: tuple(example(samples, at, n) for at in own) for n, own in safe.items()},
             rare_rows={c.name: c.num_rare for c in guarded if c.num_rare},
             files=tuple(getattr(side.given, "name", "") for side in (*self.rows.real, samples)),
-            caveats=(*self._not_valid(), *candidate.leaves_out),
+            caveats=caveats,
         )
 
     def _generator(self, purpose: str) -> np.random.Generator:
         return host_generator(self.key, f"report: {purpose}")
 
-    def _divide(self, candidate: Candidate, budget: Budget) -> dict[str, Budget]:
-        width = len(self.inputs.columns)
-        present = {"columns": width > 0, "pairs": width > 1, "detection": not self.rows.seen}
-        present |= {"distance": True, "copying": bool(candidate.training), "checks": True}
-        names = [part for part, has in (present | {"classes": bool(self.classes)}).items() if has]
-        return dict(zip(names, budget.split(names), strict=True))
-
-    def _not_valid(self) -> Iterator[str]:
-        if self.rows.seen:
-            worst = ", one upper bound for the worst column or pair" if self.inputs.columns else ""
-            yield (
-                f"detection, the exact tests of equal distributions{worst} and the test of nearest "
-                f"{self.unit} for copying, which all need held-out {self.unit}"
-            )
-
-    def _shares(self, samples: Subset, parts: Mapping[str, Budget]) -> ShareResults:
-        if "columns" not in parts:
-            return ShareResults(Columns())
-        self.execution.report("Columns and pairs", 0, 1)
-        x, y = ([*self.inputs.compared(side)] for side in (self.data, samples))
-        shares = ShareParts(self._columns, x, y, self.rows.seen, self._generator("quarters"))
-        found = shares.certify(parts["columns"], parts.get("pairs"))
-        self.execution.report("Columns and pairs", 1, 1)
-        return found
-
-    def _detection(self, samples: Subset, parts: Mapping[str, Budget]) -> DetectionResult | None:
-        if "detection" not in parts:
-            return None
-        self.execution.report("Detection", 0, 1)
-        x, y = map(self.inputs.compared, (self.data, samples))
-        found = detect(x, y, parts["detection"], self._generator("detection"))
-        self.execution.report("Detection", 1, 1)
-        return dataclasses.replace(found, unit=self.unit)
-
-    def _copying(
-        self,
-        candidate: Candidate,
-        parts: Mapping[str, Budget],
-        notes: list[str],
-        checks: Sequence[Check],
-        by_chance: bool,
-    ) -> CopyingResult | None:
-        if not candidate.training:
-            return None
-        sides = candidate.training.one_a_group, self.data, candidate.samples
-        generator, progress = self._generator("copying"), self.execution.report
-        found, more = copying_of(
-            self.inputs, *sides, self.max_rows, parts["copying"], generator, progress
-        )
-        notes += more
-        if self.rows.unlike_training:
-            found = dataclasses.replace(found, leaning=False, copied=False, applies=False)
-        matches = found.matches if found.detected or any(c.copying for c in checks) else ()
-        lacks_variety = by_chance and found.shows_copies
-        return dataclasses.replace(found, matches=matches, lacks_variety=lacks_variety)
-
-    def _distance(
-        self, candidate: Candidate, samples: Subset, budget: Budget, notes: list[str]
-    ) -> Certificate:
-        data = self._subset
-        source = as_source("samples", self._kernel.vectors(samples))
-        family = Family("parts of the report", None, self.delta)
-        run = Run(self._target, source, budget)
+    def _distance(self, candidate: Candidate, budget: Budget, notes: list[str]) -> Certificate:
+        data, generator = self._subset, self._generator("subset of the samples")
+        samples = candidate.samples.at_most(self.max_rows, generator)
+        run = Run(self._target, as_source("samples", self._kernel.vectors(samples)), budget)
         run.take()
-        found = run.certificate(family=family)
+        found = run.certificate(family=Family("parts of the report", None, self.delta))
         if len(data) < len(self.data) or len(samples) < len(candidate.samples):
             also = ", as in any class that is as large" if self.classes else ""
             notes.append(
@@ -231,10 +203,8 @@ class ReportBuilder:
             )
         absent = (f"the column {name}" for name in self.inputs.set_aside)
         leaves_out = (*found.leaves_out, *absent, *candidate.leaves_out)
-        found = dataclasses.replace(
-            found, sampler=candidate.sampler, encoder=self.inputs.encoder, leaves_out=leaves_out
-        )
-        return illustrations(found, data, samples)
+        found = replace(found, sampler=candidate.sampler, encoder=self.inputs.encoder)
+        return illustrations(replace(found, leaves_out=leaves_out), data, samples)
 
     def _classes(self, samples: Subset, budget: Budget) -> dict[int | str, ClassResult]:
         """Compare class by class. Given the labels, a class's rows are independent draws."""
@@ -253,16 +223,14 @@ class ReportBuilder:
             largest = self._target.distance.largest
             return ClassResult(label, 0.0, largest, None, len(x), len(y), Columns())
         columns, worst = Columns(), 0.0
-        if kept := [i for i in range(len(self._columns)) if i != self.inputs.class_position]:
+        if kept := [i for i in range(len(self.inputs.columns)) if i != self.inputs.class_position]:
             budget, for_columns = budget.split(["distance", "columns"])
-            rows_x, rows_y = ([side.rows[i] for i in kept] for side in (x, y))
-            own = [self._columns[i] for i in kept]
-            shares = ShareParts(own, rows_x, rows_y, self.rows.seen, generator).certify(for_columns)
+            shares = compare_columns(self.rows, kept, (x, y), generator, for_columns)
             columns, worst = shares.columns, shares.worst_column_upper or 1.0
         method, domain = self._kernel.method, self._kernel.domain
         data, samples = (self._kernel.vectors(s.at_most(self.max_rows, generator)) for s in (x, y))
         distance = method.kind(data, domain, self.key, Execution(), **method.options)
-        found = (distance.measure_seen if self.rows.seen else distance.measure)(samples, budget)
+        found = (distance.measure_seen if self.seen else distance.measure)(samples, budget)
         ends = min(found.lower, found.upper), found.upper, found.estimate
         return ClassResult(label, *ends, len(x), len(y), columns, worst)
 
@@ -283,20 +251,6 @@ def _proved(report: Report) -> int:
     return sum(1 + len(finding.joined) for finding in report.findings)
 
 
-def _crossed(*groups: Iterable[ColumnResult | PairResult | ClassResult]) -> tuple[str, ...]:
-    """Warn if a lower bound had to be cut down to its upper bound."""
-    met = any(result.lower == result.upper for group in groups for result in group)
-    return (warn(CROSSED),) if met else ()
-
-
-def _unseen_notes(columns: Columns) -> Iterator[str]:
-    for column in columns.values():
-        if column.unseen and not column.events:
-            form = "Only the samples have {} in {}, which proves no fault."
-            both = column.unseen, tuple(map(public, column.unseen))
-            yield private(*(form.format(listed(values, "and"), column.name) for values in both))
-
-
 def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certificate:
     """Put a certificate's examples and pictures in terms of the inputs, not of their vectors."""
     ours, theirs = (Side(side.given, side.given, side.origin) for side in (data, samples))
@@ -304,9 +258,9 @@ def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certific
         lacking = tuple(data.origin[[*examples.lacking]].tolist())
         unlikely = tuple(samples.origin[[*examples.unlikely]].tolist())
         examples = plots.Examples(lacking, unlikely, ours.names(lacking), theirs.names(unlikely))
-    found = dataclasses.replace(found, examples=examples)
+    found = replace(found, examples=examples)
     if data.unit == samples.unit == "images":
-        return dataclasses.replace(found, preview=plots.preview_of(ours, theirs, examples))
+        return replace(found, preview=plots.preview_of(ours, theirs, examples))
     return found
 
 

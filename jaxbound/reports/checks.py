@@ -53,9 +53,7 @@ _LETTER, _DIGIT, _RUN = re.compile(r"[^\W\d_]"), re.compile(r"\d"), re.compile(r
 _WORD = re.compile(r"[^\W_]+")
 _TYPED = 2000  # held-out rows that are enough to decide the types again
 _RARE = 0.01  # where fewer real rows are repeats, a model is unlikely to hit one by chance
-_NUMBERED = (
-    "{!r} only numbers the samples, so the values that it shares with real rows prove no leak."
-)
+_NUMBERED = "{!r} only numbers the samples, so values that it shares with real rows prove no leak."
 
 
 def ranges(fitting: Fitting) -> Iterator[Criterion]:
@@ -79,7 +77,8 @@ def forms(fitting: Fitting) -> Iterator[Criterion]:
     for i, column in enumerate(rows.columns):
         if column.ordered:
             yield from _grid(rows, i)
-        elif _is_open_ended(rows.values(i)):
+        elif np.count_nonzero(np.bincount(rows.values(i) + 1) == 1) > len(rows) / 1000:
+            # Real rows often bring new categories here, so a new one shows little in itself.
             labels = functools.partial(Subset.categories, i=i)
             yield from _pattern(rows, column.name, labels, fitting.title)
     yield from date_orders(fitting)
@@ -98,7 +97,11 @@ def _grid(rows: Subset, i: int) -> Iterator[Criterion]:
         return
     if column.decided.zoned and len(midnights := np.unique(present % _DAY)) <= 2:  # summer, winter
         event = f"have a value of {column.name} at another time of day"
-        test = functools.partial(_at_other_times, i, midnights)
+        usual = np.append(midnights, -1)  # a missing date has no time of day
+
+        def test(rows: Subset) -> np.ndarray:
+            return ~np.isin(np.nan_to_num(rows.numbers(i) % _DAY, nan=-1), usual)
+
         yield Criterion((column.name,), event, test, "grid")
         return
     for step, words in (_CLOCK_STEPS if column.kind in TIMES else _DECIMALS).items():
@@ -116,29 +119,13 @@ def _off_grid(i: int, step: float, rows: Subset) -> np.ndarray:
     return off | (rows.exact(i).imag > 0) if rows.columns[i].kind in TIMES else off
 
 
-def _at_other_times(i: int, times: np.ndarray, rows: Subset) -> np.ndarray:
-    return ~np.isin(rows.numbers(i) % _DAY, times) & ~np.isnan(rows.numbers(i))
-
-
-def _is_open_ended(codes: np.ndarray) -> bool:
-    """Whether real rows often bring new categories, so that a new one shows little in itself."""
-    return bool(np.count_nonzero(np.bincount(codes + 1) == 1) > len(codes) / 1000)
-
-
-def _by_character(text: str) -> str:
-    return _DIGIT.sub("9", _LETTER.sub("a", text))
-
-
-def _by_run(text: str) -> str:
-    return _RUN.sub(r"\1", _by_character(text))
-
-
-def _by_word(text: str) -> str:
-    return _WORD.sub("x", text)
-
-
-def _by_presence(text: str) -> str:
-    return "text" if text else ""
+# Outlines of a text, from the finest to the coarsest: by character, run, word and presence.
+_OUTLINES: list[Callable[[str], str]] = [
+    lambda text: _DIGIT.sub("9", _LETTER.sub("a", text)),
+    lambda text: _RUN.sub(r"\1", _OUTLINES[0](text)),
+    lambda text: _WORD.sub("x", text),
+    lambda text: "text" if text else "",
+]
 
 
 def _pattern(
@@ -148,15 +135,15 @@ def _pattern(
     texts = read(rows)
     if len(texts) < _FEWEST_FITTED:
         return
-    for outline in (_by_character, _by_run, _by_word, _by_presence):
+    for outline in _OUTLINES:
         counts = Counter(map(outline, texts))
         common = counts.most_common(_MOST_PATTERNS)
         if sum(count for _, count in common if count > 1) >= _IN_PATTERN * len(texts):
             like = next((pattern for pattern, _ in common if pattern), "")
             event = f"have a value of {name} in no pattern of the {title}, such as {like!r}"
-            if outline is _by_presence:
+            if outline is _OUTLINES[-1]:
                 event = f"have no {name}"
-            if outline is not _by_presence or "" not in counts:
+            if outline is not _OUTLINES[-1] or "" not in counts:
                 test = functools.partial(_off_pattern, read, outline, {*counts})
                 yield Criterion((name,), event, test, "pattern", outline)
             return
@@ -238,7 +225,10 @@ class CheckSuite:
         self._inputs, self._rows, self._progress = inputs, rows, progress
         self._data = rows.data
         self._trained = inputs.training is not None
-        self._notes = [] if rows.grouped else [*_dependence(inputs, rows.real[0])]
+        self._notes: list[str] = []
+        if rows.groups is None:
+            names = [column.name for column in inputs.columns]
+            self._notes += dependence_note(inputs.compared(rows.real[0]), names or None)
         unit = self._data.unit
         title = f"training {unit}" if self._trained else f"{unit} set aside"
         seed = int(host_generator(key, "report: checks").integers(2**31))
@@ -269,18 +259,18 @@ class CheckSuite:
             rows = self._inputs.as_read(samples) if member.swapped else samples
             tallies.append(member.criterion.tally(rows))
             self._progress("Checks", len(tallies), len(members))
-        counted = [
-            (m, t) for m, t in zip(members, tallies, strict=True) if t.total and m.real.total
-        ]
+        counted = [(m, t) for m, t in zip(members, tallies, strict=True) if t.total * m.real.total]
         checks = [_check(m, tally, deltas[m.kind], self._data.unit) for m, tally in counted]
 
-        if by_chance:
-            checks = _put_down_to_variety(checks)
+        if by_chance:  # the exact repeats are low variety, and so are near copies if mostly those
+            exact = next((check.lower for check in checks if check.kind == "repeat"), 0)
+            for i, check in enumerate(checks):
+                if check.leaks and check.variant != "identifier" and check.lower <= 2 * exact:
+                    checks[i] = dataclasses.replace(check, lacks_variety=True)
         copies = np.concatenate([[], *(t.hits for _, t in counted if t.originals is not None)])
         notable = {i: check for i, check in enumerate(checks) if check.notable}
-        offered = {
-            i: np.setdiff1d(c.rows, copies) for i, c in notable.items() if c.kind != "repeat"
-        }
+        faults = {i: check.rows for i, check in notable.items() if check.kind != "repeat"}
+        offered = {i: np.setdiff1d(rows, copies) for i, rows in faults.items()}
         safe = safe_to_show(offered, samples, self._rows.real)
         for i, check in notable.items():
             member, tally = counted[i]
@@ -297,7 +287,7 @@ class CheckSuite:
             return _Member(kind, criterion, real, not any(len(tally.hits) for tally in every))
         if kind == "relation":
             return _Member(kind, criterion, real, formula=_formula(criterion.columns, self._data))
-        if criterion.variant in WHOLE_ROWS and not (self._trained or self._rows.seen):
+        if criterion.variant in WHOLE_ROWS and not (self._trained or self._rows.design.seen):
             criterion = criterion._replace(variant=HELD_OUT)  # the rows set aside are held out too
         return _Member(kind, criterion, real)
 
@@ -341,7 +331,7 @@ class CheckSuite:
                 f"Near copies are sought among at most {most:,} {fitted.unit} a side, drawn at "
                 "random, and their counts are of those; max_rows= allows more."
             )
-        if self._rows.seen:
+        if self._rows.design.seen:
             yield (
                 f"Only repeats of the {len(fitted):,} {self._fitting.title} are counted, so a "
                 "model that copies any of the data shows only that part of its copies."
@@ -386,21 +376,9 @@ def _formula(names: Sequence[str], rows: Subset) -> str:
     return ""
 
 
-def _put_down_to_variety(checks: list[Check]) -> list[Check]:
-    """Mark the exact repeats as low variety, and the near copies if they are mostly those."""
-    exact = next((check.lower for check in checks if check.kind == "repeat"), 0)
-    return [
-        dataclasses.replace(check, lacks_variety=True)
-        if check.leaks and check.variant != "identifier" and check.lower <= 2 * exact
-        else check
-        for check in checks
-    ]
-
-
 def _fitted_before_the_split(checks: Sequence[Check]) -> tuple[str, ...]:
     for check in checks:
-        repeats_held_out = (check.kind, check.variant) == ("repeat", HELD_OUT)
-        if repeats_held_out and check.proved and not check.lacks_variety:
+        if check.leaks and check.variant == HELD_OUT:
             message = (
                 f"{check.sample_count:,} of {check.num_samples:,} samples {check.event}, against "
                 f"{check.data_count:,} of {check.num_data:,} other real {check.unit}. That "
@@ -409,10 +387,3 @@ def _fitted_before_the_split(checks: Sequence[Check]) -> tuple[str, ...]:
             )
             return (warn(message),)
     return ()
-
-
-def _dependence(inputs: Inputs, data: Subset) -> Sequence[str]:
-    if not inputs.columns:
-        return dependence_note(inputs.exact(data))
-    names = [column.name for column in inputs.columns]
-    return dependence_note([*inputs.compared(data)], names)

@@ -40,12 +40,7 @@ class Statement(str):
     claim: Claim | None
 
     def __new__(
-        cls,
-        words: str,
-        part: str = "",
-        subject: tuple = (),
-        claim: Claim | None = None,
-        **more: Any,
+        cls, words: str, part: str = "", subject: tuple = (), claim: Any = None, **more: Any
     ) -> Self:
         self = super().__new__(cls, text.plain(words))
         vars(self).update(part=part, subject=subject, claim=claim, **more)
@@ -132,10 +127,9 @@ def classes_left_out(report: Measured) -> list[str]:
 
 
 def on_quantities(report: Measured) -> str:
-    """Name the columns that were set aside and may be quantities, if there are any."""
-    names = report.possible_quantities
+    """Name the columns that were set aside and may be quantities."""
     advice = "may be a quantity, so give it a type (types=) or exclude it (exclude=)"
-    return f"{text.listing(names)} was not examined and {advice}" if names else ""
+    return f"{text.listing(report.possible_quantities)} was not examined and {advice}"
 
 
 def member_words(report: Measured) -> str:
@@ -181,9 +175,8 @@ def ceilings(report: Measured) -> Iterator[Ceiling]:
         yield Ceiling("column", (*columns,), claim, CLOSE_SHARE)
     if pairs := {names: own for names, own in report.pairs.items() if not own.lower}:
         left_out = [f"the pair ({a}, {b})" for a, b in report.pairs if (a, b) not in pairs]
-        claim = _worst(
-            report, "pair", [*pairs.values()], report.worst_pair_upper, absent + left_out
-        )
+        left_out = absent + left_out
+        claim = _worst(report, "pair", [*pairs.values()], report.worst_pair_upper, left_out)
         yield Ceiling("pair", (*pairs,), claim, CLOSE_SHARE)
     close = CLOSE * report.distance.baselines.best_constant
     if not report.distance.differs:
@@ -214,11 +207,7 @@ def rows_to_decide(claim: Claim, limit: float, n: int, m: int) -> int | None:
 
 
 def _worst(
-    report: Measured,
-    measure: str,
-    members: Sequence[Member],
-    together: float | None,
-    leaves_out: Sequence[str],
+    report: Measured, measure: str, members: list, together: float | None, leaves_out: list[str]
 ) -> Claim:
     """Bound the worst member. ``together`` is an upper bound for all at once, if there is one."""
     upper = min(together or 1.0, max(member.upper for member in members))
@@ -255,22 +244,19 @@ def findings(report: Measured) -> tuple[Finding, ...]:
     proved = (_of_check(report, check) for check in report.checks if check.proved)
     # A relation says least about what is wrong, so it joins any other check on its rows.
     checks = _joined(sorted(proved, key=lambda finding: finding.kind == "relation"))
-    checks.sort(key=lambda finding: (finding.part != "copying", -finding.size))
-    leaks = [finding for finding in checks if finding.check and finding.check.leaks]
-    checks = [finding for finding in checks if finding not in leaks]
-    members = _worst_first([*_of_members(report)])
-    classes = [_of_class(report, result) for result in report.classes.values() if result.differs]
+    members = [*_of_members(report)]
     # A faulty column sets checks off too, and explains them unless they are far larger.
     explained = 2 * max((finding.size for finding in members), default=0.0)
-    found = [
-        *leaks,
-        *(finding for finding in checks if finding.size > explained),
-        *(finding for finding in members if finding.size),
-        *(finding for finding in checks if finding.size <= explained),
-        *(finding for finding in members if not finding.size),
-        *_worst_first(classes),
-        *_of_whole_rows(report),
-    ]
+
+    def rank(own: Finding) -> tuple:
+        if own.check is None:
+            place = 5 if own.part == "class" else 2 if own.size else 4
+            return place, True, -own.size, sorted(map(str, own.subject))
+        place = 0 if own.check.leaks else 1 if own.size > explained else 3
+        return place, own.part != "copying", -own.size
+
+    classes = [_of_class(report, result) for result in report.classes.values() if result.differs]
+    found = [*sorted(checks + members + classes, key=rank), *_of_whole_rows(report)]
     if (copying := report.copying) and copying.detected:
         first = copying.copied and not copying.lacks_variety
         found.insert(0 if first else len(found), Finding(copying.finding, "copying"))
@@ -324,10 +310,6 @@ def _with_joined(finding: Finding) -> Finding:
     return merged
 
 
-def _worst_first(found: list[Finding]) -> list[Finding]:
-    return sorted(found, key=lambda one: (-one.size, sorted(map(str, one.subject))))
-
-
 def _member_claim(report: Measured, result: ColumnResult | PairResult, within: str = "") -> Claim:
     ends = result.lower, result.upper, result.estimate
     if isinstance(result, PairResult):
@@ -374,28 +356,7 @@ def _of_whole_rows(report: Measured) -> Iterator[Finding]:
         yield Finding(words, "distance", (), claim)
 
 
-def assurances(report: Measured) -> tuple[Statement, ...]:
-    return tuple(
-        Statement(f"{text.capital(_ceiling_words(report, ceiling))}.", *ceiling[:3])
-        for ceiling in ceilings(report)
-        if ceiling.is_good
-    )
-
-
-def inconclusive(report: Measured) -> tuple[Statement, ...]:
-    found = [
-        Statement(_too_wide(report, ceiling), *ceiling[:3])
-        for ceiling in ceilings(report)
-        if not ceiling.is_good
-    ]
-    if report.detection is not None and not any(report.detection.num_fitted):
-        found.append(Statement(report.detection.finding, "detection"))
-    if report.copying is not None and not report.copying.can_tell:
-        found.append(Statement(report.copying.finding, "copying"))
-    return tuple(found)
-
-
-def _ceiling_words(report: Measured, ceiling: Ceiling) -> str:
+def ceiling_words(report: Measured, ceiling: Ceiling) -> str:
     claim = ceiling.claim
     if ceiling.part == "distance":
         words = distance_words(report)
@@ -407,8 +368,8 @@ def _ceiling_words(report: Measured, ceiling: Ceiling) -> str:
     return words + leaving_out(claim)
 
 
-def _too_wide(report: Measured, ceiling: Ceiling) -> str:
-    claim, words = ceiling.claim, _ceiling_words(report, ceiling)
+def too_wide(report: Measured, ceiling: Ceiling) -> str:
+    claim, words = ceiling.claim, ceiling_words(report, ceiling)
     if claim.in_doubt:
         return f"But for the warning, {words}."
     in_shares = ceiling.part in _MEASURES
@@ -421,5 +382,5 @@ def _too_wide(report: Measured, ceiling: Ceiling) -> str:
     if needed is None:
         return sentence
     close = text.percent(ceiling.close) if in_shares else text.nearest(ceiling.close)
-    units = "groups" if claim.subject.grouped else report.unit
-    return f"{sentence} If nothing is off, about {needed:,} {units} a side would prove {close}."
+    rows = f"{needed:,} {report.independent} a side"
+    return f"{sentence} If nothing is off, about {rows} would prove {close}."

@@ -15,16 +15,14 @@ from jaxbound.certificates.source import Drawing, FunctionSource, Source
 from jaxbound.data.conditions import Labels, as_labels
 from jaxbound.data.duplicates import chance_of_same
 from jaxbound.data.rows import AnyData
-from jaxbound.reports.inputs import Inputs
+from jaxbound.reports.inputs import Inputs, TableInputs
 from jaxbound.reports.rare_values import private, public
 from jaxbound.runtime.checks import refuse_unused
 from jaxbound.tables.sensitive import FEWEST, holders
 from jaxbound.tables.typed import Column, Subset
 
-_MOST_CLASSES = 1000
+_MOST_CLASSES, _FALSE_WARNING = 1000, 0.01
 By: TypeAlias = str | int | AnyData  # a column, the data's labels, or (the data's, the samples')
-
-_FALSE_WARNING = 0.01
 
 
 class Labelling(NamedTuple):
@@ -38,10 +36,6 @@ class Labelling(NamedTuple):
     of_samples: Mapping[Hashable, np.ndarray] = {}
     matched: bool = False
 
-    @property
-    def title(self) -> str | None:
-        return self.column or (None if self.of_data is None else "label")
-
 
 def labelling_of(by: By | None, names: list[Hashable], matched: bool) -> Labelling:
     if by is None:
@@ -54,13 +48,10 @@ def labelling_of(by: By | None, names: list[Hashable], matched: bool) -> Labelli
     theirs = by[1] if isinstance(by[1], Mapping) else dict.fromkeys(names, by[1])
     if unknown := [name for name in theirs if name not in names]:
         raise ValueError(f"by has labels for {unknown[0]!r}, which is not among the samples")
-    labelling = Labelling(
-        None, _labels(by[0]), {name: _labels(own) for name, own in theirs.items()}, matched
-    )
-    for own in labelling.of_samples.values():
-        if labelling.of_data is not None and own.dtype.kind != labelling.of_data.dtype.kind:
-            raise ValueError("by: the labels are integers on one side and strings on the other")
-    return labelling
+    of_data, of_samples = _labels(by[0]), {name: _labels(own) for name, own in theirs.items()}
+    if any(own.dtype.kind != of_data.dtype.kind for own in of_samples.values()):
+        raise ValueError("by: the labels are integers on one side and strings on the other")
+    return Labelling(None, of_data, of_samples, matched)
 
 
 def _labels(given: Any) -> np.ndarray:
@@ -137,16 +128,16 @@ def draw_labels(
             f"{source.name} takes vectors, which make no classes; use certify(condition=), or "
             "draw samples at conditions that are not the held-out rows' own"
         )
-    labels = inputs.conditions(source) if labelling.of_data is None else labelling.of_data
+    labels = labelling.of_data
+    if labels is None and isinstance(inputs, TableInputs):
+        labels = inputs.conditions(source)
     if labels is None:
         raise ValueError(
             f"{source.name} is conditional: give the column that holds its labels (by=), or "
             "each held-out row's label (by=)"
         )
     if drawing.num_samples is not None:
-        raise ValueError(
-            "num_samples does not apply with by: samples are drawn at the rows' labels"
-        )
+        raise ValueError("num_samples does not apply with by: one is drawn at each row's label")
     if known is not None:
         known.encode(labels, len(labels), "by")
     return labels

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbound.reports.inputs import Inputs
+from jaxbound.reports import shares
 from jaxbound.reports.parts import (
     Clause,
     ColumnResult,
@@ -18,43 +18,13 @@ from jaxbound.reports.parts import (
     Pairs,
 )
 from jaxbound.reports.rows import ReportRows
-from jaxbound.reports.shares import (
-    ABSENT,
-    OTHER,
-    Binning,
-    ColumnShares,
-    Gap,
-    PairShares,
-    ValueSet,
-    certify_pairs,
-    certify_seen_pairs,
-    certify_seen_shares,
-    certify_shares,
-    first_quarters,
-)
+from jaxbound.reports.shares import ABSENT, OTHER, Binning, ColumnShares, PairShares, ValueSet
 from jaxbound.stats.budget import Budget
-from jaxbound.tables.mixed import MISSING, Mixed, commonest, is_missing, is_ordered, positions
-from jaxbound.tables.typed import Column
+from jaxbound.tables.mixed import MISSING, commonest, is_missing, is_ordered, positions
+from jaxbound.tables.typed import Column, Subset
 
 _BARS, _MOST_UNSEEN, _ROWS_FOR_EDGES = 20, 100, 20_000
 _CROSS_TABLES, _OFFENDERS = 4, 8
-
-
-class FittedColumn(NamedTuple):
-    """A column's spelling, its fitted rows, and for categories the codes that real rows have."""
-
-    column: Column
-    fitted: np.ndarray
-    known: np.ndarray | None
-
-
-def fitted_columns(inputs: Inputs, rows: ReportRows) -> list[FittedColumn]:
-    found = []
-    for i, column in enumerate(inputs.columns):
-        real = (side.rows[i] for side in rows.real)
-        known = None if column.ordered else np.unique(np.concatenate([[MISSING], *real]))
-        found.append(FittedColumn(column, rows.fitted.rows[i], known))
-    return found
 
 
 class ShareResults(NamedTuple):
@@ -66,109 +36,90 @@ class ShareResults(NamedTuple):
 
     columns: Columns
     worst_column_upper: float | None = None
+    offenders: Mapping[tuple[str, ...], np.ndarray] = {}
     pairs: Pairs = Pairs([])
     worst_pair_upper: float | None = None
     cross_tables: tuple[CrossTable, ...] = ()
-    offenders: Mapping[tuple[str, ...], np.ndarray] = {}
 
 
-class ShareParts:
-    """The columns and pairs of the data against one set of samples."""
+def compare_columns(
+    rows: ReportRows,
+    kept: Sequence[int],
+    sides: tuple[Subset, Subset],
+    generator: np.random.Generator,
+    for_columns: Budget,
+    for_pairs: Budget | None = None,
+) -> ShareResults:
+    """Bound these columns of the data against the samples, and their pairs if given a budget."""
+    x, y, fitted = ([side.rows[i] for i in kept] for side in (*sides, rows.fitted))
+    spelled, seen = [rows.data.columns[i] for i in kept], rows.design.seen
+    quarters = shares.first_quarters(len(x[0]), len(y[0]), generator)
+    if seen:
+        found, worst = shares.certify_seen_shares(x, y, fitted, quarters, for_columns)
+    else:
+        names = [column.name for column in spelled]
+        found, worst = shares.certify_shares(x, y, fitted, names, quarters, for_columns, generator)
+    columns, offenders = Columns(), dict[tuple[str, ...], np.ndarray]()
+    for i, column, own, *values in zip(kept, spelled, found, x, y, strict=True):
+        real = [side.rows[i] for side in rows.real]
+        own = own._replace(upper=min(own.upper, worst))
+        columns[column.name], offenders[column.name,] = _column(column, own, real, *values)
+    if for_pairs is None:
+        return ShareResults(columns, worst, offenders)
 
-    def __init__(
-        self,
-        columns: Sequence[FittedColumn],
-        data: Mixed,
-        samples: Mixed,
-        seen: bool,
-        generator: np.random.Generator,
-    ) -> None:
-        self._columns, self._x, self._y = columns, data, samples
-        self._seen, self._generator = seen, generator
-        self._names = [own.column.name for own in columns]
-        self._quarters = first_quarters(len(data[0]), len(samples[0]), generator)
-        self._offenders: dict[tuple[str, ...], np.ndarray] = {}
+    bins, members = [*map(Binning.fit, fitted)], [*columns.values()]
+    clauses = [*map(_cell_clauses, spelled, bins)]
+    certify = shares.certify_seen_pairs if seen else shares.certify_pairs
+    counted, worst_pair = certify(x, y, bins, quarters, for_pairs)
+    pairs = [(_pair(own, worst_pair, clauses, members), own) for own in counted]
+    shown = sorted(pairs, key=lambda both: (not both[0].listed, -both[0].lower, -both[0].estimate))
+    tables = []
+    for result, pair in shown[:_CROSS_TABLES]:
+        tables.append(_cross_table(result.names, pair, clauses))
+        if result.listed:
+            cell = np.unravel_index(np.argmax(pair.samples - pair.data), pair.data.shape)
+            a, b = (bins[i].of(y[i]) == at for i, at in zip(pair.columns, cell, strict=True))
+            offenders[result.names] = np.flatnonzero(a & b)[:_OFFENDERS]
+    results = Pairs([result for result, _ in pairs])
+    return ShareResults(columns, worst, offenders, results, worst_pair, tuple(tables))
 
-    def certify(self, for_columns: Budget, for_pairs: Budget | None = None) -> ShareResults:
-        """Bound each column, and each pair if there is a budget for pairs."""
-        columns, worst = self._all_columns(for_columns)
-        if for_pairs is None:
-            return ShareResults(columns, worst, offenders=self._offenders)
-        return ShareResults(columns, worst, *self._all_pairs(for_pairs, columns), self._offenders)
 
-    def _all_columns(self, budget: Budget) -> tuple[Columns, float]:
-        rows = self._x, self._y, [own.fitted for own in self._columns]
-        if self._seen:
-            found, worst = certify_seen_shares(*rows, self._quarters, budget)
-        else:
-            found, worst = certify_shares(
-                *rows, self._names, self._quarters, budget, self._generator
-            )
-        found = [own._replace(upper=min(own.upper, worst)) for own in found]
-        results = map(self._column, self._columns, found, self._x, self._y)
-        return Columns(zip(self._names, results, strict=True)), worst
-
-    def _column(
-        self, own: FittedColumn, found: ColumnShares, x: np.ndarray, y: np.ndarray
-    ) -> ColumnResult:
-        column, gaps = own.column, _in_reading_order(found)
-        new = y[:0] if own.known is None else y[~np.isin(y, own.known)]
-        if gaps and gaps[0].samples_share > gaps[0].data_share:
-            self._offenders[column.name,] = np.flatnonzero(gaps[0].event.holds(y))[:_OFFENDERS]
-        return ColumnResult(
-            column.name,
-            column.kind,
-            min(found.lower, found.upper),
-            found.upper,
-            found.estimate,
-            tuple(Event((_clause(column, event, x, y),), *shares) for event, *shares in gaps),
-            _distribution(column, x, y),
-            tuple(map(column.show, commonest(new, _MOST_UNSEEN))),
-            found.p_value,
-            found.test_rejects,
-            found.merged,
-        )
-
-    def _all_pairs(
-        self, budget: Budget, columns: Columns
-    ) -> tuple[Pairs, float, tuple[CrossTable, ...]]:
-        bins = [Binning.fit(own.fitted) for own in self._columns]
-        clauses = [_cell_clauses(o.column, b) for o, b in zip(self._columns, bins, strict=True)]
-        certify = certify_seen_pairs if self._seen else certify_pairs
-        found, worst = certify(self._x, self._y, bins, self._quarters, budget)
-        found = [pair._replace(upper=min(pair.upper, worst)) for pair in found]
-        own = [*columns.values()]
-        results = [_pair(pair, clauses, [own[i] for i in pair.columns]) for pair in found]
-        shown = sorted(
-            zip(results, found, strict=True),
-            key=lambda both: (not both[0].listed, -both[0].lower, -both[0].estimate),
-        )[:_CROSS_TABLES]
-        for result, pair in shown:
-            if result.listed:
-                cell = np.unravel_index(np.argmax(pair.samples - pair.data), pair.data.shape)
-                a, b = (
-                    bins[i].of(self._y[i]) == at for i, at in zip(pair.columns, cell, strict=True)
-                )
-                self._offenders[result.names] = np.flatnonzero(a & b)[:_OFFENDERS]
-        return Pairs(results), worst, tuple(_cross_table(r.names, p, clauses) for r, p in shown)
+def _column(
+    column: Column, found: ColumnShares, real: list[np.ndarray], x: np.ndarray, y: np.ndarray
+) -> tuple[ColumnResult, np.ndarray]:
+    """Return a column's result, and the places of some samples that show its fault."""
+    # One value, or "missing", comes before a threshold or a set that is off by little more.
+    is_plain = found.fixed and found.fixed[0].lower >= found.lower / 2
+    gaps, offenders = found.fixed if is_plain else found.chosen + found.fixed, np.zeros(0, int)
+    if gaps and gaps[0].samples_share > gaps[0].data_share:
+        offenders = np.flatnonzero(gaps[0].event.holds(y))[:_OFFENDERS]
+    new = y[:0] if column.ordered else y[~np.isin(y, np.concatenate(real))]
+    events = tuple(Event((_clause(column, event, x, y),), *counts) for event, *counts in gaps)
+    ends = min(found.lower, found.upper), found.upper, found.estimate
+    unseen = tuple(map(column.show, commonest(new[new != MISSING], _MOST_UNSEEN)))
+    shown, test = _distribution(column, x, y), (found.p_value, found.test_rejects)
+    result = ColumnResult(
+        column.name, column.kind, *ends, events, shown, unseen, *test, found.merged
+    )
+    return result, offenders
 
 
 def _pair(
-    found: PairShares, clauses: Sequence[dict[int, Clause]], own: Sequence[ColumnResult]
+    found: PairShares, worst: float, clauses: list[dict[int, Clause]], members: list[ColumnResult]
 ) -> PairResult:
-    (a, b), lower = found.columns, min(found.lower, found.upper)
+    (a, b), upper = found.columns, min(found.upper, worst)
+    own, lower = (members[a], members[b]), min(found.lower, upper)
     example, listed = None, False
     if found.estimate:
         largest = int(abs(found.data - found.samples).argmax())
         i, j = divmod(largest if found.cell is None else found.cell, len(found.data))
-        shares = float(found.data[i, j]), float(found.samples[i, j])
-        example = Event((clauses[a][i], clauses[b][j]), *shares, 0.0)
+        counts = float(found.data[i, j]), float(found.samples[i, j])
+        example = Event((clauses[a][i], clauses[b][j]), *counts, 0.0)
     if lower:
         # Two faulty columns can put a pair off by the sum of their cells' faults.
         explained = sum(m for m, column in zip(found.margins, own, strict=True) if column.lower)
         listed = lower > max(explained, own[0].lower, own[1].lower)
-    names = own[0].name, own[1].name
-    return PairResult(names, lower, found.upper, found.estimate, example, listed)
+    return PairResult((own[0].name, own[1].name), lower, upper, found.estimate, example, listed)
 
 
 def _cross_table(
@@ -179,27 +130,16 @@ def _cross_table(
         tuple(clauses[i][cell].label for cell in cells.tolist())
         for i, cells in zip(found.columns, used, strict=True)
     )
-    data, samples = (
-        tuple(map(tuple, side[np.ix_(*used)].tolist())) for side in (found.data, found.samples)
-    )
-    return CrossTable(names, rows, columns, data, samples)
-
-
-def _in_reading_order(found: ColumnShares) -> list[Gap]:
-    """Put one value, or "missing", before a threshold or a set that is off by little more."""
-    if found.fixed and found.fixed[0].lower >= found.lower / 2:
-        return found.fixed
-    return found.chosen + found.fixed
+    sides = (side[np.ix_(*used)].tolist() for side in (found.data, found.samples))
+    return CrossTable(names, rows, columns, *(tuple(map(tuple, side)) for side in sides))
 
 
 def _clause(column: Column, event: ValueSet, x: np.ndarray, y: np.ndarray) -> Clause:
     if event.relation in ("at most", "above"):
         return Clause(column.name, event.relation, (column.show(event.threshold),))
     if event.relation == "not among":  # the gap is proved for all such values, not for those seen
-        known = event.codes[event.codes != MISSING]
-        return Clause(
-            column.name, "not among", tuple(map(column.show, known)), MISSING not in event.codes
-        )
+        known = tuple(map(column.show, event.codes[event.codes != MISSING]))
+        return Clause(column.name, "not among", known, MISSING not in event.codes)
     held = np.concatenate([side[event.holds(side)] for side in (x, y)])
     if is_missing(held).all():
         return Clause(column.name, "missing")

@@ -106,69 +106,41 @@ class CopyingResult(Worded):
         if not self.applies:
             return f"The test of nearest {unit} needs a random split; only repeats are tested."
         near = f"{self.num_near:,} of {self.num_samples:,} samples are near copies of a real one"
-        if self.copied:
-            found = f"Near copies are of training {unit} more often than chance allows: {near}"
-            cause = " Keeping rare categories can do that too." if unit == "rows" else ""
+        if self.near_share is not None and self.near_limit is not None:
+            near += f", and {self._lean(self.near_share, self.near_limit)}"
+        nearest = f"of the samples' nearest real {unit}, {self._lean(self.share, self.limit)}"
+        if self.shows_copies:
+            words = f"Training {unit} are copied, {self.num_exact:,} times exactly: {near}."
+        elif self.copied:
+            words = f"Near copies are of training {unit} more often than chance allows: {near}."
             if self.lacks_variety:
-                cause = " Low variety explains it: with shuffled columns they repeat as many."
-            if self.shows_copies:
-                found = f"Training {unit} are copied, {self.num_exact:,} times exactly: {near}"
-                cause = ""
-            lean = _lean(self.near_share, self.near_limit, unit)
-            return f"{found}, and {lean}.{cause} {_matches(self)}".rstrip()
-        nearest = f"of the samples' nearest real {unit}, {_lean(self.share, self.limit, unit)}"
-        if self.leaning:
+                words += " Low variety explains it: with shuffled columns they repeat as many."
+            elif unit == "rows":
+                words += " Keeping rare categories can do that too."
+        elif self.leaning:
+            words = f"The samples lean toward the training {unit}: {nearest}."
+            words += f" Overfitting does that too. {near}."
+        elif self.can_tell:
+            return f"The test of nearest {unit} raises no alarm: {nearest}. {near}. {NO_PRIVACY}."
+        else:
+            needed = self.rows_needed or 0
+            more = ", given as many for training, and more samples"
             return (
-                f"The samples lean toward the training {unit}: {nearest}. Overfitting does that "
-                f"too. {_on_near_copies(self)} {_matches(self)}"
-            ).rstrip()
-        if self.near_unclear:
-            return (
-                f"The test for copying cannot tell: {near}, {self.near_share:.0%} of them of "
-                f"training {unit}, but there are {_too_few(self)}. {NO_PRIVACY}."
+                f"The test for copying cannot tell: {near if self.near_unclear else nearest}. "
+                f"There are too few {unit} to tell; about {needed:,} held-out {unit} would do"
+                f"{more if needed > self.expected * self.num_pooled else ''}. {NO_PRIVACY}."
             )
-        if not self.can_tell:
-            return (
-                f"The test for copying cannot tell: chance could put every sample nearest to one "
-                f"of the training {unit}, so there are {_too_few(self)}. {NO_PRIVACY}."
-            )
-        return (
-            f"The test of nearest {unit} raises no alarm: {nearest}. {_on_near_copies(self)} "
-            f"{NO_PRIVACY}."
+        closest = "; ".join(
+            f"sample {match.sample_name or match.sample} and training {unit.removesuffix('s')} "
+            f"{match.training_name or match.training_row}"
+            for match in self.matches[:_MATCHES_SHOWN]
         )
+        return f"{words} The closest (positions count from 0): {closest}." if closest else words
 
-
-def _on_near_copies(result: CopyingResult) -> str:
-    if result.near_limit is None:
-        return "It finds no near copy."
-    if result.near_limit < 1:
-        lean = _lean(result.near_share, result.near_limit, result.unit)
-        return f"Of the {result.num_near:,} near copies, {lean}."
-    return f"The near copies ({result.num_near:,}) are too few to tell."
-
-
-def _too_few(result: CopyingResult) -> str:
-    unit, needed = result.unit, result.rows_needed or 0
-    advice = f"about {needed:,} held-out {unit} would do"
-    if needed > result.expected * result.num_pooled:
-        advice += ", given as many for training, and more samples"
-    return f"too few {unit} to tell; {advice}"
-
-
-def _lean(share: float | None, limit: float | None, unit: str) -> str:
-    digits = 1 if f"{share:.1%}" != f"{limit:.1%}" else 3
-    explained = "all" if limit is not None and limit >= 1 else f"up to {limit:.{digits}%}"
-    return f"{share:.{digits}%} are training {unit}, where chance explains {explained}"
-
-
-def _matches(result: CopyingResult) -> str:
-    pairs = [
-        f"sample {match.sample_name or match.sample} and training {result.unit.removesuffix('s')} "
-        f"{match.training_name or match.training_row}"
-        for match in result.matches[:_MATCHES_SHOWN]
-    ]
-    counting = "" if result.matches and result.matches[0].sample_name else " (counting from 0)"
-    return f"The closest{counting}: {'; '.join(pairs)}." if pairs else ""
+    def _lean(self, share: float, limit: float) -> str:
+        digits = 1 if f"{share:.1%}" != f"{limit:.1%}" else 3
+        explained = "all" if limit >= 1 else f"up to {limit:.{digits}%}"
+        return f"{share:.{digits}%} are training {self.unit}, where chance explains {explained}"
 
 
 class Lean(NamedTuple):
@@ -262,29 +234,20 @@ def copying_of(
     pooled = min(real, _POOLED * max_rows)
     if pooled < real:  # a uniform subset of the pool is still split at random
         trained = int(generator.hypergeometric(len(training), len(data), pooled))
-        training, data = (
-            training.at_most(trained, generator),
-            data.at_most(pooled - trained, generator),
-        )
+        training = training.at_most(trained, generator)
+        data = data.at_most(pooled - trained, generator)
     samples = samples.at_most(min(max_rows, max(1, _PAIRS * max_rows**2 // pooled)), generator)
     pool, points = inputs.pooled([training, data], samples)
     found = examine_copying(points, Pool(pool, np.arange(pooled) < len(training)), budget, progress)
-    matches = tuple(_as_given(match, samples, training) for match in found.matches)
-    result = dataclasses.replace(found, matches=matches, unit=data.unit)
+    files, matches = [getattr(side.given, "row_names", None) for side in (samples, training)], []
+    for match in found.matches:
+        rows = int(samples.origin[match.sample]), int(training.origin[match.training_row])
+        names = [None if own is None else str(own[i]) for own, i in zip(files, rows, strict=True)]
+        matches.append(Match(*rows, match.distance, match.ratio, *names))
+    result = dataclasses.replace(found, matches=tuple(matches), unit=data.unit)
     note = (
         f"The test for copying uses {len(samples):,} of the {count:,} samples and {pooled:,} of "
         f"the {real:,} real rows, drawn at random, and its limits count only those; max_rows= "
         "allows more."
     )
     return result, [note] if pooled < real or len(samples) < count else []
-
-
-def _as_given(match: Match, samples: Subset, training: Subset) -> Match:
-    sample, row = int(samples.origin[match.sample]), int(training.origin[match.training_row])
-    names = _name(samples, sample), _name(training, row)
-    return Match(sample, row, match.distance, match.ratio, *names)
-
-
-def _name(side: Subset, position: int) -> str | None:
-    names = getattr(side.given, "row_names", None)
-    return None if names is None else str(names[position])

@@ -1,9 +1,9 @@
 """Counts against all the real rows, which hold a strict gate though they prove nothing."""
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class FactCounter:
         for name in filter(samples.has, self._rows.data.set_aside):
             known = np.concatenate([side.text(name) for side in real if side.has(name)])
             found += identifiers(name, known, samples.text(name))
-        if (key := self._rows.identifying_groups) and candidate.groups is not None:
+        if (key := self._rows.design.identifying_groups) and candidate.groups is not None:
             found += identifiers(key, np.asarray(self._rows.groups), candidate.groups)
         for i, column in enumerate(samples.columns):
             found += (_outside if column.ordered else _new_categories)(i, real, samples)
@@ -127,7 +127,7 @@ def identifiers(name: str, real: np.ndarray, samples: np.ndarray) -> Iterator[Fa
     choices = max(sum(map(_log_choices, value[start : len(value) - end])) for value in taken)
     by_chance = math.log(len(given) * len(known)) - choices >= math.log(_CHANCE)
     words = f"have a real row's {name}" + (", which may be chance" if by_chance else "")
-    remedy = f"give the samples new ones, or leave the column out (exclude=); {_NO_LEAK}"
+    remedy = f"give the samples new ones, or delete their column; {_NO_LEAK}"
     count = sum(map(taken.__contains__, samples.tolist()))
     yield Fact("identifier", (name,), count, words, remedy, not by_chance, leak=True)
 
@@ -145,12 +145,8 @@ def _common_ends(values: list[str]) -> tuple[int, int]:
     """Return the lengths of what all values start and end with. An address has no idle part."""
     if len(values) < 2 or "@" in values[0]:
         return 0, 0
-    start = _shared_start(values)
-    return start, _shared_start([value[start:][::-1] for value in values])
-
-
-def _shared_start(values: list[str]) -> int:
-    return len(os.path.commonprefix(values))  # noqa: RUF071 (these are no paths)
+    start = len(commonprefix(values))  # noqa: RUF071 (these are no paths)
+    return start, len(commonprefix([value[start:][::-1] for value in values]))  # noqa: RUF071
 
 
 def _log_choices(character: str) -> float:
@@ -169,10 +165,9 @@ def _outside(i: int, real: list[Subset], samples: Subset) -> Iterator[Fact]:
     values = values[~np.isin(values, known[np.isinf(known)])]
     below, above = values < low - slack, values > high + slack
     caps = [np.count_nonzero(finite == end) >= _MANY for end in (low, high)]
+    far = (values < low - reach) | (values > high + reach) | np.isinf(values)
     events = {
-        f"more than {_WIDTHS} times the real range outside it": (
-            (values < low - reach) | (values > high + reach) | np.isinf(values)
-        ),
+        f"more than {_WIDTHS} times the real range outside it": far,
         "below 0, unlike any real row": below & (values < 0) & (low >= 0 and column.kind != "date"),
         "beyond an end of the range that many real rows share": below & caps[0] | above & caps[1],
     }

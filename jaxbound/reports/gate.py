@@ -1,8 +1,9 @@
 """A gate on a report: limits on its claims, on copying, on findings and on utility."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+import math
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
 
 from jaxbound.certificates.claim import (
     GATE_WORDS,
@@ -15,32 +16,18 @@ from jaxbound.certificates.claim import (
 from jaxbound.reports import claims
 from jaxbound.reports.claims import leaving_out
 from jaxbound.reports.measured import FEWEST_TO_TELL
-from jaxbound.reports.parts import Check
+from jaxbound.reports.prediction import Utility
 from jaxbound.reports.verdict import Lineup, Verdict
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import check_choice
 from jaxbound.runtime.text import percent_down, percent_up
 
 ALARMS = ("any", "near", "ignore")
-_ALLOWED: dict[str | None, tuple[str, ...]] = {
-    "near": ("identifier",),
-    "ignore": ("identifier", "equal"),
-}
+_ALLOWED: dict[str | None, tuple[str, ...]]  # the counted leaks that each choice lets pass
+_ALLOWED = {None: (), "any": (), "near": ("identifier",), "ignore": ("identifier", "equal")}
 _FEWEST_FOR_REPEATS = 100  # a side: with fewer, even a replay of seen rows may go unproved
 _MANY_IN_A_CLASS = 10  # rows that one side would be expected to have, going by the other
-
-_FIXED = {
-    "warning": "the warning above puts the guarantee in doubt",
-    "classes": "not every class could be compared",
-    "few repeats": "samples repeat a few training rows, or common ones: copying or low variety",
-    "repeats": "samples repeat training rows, exactly or nearly, more often than real rows do",
-    "near": "the test of nearest rows raised an alarm on near copies",
-    "leaning": 'the samples lean toward the training rows, which copying="near" would allow',
-    "cannot tell": "there are too few rows to tell",
-    "untested": 'copying was not tested: give training=, or say seen=True or copying="ignore"',
-    "uneven split": 'nearest rows were not tested: split at random, or say copying="ignore"',
-    "dropped": "the training and held-out rows differ too: split at random, or say groups=",
-}
+_CLASSES, _TOO_FEW = "not every class could be compared", "there are too few rows to tell"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,23 +75,12 @@ class Limits:
             )
 
 
-class Cause(NamedTuple):
-    """Something besides an interval that fails a limit or keeps it from passing."""
-
-    kind: str
-    words: str
-    size: float = 0.0
-
-
-def _fixed(*kinds: str) -> list[Cause]:
-    return [Cause(kind, _FIXED[kind]) for kind in kinds]
-
-
 class LimitOutcome(NamedTuple):
     """One limit on one model.
 
     Attributes:
         part: "share" or "distance", which have ends; "copying", "strict" or "utility".
+        reason: the decision and its grounds, in a sentence.
         rows_needed: if it is undecided, a forecast of the rows that would decide it.
         could_pass: if it is undecided, the tightest limit that these rows pass, if any does.
     """
@@ -112,33 +88,20 @@ class LimitOutcome(NamedTuple):
     model: Hashable | None
     part: str
     decision: Decision
+    reason: str
     in_doubt: bool
     lower: float | None = None
     upper: float | None = None
     limit: float | None = None
     claim: Claim | None = None
-    causes: tuple[Cause, ...] = ()
     rows_needed: int | None = None
     could_pass: float | None = None
-
-    @property
-    def reason(self) -> str:
-        """The decision and its grounds, in a sentence."""
-        whose = "" if self.model is None else f"{self.model}: "
-        grounds = "; ".join([*_opening(self), *(own.words for own in self.causes), *_advice(self)])
-        return text.plain(f"{whose}{GATE_WORDS[self.decision].capitalize()}: {grounds}.")
 
 
 class GateDecision(str):
     """The string ``"pass"``, ``"fail"`` or ``"undecided"``, with each limit's outcome."""
 
     outcomes: tuple[LimitOutcome, ...]
-
-    @classmethod
-    def of(cls, outcomes: Sequence[LimitOutcome]) -> Self:
-        self = cls(worst(outcome.decision for outcome in outcomes))
-        self.outcomes = tuple(outcomes)
-        return self
 
     @property
     def reasons(self) -> tuple[str, ...]:
@@ -147,195 +110,170 @@ class GateDecision(str):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the decision and each limit's outcome in strict JSON values."""
-        outcomes = [
-            own._asdict() | {"causes": [c._asdict() for c in own.causes], "reason": own.reason}
-            for own in self.outcomes
-        ]
-        return {
-            "decision": str(self),
-            "gate": GATE_WORDS[self],
-            "outcomes": text.jsonable(outcomes),
-        }
+        outcomes = text.jsonable([own._asdict() for own in self.outcomes])
+        return {"decision": str(self), "gate": GATE_WORDS[self], "outcomes": outcomes}
 
 
 def decide(result: Verdict | Lineup, limits: Limits) -> GateDecision:
     """Decide each limit for each model. Baselines take no part."""
     models = result.models if isinstance(result, Lineup) else (result,)
-    return GateDecision.of([found for report in models for found in _outcomes(report, limits)])
+    outcomes = tuple(found for report in models for found in _outcomes(report, limits))
+    decision = GateDecision(worst(outcome.decision for outcome in outcomes))
+    decision.outcomes = outcomes
+    return decision
 
 
 def _outcomes(report: Verdict, limits: Limits) -> Iterator[LimitOutcome]:
     trained, seen = report.num_training is not None, report.subject.seen
     limits.refuse_unanswerable(bool(report.columns), trained, seen, report.utility is not None)
     if limits.max_share is not None and (claim := claims.worst_share(report, within_classes=True)):
-        yield _on_shares(report, claim, limits.max_share, limits.ignore_detection)
+        beyond = _beyond_shares(report, limits.max_share, limits.ignore_detection)
+        yield _on_claim(report, "share", claim, limits.max_share, beyond)
     if limits.max_distance is not None:
         claim = claims.distance(report, within_classes=True)
-        sizes = report.distance.num_data, report.distance.num_samples
-        yield _on_claim(report, "distance", claim, limits.max_distance, sizes, [])
-    if (trained or seen) and limits.copying != "ignore":
-        yield _on_copying(report, near_only=limits.copying == "near")
+        yield _on_claim(report, "distance", claim, limits.max_distance, {})
+    if report.tests_copying and limits.copying != "ignore":
+        yield _on_copying(report, limits.copying)
     if limits.strict:
         yield _on_findings(report, limits)
-    if limits.min_utility is not None:
-        yield _on_utility(report, limits.min_utility)
+    if (limit := limits.min_utility) is not None and (utility := report.utility):
+        words = f"the limit on utility is {100 * limit:g}%; {_gain(utility)}"
+        holds = [words] if utility.kept is None else []
+        fails = [words] if utility.kept is not None and utility.kept < limit else []
+        yield _outcome(report, "utility", fails, holds, words, limit=limit)
 
 
-def _outcome(report: Verdict, part: str, fails: list[Cause], holds: list[Cause]) -> LimitOutcome:
-    dropped = ["dropped"] if report.num_dropped and part != "utility" else []
-    holds = _fixed(*["warning"] * bool(report.warnings), *dropped) + holds
-    decision: Decision = "fail" if fails else "undecided" if holds else "pass"
-    return LimitOutcome(
-        report.name, part, decision, bool(report.warnings), causes=(*(fails or holds),)
-    )
+def _outcome(
+    report: Verdict, part: str, fails: list[str], holds: list[str], passed: str, **figures: Any
+) -> LimitOutcome:
+    """Decide by the reasons to fail and those not to pass. With none, say why it ``passed``."""
+    doubts = ["the warning above puts the guarantee in doubt"] if report.warnings else []
+    if report.num_dropped:
+        doubts.append("the training and held-out rows differ too: split at random, or say groups=")
+    decision: Decision = "fail" if fails else "undecided" if holds or doubts else "pass"
+    grounds = "; ".join(fails or [*(holds or [passed]), *doubts])
+    whose = "" if report.name is None else f"{report.name}: "
+    reason = text.plain(f"{whose}{GATE_WORDS[decision].capitalize()}: {grounds}.")
+    found = LimitOutcome(report.name, part, decision, reason, bool(report.warnings), **figures)
+    return found._replace(rows_needed=None) if fails else found
 
 
 def _on_claim(
-    report: Verdict,
-    part: str,
-    claim: Claim,
-    limit: float,
-    sizes: tuple[int, int],
-    holds: list[Cause],
+    report: Verdict, part: str, claim: Claim, limit: float, holds: dict[str, float]
 ) -> LimitOutcome:
+    """Decide a limit on an interval. Each of ``holds`` has the limit from which it would lapse."""
     if claims.classes_left_out(report):
-        holds = holds + _fixed("classes")
-    found = _outcome(report, part, [], holds)
-    found = found._replace(lower=claim.lower, upper=claim.upper, limit=limit, claim=claim)
-    if claim.decision(limit) == "fail":
-        return found._replace(decision="fail", causes=())
-    if claim.decision(limit) == "pass" and not holds:
-        return found
-    found = found._replace(decision="undecided")
-    if not found.causes:
-        found = found._replace(rows_needed=claims.rows_to_decide(claim, limit, *sizes))
-    if all(cause.kind in ("whole rows", "merged") for cause in found.causes):
-        least = max([claim.upper, *(cause.size for cause in found.causes)])
-        found = found._replace(could_pass=least)
-    return found
+        holds = holds | {_CLASSES: math.inf}
+    in_shares = part == "share"
+    words = f"{_interval(claim)}, and the limit is {f'{100 * limit:g}%' if in_shares else limit}"
+    figures: dict[str, Any] = {"lower": claim.lower, "upper": claim.upper, "limit": limit}
+    fails = [words] if claim.lower > limit else []
+    grounds = [words, *holds] if holds or claim.upper > limit else []
+    if grounds and not (fails or report.warnings or report.num_dropped):
+        if not holds:
+            sized = report if in_shares else report.distance
+            needed = claims.rows_to_decide(claim, limit, sized.num_data, sized.num_samples)
+            figures["rows_needed"] = needed
+            grounds.append(_forecast(needed, f"{report.independent} a side"))
+        if (least := max([claim.upper, *holds.values()])) < math.inf:
+            figures["could_pass"] = least
+            shown = percent_up(least) if in_shares else text.round_up(least)
+            grounds.append(f"these rows pass a limit of {shown}")
+    return _outcome(report, part, fails, grounds, words, claim=claim, **figures)
 
 
-def _on_shares(report: Verdict, claim: Claim, limit: float, ignore_detection: bool) -> LimitOutcome:
-    holds = _quantities(report)
+def _beyond_shares(report: Verdict, limit: float, ignore_detection: bool) -> dict[str, float]:
+    """Return what may be further off than any column or pair shows, and by how much."""
+    holds = {claims.on_quantities(report): math.inf} if report.possible_quantities else {}
     if merged := claims.merged_beyond(report, limit):
         most = max(merged.values())
         words = (
             f"with the rarer categories told apart, {text.listing([*merged])} may be off by up to "
             f"{percent_up(most)}: held-out rows would settle it, or exclude="
         )
-        holds.append(Cause("merged", words, most))
+        holds[words] = most
     # A check, like the classifier, is an event of whole rows. Repeats have a limit of their own.
-    checks = (check for check in report.checks if check.kind != "repeat")
-    proofs = [
-        (own.wrong_share, f"a check of {text.listing(own.columns)}") for own in checks if own.proved
-    ]
+    checks = (check for check in report.checks if check.proved and check.kind != "repeat")
+    proofs = [(own.wrong_share, f"a check of {text.listing(own.columns)}") for own in checks]
     size, proof = max([(report.detection.lower if report.detection else 0, "detection"), *proofs])
     if size > limit and not ignore_detection:
         words = f"{proof} proves at least {percent_down(size)} of the rows wrong"
-        holds.append(Cause("whole rows", f"{words}, which ignore_detection=True would allow", size))
-    return _on_claim(report, "share", claim, limit, (report.num_data, report.num_samples), holds)
+        holds[f"{words}, which ignore_detection=True would allow"] = size
+    return holds
 
 
-def _quantities(report: Verdict) -> list[Cause]:
-    words = claims.on_quantities(report)
-    return [Cause("quantity", words)] if words else []
-
-
-def _on_copying(report: Verdict, near_only: bool) -> LimitOutcome:
+def _on_copying(report: Verdict, alarms: str | None) -> LimitOutcome:
     copying, fails, holds = report.copying, [], []
     if any(check.copying for check in report.checks):
-        fails += _fixed("repeats")
-    if copying is not None and copying.copied and not copying.lacks_variety:
-        fails += _fixed("near")
-    if not near_only:
-        if copying is not None and copying.leaning and not fails:
-            fails += _fixed("leaning")
-        for check in filter(_takes_identifiers, report.checks):
-            words = f"samples take {check.columns[0]} from the training rows"
-            fails.append(Cause("identifiers", f"{words} more often than real rows do"))
-    if copying is not None and not copying.applies:
-        return _outcome(report, "copying", fails, _fixed("uneven split"))
-    needed = _FEWEST_FOR_REPEATS if copying is None else copying.rows_needed
+        fails += ["samples repeat training rows, exactly or nearly, more often than real rows do"]
+    if copying and copying.copied and not copying.lacks_variety:
+        fails += ["the test of nearest rows raised an alarm on near copies"]
+    if alarms != "near":
+        if copying and copying.leaning and not (fails or copying.copied):
+            fails += ['the samples lean toward the training rows, which copying="near" would allow']
+        for name in (check.columns[0] for check in report.checks if check.takes_identifiers):
+            fails += [f"samples take {name} from the training rows more often than real rows do"]
     few = min(report.num_data, report.num_samples) < _FEWEST_FOR_REPEATS
-    if unclear := (few if copying is None else not copying.can_tell or copying.near_unclear):
-        holds += _fixed("cannot tell")
+    needed = _FEWEST_FOR_REPEATS if few and not copying else None
+    if copying and not copying.applies:
+        holds += ["the test of nearest rows needs a random split"]
+    elif needed or (copying and (copying.near_unclear or not copying.can_tell)):
+        needed = copying.rows_needed if copying else needed
+        holds += [_TOO_FEW, _forecast(needed, "held-out rows")]
     if any(check.repeats_rows for check in report.checks) or (copying and copying.copied):
-        holds += _fixed("few repeats")
-    found = _outcome(report, "copying", fails, holds)
-    return found._replace(rows_needed=needed if unclear and not fails else None)
+        holds += ["samples repeat a few training rows, or common ones: copying or low variety"]
+    counted = (fact for fact in report.facts if fact.leak and fact.fails)
+    holds += [fact.caution for fact in counted if fact.kind not in _ALLOWED[alarms]]
+    holds = holds and ["copying is not ruled out", *holds, 'copying="ignore" leaves it out']
+    return _outcome(report, "copying", fails, holds, "no alarm on copying", rows_needed=needed)
 
 
 def _on_findings(report: Verdict, limits: Limits) -> LimitOutcome:
     found = [*report.findings]
     if limits.copying is not None:  # the user has said which alarms count
-        found = [f for f in found if f.part != "copying" and not _takes_identifiers(f.check)]
+        found = [
+            f for f in found if f.part != "copying" and not (f.check and f.check.takes_identifiers)
+        ]
     words = f"there are {len(found):,} findings" if found[1:] else "there is a finding"
-    fails, holds = [Cause("findings", words)] if found else [], _quantities(report)
+    fails = [words] if found else []
+    holds = [claims.on_quantities(report)] if report.possible_quantities else []
     for fact in report.facts:
-        if fact.holds and fact.kind not in _ALLOWED.get(limits.copying, ()):
-            words = f"{fact.words} (a count, not a proof): {fact.remedy}"
-            (fails if fact.fails else holds).append(Cause(fact.kind, words))
-    if not (report.num_training or report.subject.seen or limits.copying == "ignore"):
-        holds += _fixed("untested")
-    if report.too_few:
-        holds += _fixed("cannot tell")
+        if fact.holds and fact.kind not in _ALLOWED[limits.copying]:
+            (fails if fact.fails else holds).append(f"{fact.caution}: {fact.remedy}")
+    if not report.tests_copying and limits.copying != "ignore":
+        holds += ['copying was not tested: give training=, or say seen=True or copying="ignore"']
+    if needed := FEWEST_TO_TELL if report.too_few else None:
+        holds += [_TOO_FEW, _forecast(needed, f"{report.independent} a side")]
     if _many_in_one_sided_classes(report):
-        holds += _fixed("classes")
-    if report.loses_utility and limits.min_utility is None:
-        holds.append(_utility(report))
-    needed = FEWEST_TO_TELL if report.too_few and not fails else None
+        holds += [_CLASSES]
+    if report.utility and report.loses_utility and limits.min_utility is None:
+        holds += [_gain(report.utility), "min_utility= says how much is enough"]
     claim = dataclasses.replace(report.claim, leaves_out=report.unexamined)
-    return _outcome(report, "strict", fails, holds)._replace(claim=claim, rows_needed=needed)
-
-
-def _on_utility(report: Verdict, limit: float) -> LimitOutcome:
-    cause = _utility(report)
-    if cause.kind == "no skill":
-        return _outcome(report, "utility", [], [cause])._replace(limit=limit)
-    if cause.size < limit:
-        return _outcome(report, "utility", [cause], [])._replace(limit=limit)
-    found = _outcome(report, "utility", [], [])
-    return found._replace(limit=limit, causes=(cause, *found.causes))
-
-
-def _utility(report: Verdict) -> Cause:
-    utility = report.utility
-    assert utility is not None
-    if utility.kept is None:
-        return Cause(
-            "no skill", f"even real rows do not predict {utility.target} better than chance"
-        )
-    words = (
-        f"a model of {utility.target} that learns from the samples gets {max(utility.kept, 0):.1%} "
-        f"of the {utility.metric} that real rows gain over a constant (an estimate, not a proof)"
-    )
-    return Cause("utility", words, utility.kept)
+    passed = f"there is no finding, and {_interval(claim)}"
+    return _outcome(report, "strict", fails, holds, passed, claim=claim, rows_needed=needed)
 
 
 def _many_in_one_sided_classes(report: Verdict) -> bool:
     """Whether a class that one side lacks is too large on the other for chance to explain."""
     n, m = report.num_data, report.num_samples
-    lacking = (own.num_data for own in report.classes.values() if not own.num_samples)
-    expected = [count * m / n for count in lacking]
+    expected = [own.num_data * m / n for own in report.classes.values() if not own.num_samples]
     expected += [count * n / m for count in report.unknown_classes.values()]
     return max(expected, default=0) >= _MANY_IN_A_CLASS
 
 
-def _takes_identifiers(check: Check | None) -> bool:
-    return check is not None and check.leaks and check.variant == "identifier"
+def _gain(utility: Utility) -> str:
+    if utility.kept is None:
+        return f"even real rows do not predict {utility.target} better than chance"
+    return (
+        f"a model of {utility.target} that learns from the samples gets {max(utility.kept, 0):.1%} "
+        f"of the {utility.metric} that real rows gain over a constant (an estimate, not a proof)"
+    )
 
 
-def _opening(outcome: LimitOutcome) -> list[str]:
-    claim, limit, passed = outcome.claim, outcome.limit, outcome.decision == "pass"
-    if outcome.part == "utility" and limit is not None:
-        return [f"the limit on utility is {100 * limit:g}%"]
-    if claim is None:
-        opening = {"pass": ["no alarm on copying"], "undecided": ["copying is not ruled out"]}
-        return opening.get(outcome.decision, [])
-    if limit is None:
-        return [f"there is no finding, and {_interval(claim)}"] if passed else []
-    shown = f"{100 * limit:g}%" if outcome.part == "share" else f"{limit}"
-    return [f"{_interval(claim)}, and the limit is {shown}"]
+def _forecast(needed: int | None, rows: str) -> str:
+    if needed is None:
+        return "no number of rows within reach is forecast to decide it"
+    return f"about {needed:,} {rows} would decide it (a forecast)"
 
 
 def _interval(claim: Claim) -> str:
@@ -344,21 +282,3 @@ def _interval(claim: Claim) -> str:
         return f"{claim.subject.measure} is off by {ends} of rows{leaving_out(claim)}"
     ends = text.interval(claim.lower, claim.upper)
     return f"{subject_words(claim.subject)} is in {ends}{leaving_out(claim)}"
-
-
-def _advice(outcome: LimitOutcome) -> list[str]:
-    found, claim = [], outcome.claim
-    if outcome.rows_needed is not None:
-        rows = "groups" if claim is not None and claim.subject.grouped else "rows"
-        rows = "held-out rows" if outcome.part == "copying" else f"{rows} a side"
-        found.append(f"about {outcome.rows_needed:,} {rows} would decide it (a forecast)")
-        if outcome.part == "copying":
-            found.append('copying="ignore" leaves it out')
-    elif outcome.decision == "undecided" and not outcome.causes:
-        found.append("no number of rows within reach is forecast to decide it")
-    if (limit := outcome.could_pass) is not None:
-        shown = percent_up(limit) if outcome.part == "share" else text.round_up(limit)
-        found.append(f"these rows pass a limit of {shown}")
-    if outcome.part == "strict" and any(cause.kind == "utility" for cause in outcome.causes):
-        found.append("min_utility= says how much is enough")
-    return found

@@ -1,16 +1,14 @@
 """The two kinds of rows that a report takes: typed tables, and images or other long vectors."""
 
-import abc
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from jaxbound.certificates.claim import Subject
 from jaxbound.certificates.embedding import Embedding, FeatureRecord
 from jaxbound.certificates.screening import Units, screen
 from jaxbound.certificates.source import FunctionSource, Source, collect
@@ -40,79 +38,42 @@ _TRIED = 2000
 _ROUNDING, _CROWDED, _LARGEST = 2.0**-23, 1000, 1e290
 
 
-@dataclasses.dataclass(frozen=True)
-class KernelMap:
+class KernelMap(NamedTuple):
     """A kernel distance and a map to vectors, both fixed without the rows that are certified."""
 
     method: Method
     domain: Domain | Diameter | None
     vectors: Callable[[Subset], np.ndarray]
-    subject: Subject
 
 
-class Inputs(abc.ABC):
-    """The data and the training rows, and what depends on their kind. Made before any long work."""
+class RealRows:
+    """The data and the training rows, as both kinds have them. Made before any long work."""
 
     data: AnyData
     training: AnyData
     features: str | None = None
     encoder: FeatureRecord | None = None
+    needs_fit = True
     columns: Sequence[Column] = ()  # in the order of a side's first rows
     class_position: int | None = None  # of the column that holds the classes
     types: Mapping[str, str] = MappingProxyType({})
     set_aside: Mapping[str, str] = MappingProxyType({})
     possible_quantities: tuple[str, ...] = ()  # among the columns that were set aside
+    identifiers: Collection[str] = ()  # among the compared columns
     notes: tuple[str, ...] = ()
+    _as_read: slice | None = None
 
-    @property
-    def needs_fit(self) -> bool:
-        return True
+    def compared(self, side: Subset) -> Rows:
+        """Return what the classifier, the columns and the pairs look at."""
+        return side.rows[: len(self.columns) or None]
 
-    @property
-    def identifiers(self) -> Collection[str]:
-        """The compared columns that look like identifiers."""
-        return ()
-
-    @abc.abstractmethod
-    def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
-        """Refuse at once whatever can be seen to be wrong before sampling.
-
-        ``held_out`` are the rows that no model may have seen, if any.
-        """
-
-    def decide_types(self, fitted: np.ndarray) -> None:  # noqa: B027
-        """``fitted`` indexes the training rows if there are any, and otherwise the data."""
-
-    @abc.abstractmethod
-    def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> AnyData:
-        """Gather a source's samples, drawn at these conditions, for :meth:`read`."""
-
-    @abc.abstractmethod
-    def read(self, samples: Sequence[AnyData]) -> tuple[Subset, Subset | None, list[Subset]]:
-        """Return the data, the training rows and the samples, all in the same terms."""
-
-    def conditions(self, source: Source) -> np.ndarray | None:
-        """Return each row's label, if a column holds it, as this conditional source spells it."""
-        return None
+    def exact(self, side: Subset) -> np.ndarray:
+        """Return finite rows that are equal exactly where the side's rows are."""
+        return comparable_rows([*self.compared(side)]) if self.columns else np.asarray(side.rows)
 
     def as_read(self, side: Subset) -> Subset:
         """Return the rows with no value moved to a fitted one."""
-        return side
-
-    @abc.abstractmethod
-    def exact(self, side: Subset) -> np.ndarray:
-        """Finite rows that are equal exactly where the side's rows are."""
-
-    @abc.abstractmethod
-    def compared(self, side: Subset) -> Rows:
-        """What the classifier, the columns and the pairs look at."""
-
-    @abc.abstractmethod
-    def kernel(self, fitted: Subset) -> KernelMap: ...
-
-    @abc.abstractmethod
-    def pooled(self, real: Sequence[Subset], samples: Subset) -> list[Points]:
-        """The real rows as one pool, and the samples, by a map that ignores the split."""
+        return dataclasses.replace(side, rows=side.rows[self._as_read]) if self._as_read else side
 
 
 def is_tabular(data: AnyData, features: object) -> bool:
@@ -124,29 +85,22 @@ def is_tabular(data: AnyData, features: object) -> bool:
     return len(shape) <= 2 and math.prod(shape[1:]) <= WIDEST_TABLE
 
 
-class ArrayInputs(Inputs):
+class ArrayInputs(RealRows):
     """Images, features and wide arrays, under the Euclidean distance in their own units."""
 
     def __init__(
-        self,
-        data: AnyData,
-        training: AnyData,
-        features: Features | None,
-        progress: Progress | None,
+        self, data: AnyData, training: AnyData, features: Features | None, progress: Progress | None
     ) -> None:
         self._embedding = Embedding(data, features, progress)
         self.features, self.data, self.training = self._embedding.name, self._embedding.data, None
-        self.encoder = self._embedding.record
+        self.encoder, encoder = self._embedding.record, self._embedding.encoder
+        self.needs_fit = encoder is None or not encoder.unit_length
         if training is not None:
             self.training = self._embedding.checked("training", training)
             check_same_scale(self.data, self.training, "training")
 
-    @property
-    def needs_fit(self) -> bool:
-        encoder = self._embedding.encoder
-        return encoder is None or not encoder.unit_length
-
     def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
+        """Refuse whatever can be seen to be wrong with a source before it draws."""
         screen(self._embedding, source, conditions, held_out)
         if self.features is None and source.model is not None:
             self._like_the_data(as_table(source.name, np.zeros((1, *source.model.domain.shape))))
@@ -190,16 +144,9 @@ class ArrayInputs(Inputs):
         unit = "images" if holds_images(shown) else "rows"
         return Subset(rows, np.arange(len(rows)), shown, warnings=table.warnings, unit=unit)
 
-    def exact(self, side: Subset) -> np.ndarray:
-        return np.asarray(side.rows)
-
-    def compared(self, side: Subset) -> Rows:
-        return side.rows
-
     def kernel(self, fitted: Subset) -> KernelMap:
-        subject = Subject("", features=self.features)
         if domain := self._embedding.domain(self._embedded_data):
-            return KernelMap(Method("energy"), domain, self.exact, subject)
+            return KernelMap(Method("energy"), domain, self.exact)
         rows = self.exact(fitted)
         if (rows[:1] == rows).all():
             raise ValueError(
@@ -207,13 +154,13 @@ class ArrayInputs(Inputs):
                 "training rows that differ (training=)"
             )
         method = Method("gaussian", bandwidth=median_bandwidth(rows))
-        return KernelMap(method, None, self.exact, subject)
+        return KernelMap(method, None, self.exact)
 
     def pooled(self, real: Sequence[Subset], samples: Subset) -> list[Points]:
         return [Points.of(np.concatenate([*map(self.exact, real)])), Points.of(self.exact(samples))]
 
 
-class TableInputs(Inputs):
+class TableInputs(RealRows):
     """A side holds its columns sorted by name, so that their order in a file changes nothing.
 
     The tests for copying must not depend on the split. So after those columns a side holds them as
@@ -231,8 +178,8 @@ class TableInputs(Inputs):
         exclude: Collection[str],
         by: str | None,
     ) -> None:
-        self.data = self.opened("data", data)
-        self.training = None if training is None else self.opened("training", training)
+        self.data = self.checked_samples("data", data)
+        self.training = None if training is None else self.checked_samples("training", training)
         self._options: dict[str, Any] = {"types": types, "exclude": exclude}
         self._real = [table for table in (self.data, self.training) if table is not None]
         if len(self.data.columns) > _MOST_COLUMNS:
@@ -245,16 +192,9 @@ class TableInputs(Inputs):
             (position,) = column_positions(f"by: {self.data.name}", self.data.columns, [by])
             self.by = self.data.columns[position]
 
-    @staticmethod
-    def opened(name: str, value: AnyData) -> RawTable:
-        """A table that was read from a file goes by the file's name."""
-        return as_raw_table(value.name if isinstance(value, RawTable) else name, value)
-
-    def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
-        screen(self, source, conditions, held_out)
-
     def checked_samples(self, name: str, rows: AnyData) -> RawTable:
-        return self.opened(name, rows)
+        """Return the rows as a table. One that was read from a file goes by the file's name."""
+        return as_raw_table(rows.name if isinstance(rows, RawTable) else name, rows)
 
     def check_model(self, model: Model, condition: np.ndarray | None) -> None:
         """Read the columns as the model was told to, where the user does not say otherwise."""
@@ -286,6 +226,7 @@ class TableInputs(Inputs):
         return np.stack([data.numbers(name).values for name in columns], axis=1)
 
     def conditions(self, source: Source) -> np.ndarray | None:
+        """Return each row's label, if a column holds it, as this conditional source spells it."""
         if self.by is None:
             return None
         cells, known = self.data.cells[self.by], source.model and source.model.condition
@@ -296,6 +237,8 @@ class TableInputs(Inputs):
         return self.data.numbers(self.by).values
 
     def collect(self, source: Source, count: int, conditions: np.ndarray | None) -> RawTable:
+        """Gather a source's samples, drawn at these conditions, for :meth:`read`."""
+
         def read(batch: AnyData, first: int) -> RawTable:
             own = None if conditions is None else conditions[first : first + len(batch)]
             return self._cells(source, batch, own) if source.can_draw else batch
@@ -316,11 +259,7 @@ class TableInputs(Inputs):
             rows, encoding = np.asarray(drawn).reshape(len(drawn), -1), source.model.encoding
             drawn = encoding.decode(rows) if encoding else drawn.derived(values=rows)
         table = as_raw_table(source.name, drawn)
-        if (
-            conditions is None
-            or self.by is None
-            or name_key(self.by) in map(name_key, table.columns)
-        ):
+        if conditions is None or self.by is None or table.has(self.by):
             return table
         cells = table.cells
         if not table.named:
@@ -328,6 +267,7 @@ class TableInputs(Inputs):
         return as_raw_table(source.name, cells.assign(**{self.by: conditions}))
 
     def decide_types(self, fitted: np.ndarray) -> None:
+        """``fitted`` indexes the training rows if there are any, and otherwise the data."""
         self.schema = infer_schema(self._real[-1].take(fitted), **self._options)
         self._pooled_schema, self._fitted = self.schema, fitted
         if self.training is not None:
@@ -338,6 +278,7 @@ class TableInputs(Inputs):
                 raise ValueError(f"by: the column {self.by!r} is {reason}, so it gives no classes")
 
     def read(self, samples: Sequence[RawTable]) -> tuple[Subset, Subset | None, list[Subset]]:
+        """Return the data, the training rows and the samples, all in the same terms."""
         tables, schema = [*self._real, *samples], self.schema
         _check_order(self._real, tables)
         typed, own = type_tables(schema, tables), schema.locate(self.data)
@@ -348,6 +289,10 @@ class TableInputs(Inputs):
         self.types = {spelled[name]: schema.types[name] for name in in_order}
         self.set_aside = dict(schema.set_aside)
         self.possible_quantities = schema.possible_quantities
+        # A few fitted rows may not show that a column identifies, so all the data are asked.
+        coded = (c.name for c in self.columns if c.kind in ("category", "integer"))
+        asked = filter(self.data.has, coded)
+        self.identifiers = [name for name in asked if identifies(Cells.of(self.data, name))]
         read = (f"{table.name}: {note}" for table in tables for note in table.notes)
         self.notes = (*read, *schema.notes, *(note for table in typed for note in table.notes))
 
@@ -356,9 +301,7 @@ class TableInputs(Inputs):
         if _reading(self._pooled_schema) != _reading(schema):
             self._for_copying = slice(len(rows[0]), None)
             for columns, table in zip(rows, type_tables(self._pooled_schema, tables), strict=True):
-                columns.extend(
-                    table.column(name).values for name in sorted(self._pooled_schema.names)
-                )
+                columns += [table.column(n).values for n in sorted(self._pooled_schema.names)]
         by = self.class_position = next((i for i, n in enumerate(names) if own[n] == self.by), None)
         sides = [
             dataclasses.replace(
@@ -367,12 +310,6 @@ class TableInputs(Inputs):
             for cells, table in zip(rows, typed, strict=True)
         ]
         return sides[0], None if self.training is None else sides[1], sides[len(self._real) :]
-
-    @property
-    def identifiers(self) -> Collection[str]:
-        """A few fitted rows may not show that a column identifies, so all the data are asked."""
-        names = (own.name for own in self.columns if own.kind in ("category", "integer"))
-        return [n for n in names if self.data.has(n) and identifies(Cells.of(self.data, n))]
 
     def _undo_rounding(self, tables: list[list[np.ndarray]]) -> slice:
         """Move values to the fitted ones that they equal but for rounding; keep them as read."""
@@ -392,50 +329,32 @@ class TableInputs(Inputs):
             columns += old
         return slice(len(self.columns), 2 * len(self.columns))
 
-    def as_read(self, side: Subset) -> Subset:
-        return dataclasses.replace(side, rows=side.rows[self._as_read])
-
-    def exact(self, side: Subset) -> np.ndarray:
-        return comparable_rows([*self.compared(side)])
-
-    def compared(self, side: Subset) -> Rows:
-        return side.rows[: len(self.columns)]
-
     def kernel(self, fitted: Subset) -> KernelMap:
+        """Return the energy distance between ranks among the fitted rows."""
         known = [*self.compared(fitted)]
-        return KernelMap(
-            Method("energy"),
-            Diameter(math.sqrt(len(known))),
-            lambda side: as_vectors([*self.compared(side)], known),
-            Subject("", ranked=True),
-        )
+        domain = Diameter(math.sqrt(len(known)))
+        return KernelMap(Method("energy"), domain, lambda s: as_vectors([*self.compared(s)], known))
 
     def pooled(self, real: Sequence[Subset], samples: Subset) -> list[Points]:
+        """Return the real rows as one pool, and the samples, by a map that ignores the split."""
         parts = (side.rows[self._for_copying] for side in real)
         pool = [np.concatenate(columns) for columns in zip(*parts, strict=True)]
         return as_points([pool, [*samples.rows[self._for_copying]]], pool)
 
+    def trial_rows(self) -> Subset:
+        """Type a few real rows, to try an option on before any work. They decide nothing else."""
+        table = self._real[-1]
+        if len(table) > _TRIED:
+            table = table.take(np.sort(np.random.default_rng(0).choice(len(table), _TRIED, False)))
+        schema = infer_schema(table, **self._options)
+        spelled = schema.locate(self.data) if self.data.named else {}
+        (typed,) = type_tables(dataclasses.replace(schema, exclude=()), [table])
+        columns = [dataclasses.replace(c, name=spelled.get(c.name, c.name)) for c in typed.columns]
+        texts = [*filter(self.data.has, schema.texts)]
+        return dataclasses.replace(typed, columns=columns, set_aside=texts)
 
-def trial_rows(
-    option: str, inputs: Inputs, types: Mapping[str, str] | None, exclude: Collection[str]
-) -> Subset:
-    """Type a few real rows, to try an option on before any work. They decide nothing else.
 
-    Raises:
-        ValueError: if the rows are no table.
-    """
-    table = inputs.data if inputs.training is None else inputs.training
-    if not isinstance(table, RawTable):
-        raise ValueError(f"{option} applies only to a table's columns; these rows have none")
-    if len(table) > _TRIED:
-        table = table.take(np.sort(np.random.default_rng(0).choice(len(table), _TRIED, False)))
-    schema = infer_schema(table, types=types, exclude=exclude)
-    spelled = schema.locate(inputs.data) if inputs.data.named else {}
-    (typed,) = type_tables(dataclasses.replace(schema, exclude=()), [table])
-    columns = [dataclasses.replace(c, name=spelled.get(c.name, c.name)) for c in typed.columns]
-    in_data = {*map(name_key, inputs.data.columns)}
-    texts = [name for name in schema.texts if name_key(name) in in_data]
-    return dataclasses.replace(typed, columns=columns, set_aside=texts)
+Inputs: TypeAlias = ArrayInputs | TableInputs
 
 
 def unrounding(fitted: np.ndarray, kind: str) -> Callable[[np.ndarray], np.ndarray]:

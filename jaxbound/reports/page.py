@@ -6,69 +6,38 @@ import functools
 import importlib.util
 import io
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jinja2
 import markupsafe
 import numpy as np
 
 from jaxbound.certificates.claim import GATE_WORDS, subject_words
-from jaxbound.reports import text as report_text
 from jaxbound.reports import verdict
 from jaxbound.reports.claims import distance_words
 from jaxbound.reports.gate import GateDecision
 from jaxbound.reports.parts import ClassResult, ColumnResult, CrossTable, PairResult
+from jaxbound.reports.text import alarm
 from jaxbound.reports.verdict import Lineup, Verdict, each_of, measure
 from jaxbound.runtime import text
-from jaxbound.runtime.files import PathLike, atomic_path
 
 Bounded = TypeVar("Bounded", ColumnResult, PairResult, ClassResult)
 
-_CATEGORY_BARS, _MAPPED_COLUMNS, _FRAMED = 8, 20, 3
-_SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+_BARS, _MAPPED_COLUMNS, _FRAMED = 4, 20, 3
+_SCALES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 HEIGHT = 100  # of a histogram, in its own coordinates; each bin is 1 wide
-
+RAMP = np.linspace(0, 1, 32)[None]  # a heat map's key
 _WHITE, _HOTTEST = np.array([255, 255, 255]), np.array([122, 32, 0])
-
 _MARKS = {"pass": "✓", "fail": "✕", "undecided": "?"}
 
 
-def write_page(
-    result: Verdict | Lineup,
-    path: PathLike,
-    gate: GateDecision | None,
-    show_rows: bool,
-    files: Mapping[str, str],
-) -> None:
-    """Write the whole document. ``Report.to_html`` describes the arguments."""
-    page = _render("page.html", result, gate, show_rows, files)
-    with atomic_path(path) as temporary:
-        temporary.write_text(page, encoding="utf-8")
-
-
-def notebook_html(result: Verdict | Lineup) -> str:
-    """Return one element, whose styles apply inside it only."""
-    return _render("body.html", result, None, False, {})
-
-
-def _render(
-    template: str,
-    result: Verdict | Lineup,
-    gate: GateDecision | None,
-    show_rows: bool,
-    files: Mapping[str, str],
-) -> str:
+def render(template: str, result: Verdict | Lineup, **options: Any) -> str:
+    """Fill "page.html", a whole document, or "body.html", whose styles apply inside it only."""
+    several, date = isinstance(result, Lineup), datetime.date.today()
+    values = {"gate": None, "show_rows": False, "files": {}, "date": date, **options}
     page = _environment().get_template(template)
-    return page.render(
-        result=result,
-        several=isinstance(result, Lineup),
-        reports=each_of(result),
-        gate=gate,
-        show_rows=show_rows,
-        files=files,
-        date=datetime.date.today().isoformat(),
-    )
+    return page.render(values, result=result, several=several, reports=each_of(result))
 
 
 @functools.cache
@@ -81,25 +50,11 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        percent=text.percent,
-        percent_up=text.percent_up,
-        percent_down=text.percent_down,
-        nearest=text.nearest,
-        round_up=text.round_up,
-        round_down=text.round_down,
-        confidence=text.confidence,
-        capital=text.capital,
-        count="{:,}".format,
-        place="{:.2%}".format,
-    )
-    environment.globals.update(
-        view=sys.modules[__name__],
-        alarm=report_text.alarm,
-        distance_words=distance_words,
-        subject_words=subject_words,
-        words=verdict,
-    )
+    rounding = text.percent_up, text.percent_down, text.round_up, text.round_down, text.nearest
+    environment.filters |= {own.__name__: own for own in (*rounding, text.percent, text.capital)}
+    environment.filters |= {"count": "{:,}".format, "place": "{:.2%}".format}
+    environment.globals |= {"view": sys.modules[__name__], "words": verdict, "alarm": alarm}
+    environment.globals |= {"distance_words": distance_words, "subject_words": subject_words}
     return environment
 
 
@@ -135,25 +90,18 @@ def chart(column: ColumnResult) -> ColumnChart:
     bars = list(map(Bar, shown.labels, shown.data, shown.samples))
     absent = [bars.pop()] if shown.has_missing else []
     bins, rest = [], None
-    if column.kind in ("category", "boolean"):
-        bars, rest = _fewer(bars)
-    else:
+    if column.kind not in ("category", "boolean"):
         bins, bars = bars, []
+    elif len(bars) > 2 * _BARS + 1:  # keep the commonest categories, and those that differ most
+        # The last bar is the rarest category, or else all those that the result does not name.
+        gaps = sorted(
+            range(_BARS, len(bars) - 1), key=lambda i: -abs(bars[i].data - bars[i].samples)
+        )
+        kept = [*range(_BARS), *sorted(gaps[:_BARS])]
+        others = [bar[1:] for i, bar in enumerate(bars) if i not in kept]
+        bars, rest = [bars[i] for i in kept], Bar("others", *np.sum(others, axis=0))
     top = max(max(bar.data, bar.samples) for bar in bins + bars + absent)
     return ColumnChart(bins, bars + absent, rest, top)
-
-
-def _fewer(bars: list[Bar]) -> tuple[list[Bar], Bar | None]:
-    """Keep the commonest categories and those that differ most; and the rest, added up."""
-    if len(bars) <= _CATEGORY_BARS + 1:
-        return bars, None
-    half = _CATEGORY_BARS // 2
-    # The last bar is the rarest category, or else all those that the result does not name.
-    gaps = sorted(range(half, len(bars) - 1), key=lambda i: -abs(bars[i].data - bars[i].samples))
-    kept = [*range(half), *sorted(gaps[:half])]
-    rest = [bar for i, bar in enumerate(bars) if i not in kept]
-    total = Bar("others", sum(bar.data for bar in rest), sum(bar.samples for bar in rest))
-    return [bars[i] for i in kept], total
 
 
 def worst_first(results: Iterable[Bounded]) -> list[Bounded]:
@@ -162,45 +110,28 @@ def worst_first(results: Iterable[Bounded]) -> list[Bounded]:
 
 def share_scale(uppers: Iterable[float]) -> float:
     """Find a round share that no interval passes."""
-    largest = max(uppers)
-    return next((scale for scale in _SCALES if largest <= scale), 1.0)
+    return _SCALES[np.searchsorted(_SCALES, max(uppers))]
 
 
-class PairMap(NamedTuple):
-    """A triangle: row i holds the pairs of column i with the columns before it."""
+def pair_map(report: Verdict) -> dict[str, Any]:
+    """Map the columns of the worst pairs, as many as fit a phone, in the table's order.
 
-    names: Sequence[str]
-    rows: list[list[PairResult]]
-    faulty: bool  # whether any pair is proved to be off
-
-
-def pair_map(report: Verdict) -> PairMap:
-    """Map the columns of the worst pairs, as many as fit a phone, in the table's order."""
+    Its rows make a triangle: row i holds the pairs of column i with the columns before it.
+    """
     pairs = worst_first(report.pairs.values())
     kept = list(dict.fromkeys(name for pair in pairs for name in pair.names))[:_MAPPED_COLUMNS]
     names = [name for name in report.columns if name in kept]
     rows = [[report.pairs[other, name] for other in names[:i]] for i, name in enumerate(names)]
-    return PairMap(names, rows, pairs[0].lower > 0)
+    return {"names": names, "rows": rows, "faulty": pairs[0].lower > 0}
 
 
-class Tile(NamedTuple):
-    share: float
-    shade: float  # from 0 to 1, on one scale for the data and the samples
-    framed: bool
-
-
-def tiles(table: CrossTable, proved: bool) -> dict[str, list[list[Tile]]]:
-    """Shade both sides' cells. Where the pair is proved to differ, frame the largest gaps."""
+def tiles(table: CrossTable, proved: bool) -> dict[str, np.ndarray]:
+    """Return each cell's fraction, its shade from 0 to 1, and whether its gap gets a frame."""
     sides = {"Data": np.array(table.data), "Samples": np.array(table.samples)}
     gaps, top = abs(sides["Data"] - sides["Samples"]), max(map(np.max, sides.values()))
     framed = proved & (gaps > 0) & (gaps >= np.sort(gaps, axis=None)[-_FRAMED:][0])
-    return {
-        side: [
-            [*map(Tile, row, np.sqrt(row / top), frames)]  # by the root, so that rare cells show
-            for row, frames in zip(shares, framed, strict=True)
-        ]
-        for side, shares in sides.items()
-    }
+    # The shade goes by the root, so that rare cells show.
+    return {side: np.dstack([own, np.sqrt(own / top), framed]) for side, own in sides.items()}
 
 
 def can_draw() -> bool:
@@ -225,10 +156,6 @@ def heat(values: np.ndarray, top: float) -> np.ndarray:
     """Shade from white at 0 to dark at ``top``, so that it reads in grey too."""
     shade = np.clip(values / (top or 1.0), 0, 1)[..., None]
     return np.rint(_WHITE + shade * (_HOTTEST - _WHITE)).astype(np.uint8)
-
-
-def heat_key() -> np.ndarray:
-    return heat(np.linspace(0, 1, 32)[None], 1.0)
 
 
 class Badge(NamedTuple):
@@ -258,7 +185,7 @@ def gate_badge(decision: GateDecision, reports: Sequence[Verdict]) -> Badge:
 def not_examined(report: Verdict) -> list[str]:
     parts = [f"the column {name} ({why})" for name, why in report.set_aside.items()]
     parts += report.leaves_out[len(parts) :]  # those columns come first
-    if not (report.num_training or report.subject.seen):
+    if not report.tests_copying:
         parts.append(
             f"copying: its tests need the training {report.unit}, and samples that replay those "
             "can pass every other test here"

@@ -21,11 +21,8 @@ WHOLE_ROWS = ("exact", "near")
 HELD_OUT = "held-out"
 
 _MOST_ROWS = 1000
+_COPIES = "Copying does that, and so can a model that only keeps rare categories' frequencies."
 _CAVEATS = {
-    **dict.fromkeys(
-        ("exact", "near"),
-        "Copying does that, and so can a model that only keeps rare categories' frequencies.",
-    ),
     "identifier": "If they are mere row numbers, exclude= leaves the column out.",
     "held-out": "A model that was fitted before the split does that.",
 }
@@ -86,6 +83,18 @@ class Event:
     def words(self) -> str:
         return " and ".join(clause.words for clause in self.clauses)
 
+    @property
+    def counted(self) -> str:
+        data, samples = percent(self.data_share), percent(self.samples_share)
+        if data == samples:  # with very many rows, a proved gap can be lost in two digits
+            data, samples = f"{self.data_share:.2%}", f"{self.samples_share:.2%}"
+        return f"{self.words}: {data} of the data, {samples} of the samples"
+
+    @property
+    def stands_alone(self) -> bool:
+        """Missing values, and a category that one side lacks, are faults whatever else is off."""
+        return self.clauses[0].relation == "missing" or not (self.data_share and self.samples_share)
+
 
 @dataclasses.dataclass(frozen=True)
 class Distribution:
@@ -132,6 +141,10 @@ class Fact:
     @property
     def words(self) -> str:
         return f"{self.count:,} of the samples {self.event}"
+
+    @property
+    def caution(self) -> str:
+        return f"{self.words} (a count, not a proof)"
 
 
 class Worded:
@@ -187,11 +200,24 @@ class ColumnResult(Worded):
 
     @property
     def finding(self) -> str:
-        sentence = _events_words(self) if self.events else _no_event_words(self)
+        events = "set of categories" if self.kind in ("category", "boolean") else "threshold"
+        bound = f"no {events} is off by more than {percent_up(self.upper)} of rows"
+        bound += ", with the rarer categories counted as one" if self.merged else ""
+        words = f"{self.name}: nothing is proved wrong, and {bound}."
+        if self.events:
+            first, *others = self.events
+            found = f"{first.counted} (off by at least {percent_down(first.lower)} of rows)"
+            words = (
+                "; ".join([found, *[own.counted for own in others if own.stands_alone][:2]]) + "."
+            )
+        elif self.test_rejects:
+            words = (
+                f"{self.name}: an exact test gives p = {self.p_value:.2g}, and {bound}. {DIFFER}"
+            )
         named = (event for event in self.events if event.clauses[0].relation == "among")
         if self.unseen and all(event.data_share for event in named):
-            return f"{sentence} Only the samples have {listed(self.unseen, 'and')}."
-        return sentence
+            return f"{words} Only the samples have {listed(self.unseen, 'and')}."
+        return words
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -216,17 +242,12 @@ class PairResult(Worded):
         if self.listed and self.example is not None:
             return (
                 f"{names}, taken together, differ from the data (off by at least {least} of rows). "
-                f"For one, {_counted(self.example)}."
+                f"For one, {self.example.counted}."
             )
         if self.lower > 0:
-            return (
-                f"{names}, taken together, are off by at least {least} of rows, "
-                "which their own faults seem to explain."
-            )
-        return (
-            f"{names}: nothing is proved wrong, and their cross table is off by at most "
-            f"{percent_up(self.upper)} of rows."
-        )
+            return f"{names} are off by at least {least} of rows, as their own faults may explain."
+        most = percent_up(self.upper)
+        return f"{names}: nothing is proved wrong; their cross table is off by at most {most}."
 
 
 class Pairs(Mapping[tuple[str, str], PairResult]):
@@ -286,15 +307,15 @@ class DetectionResult(Worded):
     def finding(self) -> str:
         things = "whole rows" if self.unit == "rows" else f"the {self.unit}"
         if self.lower > 0:
+            # Rounded down, with enough digits to differ from a coin's.
+            accuracy = 50 + decimal.Decimal(percent_down(self.lower / 2).removesuffix("%"))
             return (
                 f"{text.capital(things)} can be told apart: on even numbers of each, a classifier "
-                f"is right at least {_accuracy(self.lower)} of the time, where a coin gets 50%, so "
+                f"is right at least {accuracy}% of the time, where a coin gets 50%, so "
                 f"at least {percent_down(self.lower)} of the samples would have to change."
             )
         if not any(self.num_fitted):
-            return (
-                f"There are too few {self.unit} to train a classifier on them; it takes 40 a side."
-            )
+            return f"There are too few {self.unit} to train a classifier; it takes 40 a side."
         return f"A classifier was not proved to tell {things} apart; a better one might."
 
 
@@ -335,10 +356,8 @@ class ClassResult(Worded):
             return f"{name} differs. Within it, {worst.finding}"
         if self.lower > 0:
             return f"{name} differs: its kernel distance is at least {text.round_down(self.lower)}."
-        return (
-            f"{name}: nothing is proved wrong, and its kernel distance is at most "
-            f"{text.round_up(self.upper)} ({sizes})."
-        )
+        most = text.round_up(self.upper)
+        return f"{name}: nothing is proved wrong; its kernel distance is at most {most} ({sizes})."
 
 
 def listed(values: Sequence[str], joint: str = "or") -> str:
@@ -349,44 +368,6 @@ def listed(values: Sequence[str], joint: str = "or") -> str:
         others = "others" if shown != named else "rare values"
         shown = [*shown, f"{rest:,} {others}" if rest > 1 else "a rare value"]
     return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-
-
-def _counted(event: Event) -> str:
-    data, samples = percent(event.data_share), percent(event.samples_share)
-    if data == samples:  # with very many rows, a proved gap can be lost in two digits
-        data, samples = f"{event.data_share:.2%}", f"{event.samples_share:.2%}"
-    return f"{event.words}: {data} of the data, {samples} of the samples"
-
-
-def _events_words(result: ColumnResult) -> str:
-    first, *others = result.events
-    also = [*filter(_stands_alone, others)][:2]
-    found = f"{_counted(first)} (off by at least {percent_down(first.lower)} of rows)"
-    return f"{'; '.join([found, *map(_counted, also)])}."
-
-
-def _no_event_words(result: ColumnResult) -> str:
-    events = "set of categories" if result.kind in ("category", "boolean") else "threshold"
-    bound = f"no {events} is off by more than {percent_up(result.upper)} of rows"
-    if result.merged:
-        bound += ", with the rarer categories counted as one"
-    if result.test_rejects:
-        return f"{result.name}: an exact test gives p = {result.p_value:.2g}, and {bound}. {DIFFER}"
-    return f"{result.name}: nothing is proved wrong, and {bound}."
-
-
-def _stands_alone(event: Event) -> bool:
-    """Missing values, and a category that one side lacks, are faults whatever else is off."""
-    return event.clauses[0].relation == "missing" or not (event.data_share and event.samples_share)
-
-
-def _accuracy(lower: float) -> str:
-    """Rounded down, with enough digits to differ from a coin's.
-
-    >>> _accuracy(0.002), _accuracy(0.5)
-    ('50.1%', '75%')
-    """
-    return f"{50 + decimal.Decimal(percent_down(lower / 2).removesuffix('%'))}%"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -457,6 +438,15 @@ class Check:
         return self.kind == "repeat" and self.proved and not self.lacks_variety
 
     @property
+    def takes_identifiers(self) -> bool:
+        return self.leaks and self.variant == "identifier"
+
+    @property
+    def identity(self) -> tuple:
+        """What it has in common with the same check on other fitted rows: not its predictors."""
+        return self.kind, self.variant, self.columns[: 1 if self.kind == "relation" else None]
+
+    @property
     def expected(self) -> float:
         """The samples' count that the real rows' rate would give."""
         return self.data_count * self.num_samples / self.num_data
@@ -482,14 +472,12 @@ class Check:
         if not self.proved:
             unbroken = ", though no real row breaks the rule" if self.breaks_rule else ""
             return f"{counts}; an excess is not proved{unbroken}."
-        sentence = (
-            f"{counts}: an excess of at least {text.percent_down(self.lower)} of {self.unit}."
-        )
-        if self.kind != "repeat":
-            return f"{sentence} Real rows keep {self.formula}." if self.formula else sentence
-        if self.copying and not self.columns:  # images have no categories
-            return sentence
-        return f"{sentence} {_LACKS_VARIETY if self.lacks_variety else _CAVEATS[self.variant]}"
+        remark = f"Real rows keep {self.formula}." if self.formula else ""
+        if self.kind == "repeat":  # images have no columns, and so no categories
+            remark = _CAVEATS.get(self.variant, _COPIES if self.columns else "")
+        remark = _LACKS_VARIETY if self.lacks_variety else remark
+        excess = f"an excess of at least {percent_down(self.lower)} of {self.unit}"
+        return f"{counts}: {excess}. {remark}".rstrip()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the check in strict JSON values, with no real row or identifier."""
@@ -502,5 +490,4 @@ class Check:
 
 
 def _count(count: int, total: int, noun: str) -> str:
-    share = f" ({text.percent(count / total)})" if count else ""
-    return f"{count:,} of {total:,} {noun}{share}"
+    return f"{count:,} of {total:,} {noun}" + (f" ({percent(count / total)})" if count else "")

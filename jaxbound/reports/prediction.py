@@ -5,14 +5,14 @@ The first are a witness like any other: fitted on some rows, and scored on the r
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxbound.data.rows import column_positions, name_key
 from jaxbound.distances.distance import fit_and_test
-from jaxbound.reports.inputs import Inputs, Rows, trial_rows
+from jaxbound.reports.inputs import Rows, TableInputs
 from jaxbound.reports.parts import DetectionResult
 from jaxbound.reports.rows import Candidate, ReportRows
 from jaxbound.runtime import text
@@ -31,6 +31,7 @@ _WIDEST, _COMPONENTS = 256, 48
 _LARGEST = 1e300  # the trees average neighbouring values
 
 RowMap = Callable[[Rows], np.ndarray]
+_NOT_COMPARED = "target: {!r} is left out, or set aside as an identifier or text; give its types="
 _MOST_CLASSES, _MOST_SCORED = 100, 100_000
 _TREES, _FEWEST_ROUNDS, _LARGEST_OUTCOME = 60, 10, 1e15
 
@@ -43,14 +44,17 @@ def detect(
     It learns from half of the smaller sample and as many rows of the other, up to a limit.
     """
     delta = budget.spend()
-    (n, width), (m, _) = _shape(data), _shape(samples)
+    is_table = isinstance(data, list)
+    n, m = (len(rows[0] if is_table else rows) for rows in (data, samples))
+    width = len(data) if is_table else data[0].size
     if min(n, m) // 2 < _FEWEST_FITTED:
         return DetectionResult(0.0, 0.0, (0, 0), (0, 0))
     most = max(_FEWEST_FITTED, min(_MOST_FITTED, _MOST_FITTED_VALUES // width))
     size = min(n // 2, m // 2, most)  # equal sides need no weights, which slow the trees tenfold
     (fit_x, test_x), (fit_y, test_y) = (fit_and_test(count, size, generator) for count in (n, m))
-    fitted = _joined(_take(data, fit_x), _take(samples, fit_y))
-    is_data = np.arange(len(fit_x) + len(fit_y)) < len(fit_x)
+    x, y = _take(data, fit_x), _take(samples, fit_y)
+    fitted = [*map(np.append, x, y)] if is_table else np.concatenate([x, y])
+    is_data = np.arange(2 * size) < size
     predict = boosted_trees(fitted, is_data, int(generator.integers(2**31)))
 
     def guesses(rows: Rows, index: np.ndarray) -> np.ndarray:
@@ -64,20 +68,10 @@ def detect(
     return DetectionResult(lower_end(hits, scored, 1, delta), estimate, (size, size), scored)
 
 
-def _shape(rows: Rows) -> tuple[int, int]:
-    return (len(rows), rows[0].size) if isinstance(rows, np.ndarray) else (len(rows[0]), len(rows))
-
-
 def _take(rows: Rows, index: np.ndarray) -> Rows:
     if isinstance(rows, np.ndarray):
         return rows[index].reshape(len(index), -1)
     return [column[index] for column in rows]
-
-
-def _joined(first: Rows, second: Rows) -> Rows:
-    if isinstance(first, np.ndarray):
-        return np.concatenate([first, second])
-    return [np.concatenate(pair) for pair in zip(first, second, strict=True)]
 
 
 def boosted_trees(
@@ -88,13 +82,11 @@ def boosted_trees(
 
     if isinstance(fitted, np.ndarray):
         encode = _components(fitted, seed) if fitted.shape[1] > _WIDEST else _plain
-        categorical = None
+        coded = None
     else:
-        encode, categorical = _typed(fitted), [not is_ordered(column) for column in fitted]
+        encode, coded = _typed(fitted), [not is_ordered(column) for column in fitted]
     kind = HistGradientBoostingRegressor if output == "number" else HistGradientBoostingClassifier
-    model = kind(
-        categorical_features=categorical, early_stopping=False, random_state=seed, **options
-    )
+    model = kind(categorical_features=coded, early_stopping=False, random_state=seed, **options)
     with serial_openmp():
         model.fit(encode(fitted), outcomes)
 
@@ -158,8 +150,7 @@ class Scored(NamedTuple):
 
     def standard_error_against(self, other: "Scored") -> float:
         """Estimate the standard error of the difference of two scores on the same rows."""
-        count = len(self.influence)
-        if count < 2:
+        if (count := len(self.influence)) < 2:
             return math.nan
         with np.errstate(over="ignore"):
             return float(np.std(self.influence - other.influence, ddof=1) / math.sqrt(count))
@@ -198,9 +189,6 @@ def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     others = np.sort(others)
     ranks = np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")
     return ranks / (2 * len(others))
-
-
-_METRICS = {"AUC": area_under_curve, "accuracy": accuracy, "R²": r_squared}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -256,22 +244,13 @@ class Utility:
         return text.plain(self.summary)
 
 
-def check_target(
-    target: str | None, inputs: Inputs, types: Mapping[str, str] | None, exclude: Collection[str]
-) -> str | None:
-    """Return the target as the data spell it.
-
-    Raises:
-        ValueError: unless it is a compared column that varies, and not the only one.
-    """
-    if target is None:
-        return None
-    tried = trial_rows("target", inputs, types, exclude)
+def check_target(target: str, inputs: TableInputs, types: Mapping[str, str] | None) -> str:
+    """Return the target as the data spell it. It must vary, and not be the only column compared."""
+    tried = [column.name for column in inputs.trial_rows().columns]
     (at,) = column_positions(f"target: {inputs.data.name}", inputs.data.columns, [str(target)])
-    name = inputs.data.columns[at]
-    if name not in (column.name for column in tried.columns):
-        raise _not_compared(name)
-    if len(tried.columns) == 1:
+    if (name := inputs.data.columns[at]) not in tried:
+        raise ValueError(_NOT_COMPARED.format(name))
+    if len(tried) == 1:
         raise ValueError(f"target: there is no other column from which to predict {name!r}")
     stated = {own: kind for own, kind in (types or {}).items() if name_key(own) == name_key(name)}
     alone = [table.select([name]) for table in (inputs.training, inputs.data) if table is not None]
@@ -279,10 +258,7 @@ def check_target(
         (whole,) = table.columns
         count = len(np.unique(whole.values[~whole.missing]))
         if count < 2:
-            raise ValueError(
-                f"target: {name!r} has only one value in {table.given.name}, so there is nothing "
-                "to predict; choose a column that varies"
-            )
+            raise ValueError(f"target: {name!r} has only one value in {table.given.name}")
         if count > _MOST_CLASSES and not whole.ordered:
             raise ValueError(
                 f"target: {name!r} has {count:,} classes; the limit is {_MOST_CLASSES}"
@@ -290,22 +266,13 @@ def check_target(
     return name
 
 
-def _not_compared(name: str) -> ValueError:
-    return ValueError(
-        f"target: {name!r} is left out, or set aside as an identifier or as text; keep it with "
-        "types=, or choose another column"
-    )
-
-
 class UtilityTask:
     """One prediction task, on which any number of candidates are scored beside real rows."""
 
-    def __init__(
-        self, inputs: Inputs, rows: ReportRows, target: str, max_rows: int, key: Seed
-    ) -> None:
-        keys = [name_key(column.name) for column in inputs.columns]
+    def __init__(self, rows: ReportRows, target: str, max_rows: int, key: Seed) -> None:
+        keys = [name_key(column.name) for column in rows.data.columns]
         if name_key(target) not in keys:
-            raise _not_compared(target)
+            raise ValueError(_NOT_COMPARED.format(target))
         self._target, self._at, self._width = target, keys.index(name_key(target)), len(keys)
         self._max_rows, self._key = max_rows, key
         self._real, scored, self._notes = self._divide(rows)
@@ -331,9 +298,7 @@ class UtilityTask:
             self._by_size[count] = self._learn_and_score(self._real, count)
         real, synthetic = self._by_size[count], self._learn_and_score(samples, count)
         if len(np.unique(samples.rows[self._at])) < 2:
-            notes += (
-                f"{self._target} does not vary in the samples, so their model is a constant.",
-            )
+            notes += (f"{self._target} does not vary in the samples, so they teach a constant.",)
         error, size = real.standard_error_against(synthetic), len(self._scored)
         scores = real.value, synthetic.value, error, real.chance
         return Utility(self._target, self._metric, *scores, count, size, notes)
@@ -353,7 +318,7 @@ class UtilityTask:
         learnt = rows.real[0].take(np.union1d(half.origin, rows.fitted.origin))
         note = "With no training rows, the real model learnt from half of the data and the rows "
         note += "set aside, and the other half scored both."
-        if rows.seen:
+        if rows.design.seen:
             note += " The generator may have seen those rows, which flatters the samples' score."
         return self._labelled(learnt), rest, (note,)
 
@@ -362,11 +327,10 @@ class UtilityTask:
         y, truth = (self._outcome(side.rows[self._at]) for side in (rows, self._scored))
         if len(np.unique(truth)) < 2:
             return Scored(math.nan, np.full(len(truth), np.nan), math.nan)
+        score = {"AUC": area_under_curve, "accuracy": accuracy, "R²": r_squared}[self._metric]
         if len(np.unique(y)) < 2:
-            guesses = np.full(len(truth), y[0] if len(y) else 0)
-        else:
-            guesses = self._predictions(rows, y)
-        return _METRICS[self._metric](truth, guesses)
+            return score(truth, np.full(len(truth), y[0] if len(y) else 0))
+        return score(truth, self._predictions(rows, y))
 
     def _outcome(self, values: np.ndarray) -> np.ndarray:
         """Samples may hold values that no real row has: a number goes to the nearer class."""
@@ -375,18 +339,16 @@ class UtilityTask:
                 return (values / self._unit).clip(-_LARGEST_OUTCOME, _LARGEST_OUTCOME)
         if self._metric == "accuracy":
             return np.where(np.isin(values, self._classes), values, -1)
-        return (
-            values > (self._classes / 2).sum() if is_ordered(values) else values == self._classes[1]
-        )
+        low, high = self._classes
+        return values > low / 2 + high / 2 if is_ordered(values) else values == high
 
     def _predictions(self, rows: Subset, y: np.ndarray) -> np.ndarray:
         """Learn ``y`` from the rows' other columns, and predict it for the scored rows."""
         others = [i for i in range(self._width) if i != self._at]
         learnt, scored = ([side.rows[i] for i in others] for side in (rows, self._scored))
         numeric = self._metric == "R²"
-        rounds = max(
-            _TREES // (len(self._classes) if self._metric == "accuracy" else 1), _FEWEST_ROUNDS
-        )
+        trees_a_round = len(self._classes) if self._metric == "accuracy" else 1
+        rounds = max(_TREES // trees_a_round, _FEWEST_ROUNDS)
         # Small trees, since a rare class has few rows to learn from.
         predict = boosted_trees(
             learnt,

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from jaxbound.tables.schema import Schema, infer_schema
 from jaxbound.tables.typed import Subset
 
 _POOLED = 3  # the most real rows that are searched, in units of max_rows
-Name = TypeVar("Name")
-
 SHOWN = 3
 _CONSIDERED, _MOST_CELLS, _LONGEST = 12, 8, 60
 _REAL_VALUES_AT_ONCE = 2**22
@@ -30,9 +28,8 @@ def repeats(fitting: Fitting) -> Iterator[Criterion]:
     event = f"equal one of the {len(rows):,} {fitting.title}"
     if rows.set_aside:
         event += " in all the compared columns"
-    yield Criterion(
-        names, event, functools.partial(_equal, _Originals.of(rows, _flat(rows))), "exact"
-    )
+    originals = _Originals.of(rows, _flat(rows))
+    yield Criterion(names, event, functools.partial(_equal, originals), "exact")
     yield from near_copies(fitting, range(len(names)), "near")
     for name in rows.set_aside:
         event = f"have the {name} of one of the {len(rows):,} {fitting.title}"
@@ -63,9 +60,7 @@ def columns_typed_alike(held_out: Subset, schema: Schema) -> list[int] | None:
     Returns ``None`` if the report, whose types come from the training rows, reads one of them
     differently: the event would then depend on the rows on which it is counted.
     """
-    stated = {
-        column.name: column.order or column.kind for column in schema.columns if column.stated
-    }
+    stated = {own.name: own.order or own.kind for own in schema.columns if own.stated}
     table = held_out.given.take(held_out.origin)
     try:
         own = infer_schema(table, types=stated, exclude=schema.exclude).columns
@@ -85,10 +80,8 @@ def _taken(name: str, known: frozenset[str], rows: Subset) -> Tally:
     text = rows.text(name)
     taken = np.fromiter(map(known.__contains__, text), bool, len(rows))
     given = set(text)
-    numbered = (
-        any(given == {*map(str, range(i, i + len(given)))} for i in (0, 1)) and len(given) > 1
-    )
-    return Tally(rows.origin[taken], len(rows), numbered=numbered)
+    counts_up = any(given == {*map(str, range(i, i + len(given)))} for i in (0, 1))
+    return Tally(rows.origin[taken], len(rows), numbered=counts_up and len(given) > 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,8 +140,8 @@ class NearRows:
 
 
 def safe_to_show(
-    offered: Mapping[Name, np.ndarray], samples: Subset, real: Sequence[Subset]
-) -> dict[Name, np.ndarray]:
+    offered: Mapping[Any, np.ndarray], samples: Subset, real: Sequence[Subset]
+) -> dict[Any, np.ndarray]:
     """Choose a few of each group of samples, by their positions as given.
 
     The real rows are searched in parts, which errs on the safe side: the row that a sample copies
@@ -178,16 +171,11 @@ def example(
         if name not in row.set_aside:
             column = row.column(name)
             value = column.show(column.values[0])
-            cells.append(f"{name} = {_shortened(value if reveal else public(value))}")
+            cell = f"= {value if reveal else public(value)}"
         elif reveal or not row.text(name)[0]:
-            cells.append(f"{name} = {_shortened(row.text(name)[0] or 'missing')}")
-        elif disguise is None:
-            cells.append(f"{name} withheld")
+            cell = f"= {row.text(name)[0] or 'missing'}"
         else:
-            cells.append(f"{name} like {_shortened(disguise(row.text(name)[0]))!r}")
+            cell = f"like {disguise(row.text(name)[0])!r}" if disguise else "withheld"
+        cells.append(f"{name} {cell if len(cell) <= _LONGEST else f'{cell[:_LONGEST]}…'}")
     cells += ["…"] * bool(names[_MOST_CELLS:])
     return f"sample {position}: {', '.join(cells)}" if cells else f"sample {position}"
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"

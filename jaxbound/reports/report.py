@@ -20,8 +20,7 @@ from jaxbound.data.rows import AnyData
 from jaxbound.images.features import Features
 from jaxbound.reports.builder import ReportBuilder
 from jaxbound.reports.classes import By, labelling_of
-from jaxbound.reports.inputs import ArrayInputs, Inputs, TableInputs, is_tabular, trial_rows
-from jaxbound.reports.measured import agreed
+from jaxbound.reports.inputs import ArrayInputs, Inputs, TableInputs, is_tabular
 from jaxbound.reports.prediction import check_target
 from jaxbound.reports.result import Report, Reports
 from jaxbound.reports.rows import BASELINES, Design, assign_rows
@@ -47,8 +46,8 @@ from jaxbound.tables.groups import (
     refuse_shared_groups,
     visible_key,
 )
-from jaxbound.tables.raw_table import is_frame
-from jaxbound.tables.rules import RuleSpec, named_rules, read_rules
+from jaxbound.tables.raw_table import is_frame, raw_table_of
+from jaxbound.tables.rules import Rule, RuleSpec, named_rules, read_rules
 from jaxbound.tables.sensitive import identifies
 
 
@@ -134,34 +133,33 @@ def report(
     alone: Hashable = "samples" if baselines else None
     entries = dict(samples) if isinstance(samples, Mapping) else {alone: samples}
     sources = _sources(entries, drawing, baselines, groups)
-    for_drawing = {"num_samples": num_samples, "block_size": block_size, "resume": resume}
-    refuse_unused_drawing(
-        [*sources.values()], guidance=guidance, precision=precision, **for_drawing
-    )
+    options = {"num_samples": num_samples, "block_size": block_size, "resume": resume}
+    refuse_unused_drawing([*sources.values()], guidance=guidance, precision=precision, **options)
     labelling = labelling_of(by, [*sources], matched)
     visible, identifying = None, None
     if groups is None:
         at_hand = (source.given for source in sources.values() if isinstance(source, RowSource))
         visible = visible_key(data, [training, *at_hand], types=types, exclude=exclude)
     elif isinstance(groups, str) and is_frame(data):
-        table = TableInputs.opened("data", data)
+        table = raw_table_of("data", data)
         identifying = groups if table.has(groups) and identifies(Cells(table, groups)) else None
     data, of_data = data_groups(data, groups)
     training, of_training = _training_groups(training, groups, training_groups)
     refuse_shared_groups(of_data, of_training)
     inputs: Inputs
+    named, stated = named_rules(rules), list[Rule]()
     if is_tabular(data, features):
         inputs = TableInputs(data, training, types, exclude, labelling.column)
+        stated += read_rules(named, inputs.trial_rows()) if named else ()
+        target = None if target is None else check_target(target, inputs, types)
     else:
-        refuse_unused("a table, and no features", types=types, exclude=exclude or None)
+        for_tables = {"types": types, "exclude": exclude or None, "rules": named or None}
+        refuse_unused("a table's columns, and no features", target=target, **for_tables)
         if labelling.column is not None:
             raise ValueError("by names a column, and these rows have none; give labels (by=)")
         inputs = ArrayInputs(data, training, features, progress)
-    named = named_rules(rules)
-    stated = read_rules(named, trial_rows("rules", inputs, types, exclude)) if named else ()
-    target = check_target(target, inputs, types, exclude)
 
-    def examine(sources: Mapping[Hashable, Source], design: Design) -> Reports:
+    def examine(sources: Mapping[Hashable, Source], design: Design, target: str | None) -> Reports:
         rows, budget = assign_rows(inputs, sources, design, drawing), Budget(delta)
         names = [str(candidate.name) for candidate in rows.candidates]
         parts = budget.split(names) if several or baselines else [budget]
@@ -170,16 +168,15 @@ def report(
             reports = tuple(map(builder.examine, rows.candidates, parts))
         return Reports(reports, delta, budget.shares)
 
-    design = Design(labelling, of_data, of_training, bool(seen), baselines, identifying)
+    design = Design(labelling, of_data, of_training, bool(seen), bool(baselines), identifying)
     if visible is None or not isinstance(inputs, TableInputs):
-        result = examine(sources, design)
+        result = examine(sources, design, target)
     else:
         with warnings.catch_warnings(action="ignore", category=CertificateWarning):
-            result = examine(sources, design)  # groups alone can raise its warnings
+            result = examine(sources, design, None)  # groups alone can raise its warnings
         sources = _sources(entries, dataclasses.replace(drawing, resume=None), baselines, None)
-        design = _grouped_by(visible, inputs, sources, design)
-        grouped = examine(sources, design)
-        hulls = [agreed(own, result[name], widen=True) for name, own in grouped.items()]
+        grouped = examine(sources, _grouped_by(visible, inputs, sources, design), target)
+        hulls = (own.agreed(result[name], widen=True) for name, own in grouped.items())
         noted = (dataclasses.replace(own, notes=(visible.note, *own.notes)) for own in hulls)
         result = dataclasses.replace(grouped, reports=tuple(noted))
     return result if several or baselines else result[alone]

@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from jaxbound.reports import page, text
 from jaxbound.reports import verdict as words
@@ -15,13 +16,12 @@ from jaxbound.reports.gate import GateDecision, Limits, decide
 from jaxbound.reports.parts import Pairs
 from jaxbound.reports.rare_values import exact, public
 from jaxbound.reports.verdict import Lineup, Verdict, each_of
-from jaxbound.runtime.files import PathLike
-from jaxbound.runtime.text import capital
+from jaxbound.runtime.files import PathLike, atomic_path
+from jaxbound.runtime.text import capital, frame_of
 from jaxbound.tables.sensitive import rare_note
 
 if TYPE_CHECKING:
     import pandas as pd
-Result = TypeVar("Result", bound=Verdict | Lineup)
 
 
 class Shown:
@@ -29,10 +29,10 @@ class Shown:
 
     @functools.cached_property
     def _result(self) -> Verdict | Lineup:
-        return redacted(cast("Verdict | Lineup", self))
+        return redacted(self)
 
     def _shown(self, show_rows: bool) -> Verdict | Lineup:
-        return redacted(cast("Verdict | Lineup", self), True) if show_rows else self._result
+        return redacted(self, True) if show_rows else self._result
 
     def gate(
         self,
@@ -84,7 +84,7 @@ class Shown:
 
     def to_frame(self) -> "pd.DataFrame":
         """Return the main figures as a pandas frame, one row a model."""
-        return text.frame(self._result)
+        return frame_of([*map(text.frame_row, each_of(self._result))])
 
     def to_html(
         self,
@@ -105,10 +105,13 @@ class Shown:
         gate = self.gate(**limits) if Limits(**limits) != Limits() else None
         files = dict(files or {})
         files = files if show_rows else scrubbed(files, files.values())
-        page.write_page(self._shown(show_rows), path, gate, show_rows, files)
+        options = {"gate": gate, "show_rows": show_rows, "files": files}
+        markup = page.render("page.html", self._shown(show_rows), **options)
+        with atomic_path(path) as temporary:
+            temporary.write_text(markup, encoding="utf-8")
 
     def _repr_html_(self) -> str:
-        return page.notebook_html(self._result)
+        return page.render("body.html", self._result)
 
     def __repr__(self) -> str:
         return self.to_text()
@@ -138,7 +141,7 @@ class Reports(Shown, Lineup[Report]):
         return words.ranking(cast("Lineup", self._result))
 
 
-def redacted(result: Result, show_rows: bool = False) -> Result:
+def redacted(result: Any, show_rows: bool = False) -> Verdict | Lineup:
     """Return the result with no identifier, rare value, image, image's name or absolute path.
 
     With ``show_rows`` nothing is taken out, and the checks' examples show whole cells.
@@ -146,7 +149,7 @@ def redacted(result: Result, show_rows: bool = False) -> Result:
     reports = tuple(map(_revealed if show_rows else _withheld, each_of(result)))
     shown = replace(result, reports=reports) if isinstance(result, Lineup) else reports[0]
     names = (name for own in reports for name in (own.name, own.features, *own.files))
-    return scrubbed(shown, () if show_rows else names, exact if show_rows else public)
+    return scrubbed(shown, (), exact) if show_rows else scrubbed(shown, names)
 
 
 def _revealed(report: Verdict) -> Verdict:
@@ -188,9 +191,7 @@ def scrubbed(value: Any, names: Iterable[object], show: Callable = public) -> An
             return type(item)((scrub(key), scrub(own)) for key, own in item.items())
         elif type(item) in (tuple, list):
             parts = [*map(scrub, item)]
-            return (
-                item if all(a is b for a, b in zip(parts, item, strict=True)) else type(item)(parts)
-            )
+            return item if all(map(operator.is_, parts, item)) else type(item)(parts)
         elif dataclasses.is_dataclass(item) and not isinstance(item, type):
             if id(item) not in done:
                 old = {f.name: getattr(item, f.name) for f in dataclasses.fields(item) if f.init}

@@ -1,29 +1,24 @@
 """Which rows do what in a report, so that nothing is certified on rows that helped to choose it."""
 
-import dataclasses
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
 
 from jaxbound.certificates.claim import OFFER_SEEN, shared_row_warnings
-from jaxbound.certificates.screening import Allowance, Split, Units, split_of
+from jaxbound.certificates.screening import Allowance, Split, Units, screen, split_of
 from jaxbound.certificates.source import Drawing, Source
 from jaxbound.data.duplicates import distinct_rows
 from jaxbound.diffusion.sampling import SamplerRecord
-from jaxbound.reports.classes import (
-    Labelling,
-    check_length,
-    classes_of,
-    draw_labels,
-    matched_samples,
-    unstated_matching,
-)
-from jaxbound.reports.inputs import Inputs
+from jaxbound.reports import classes
+from jaxbound.reports.classes import Labelling, check_length
+from jaxbound.reports.inputs import ArrayInputs, Inputs, TableInputs
 from jaxbound.reports.rare_values import guarded_columns
 from jaxbound.runtime import text
-from jaxbound.runtime.streams import Seed, host_generator
+from jaxbound.runtime.streams import host_generator
 from jaxbound.tables.mixed import Mixed, commonest, is_ordered, positions
 from jaxbound.tables.typed import Subset
 
@@ -57,9 +52,7 @@ def gaussian_copula(training: Mixed, count: int, generator: np.random.Generator)
         row[order] = normal
         in_order.append(column[order])
     correlation = scores @ scores.T / (normal @ normal or 1.0)
-    drawn = generator.multivariate_normal(
-        np.zeros(len(training)), correlation, count, method="eigh"
-    )
+    drawn = generator.multivariate_normal(np.zeros(len(scores)), correlation, count, method="eigh")
     ranks = np.minimum((scipy.special.ndtr(drawn.T) * size).astype(int), size - 1)
     return [column[rank] for column, rank in zip(in_order, ranks, strict=True)]
 
@@ -108,25 +101,19 @@ class ReportRows(NamedTuple):
     fitted: Subset
     real: list[Subset]
     candidates: list[Candidate]
-    by: str | None
+    design: Design
     classes: dict[int | str, Any]
     notes: list[str]
-    seen: bool
     groups: np.ndarray | None
-    identifying_groups: str | None
     unlike_training: tuple[str, ...]
-
-    @property
-    def grouped(self) -> bool:
-        return self.groups is not None
 
     def among_training(self, generator: np.random.Generator) -> "ReportRows":
         """Return a control, in which half of the training rows stand for the held-out ones."""
         rows = self.fitted.one_a_group
         order = generator.permutation(len(rows))
         data, fitted = (rows.take(np.sort(half)) for half in np.array_split(order, 2))
-        classes = {} if data.labels is None else self.classes
-        return self._replace(data=data, fitted=fitted, classes=classes)
+        known = {} if data.labels is None else self.classes
+        return self._replace(data=data, fitted=fitted, classes=known)
 
 
 def assign_rows(
@@ -140,7 +127,7 @@ def assign_rows(
     if inputs.training is not None:
         trained = Units.of("training rows", len(inputs.training), design.training_groups, key)
     split = _split(inputs, units, trained, design, generator)
-    labels = {n: draw_labels(inputs, n, sources[n], labelling, drawing) for n in sources}
+    labels = {n: classes.draw_labels(inputs, n, sources[n], labelling, drawing) for n in sources}
     matched = {name: _is_matched(name, source, design) for name, source in sources.items()}
     if not design.seen and any(matched[n] or labels[n] is not None for n in sources):
         split = split.halved(key)
@@ -150,8 +137,10 @@ def assign_rows(
     conditions = {name: None if own is None else own[at] for name, own in labels.items()}
 
     for name, source in sources.items():
-        inputs.screen(source, labels[name], None if design.seen else units)
-    inputs.decide_types(split.fitting)
+        check = inputs.screen if isinstance(inputs, ArrayInputs) else partial(screen, inputs)
+        check(source, labels[name], None if design.seen else units)
+    if isinstance(inputs, TableInputs):
+        inputs.decide_types(split.fitting)
     data, training, drawn = _read(inputs, sources, conditions, labelling)
     groups = design.data_groups
     if groups is not None and trained is not None:
@@ -159,27 +148,27 @@ def assign_rows(
     real = [data, training] if training else [data]
     complete = training is not None or design.seen
     inputs.columns = guarded_columns(real, groups, complete, inputs.identifiers)
-    data, *drawn = (dataclasses.replace(side, columns=inputs.columns) for side in (data, *drawn))
-    training = training and dataclasses.replace(training, columns=inputs.columns)
-    data, classes = _check_real(inputs, data, training, labelling, design.data_groups)
+    data, *drawn = (replace(side, columns=inputs.columns) for side in (data, *drawn))
+    training = training and replace(training, columns=inputs.columns)
+    data, known = _check_real(inputs, data, training, labelling, design.data_groups)
     data = _marked(data, units)
     training = _marked(training, trained) if training and trained else None
 
     candidates, notes = [], _notes(inputs, split, design)
     for (name, source), samples in zip(sources.items(), drawn, strict=True):
-        warnings = () if design.seen else _shared_rows(inputs, data, samples, source, key)
+        independent = Units.of("samples", len(samples), source.groups, key).rows
+        warnings = () if design.seen else _shared_rows(inputs, data, samples.take(independent))
         doubts, every = units.against(source.name, source.groups), samples
         if labelling.of_data is not None:
             own = conditions[name]
             own = labelling.of_samples.get(name, labelling.of_data) if own is None else own
-            samples = dataclasses.replace(
-                samples, labels=check_length(own, source.name, len(samples))
-            )
+            samples = replace(samples, labels=check_length(own, source.name, len(samples)))
         if matched[name]:
-            samples = samples.take(matched_samples(data, samples, source.name, generator)[at])
+            partners = classes.matched_samples(data, samples, source.name, generator)
+            samples = samples.take(partners[at])
         elif not source.can_draw:
-            warnings += () if design.seen else unstated_matching(data, samples, notes)
-            samples = samples.take(Units.of("samples", len(samples), source.groups, key).rows)
+            warnings += () if design.seen else classes.unstated_matching(data, samples, notes)
+            samples = samples.take(independent)
         said = doubts.notes + _real_group_labels(source, groups, design)
         facts = source.record, warnings + doubts.warnings, doubts.leaves_out, said
         candidates.append(Candidate(name, samples, training, False, *facts, every, source.groups))
@@ -192,8 +181,7 @@ def assign_rows(
     if unlike:
         notes.insert(0, _UNLIKE.format(text.listing(unlike)))
     real = [data, training] if training else [data]
-    about = labelling.title, classes, notes, design.seen, groups, design.identifying_groups, unlike
-    return ReportRows(certified, fitted, real, candidates, *about)
+    return ReportRows(certified, fitted, real, candidates, design, known, notes, groups, unlike)
 
 
 def _split(
@@ -216,10 +204,8 @@ def _split(
             f"data has {count} rows, too few to set some aside to fix types and scales; pass at "
             f"least {_FEWEST_ROWS}, or the training rows (training=)"
         )
-    split = split_of(
-        units, trained, allowance, generator, len(units.rows) if design.baselines else 0
-    )
-    if labelling.title is not None and len(split.certified) < 2:
+    split = split_of(units, trained, allowance, generator, len(units.rows) * design.baselines)
+    if len(split.certified) < 2 and (labelling.column or labelling.of_data is not None):
         raise ValueError("by needs at least two held-out rows")
     return split
 
@@ -248,9 +234,8 @@ def _read(
 ) -> tuple[Subset, Subset | None, list[Subset]]:
     def collect(name: Hashable) -> Any:
         source, own = sources[name], conditions[name]
-        return inputs.collect(
-            source, source.size(len(inputs.data)) if own is None else len(own), own
-        )
+        count = source.size(len(inputs.data)) if own is None else len(own)
+        return inputs.collect(source, count, own)
 
     found = {name: collect(name) for name in sources if not sources[name].can_draw}
     if len(found) < len(sources):  # bad rows are refused before any sampling
@@ -275,18 +260,15 @@ def _check_real(
                 f"or leave the training rows out and, {OFFER_SEEN}"
             )
     if labelling.of_data is not None:
-        data = dataclasses.replace(data, labels=labelling.of_data)
+        data = replace(data, labels=labelling.of_data)
     column = None if inputs.class_position is None else inputs.columns[inputs.class_position]
-    return data, {} if data.labels is None else classes_of(data.labels, groups, column)
+    return data, {} if data.labels is None else classes.classes_of(data.labels, groups, column)
 
 
 def unlike_columns(data: Subset, training: Subset) -> tuple[str, ...]:
     """Return the columns in which a test at 1% tells the held-out rows from the training rows."""
-    p_values = {
-        c.name: _p_value(data.values(i), training.values(i)) for i, c in enumerate(data.columns)
-    }
-    unlike = (name for name, p in p_values.items() if p * len(p_values) <= _LEVEL)
-    return tuple(sorted(unlike, key=p_values.__getitem__))
+    tests = [(_p_value(data.rows[i], training.rows[i]), c.name) for i, c in enumerate(data.columns)]
+    return tuple(name for p, name in sorted(tests) if p * len(tests) <= _LEVEL)
 
 
 def _p_value(x: np.ndarray, y: np.ndarray) -> float:
@@ -308,17 +290,13 @@ def _p_value(x: np.ndarray, y: np.ndarray) -> float:
 def _marked(rows: Subset, units: Units) -> Subset:
     if units.labels is None:
         return rows
-    return dataclasses.replace(rows, stands_for_group=np.isin(rows.origin, units.rows))
+    return replace(rows, stands_for_group=np.isin(rows.origin, units.rows))
 
 
-def _shared_rows(
-    inputs: Inputs, data: Subset, samples: Subset, source: Source, key: Seed
-) -> tuple[str, ...]:
-    independent = samples.take(Units.of("samples", len(samples), source.groups, key).rows)
-    overlap = distinct_rows(inputs.exact(data.one_a_group), inputs.exact(independent))
-    if inputs.features is not None:
-        return shared_row_warnings(overlap, " in their features")
-    return shared_row_warnings(overlap, " in the compared columns" if inputs.set_aside else "")
+def _shared_rows(inputs: Inputs, data: Subset, samples: Subset) -> tuple[str, ...]:
+    overlap = distinct_rows(inputs.exact(data.one_a_group), inputs.exact(samples))
+    where = " in the compared columns" if inputs.set_aside else ""
+    return shared_row_warnings(overlap, " in their features" if inputs.features else where)
 
 
 def _real_group_labels(source: Source, real: np.ndarray | None, design: Design) -> tuple[str, ...]:
@@ -338,7 +316,7 @@ def _baselines(
         rows = generate([*fitted.rows], count, generator)
         labels = None if inputs.class_position is None else rows[inputs.class_position]
         made = Subset(rows, np.arange(count), labels=labels, columns=fitted.columns)
-        drawn.append(dataclasses.replace(made, set_aside=fitted.set_aside))
+        drawn.append(replace(made, set_aside=fitted.set_aside))
     return [Candidate(name, own, fitted, True) for name, own in zip(BASELINES, drawn, strict=False)]
 
 

@@ -12,16 +12,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from jaxbound.distances.distance import fit_and_test
+from jaxbound.stats import shares as bounds
 from jaxbound.stats.budget import Budget
-from jaxbound.stats.shares import (
-    cell_radius,
-    ks_p_value,
-    lower_end,
-    seen_lower_end,
-    seen_upper_end,
-    threshold_radius,
-    upper_end,
-)
+from jaxbound.stats.shares import cell_radius, lower_end, threshold_radius, upper_end
 from jaxbound.tables.mixed import MISSING, Mixed, commonest, is_missing, is_ordered, positions
 
 _FIXED_SHARE = 0.002  # of the fitted rows: a category this common is an event of its own
@@ -127,14 +120,12 @@ def certify_shares(
         chosen = _proved(_chosen_gap(x, y, quarters, chosen_delta))
         estimate = abs(largest_gap(x, y)[1])
         lower = max((gap.lower for gap in fixed + chosen), default=0.0)
-        shares = ColumnShares(
-            lower, upper_end(estimate, *sizes, upper_delta), estimate, chosen, fixed
-        )
+        upper, p_value = upper_end(estimate, *sizes, upper_delta), None
         if is_ordered(x) and not lower:
             # If the distributions are equal the upper bound cannot fail, so the test reuses its δ.
-            p_value = ks_p_value(x[tested[0]], y[tested[1]])
-            shares = shares._replace(p_value=p_value, test_rejects=p_value <= upper_delta)
-        found.append(shares)
+            p_value = bounds.ks_p_value(x[tested[0]], y[tested[1]])
+        rejects = p_value is not None and p_value <= upper_delta
+        found.append(ColumnShares(lower, upper, estimate, chosen, fixed, p_value, rejects))
     return found, worst_upper_end(found, sizes, for_worst)
 
 
@@ -151,10 +142,8 @@ def certify_seen_shares(
 ) -> tuple[list[ColumnShares], float]:
     """Do as :func:`certify_shares`, where the samples may depend on the data in any way."""
     deltas = SeenDeltas.of(budget, len(data))
-    found = [
-        _seen_column(*column, quarters.samples, deltas)
-        for column in zip(data, samples, fitted, strict=True)
-    ]
+    columns = zip(data, samples, fitted, strict=True)
+    found = [_seen_column(*column, quarters.samples, deltas) for column in columns]
     return found, max(column.upper for column in found)
 
 
@@ -173,16 +162,13 @@ def _seen_column(
         event, gap = largest_gap(cells_x, cells_y[quarter])
         event = event if kept is None else _values_in(event.codes, kept)
         share, on_y = float(event.holds(x).mean()), event.holds(y)
-        rest = on_y[~quarter]
-        lower = seen_lower_end(
-            share, int(rest.sum()), len(rest), np.sign(gap), radius, deltas.lower
-        )
+        counts = int(on_y[~quarter].sum()), int((~quarter).sum())
+        lower = bounds.seen_lower_end(share, *counts, np.sign(gap), radius, deltas.lower)
         chosen = _proved([Gap(event, share, float(on_y.mean()), lower)])
-    upper = seen_upper_end(estimate, len(y), radius, deltas.upper)
+    upper = bounds.seen_upper_end(estimate, len(y), radius, deltas.upper)
     merged = 0.0 if kept is None else float(np.mean(cells_x == len(kept)))
-    return ColumnShares(
-        chosen[0].lower if chosen else 0.0, upper, estimate, chosen, [], merged=merged
-    )
+    lower = chosen[0].lower if chosen else 0.0
+    return ColumnShares(lower, upper, estimate, chosen, [], merged=merged)
 
 
 def _values_in(cells: np.ndarray, kept: np.ndarray) -> ValueSet:
@@ -236,9 +222,8 @@ def _fixed_gaps(x: np.ndarray, y: np.ndarray, fitted: np.ndarray, budget: Budget
     events = [ValueSet("missing")]
     if not is_ordered(fitted):
         known = commonest(fitted)
-        frequent = known[
-            np.bincount(fitted - MISSING)[known - MISSING] >= _FIXED_SHARE * len(fitted)
-        ]
+        counts = np.bincount(fitted - MISSING)[known - MISSING]
+        frequent = known[counts >= _FIXED_SHARE * len(fitted)]
         events += [ValueSet("among", codes=code) for code in frequent[:, None]]
         events.append(ValueSet("not among", codes=np.append(known, MISSING)))
     delta, gaps = budget.spend(2 * len(events)), []  # a gap may have either sign
@@ -368,8 +353,8 @@ def certify_seen_pairs(
         radius = cell_radius(n, math.prod(len(cells[i].marks) + 2 for i in columns), deltas.radius)
         event = pair.data.ravel() * first > counts.first_y
         share, hits = float(pair.data.ravel() @ event), int(counts.rest_y @ event)
-        lower = seen_lower_end(share, hits, m - first, 1, radius, deltas.lower)
-        upper = seen_upper_end(pair.estimate, m, radius, deltas.upper)
+        lower = bounds.seen_lower_end(share, hits, m - first, 1, radius, deltas.lower)
+        upper = bounds.seen_upper_end(pair.estimate, m, radius, deltas.upper)
         found.append(pair._replace(lower=lower, upper=upper))
     return found, max(pair.upper for pair in found)
 
@@ -377,10 +362,7 @@ def certify_seen_pairs(
 def _cross_tables(
     data: Mixed, samples: Mixed, cells: list[Binning], quarters: Quarters
 ) -> Iterator[tuple[tuple[int, int], _Counts]]:
-    coded = [
-        np.concatenate([cut.of(x), cut.of(y)])
-        for cut, x, y in zip(cells, data, samples, strict=True)
-    ]
+    coded = [cut.of(np.append(x, y)) for cut, x, y in zip(cells, data, samples, strict=True)]
     part = np.concatenate([quarters.data, quarters.samples + np.uint8(2)]) * np.uint8(_CELLS**2)
     for a, b in itertools.combinations(range(len(cells)), 2):
         # One byte holds a row's sample, whether it is in the first quarter, and its two cells.

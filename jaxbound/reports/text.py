@@ -3,31 +3,19 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxbound.certificates.certificate import Certificate
 from jaxbound.reports import verdict as words
 from jaxbound.reports.parts import ClassResult, ColumnResult, PairResult
-from jaxbound.reports.verdict import Lineup, Verdict, data_size, each_of, measure
+from jaxbound.reports.verdict import Lineup, Verdict, data_size, measure
 from jaxbound.runtime import text
 from jaxbound.runtime.text import fields_dict, jsonable, percent, percent_down, percent_up
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 _SIDE_BY_SIDE, _TABLE_ROWS, _PAIR_ROWS = 2, 20, 3
 _IN_BRIEF = ("exact", "identifier")  # the repeats that are listed for each of several models
 _PLURALS = {"column": "columns", "pair": "pairs", "class": "classes", "check": "checks"}
-_OF_A_REPORT = (
-    "grade",
-    "leaks",
-    "claim",
-    "worst_share",
-    "leaves_out",
-    "assurances",
-    "inconclusive",
-)
+_VERDICTS = ("grade", "leaks", "claim", "worst_share", "leaves_out", "assurances", "inconclusive")
 _NOT_RECORDED = ("name", "images", "pixels", "pairs", "classes", "examples", "files")
 
 
@@ -48,6 +36,9 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 def _one(report: Verdict) -> list[str]:
     counted = [check.finding for check in words.suspicions(report) if check.kind != "repeat"]
+    repeats = [c.finding for c in report.checks if c.kind == "repeat" and not c.proved]
+    if (copying := report.copying) and copying.can_tell and not copying.detected:
+        repeats.append(copying.finding)  # no finding has shown these counts
     utility = [] if report.utility is None else [report.utility.summary, *report.utility.notes]
     return [
         "\n".join([words.summary(report), *words.scope(report)]),
@@ -56,7 +47,7 @@ def _one(report: Verdict) -> list[str]:
         _listed("Counted, but not proved:", words.counted_facts(report) + counted),
         _listed("Proved right:", report.assurances),
         _listed("Not settled:", report.inconclusive),
-        _listed("Leaks:", _leaks(report)),
+        _listed("Leaks:", repeats),
         _listed("Utility:", utility),
         f"{data_size(report)} against {report.num_samples:,} samples. {words.conditions(report)}",
         _shares(report),
@@ -76,24 +67,14 @@ def _findings(report: Verdict, most: int, with_examples: bool = False) -> list[s
     return [*lines, f"And {text.listing(more)}: the page and the JSON have all."] if more else lines
 
 
-def _leaks(report: Verdict) -> list[str]:
-    """The counts that no finding has shown already."""
-    lines = [c.finding for c in report.checks if c.kind == "repeat" and not c.proved]
-    copying = report.copying
-    if copying is not None and copying.can_tell and not copying.detected:
-        lines.append(copying.finding)
-    return lines
-
-
 def _shares(report: Verdict) -> str:
     if not report.columns:
         return ""
     heading = ["off by this fraction of rows", "type", "at least", "at most", "estimate"]
     columns = [(r.name, r.kind, r) for r in report.columns.values()]
     pairs = [(" and ".join(r.names), "pair", r) for r in report.pairs.values()]
-    return _table(
-        [heading, *_worst(columns, _TABLE_ROWS, "columns"), *_worst(pairs, _PAIR_ROWS, "pairs")]
-    )
+    rows = _worst(columns, _TABLE_ROWS, "columns") + _worst(pairs, _PAIR_ROWS, "pairs")
+    return _table([heading, *rows])
 
 
 def _worst(
@@ -110,9 +91,8 @@ def _worst(
 
 
 def _whole_rows(report: Verdict) -> str:
-    rows = [
-        ["whole rows" if report.unit == "rows" else report.unit, "at least", "at most", "estimate"]
-    ]
+    things = "whole rows" if report.unit == "rows" else report.unit
+    rows = [[things, "at least", "at most", "estimate"]]
     if (detection := report.detection) is not None:
         estimate = percent(max(detection.estimate, 0))
         rows.append(["detection", percent_down(detection.lower), "", estimate])
@@ -160,9 +140,7 @@ def _side_by_side(report: Verdict, reports: Lineup) -> dict[str, str]:
         "detection": "" if detection is None else f"at least {percent_down(detection.lower)}",
         "findings": f"{len(report.findings):,}",
         "copying": alarm(report),
-        "utility (estimate)": ""
-        if utility is None
-        else f"{utility.metric} {utility.synthetic:.3f}",
+        "utility (estimate)": f"{utility.metric} {utility.synthetic:.3f}" if utility else "",
         "samples": f"{report.num_samples:,}",
     }
 
@@ -193,11 +171,9 @@ def alarm(report: Verdict) -> str:
     return "no alarm" if copying.can_tell else "cannot tell"
 
 
-def record(result: Verdict | Lineup) -> dict[str, Any]:
-    return _report_record(result) if isinstance(result, Verdict) else _reports_record(result)
-
-
-def _report_record(report: Verdict) -> dict[str, Any]:
+def record(report: Verdict | Lineup) -> dict[str, Any]:
+    if isinstance(report, Lineup):
+        return _reports_record(report)
     facts = ("part", "kind", "subject", "claim", "size", "examples")
     findings = [
         {"text": str(found)} | {name: jsonable(getattr(found, name)) for name in facts}
@@ -205,7 +181,7 @@ def _report_record(report: Verdict) -> dict[str, Any]:
     ]
     return (
         {"summary": str(words.summary(report)), "findings": findings}
-        | {name: jsonable(getattr(report, name)) for name in _OF_A_REPORT}
+        | {name: jsonable(getattr(report, name)) for name in _VERDICTS}
         | {"conditions": words.conditions(report), "assumptions": [*words.assumptions(report)]}
         | {"name": None if report.name is None else str(report.name)}
         | fields_dict(report, without=_NOT_RECORDED)
@@ -225,21 +201,14 @@ def _reports_record(reports: Lineup) -> dict[str, Any]:
             {"first": str(a), "relation": reports.relation(a, b), "second": str(b)}
             for a, b in itertools.combinations(reports, 2)
         ],
-        "models": [*map(_report_record, reports.values())],
+        "models": [*map(record, reports.values())],
     }
 
 
-def frame(result: Verdict | Lineup) -> "pd.DataFrame":
-    return text.frame_of([*map(_row, each_of(result))])
-
-
-def _row(report: Verdict) -> dict[str, Any]:
+def frame_row(report: Verdict) -> dict[str, Any]:
     name, claim = "samples" if report.name is None else report.name, report.claim
-    row: dict[str, Any] = {
-        "model": name,
-        "baseline": report.is_baseline,
-        "measure": measure(report),
-    }
+    row: dict[str, Any] = {"model": name, "baseline": report.is_baseline}
+    row["measure"] = measure(report)
     row |= {"estimate": claim.estimate, "lower": claim.lower, "upper": claim.upper}
     if report.columns:
         ends = ("estimate", "lower", "upper")

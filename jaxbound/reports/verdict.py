@@ -75,12 +75,20 @@ class Verdict(Measured):
     @property
     def assurances(self) -> tuple[Statement, ...]:
         """What is proved to be close to the data."""
-        return claims.assurances(self)
+        good = (own for own in claims.ceilings(self) if own.is_good)
+        worded = ((text.capital(claims.ceiling_words(self, own)), own) for own in good)
+        return tuple(Statement(f"{words}.", *own[:3]) for words, own in worded)
 
     @property
     def inconclusive(self) -> tuple[Statement, ...]:
         """Bounds too wide to assure anything, and tests that cannot tell."""
-        return claims.inconclusive(self)
+        wide = (own for own in claims.ceilings(self) if not own.is_good)
+        found = [Statement(claims.too_wide(self, own), *own[:3]) for own in wide]
+        if self.detection is not None and not any(self.detection.num_fitted):
+            found.append(Statement(self.detection.finding, "detection"))
+        if self.copying is not None and not self.copying.can_tell:
+            found.append(Statement(self.copying.finding, "copying"))
+        return tuple(found)
 
 
 Ranked = TypeVar("Ranked", bound=Verdict, covariant=True)
@@ -177,32 +185,27 @@ def _place(reports: Lineup) -> str:
 
 def _verdict(report: Verdict) -> Statement:
     """Lead with the gravest thing: a leak, whether it is proved or counted."""
+    leak = next((fact for fact in report.facts if fact.leak and fact.fails), None)
+    if leak and not report.repeats_training:
+        return Statement(f"{leak.words}, so do not share them", "copying")
     first = next(iter(report.findings), None)
-    if (
-        report.facts
-        and report.facts[0].leak
-        and report.facts[0].fails
-        and not report.repeats_training
-    ):
-        return Statement(f"{report.facts[0].words}, so do not share them", "copying")
-    if first is None:
-        return _on(report, _nothing_wrong(report))
-    if first.part in ("column", "pair"):
-        return _on(report, _members(report, first))
-    words = {"copying": _copying, "check": _check, "class": _classes}
-    sentence = words.get(first.part, _whole_rows)(report, first)
-    return Statement(sentence, first.part, first.subject, first.claim)
-
-
-def _on(report: Verdict, words: str) -> Statement:
-    return Statement(words, "share" if report.columns else "distance", (), report.claim)
+    if first is None or first.part in ("column", "pair"):
+        words = _members(report, first) if first else _nothing_wrong(report)
+        return Statement(words, "share" if report.columns else "distance", (), report.claim)
+    if first.part == "class":
+        labels = [str(own.subject[0]) for own in report.findings if own.part == "class"]
+        words = f"{_DIFFER} in {len(labels):,} of {len(report.classes):,} classes"
+        words += f"; start with {text.listing(labels)}"
+    elif first.part == "copying":
+        words = _copying(report)
+    else:
+        words = _check(report, first.check) if first.check else _whole_rows(report, first)
+    return Statement(words, first.part, first.subject, first.claim)
 
 
 def _at_most(report: Verdict) -> str:
-    members, claim = claims.member_words(report), report.claim
-    if claim.leaves_out:
-        members = f"examined {members}"
-    most = percent_up(claim.upper)
+    members = "examined " * bool(report.claim.leaves_out) + claims.member_words(report)
+    most = percent_up(report.claim.upper)
     return f"no {members} is off by more than {most} of rows, at thresholds or in categories"
 
 
@@ -222,7 +225,7 @@ def _members(report: Verdict, first: Finding) -> str:
     )
 
 
-def _copying(report: Verdict, first: Finding) -> str:
+def _copying(report: Verdict) -> str:
     unit, copying = report.unit, report.copying
     if copying is not None and copying.lacks_variety and not report.repeats_training:
         return _LOW_VARIETY
@@ -236,32 +239,21 @@ def _copying(report: Verdict, first: Finding) -> str:
     if copying is not None and copying.shows_copies:
         found = f"copy training {unit}"
     elif not any(check.copying for check in report.checks):
-        found = f"that nearly copy a real one are of training {unit} more often than chance allows"
+        found = f"nearly copy training {unit}, not held-out ones, more often than chance allows"
     where = "the matches" if copying is not None and copying.matches else "the check's rows"
     return f"the samples {found}, so look at {where} before you share them"
 
 
-def _check(report: Verdict, first: Finding) -> str:
-    assert first.check is not None
-    if first.check.leaks:
-        return (
-            f"{first.check.sample_count:,} of the samples {first.check.event}, so do not share them"
-        )
-    if first.check.lacks_variety:
+def _check(report: Verdict, check: Check) -> str:
+    if check.leaks:
+        return f"{check.sample_count:,} of the samples {check.event}, so do not share them"
+    if check.lacks_variety:
         return _LOW_VARIETY
     count = sum(finding.part == "check" for finding in report.findings)
     checks = "a check" if count == 1 else f"{count:,} checks"
     return (
         f"the samples are proved to fail {checks} more often than real {report.unit} do; start "
-        f"with the {first.check.sample_count:,} that {first.check.event}"
-    )
-
-
-def _classes(report: Verdict, first: Finding) -> str:
-    labels = [str(finding.subject[0]) for finding in report.findings if finding.part == "class"]
-    return (
-        f"{_DIFFER} in {len(labels):,} of {len(report.classes):,} classes; start with "
-        f"{text.listing(labels)}"
+        f"with the {check.sample_count:,} that {check.event}"
     )
 
 
@@ -291,38 +283,28 @@ def _nothing_wrong(report: Verdict) -> str:
     ceilings = (own for own in claims.ceilings(report) if own.part in parts)
     if report.too_few or any(own.claim.upper > own.close for own in ceilings):
         few = f"there are too few {report.unit} to tell: " if report.too_few else ""
-        words = (
-            f"nothing is proved wrong, but {few}it is only proved that {bound}; more {report.unit} "
-            "would say more"
-        )
+        words = f"nothing is proved wrong, but {few}it is only proved that {bound}"
+        words += f"; more {report.unit} would say more"
     if fact := next((fact for fact in report.facts if fact.holds), None):
-        return f"{fact.words} (a count, not a proof); otherwise {words}"
-    if reservation := _reservation(report):
-        return f"{words}; but {reservation}"
-    if not (report.num_training or report.subject.seen):
+        return f"{fact.caution}; otherwise {words}"
+    if (utility := report.utility) and report.loses_utility:
+        return (
+            f"{words}; but a model of {utility.target} that learns from them has an estimated "
+            f"{utility.metric} of {utility.synthetic:.2f}, where real rows give {utility.real:.2f}"
+        )
+    if report.possible_quantities:
+        return f"{words}; but {claims.on_quantities(report)}"
+    if merged := claims.merged_beyond(report, claims.CLOSE_SHARE):
+        return f"{words}; but {text.listing([*merged])} may be far off in the rarer categories"
+    if report.copying is not None and not report.copying.can_tell:
+        return f"{words}; but the test for copying cannot tell"
+    if not report.tests_copying:
         return f"{words}; to test for copying, give the training {report.unit}"
     return words
 
 
-def _reservation(report: Verdict) -> str | None:
-    """The first reason, short of a finding, not to rely on the samples."""
-    if report.utility is not None and report.loses_utility:
-        utility = report.utility
-        return (
-            f"a model of {utility.target} that learns from them has an estimated {utility.metric} "
-            f"of {utility.synthetic:.2f}, where real rows give {utility.real:.2f}"
-        )
-    if report.possible_quantities:
-        return claims.on_quantities(report)
-    if merged := claims.merged_beyond(report, claims.CLOSE_SHARE):
-        return f"{text.listing([*merged])} may be far off in the rarer categories"
-    if report.copying is not None and not report.copying.can_tell:
-        return "the test for copying cannot tell"
-    return None
-
-
 def data_size(report: Verdict) -> str:
-    return f"{report.num_data:,} {'groups' if report.subject.grouped else report.unit} of data"
+    return f"{report.num_data:,} {report.independent} of data"
 
 
 def scope(report: Verdict, with_left_out: bool = True, said: bool = True) -> list[str]:
@@ -351,9 +333,8 @@ def first_findings(report: Verdict, most: int) -> tuple[list[Finding], list[Find
     for finding in report.findings:
         counts[finding.kind] += 1
         of_many = finding.part == "check" and finding.kind not in ("rule", "repeat")
-        (folded if counts[finding.kind] > (most // 2 if of_many else most) else shown).append(
-            finding
-        )
+        allowed = most // 2 if of_many else most
+        (folded if counts[finding.kind] > allowed else shown).append(finding)
     return shown, folded
 
 
@@ -396,9 +377,7 @@ def assumptions(result: Verdict | Lineup) -> tuple[str, ...]:
             "lie within its upper bound. The distance is between rows of ranks and categories."
         )
     if report.features:
-        found.append(
-            f"Everything is measured in features. {features_line(report.distance.encoder)}"
-        )
+        found += [f"Everything is measured in features. {features_line(report.distance.encoder)}"]
     if report.copying is not None:
         found.append(
             "The test of nearest rows needs training and held-out rows split at random, row "

@@ -65,6 +65,7 @@ def test_leaking_generators_come_last_and_are_marked(spoiled):
     assert spoiled.summary.startswith("Real rows or identifiers leak from")
     chart = spoiled._repr_html_().partition("jb-ranked")[2].partition('jb-ranked">')[2]
     assert chart.partition("</table>")[0].count("leaks real data") == 2
+    assert spoiled["verbatim"].gate(max_share=1) == "undecided"  # no gate passes a counted leak
     assert spoiled["verbatim"].gate(strict=True, copying="ignore") == "pass"
 
 

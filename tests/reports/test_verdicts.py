@@ -205,8 +205,8 @@ def test_a_constant_identifier_is_not_said_to_make_more_rows_wrong_than_it_does(
     mails[rng.random(2 * ROWS) < 0.04] = "no@x.org"
     training, data = TRAINING.assign(mail=mails[:ROWS]), DATA.assign(mail=mails[ROWS:])
     found = jb.report(data, OTHER.assign(mail="no@x.org"), training=training)
-    (cause,) = (c for c in found.gate(0.2).outcomes[0].causes if c.kind == "whole rows")
-    assert 0.8 < cause.size < 0.96  # the total variation
+    assert 0.8 < max(check.wrong_share for check in found.checks) < 0.96  # the total variation
+    assert "a check of mail proves at least" in found.gate(0.2).reasons[0]
 
 
 def test_strict_is_held_by_many_samples_in_classes_that_the_data_lack():
