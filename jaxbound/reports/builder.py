@@ -20,11 +20,7 @@ from jaxbound.reports.columns import ShareResults, compare_columns
 from jaxbound.reports.copying import CopyingResult, copying_of
 from jaxbound.reports.counting import FactCounter
 from jaxbound.reports.inputs import Inputs
-from jaxbound.reports.parts import (
-    ClassResult,
-    Columns,
-    listed,
-)
+from jaxbound.reports.parts import ClassResult, Columns, listed
 from jaxbound.reports.prediction import UtilityTask, detect
 from jaxbound.reports.rare_values import GuardedColumn, private, public
 from jaxbound.reports.repeats import example, safe_to_show
@@ -115,17 +111,7 @@ class ReportBuilder:
             detection = detect(x, y, parts["detection"], self._generator("detection"))
             self.execution.report("Detection", 1, 1)
         distance = self._distance(candidate, parts["distance"], notes)
-        copying = None
-        if candidate.training:
-            pool = candidate.training.one_a_group, *sides
-            settings = self.max_rows, parts["copying"], self._generator("copying")
-            copying, more = copying_of(inputs, *pool, *settings, self.execution.report)
-            notes += more
-            if self.rows.unlike_training:
-                copying = replace(copying, leaning=False, copied=False, applies=False)
-            if not (copying.detected or any(check.copying for check in checks.checks)):
-                copying = replace(copying, matches=())
-            copying = replace(copying, lacks_variety=by_chance and copying.shows_copies)
+        copying = self._copying(candidate, parts.get("copying"), notes, checks.checks, by_chance)
         classes = self._classes(samples, parts["classes"]) if self.classes else {}
         columns = Columns({name: shares.columns[name] for name in inputs.types})
 
@@ -187,6 +173,21 @@ class ReportBuilder:
 
     def _generator(self, purpose: str) -> np.random.Generator:
         return host_generator(self.key, f"report: {purpose}")
+
+    def _copying(
+        self, candidate: Candidate, budget: Budget | None, notes: list, checks: tuple, chance: bool
+    ) -> CopyingResult | None:
+        """Test the nearest rows. ``chance`` says that low variety explains the exact copies."""
+        if not (candidate.training and budget):
+            return None
+        sides = candidate.training.one_a_group, self.data, candidate.samples
+        settings = self.max_rows, budget, self._generator("copying"), self.execution.report
+        found, more = copying_of(self.inputs, *sides, *settings)
+        notes += more
+        if self.rows.unlike_training:
+            found = replace(found, leaning=False, copied=False, applies=False)
+        matches = found.matches if found.detected or any(c.copying for c in checks) else ()
+        return replace(found, matches=matches, lacks_variety=chance and found.shows_copies)
 
     def _distance(self, candidate: Candidate, budget: Budget, notes: list[str]) -> Certificate:
         data, generator = self._subset, self._generator("subset of the samples")
