@@ -192,6 +192,9 @@ class TableInputs(RealRows):
             (position,) = column_positions(f"by: {self.data.name}", self.data.columns, [by])
             self.by = self.data.columns[position]
 
+    def screen(self, source: Source, conditions: np.ndarray | None, held_out: Units | None) -> None:
+        screen(self, source, conditions, held_out)
+
     def checked_samples(self, name: str, rows: AnyData) -> RawTable:
         """Return the rows as a table. One that was read from a file goes by the file's name."""
         return as_raw_table(rows.name if isinstance(rows, RawTable) else name, rows)

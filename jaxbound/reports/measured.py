@@ -160,15 +160,10 @@ class Measured:
             return max(ours, theirs or 1.0) if widen and ours else ours
 
         def in_class(ours: ClassResult, theirs: Any) -> ClassResult:
-            return both(
-                ours,
-                theirs,
-                self.distance.largest,
-                columns=columns(ours.columns, theirs.columns if theirs else {}),
-                worst_column_upper=worst(
-                    ours.worst_column_upper, theirs and theirs.worst_column_upper
-                ),
-            )
+            within = columns(ours.columns, theirs.columns if theirs else {})
+            upper = worst(ours.worst_column_upper, theirs and theirs.worst_column_upper)
+            largest = self.distance.largest
+            return both(ours, theirs, largest, columns=within, worst_column_upper=upper)
 
         theirs = {check.identity: check for check in other.checks}
         checks = [both(check, theirs.get(check.identity)) for check in self.checks]
@@ -185,9 +180,7 @@ class Measured:
             worst_pair_upper=worst(self.worst_pair_upper, other.worst_pair_upper),
             detection=self.detection and both(self.detection, other.detection),
             distance=both(self.distance, other.distance),
-            classes={
-                name: in_class(own, other.classes.get(name)) for name, own in self.classes.items()
-            },
+            classes={n: in_class(own, other.classes.get(n)) for n, own in self.classes.items()},
             checks=tuple(sorted(checks, key=lambda check: -check.lower)),
             copying=copying,
             facts=other.facts if widen else self.facts,  # a few groups can hide an identifier

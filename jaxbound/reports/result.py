@@ -146,32 +146,27 @@ def redacted(result: Any, show_rows: bool = False) -> Verdict | Lineup:
 
     With ``show_rows`` nothing is taken out, and the checks' examples show whole cells.
     """
-    reports = tuple(map(_revealed if show_rows else _withheld, each_of(result)))
+    reports = tuple(_redacted(own, show_rows) for own in each_of(result))
     shown = replace(result, reports=reports) if isinstance(result, Lineup) else reports[0]
     names = (name for own in reports for name in (own.name, own.features, *own.files))
     return scrubbed(shown, (), exact) if show_rows else scrubbed(shown, names)
 
 
-def _revealed(report: Verdict) -> Verdict:
-    checks = (replace(c, examples=c.revealed_examples) for c in report.checks)
-    return replace(report, checks=tuple(checks))
-
-
-def _withheld(report: Verdict) -> Verdict:
-    """No search finds every copy of a real image, so no sample's thumbnail is kept either."""
+def _redacted(report: Verdict, show_rows: bool) -> Verdict:
+    if show_rows:
+        checks = (replace(check, examples=check.revealed_examples) for check in report.checks)
+        return replace(report, checks=tuple(checks))
     if (copying := report.copying) is not None:
         matches = (replace(m, sample_name=None, training_name=None) for m in copying.matches)
         copying = replace(copying, matches=tuple(matches))
     if (examples := report.distance.examples) is not None:
         examples = replace(examples, lacking_names=None, unlikely_names=None)
     note = rare_note(report.rare_rows, "are rounded (~) or withheld", report.subject.grouped)
-    return replace(
-        report,
-        copying=copying,
-        distance=replace(report.distance, examples=examples, preview=None),
-        images=report.images and {},
-        notes=(*report.notes, f"{capital(note)}.") if note else report.notes,
-    )
+    notes = (*report.notes, f"{capital(note)}.") if note else report.notes
+    # No search finds every copy of a real image, so no sample's thumbnail is kept either.
+    distance = replace(report.distance, examples=examples, preview=None)
+    images = report.images and {}
+    return replace(report, copying=copying, distance=distance, images=images, notes=notes)
 
 
 def scrubbed(value: Any, names: Iterable[object], show: Callable = public) -> Any:

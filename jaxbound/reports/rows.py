@@ -2,20 +2,19 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.special
 
 from jaxbound.certificates.claim import OFFER_SEEN, shared_row_warnings
-from jaxbound.certificates.screening import Allowance, Split, Units, screen, split_of
+from jaxbound.certificates.screening import Allowance, Split, Units, split_of
 from jaxbound.certificates.source import Drawing, Source
 from jaxbound.data.duplicates import distinct_rows
 from jaxbound.diffusion.sampling import SamplerRecord
 from jaxbound.reports import classes
 from jaxbound.reports.classes import Labelling, check_length
-from jaxbound.reports.inputs import ArrayInputs, Inputs, TableInputs
+from jaxbound.reports.inputs import Inputs, TableInputs
 from jaxbound.reports.rare_values import guarded_columns
 from jaxbound.runtime import text
 from jaxbound.runtime.streams import host_generator
@@ -137,8 +136,7 @@ def assign_rows(
     conditions = {name: None if own is None else own[at] for name, own in labels.items()}
 
     for name, source in sources.items():
-        check = inputs.screen if isinstance(inputs, ArrayInputs) else partial(screen, inputs)
-        check(source, labels[name], None if design.seen else units)
+        inputs.screen(source, labels[name], None if design.seen else units)
     if isinstance(inputs, TableInputs):
         inputs.decide_types(split.fitting)
     data, training, drawn = _read(inputs, sources, conditions, labelling)
@@ -146,8 +144,7 @@ def assign_rows(
     if groups is not None and trained is not None:
         groups = np.concatenate([groups, np.asarray(trained.labels)])
     real = [data, training] if training else [data]
-    complete = training is not None or design.seen
-    inputs.columns = guarded_columns(real, groups, complete, inputs.identifiers)
+    inputs.columns = guarded_columns(real, groups, training is not None, inputs.identifiers)
     data, *drawn = (replace(side, columns=inputs.columns) for side in (data, *drawn))
     training = training and replace(training, columns=inputs.columns)
     data, known = _check_real(inputs, data, training, labelling, design.data_groups)
