@@ -281,6 +281,8 @@ def _same_rows(lead: Finding, other: Finding) -> bool:
     if lead.check is None or other.check is None:  # a pair, and a check that ties its columns
         pair, check = (lead, other) if lead.check is None else (other, lead)
         ties = check.kind in ("category", "order", "relation", "rule")
+        # Two of a relation's predictors can be at fault on rows that keep the relation.
+        ties &= check.kind != "relation" or check.subject[0] in pair.subject
         return pair.part == "pair" and ties and set(pair.subject) <= set(check.subject)
     if "repeat" in (lead.kind, other.kind) and (lead.part, lead.kind) != (other.part, other.kind):
         return False
@@ -297,10 +299,11 @@ def _with_joined(finding: Finding) -> Finding:
     if not (joined := finding.joined):
         return finding
     checks = [own.check for own in (finding, *joined) if own.check]
-    words = f"{finding} On the same rows: {joined[0]}"
+    same = "rows" if len(checks) > len(joined) else "rows or columns"  # a pair names no rows
+    words = f"{finding} On the same {same}: {joined[0]}"
     if joined[1:]:
         names = [*dict.fromkeys(str(name) for own in joined for name in own.subject)]
-        words = f"{finding} The same rows give {len(joined):,} more findings"
+        words = f"{finding} The same {same} give {len(joined):,} more findings"
         words += f", on {text.listing(names, 6)}." if names else "."
         formula = next((check.formula for check in checks if check.formula), "")
         if formula and not (finding.check and finding.check.formula):

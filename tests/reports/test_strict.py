@@ -46,7 +46,7 @@ SPOILED = {
 @pytest.fixture(scope="module")
 def spoiled():
     samples = {name: rows for name, (rows, _) in SPOILED.items()}
-    return jb.report(DATA, samples | {"sound": OTHER}, training=TRAINING)
+    return jb.report(DATA, samples | {"sound": OTHER}, training=TRAINING, max_rows=200)
 
 
 @pytest.mark.parametrize("name", SPOILED)
