@@ -18,18 +18,12 @@ import numpy as np
 
 from jaxbound.data.space import Extent
 from jaxbound.distances.exact_test import ExactTest, equality_test
-from jaxbound.distances.kernel_sums import (
-    KernelSummation,
-    OwnSums,
-    SampleSums,
-    extent,
-    squared_distance,
-)
+from jaxbound.distances.kernel_sums import KernelSummation, OwnSums, Sums, extent
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation, mean_deviation, variances
-from jaxbound.stats.interval import Real, root
+from jaxbound.stats.interval import Real, mean, root
 
 _ENERGY_ROWS = 5000
 _FEWEST_SAMPLES = 4
@@ -72,7 +66,7 @@ def score(
     With a ``radius``, it may have been fitted on the data, and ``on_data`` holds every row.
     """
     sizes, spreads = (len(on_data), len(on_samples)), (variances(on_data), variances(on_samples))
-    return Score(on_data.mean() - on_samples.mean(), spread, sizes, spreads, delta, radius)
+    return Score(mean(on_data) - mean(on_samples), spread, sizes, spreads, delta, radius)
 
 
 def fit_and_test(
@@ -107,10 +101,10 @@ class SquaredEstimate(NamedTuple):
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, x: OwnSums, sums: SampleSums, unit: float) -> "SquaredEstimate":
+    def of(cls, sums: Sums, unit: float) -> "SquaredEstimate":
         """Estimate from the sums of a pass, whose gaps are in units of ``unit``."""
-        y, cross = sums
-        n, m, value = len(x), len(y), unit * float(squared_distance(x, y, cross, unbiased=True))
+        x, y, cross = sums
+        n, m, value = len(x), len(y), unit * float(sums.squared_distance(unbiased=True))
         if n < 2 or m < _FEWEST_SAMPLES or not math.isfinite(value):
             return cls(value if math.isfinite(value) else math.inf, np.zeros(0), np.zeros(0), 0.0)
         own, down, across = (rows.sum(axis=1) for rows in (y.rows, cross.data, cross.samples))
@@ -205,6 +199,7 @@ class Distance(abc.ABC):
         self, data: chex.Array, domain: Extent | None, key: Seed, execution: Execution
     ) -> None:
         self.data, self.domain, self.key, self.execution = data, domain, key, execution
+        self._energy_of_data: OwnSums | None = None
 
     @classmethod
     def needs_fit(cls, **options: Any) -> bool:
@@ -268,9 +263,10 @@ class Distance(abc.ABC):
 
     def energy_estimate(self, samples: chex.Array, measured: Measurement) -> SquaredEstimate:
         """Estimate the squared energy distance without bias, from up to 5,000 rows a side."""
-        (x, own), energy = self._energy_data, self._energy
-        sums = energy.against(x, self._subset(samples, "samples"))
-        return SquaredEstimate.of(own, sums, energy.unit)
+        sides = self._subset(self.data, "data"), self._subset(samples, "samples")
+        sums = self._energy.all_pairs(*sides, self._energy_of_data)
+        self._energy_of_data = sums.x
+        return SquaredEstimate.of(sums, self._energy.unit)
 
     @functools.cached_property
     def _kernel(self) -> KernelSummation:
@@ -281,11 +277,6 @@ class Distance(abc.ABC):
     def _energy(self) -> KernelSummation:
         unit = self.domain.diameter if self.domain else extent(self._subset(self.data, "data"))
         return KernelSummation(root, float(unit), self.execution)
-
-    @functools.cached_property
-    def _energy_data(self) -> tuple[chex.Array, OwnSums]:
-        rows = self._subset(self.data, "data")
-        return rows, self._energy.whole(rows)
 
     def _subset(self, rows: chex.Array, side: str) -> chex.Array:
         """Pick rows at random. Sets of one size get the same positions, so pairs stay together."""

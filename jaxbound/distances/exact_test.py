@@ -44,11 +44,6 @@ class ExactTest(NamedTuple):
     column: int | None = None
 
 
-def permutation_count(delta: float) -> int:
-    """Return how many permutations a test at level ``delta`` draws at most."""
-    return math.ceil(_HITS / delta)
-
-
 def sequential_p_value(reached: Callable[[int], np.ndarray], delta: float) -> float:
     """Draw permutations until the test at level ``delta`` is decided, and return its p-value.
 
@@ -64,7 +59,7 @@ def sequential_p_value(reached: Callable[[int], np.ndarray], delta: float) -> fl
     >>> sequential_p_value(lambda count: np.ones(count, bool), 0.025)
     1.0
     """
-    most = permutation_count(delta)
+    most = math.ceil(_HITS / delta)
     enough = math.floor((most + 1) * delta)
     drawn = hits = 0
     while drawn < most:
@@ -99,21 +94,13 @@ def equality_test(
     """
     if delta < SMALLEST_LEVEL:
         return None
-    pool, found = _Pool(on_host(x), on_host(y), subset_size(delta), generator), []
+    most = min(_MOST_ROWS, math.isqrt(_PERMUTATION_WORK // math.ceil(_HITS / delta)) // 2)
+    pool, found = _Pool(on_host(x), on_host(y), most, generator), []
     for p_value, test, column in _tests(pool, gap, unit, delta):
         found.append(ExactTest(min(1.0, p_value), p_value <= delta, test, column))
-        if found[-1].rejects:
+        if found[-1].rejects:  # the others could only lower the p-value, so it stays valid
             break
     return min(found, key=lambda outcome: outcome.p_value)
-
-
-def subset_size(delta: float) -> int:
-    """Return the most rows a side that the test uses, which bounds its time and memory.
-
-    >>> subset_size(0.025), subset_size(1e-3), subset_size(1e-5)
-    (2000, 1310, 131)
-    """
-    return min(_MOST_ROWS, math.isqrt(_PERMUTATION_WORK // permutation_count(delta)) // 2)
 
 
 class _Pool:

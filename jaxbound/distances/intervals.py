@@ -1,4 +1,4 @@
-"""The distances and their intervals as pure functions, for ``jit``, ``vmap`` and ``grad``.
+"""The distances by name, and their intervals as pure functions for ``jit``, ``vmap`` and ``grad``.
 
 An eager call runs the certificate's own pass, with float64 sums, and raises on bad values. Under a
 transformation the same formulas run on the device in float32: the bounds are widened for rounding,
@@ -8,8 +8,6 @@ and a bad value gives NaN. docs/intervals.md is the guide.
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -29,12 +27,11 @@ from jaxbound.distances.kernel_sums import (
     extent,
     gaussian_gap,
     median_bandwidth,
-    squared_distance,
     traced_bandwidth,
     traced_sums,
 )
 from jaxbound.distances.tiles import traced_tile_size
-from jaxbound.distances.wasserstein import STREAMS, Wasserstein, column_bounds, w1_on_host
+from jaxbound.distances.wasserstein import STREAMS, Wasserstein, column_bounds, measure_w1
 from jaxbound.runtime.checks import check_choice, check_delta, check_each, is_tracer, real_array
 from jaxbound.runtime.devices import leave_room_for_torch, on_host, replicated, under_trace
 from jaxbound.runtime.execution import Execution
@@ -43,10 +40,19 @@ from jaxbound.runtime.streams import Seed, as_key, stream
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import variances
 from jaxbound.stats.interval import Interval, namespace, root
+from jaxbound.transport.plan import Plan
+from jaxbound.transport.solver import Solver
 
 _GAPS = {"energy": root, "gaussian": gaussian_gap}
 _OVERSHOOT = 1 + 1e-4  # of a diameter or a width, by rows that were rounded
+# A new distance is a subclass of ``Distance``, and an entry here.
 DISTANCES: dict[str, type[Distance]] = {"w1": Wasserstein, "energy": Energy, "gaussian": Gaussian}
+
+
+def distance_named(name: str) -> type[Distance]:
+    """Return the class of a distance, or raise a ``ValueError`` that lists the names."""
+    check_choice("distance", name, DISTANCES)
+    return DISTANCES[name]
 
 
 def kernel_interval(
@@ -86,13 +92,13 @@ def kernel_interval(
         raise ValueError(
             "give either diameter= for the energy distance, or bandwidth= for the Gaussian kernel"
         )
-    (x, y), delta, energy = _rows(x, y), _delta(delta), bandwidth is None
-    unit = _length("diameter", diameter) if energy else _length("bandwidth", bandwidth)
+    (x, y), delta, energy = _rows(x, y), _number("delta", delta), bandwidth is None
+    unit = _number("diameter", diameter) if energy else _number("bandwidth", bandwidth)
     if under_trace():
         gap, key = root if energy else gaussian_gap, jax.lax.optimization_barrier(as_key(key))
         return _kernel_interval(gap, traced_tile_size(), key, x, y, unit, delta)
-    if energy:
-        _refuse_beyond(x, y, unit)
+    if energy and not _within(x, y, unit):
+        raise _too_far(unit)
     given = key, Execution()
     distance = Energy(x, Diameter(unit), *given) if energy else Gaussian(x, None, *given, unit)
     found = distance.measure(y, Budget(delta))
@@ -106,8 +112,8 @@ def _kernel_interval(
     unit, delta = (jnp.asarray(value, _real_type(x, y)) for value in (unit, delta))
     valid = _valid(x, y, unit, delta) & (gap is not root or _within(x, y, unit))
     x, y = x[shuffled(key, "data", 0, len(x))], y[shuffled(key, "samples", 0, len(y))]
-    own_x, own_y, cross, rounding = traced_sums(gap, x, y, unit, valid, tile)
-    found, _, _ = kernel_bounds(own_x, own_y, cross, 1.0, [delta / 2] * 2, rounding=rounding)
+    sums, rounding = traced_sums(gap, x, y, unit, valid, tile)
+    found, _, _ = kernel_bounds(sums, 1.0, [delta / 2] * 2, rounding=rounding)
     size = jnp.sqrt(unit) if gap is root else 1.0
     return jax.tree.map(lambda value: size * value, found).where(valid)
 
@@ -130,7 +136,7 @@ def column_intervals(x: ArrayLike, y: ArrayLike, widths: ArrayLike, delta: Array
         ValueError: for a bad option, or rows that are not finite or exceed ``widths``. Where such
             a value is traced, every interval is NaN.
     """
-    (x, y), delta = _rows(x, y), _delta(delta)
+    (x, y), delta = _rows(x, y), _number("delta", delta)
     widths = jnp.asarray(widths) if is_tracer(widths) else real_array("widths", widths)
     if widths.size not in (1, x.shape[1]):
         raise ValueError(f"widths must hold 1 or {x.shape[1]} numbers, got shape {widths.shape}")
@@ -172,12 +178,21 @@ def w1_interval(
         ValueError: for a bad option, or rows that are not finite or plainly exceed ``diameter``.
             Where such a value is traced, the interval is NaN.
     """
-    (x, y), diameter, delta = _rows(x, y), _length("diameter", diameter), _delta(delta)
-    streams = {purpose: stream(key, purpose) for purpose in STREAMS}
+    (x, y), diameter, delta = _rows(x, y), _number("diameter", diameter), _number("delta", delta)
+    streams = [stream(key, purpose) for purpose in STREAMS]
     if under_trace():
         return _w1_interval(streams, x, y, diameter, delta)
-    _refuse_beyond(x, y, diameter)
-    return w1_on_host(streams, on_host(x), on_host(y), diameter, delta)[0].on_device()
+    if not _within(x, y, diameter):
+        raise _too_far(diameter)
+    return _w1_on_host(streams, on_host(x), on_host(y), diameter, delta)[0].on_device()
+
+
+def _w1_on_host(streams: Any, x: Any, y: Any, diameter: Any, delta: Any) -> tuple[Interval, Plan]:
+    x, y = (np.ascontiguousarray(rows, np.float64) for rows in (x, y))
+    budgets = Budget(float(delta)).split(["lower", "upper"])
+    generators = [np.random.default_rng(np.asarray(words)) for words in streams]
+    found = measure_w1(x, y, float(diameter), budgets, generators, Solver())
+    return Interval(found.lower, found.estimate, found.upper), found.sums
 
 
 @jax.jit
@@ -193,7 +208,7 @@ def _w1_interval(streams: Any, x: jax.Array, y: jax.Array, diameter: Any, delta:
         if not np.asarray(valid):
             return jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.uint8), shapes)
         x, y, diameter, delta = (np.array(z).view(dtype)[..., 0].astype(float) for z in sent)
-        found, plan = w1_on_host(streams, x, y, float(diameter), float(delta))
+        found, plan = _w1_on_host(streams, x, y, diameter, delta)
         values = found.rounded(dtype), *plan.gradients(x, y)
         return jax.tree.map(lambda z: np.array(z, dtype)[..., None].view(np.uint8), values)
 
@@ -269,15 +284,14 @@ def _squared(x: AnyData, y: AnyData, distance: str, bandwidth: Any, unbiased: bo
     check_choice("distance", distance, _GAPS)
     if bandwidth is not None and distance != "gaussian":
         raise ValueError(f'bandwidth belongs to distance="gaussian", and not to {distance!r}')
-    unit = None if bandwidth is None else _length("bandwidth", bandwidth)
+    unit = None if bandwidth is None else _number("bandwidth", bandwidth)
     (x, y), gap = _rows(x, y), _GAPS[distance]
     if unbiased and min(len(x), len(y)) < 2:
         raise ValueError(f"x and y must hold at least two rows each, got {len(x)} and {len(y)}")
     if under_trace():
         return _traced_square(gap, traced_tile_size(), unbiased, x, y, unit)
     unit = unit or (max(float(extent(x, y)), 1e-300) if gap is root else median_bandwidth(x))
-    summation = KernelSummation(gap, unit, Execution())
-    square = squared_distance(summation.whole(x), *summation.against(x, y), unbiased)
+    square = KernelSummation(gap, unit, Execution()).all_pairs(x, y).squared_distance(unbiased)
     return square * (unit if gap is root else 1)
 
 
@@ -292,7 +306,7 @@ def _traced_square(
         unit = reach if gap is root else traced_bandwidth(fixed[0], reach)
     unit = jnp.asarray(unit, dtype)
     valid = _valid(x, y, unit, 0.5)
-    square = squared_distance(*traced_sums(gap, x, y, unit, valid, tile)[:3], unbiased)
+    square = traced_sums(gap, x, y, unit, valid, tile)[0].squared_distance(unbiased)
     return jnp.where(valid, square * (unit if gap is root else 1), jnp.nan)
 
 
@@ -321,7 +335,7 @@ def coupled_interval(a: ArrayLike, b: ArrayLike, diameter: ArrayLike, delta: Arr
     >>> bool(0.09 < found.lower < 0.1 < found.upper < 0.11)
     True
     """
-    diameter, delta = _length("diameter", diameter), _delta(delta)
+    diameter, delta = _number("diameter", diameter), _number("delta", delta)
     a, b = _rows(a, b, "ab")
     if len(a) != len(b):
         raise ValueError(f"a and b are paired row by row, but have {len(a):,} and {len(b):,} rows")
@@ -333,7 +347,7 @@ def coupled_interval(a: ArrayLike, b: ArrayLike, diameter: ArrayLike, delta: Arr
         found = device_interval(a, b, size, chance)
         found = found.where(_valid(a, b, size, chance) & _within(a, b, size))
     if not under_trace() and (np.isnan(found.upper) or not _within(a, b, diameter)):
-        raise ValueError(f"some rows are more than diameter={diameter:g} apart; check the units")
+        raise _too_far(diameter)
     return found
 
 
@@ -358,27 +372,21 @@ def _rows(x: AnyData, y: AnyData, names: str = "xy") -> tuple[Any, Any]:
 def _traceable(name: str, rows: AnyData) -> Any:
     if not is_tracer(rows):
         with jax.ensure_compile_time_eval():
-            return as_table(name, rows).values
+            values = as_table(name, rows).values
+        return values.astype(float) if values.itemsize > 4 else values  # JAX would wrap an int64
     rows = jnp.asarray(rows)
     if rows.ndim == 0 or rows.size == 0 or jnp.iscomplexobj(rows):
         raise ValueError(f"{name} must hold at least one row of real numbers, got {rows.aval}")
     return rows
 
 
-def _number(name: str, value: Any, check: Callable[[object], float]) -> Any:
+def _number(name: str, value: Any) -> Any:
+    """Return δ or a length, checked if its value is known."""
     if not is_tracer(value):
-        return check(value)
+        return check_delta(value) if name == "delta" else check_length(name, value)
     if shape := jnp.shape(value):
         raise ValueError(f"{name} must be one number, got an array of shape {shape}")
     return value
-
-
-def _delta(value: Any) -> Any:
-    return _number("delta", value, check_delta)
-
-
-def _length(name: str, value: Any) -> Any:
-    return _number(name, value, functools.partial(check_length, name))
 
 
 def _real_type(x: jax.Array, y: jax.Array) -> Any:
@@ -386,9 +394,11 @@ def _real_type(x: jax.Array, y: jax.Array) -> Any:
 
 
 def _valid(x: jax.Array, y: jax.Array, length: Any, delta: Any) -> jax.Array:
-    """Return whether the traced values would have passed an eager call's checks."""
+    """Return whether the traced values are in range."""
     finite = jnp.isfinite(x).all() & jnp.isfinite(y).all()
-    return finite & (length > 0) & (length < math.inf) & (delta > 0) & (delta < 1)
+    limits = jnp.finfo(_real_type(x, y))
+    least = float(limits.tiny / limits.eps)  # devices flush numbers below ``tiny`` to 0
+    return finite & (length > least) & (length < 1 / least) & (delta > 0) & (delta < 1)
 
 
 def _fit(x: Any, y: Any, widths: Any) -> Any:
@@ -416,15 +426,8 @@ def _within(x: Any, y: Any, diameter: Any) -> Any:
     return largest.max() <= _OVERSHOOT**2
 
 
-def _refuse_beyond(x: Any, y: Any, diameter: float) -> None:
-    if not _within(x, y, diameter):
-        raise ValueError(
-            f"some rows are more than diameter={diameter:g} apart; give the diameter of a set that "
-            "holds every possible row, such as Box(...).diameter"
-        )
-
-
-def distance_named(name: str) -> type[Distance]:
-    """Return the class of a distance, or raise a ``ValueError`` that lists the names."""
-    check_choice("distance", name, DISTANCES)
-    return DISTANCES[name]
+def _too_far(diameter: float) -> ValueError:
+    return ValueError(
+        f"some rows are more than diameter={diameter:g} apart; give the diameter of a set that "
+        "holds every possible row, such as Box(...).diameter"
+    )

@@ -1,4 +1,4 @@
-"""The energy and Gaussian kernel distances. docs/proofs/kernel.md has the proofs.
+"""The energy and Gaussian kernel distances. docs/proofs/kernel.md and paired.md have the proofs.
 
 The target is K = ‖E φ(x) − E φ(y)‖ for a kernel's feature map φ. It is 0 only for equal
 distributions, and it does not bound W1. The interval's width shrinks as 1/√n in any dimension.
@@ -7,7 +7,7 @@ distributions, and it does not bound W1. The interval's width shrinks as 1/√n 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import chex
 import jax
@@ -29,17 +29,14 @@ from jaxbound.distances.kernel_sums import (
     FIT,
     ROUNDING,
     TEST,
-    CrossSums,
     Gap,
     KernelSummation,
     OwnSums,
     Rounding,
-    SampleSums,
+    Sums,
     check_length,
-    contrasts,
     gaussian_gap,
     median_bandwidth,
-    squared_distance,
 )
 from jaxbound.distances.tiles import Reduce, RowGroups, resident, tiles
 from jaxbound.runtime.devices import on_host, under_trace
@@ -47,12 +44,12 @@ from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.streams import Seed, host_generator, keys_at, stream
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import fan_deviation, kernel_radius
-from jaxbound.stats.interval import Interval, Real, namespace, root
+from jaxbound.stats.interval import Interval, Real, mean, namespace, root
 
 _NO_ROUNDING = Rounding()
 _KEYS_A_CALL = 4096  # one size, so that all counts of rows share a compilation
 _ALL_PAIRS = 10  # models
-_SPREAD = math.sqrt(2)
+_SPREAD = math.sqrt(2)  # the farthest that two features lie apart, in the units of a pass
 _PILOT_PAIRS = 512
 
 
@@ -67,7 +64,7 @@ class KernelDistance(Distance):
 
     @property
     def largest(self) -> float:
-        return self._size * math.sqrt(2)
+        return self._size * _SPREAD
 
     @functools.cached_property
     def _rows(self) -> chex.Array:
@@ -75,31 +72,31 @@ class KernelDistance(Distance):
 
     @functools.cached_property
     def _own(self) -> OwnSums:
-        halves = self._halves("data", np.zeros(0, int), len(self.data))
-        return self._kernel.own(self._rows, halves, OwnSums.empty(), "Pairs of data")
+        halves = self._halves("data", None, len(self.data))
+        return self._kernel.within(self._rows, halves, "Pairs of data")
 
-    def _halves(self, side: str, known: np.ndarray, count: int) -> np.ndarray:
-        """Draw halves for the rows after ``known``, so that ⌊count/2⌋ of all the rows fit."""
+    def _halves(self, side: str, earlier: OwnSums | None, count: int) -> np.ndarray:
+        """Draw halves for the rows after ``earlier``'s, so that ⌊count/2⌋ of all the rows fit."""
+        known = earlier.halves if earlier else np.zeros(0, int)
         new = np.full(count - len(known), TEST)
         new[shuffled(self.key, side, len(known), count)[: count // 2 - len(known) // 2]] = FIT
         return np.concatenate([known, new])
 
     def _radius(self, delta: float) -> float:
         x, variance = self._own, self._own.variance(_NO_ROUNDING)
-        return self._size * kernel_radius(len(x), math.sqrt(2), x.trace, variance, delta)
+        return self._size * kernel_radius(len(x), _SPREAD, x.trace, variance, delta)
 
     def _measure(
         self, samples: chex.Array, budgets: list[Budget], radius: Real, earlier: Measurement | None
     ) -> Measurement:
         x, size, samples = self._own, self._size, resident(samples, self.execution)
-        known, known_cross = earlier.sums if earlier else (OwnSums.empty(), None)
-        halves = self._halves("samples", known.halves, len(samples))
-        y = self._kernel.own(samples, halves, known, "Pairs of samples")
-        cross = self._kernel.cross((self._rows, x.halves), (samples, halves), known_cross)
-        deltas = [budget.spend() for budget in budgets]
-        bounds, variances, found = kernel_bounds(x, y, cross, size, deltas, radius)
-        factor = size * _inverse_norm(squared_distance(x, y, cross), cross.mean)
-        on_data, on_samples = contrasts(x, y, cross, unbiased=True)
+        _, known, known_cross = earlier.sums if earlier else (None, None, None)
+        halves = self._halves("samples", known, len(samples))
+        y = self._kernel.within(samples, halves, "Pairs of samples", known)
+        sums = Sums(x, y, self._kernel.against(self._rows, x, samples, y, known_cross))
+        bounds, variances, found = kernel_bounds(sums, size, [b.spend() for b in budgets], radius)
+        factor = size * _inverse_norm(sums.squared_distance(), sums.cross.mean)
+        on_data, on_samples = sums.contrasts(unbiased=True)
         return Measurement(
             lower=float(bounds.lower),
             upper=float(bounds.upper),
@@ -109,32 +106,61 @@ class KernelDistance(Distance):
             score=found,
             method="all pairs",
             witness_values=(factor * on_data, factor * on_samples),
-            sums=SampleSums(y, cross),
+            sums=sums,
             radius=radius,
         )
 
     def margins(
         self, samples: Sequence[chex.Array], measured: Sequence[Measurement], delta: float
     ) -> dict[tuple[int, int], float]:
-        size, radius = self._size, measured[0].radius
+        def between(a: int, b: int) -> tuple[float, float]:
+            return self._margins((samples[a], samples[b]), (measured[a], measured[b]), delta)
 
-        def between(*pair: int) -> tuple[float, float]:
-            return paired_margins(
-                self._kernel,
-                self._rows,
-                [samples[model] for model in pair],
-                cross=[measured[model].sums.cross for model in pair],
-                upper_sum=sum(measured[model].upper for model in pair) / size,
-                radius=None if radius is None else radius / size,
-                delta=delta,
-                generator=host_generator(self.key, f"parts of {len(samples[0])} pairs"),
-            )
+        return ranked_margins([own.estimate for own in measured], between)
 
-        found = ranked_margins([own.estimate for own in measured], between)
-        return {pair: size * margin for pair, margin in found.items()}
+    def _margins(
+        self, samples: Sequence[chex.Array], measured: Sequence[Measurement], delta: float
+    ) -> tuple[float, float]:
+        """Bound K_B − K_A and K_A − K_B from below, with probability 1 − δ each, or return 0.
+
+        The witness follows the mean difference û of the pairs' features, in the units of a pass.
+        """
+        count, (a, b) = len(samples[0]), (own.sums.cross for own in measured)
+        generator = host_generator(self.key, f"parts of {count} pairs")
+        fitting, testing = fit_and_test(count, 3 * count // 4, generator)
+        if not len(fitting):
+            return 0.0, 0.0
+        # As the rows a₀, b₀, a₁, b₁, …, so that no tile splits a pair.
+        both = np.stack([on_host(rows) for rows in samples], axis=1).reshape(2 * count, -1)
+        rows, sweep = resident(both, self.execution), functools.partial(_pair_pass, self._kernel)
+        fitted, tested, few = (
+            RowGroups(rows, [(2 * pairs[:, None] + (0, 1)).ravel()])
+            for pairs in (fitting, testing, testing[:_PILOT_PAIRS])
+        )
+        # The data's sums over all pairs are known, and the tested pairs are the fewer to take away.
+        on_data = b.data.sum(axis=1) - a.data.sum(axis=1)
+        on_data -= sweep(RowGroups.whole(self._rows), tested, "Data against pairs")[0]
+        on_pairs = sweep(tested, fitted, "Tested pairs")[0].reshape(-1, 2).mean(axis=1)[testing]
+        _, square, spread = sweep(fitted, None, "Fitted pairs")
+        _, _, pilot = sweep(few, None, "Pilot pairs")
+
+        # For close pairs, each of these is a small difference of four gaps of about the usual size.
+        rounding = 4 * ROUNDING * (a.mean + b.mean)
+        norm, size = math.sqrt(max(0.0, square) + rounding), self._size
+        error = fan_deviation(len(fitting), (spread + rounding) / 2, pilot / 2, delta / 2)
+        radius = None if measured[0].radius is None else norm * measured[0].radius / size
+        values = on_data / len(fitting), on_pairs / len(fitting)
+        found = score(*values, _SPREAD * norm, delta / 2, radius)
+        upper_sum = sum(own.upper for own in measured) / size
+
+        def margin(gap: float) -> float:
+            proved = 2 * (found._replace(gap=gap).lower - rounding) / upper_sum
+            return size * max(0.0, proved - _SPREAD * error)
+
+        return margin(found.gap), margin(-found.gap)
 
     def squared_estimate(self, measured: Measurement) -> SquaredEstimate:
-        return SquaredEstimate.of(self._own, measured.sums, self._size**2)
+        return SquaredEstimate.of(measured.sums, self._size**2)
 
     def baselines(self) -> Baselines:
         x, fits = self._own, self._own.halves == FIT
@@ -212,9 +238,7 @@ def shuffled(key: Seed, side: str, start: int, stop: int) -> Any:
 
 
 def kernel_bounds(
-    x: OwnSums,
-    y: OwnSums,
-    cross: CrossSums,
+    sums: Sums,
     size: float,
     deltas: Sequence[Real],
     radius: float | None = None,
@@ -224,7 +248,8 @@ def kernel_bounds(
 
     Distances are multiplied by ``size``. ``deltas`` are those of the lower and the upper bound.
     """
-    xp, square, largest = namespace(x.rows), squared_distance(x, y, cross), size * math.sqrt(2)
+    (x, y, cross), square, largest = sums, sums.squared_distance(), size * _SPREAD
+    xp = namespace(square)
     variances = size**2 * x.variance(rounding), size**2 * y.variance(rounding)
     margin = sampling_error((len(x), len(y)), largest, variances, deltas[1], radius)
     upper = xp.minimum(largest, size * root(square + 4 * rounding.mean_gap) + margin)
@@ -240,7 +265,7 @@ def kernel_bounds(
     to_samples = cross.data[:, FIT] / m
     on_data = to_samples - x.rows[:, halves].sum(axis=1) / n
     on_samples = y.rows[:, FIT] / m - cross.samples[:, halves].sum(axis=1) / n
-    square = on_data[x_fits].mean() - on_samples[y_fits].mean()
+    square = mean(on_data[x_fits]) - mean(on_samples[y_fits])
     factor = size * _inverse_norm(square, to_samples[x_fits].mean(), rounding)
     on_data, on_samples = on_data[~x_fits if radius is None else x_fits], on_samples[~y_fits]
     found = score(factor * on_data, factor * on_samples, largest, deltas[0], radius)
@@ -278,92 +303,21 @@ def ranked_margins(
     return {(order[a], order[b]): float(found[a, b]) for a, b in np.argwhere(found > 0)}
 
 
-class _GramMeans(NamedTuple):
-    """Of the Gram matrix of the differences φ(a_i) − φ(b_i)."""
+def _pair_pass(
+    summation: KernelSummation, rows: RowGroups, pairs: RowGroups | None, label: str
+) -> tuple[np.ndarray, float, float]:
+    """Sum ⟨φ(z), φ(a_j) − φ(b_j)⟩ over the pairs, for each selected row z; 0 for the others.
 
-    mean: float  # ‖û‖²
-    root_mean_square: float  # at least the mean square of the differences along any direction
-
-
-def paired_margins(
-    summation: KernelSummation,
-    data: chex.Array,
-    samples: Sequence[chex.Array],
-    cross: Sequence[CrossSums],
-    upper_sum: float,
-    radius: float | None,
-    delta: float,
-    generator: np.random.Generator,
-) -> tuple[float, float]:
-    """Bound K_B − K_A and K_A − K_B from below, with probability 1 − δ each.
-
-    Args:
-        summation: the kernel.
-        data: flat rows.
-        samples: the rows of A and of B, matched one by one.
-        cross: the sums between the data and each of them.
-        upper_sum: at least K_A + K_B.
-        radius: if the models have seen the data, a bound on its distance from its own distribution.
-        delta: the chance that one bound fails.
-        generator: splits the pairs.
-
-    Returns:
-        The margin of A and that of B. One that is not proved is 0.
+    For ``pairs=None`` the rows are pairs themselves. What counts then is the mean and the root
+    mean square of the Gram matrix of their differences, which come next.
     """
-    # As the rows a₀, b₀, a₁, b₁, …, so that no tile splits a pair.
-    count, both = len(samples[0]), np.stack([on_host(rows) for rows in samples], axis=1)
-    rows = resident(both.reshape(2 * count, -1), summation.execution)
-    fitting, testing = fit_and_test(count, 3 * count // 4, generator)
-    if not len(fitting):
-        return 0.0, 0.0
-    fitted, tested, few = (
-        RowGroups(rows, [(2 * pairs[:, None] + (0, 1)).ravel()])
-        for pairs in (fitting, testing, testing[:_PILOT_PAIRS])
-    )
-    # The data's sums over all pairs are known, and the tested pairs are the fewer to take away.
-    on_data = cross[1].data.sum(axis=1) - cross[0].data.sum(axis=1)
-    on_data -= _products(summation, RowGroups.whole(data), tested, "Data against pairs")
-    on_pairs = _products(summation, tested, fitted, "Tested pairs").reshape(-1, 2).mean(axis=1)
-    gram = _gram_means(summation, fitted, "Fitted pairs")
-    pilot = _gram_means(summation, few, "Pilot pairs")
-
-    # For close pairs, each of these is a small difference of four gaps of about the usual size.
-    rounding = 4 * ROUNDING * (cross[0].mean + cross[1].mean)
-    norm = math.sqrt(max(0.0, gram.mean) + rounding)
-    squares = ((means.root_mean_square + rounding) / _SPREAD**2 for means in (gram, pilot))
-    error = _SPREAD * fan_deviation(len(fitting), next(squares), next(squares), delta / 2)
-    found = score(
-        on_data / len(fitting),
-        on_pairs[testing] / len(fitting),
-        _SPREAD * norm,
-        delta / 2,
-        radius=None if radius is None else norm * radius,
-    )
-
-    def margin(gap: float) -> float:
-        return max(0.0, 2 * (found._replace(gap=gap).lower - rounding) / upper_sum - error)
-
-    return margin(found.gap), margin(-found.gap)
-
-
-def _products(
-    summation: KernelSummation, rows: RowGroups, pairs: RowGroups, label: str
-) -> np.ndarray:
-    """Sum ⟨φ(z), φ(a_j) − φ(b_j)⟩ over the pairs, for each selected row z; 0 for the others."""
-    reduce, sums = _pair_sums(summation.gap), np.zeros(rows.values.shape[0])
-    for i, _, (by_row, _, _) in tiles(
-        reduce, rows, pairs, summation.unit, summation.execution, label
-    ):
+    sums, totals, reduce = np.zeros(len(rows.values)), np.zeros(2), _pair_sums(summation.gap)
+    passed = tiles(reduce, rows, pairs, summation.unit, summation.execution, label)
+    for i, j, (by_row, *of_gram) in passed:
         sums[i] += by_row[: len(i)]
-    return sums
-
-
-def _gram_means(summation: KernelSummation, pairs: RowGroups, label: str) -> _GramMeans:
-    reduce, totals = _pair_sums(summation.gap), np.zeros(2)
-    for i, j, (_, *sums) in tiles(reduce, pairs, None, summation.unit, summation.execution, label):
-        totals += np.multiply(sums, 1 if i is j else 2)
-    mean, mean_square = totals / (len(pairs.groups[0]) // 2) ** 2
-    return _GramMeans(float(mean), math.sqrt(mean_square))
+        totals += np.multiply(of_gram, 1 if i is j else 2)
+    count = len(rows.groups[0]) / 2
+    return sums, float(totals[0]) / count**2, math.sqrt(totals[1]) / count
 
 
 @functools.cache

@@ -17,15 +17,16 @@ import numpy as np
 import scipy.spatial.distance
 
 from jaxbound.distances.tiles import (
-    TOLERANCE,
     Reduce,
     RowGroups,
     as_columns,
+    copies,
     float_block,
     integer_block,
     is_exact,
     local_devices,
-    on_device,
+    lost_below,
+    matmul_error,
     reduced_tile,
     resident,
     rows_at,
@@ -35,7 +36,7 @@ from jaxbound.distances.tiles import (
 from jaxbound.runtime.checks import real_number
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.host import chunks
-from jaxbound.stats.interval import Real, namespace, root, summing_error
+from jaxbound.stats.interval import ROUNDOFF, Real, mean, namespace, root, summing_error, total
 
 _FITTING_ROWS = 512
 _SMALLEST, _LARGEST = 1e-300, 1e300
@@ -92,7 +93,7 @@ class Rounding(NamedTuple):
 
     gap: float = 0.0  # any one gap, relative to its size
     mean_gap: Real = 0.0  # the mean gap between any two halves
-    sum: float = 0.0  # a sum over one side's rows, relative to its terms
+    sum: float = 0.0  # a row's sum of gaps and then a sum over the rows, relative to the terms
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,10 +109,6 @@ class OwnSums:
     halves: np.ndarray
     rows: Real
     squares: Real
-
-    @classmethod
-    def empty(cls) -> "OwnSums":
-        return cls(np.zeros(0, int), np.zeros((0, 2)), 0.0)
 
     def __len__(self) -> int:
         return len(self.halves)
@@ -129,8 +126,8 @@ class OwnSums:
     def variance(self, rounding: Rounding) -> Real:
         """Bound the sample variance of every unit witness: ‖G‖_F / (n − 1), G doubly centred."""
         n, totals = len(self), self.rows.sum(axis=1)
-        centred = self.squares - 2 * (totals * totals).sum() / n + (totals.sum() / n) ** 2
-        lost = (ROUNDING + 4 * rounding.sum) * self.squares
+        centred = self.squares - 2 * mean(totals * totals) + mean(totals) ** 2
+        lost = (ROUNDING + 10 * rounding.sum) * self.squares
         norm = root(namespace(totals).maximum(centred, 0) + lost)
         return (norm + rounding.gap * root(self.squares)) / max(n - 1, 1)
 
@@ -154,27 +151,26 @@ class CrossSums:
         return float(self.data.sum()) / (len(self.data) * len(self.samples))
 
 
-class SampleSums(NamedTuple):
-    """All the sums that one model's samples enter."""
+class Sums(NamedTuple):
+    """All the sums of a pass: of the data, of the samples, and between them."""
 
-    own: OwnSums
+    x: OwnSums
+    y: OwnSums
     cross: CrossSums
 
+    def contrasts(self, unbiased: bool) -> tuple[Real, Real]:
+        """Return each row's mean gap to the samples, less that to the data: on x, and on y.
 
-def contrasts(x: OwnSums, y: OwnSums, cross: CrossSums, unbiased: bool) -> tuple[Real, Real]:
-    """Return each row's mean gap to the samples, less that to the data: on the data, the samples.
+        This is the witness of all rows, times K. ``unbiased`` leaves each row out of its own mean.
+        """
+        (x, y, cross), n, m = self, len(self.x), len(self.y)
+        on_data = cross.data.sum(axis=1) / m - x.rows.sum(axis=1) / max(n - unbiased, 1)
+        return on_data, y.rows.sum(axis=1) / max(m - unbiased, 1) - cross.samples.sum(axis=1) / n
 
-    This is the witness of all the rows, times K. ``unbiased`` leaves each row out of its own mean.
-    """
-    n, m = len(x), len(y)
-    on_data = cross.data.sum(axis=1) / m - x.rows.sum(axis=1) / max(n - unbiased, 1)
-    return on_data, y.rows.sum(axis=1) / max(m - unbiased, 1) - cross.samples.sum(axis=1) / n
-
-
-def squared_distance(x: OwnSums, y: OwnSums, cross: CrossSums, unbiased: bool = False) -> Real:
-    """Return K² between the two empirical distributions, or its unbiased estimate."""
-    on_data, on_samples = contrasts(x, y, cross, unbiased)  # which cancel before the long sums
-    return on_data.mean() - on_samples.mean()
+    def squared_distance(self, unbiased: bool = False) -> Real:
+        """Return K² between the two empirical distributions, or its unbiased estimate."""
+        on_data, on_samples = self.contrasts(unbiased)  # which cancel before the long sums
+        return mean(on_data) - mean(on_samples)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,49 +181,50 @@ class KernelSummation:
     unit: float
     execution: Execution
 
-    def own(self, values: chex.Array, halves: np.ndarray, known: OwnSums, label: str) -> OwnSums:
+    def within(
+        self, values: chex.Array, halves: np.ndarray, label: str, known: OwnSums | None = None
+    ) -> OwnSums:
         """Sum the gaps within one side."""
+        known = known or OwnSums(halves[:0], np.zeros((0, 2)), 0.0)
         rows = _grown(known.rows, len(halves))
         side, new = (halves, rows), _by_half(values, halves, len(known), len(halves))
         squares = known.squares + self._add(new, None, side, side, label)
         if len(known):
-            old = _by_half(values, halves, 0, len(known))
-            squares += self._add(old, new, side, side, label)
+            squares += self._add(_by_half(values, halves, 0, len(known)), new, side, side, label)
         return OwnSums(halves, rows, squares)
 
-    def cross(
+    def against(
         self,
-        data: tuple[chex.Array, np.ndarray],
-        samples: tuple[chex.Array, np.ndarray],
+        data: chex.Array,
+        x: OwnSums,
+        samples: chex.Array,
+        y: OwnSums,
         known: CrossSums | None = None,
     ) -> CrossSums:
-        """Sum the gaps between two sides. Each side is its rows and their halves."""
-        n, m = len(data[1]), len(samples[1])
-        known = known or CrossSums(np.zeros((n, 2)), np.zeros((0, 2)), 0.0)
-        of_data, of_samples = known.data.copy(), _grown(known.samples, m)
-        left, right = _by_half(*data, 0, n), _by_half(*samples, len(known.samples), m)
-        sides = (data[1], of_data), (samples[1], of_samples)
+        """Sum the gaps between the data and the samples, whose own sums are ``x`` and ``y``."""
+        known = known or CrossSums(np.zeros((len(x), 2)), np.zeros((0, 2)), 0.0)
+        of_data, of_samples = known.data.copy(), _grown(known.samples, len(y))
+        left = _by_half(data, x.halves, 0, len(x))
+        right = _by_half(samples, y.halves, len(known.samples), len(y))
+        sides = (x.halves, of_data), (y.halves, of_samples)
         squares = self._add(left, right, *sides, "Data against samples") / 2
         return CrossSums(of_data, of_samples, known.squares + squares)
 
-    def whole(self, values: chex.Array) -> OwnSums:
-        """Sum the gaps within one side that needs no halves."""
-        return self.own(values, np.full(len(values), FIT), OwnSums.empty(), "Pairs")
-
-    def against(self, x: chex.Array, y: chex.Array) -> SampleSums:
-        """Sum the gaps that the samples ``y`` enter, where neither side needs halves."""
-        y = resident(y, self.execution)
-        own = self.whole(y)
-        return SampleSums(own, self.cross((x, np.full(len(x), FIT)), (y, own.halves)))
+    def all_pairs(self, data: chex.Array, samples: chex.Array, x: OwnSums | None = None) -> Sums:
+        """Sum the gaps of two sides that need no halves. ``x`` is the data's own sums, if known."""
+        samples = resident(samples, self.execution)
+        x = x or self.within(data, np.full(len(data), FIT), "Pairs")
+        y = self.within(samples, np.full(len(samples), FIT), "Pairs")
+        return Sums(x, y, self.against(data, x, samples, y))
 
     def mean_gap_to_mean(self, values: chex.Array) -> float:
         """Compute the mean gap between the rows and their mean row."""
         device = local_devices(self.execution)[0]
-        values, parts = on_device(values, device), list(chunks(*values.shape))
+        values, parts = copies(values, [device])[device], list(chunks(*values.shape))
         with working_on(device), np.errstate(over="ignore"):  # an infinite distance has a gap too
             means = ((values[part].astype(float) / len(values)).sum(axis=0) for part in parts)
-            mean = sum(means, next(means))[None]
-            offsets = ((values[part].astype(float) - mean) / self.unit for part in parts)
+            middle = sum(means, next(means))[None]
+            offsets = ((values[part].astype(float) - middle) / self.unit for part in parts)
             squared = np.concatenate([jax.device_get((o * o).sum(axis=1)) for o in offsets])
             return float(self.gap(squared).mean())
 
@@ -241,14 +238,14 @@ class KernelSummation:
     ) -> float:
         """Add each tile to both sides' sums. Returns the squared gaps, each pair in both orders."""
         (left_halves, left_sums), (right_halves, right_sums) = left_side, right_side
-        total, reduce = 0.0, tile_sums(self.gap)
+        of_squares, reduce = 0.0, tile_sums(self.gap)
         for i, j, found in tiles(reduce, left, right, self.unit, self.execution, label):
             by_row, by_column, squares = found
             left_sums[i, right_halves[j[0]]] += by_row[: len(i)]
             if i is not j:
                 right_sums[j, left_halves[i[0]]] += by_column[: len(j)]
-            total += float(squares.sum()) * (1 if i is j else 2)
-        return total
+            of_squares += float(squares.sum()) * (1 if i is j else 2)
+        return of_squares
 
 
 @functools.cache
@@ -273,7 +270,7 @@ def _grown(sums: np.ndarray, count: int) -> np.ndarray:
 
 def traced_sums(
     gap: Gap, x: jax.Array, y: jax.Array, unit: jax.Array, valid: jax.Array, largest_tile: int
-) -> tuple[OwnSums, OwnSums, CrossSums, Rounding]:
+) -> tuple[Sums, Rounding]:
     """Sum the gaps of all pairs of flat rows, and bound their rounding. The first halves fit.
 
     Where ``valid`` is false the sums mean nothing.
@@ -291,39 +288,38 @@ def traced_sums(
     rows = jnp.pad(jnp.where(valid, rows, jnp.zeros_like(rows)), ((0, size), (0, 0)))  # NaN is slow
     few = jax.lax.stop_gradient(rows[: n + m : 1 + (n + m) // 256]).astype(dtype)
     centre, scale = few[0] + (few - few[:1]).mean(axis=0), 1 / jnp.where(valid, unit, 1)
-    of_matmul, of_sums = 2 * summing_error(x.shape[1]), summing_error(size + len(blocks))
+    of_matmul = summing_error(1) if exact else matmul_error(x.shape[1])
+    # A pair is kept or recomputed until its error is at most this fraction of itself.
+    of_pair = of_matmul if exact else of_matmul / lost_below(x.shape[1])
+    of_row = summing_error(size) + (1 + math.ceil(longest / size)) * ROUNDOFF
 
     @jax.checkpoint  # a gradient then keeps one tile at a time
     def add_tile(sums: jax.Array, pair: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         i, j = pair[:, :1] + jnp.arange(size, dtype=jnp.int32)[None]
-        real = (i < pair[0, 1])[:, None] & (j < pair[1, 1])[None]
+        real = (i < pair[0, 1])[:, None] & (j < pair[1, 1])[None] & (i[:, None] < j[None])
         parts = (jax.lax.dynamic_slice_in_dim(rows, start, size) for start in pair[:, 0])
         a, b = (integer_block(z) if exact else float_block(z, centre, scale, dtype) for z in parts)
 
         def reduce(squared: jax.Array, real: jax.Array) -> tuple[jax.Array, ...]:
             gaps = jnp.where(real, gap(squared), 0)
             norms = squared if exact else a.norms[:, None] + b.norms[None]
-            off = jnp.minimum(of_matmul * jnp.maximum(norms, squared), TOLERANCE * squared)
-            _, errors = jax.jvp(gap, *jax.lax.stop_gradient(((squared,), (off,))))
-            by_row = (jnp.where(real, errors, 0), jnp.square(gaps), gaps)
-            return *(values.sum(axis=1) for values in by_row), gaps.sum(axis=0)
+            least = jnp.fmax(squared - of_matmul * norms, (1 - of_pair) * squared)
+            errors = jax.lax.stop_gradient(jnp.where(real, gaps - gap(least), 0))
+            return *(total(values, 1) for values in (errors, gaps * gaps, gaps)), total(gaps)
 
         errors, squares, by_row, by_column = reduced_tile(reduce, a, as_columns(b), scale, real)
-        by_column = jnp.where(pair[0, 0] == pair[1, 0], 0, by_column)
+        # Padding adds 0, or falls past the end and is dropped.
         sums = sums.at[i, pair[1, 2]].add(by_row).at[j, pair[0, 2]].add(by_column)
         count = jnp.minimum(pair[:, 1] - pair[:, 0], size).astype(dtype).prod()
-        return sums, (squares.sum(), (errors + of_sums * by_row).sum() / count)
+        count /= jnp.where(pair[0, 0] == pair[1, 0], 2.0, 1.0)  # a diagonal tile's upper triangle
+        return sums, (total(squares), total(errors + of_row * by_row) / count)
 
-    sums, (squares, errors) = jax.lax.scan(add_tile, jnp.zeros((len(rows), 4), dtype), pairs)
-    squares *= jnp.where(pairs[:, 0, 0] == pairs[:, 1, 0], 1.0, 2.0).astype(dtype)
-    of_x, between, of_y = (squares[(pairs[:, :, 2] // 2).sum(axis=1) == k].sum() for k in range(3))
-    halves, of_rows = np.repeat([0, 1, 0, 1], np.diff(edges)), summing_error(max(n, m))
-    return (
-        OwnSums(halves[:n], sums[:n, :2], of_x),
-        OwnSums(halves[n:], sums[n : n + m, 2:], of_y),
-        CrossSums(sums[:n, 2:], sums[n : n + m, :2], between / 2),
-        Rounding(TOLERANCE + of_sums, jax.lax.stop_gradient(errors.max()), of_rows),
-    )
+    sums, (squares, errors) = jax.lax.scan(add_tile, jnp.zeros((n + m, 4), dtype), pairs)
+    of_x, between, of_y = (total(squares[(pairs[:, :, 2] // 2).sum(axis=1) == k]) for k in range(3))
+    halves, mean_gap = np.repeat([0, 1, 0, 1], np.diff(edges)), jax.lax.stop_gradient(errors.max())
+    own = OwnSums(halves[:n], sums[:n, :2], 2 * of_x), OwnSums(halves[n:], sums[n:, 2:], 2 * of_y)
+    rounding = Rounding(of_pair + of_row, mean_gap, of_row + summing_error(n + m))
+    return Sums(*own, CrossSums(sums[:n, 2:], sums[n:, :2], between)), rounding
 
 
 def traced_bandwidth(rows: jax.Array, unit: jax.Array) -> jax.Array:

@@ -22,6 +22,8 @@ from jaxbound.runtime.devices import on_host
 from jaxbound.runtime.execution import Execution
 from jaxbound.runtime.host import Output, chunks, serial_blas
 
+Moments = tuple[np.ndarray, np.ndarray] | None  # the mean, and an A with AᵀA the covariance
+
 _KID_SUBSET = 5000
 _MAX_RANK = 4096  # of a covariance: its decomposition takes minutes beyond this
 _POWERS = np.arange(1, 4)
@@ -45,70 +47,34 @@ class FeatureScores:
     frechet_name: str
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Moments:
-    """The mean and the scatter of some rows.
-
-    Attributes:
-        spread: the sum of the centred rows' outer products; or, where that is larger than they
-            are, the centred rows; or ``None`` where both are too large to decompose.
-    """
-
-    count: int
-    mean: np.ndarray
-    spread: np.ndarray | None
-    is_scatter: bool
-
-    @classmethod
-    @np.errstate(over="ignore", invalid="ignore")
-    def of(cls, rows: np.ndarray, index: np.ndarray) -> "Moments":
-        """Measure the rows at these positions, in float64."""
-        count, width = len(index), rows.shape[1]
-        parts = [index[part] for part in chunks(count, width)]
-        mean = np.sum([rows[part].sum(axis=0, dtype=np.float64) for part in parts], axis=0) / count
-        centred = (rows[part] - mean for part in parts)
-        if min(count, width) > _MAX_RANK:
-            return cls(count, mean, None, False)
-        if count <= width:
-            return cls(count, mean, np.concatenate([*centred]), False)
-        return cls(count, mean, sum((c.T @ c for c in centred), np.zeros((width, width))), True)
-
-    @np.errstate(over="ignore", invalid="ignore")
-    def joined(self, other: "Moments") -> "Moments":
-        """Return the moments of both sets of rows together."""
-        count, step = self.count + other.count, other.mean - self.mean
-        mean = self.mean + step * (other.count / count)
-        if self.spread is None or other.spread is None or min(count, len(mean)) > _MAX_RANK:
-            return Moments(count, mean, None, False)
-        between = step[None] * math.sqrt(self.count * other.count / count)
-        if count <= len(mean):
-            return Moments(count, mean, np.vstack([self.spread, other.spread, between]), False)
-        scatter = between.T @ between
-        for spread, is_scatter in (self.spread, self.is_scatter), (other.spread, other.is_scatter):
-            scatter += spread if is_scatter else spread.T @ spread
-        return Moments(count, mean, scatter, True)
-
-    @functools.cached_property
-    def factor(self) -> np.ndarray | None:
-        """An A with AᵀA the unbiased covariance."""
-        if self.spread is None or self.count < 2 or not np.isfinite(self.spread).all():
-            return None
-        if not self.is_scatter:
-            return self.spread / math.sqrt(self.count - 1)
-        try:
-            return np.linalg.cholesky(self.spread / (self.count - 1)).T
-        except np.linalg.LinAlgError:  # features that are constant, or that depend on others
-            values, vectors = np.linalg.eigh(self.spread / (self.count - 1))
-            return (vectors * np.sqrt(values.clip(0))).T
+@np.errstate(over="ignore", invalid="ignore")
+def _moments(rows: np.ndarray, index: np.ndarray) -> Moments:
+    """Measure the rows at these positions in float64, unless they are too few or too large."""
+    count, width = len(index), rows.shape[1]
+    if count < 2 or min(count, width) > _MAX_RANK:
+        return None
+    parts = [index[part] for part in chunks(count, width)]
+    mean = np.sum([rows[part].sum(axis=0, dtype=np.float64) for part in parts], axis=0) / count
+    centred = ((rows[part] - mean) / math.sqrt(count - 1) for part in parts)
+    if count <= width:
+        return mean, np.concatenate([*centred])
+    covariance = sum((c.T @ c for c in centred), np.zeros((width, width)))
+    if not np.isfinite(covariance).all():
+        return None
+    try:
+        return mean, np.linalg.cholesky(covariance).T
+    except np.linalg.LinAlgError:  # features that are constant, or that depend on others
+        values, vectors = np.linalg.eigh(covariance)
+        return mean, (vectors * np.sqrt(values.clip(0))).T
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def frechet_distance(x: Moments, y: Moments) -> float | None:
+def _frechet(x: Moments, y: Moments) -> float | None:
     """Compute the squared Fréchet distance between two Gaussians of these moments."""
-    a, b = x.factor, y.factor
-    if a is None or b is None:
+    if x is None or y is None:
         return None
-    total = float(((x.mean - y.mean) ** 2).sum() + (a * a).sum() + (b * b).sum())
+    (x_mean, a), (y_mean, b) = x, y
+    total = float(((x_mean - y_mean) ** 2).sum() + (a * a).sum() + (b * b).sum())
     if not math.isfinite(total):
         return None
     # The singular values of ABᵀ are the roots of the eigenvalues of Σ₁Σ₂, and are never complex.
@@ -121,36 +87,31 @@ def feature_scores(x: chex.Array, y: chex.Array, inception: bool = False) -> Fea
     if min(len(x), len(y)) < 2:
         return FeatureScores(None, None, name)
     x, y = on_host(x), on_host(y)
-    frechet = frechet_distance(*(Moments.of(rows, np.arange(len(rows))) for rows in (x, y)))
-    with np.errstate(over="ignore", invalid="ignore"):
-        kid = _kid(x, y)
-    return FeatureScores(frechet, kid if math.isfinite(kid) else None, name)
+    frechet = _frechet(*(_moments(rows, np.arange(len(rows))) for rows in (x, y)))
+    return FeatureScores(frechet, _kid(x, y), name)
 
 
-def _kid(x: np.ndarray, y: np.ndarray) -> float:
+@np.errstate(over="ignore", invalid="ignore")
+def _kid(x: np.ndarray, y: np.ndarray) -> float | None:
     count = min(-(-max(len(x), len(y)) // _KID_SUBSET), min(len(x), len(y)) // 2)
     generator = np.random.default_rng(0)  # shuffled, because files come sorted
     subsets = (np.array_split(generator.permutation(len(side)), count) for side in (x, y))
     scores = []
     for i, j in zip(*subsets, strict=True):
         a, b = x[i[:_KID_SUBSET]].astype(np.float64), y[j[:_KID_SUBSET]].astype(np.float64)
-        scores.append(_mean_within(a) + _mean_within(b) - 2 * _total(a, b) / (len(a) * len(b)))
-    return float(np.mean(scores))
+        scores.append(_mean_kernel(a, a) + _mean_kernel(b, b) - 2 * _mean_kernel(a, b))
+    return float(np.mean(scores)) if np.isfinite(scores).all() else None
 
 
-def _cubic(products: np.ndarray, width: int) -> np.ndarray:
-    """k − 1. The constant cancels in the score, and would take its digits."""
-    t = products / width
-    return t * (3 + t * (3 + t))
-
-
-def _total(a: np.ndarray, b: np.ndarray) -> float:
-    return float(sum(_cubic(a[part] @ b.T, a.shape[1]).sum() for part in chunks(len(a), len(b))))
-
-
-def _mean_within(a: np.ndarray) -> float:
-    diagonal = float(_cubic((a * a).sum(axis=1), a.shape[1]).sum())
-    return (_total(a, a) - diagonal) / (len(a) * (len(a) - 1))
+def _mean_kernel(a: np.ndarray, b: np.ndarray) -> float:
+    """Average k − 1 over pairs of distinct rows. The 1 cancels in KID, and would cost digits."""
+    total = 0.0
+    for part in chunks(len(a), len(b)):
+        t = a[part] @ b.T / a.shape[1]
+        if a is b:
+            np.fill_diagonal(t[:, part], 0)
+        total += (t * (3 + t * (3 + t))).sum()
+    return total / (len(a) * (len(b) - (a is b)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,9 +119,7 @@ class ScoreValues:
     """Six estimates. Each is ``None`` where there are too few rows or it cannot be computed.
 
     Attributes:
-        frechet: ‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2(Σ₁Σ₂)^½), the square that FID reports. It is biased
-            upward, the more so for fewer rows.
-        kid: the unbiased squared MMD of (x·y/d + 1)³ over all pairs, which may be negative.
+        frechet, kid: as in :class:`FeatureScores`, but KID is always over all pairs.
         precision: the fraction of the samples that lie in some data row's ball.
         recall: the fraction of the data that lie in some sample's ball.
         density: the mean number of data rows' balls that hold a sample, over k.
@@ -214,14 +173,9 @@ class Scorer:
             # A part has fewer ties than the whole, and than the samples that it stands for.
             first.nearest[equals >= k] = second.nearest[equals * part >= k * len(first.index)] = 0
             self.real, across = self._between(first, second, nearest)
-            self._data = _Cloud(
-                data,
-                np.arange(len(data)),
-                first.norms,
-                nearest,
-                first.power_sums + second.power_sums + 2 * across,
-                first.moments.joined(second.moments),
-            )
+            sums, every = first.power_sums + second.power_sums + 2 * across, np.arange(len(data))
+            moments = _moments(on_host(data), every)
+            self._data = _Cloud(data, every, first.norms, nearest, sums, moments)
 
     def of(self, samples: chex.Array) -> ScoreValues:
         """Score the samples."""
@@ -238,7 +192,7 @@ class Scorer:
             sides, beside = (RowGroups(values, [part]), None), (norms[:, None], norms[:, None])
             reduce = _with_count(_within, self.k + 1)
             passed = tiles(reduce, *sides, self._unit, self._execution, "Neighbours", beside)
-            with _meanwhile(Moments.of, host, part) as moments:
+            with _meanwhile(_moments, host, part) as moments:
                 for left, right, (least, powers) in passed:
                     _keep_nearest(nearest, left, right, least)
                     sums += powers if left is right else 2 * powers
@@ -255,7 +209,7 @@ class Scorer:
         covered, recalled = np.zeros((2, len(x.values)), bool)
         reduce = _with_count(_across, 0 if nearest is None else self.k + 1)
         passed = tiles(reduce, *sides, self._unit, self._execution, "Scores", (x.facts, y.facts))
-        with _meanwhile(frechet_distance, x.moments, y.moments) as frechet:
+        with _meanwhile(_frechet, x.moments, y.moments) as frechet:
             for left, right, (holding, holds_sample, in_ball, powers, least) in passed:
                 balls[right] += holding[: len(right)]
                 covered[left] |= holds_sample[: len(left)]
@@ -301,19 +255,14 @@ def _with_count(reduce: Reduce, count: int) -> Reduce:
     return functools.partial(reduce, count)
 
 
-def _within(
-    count: int, squared: jax.Array, real: jax.Array, left: jax.Array, right: jax.Array
-) -> chex.ArrayTree:
-    return _nearest(count, squared, real), _power_sums(squared, real, left, right)
+def _within(count: int, squared: jax.Array, real: jax.Array, *facts: jax.Array) -> chex.ArrayTree:
+    return _nearest(count, squared, real), _power_sums(squared, real, *facts)
 
 
-def _across(
-    count: int, squared: jax.Array, real: jax.Array, left: jax.Array, right: jax.Array
-) -> chex.ArrayTree:
-    in_data_ball = real & (squared < left[:, 1][:, None])
-    in_sample_ball = real & (squared < right[:, 1][None, :])
-    counts = in_data_ball.sum(axis=0, dtype=jnp.int32)
-    powers = _power_sums(squared, real, left, right)
+def _across(count: int, squared: jax.Array, real: jax.Array, *facts: jax.Array) -> chex.ArrayTree:
+    in_data_ball = real & (squared < facts[0][:, 1][:, None])
+    in_sample_ball = real & (squared < facts[1][:, 1][None, :])
+    counts, powers = in_data_ball.sum(axis=0, dtype=jnp.int32), _power_sums(squared, real, *facts)
     least = _nearest(count, squared, real) if count else None
     return counts, in_data_ball.any(axis=1), in_sample_ball.any(axis=1), powers, least
 
@@ -338,7 +287,8 @@ def _least(count: int, tile: jax.Array, axis: int) -> jax.Array:
     least = jnp.stack([minimum.ravel() for minimum in minima], axis=1)
     last = jnp.minimum(minima[-1], jnp.finfo(tile.dtype).max)
     passed = jnp.sum(tile <= last, axis, dtype=jnp.float32)
-    return jax.lax.cond(jnp.all(passed == jnp.isfinite(least).sum(axis=1)), lambda: least, by_top_k)
+    no_ties = jnp.all(passed == jnp.isfinite(least).sum(axis=1, dtype=jnp.float32))
+    return jax.lax.cond(no_ties, lambda: least, by_top_k)
 
 
 def _power_sums(

@@ -12,6 +12,7 @@ computed again from differences. docs/proofs/kernel.md derives the threshold.
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -27,18 +28,22 @@ from jaxbound.runtime.devices import (
     is_accelerator,
     leave_room_for_torch,
     local,
+    on_host,
     place_on,
 )
 from jaxbound.runtime.execution import Execution, devices_of
 from jaxbound.runtime.host import core_count, thread_map
-from jaxbound.stats.interval import summing_error
+from jaxbound.stats.interval import ROUNDOFF, Real, namespace, summing_error, total
+from jaxbound.transport.plan import shrunk
 
 Reduce = Callable[..., chex.ArrayTree]  # of a tile and its mask, at least
-Beside = tuple[np.ndarray, np.ndarray]
+Beside = tuple[np.ndarray, ...]
+Copies = dict[jax.Device, chex.Array]  # of one side's rows
 
 MAX_EXACT_DIMENSION = 2**15  # 255² times this still fits in an int32
 _MAX_DIRECT_DIMENSION = 8  # up to here, differences cost no more than a matmul
-TOLERANCE = 2e-4  # of each squared distance
+_TOLERANCE = 2e-4  # of each squared distance, where roundings do not all lean one way
+_RUN, _MOST_RUNS = 512, 8  # columns in one matmul, whose length bounds its rounding
 _ROUNDS_A_MATMUL = 8  # of repair by differences, which take about as long
 
 # Few sizes, so that all counts of rows share a few compilations.
@@ -56,33 +61,49 @@ def lost_below(dimension: int) -> float:
     >>> round(lost_below(784), 4)
     0.0169
     """
-    return 2 * summing_error(dimension) / TOLERANCE
+    return 2 * math.sqrt(dimension + 16) * 2.0**-24 / _TOLERANCE
+
+
+def _run_length(dimension: int) -> int:
+    return math.ceil(dimension / min(math.ceil(dimension / _RUN), _MOST_RUNS))
+
+
+def matmul_error(dimension: int) -> float:
+    """Bound the error of a matmul's ‖a − b‖² in the worst case, as a fraction of ‖a‖² + ‖b‖²."""
+    run = _run_length(dimension)
+    return (run + math.ceil(dimension / run) + 16) * ROUNDOFF + summing_error(dimension)
 
 
 class Block(NamedTuple):
     """Rows made ready for the matmul. Both blocks of a tile have one centre and one scale."""
 
     rows: chex.Array  # as given, for differences
-    operand: chex.Array  # centred and scaled; transposed if the block gives a tile's columns
-    norms: chex.Array  # the operand's squared lengths
+    runs: list[chex.Array]  # of its columns, centred and scaled; transposed for a tile's columns
+    norms: chex.Array  # the squared lengths, centred and scaled
 
 
 def float_block(rows: chex.Array, centre: chex.Array, scale: chex.Array, dtype: DTypeLike) -> Block:
     """Centre rows at the precision of ``centre``, and only then round them to ``dtype``."""
-    chex.assert_shape(rows, (None, *centre.shape))
-    operand = ((rows.astype(centre.dtype) - centre[None]) * scale).astype(dtype)
-    return Block(rows, operand, jnp.sum(operand * operand, axis=1))
+    offsets = _offsets(rows, jnp.atleast_2d(centre), scale, dtype)
+    run = _run_length(rows.shape[1])
+    runs = [offsets[:, at : at + run] for at in range(0, rows.shape[1], run)]
+    return Block(rows, runs, total(offsets * offsets, axis=1))
 
 
 def integer_block(rows: chex.Array) -> Block:
     """Hold 8-bit rows as int8, the one integer type whose matmul is fast on every platform."""
     wide = rows.astype(jnp.int32) - (128 if rows.dtype == jnp.uint8 else 0)
-    return Block(rows, wide.astype(jnp.int8), jnp.sum(wide * wide, axis=1, dtype=jnp.int32))
+    return Block(rows, [wide.astype(jnp.int8)], jnp.sum(wide * wide, axis=1, dtype=jnp.int32))
 
 
 def as_columns(block: Block) -> Block:
     """Transpose ahead of the matmul: XLA's CPU backend has no fast int8 kernel for a·bᵀ."""
-    return block._replace(operand=block.operand.T)
+    return block._replace(runs=[run.T for run in block.runs])
+
+
+def _products(left: Block, right: Block) -> jax.Array:
+    pairs = zip(left.runs, right.runs, strict=True)
+    return functools.reduce(jnp.add, (jnp.matmul(a, b, precision="highest") for a, b in pairs))
 
 
 def reduced_tile(
@@ -95,21 +116,21 @@ def reduced_tile(
     """
     chex.assert_shape(real, (len(left.rows), len(right.rows)))
     norms = left.norms[:, None] + right.norms[None, :]
-    if left.operand.dtype == jnp.int8:
+    if left.runs[0].dtype == jnp.int8:
         # Without a precision of its own, it would follow a global preset for floats.
         options: dict[str, Any] = {"precision": "default", "preferred_element_type": jnp.int32}
-        products = jnp.matmul(left.operand, right.operand, **options)
+        products = jnp.matmul(left.runs[0], right.runs[0], **options)
         exact = (norms - 2 * products).astype(jnp.float32)
         return reduce(exact * jnp.square(scale).astype(jnp.float32), real)
     if left.rows.shape[1] <= _MAX_DIRECT_DIMENSION:
         columns = zip(left.rows.T, right.rows.T, strict=True)
         parts = [_offsets(a[:, None], b[None, :], scale, norms.dtype) ** 2 for a, b in columns]
         return reduce(sum(parts[1:], parts[0]), real)
-    squared = norms - 2 * jnp.matmul(left.operand, right.operand, precision="highest")
-    lost = lost_below(left.rows.shape[1])
+    squared = norms - 2 * _products(left, right)
+    lost, least = lost_below(left.rows.shape[1]), jnp.where(real, squared, jnp.inf).min(axis=1)
     # One quick pass clears most tiles, which are then reduced without a copy. Overflow never does.
     return jax.lax.cond(
-        jnp.all(squared.min(axis=1) > lost * (left.norms + right.norms.max())),
+        jnp.all(least > lost * (left.norms + right.norms.max())),
         lambda: reduce(squared, real),
         lambda: reduce(_repaired(squared, left, right, scale, real), real),
     )
@@ -127,38 +148,37 @@ def _repaired(
     rows, columns = (jnp.arange(size, dtype=jnp.int32) for size in squared.shape)
     threshold, dtype = lost_below(left.rows.shape[1]), squared.dtype
 
-    def is_kept(squared: jax.Array, a_norms: chex.Array, b_norms: chex.Array) -> jax.Array:
-        return squared >= threshold * (a_norms[:, None] + b_norms[None, :])  # NaN is not
+    def is_kept(squared: jax.Array, a: Block, b: Block) -> jax.Array:
+        return squared >= threshold * (a.norms[:, None] + b.norms[None, :])  # NaN is not
 
     def last(lost: jax.Array) -> jax.Array:
         return jnp.max(jnp.where(lost, columns[None, :], -1), axis=1)
 
-    def about(block: Block, anchors: jax.Array) -> tuple[chex.Array, jax.Array]:
-        offsets = _offsets(block.rows, jnp.asarray(right.rows)[anchors], scale, dtype)
-        return offsets, jnp.sum(offsets * offsets, axis=1)
+    def about(block: Block, anchors: jax.Array) -> Block:
+        return float_block(block.rows, jnp.asarray(right.rows)[anchors], scale, dtype)
 
     # The rows of a tight cluster agree on an anchor, and centred on it they keep their digits.
-    lost = real & ~is_kept(squared, left.norms, right.norms)
+    lost = real & ~is_kept(squared, left, right)
     anchors = last(lost)
     column_anchors = jnp.max(jnp.where(lost, anchors[:, None], -1), axis=0)
-    (a, a_norms), (b, b_norms) = about(left, anchors), about(right, column_anchors)
+    a, b = about(left, anchors), as_columns(about(right, column_anchors))
     shared = anchors[:, None] == column_anchors[None, :]
     # Where either row equals the anchor, as collapsed samples do, their product is 0.
-    both_moved = (a_norms > 0)[:, None] & (b_norms > 0)[None, :]
+    both_moved = (a.norms > 0)[:, None] & (b.norms > 0)[None, :]
     crowded = jnp.sum(lost & shared & both_moved, axis=1, dtype=dtype).max() > _ROUNDS_A_MATMUL
 
     def recentred(products: chex.Numeric, known: chex.Array) -> jax.Array:
-        again = a_norms[:, None] + b_norms[None, :] - 2 * products
-        mended = jnp.where(shared & known & is_kept(again, a_norms, b_norms), again, -1)
+        again = a.norms[:, None] + b.norms[None, :] - 2 * products
+        mended = jnp.where(shared & known & is_kept(again, a, b), again, -1)
         return jnp.where(lost, mended, jnp.where(real, squared, 0))  # −1 marks what is still lost
 
     def by_matmul(_: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        return recentred(jnp.matmul(a, b.T, precision="highest"), np.True_), jnp.array(False)
+        return recentred(_products(a, b), np.True_), jnp.array(False)
 
     def by_differences(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         tile, pending = state
         place = rows, jnp.where(pending >= 0, pending, len(columns))
-        tile = tile.at[place].set(about(left, pending)[1], mode="drop", unique_indices=True)
+        tile = tile.at[place].set(about(left, pending).norms, mode="drop", unique_indices=True)
         return tile, last(tile < 0)
 
     # A loop of at most one turn, since vmap would run both branches of a cond.
@@ -186,15 +206,6 @@ class RowGroups(NamedTuple):
         return [group[at : at + size] for group in self.groups for at in range(0, len(group), size)]
 
 
-class _Panel(NamedTuple):
-    """Blocks that are ready on one device, about one centre."""
-
-    device: jax.Device
-    centre: jax.Array
-    scale: jax.Array
-    blocks: list[Block]
-
-
 def tiles(
     reduce: Reduce,
     left: RowGroups,
@@ -202,7 +213,7 @@ def tiles(
     unit: float,
     execution: Execution,
     label: str,
-    beside: Beside | None = None,
+    beside: Beside = (),
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
     """Yield ``(left_index, right_index, reduce(squared, real))`` for each tile, in a fixed order.
 
@@ -214,108 +225,85 @@ def tiles(
         beside: some numbers for each row of ``left.values``, and of ``right.values``. The tile's
             rows of both, padded like the tile, are then two more arguments of ``reduce``.
     """
-    sweep = _Sweep(reduce, left, right, unit, execution, beside)
-    done, count = 0, sweep.count
+    triangle, right, devices = right is None, right or left, local_devices(execution)
+    dtype = _arithmetic(left.values, right.values, unit)
+    if dtype == np.float64 and not _has_float64(devices[0]):  # the host centres and scales them
+        origin = rows_at(left.values, np.zeros(1, int))
+        left, right = (
+            side._replace(values=shrunk(on_host(side.values), origin, unit, np.float32))
+            for side in (left, right)
+        )
+        dtype, unit = np.float32, 1.0
+    on_cpu = not is_accelerator(devices[0].platform)
+    size, panel_blocks = _sizes(left, right, on_cpu)
+    rows, lefts = left.blocks(size), copies(resident(left.values, execution), devices)
+    columns, rights = rows, lefts
+    if not triangle:
+        columns, rights = right.blocks(size), copies(resident(right.values, execution), devices)
+
+    def strips() -> Iterator[Callable[[], list]]:
+        turns = itertools.cycle(devices)
+        for first in range(0, len(columns), panel_blocks):
+            held = columns[first : first + panel_blocks]
+            panel_on = functools.cache(functools.partial(_Panel, rights, held, size, dtype, unit))
+            for number, index in enumerate(rows[: first + len(held)] if triangle else rows):
+                skipped, panel = max(0, number - first) if triangle else 0, panel_on(next(turns))
+                yield functools.partial(panel.strip, reduce, lefts, index, skipped, beside)
+
+    done, count = 0, math.comb(len(rows) + 1, 2) if triangle else len(rows) * len(columns)
     execution.report(label, 0, count)
-    for results in thread_map(lambda work: work(), sweep.strips(), sweep.threads):
+    # A second thread keeps an accelerator's queue full while the first collects its results.
+    threads = max(core_count(), len(devices)) if on_cpu else 2 * len(devices)
+    for results in thread_map(lambda work: work(), strips(), threads):
         yield from results
         done += len(results)
         execution.report(label, done, count)
 
 
-class _Sweep:
-    """The plan of one pass. A *strip* is one block of the left side against one panel."""
+class _Panel:
+    """Blocks of the right side that are ready on one device, about one centre."""
 
     def __init__(
         self,
-        reduce: Reduce,
-        left: RowGroups,
-        right: RowGroups | None,
+        side: Copies,
+        indices: list[np.ndarray],
+        size: int,
+        dtype: type,
         unit: float,
-        execution: Execution,
-        beside: Beside | None,
+        device: jax.Device,
     ) -> None:
-        self.reduce, self.unit, self.triangle = reduce, unit, right is None
-        self.beside = beside
-        right = right or left
-        self.devices = local_devices(execution)
-        on_cpu = not is_accelerator(self.devices[0].platform)
-        # A second thread keeps an accelerator's queue full while the first collects its results.
-        self.threads = max(core_count(), len(self.devices)) if on_cpu else 2 * len(self.devices)
-        self.size, self.panel_blocks = _sizes(left, right, on_cpu)
-        self.dtype = _arithmetic(left.values, right.values, unit)
-        self.origin = None
-        if self.dtype == np.float64 and not _has_float64(self.devices[0]):
-            self.dtype, self.origin = np.float32, rows_at(left.values, np.zeros(1, int))
-        self.left_blocks = left.blocks(self.size)
-        self.right_blocks = self.left_blocks if self.triangle else right.blocks(self.size)
-        self.left = _spread(left.values, execution)
-        self.right = self.left if self.triangle else _spread(right.values, execution)
-
-    @property
-    def count(self) -> int:
-        rows, columns = len(self.left_blocks), len(self.right_blocks)
-        return rows * (rows + 1) // 2 if self.triangle else rows * columns
-
-    def strips(self) -> Iterator[Callable[[], list]]:
-        devices = itertools.cycle(self.devices)
-        for first in range(0, len(self.right_blocks), self.panel_blocks):
-            indices = self.right_blocks[first : first + self.panel_blocks]
-            panel_on = functools.cache(functools.partial(self._panel, indices))
-            rows = self.left_blocks[: first + len(indices)] if self.triangle else self.left_blocks
-            for number, index in enumerate(rows):
-                skipped = max(0, number - first) if self.triangle else 0
-                panel = panel_on(next(devices))
-                panel = panel._replace(blocks=panel.blocks[skipped:])
-                yield functools.partial(self._strip, index, panel, indices[skipped:])
-
-    def _panel(self, indices: list[np.ndarray], device: jax.Device) -> _Panel:
-        values, held = self.right[device], np.concatenate(indices)
-        real = np.float32 if self.dtype == np.int8 else self.dtype
+        self.size, self.dtype, self.device = size, dtype, device
+        held, real = np.concatenate(indices), np.float32 if dtype == np.int8 else dtype
+        # A median of a few rows: outliers do not move it, and it is exact where rows are equal.
+        picked = held[np.linspace(0, len(held) - 1, _CENTRE_ROWS).astype(int)]
         with working_on(device):
-            # A median of a few rows: outliers do not move it, and it is exact where rows are equal.
-            few = self._rows(values, held[np.linspace(0, len(held) - 1, _CENTRE_ROWS).astype(int)])
-            middle = few.__array_namespace__().sort(few.astype(real), axis=0)[_CENTRE_ROWS // 2]
-            factor = real(1 / self.unit if self.origin is None else 1)
-            centre, scale = jax.device_put((middle, factor), device)
-            panel = _Panel(device, centre, scale, [])
-            blocks = [self._block(values, index, panel, columns=True) for index in indices]
-        return panel._replace(blocks=blocks)
+            few = _gathered(side[device], picked).astype(real)
+            middle = namespace(few).sort(few, axis=0)[_CENTRE_ROWS // 2]
+            self.centre, self.scale = jax.device_put((middle, real(1 / unit)), device)
+            self.blocks = [(index, self._block(side, index, columns=True)) for index in indices]
 
-    def _block(self, values: chex.Array, index: np.ndarray, panel: _Panel, columns: bool) -> Block:
-        rows = self._rows(values, self._padded(index))
+    def strip(
+        self, reduce: Reduce, side: Copies, index: np.ndarray, skipped: int, beside: Beside
+    ) -> list:
+        """Reduce the tiles of one block of the left side against all but the first blocks here."""
+        tile, found = _compiled(_tile, self.device.platform), []
+        with working_on(self.device):
+            left = self._block(side, index, columns=False)
+            for other, right in self.blocks[skipped:]:
+                counts = np.array([len(index), len(other)], np.int32)
+                more = (z[self._padded(i)] for z, i in zip(beside, (index, other), strict=False))
+                found.append((index, other, tile(reduce, left, right, self.scale, counts, *more)))
+            return [(i, j, jax.device_get(queued)) for i, j, queued in found]
+
+    def _block(self, side: Copies, index: np.ndarray, columns: bool) -> Block:
+        rows = _gathered(side[self.device], self._padded(index))
         dtype = np.float64 if self.dtype == np.float64 else rows.dtype.newbyteorder("=")
-        rows = jax.device_put(rows.astype(dtype, copy=False), panel.device)
-        ready = _compiled(_ready, panel.device.platform)
-        return Block(
-            rows, *ready((self.dtype == np.int8, columns), rows, panel.centre, panel.scale)
-        )
-
-    def _rows(self, values: chex.Array, index: np.ndarray) -> chex.Array:
-        """Gather rows. For a device without float64, the host centres and scales them first."""
-        rows = _gathered(values, index)
-        if self.origin is None:
-            return rows
-        return ((np.asarray(rows, np.float64) - self.origin) / self.unit).astype(np.float32)
+        rows = jax.device_put(rows.astype(dtype, copy=False), self.device)
+        ready = _compiled(_ready, self.device.platform)
+        return Block(rows, *ready((self.dtype == np.int8, columns), rows, self.centre, self.scale))
 
     def _padded(self, index: np.ndarray) -> np.ndarray:
         return index[np.arange(self.size).clip(max=len(index) - 1)]
-
-    def _beside(self, index: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, ...]:
-        if self.beside is None:
-            return ()
-        return self.beside[0][self._padded(index)], self.beside[1][self._padded(other)]
-
-    def _strip(self, index: np.ndarray, panel: _Panel, others: list[np.ndarray]) -> list:
-        tile = _compiled(_tile, panel.device.platform)
-        with working_on(panel.device):
-            left = self._block(self.left[panel.device], index, panel, columns=False)
-            counts = np.array([(len(index), len(other)) for other in others], np.int32)
-            queued = [
-                tile(self.reduce, left, right, panel.scale, count, *self._beside(index, other))
-                for right, count, other in zip(panel.blocks, counts, others, strict=True)
-            ]
-            return [*zip(itertools.repeat(index), others, jax.device_get(queued))]
 
 
 @contextlib.contextmanager
@@ -325,21 +313,14 @@ def working_on(device: jax.Device) -> Iterator[None]:
         yield
 
 
-def _ready(
-    kind: tuple[bool, bool], rows: jax.Array, centre: jax.Array, scale: jax.Array
-) -> tuple[chex.Array, chex.Array]:
+def _ready(kind: tuple[bool, bool], rows: jax.Array, centre: Real, scale: Real) -> tuple:
     exact, columns = kind
     block = integer_block(rows) if exact else float_block(rows, centre, scale, jnp.float32)
     return (as_columns(block) if columns else block)[1:]
 
 
 def _tile(
-    reduce: Reduce,
-    left: Block,
-    right: Block,
-    scale: jax.Array,
-    counts: jax.Array,
-    *beside: jax.Array,
+    reduce: Reduce, left: Block, right: Block, scale: Real, counts: jax.Array, *beside: jax.Array
 ) -> chex.ArrayTree:
     place = jnp.arange(len(left.rows), dtype=jnp.int32)
     real = (place[:, None] < counts[0]) & (place[None, :] < counts[1])
@@ -405,28 +386,21 @@ def resident(values: chex.Array, execution: Execution) -> chex.Array:
         return jax.device_put(values, device)
 
 
-def on_device(values: chex.Array, device: jax.Device) -> chex.Array:
-    """Put a device array whole on one device, however it was sharded. Host arrays stay."""
-    if not isinstance(values, jax.Array):
-        return values
-    with working_on(device):
-        return place_on(values, device)
+def copies(values: chex.Array, devices: list[jax.Device]) -> Copies:
+    """Put a device array whole on each of these devices, however it was sharded. Host rows stay."""
+    with working_on(devices[0]):
+        stays = not isinstance(values, jax.Array)
+        return {device: values if stays else place_on(values, device) for device in devices}
 
 
 def rows_at(values: chex.Array, index: np.ndarray) -> np.ndarray:
     """Fetch a few rows to the host, in float64."""
     device = local_devices(Execution())[0]
     with working_on(device):
-        return np.asarray(jax.device_get(_gathered(on_device(values, device), index)), np.float64)
+        return np.asarray(_gathered(copies(values, [device])[device], index), np.float64)
 
 
 def _gathered(values: chex.Array, index: np.ndarray) -> chex.Array:
     if isinstance(values, jax.Array):
         return jnp.take(values, index, axis=0, mode="clip")  # one compiled call, unlike indexing
     return values[index]
-
-
-def _spread(values: chex.Array, execution: Execution) -> dict[jax.Device, chex.Array]:
-    devices = local_devices(execution)
-    first = on_device(resident(values, execution), devices[0])
-    return {device: on_device(first, device) for device in devices}

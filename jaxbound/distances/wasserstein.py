@@ -1,4 +1,7 @@
-"""The two-sided certificate on W1. docs/proofs/wasserstein.md has the proof."""
+"""Bounds on W1: of whole rows, along random directions, and column by column.
+
+docs/proofs/wasserstein.md has the proofs.
+"""
 
 import dataclasses
 import functools
@@ -16,7 +19,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from jaxbound.data.domain import Domain
-from jaxbound.data.space import Diameter, Extent
+from jaxbound.data.space import Extent
 from jaxbound.distances.distance import (
     Baselines,
     Distance,
@@ -33,19 +36,18 @@ from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation, projection_excess, transport_radius, variances
-from jaxbound.stats.interval import Interval, Real, namespace, summing_error
+from jaxbound.stats.interval import Interval, Real, namespace, summing_error, total
 from jaxbound.transport.plan import (
     COMPACT_UP_TO,
-    Envelope,
-    Plan,
     cached_chunks,
     duals,
+    envelope,
     monotone_plan,
 )
 from jaxbound.transport.solver import Solver, transport_cost
 
 _SHRINK, _MOST_ROWS, _REPEATS = 8, 256, 8  # of the parts that measure the shrinking rate
-STREAMS = "transport axes", "witness split", "halves", "noise floor"
+STREAMS = "transport axes", "witness split"
 NUM_WITNESSES = 4
 _MAX_FITTING_ROWS = 1000
 # Wide rows are scored in stages, and a witness that can no longer win is dropped on the way.
@@ -53,7 +55,7 @@ _STAGED_ABOVE, _FEWEST_STAGED = 256, 512  # columns, and rows a side
 _STAGES = (1 / 8, 1 / 4, 1 / 2, 1.0)
 _DROPPED_BEHIND = 3.5  # standard errors
 
-_ROUNDING = 1e-12  # of the diameter: without it, two equal point masses could differ by 1e-33
+_ROUNDING = 1e-12  # of the diameter, for each column: more than a witness's values can be off
 # At these sizes the plan keeps one core busy, and no other part is long enough to need a
 # progress bar or to hold up Ctrl-C. Above them, each part uses all cores in turn.
 _SIDE_BY_SIDE = range(500, 6001)
@@ -65,65 +67,24 @@ _TRACED_VALUES = 2**22  # that are sorted at once
 def best_constant_cost(x: np.ndarray) -> float:
     """Find the least mean distance from the rows to one point."""
     mean = x.mean(axis=0)
+    unit = sum(float(lengths(x[part] - mean).sum()) for part in cached_chunks(x))
+    if unit == 0:
+        return 0.0
 
-    def cost_at(point: np.ndarray) -> tuple[float, np.ndarray]:
-        cost, gradient = 0.0, np.zeros_like(point)
+    def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
+        point, cost, gradient = mean + unit / len(x) * step, 0.0, np.zeros_like(step)
         for part in cached_chunks(x):
             offsets = point - x[part]
             distances = lengths(offsets)
             cost += distances.sum()
             gradient += (1 / np.where(distances > 0, distances, np.inf)) @ offsets
-        return cost / len(x), gradient / len(x)
-
-    unit, slope = cost_at(mean)
-    if unit == 0:
-        return 0.0
-
-    def objective(step: np.ndarray) -> tuple[float, np.ndarray]:
-        cost, gradient = cost_at(mean + unit * step) if step.any() else (unit, slope)
-        return cost / unit, gradient
+        return cost / unit, gradient / len(x)
 
     options = {"maxiter": 100, "maxcor": 5}
     found = scipy.optimize.minimize(
         objective, 0 * mean, jac=True, method="L-BFGS-B", options=options
     )
-    return float(unit * min(found.fun, 1.0))
-
-
-def baselines_of(
-    x: np.ndarray,
-    diameter: float,
-    generator: np.random.Generator,
-    solver: Solver,
-    progress: Progress | None,
-) -> Baselines:
-    """Score two random halves of the rows against each other, and the best constant."""
-    first, second = np.split(generator.permutation(len(x)), [len(x) // 2])
-    real_vs_real = None
-    if len(first):
-        solver = dataclasses.replace(solver, passes=solver.passes_for(*x.shape))
-        real_vs_real, *_ = transport_cost(
-            x[first], x[second], diameter, generator, solver, progress=progress, label="Baseline"
-        )
-    return Baselines(real_vs_real, (len(first), len(second)), best_constant_cost(x))
-
-
-def shrinking_rate(
-    x: np.ndarray, halves: Baselines, diameter: float, generator: np.random.Generator
-) -> float:
-    """Estimate the r for which the cost between n real rows a side falls like n^(−r).
-
-    It is 1/D if the rows fill their D ≥ 2 dimensions, and up to ½ if they lie near a surface or in
-    clusters. So it is measured: from the halves' cost and that of much smaller parts.
-    """
-    half = halves.half_sizes[0]
-    size = min(half // _SHRINK, _MOST_ROWS)
-    if x.shape[1] <= 2 or size < 4 or not halves.real_vs_real:
-        return 1 / max(2, x.shape[1])
-    parts = generator.choice(len(x), (_REPEATS, 2, size), replace=False)
-    costs = [transport_cost(x[i], x[j], diameter, generator, Solver())[0] for i, j in parts]
-    growth = max(1.0, float(np.mean(costs)) / halves.real_vs_real)
-    return min(0.5, math.log(growth) / math.log(half / size))
+    return float(unit / len(x) * min(found.fun, 1.0))
 
 
 class Witness(NamedTuple):
@@ -137,41 +98,31 @@ class Witness(NamedTuple):
         return self.function(rows)
 
 
-def _linear(x: np.ndarray, y: np.ndarray, x_mean: np.ndarray, y_mean: np.ndarray) -> Witness:
-    """Fit the coordinate along the difference of the means."""
-    direction = (x_mean - y_mean) / (np.linalg.norm(x_mean - y_mean) or 1.0)
+def fit_witnesses(x: np.ndarray, y: np.ndarray) -> dict[str, Witness]:
+    """Fit four exactly 1-Lipschitz functions that tend to be larger on x than on y."""
+    means = np.stack([x.mean(axis=0), y.mean(axis=0)])
+    direction = (means[0] - means[1]) / (np.linalg.norm(means[0] - means[1]) or 1.0)
 
     def along(z: np.ndarray) -> np.ndarray:
-        return np.concatenate([(z[part] - x_mean) @ direction for part in cached_chunks(z)])
+        return np.concatenate([(z[part] - means[0]) @ direction for part in cached_chunks(z)])
 
-    values = np.concatenate([along(x), along(y)])
-    return Witness(along, float(values.min()), float(values.max()))
-
-
-def _radial(x: np.ndarray, y: np.ndarray, centers: np.ndarray) -> Witness:
-    """Fit plus or minus the distance to one of the centres, whichever tells x from y best."""
-    to_x, to_y = cdist(centers, x), cdist(centers, y)
+    # Plus or minus the distance to one of the means, whichever tells x from y best.
+    to_x, to_y = cdist(means, x), cdist(means, y)
     gaps = to_x.mean(axis=1) - to_y.mean(axis=1)
     best = np.abs(gaps).argmax()
     sign = 1 if gaps[best] >= 0 else -1
-    values = sign * np.concatenate([to_x[best], to_y[best]])
-    ends = float(values.min()), float(values.max())
-    return Witness(lambda z: sign * cdist(centers[best, None], z)[0], *ends)
-
-
-def fit_witnesses(x: np.ndarray, y: np.ndarray) -> dict[str, Witness]:
-    """Fit four exactly 1-Lipschitz functions that tend to be larger on x than on y."""
-    x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
-    u, v = duals(x, y)
-    to_data = Envelope(x, u)
     # With optimal duals, both envelopes are u on x and −v on y.
-    ends = float(min(u.min(), -v.max())), float(max(u.max(), -v.min()))
-    return {
-        "linear": _linear(x, y, x_mean, y_mean),
-        "radial": _radial(x, y, np.stack([x_mean, y_mean])),
-        "distance to samples": Witness(Envelope(y, v), *ends),
-        "distance to data": Witness(lambda z: -to_data(z), *ends),
+    u, v = duals(x, y)
+    found = {
+        "linear": (along, np.r_[along(x), along(y)]),
+        "radial": (
+            lambda z: sign * cdist(means[best, None], z)[0],
+            sign * np.r_[to_x[best], to_y[best]],
+        ),
+        "distance to samples": (lambda z: envelope(y, v, z), np.r_[u, -v]),
+        "distance to data": (lambda z: -envelope(x, u, z), np.r_[u, -v]),
     }
+    return {name: Witness(f, float(at.min()), float(at.max())) for name, (f, at) in found.items()}
 
 
 def _evaluate(witnesses: list[Witness], rows: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -221,18 +172,7 @@ def best_witness(
     )
     if radius is not None:
         x_test = generator.permutation(len(x))
-    scores = _scores(fit_witnesses(x[x_fit], y[y_fit]), [(x, x_test), (y, y_test)], delta, radius)
-    return max(scores.items(), key=lambda item: item[1].lower)
-
-
-def _scores(
-    witnesses: dict[str, Witness],
-    sides: list[tuple[np.ndarray, np.ndarray]],
-    delta: float,
-    radius: float | None,
-) -> dict[str, Score]:
-    """Score the witnesses that stay in contention. Each side is its rows, and those to score."""
-    (x, x_test), (_, y_test) = sides
+    witnesses, sides = fit_witnesses(x[x_fit], y[y_fit]), [(x, x_test), (y, y_test)]
     sizes = len(x_test), len(y_test)
     staged = x.shape[1] > _STAGED_ABOVE and min(sizes) >= _FEWEST_STAGED
     values = {name: [np.zeros(0), np.zeros(0)] for name in witnesses}
@@ -247,7 +187,7 @@ def _scores(
             for name, (on_x, on_y) in values.items()
         }
         values = {name: values[name] for name in _contenders(scores, sizes)}
-    return scores
+    return max(scores.items(), key=lambda item: item[1].lower)
 
 
 @serial_blas()
@@ -256,6 +196,32 @@ def total_variance(rows: np.ndarray) -> float:
     mean = rows.mean(axis=0)
     offsets = ((rows[part] - mean).ravel() for part in cached_chunks(rows))
     return sum(float(part @ part) for part in offsets) / max(1, len(rows) - 1)
+
+
+def measure_w1(
+    x: np.ndarray,
+    y: np.ndarray,
+    diameter: float,
+    budgets: list[Budget],
+    generators: list[np.random.Generator],
+    solver: Solver,
+    radius: float | None = None,
+    progress: Progress | None = None,
+) -> Measurement:
+    """Bound W1 between float64 rows, with no call to JAX. ``generators`` are of the ``STREAMS``."""
+    (axes, split), delta = generators, budgets[0].spend(NUM_WITNESSES)
+
+    def rest() -> tuple[Any, tuple[float, float]]:
+        return best_witness(x, y, delta, split, radius), (total_variance(x), total_variance(y))
+
+    with ThreadPoolExecutor(1) as pool:
+        finish = pool.submit(rest).result if max(len(x), len(y)) in _SIDE_BY_SIDE else rest
+        cost, method, plan = transport_cost(x, y, diameter, axes, solver, progress)
+        (name, found), spreads = finish()
+    margin = sampling_error((len(x), len(y)), diameter, spreads, budgets[1].spend(), radius)
+    lower = 0.0 if found is None else float(found.lower) - _ROUNDING * x.shape[1] * diameter
+    lower, upper = max(0.0, lower), min(diameter, cost + float(margin))
+    return Measurement(lower, upper, cost, spreads, name, found, method, None, plan, radius)
 
 
 class Wasserstein(Distance):
@@ -273,16 +239,13 @@ class Wasserstein(Distance):
         key: Seed,
         execution: Execution,
         solver: Solver | None = None,
-        generators: Callable[[str], np.random.Generator] | None = None,
     ) -> None:
         super().__init__(data, domain, key, execution)
         self._x, self._diameter = np.ascontiguousarray(data, np.float64), domain.diameter
         self._solver = solver or Solver()
-        # A callback must not call JAX, so it brings its own generators. It needs no baselines.
-        self._generators = generators or functools.partial(host_generator, key)
-        self._needs_baselines = generators is None
         # Here, since other threads lack JAX's settings.
-        self._halving, self._thinning = map(self._generators, STREAMS[2:])
+        self._halving = host_generator(key, "halves")
+        self._thinning = host_generator(key, "noise floor")
 
     @property
     def largest(self) -> float:
@@ -294,39 +257,27 @@ class Wasserstein(Distance):
     def _measure(
         self, samples: chex.Array, budgets: list[Budget], radius: Real, earlier: Measurement | None
     ) -> Measurement:
-        x, y, diameter = self._x, np.ascontiguousarray(samples, np.float64), self._diameter
-        axes, split = map(self._generators, STREAMS[:2])
-        progress, delta = self.execution.progress, budgets[0].spend(NUM_WITNESSES)
-        plan = functools.partial(transport_cost, x, y, diameter, axes, self._solver)
-        witness = functools.partial(best_witness, x, y, delta, split, radius)
-        if max(len(x), len(y)) not in _SIDE_BY_SIDE:
-            (cost, method, moves), (name, score) = plan(progress=progress), witness()
-            spreads = self._variance, total_variance(y)
-        else:
-            with ThreadPoolExecutor(2) as pool:
-                found, _ = (
-                    pool.submit(witness),
-                    pool.submit(lambda: self._needs_baselines and self._rate),
-                )
-                summed = pool.submit(lambda: (self._variance, total_variance(y)))
-                cost, method, moves = plan(progress=progress)
-                (name, score), spreads = found.result(), summed.result()
-        margin = sampling_error((len(x), len(y)), diameter, spreads, budgets[1].spend(), radius)
-        lower = 0.0 if score is None else max(0.0, float(score.lower) - _ROUNDING * diameter)
-        upper = min(diameter, cost + float(margin))
-        return Measurement(lower, upper, cost, spreads, name, score, method, None, moves, radius)
-
-    @functools.cached_property
-    def _variance(self) -> float:
-        return total_variance(self._x)
+        x, y = self._x, np.ascontiguousarray(samples, np.float64)
+        generators = [host_generator(self.key, purpose) for purpose in STREAMS]
+        options = self._solver, radius, self.execution.progress
+        with ThreadPoolExecutor(1) as pool:
+            if max(len(x), len(y)) in _SIDE_BY_SIDE:
+                pool.submit(lambda: self._rate)
+            return measure_w1(x, y, self._diameter, budgets, generators, *options)
 
     def baselines(self) -> Baselines:
         return self._baselines
 
     @functools.cached_property
     def _baselines(self) -> Baselines:
-        progress = self.execution.progress if len(self._x) >= _SIDE_BY_SIDE.stop else None
-        return baselines_of(self._x, self._diameter, self._halving, self._solver, progress)
+        x, cost = self._x, None
+        first, second = np.split(self._halving.permutation(len(x)), [len(x) // 2])
+        if len(first):
+            solver = dataclasses.replace(self._solver, passes=self._solver.passes_for(*x.shape))
+            progress = self.execution.progress if len(x) >= _SIDE_BY_SIDE.stop else None
+            halves = x[first], x[second], self._diameter
+            cost, *_ = transport_cost(*halves, self._halving, solver, progress, "Baseline")
+        return Baselines(cost, (len(first), len(second)), best_constant_cost(x))
 
     def noise_floor(self, n: int, m: int) -> float:
         halves = self._baselines
@@ -335,20 +286,20 @@ class Wasserstein(Distance):
 
     @functools.cached_property
     def _rate(self) -> float:
-        return shrinking_rate(self._x, self._baselines, self._diameter, self._thinning)
+        """The r for which the cost between n real rows a side falls like n^(−r).
 
-
-def w1_on_host(
-    streams: Any, x: np.ndarray, y: np.ndarray, diameter: float, delta: float
-) -> tuple[Interval, Plan]:
-    """Return the interval and its plan, with no call to JAX. ``streams`` holds each purpose's."""
-
-    def generators(purpose: str) -> np.random.Generator:
-        return np.random.default_rng(np.asarray(streams[purpose]))
-
-    distance = Wasserstein(x, Diameter(diameter), None, Execution(), generators=generators)
-    found = distance.measure(y, Budget(delta))
-    return Interval(found.lower, found.estimate, found.upper), found.sums
+        It is 1/D if the rows fill their D ≥ 2 dimensions, and up to ½ if they lie near a surface or
+        in clusters. So it is measured: from the halves' cost and that of much smaller parts.
+        """
+        x, halves, generator = self._x, self._baselines, self._thinning
+        size = min(len(x) // 2 // _SHRINK, _MOST_ROWS)
+        if x.shape[1] <= 2 or size < 4 or not halves.real_vs_real:
+            return 1 / max(2, x.shape[1])
+        parts = generator.choice(len(x), (_REPEATS, 2, size), replace=False)
+        options = self._diameter, generator, Solver()
+        costs = [transport_cost(x[i], x[j], *options)[0] for i, j in parts]
+        growth = max(1.0, float(np.mean(costs)) / halves.real_vs_real)
+        return min(0.5, math.log(growth) / math.log(len(x) // 2 / size))
 
 
 def check_directions(count: int, domain: Domain) -> None:
@@ -403,7 +354,7 @@ def _on_lines(x: Real, y: Real, units: Real) -> Real:
     xp, n, m = namespace(x), x.shape[1], y.shape[1]
     plan, x, y = monotone_plan(np.full(n, m), np.full(m, n)), xp.sort(x), xp.sort(y)
     moves = abs(x[:, plan.source] - y[:, plan.target]) / units[:, None]
-    cost = (moves * xp.asarray(plan.mass[None] / (n * m), x.dtype)).sum(axis=1)
+    cost = total(moves * xp.asarray(plan.mass[None] / (n * m), x.dtype), axis=1)
     return xp.stack([cost, *(variances(((z - z[:, :1]) / units[:, None]).T) for z in (x, y))])
 
 
@@ -412,5 +363,5 @@ def _bounds(
 ) -> Interval:
     xp, (estimate, variance_x, variance_y) = namespace(found), found
     upper = estimate + deviation(n, m, spread, variance_x, variance_y, deltas[1])
-    lower = estimate - projection_excess(n, m, spread, width, deltas[0]) - rounding * upper
-    return Interval(xp.maximum(0.0, lower), estimate, xp.minimum(width, (1 + rounding) * upper))
+    lower = estimate - projection_excess(n, m, spread, width, deltas[0]) - rounding
+    return Interval(xp.maximum(0.0, lower), estimate, xp.minimum(width, upper) + rounding)

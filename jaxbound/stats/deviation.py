@@ -8,10 +8,9 @@ import math
 
 import numpy as np
 
-from jaxbound.stats.interval import Real, namespace
+from jaxbound.stats.interval import Real, mean, namespace, total
 
-_VARIANCE_SHARE = 0.1  # of δ, for each of the two variances
-_MOMENT_PART = 0.1  # of δ, for the trace and for the top eigenvalue
+_VARIANCE_SHARE = 0.1  # of δ, for each of the two variances that a bound estimates
 _STEPS = 1 / (1 + np.geomspace(1e-6, 1e6, 1000))  # values of λ, dense near both 0 and 1
 
 
@@ -70,7 +69,7 @@ def projection_excess(n: int, m: int, spread: float, width: float, delta: Real) 
 
 def variances(values: Real) -> Real:
     """Compute unbiased variances along the first axis. For one row they are 0, and go unused."""
-    return values.var(axis=0, ddof=1 if len(values) > 1 else 0)
+    return total((values - mean(values)[None]) ** 2) / max(len(values) - 1, 1)
 
 
 def kernel_radius(n: int, spread: float, trace: float, variance: float, delta: float) -> float:
@@ -88,11 +87,11 @@ def kernel_radius(n: int, spread: float, trace: float, variance: float, delta: f
     >>> round(kernel_radius(5000, 56**0.5, 11, 1.5, 0.025), 10)
     0.1186148356
     """
-    log_term = -math.log((1 - 2 * _MOMENT_PART) * delta)
-    mean = std_upper_bound(trace, n, math.sqrt(2) * spread, _MOMENT_PART * delta) / math.sqrt(n)
-    std = std_upper_bound(variance, n, spread, _MOMENT_PART * delta)
-    tail = math.sqrt(2 * log_term * (std**2 + 2 * spread * mean) / n) + spread * log_term / (3 * n)
-    return float(min(spread, mean + tail))
+    log_term = -math.log((1 - 2 * _VARIANCE_SHARE) * delta)
+    bias = std_upper_bound(trace, n, math.sqrt(2) * spread, _VARIANCE_SHARE * delta) / math.sqrt(n)
+    std = std_upper_bound(variance, n, spread, _VARIANCE_SHARE * delta)
+    tail = math.sqrt(2 * log_term * (std**2 + 2 * spread * bias) / n) + spread * log_term / (3 * n)
+    return float(min(spread, bias + tail))
 
 
 def transport_radius(n: int, diameter: float, halves_cost: float | None, delta: float) -> float:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-ROUNDOFF = 2.0**-24  # of float32
+ROUNDOFF = 1.01 * 2.0**-24  # of float32; the 1% covers the compounding of up to 10⁵ roundings
+_FAN_IN = 16
 Real: TypeAlias = Any  # a float, or an array of NumPy or of JAX
 
 
@@ -56,9 +57,27 @@ def root(squared: Real) -> Real:
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squared)))
 
 
-def summing_error(count: int) -> float:
-    """Return the relative error to allow for in a float32 sum of ``count`` terms of one sign.
+def total(values: Real, axis: int = 0) -> Real:
+    """Sum along an axis. A device may add in any order, so it gets sums of 16 terms at a time."""
+    while isinstance(values, jax.Array) and (count := values.shape[axis]) > _FAN_IN:
+        padding = [(0, -count % _FAN_IN if k == axis else 0) for k in range(values.ndim)]
+        shape = *values.shape[:axis], -1, _FAN_IN, *values.shape[axis + 1 :]
+        groups = jnp.pad(values, padding).reshape(shape)
+        # Without the barrier, XLA would join the sums into one again.
+        values = jax.lax.optimization_barrier(groups.sum(axis + 1))
+    return values.sum(axis)
 
-    In any order, it errs by about √count roundings. The 16 covers the terms' own rounding.
+
+def mean(values: Real) -> Real:
+    """Average along the first axis, by :func:`total`."""
+    return total(values) / len(values)
+
+
+def summing_error(count: int) -> float:
+    """Bound the error of a float32 :func:`total` of ``count`` terms, as a fraction of Σ|terms|.
+
+    It holds in the worst case, and leaves 16 roundings for the terms themselves.
     """
-    return math.sqrt(count + 16) * ROUNDOFF
+    if count <= _FAN_IN:
+        return (count + 16) * ROUNDOFF
+    return (_FAN_IN - 1) * ROUNDOFF + summing_error(math.ceil(count / _FAN_IN))

@@ -1,6 +1,5 @@
-"""Sparse transport plans: exact ones from POT, and the check of any plan's cost."""
+"""Distances between rows, exact transport plans from POT, and the check of any plan's cost."""
 
-import dataclasses
 import functools
 import importlib
 import importlib.util
@@ -34,229 +33,7 @@ _FLOAT32_RESOLVES = 0.03  # of the rows' radius
 _PROBES, _HEAD, _MOST_TILES = 32, 16, 8
 _PRODUCTS_IN_FLIGHT = 2**23
 _IN_CACHE = 32  # times smaller than a chunk
-
 COMPACT_UP_TO = 4  # dimensions in which a chunk of rows can be small in every direction
-_ROUNDOFF = 2.0**-24  # of float32
-_RUN = 1024  # columns in one product; short sums have a tighter bound on their rounding
-_TOO_FAR = 1e30
-
-
-class Cloud(NamedTuple):
-    """Some rows of a sample, with whole-number masses, which add up without rounding."""
-
-    rows: np.ndarray
-    mass: np.ndarray
-
-    @classmethod
-    def merged(cls, rows: np.ndarray, mass: np.ndarray) -> "Cloud":
-        """List each of these rows once, in order, with all of its mass."""
-        unique, inverse = np.unique(rows, return_inverse=True)
-        return cls(unique, np.bincount(inverse, mass).astype(np.int64))
-
-
-class Plan(NamedTuple):
-    """Move ``mass[k]`` from ``x[source[k]]`` to ``y[target[k]]``."""
-
-    source: np.ndarray
-    target: np.ndarray
-    mass: np.ndarray
-
-    @property
-    def total(self) -> int:
-        return int(self.mass.sum())
-
-    def take(self, edges: np.ndarray) -> "Plan":
-        return Plan(*(column[edges] for column in self))
-
-    def between(self, sources: Cloud, targets: Cloud) -> "Plan":
-        """Turn positions in these clouds into rows of the samples."""
-        return Plan(sources.rows[self.source], targets.rows[self.target], self.mass)
-
-    def cost(self, x: np.ndarray, y: np.ndarray) -> float:
-        return float(self.mass @ pair_distances(x, self.source, y, self.target))
-
-    def gradients(self, x: np.ndarray, y: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield the gradients of the mean cost for x and for y. Equal rows share theirs equally."""
-        offsets = x[self.source] - y[self.target]
-        apart = lengths(offsets)
-        pulls = offsets * (self.mass / self.total / np.where(apart > 0, apart, np.inf))[:, None]
-        for rows, ends, sign in ((x, self.source, 1), (y, self.target, -1)):
-            _, group, counts = np.unique(row_keys(rows), return_inverse=True, return_counts=True)
-            totals = np.zeros((len(counts), rows.shape[1]))
-            np.add.at(totals, group[ends], pulls)
-            yield (sign * totals / counts[:, None])[group]
-
-
-def join(plans: Iterable[Plan]) -> Plan:
-    return Plan(*map(np.concatenate, zip(*plans, strict=True)))
-
-
-def checked_cost(
-    plan: Plan,
-    x: np.ndarray,
-    y: np.ndarray,
-    diameter: float,
-    weights: tuple[np.ndarray, np.ndarray] | None = None,
-) -> float:
-    """Bound the exact transport cost between two samples from above, by any plan P ≥ 0:
-
-        c = ⟨P, C⟩ + (Δ/2)·(‖P1 − a‖₁ + ‖Pᵀ1 − b‖₁)
-
-    The weights a and b are uniform unless given. Mass that the plan misses or invents is charged
-    for, so validity never rests on a solver.
-
-    >>> x, y = np.array([[0.0]]), np.array([[1.0]])
-    >>> checked_cost(Plan(np.array([0]), np.array([0]), np.array([0.5])), x, y, diameter=2.0)
-    1.5
-    """
-    if not np.all((plan.mass >= 0) & np.isfinite(plan.mass)):
-        raise ValueError("a transport plan must have finite, non-negative masses")
-    x_weights, y_weights = weights or (1 / len(x), 1 / len(y))
-    misplaced = np.abs(np.bincount(plan.source, plan.mass, len(x)) - x_weights).sum()
-    misplaced += np.abs(np.bincount(plan.target, plan.mass, len(y)) - y_weights).sum()
-    return float(plan.cost(x, y) + diameter / 2 * misplaced)
-
-
-def monotone_plan(x_mass: np.ndarray, y_mass: np.ndarray) -> Plan:
-    """Match two lists of whole masses in order: on a sorted line, the optimal plan."""
-    x_ends, y_ends = np.cumsum(x_mass), np.cumsum(y_mass)
-    ends = np.union1d(x_ends, y_ends)
-    return Plan(x_ends.searchsorted(ends), y_ends.searchsorted(ends), np.diff(ends, prepend=0))
-
-
-def in_order(sources: Cloud, targets: Cloud) -> Plan:
-    """Match two clouds in the order that they are listed."""
-    return monotone_plan(sources.mass, targets.mass).between(sources, targets)
-
-
-def cancel(
-    x_rows: np.ndarray, x_mass: np.ndarray, y_rows: np.ndarray, y_mass: np.ndarray
-) -> tuple[Plan, Cloud, Cloud]:
-    """Match the mass that rows at the same places share. Return that plan, and what is left.
-
-    Under a metric, mass that both samples hold at one point is best left there.
-    """
-    common = np.minimum(x_mass, y_mass)
-    sources, targets = (
-        Cloud(rows[mass > common], (mass - common)[mass > common])
-        for rows, mass in ((x_rows, x_mass), (y_rows, y_mass))
-    )
-    return Plan(x_rows, y_rows, common).take(common > 0), sources, targets
-
-
-def emd(
-    a: np.ndarray, b: np.ndarray, costs: np.ndarray | coo_array, max_iterations: int
-) -> tuple[np.ndarray | coo_array, dict[str, Any]]:
-    """Call ``ot.emd``. Return the plan, and the log with its duals and its result code."""
-    with _LOADING:
-        solve = _load_emd()
-    return solve(
-        a, b, costs, numItermax=max_iterations, log=True, center_dual=False, check_marginals=False
-    )
-
-
-@functools.cache
-def _load_emd() -> Callable[..., Any]:
-    """Load POT's network simplex without the rest of POT.
-
-    ``import ot`` imports PyTorch, TensorFlow and scikit-learn, and fails on the version of a
-    nightly JAX. Its switches for that are read once, so setting them would cripple POT for the
-    caller. A private copy of one subpackage leaves a later ``import ot`` whole.
-    """
-    found = None if "ot" in sys.modules else importlib.util.find_spec("ot")
-    if found is None:
-        return importlib.import_module("ot").emd
-    package = ModuleSpec(_ALIAS, None, is_package=True)
-    package.submodule_search_locations = found.submodule_search_locations
-    sys.modules[_ALIAS] = importlib.util.module_from_spec(package)
-    unset = [name for name in _SWITCHES if name not in os.environ]
-    os.environ.update(dict.fromkeys(unset, "1"))
-    try:
-        return importlib.import_module(f"{_ALIAS}.lp").emd
-    finally:
-        for name in unset:
-            del os.environ[name]
-        sys.modules.pop("ot.lp.emd_wrap", None)  # Cython enters it under its built-in name too
-
-
-class Solution(NamedTuple):
-    """A plan, whether it is optimal, and potentials with ``u_i + v_j`` = cost on its edges."""
-
-    plan: Plan
-    finished: bool
-    u: np.ndarray
-    v: np.ndarray
-
-
-def network_simplex(
-    costs: np.ndarray | coo_array, sources: Cloud, targets: Cloud, max_iterations: int
-) -> Solution:
-    """Find the best plan on the edges that ``costs`` holds. It names positions in the clouds."""
-    unit = float(costs.max()) or 1.0  # the solver's tolerances are absolute
-    whole = 2.0 ** int(sources.mass.sum()).bit_length()  # a power of two keeps the masses exact
-    a, b = sources.mass / whole, targets.mass / whole
-    flow, log = emd(a, b, costs / unit, max_iterations)
-    if isinstance(flow, np.ndarray):
-        rows, columns = np.divmod(np.flatnonzero(flow.ravel() > 0), len(b))
-        moved = flow[rows, columns]
-    else:
-        rows, columns, moved = flow.row, flow.col, flow.data
-    mass = np.rint(moved * whole).astype(np.int64)
-    finished = (
-        log["result_code"] == _OPTIMAL
-        and np.array_equal(np.bincount(rows, mass, len(a)), sources.mass)
-        and np.array_equal(np.bincount(columns, mass, len(b)), targets.mass)
-    )
-    plan = Plan(rows, columns, mass).take(mass > 0)
-    return Solution(plan, finished, unit * log["u"], unit * log["v"])
-
-
-def _reduced(costs: np.ndarray) -> np.ndarray:
-    """Shift the costs to keep their optimal plans and lose the hubs, which slow the simplex."""
-    reduced = costs - costs.mean(axis=0)
-    reduced -= reduced.min(axis=1, keepdims=True)
-    reduced -= reduced.min(axis=0)
-    return reduced
-
-
-def solve(
-    costs: np.ndarray, sources: Cloud, targets: Cloud, max_iterations: int
-) -> tuple[Plan, bool]:
-    """Find a plan between two clouds of equal mass, and say whether it is optimal."""
-    if min(costs.shape) == 1:
-        mass = sources.mass if len(targets.mass) == 1 else targets.mass
-        return Plan(*np.broadcast_arrays(sources.rows, targets.rows, mass)), True
-    while True:
-        plan, finished, _, _ = network_simplex(_reduced(costs), sources, targets, max_iterations)
-        # A far outlier drowns the other costs in the solver's tolerance. Masses are whole, so
-        # an optimal plan has no edge that costs more than all of this one: cap those, and repeat.
-        total = float(costs[plan.source, plan.target] @ plan.mass)
-        cap = 2 * total / np.gcd.reduce(np.r_[sources.mass, targets.mass])
-        if not finished or total == 0 or costs.max() <= max(2 * cap, _DWARFED * total / plan.total):
-            return plan.between(sources, targets), finished
-        costs = np.minimum(costs, cap)
-
-
-def _reach(rows: np.ndarray, origin: np.ndarray) -> float:
-    return float(np.maximum(rows.max(axis=0) - origin, origin - rows.min(axis=0)).max())
-
-
-def duals(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Find optimal potentials of two samples, with ``u_i + v_j ≈ ‖x_i − y_j‖`` on the plan."""
-    # Duals are not unique. Snapping to a grid that moves with the data makes the solver pick the
-    # same ones after a change of origin, of units or of the columns' order.
-    cell = 2.0**-26 * (max(_reach(x, x[0]), _reach(y, x[0])) or 1.0)
-    n, m, order = len(x), len(y), column_order(x, y)
-
-    def snapped(rows: np.ndarray) -> np.ndarray:
-        grid = np.empty(rows.shape, np.int32)
-        for part in cached_chunks(rows):
-            grid[part] = np.rint((rows[part] - x[0]) / cell).take(order, axis=1, mode="clip")
-        return grid
-
-    clouds = Cloud(np.arange(n), np.full(n, m)), Cloud(np.arange(m), np.full(m, n))
-    _, _, u, v = network_simplex(distances(snapped(x), snapped(y)), *clouds, UNLIMITED)
-    return cell * (u - u.mean()), cell * (v + u.mean())
 
 
 def cached_chunks(rows: np.ndarray) -> Iterator[slice]:
@@ -373,85 +150,213 @@ def column_order(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return order
 
 
-@dataclasses.dataclass(frozen=True)
-class ReorderedRows:
-    """A sample with its columns in another order. Only the rows that are asked for get copied."""
+def envelope(anchors: np.ndarray, potentials: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """Return ``min_j (‖z − a_j‖ − v_j)`` for each row z, which is 1-Lipschitz for any v."""
+    if z.shape[1] <= COMPACT_UP_TO:  # only terms within these rows' diameter of the least count
+        center = z.mean(axis=0, keepdims=True)
+        terms = cdist(center, anchors)[0] - potentials
+        near = terms <= terms.min() + 2 * lengths(z - center).max()
+        anchors, potentials = anchors[near], potentials[near]
+    terms = distances(anchors, z)
+    terms -= potentials[:, None]
+    return terms.min(axis=0)
+
+
+class Cloud(NamedTuple):
+    """Some rows of a sample, with whole-number masses, which add up without rounding."""
 
     rows: np.ndarray
-    order: np.ndarray
-
-    @property
-    def dimension(self) -> int:
-        return len(self.order)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: np.ndarray | slice) -> np.ndarray:
-        return self.rows[index].take(self.order, axis=1, mode="clip")  # unchecked, so faster
-
-    def along(self, axes: np.ndarray) -> np.ndarray:
-        """Project every row on these axes."""
-        return np.concatenate([self[part] @ axes for part in cached_chunks(self.rows)])
+    mass: np.ndarray
 
 
-class Envelope:
-    """The lower envelope of the cones ``‖z − a_j‖ − v_j``."""
+class Plan(NamedTuple):
+    """Move ``mass[k]`` from ``x[source[k]]`` to ``y[target[k]]``."""
 
-    def __init__(self, anchors: np.ndarray, potentials: np.ndarray) -> None:
-        self._anchors, self._potentials = anchors, potentials
-        self._center = anchors.mean(axis=0)
-        reach = max(cdist(self._center[None], anchors).max(), np.abs(potentials).max())
-        self._unit = float(reach) or 1.0
-        self._runs = [slice(start, start + _RUN) for start in range(0, anchors.shape[1], _RUN)]
-        self._narrow = list(self._narrowed(anchors))
-        self._narrow_potentials = (potentials / self._unit).astype(np.float32)
-        # A sum in which no term is rounded more than k times errs by ku/(1 − ku) at most: once in
-        # the product, and once in the norms. The 16 covers the casts and the sums around them.
-        growth = (min(anchors.shape[1], _RUN) + len(self._runs) + 16) * _ROUNDOFF
-        self._trusted = np.float32(1 - 2 * growth / (1 - growth))
-        self._norms = self._trusted * sum(np.vecdot(run, run) for run in self._narrow)
+    source: np.ndarray
+    target: np.ndarray
+    mass: np.ndarray
 
-    def __call__(self, z: np.ndarray) -> np.ndarray:
-        if z.shape[1] <= COMPACT_UP_TO:
-            return self._by_radius(z)
-        floors, every = self._floors(z), np.arange(len(z))
-        likeliest = floors.argmin(axis=1)
-        values = self._terms(z, every, likeliest)
-        floors[every, likeliest] = np.inf
-        with np.errstate(over="ignore"):
-            ceilings = (values / self._unit).astype(np.float32)
-        ceilings += 16 * _ROUNDOFF * (1 + np.abs(ceilings))  # the rounding of roots and potentials
-        rows, anchors = np.divmod(np.flatnonzero(floors <= ceilings[:, None]), floors.shape[1])
-        np.minimum.at(values, rows, self._terms(z, rows, anchors))
-        return values
+    def take(self, edges: np.ndarray) -> "Plan":
+        return Plan(*(column[edges] for column in self))
 
-    def _terms(self, z: np.ndarray, rows: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-        return pair_distances(z, rows, self._anchors, anchors) - self._potentials[anchors]
+    def clouds(self) -> tuple[Cloud, Cloud]:
+        """Return the sources and the targets: each row once, in order, with all of its mass."""
+        ends = (np.unique(rows, return_inverse=True) for rows in (self.source, self.target))
+        a, b = (Cloud(rows, np.bincount(at, self.mass).astype(np.int64)) for rows, at in ends)
+        return a, b
 
-    def _by_radius(self, z: np.ndarray) -> np.ndarray:
-        """Take the minimum of the few terms that come within these rows' diameter of the least."""
-        center = z.mean(axis=0, keepdims=True)
-        terms = cdist(center, self._anchors)[0] - self._potentials
-        near = terms <= terms.min() + 2 * lengths(z - center).max()
-        return (cdist(z, self._anchors[near]) - self._potentials[near]).min(axis=1)
+    def between(self, sources: Cloud, targets: Cloud) -> "Plan":
+        """Turn positions in these clouds into rows of the samples."""
+        return Plan(sources.rows[self.source], targets.rows[self.target], self.mass)
 
-    def _narrowed(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        for run in self._runs:
-            yield shrunk(rows[:, run], self._center[run], self._unit, np.float32)
+    def cost(self, x: np.ndarray, y: np.ndarray) -> float:
+        return float(self.mass @ pair_distances(x, self.source, y, self.target))
 
-    def _floors(self, z: np.ndarray) -> np.ndarray:
-        """Bound every term from below, from float32 matrix products, in the anchors' unit."""
-        norms = np.zeros(len(z), np.float32)
-        floors = np.zeros((len(z), len(self._anchors)), np.float32)
-        with np.errstate(over="ignore", invalid="ignore"):
-            for rows, anchors in zip(self._narrowed(z), self._narrow, strict=True):
-                norms += np.vecdot(rows, rows)
-                floors += rows @ anchors.T
-            floors *= -2
-            floors += self._norms
-            floors += self._trusted * norms[:, None]
-        floors[norms > _TOO_FAR] = 0  # too far for float32: nothing is ruled out
-        np.sqrt(np.maximum(floors, 0, out=floors), out=floors)
-        floors -= self._narrow_potentials
-        return floors
+    def gradients(self, x: np.ndarray, y: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the gradients of the mean cost for x and for y. Equal rows share theirs equally."""
+        offsets = x[self.source] - y[self.target]
+        apart, mass = lengths(offsets), self.mass / self.mass.sum()
+        pulls = offsets * (mass / np.where(apart > 0, apart, np.inf))[:, None]
+        for rows, ends, sign in ((x, self.source, 1), (y, self.target, -1)):
+            _, group, counts = np.unique(row_keys(rows), return_inverse=True, return_counts=True)
+            totals = np.zeros((len(counts), rows.shape[1]))
+            np.add.at(totals, group[ends], pulls)
+            yield (sign * totals / counts[:, None])[group]
+
+
+def join(plans: Iterable[Plan]) -> Plan:
+    return Plan(*map(np.concatenate, zip(*plans, strict=True)))
+
+
+def checked_cost(
+    plan: Plan,
+    x: np.ndarray,
+    y: np.ndarray,
+    diameter: float,
+    weights: tuple[np.ndarray, np.ndarray] | None = None,
+) -> float:
+    """Bound the exact transport cost between two samples from above, by any plan P ≥ 0:
+
+        c = ⟨P, C⟩ + (Δ/2)·(‖P1 − a‖₁ + ‖Pᵀ1 − b‖₁)
+
+    The weights a and b are uniform unless given. Mass that the plan misses or invents is charged
+    for, so validity never rests on a solver.
+
+    >>> x, y = np.array([[0.0]]), np.array([[1.0]])
+    >>> checked_cost(Plan(np.array([0]), np.array([0]), np.array([0.5])), x, y, diameter=2.0)
+    1.5
+    """
+    if not np.all((plan.mass >= 0) & np.isfinite(plan.mass)):
+        raise ValueError("a transport plan must have finite, non-negative masses")
+    x_weights, y_weights = weights or (1 / len(x), 1 / len(y))
+    misplaced = np.abs(np.bincount(plan.source, plan.mass, len(x)) - x_weights).sum()
+    misplaced += np.abs(np.bincount(plan.target, plan.mass, len(y)) - y_weights).sum()
+    return float(plan.cost(x, y) + diameter / 2 * misplaced)
+
+
+def monotone_plan(x_mass: np.ndarray, y_mass: np.ndarray) -> Plan:
+    """Match two lists of whole masses in order: on a sorted line, the optimal plan."""
+    x_ends, y_ends = np.cumsum(x_mass), np.cumsum(y_mass)
+    ends = np.union1d(x_ends, y_ends)
+    return Plan(x_ends.searchsorted(ends), y_ends.searchsorted(ends), np.diff(ends, prepend=0))
+
+
+def in_order(sources: Cloud, targets: Cloud) -> Plan:
+    """Match two clouds in the order that they are listed."""
+    return monotone_plan(sources.mass, targets.mass).between(sources, targets)
+
+
+def cancel(
+    x_rows: np.ndarray, x_mass: np.ndarray, y_rows: np.ndarray, y_mass: np.ndarray
+) -> tuple[Plan, Cloud, Cloud]:
+    """Match the mass that rows at the same places share. Return that plan, and what is left.
+
+    Under a metric, mass that both samples hold at one point is best left there.
+    """
+    common = np.minimum(x_mass, y_mass)
+    sources, targets = (
+        Cloud(rows[mass > common], (mass - common)[mass > common])
+        for rows, mass in ((x_rows, x_mass), (y_rows, y_mass))
+    )
+    return Plan(x_rows, y_rows, common).take(common > 0), sources, targets
+
+
+@functools.cache
+def _load_emd() -> Callable[..., Any]:
+    """Load POT's network simplex without the rest of POT.
+
+    ``import ot`` imports PyTorch, TensorFlow and scikit-learn, and fails on the version of a
+    nightly JAX. Its switches for that are read once, so setting them would cripple POT for the
+    caller. A private copy of one subpackage leaves a later ``import ot`` whole.
+    """
+    found = None if "ot" in sys.modules else importlib.util.find_spec("ot")
+    if found is None:
+        return importlib.import_module("ot").emd
+    package = ModuleSpec(_ALIAS, None, is_package=True)
+    package.submodule_search_locations = found.submodule_search_locations
+    sys.modules[_ALIAS] = importlib.util.module_from_spec(package)
+    unset = [name for name in _SWITCHES if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "1"))
+    try:
+        return importlib.import_module(f"{_ALIAS}.lp").emd
+    finally:
+        for name in unset:
+            del os.environ[name]
+        sys.modules.pop("ot.lp.emd_wrap", None)  # Cython enters it under its built-in name too
+
+
+class Solution(NamedTuple):
+    """A plan, whether it is optimal, and potentials with ``u_i + v_j`` = cost on its edges."""
+
+    plan: Plan
+    finished: bool
+    u: np.ndarray
+    v: np.ndarray
+
+
+def network_simplex(
+    costs: np.ndarray | coo_array, sources: Cloud, targets: Cloud, max_iterations: int
+) -> Solution:
+    """Find the best plan on the edges that ``costs`` holds. It names positions in the clouds."""
+    unit = float(costs.max()) or 1.0  # the solver's tolerances are absolute
+    whole = 2.0 ** int(sources.mass.sum()).bit_length()  # a power of two keeps the masses exact
+    a, b = sources.mass / whole, targets.mass / whole
+    with _LOADING:
+        emd = _load_emd()
+    options = {"log": True, "center_dual": False, "check_marginals": False}
+    flow, log = emd(a, b, costs / unit, numItermax=max_iterations, **options)
+    if isinstance(flow, np.ndarray):
+        rows, columns = np.divmod(np.flatnonzero(flow.ravel() > 0), len(b))
+        moved = flow[rows, columns]
+    else:
+        rows, columns, moved = flow.row, flow.col, flow.data
+    mass = np.rint(moved * whole).astype(np.int64)
+    finished = (
+        log["result_code"] == _OPTIMAL
+        and np.array_equal(np.bincount(rows, mass, len(a)), sources.mass)
+        and np.array_equal(np.bincount(columns, mass, len(b)), targets.mass)
+    )
+    plan = Plan(rows, columns, mass).take(mass > 0)
+    return Solution(plan, finished, unit * log["u"], unit * log["v"])
+
+
+def solve(
+    costs: np.ndarray, sources: Cloud, targets: Cloud, max_iterations: int
+) -> tuple[Plan, bool]:
+    """Find a plan between two clouds of equal mass, and say whether it is optimal."""
+    if min(costs.shape) == 1:
+        mass = sources.mass if len(targets.mass) == 1 else targets.mass
+        return Plan(*np.broadcast_arrays(sources.rows, targets.rows, mass)), True
+    while True:
+        # These shifts keep the optimal plans and lose the hubs, which slow the simplex.
+        reduced = costs - costs.mean(axis=0)
+        reduced -= reduced.min(axis=1, keepdims=True)
+        reduced -= reduced.min(axis=0)
+        plan, finished, _, _ = network_simplex(reduced, sources, targets, max_iterations)
+        # A far outlier drowns the other costs in the solver's tolerance. Masses are whole, so
+        # an optimal plan has no edge that costs more than all of this one: cap those, and repeat.
+        total = float(costs[plan.source, plan.target] @ plan.mass)
+        cap = 2 * total / np.gcd.reduce(np.r_[sources.mass, targets.mass])
+        dwarfing = _DWARFED * total / sources.mass.sum()
+        if not finished or total == 0 or costs.max() <= max(2 * cap, dwarfing):
+            return plan.between(sources, targets), finished
+        costs = np.minimum(costs, cap)
+
+
+def duals(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find optimal potentials of two samples, with ``u_i + v_j ≈ ‖x_i − y_j‖`` on the plan."""
+    # Duals are not unique. Snapping to a grid that moves with the data makes the solver pick the
+    # same ones after a change of origin, of units or of the columns' order.
+    ends = np.array([end(axis=0) for rows in (x, y) for end in (rows.min, rows.max)])
+    cell = 2.0**-26 * (float(np.abs(ends - x[0]).max()) or 1.0)
+    n, m, order = len(x), len(y), column_order(x, y)
+
+    def snapped(rows: np.ndarray) -> np.ndarray:
+        grid = np.empty(rows.shape, np.int32)
+        for part in cached_chunks(rows):
+            grid[part] = np.rint((rows[part] - x[0]) / cell).take(order, axis=1, mode="clip")
+        return grid
+
+    clouds = Cloud(np.arange(n), np.full(n, m)), Cloud(np.arange(m), np.full(m, n))
+    _, _, u, v = network_simplex(distances(snapped(x), snapped(y)), *clouds, UNLIMITED)
+    return cell * (u - u.mean()), cell * (v + u.mean())

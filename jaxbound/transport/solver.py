@@ -17,7 +17,6 @@ from jaxbound.transport.plan import (
     UNLIMITED,
     Cloud,
     Plan,
-    ReorderedRows,
     cancel,
     checked_cost,
     column_order,
@@ -50,6 +49,40 @@ _SPARSE_PASSES = 2
 _PASS_BUDGET = 10**6  # rows times passes
 
 
+@dataclasses.dataclass(frozen=True)
+class Solver:
+    """How hard to look for a plan. A poor plan widens the interval, and never makes it false.
+
+    By default up to 1,024 distinct rows are solved exactly. Larger samples get a plan between
+    cells, which is refined by sparse solves on regions of thousands of rows.
+
+    Attributes:
+        block_size: solve samples of up to this many rows exactly, and refine larger ones by
+            dense solves on blocks of this size. It is unrelated to the ``block_size`` of sampling.
+        passes: of refinement after the first plan. The default depends on the sizes.
+        max_iterations: a cap on each run of the network simplex.
+    """
+
+    block_size: int | None = None
+    passes: int | None = None
+    max_iterations: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.block_size is not None:
+            check_count("block_size", self.block_size, MAX_BLOCK, minimum=2)
+        if self.passes is not None:
+            check_count("passes", self.passes, 1000, minimum=0)
+        if self.max_iterations is not None:
+            check_count("max_iterations", self.max_iterations, UNLIMITED)
+
+    def passes_for(self, rows: int, dimension: int) -> int:
+        if self.passes is not None:
+            return self.passes
+        dense_passes = 3 if dimension <= LOW_DIMENSION else 6
+        most = _SPARSE_PASSES if self.block_size is None else dense_passes
+        return min(most, max(1, _PASS_BUDGET // rows))
+
+
 def _cells(points: np.ndarray) -> np.ndarray:
     """Assign each point a cell. Cuts halve boxes, not counts, so most fall between clusters."""
     tree = cKDTree(points, leafsize=_CELL_ROWS, balanced_tree=False)
@@ -72,40 +105,9 @@ def _rows_by_edge(cloud: Cloud, cells: np.ndarray, ends: np.ndarray, mass: np.nd
     return Cloud(filled.source, filled.mass)
 
 
-def coarse_plan(
+def regroup(
     x: np.ndarray,
     y: np.ndarray,
-    sources: Cloud,
-    targets: Cloud,
-    transport: Callable[[np.ndarray, Cloud, Cloud], Plan],
-) -> Plan:
-    """Build a complete plan that is right on the large scale: between cells, then between rows.
-
-    Within a cell, the two samples cancel. Only the excess travels, by the plan that ``transport``
-    finds between the cells' centres. So tight clusters exchange exactly the mass that they must.
-    """
-    points = np.concatenate([x[sources.rows], y[targets.rows]])
-    cells = _cells(points)
-    x_cells, y_cells = np.split(cells, [len(sources.rows)])
-    sizes = np.bincount(cells)
-    centers = np.column_stack([np.bincount(cells, column) / sizes for column in points.T])
-    every = np.arange(len(sizes))
-    x_mass, y_mass = (
-        np.bincount(own, cloud.mass, len(sizes)).astype(np.int64)
-        for own, cloud in ((x_cells, sources), (y_cells, targets))
-    )
-    plan, excess, lack = cancel(every, x_mass, every, y_mass)
-    if len(excess.rows):
-        plan = join([plan, transport(centers, excess, lack)])
-    return in_order(
-        _rows_by_edge(sources, x_cells, plan.source, plan.mass),
-        _rows_by_edge(targets, y_cells, plan.target, plan.mass),
-    )
-
-
-def regroup(
-    x: ReorderedRows,
-    y: ReorderedRows,
     plan: Plan,
     midpoints: np.ndarray,
     group_size: int,
@@ -150,13 +152,9 @@ def _groups(coordinates: np.ndarray, index: np.ndarray, size: int) -> Iterator[n
         yield from _groups(coordinates, np.sort(part), size)
 
 
-def _clouds(plan: Plan) -> tuple[Cloud, Cloud]:
-    return Cloud.merged(plan.source, plan.mass), Cloud.merged(plan.target, plan.mass)
-
-
 def on_all_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int) -> Plan | None:
     """Find the optimum of a small group."""
-    new, finished = solve(plan_costs(x, y), *_clouds(plan), max_iterations)
+    new, finished = solve(plan_costs(x, y), *plan.clouds(), max_iterations)
     return new if finished else None
 
 
@@ -181,7 +179,7 @@ def on_near_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: int)
     forward = i.repeat(targets.shape[1]), targets.ravel()
     i, j = _distinct([forward, (sources.ravel(), j.repeat(sources.shape[1]))], len(y))
     costs = coo_array((pair_distances(x, i, y, j), (i, j)), (len(x), len(y)))
-    found = network_simplex(costs, *_clouds(plan), max_iterations)
+    found = network_simplex(costs, *plan.clouds(), max_iterations)
     return found.plan if found.finished else None
 
 
@@ -191,7 +189,7 @@ def on_priced_edges(x: np.ndarray, y: np.ndarray, plan: Plan, max_iterations: in
     Trees find no neighbours in many dimensions, and the nearest rows are a few hubs. Reduced
     costs have neither fault.
     """
-    table, clouds = rough_distances(x, y), _clouds(plan)
+    table, clouds = rough_distances(x, y), plan.clouds()
     v = table.min(axis=0)
     u = np.concatenate([(table[part] - v).min(axis=1) for part in chunks(len(x), 8 * len(y))])
     edges, cost = (plan.source, plan.target), np.inf
@@ -225,66 +223,49 @@ def _cheapest(table: np.ndarray, potentials: np.ndarray) -> Edges:
     return np.arange(len(targets)) % n, targets
 
 
-@dataclasses.dataclass(frozen=True)
-class SearchLimits:
-    """What a search may spend.
-
-    Attributes:
-        dense_rows: the most rows a side in one dense solve. If it is given, every pass is made
-            of such solves; otherwise the passes solve larger regions on a few of their edges.
-        passes: of refinement, after the first plan.
-    """
-
-    dense_rows: int | None
-    passes: int
-    max_iterations: int
-
-    def is_exact(self, sources: Cloud, targets: Cloud) -> bool:
-        small, large = sorted((len(sources.rows), len(targets.rows)))
-        return small == 1 or large <= (self.dense_rows or EXACT_ROWS)
-
-    def stages(self, rows: int, dimension: int) -> list[tuple[int, Improver]]:
-        """List a group's size and its solver, for the first plan and for each pass."""
-        if self.dense_rows:
-            return [(self.dense_rows, on_all_edges)] * (1 + self.passes)
-        if dimension <= LOW_DIMENSION:
-            return [(_SMALL_BLOCK, on_all_edges)] + [(_NEAR_REGION, on_near_edges)] * self.passes
-        if rows <= _PRICED_REGION:  # one region holds every edge, so a second pass finds nothing
-            return [(3 * rows, on_priced_edges)]
-        return [(_PRICED_REGION, on_priced_edges)] * (1 + self.passes)
-
-
 def find_plan(
     x: np.ndarray,
     y: np.ndarray,
     sources: Cloud,
     targets: Cloud,
-    limits: SearchLimits,
+    solver: Solver,
     generator: np.random.Generator,
-    report: Callable[[int, int], None],
+    report: Callable[[int, int], None] = lambda done, total: None,
 ) -> tuple[Plan, str]:
     """Find a plan between two clouds of equal mass, and say how it was found."""
     if x.shape[1] == 1:
         return in_order(_sorted(x, sources), _sorted(y, targets)), "exact"
-    if limits.is_exact(sources, targets):
+    fewer, rows = sorted((len(sources.rows), len(targets.rows)))
+    max_iterations = solver.max_iterations or UNLIMITED
+    if fewer == 1 or rows <= (solver.block_size or EXACT_ROWS):
         costs = plan_costs(_rows(x, sources), _rows(y, targets))
-        plan, finished = solve(costs, sources, targets, limits.max_iterations)
+        plan, finished = solve(costs, sources, targets, max_iterations)
         return plan, "exact" if finished else "stopped early"
-    order = column_order(x, y)
-    stages = limits.stages(max(len(sources.rows), len(targets.rows)), x.shape[1])
+    stages, order = _stages(solver, rows, x.shape[1]), column_order(x, y)
     report(0, len(stages))
-    samples = ReorderedRows(x, order), ReorderedRows(y, order)
-    axes = _main_axes(*samples, generator)
-    x_seen, y_seen = (rows.along(axes) for rows in samples)
-    between_cells = functools.partial(_between_cells, limits, generator)
-    plan = coarse_plan(x_seen, y_seen, sources, targets, between_cells)
+    x, y = x.take(order, axis=1, mode="clip"), y.take(order, axis=1, mode="clip")
+    axes = _main_axes(x, y, generator)
+    x_seen, y_seen = x @ axes, y @ axes
+    plan = _coarse_plan(x_seen, y_seen, sources, targets, solver, generator)
     for done, (size, improve) in enumerate(stages, 1):
         turn = np.linalg.qr(generator.standard_normal(2 * [axes.shape[1]]))[0]
         midpoints = (x_seen[plan.source] + y_seen[plan.target]) @ turn
-        plan = regroup(*samples, plan, midpoints, size, improve, limits.max_iterations)
+        plan = regroup(x, y, plan, midpoints, size, improve, max_iterations)
         report(done, len(stages))
-    method = f"blocks of {limits.dense_rows}" if limits.dense_rows else "coarse to fine"
+    method = f"blocks of {solver.block_size}" if solver.block_size else "coarse to fine"
     return plan, f"{method}, refinement passes: {len(stages) - 1}"
+
+
+def _stages(solver: Solver, rows: int, dimension: int) -> list[tuple[int, Improver]]:
+    """List a group's size and its solver, for the first plan and for each pass."""
+    passes = solver.passes_for(rows, dimension)
+    if solver.block_size:
+        return [(solver.block_size, on_all_edges)] * (1 + passes)
+    if dimension <= LOW_DIMENSION:
+        return [(_SMALL_BLOCK, on_all_edges)] + [(_NEAR_REGION, on_near_edges)] * passes
+    if rows <= _PRICED_REGION:  # one region holds every edge, so a second pass finds nothing
+        return [(3 * rows, on_priced_edges)]
+    return [(_PRICED_REGION, on_priced_edges)] * (1 + passes)
 
 
 def _sorted(line: np.ndarray, cloud: Cloud) -> Cloud:
@@ -297,62 +278,49 @@ def _rows(rows: np.ndarray, cloud: Cloud) -> np.ndarray:
     return rows if np.array_equal(cloud.rows, np.arange(len(rows))) else rows[cloud.rows]
 
 
-def _between_cells(
-    limits: SearchLimits,
+def _coarse_plan(
+    x: np.ndarray,
+    y: np.ndarray,
+    sources: Cloud,
+    targets: Cloud,
+    solver: Solver,
     generator: np.random.Generator,
-    centers: np.ndarray,
-    excess: Cloud,
-    lack: Cloud,
 ) -> Plan:
-    """Search one scale up. The plan must be complete, even if the solver is cut short."""
-    plan, method = find_plan(centers, centers, excess, lack, limits, generator, lambda *_: None)
-    return in_order(excess, lack) if method == "stopped early" else plan
+    """Build a complete plan that is right on the large scale: between cells, then between rows.
+
+    Within a cell, the two samples cancel. Only the excess travels, by the plan that is found
+    between the cells' centres. So tight clusters exchange exactly the mass that they must.
+    """
+    points = np.concatenate([x[sources.rows], y[targets.rows]])
+    cells = _cells(points)
+    x_cells, y_cells = np.split(cells, [len(sources.rows)])
+    sizes = np.bincount(cells)
+    centers = np.column_stack([np.bincount(cells, column) / sizes for column in points.T])
+    every = np.arange(len(sizes))
+    x_mass, y_mass = (
+        np.bincount(own, cloud.mass, len(sizes)).astype(np.int64)
+        for own, cloud in ((x_cells, sources), (y_cells, targets))
+    )
+    plan, excess, lack = cancel(every, x_mass, every, y_mass)
+    if len(excess.rows):
+        moved, method = find_plan(centers, centers, excess, lack, solver, generator)
+        plan = join([plan, in_order(excess, lack) if method == "stopped early" else moved])
+    return in_order(
+        _rows_by_edge(sources, x_cells, plan.source, plan.mass),
+        _rows_by_edge(targets, y_cells, plan.target, plan.mass),
+    )
 
 
-def _main_axes(x: ReorderedRows, y: ReorderedRows, generator: np.random.Generator) -> np.ndarray:
+def _main_axes(x: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """Choose orthonormal axes for the rows. In many dimensions they span the main directions."""
-    if x.dimension <= _MAX_AXES:
-        return np.eye(x.dimension)
+    if x.shape[1] <= _MAX_AXES:
+        return np.eye(x.shape[1])
     pooled = np.concatenate([rows[:: 1 + len(rows) // _AXES_SAMPLE] for rows in (x, y)])
     pooled -= pooled.mean(axis=0)
-    axes = generator.standard_normal((x.dimension, _MAX_AXES))
+    axes = generator.standard_normal((x.shape[1], _MAX_AXES))
     for _ in range(2):
         axes = np.linalg.qr(pooled.T @ (pooled @ axes))[0]
     return axes
-
-
-@dataclasses.dataclass(frozen=True)
-class Solver:
-    """How hard to look for a plan. A poor plan widens the interval, and never makes it false.
-
-    By default up to 1,024 distinct rows are solved exactly. Larger samples get a plan between
-    cells, which is refined by sparse solves on regions of thousands of rows.
-
-    Attributes:
-        block_size: solve samples of up to this many rows exactly, and refine larger ones by
-            dense solves on blocks of this size. It is unrelated to the ``block_size`` of sampling.
-        passes: of refinement after the first plan. The default depends on the sizes.
-        max_iterations: a cap on each run of the network simplex.
-    """
-
-    block_size: int | None = None
-    passes: int | None = None
-    max_iterations: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.block_size is not None:
-            check_count("block_size", self.block_size, MAX_BLOCK, minimum=2)
-        if self.passes is not None:
-            check_count("passes", self.passes, 1000, minimum=0)
-        if self.max_iterations is not None:
-            check_count("max_iterations", self.max_iterations, UNLIMITED)
-
-    def passes_for(self, rows: int, dimension: int) -> int:
-        if self.passes is not None:
-            return self.passes
-        dense_passes = 3 if dimension <= LOW_DIMENSION else 6
-        most = _SPARSE_PASSES if self.block_size is None else dense_passes
-        return min(most, max(1, _PASS_BUDGET // rows))
 
 
 @serial_blas()
@@ -362,7 +330,6 @@ def transport_cost(
     diameter: float,
     generator: np.random.Generator,
     solver: Solver,
-    *,
     progress: Progress | None = None,
     label: str = "Transport",
 ) -> tuple[float, str, Plan]:
@@ -373,9 +340,9 @@ def transport_cost(
     method = "exact"
     if len(sources.rows):
         passes = solver.passes_for(max(len(sources.rows), len(targets.rows)), x.shape[1])
-        limits = SearchLimits(solver.block_size, passes, solver.max_iterations or UNLIMITED)
+        solver = dataclasses.replace(solver, passes=passes)  # the same at every scale
         report = functools.partial(progress or silent, label)
-        moved, method = find_plan(x, y, sources, targets, limits, generator, report)
+        moved, method = find_plan(x, y, sources, targets, solver, generator, report)
         plan = join([plan, moved])
 
     def weights(rows: np.ndarray, index: np.ndarray, mass: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ def vectors(n, m, width):
     return generator.normal(size=(n, width)), 0.3 + generator.normal(size=(m, width)) @ mixing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [16, 100])  # the second has singular covariances
 def test_torchmetrics_agrees_on_the_same_features(width):
     torch = pytest.importorskip("torch")

@@ -10,9 +10,9 @@ import pytest
 from scipy.stats import binom
 
 import jaxbound as jb
-from jaxbound.distances import intervals
+from jaxbound.distances import intervals, tiles
 from jaxbound.distances.kernel_sums import gaussian_gap, traced_sums
-from jaxbound.stats.interval import root
+from jaxbound.stats.interval import root, summing_error, total
 from tests.kernel_reference import exact_distance, gram, tight_clusters
 from tests.models import run_python, uniform
 
@@ -78,7 +78,8 @@ def test_the_origin_and_the_scale_cost_no_digits(name, shift, scale):
 def test_a_bad_traced_value_gives_nan(name):
     spoilt = [np.where(np.arange(D) == 5, np.float32(bad), Y) for bad in (np.nan, np.inf)]
     cases = [{"y": y} for y in spoilt] + [{"delta": d} for d in (0.0, 1.0, np.nan)]
-    cases += [{"size": size} for size in (-1.0, np.inf, np.nan, *[2.0] * (name != "gaussian"))]
+    sizes = -1.0, np.inf, np.nan, *[2.0] * (name != "gaussian"), *[3e38] * (name != "columns")
+    cases += [{"size": size} for size in sizes]
     assert all(np.isnan(traced(name, **case)).all() for case in cases)
 
 
@@ -111,6 +112,12 @@ def test_float64_rows_reach_the_host_whole_where_x64_is_on_in_one_thread():
         )
 
 
+def test_constant_rows_of_large_integers_do_not_wrap():
+    x = np.full(50, 2**32)  # which is 0 in 32 bits
+    found = jax.jit(lambda y: jb.column_intervals(x, y, 2.0**33, DELTA))(np.zeros(50))
+    assert found.estimate == 2.0**32
+
+
 def test_equal_samples_share_the_gradient_of_w1():
     estimate = jax.grad(lambda y: jb.w1_interval(0, np.ones(4), y, 2.0, DELTA).estimate)
     np.testing.assert_allclose(estimate(jnp.array([0.0, 0.0, 0.0, 2.0])), [-0.25] * 3 + [0.25])
@@ -135,7 +142,7 @@ def test_the_allowance_covers_the_rounding_of_the_sums(bandwidth):
 
     @jax.jit
     def run(x, y):
-        _, _, cross, rounding = traced_sums(gap, x, y, jnp.float32(unit), True, 256)
+        (_, _, cross), rounding = traced_sums(gap, x, y, jnp.float32(unit), True, 256)
         return cross.data, rounding.mean_gap
 
     clusters = [tight_clusters(seed, 400, 0.01, 1e2, 784) for seed in (1, 2)]
@@ -145,6 +152,22 @@ def test_the_allowance_covers_the_rounding_of_the_sums(bandwidth):
         exact = 1 - kernel if bandwidth else -kernel / unit
         sums, allowed = run(x, y)
         assert abs(np.float64(sums).sum() / 400**2 - exact) < allowed < 1e-4 * exact
+
+
+@pytest.mark.parametrize("dimension", [24, 784, 12_288])
+def test_the_matmuls_bound_holds_where_all_roundings_lean_one_way(dimension):
+    """Equal terms, added one at a time. Their error grows like their number, not like its root."""
+    rows = np.repeat(np.linspace(1, 2, 200, dtype=np.float32)[:, None], dimension, axis=1)
+    block = jax.jit(lambda z: tiles.float_block(z, 0 * z[0], np.float32(1), z.dtype))(rows)
+    products = sum(np.cumsum(np.square(run), axis=1)[:, -1] for run in block.runs)
+    worst = np.abs(1 - products / np.asarray(block.norms)).max()  # a row's distance from itself
+    assert 0.04 < worst / tiles.matmul_error(dimension) < 1
+
+
+def test_a_total_loses_little_of_small_terms_beside_a_large_one():
+    terms = np.float32([1] + [2**-24] * 49_999)
+    exact, allowed = terms.sum(dtype=np.float64), summing_error(len(terms))
+    assert abs(float(jax.jit(total)(terms)) - exact) < allowed < 1e-5 < exact - terms.cumsum()[-1]
 
 
 @pytest.mark.slow

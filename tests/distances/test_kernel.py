@@ -42,7 +42,7 @@ def by_the_formulas(measured, found, y, bandwidth, delta=0.05):
     variances = variance(x, bandwidth), variance(y, bandwidth)
     upper = exact_distance(x, y, bandwidth)
     upper += deviation(len(x), len(y), spread, *variances, delta / 2)
-    i, j = measured._own.halves == FIT, found.sums.own.halves == FIT
+    i, j = measured._own.halves == FIT, found.sums.y.halves == FIT
     a, b = (
         (gram(rows, x[i], bandwidth).mean(1) - gram(rows, y[j], bandwidth).mean(1))
         / exact_distance(x[i], y[j], bandwidth)
@@ -76,7 +76,7 @@ def test_both_ends_on_seen_rows_follow_their_formulas(bandwidth, earlier_sizes):
     measured = distance(x, bandwidth)
     for size in (*earlier_sizes, len(y)):
         found = measured.measure_seen(y[:size], Budget(0.05), found)
-    spread, fits, own = measured.largest, found.sums.own.halves == FIT, gram(x, x, bandwidth)
+    spread, fits, own = measured.largest, found.sums.y.halves == FIT, gram(x, x, bandwidth)
     trace = (np.trace(own) - own.sum() / len(x)) / (len(x) - 1)
     radius = kernel_radius(len(x), spread, trace, variance(x, bandwidth), 0.05 / 2)
     upper = exact_distance(x, y, bandwidth) + radius

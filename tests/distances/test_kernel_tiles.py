@@ -74,7 +74,8 @@ def test_collapsed_rows_are_repaired_without_a_round_for_each(width, monkeypatch
 
     monkeypatch.setattr(jax.lax, "while_loop", counted)
     with jax.disable_jit():
-        block, scale = float_block(x, np.zeros(24, np.float32), 1, np.float32), np.float32(1)
+        scale = np.float32(1)
+        block = float_block(x, np.zeros(24, np.float32), scale, np.float32)
         found = reduced_tile(whole_tile, block, as_columns(block), scale, np.ones((200, 200), bool))
     np.testing.assert_allclose(found, squares(x, x), rtol=2e-4, atol=0)
     assert rounds.count("by_matmul") == (width > 0) and len(rounds) <= 2
@@ -93,7 +94,8 @@ def test_an_accelerator_gets_each_side_once(monkeypatch):
     x, y, sent, put = uniform(0, 200, 24), uniform(1, 150, 24), [], jax.device_put
 
     def counted(tree, *arguments):
-        sent.extend(len(z) for z in jax.tree.leaves(tree) if type(z) is np.ndarray and z.ndim == 2)
+        on_host = (z for z in jax.tree.leaves(tree) if type(z) is np.ndarray)
+        sent.extend(len(z) for z in on_host if z.shape[1:] == (24,))
         return put(tree, *arguments)
 
     monkeypatch.setattr(kernel_tiles, "is_accelerator", lambda platform: True)

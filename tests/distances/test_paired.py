@@ -134,8 +134,9 @@ def wrongly_ranked(runs):
     generator, count = np.random.default_rng(0), 0
     for key in range(runs):
         x, a, b = far_coins(generator)
-        found = jb.compare(x, {0: a, 1: b}, SQUARE, 0.05, distance="energy", paired=True, key=key)
-        count += found.relation(0, 1) != "undecided"
+        distance = Energy(x, SQUARE, key, Execution())
+        measured = [distance.measure(rows, Budget(0.05 / 4)) for rows in (a, b)]
+        count += bool(distance.margins([a, b], measured, 0.05 / 4))
     return count
 
 

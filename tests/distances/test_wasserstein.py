@@ -3,7 +3,6 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.distances import wasserstein
-from jaxbound.distances import wasserstein as lipschitz_witnesses
 from jaxbound.distances.wasserstein import Wasserstein, total_variance
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
@@ -45,17 +44,17 @@ def test_dropping_hopeless_witnesses_keeps_the_lower_end(fault, monkeypatch):
     y = {"none": y, "shifted": y + 0.3, "shrunk": y / 2, "few modes": y[np.arange(700) % 20]}[fault]
 
     def lower_end():
-        name, found = lipschitz_witnesses.best_witness(x, y, 0.01, np.random.default_rng(0))
+        name, found = wasserstein.best_witness(x, y, 0.01, np.random.default_rng(0))
         return (name, found.lower) if found.lower > 0 else None
 
     in_full = lower_end()
-    monkeypatch.setattr(lipschitz_witnesses, "_STAGED_ABOVE", 0)
+    monkeypatch.setattr(wasserstein, "_STAGED_ABOVE", 0)
     assert lower_end() == pytest.approx(in_full) and (in_full is None) == (fault == "none")
 
 
 def test_each_witness_knows_its_range_on_the_rows_that_fitted_it():
     x, y = uniform(0, 60, 6).round(), uniform(1, 45, 6) / 2
-    for witness in lipschitz_witnesses.fit_witnesses(x, y).values():
+    for witness in wasserstein.fit_witnesses(x, y).values():
         values = witness(np.concatenate([x, y]))
         assert (witness.low, witness.high) == pytest.approx((values.min(), values.max()), abs=1e-6)
 

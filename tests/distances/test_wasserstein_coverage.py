@@ -10,7 +10,6 @@ from scipy import stats
 import jaxbound as jb
 from jaxbound.distances import distance as witness
 from jaxbound.distances import wasserstein
-from jaxbound.distances import wasserstein as lipschitz_witnesses
 from jaxbound.distances.distance import sampling_error
 from jaxbound.runtime.execution import Execution
 from jaxbound.stats.budget import Budget
@@ -164,7 +163,7 @@ def test_coverage_fails_with_both_margins_halved(monkeypatch):
 def test_a_witness_scored_on_the_rows_that_fitted_it_fails(monkeypatch):
     case = translation(400, 8, shift=0.0)
     assert miss_rate(*case, trials=1) == 0
-    monkeypatch.setattr(lipschitz_witnesses, "fit_and_test", lambda _, k, __: 2 * [np.arange(k)])
+    monkeypatch.setattr(wasserstein, "fit_and_test", lambda _, k, __: 2 * [np.arange(k)])
     assert miss_rate(*case, trials=1) == 1
 
 

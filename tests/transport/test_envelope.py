@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from jaxbound.transport.plan import Envelope, duals
+from jaxbound.transport.plan import duals, envelope
 from tests.models import uniform
 
 
 def near_ties(dimension, unit, offset):
-    """Rows whose best anchors differ in the ninth digit, far past float32's last."""
+    """Rows whose best anchors differ in the ninth digit."""
     anchors, z = uniform(0, 40, dimension), 1e-9 * uniform(1, 60, dimension)
     potentials = unit * np.linalg.norm(anchors, axis=1)
     return unit * (anchors + offset), potentials, unit * (z + offset)
@@ -16,19 +16,14 @@ def near_ties(dimension, unit, offset):
 def error(anchors, potentials, z):
     """Of the envelope, as a share of the distances."""
     table = cdist(z, anchors)
-    found = Envelope(anchors, potentials)(z)
+    found = envelope(anchors, potentials, z)
     return (np.abs(found - (table - potentials).min(axis=1)) / table.max(axis=1)).max()
 
 
 @pytest.mark.parametrize("dimension", [2, 5, 300, 5000])
 @pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1, 1e4), (1e-60, 0), (1e60, 3)])
-def test_float32_never_hides_the_least_term(dimension, unit, offset):
+def test_rounding_never_hides_the_least_term(dimension, unit, offset):
     assert error(*near_ties(dimension, unit, offset)) < 1e-13
-
-
-def test_trusting_float32_fails(monkeypatch):
-    monkeypatch.setattr("jaxbound.transport.plan._ROUNDOFF", 0.0)
-    assert error(*near_ties(300, 1, 0)) > 1e-13
 
 
 @pytest.mark.parametrize("far", [1, 1e6, 1e17, 1e50])

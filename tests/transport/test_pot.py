@@ -11,7 +11,7 @@ from jaxbound.transport import plan as pot
 
 before, release, jax.__version__ = dict(os.environ), jax.__version__, "0.12.1.dev20261201+abc"
 half, costs = np.full(2, 0.5), 1 - np.eye(2)
-assert pot.emd(half, half, costs, 100)[1]["cost"] == 0
+assert pot._load_emd()(half, half, costs, log=True)[1]["cost"] == 0
 assert not {"ot", "torch", "sklearn"} & {name.split(".")[0] for name in sys.modules}
 assert dict(os.environ) == before
 
@@ -20,7 +20,7 @@ import ot
 
 assert ot.lp.emd_wrap.emd_c
 assert isinstance(ot.emd(*map(jax.numpy.asarray, (half, half, costs))), jax.Array)
-assert pot.emd(half, half, costs, 100)[0].trace() == 1
+assert pot._load_emd()(half, half, costs).trace() == 1
 """
 
 
