@@ -55,7 +55,8 @@ class Quantiles:
         """Fit the values that are present. Unless they are public, no rare one becomes a knot."""
         safe = values if public else safe_values(values, groups)
         distinct, index, counts = np.unique(safe, return_inverse=True, return_counts=True)
-        loose = counts == 1 if public else np.bincount(index, ~is_rare(values, groups)) == 0
+        rare = is_rare(values, groups)
+        loose = counts == 1 if public else np.bincount(index, ~rare) == 0
         ends = np.cumsum(counts) / len(values)
         starts, kept = np.append(0.0, ends[:-1]), np.arange(len(distinct))
         # By Good and Turing, the fraction of seldom-seen values is the chance of a new one.
@@ -69,7 +70,8 @@ class Quantiles:
             starts = np.where(loose & ~after, middles, starts)
             ends = np.where(loose & ~before, middles, ends)
         knots, lows, highs = (tuple(part[kept].tolist()) for part in (distinct, starts, ends))
-        if len(own := np.unique(values)) < FEWEST:  # their grid could give a rare value away
+        owners = rare.sum() if groups is None else len(np.unique(groups[rare]))
+        if min(len(own := np.unique(values)), owners) < FEWEST:  # their grid could give them away
             own = distinct
         step = (math.gcd(*np.diff(own).tolist()) or 1) if own.dtype.kind != "f" else None
         decimals = None if step else _decimals(own)
@@ -143,7 +145,8 @@ class Quantiles:
     def _on_grid(self, knots: np.ndarray, below: np.ndarray, beyond: np.ndarray) -> np.ndarray:
         if self.step:
             steps = np.round(beyond / self.step)
-            whole = steps.astype(np.int64) if knots.dtype != object else _python_integers(steps)
+            huge = knots.dtype == object
+            whole = np.array(list(map(int, steps)), object) if huge else steps.astype(np.int64)
             return np.minimum(knots[below] + whole * self.step, knots[-1])
         if self.tick > 1:
             beyond = np.round(beyond / self.spacing) * self.spacing
@@ -155,10 +158,6 @@ def _edges(scores: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Return the normal quantile levels below which these fractions of the scores lie."""
     edges = np.interp(levels, np.linspace(0, 1, len(scores)), ndtr(np.sort(scores)))
     return np.maximum.accumulate(edges.ravel()).reshape(levels.shape)
-
-
-def _python_integers(values: np.ndarray) -> np.ndarray:
-    return np.array(list(map(int, values)), object)
 
 
 def _levels(count: int) -> np.ndarray:
@@ -199,6 +198,10 @@ class Categories:
             raise ValueError("it needs one value and one count for each of its categories")
 
     @property
+    def fractions(self) -> np.ndarray:
+        return np.array(self.counts) / sum(self.counts)
+
+    @property
     def in_bits(self) -> bool:
         return 1 < len(self.labels) <= 2**_MAX_BITS
 
@@ -219,11 +222,10 @@ class Categories:
 
     def calibrated(self, pilot: np.ndarray) -> "Categories":
         """Move the borders, so that these coordinates give the training rows' fractions."""
-        fractions = np.array(self.counts) / sum(self.counts)
+        fractions = self.fractions
         if not self.in_bits:
-            return dataclasses.replace(
-                self, ends=tuple(_edges(pilot[:, 0], fractions.cumsum()[:-1]).tolist())
-            )
+            ends = _edges(pilot[:, 0], fractions.cumsum()[:-1])
+            return dataclasses.replace(self, ends=tuple(ends.tolist()))
         fits, biases = self.fits(pilot).T, np.zeros((len(fractions), 1))
         for own in [*range(len(fractions))] * _SWEEPS:
             rival = np.delete(fits + biases, own, axis=0).max(axis=0)
@@ -248,7 +250,7 @@ class Categories:
     def encode(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.in_bits:
             return self._bits()[positions]
-        sizes = np.array(self.counts) / sum(self.counts)
+        sizes = self.fractions
         shares = _spread((np.cumsum(sizes) - sizes)[positions], sizes[positions], rng)
         return np.clip(ndtri(shares), -LIMIT, LIMIT)[:, None]
 

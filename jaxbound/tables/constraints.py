@@ -30,9 +30,8 @@ class Order:
     strict: bool
 
     def broken(self, numbers: Floats) -> np.ndarray:
-        return (np.greater_equal if self.strict else np.greater)(
-            numbers[self.low], numbers[self.high]
-        )
+        low, high = numbers[self.low], numbers[self.high]
+        return low >= high if self.strict else low > high
 
     def __str__(self) -> str:
         return f"{self.low} {'<' if self.strict else '≤'} {self.high}"
@@ -69,9 +68,8 @@ class Partners:
     def _chances(self, first: np.ndarray, fits: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's possible combinations, as places in the table, and their chances."""
         table = np.array(self.table)
-        places = np.searchsorted(table[:, 0], first)[:, None] + np.arange(
-            np.bincount(table[:, 0]).max()
-        )
+        most = np.bincount(table[:, 0]).max()
+        places = np.searchsorted(table[:, 0], first)[:, None] + np.arange(most)
         known = (table[:, 0].take(places, mode="clip") == first[:, None]) & (places < len(table))
         places = places.clip(max=len(table) - 1)
         fit = sum(np.take_along_axis(f, table[places, i], 1) for i, f in enumerate(fits, 1))
@@ -139,10 +137,9 @@ def _partners(
             cells, drawn = cells_of([*rows]), rows[0] != RARE
             kept = (rows != RARE).all(axis=0) & (holders(cells, groups) >= FEWEST)[cells]
             if np.mean(~kept[drawn]) <= 3 * _STRAYS:
-                table, counts = (
-                    a.tolist() for a in np.unique(rows.T[kept], axis=0, return_counts=True)
-                )
-                found[first] = Partners(names, tuple(map(tuple, table)), *[tuple(counts)] * 2)
+                table, counts = np.unique(rows.T[kept], axis=0, return_counts=True)
+                sizes = tuple(counts.tolist())
+                found[first] = Partners(names, tuple(map(tuple, table.tolist())), sizes, sizes)
                 break
     return tuple(found.values())
 

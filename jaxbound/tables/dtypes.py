@@ -3,10 +3,11 @@
 import dataclasses
 import datetime
 import decimal
+import re
 import uuid
 import zoneinfo
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,6 @@ _SECOND, _HOUR, _DAY = 10**9, 3600, 86400
 
 Zone = str | float  # a name, or seconds east of UTC
 
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_INT64 = np.iinfo(np.int64)
 _SERIALS: dict[str | None, Callable[[int], object]] = {
     "text": str,
     "uuid": lambda number: uuid.UUID(int=number),
@@ -31,45 +30,31 @@ _SERIALS: dict[str | None, Callable[[int], object]] = {
 }
 
 
-class _Form(NamedTuple):
-    type: Any
-    parts: Callable[[Any], Any]
-    build: Callable[..., object]
-
-
-def _interval(cell: pd.Interval) -> tuple[object, ...]:
-    return cell.left, cell.right, cell.closed
-
-
-def _as_text(kind: Any, build: Callable[[str], object]) -> _Form:
-    return _Form(kind, lambda cell: [str(cell)], build)
-
-
-def _instant(cell: datetime.datetime) -> tuple[object, ...]:
-    return str(cell), getattr(cell.tzinfo, "key", None)
+def _text(cell: object) -> list[str]:
+    return [str(cell)]
 
 
 def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
     return pd.Timestamp(text).tz_convert(zone) if zone else pd.Timestamp(text)
 
 
-# A subclass comes before its base.
-_FORMS = {
-    "float": _as_text(float, float),
-    "complex": _as_text(complex, complex),
-    "decimal": _as_text(decimal.Decimal, decimal.Decimal),
-    "uuid": _as_text(uuid.UUID, uuid.UUID),
-    "instant": _Form(datetime.datetime, _instant, _timestamp),
-    "day": _as_text(datetime.date, datetime.date.fromisoformat),
-    "time": _as_text(datetime.time, datetime.time.fromisoformat),
-    "duration": _Form(datetime.timedelta, lambda cell: [str(pd.Timedelta(cell))], pd.Timedelta),
-    "period": _Form(pd.Period, lambda cell: (str(cell), cell.freqstr), pd.Period),
-    "interval": _Form(pd.Interval, _interval, pd.Interval),
-    "bytes": _Form(bytes, lambda cell: [cell.hex()], bytes.fromhex),
-    "list": _Form(list, list, lambda *items: list(items)),
-    "tuple": _Form(tuple, list, lambda *items: items),
-    "array": _Form(np.ndarray, list, lambda *items: np.array(items)),
-    "dict": _Form(dict, dict.items, lambda *items: dict(items)),
+# Each type, how its cells come apart, and how they are built again. Subclasses come first.
+_FORMS: dict[str, tuple[Any, Callable[[Any], Any], Callable[..., object]]] = {
+    "float": (float, _text, float),
+    "complex": (complex, _text, complex),
+    "decimal": (decimal.Decimal, _text, decimal.Decimal),
+    "uuid": (uuid.UUID, _text, uuid.UUID),
+    "instant": (datetime.datetime, lambda t: (str(t), getattr(t.tzinfo, "key", None)), _timestamp),
+    "day": (datetime.date, _text, datetime.date.fromisoformat),
+    "time": (datetime.time, _text, datetime.time.fromisoformat),
+    "duration": (datetime.timedelta, lambda cell: _text(pd.Timedelta(cell)), pd.Timedelta),
+    "period": (pd.Period, lambda cell: (str(cell), cell.freqstr), pd.Period),
+    "interval": (pd.Interval, lambda cell: (cell.left, cell.right, cell.closed), pd.Interval),
+    "bytes": (bytes, lambda cell: [cell.hex()], bytes.fromhex),
+    "list": (list, list, lambda *items: list(items)),
+    "tuple": (tuple, list, lambda *items: items),
+    "array": (np.ndarray, list, lambda *items: np.array(items)),
+    "dict": (dict, dict.items, lambda *items: dict(items)),
 }
 
 
@@ -77,7 +62,7 @@ def tag_of(cell: object) -> str | None:
     """Name a value's type. ``None`` stands for integers, and for any type that is not known."""
     if isinstance(cell, str):
         return "text"
-    return next((tag for tag, form in _FORMS.items() if isinstance(cell, form.type)), None)
+    return next((tag for tag, (kind, _, _) in _FORMS.items() if isinstance(cell, kind)), None)
 
 
 def stored_cell(cell: object) -> Any:
@@ -96,14 +81,16 @@ def stored_cell(cell: object) -> Any:
         return cell
     if (tag := tag_of(cell)) is None:
         return str(cell)
-    return (tag, *map(stored_cell, _FORMS[tag].parts(cell)))
+    _, parts, _ = _FORMS[tag]
+    return (tag, *map(stored_cell, parts(cell)))
 
 
 def restored_cell(stored: Any) -> object:
     """Return the value that :func:`stored_cell` was given."""
     if not isinstance(stored, tuple):
         return stored
-    return _FORMS[stored[0]].build(*map(restored_cell, stored[1:]))
+    _, _, build = _FORMS[stored[0]]
+    return build(*map(restored_cell, stored[1:]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,9 +126,8 @@ class Calendar:
         times = (counts + last).astype("datetime64[M]" if self.months else "datetime64[s]")
         column = pd.Series(times.astype("datetime64[s]") - np.timedelta64(_DAY if last else 0, "s"))
         if self.zone is not None:
-            column = column.dt.tz_localize(
-                _tzinfo(self.zone), np.ones(len(column), bool), "shift_forward"
-            )
+            summer = np.ones(len(column), bool)  # for a time that the clocks show twice
+            column = column.dt.tz_localize(_tzinfo(self.zone), summer, "shift_forward")
         return whole_numbers([second * _SECOND for second in column.array.asi8.tolist()])
 
 
@@ -214,7 +200,12 @@ class Dtype:
             return cls(None, zone=zone)
         dtype, present = cells.table.cells.dtypes.iloc[0], cells.distinct.dropna()
         element = tag_of(present.iloc[0]) if len(present) else None
-        fields: dict[str, Any] = {"detail": _detail(element, present)}
+        fields: dict[str, Any] = {}
+        if element == "period":
+            fields["detail"] = present.iloc[0].freqstr
+        elif element == "decimal":
+            powers = (c.as_tuple().exponent for c in present if isinstance(c, decimal.Decimal))
+            fields["detail"] = max([0, *(-power for power in powers if isinstance(power, int))])
         if isinstance(dtype, pd.CategoricalDtype):
             categories = tuple(map(stored_cell, dtype.categories))
             fields |= {"categories": categories, "ordered": bool(dtype.ordered)}
@@ -228,25 +219,6 @@ class Dtype:
             dtype = f"datetime64[{dtype.unit}]"
         name = f"string[{dtype.storage}]" if str(dtype) == "string" else str(dtype)
         return cls(name, element, zone, **fields)
-
-    def numbers(self, values: np.ndarray, missing: np.ndarray) -> pd.Series:
-        """Return numbers in the plainest dtype that holds them."""
-        if values.dtype.kind == "f":
-            return pd.Series(values).mask(missing)
-        if values.dtype == object and np.all((values >= _INT64.min) & (values <= _INT64.max)):
-            values = values.astype(np.int64)
-        nullable = "Int64" if values.dtype != object and missing.any() else values.dtype
-        return pd.Series(values, dtype=nullable).mask(missing)
-
-    def times(
-        self, nanoseconds: np.ndarray, missing: np.ndarray, decided: ColumnType, grid: int
-    ) -> pd.Series:
-        """Return dates or durations. ``grid`` divides every one that the column can take."""
-        unit = next(unit for unit, size in _NANOSECONDS.items() if grid % size == 0)
-        ticks = (nanoseconds // _NANOSECONDS[unit]).astype(np.int64)
-        base = "datetime64" if decided.kind == "date" else "timedelta64"
-        column = pd.Series(ticks.view(f"{base}[{unit}]")).mask(missing)
-        return in_zone(column, self.zone or "UTC") if decided.zoned else column
 
     def restore(self, column: pd.Series) -> pd.Series:
         """Give plain numbers, times or texts the type that the training cells had."""
@@ -292,8 +264,11 @@ class Dtype:
         return column if wrapped else cast  # a narrow type might not hold them all
 
     def _cast(self, column: pd.Series) -> pd.Series:
+        if self.fill is not None:
+            dense = self._dense(column)
+            return dense.astype(pd.SparseDtype(dense.dtype, restored_cell(self.fill[0])))
         if self.categories is None:
-            return self._dense(column) if self.fill is None else self._sparse(self._dense(column))
+            return self._dense(column)
         known = self._dense(pd.Series(list(map(restored_cell, self.categories)), dtype=object))
         present = self._dense(column.dropna())
         if not present.isin(known).all():  # it was stated to hold numbers or dates
@@ -301,19 +276,12 @@ class Dtype:
         dtype = pd.CategoricalDtype(pd.Index(known, tupleize_cols=False), self.ordered)
         return present.astype(dtype).reindex(column.index)
 
-    def _sparse(self, column: pd.Series) -> pd.Series:
-        return column.astype(pd.SparseDtype(column.dtype, *map(restored_cell, self.fill or ())))
-
     def _dense(self, column: pd.Series) -> pd.Series:
         if self.arrow is not None:
             return _in_arrow(column, self.arrow)
         if self.name == "object":
             return column.astype(object).where(column.notna(), None)
-        if (
-            self.zone is not None
-            and str(self.name).startswith("datetime64")
-            and "," not in str(self.name)
-        ):
+        if self.zone is not None and re.fullmatch(r"datetime64\[\w+\]", str(self.name)):
             utc = pd.to_datetime(column, format="ISO8601", utc=True).dt.tz_localize(None)
             return in_zone(utc.astype(self.name), self.zone)
         return column.astype(self.name)
@@ -324,15 +292,6 @@ def each_cell(column: pd.Series, convert: Callable[[Any], object]) -> pd.Series:
     index, distinct = column.factorize()
     converted = pd.Series([*map(convert, distinct.tolist()), None], dtype=object)
     return converted.iloc[index].reset_index(drop=True)
-
-
-def _detail(element: str | None, present: pd.Series) -> int | str | None:
-    if element == "period":
-        return present.iloc[0].freqstr
-    if element != "decimal":
-        return None
-    exponents = (cell.as_tuple().exponent for cell in present if isinstance(cell, decimal.Decimal))
-    return max([0, *(-exponent for exponent in exponents if isinstance(exponent, int))])
 
 
 def _in_arrow(column: pd.Series, serialised: str) -> pd.Series:

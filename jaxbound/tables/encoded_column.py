@@ -11,7 +11,7 @@ import pandas as pd
 from jaxbound.tables.cells import TIMES, Cells, ColumnType
 from jaxbound.tables.codes import LIMIT, Categories, Quantiles, whole_numbers
 from jaxbound.tables.dates import read_dates, read_durations
-from jaxbound.tables.dtypes import Calendar, Dtype, each_cell, stored_cell, zone_of
+from jaxbound.tables.dtypes import Calendar, Dtype, each_cell, in_zone, stored_cell, zone_of
 from jaxbound.tables.numerals import is_text, probe_rows
 from jaxbound.tables.sensitive import FEWEST, holders, is_rare
 from jaxbound.tables.spellings import Spelling, fit_spelling
@@ -21,6 +21,7 @@ EMPTY = Categories(("",), (None,), (1,))
 Decoded = Any  # positions of categories; or exact values, and a mask of the missing ones
 
 _SECOND, _SPELLED = 10**9, 100
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # A text file's cells come back typed if the writers would spell them so again.
 _TYPED_LAYOUTS = {"{}", "pandas", "%Y-%m-%d"} | {
     f"%Y-%m-%d %H:%M:%S{fraction}{zone}"
@@ -63,12 +64,9 @@ class EncodedColumn:
     def encode(self, cells: Cells, rng: np.random.Generator) -> np.ndarray:
         """Return coordinates. A category that was not kept becomes a random one that was."""
         if isinstance(code := self.code, Categories):
-            positions, fractions = (
-                self._positions(code, cells),
-                np.divide(code.counts, sum(code.counts)),
-            )
-            if (rare := positions == RARE).any():
-                positions[rare] = rng.choice(len(fractions), np.count_nonzero(rare), p=fractions)
+            rare = (positions := self._positions(code, cells)) == RARE
+            if rare.any():
+                positions[rare] = rng.choice(len(code.labels), rare.sum(), p=code.fractions)
             return code.encode(positions, rng)
         values, missing = _ordered_values(cells, self.type)
         unknown = "was not in the training rows", "the model has no code for it"
@@ -124,7 +122,7 @@ class EncodedColumn:
         texts = each_cell(column, self.spelling.write)
         if self.type.compact and self.dtype.element != "text" and "T" not in self.spelling.layout:
             digits = texts.fillna("0").to_numpy().astype(np.int64)
-            return self.dtype.restore(self.dtype.numbers(digits, missing))
+            return self.dtype.restore(_numbers(digits, missing))
         return texts.infer_objects() if self.dtype.name is None else self.dtype.restore(texts)
 
     def words(self, cells: Cells) -> np.ndarray:
@@ -166,12 +164,9 @@ def fit_column(
     dtype = Dtype.of(cells, zone_of(cells, decided))
     fit = _fit_ordered if decided.ordered else _fit_categories
     column, rare, notes = fit(decided, dtype, cells, groups)
-    if isinstance(code := column.code, Categories):
+    if isinstance(code := column.code, Categories) and len(code.labels) > 1:
         known = (positions := column._positions(code, cells)) != RARE
-        if len(code.labels) > 1:
-            column = dataclasses.replace(
-                column, code=code.arranged(positions[known], scores[known])
-            )
+        column = dataclasses.replace(column, code=code.arranged(positions[known], scores[known]))
     try:  # now, and not when the training is done
         ends = np.repeat([[-LIMIT, -1.0], [LIMIT, -1], [0, 1]], [1, code.width - 1], 1)
         column.cells(code.decode(ends))
@@ -199,15 +194,15 @@ def _fit_categories(
     if decided.kind == "boolean" and cells.table.from_text:
         written = [{"True": True, "False": False}.get(str(cell).title(), cell) for cell in written]
     rows = positions[cells.index]
-    counts, kept = np.bincount(rows), decided.stated | (holders(rows, groups) >= FEWEST)
-    rare = counts[~(kept := kept | (labels == ""))].sum()
+    counts, kept = np.bincount(rows), (holders(rows, groups) >= FEWEST) | (labels == "")
+    kept |= decided.stated
+    rare = counts[~kept].sum()
     if rare and not labels[kept].any():
         return _emptied(decided, dtype), rare, []
     written = [written[i] if labels[i] else None for i in np.flatnonzero(kept)]
     if dtype.categories is not None and not decided.stated:  # an unused one may be a held-out row's
-        dtype = dataclasses.replace(
-            dtype, categories=tuple(filter(set(written).__contains__, dtype.categories))
-        )
+        used = tuple(filter(set(written).__contains__, dtype.categories))
+        dtype = dataclasses.replace(dtype, categories=used)
     code = Categories(tuple(labels[kept]), tuple(written), tuple(counts[kept].tolist()))
     return EncodedColumn(decided, dtype, code), rare, []
 
@@ -256,24 +251,33 @@ def _spelling(
     written, usable = list(map(spelling.write, values)), True
     if decided.kind in TIMES and written != texts:
         again, order = pd.Series(written, dtype=object), decided.order or decided.usual_order
-        read = (
-            read_dates(again, order).instants if decided.kind == "date" else read_durations(again)
-        )
+        is_date = decided.kind == "date"
+        read = read_dates(again, order).instants if is_date else read_durations(again)
         usable = np.array_equal(read, decided.ordered_values(cells)[tried])
     typed = cells.table.from_text and spelling.layout in _TYPED_LAYOUTS
     alike = (written if usable else list(map(str, values))) == texts or (typed and usable)
-    notes = (
-        [] if alike else [f"{decided.name!r} will be spelled in one way, which some cells are not"]
-    )
-    return (spelling if usable and not typed else None), notes
+    note = f"{decided.name!r} will be spelled in one way, which some cells are not"
+    return (spelling if usable and not typed else None), [] if alike else [note]
 
 
 def _plain(
     decided: ColumnType, dtype: Dtype, values: np.ndarray, missing: np.ndarray, grid: int
 ) -> pd.Series:
-    if decided.kind in TIMES:
-        return dtype.times(values, missing, decided, grid)
-    return dtype.numbers(values, missing)
+    """Return values in the plainest dtype that holds them. ``grid`` divides every time."""
+    if decided.kind not in TIMES:
+        return _numbers(values, missing)
+    unit = next(unit for unit, size in _NANOSECONDS.items() if grid % size == 0)
+    ticks = (values // _NANOSECONDS[unit]).astype(np.int64)
+    base = "datetime64" if decided.kind == "date" else "timedelta64"
+    column = pd.Series(ticks.view(f"{base}[{unit}]")).mask(missing)
+    return in_zone(column, dtype.zone or "UTC") if decided.zoned else column
+
+
+def _numbers(values: np.ndarray, missing: np.ndarray) -> pd.Series:
+    if values.dtype == object and np.all((values >= -(2**63)) & (values < 2**63)):
+        values = values.astype(np.int64)
+    nullable = "Int64" if values.dtype.kind == "i" and missing.any() else values.dtype
+    return pd.Series(values, dtype=nullable).mask(missing)
 
 
 def _ordered_values(cells: Cells, decided: ColumnType) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ samples must keep. It holds no row, and no rare value of a column that is not pu
 """
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +21,7 @@ from jaxbound.tables.codes import LIMIT, Quantiles
 from jaxbound.tables.constraints import Order, Partners, ValuePairs, find_constraints
 from jaxbound.tables.dtypes import Dtype
 from jaxbound.tables.encoded_column import EMPTY, Decoded, EncodedColumn, fit_column
-from jaxbound.tables.formulas import Formula, find_formulas
+from jaxbound.tables.formulas import Floats, Formula, find_formulas, places
 from jaxbound.tables.raw_table import RawTable, as_raw_table
 from jaxbound.tables.rules import FrameReader, RowTest, Rule, RuleSpec, named_rules, read_rules
 from jaxbound.tables.schema import EXCLUDED, IDENTIFIER, Schema, infer_schema
@@ -304,17 +304,31 @@ def fit_encoding(
     numbers = {name: column.numbers_of(Cells.of(raw, name)) for name, column in columns.items()}
     formulas = find_formulas(columns, numbers, typed, groups) if derive else ()
     orders, pairs, partners = find_constraints(columns, numbers, typed, groups, formulas)
-    notes += [f"computed, not learnt: {formula}" for formula in formulas if not formula.aligns]
-    lost = [np.isinf(f.answer(numbers)) for f in formulas] + [p.broken(numbers) for p in pairs]
-    if count := np.any([np.zeros(len(raw)), *lost], axis=0).sum():
-        notes.append(f"no sample has a rare combination of values, as {count:,} training rows do")
-    if kept := ", ".join(map(str, (*orders, *pairs))):
-        notes.append(f"as the training rows do, samples keep {kept}")
-    notes += _rule_notes(own := named_rules(rules), typed)
-    return Encoding(
-        *(tuple(columns.values()), schema.header, aside, schema.named, tuple(notes)),
+    own = named_rules(rules)
+    encoding = Encoding(
+        *(tuple(columns.values()), schema.header, aside, schema.named, ()),
         *(formulas, orders, pairs, partners, tuple(own.items())),
     )
+    notes += [*_found_notes(encoding, numbers), *_rule_notes(own, typed)]
+    return dataclasses.replace(encoding, notes=tuple(notes))
+
+
+def _found_notes(encoding: Encoding, numbers: Floats) -> Iterator[str]:
+    """Say what samples will keep, and how many training rows are of a kind that none will be."""
+    for formula in encoding.formulas:
+        others = formula.exceptions(numbers)
+        though = f", though {others:,} training row{'s' * (others > 1)} had another value"
+        verb = "dates are moved so that" if formula.aligns else "computed, not learnt:"
+        yield f"{verb} {formula}{though if others else ''}"
+    lost = [np.isinf(formula.answer(numbers)) for formula in encoding.formulas]
+    lost += [pairs.broken(numbers) for pairs in encoding.pairs]
+    for partners in encoding.partners:
+        positions = [encoding._by_name[name].nearest(numbers[name]) for name in partners.names]
+        lost.append(places(positions, partners.table) < 0)
+    if count := np.any(lost, axis=0).sum():
+        yield f"no sample has a rare combination of values, as {count:,} training rows do"
+    if kept := ", ".join(map(str, (*encoding.orders, *encoding.pairs))):
+        yield f"as the training rows do, samples keep {kept}"
 
 
 def _rare_notes(

@@ -68,12 +68,16 @@ class Formula:
         drawn = numbers[self.target]
         if self.aligns and self.part:
             shift = np.nan_to_num(answer, posinf=0) - date_part(drawn, self.part, self.zone)
-            moved = drawn + _SECONDS[self.part] * (
-                shift if self.part == "hour" else (shift + 3) % 7 - 3
-            )
+            nearest = shift if self.part == "hour" else (shift + 3) % 7 - 3
+            moved = drawn + _SECONDS[self.part] * nearest
             return np.where(date_part(moved, self.part, self.zone) == answer, moved, np.inf)
         own = (self.has_gaps & np.isnan(drawn)) | ((self.fallback == "drawn") & np.isnan(answer))
         return np.where(own, drawn, answer)
+
+    def exceptions(self, numbers: Floats) -> int:
+        """Count the rows whose own value is not the one that a look-up gives them."""
+        answer, own = self.answer(numbers), numbers[self.target]
+        return int(np.sum(np.isfinite(answer + own) & (answer != own))) if self.table else 0
 
     def _computed(self, inputs: list[np.ndarray]) -> np.ndarray:
         if self.part and not self.aligns:
@@ -85,12 +89,11 @@ class Formula:
             found = values[places(inputs, tuple(entry[:-1] for entry in self.table))]
             return np.where(np.isnan(inputs).any(axis=0), np.nan, found)
         *weights, answer = self.weights
+        missing_is_zero = self.fallback == "zero"
         with np.errstate(all="ignore"):
             for weight, values in zip(weights, inputs, strict=True):
                 if self.kind == "sum":
-                    answer += weight * (
-                        np.nan_to_num(values) if self.fallback == "zero" else values
-                    )
+                    answer += weight * (np.nan_to_num(values) if missing_is_zero else values)
                 else:
                     answer = answer * values**weight if weight > 0 else answer / values**-weight
         return np.where(np.isfinite(answer), answer, np.nan)
@@ -108,9 +111,8 @@ class Formula:
         if self.kind == "product":
             words = "".join(f" {'×' if w > 0 else '/'} {name}" * int(abs(w)) for w, name in terms)
             return f"{self.target} = " + f"{constant:.10g}{words}".removeprefix("1 × ")
-        signed = [f"{w:+.10g} × {name}" for w, name in terms] + [f"{constant:+.10g}"] * bool(
-            constant
-        )
+        signed = [f"{w:+.10g} × {name}" for w, name in terms]
+        signed += [f"{constant:+.10g}"] if constant else []
         spaced = [f"{'+' if s[0] == '+' else '−'} {s[1:].removeprefix('1 × ')}" for s in signed]
         return f"{self.target} = " + " ".join(spaced).removeprefix("+ ")
 
@@ -134,9 +136,8 @@ def cells_of(columns: Sequence[np.ndarray]) -> np.ndarray:
 def stored(columns: Sequence[np.ndarray]) -> Stored:
     """Return the distinct combinations, sorted, so that they tell nothing of the rows' order."""
     rows = np.column_stack(columns)[np.unique(cells_of(columns), return_index=True)[1]]
-    return tuple(
-        tuple(v if v == v else None for v in row) for row in rows[np.lexsort(rows.T)].tolist()
-    )
+    ranked = rows[np.lexsort(rows.T)].tolist()
+    return tuple(tuple(None if np.isnan(value) else value for value in row) for row in ranked)
 
 
 def places(columns: Sequence[np.ndarray], known: Stored) -> np.ndarray:
@@ -207,10 +208,8 @@ class _Search:
             slack = (_FLOAT32 if not column.spacing else 1e-14) * np.abs(values[both])
             slack += column.spacing * (0.5 + 1e-6) or _FLOAT32 * np.std(values[both])
             exact = formula.table or np.all(np.abs(answer - values)[both] <= slack)
-            gaps, drawn = (
-                np.isnan(values) & np.isfinite(answer),
-                np.isnan(answer) & ~np.isnan(values),
-            )
+            gaps = np.isnan(values) & np.isfinite(answer)
+            drawn = np.isnan(answer) & ~np.isnan(values)
             lacking = np.any([np.isnan(self.numbers[name]) for name in formula.inputs], axis=0)
             if exact and both.sum() >= _EVIDENCE and (fallback != "zero" or (both & lacking).any()):
                 fallback = "drawn" if drawn.any() else fallback
@@ -231,12 +230,11 @@ class _Search:
         same = not np.isnan([key, values]).any() and len(np.unique(key)) == self.sizes[name]
         # A model learns nothing of the hour or weekday from a date, so it draws those itself.
         table = self._table([values], key, name, name) if same and part in _SECONDS else ()
-        if table and self._add(
-            Formula(date, "look-up", (name,), (), table, part, formula.zone, True)
-        ):
+        aligning = Formula(date, "look-up", (name,), (), table, part, formula.zone, aligns=True)
+        if table and self._add(aligning):
             return
         if not (self.columns[name].type.ordered and self._add(formula)):
-            table = self._table([key], values, name)
+            table = self._table([key], values, date, name)
             self._add(dataclasses.replace(formula, kind="look-up", table=table) if table else None)
 
     def _zone(self, date: str) -> Zone | None:
@@ -264,9 +262,8 @@ class _Search:
             return np.round(np.log2(steps)), candidate
 
         inputs = {"sum": usable, "product": undated}
-        candidates = [
-            (i, kind) for i in likely_targets(rows) for kind in inputs if i in inputs[kind]
-        ]
+        targets = likely_targets(rows)
+        candidates = [(i, kind) for i in targets for kind in inputs if i in inputs[kind]]
         for i, kind in sorted(candidates, key=fineness, reverse=True):
             others = [j for j in inputs[kind] if not self._uses(names[j], names[i])]
             if others and names[i] not in self.needs:
@@ -346,12 +343,9 @@ class _Search:
             if np.sum(~usual) <= _EXCEPTIONS * unusual and common.mean() >= _COVERED:
                 table = stored([a[rows][usual & common] for a in (*keys, values)])
                 # Keys that nearly fix each other would seldom be drawn in a listed combination.
-                mixed = [
-                    np.roll(key[rows], place * len(entry) // 2) for place, key in enumerate(keys)
-                ]
-                return (
-                    table if np.mean(places(mixed, tuple(e[:-1] for e in table)) >= 0) > 0.5 else ()
-                )
+                mixed = [np.roll(k[rows], i * len(entry) // 2) for i, k in enumerate(keys)]
+                listed = places(mixed, tuple(each[:-1] for each in table)) >= 0
+                return table if listed.mean() > 0.5 else ()
         return ()
 
 

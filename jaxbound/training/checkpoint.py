@@ -69,8 +69,8 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
         "columns": model.columns,
         "has_hashes": bool(model.training_digests or (model.training and model.training.num_rows)),
         "sampler": dataclasses.asdict(schedule.settings),
-        "condition": _described(model.condition),
-        "encoding": _described(model.encoding),
+        "condition": None if model.condition is None else model.condition.to_dict(),
+        "encoding": model.encoding and model.encoding.to_dict(),
     }
     if isinstance(network, MLPApply):
         description["architecture"] = dataclasses.asdict(network)
@@ -80,7 +80,7 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
     if (record := model.training) is not None:
         description["training"] = {
             "bounds_from_rows": record.bounds_from_rows,
-            "condition_range": _described(record.condition_range),
+            "condition_range": record.condition_range and record.condition_range.to_dict(),
         }
         if record.scales is not None:
             arrays["training/scales"] = record.scales
@@ -183,10 +183,6 @@ def _restore(
     elif model.training is not None or model.training_digests:
         model = model.replace(trained_with=schedule)
     return model, schedule
-
-
-def _described(part: Any) -> dict[str, Any] | None:
-    return None if part is None else part.to_dict()
 
 
 def _network_of(model: Model) -> Network:

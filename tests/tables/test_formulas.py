@@ -116,6 +116,15 @@ def test_a_look_up_of_two_keys_has_only_common_entries_and_bears_a_slip():
     assert set(samples.miles) == set(miles.values()) - {miles["ax"]}
 
 
+def test_a_note_counts_the_rows_that_a_look_up_overrules():
+    frame = pd.DataFrame({"city": [*"abcd"] * 1000, "country": [*"xxyy"] * 1000})
+    frame.loc[0, "country"] = "y"
+    assert fit_encoding(frame).notes == (
+        "computed, not learnt: country is looked up from city, though 1 training row had another "
+        "value",
+    )
+
+
 def test_orders_and_impossible_pairs_are_kept_and_independent_columns_are_free():
     sex, low = RNG.choice(["f", "m"], N), RNG.normal(size=N)
     ward = np.where(sex == "f", RNG.choice([*"abc"], N), RNG.choice([*"bcd"], N))

@@ -167,3 +167,24 @@ def test_a_column_with_too_few_values_to_average_is_left_empty():
     encoding = fit_encoding(frame)
     assert "left empty: 'stage' (12 rows)" in encoding.notes[0]
     assert encoding.decode(np.zeros((3, encoding.domain.size))).stage.isna().all()
+
+
+def test_one_groups_values_do_not_set_the_grid():
+    paid = np.append(np.zeros(60, int), 35_017 * np.arange(1, 7))  # one customer's instalments
+    groups = np.minimum(np.arange(66), 60)
+    assert "35017" not in str(fit_encoding(pd.DataFrame({"paid": paid}), groups=groups).to_dict())
+
+
+@pytest.mark.slow
+def test_one_groups_values_do_not_set_the_scale(schedule):
+    rows = np.append(np.zeros(180), np.full(20, 8765.0))[:, None]
+    box, groups = jb.Box(0, 10_000, (1,)), np.arange(200) // 20
+    assert jb.train(0, schedule, rows, domain=box, groups=groups, **QUICK).training.scales == 3000
+
+
+def test_a_public_column_does_not_publish_the_rare_year_that_it_follows_from():
+    days = pd.to_timedelta(np.random.default_rng(0).integers(2000, size=600), "D")
+    born = pd.Series([pd.Timestamp("1931-07-19"), *(pd.Timestamp("1980") + days)])
+    frame = pd.DataFrame({"born": born, "cohort": np.where(born.dt.year < 1983, "old", "young")})
+    (formula,) = fit_encoding(frame, types={"cohort": "category"}).formulas
+    assert sorted(year for year, _ in formula.table) == [*range(1980, 1986)]
