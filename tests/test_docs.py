@@ -223,8 +223,8 @@ def test_the_readme_goes_from_a_csv_to_what_is_wrong(capsys):
     write_inputs(num_images=0)
     output = run_example(readme_example("jaxbound train"), {}, capsys)
     assert list(pd.read_csv("synthetic.csv")) == list(pd.read_csv("table.csv"))
-    # So brief a training cannot have learnt that the tax follows the price.
-    assert "price and tax" in output
+    # So brief a training cannot have learnt how the price depends on the shop.
+    assert "price and shop" in output
     assert "price" in read(Path("report.html"))
 
 
