@@ -40,15 +40,13 @@ def one_a_row(
     return values
 
 
-def as_labels(
-    option: str, given: ArrayLike, count: int | None = None, rows: str = "the data"
-) -> np.ndarray:
+def as_labels(option: str, given: ArrayLike) -> np.ndarray:
     """Return one label for each row, as int64 or as strings.
 
     >>> as_labels("by", [[2.0], [7.0]]).tolist()
     [2, 7]
     """
-    return one_a_row(option, _label_array(option, given), count, rows)
+    return one_a_row(option, _label_array(option, given), None)
 
 
 def condition_points(values: np.ndarray, domain: Domain | None, diameter: float) -> np.ndarray:
@@ -259,9 +257,9 @@ def as_condition(spelling: ConditionSpelling, null: ArrayLike | None = None) -> 
     return dataclasses.replace(condition, null=int(code))
 
 
-def labels_in(values: ArrayLike, name: str = "condition") -> Labels:
+def labels_in(values: ArrayLike) -> Labels:
     """Return the distinct labels among ``values``, sorted."""
-    return Labels(tuple(np.unique(_label_array(name, values)).tolist()))
+    return Labels(tuple(np.unique(_label_array("condition", values)).tolist()))
 
 
 def condition_from_dict(record: Mapping[str, Any]) -> Condition:

@@ -20,7 +20,7 @@ from jaxbound.diffusion.chain import Chain, condition_codes, next_state, require
 from jaxbound.diffusion.model import Model, Params, centered, decode, unit_scale
 from jaxbound.diffusion.sampling import Sampler
 from jaxbound.diffusion.schedule import Schedule, by_row, check_schedule
-from jaxbound.runtime.batching import total
+from jaxbound.runtime.batching import aggregate
 from jaxbound.runtime.checks import check_each, is_tracer, real_array
 from jaxbound.runtime.devices import on_host, replicated, under_trace
 from jaxbound.runtime.execution import Execution
@@ -260,6 +260,6 @@ def denoising_loss(
     if under_trace() and block_size is None and mesh is None:  # a training step needs no loop
         return _loss_block((sampler.chain, noise), jnp.arange(count, dtype=jnp.int32), rows).mean()
     job = sampler.job("Denoising", _loss_block, noise, count, steps=1, rows=rows)
-    loss = total(job, execution) / count
+    loss = aggregate(job, execution, "sum") / count
     require_finite(loss, "the loss")
     return jnp.asarray(loss, jnp.float32)

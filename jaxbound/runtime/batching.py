@@ -7,7 +7,7 @@ transformation the same function runs in a scan.
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import chex
@@ -16,25 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
-from jaxbound.runtime.devices import (
-    free_bytes,
-    is_accelerator,
-    local,
-    place,
-    place_on,
-    replicated,
-    under_trace,
-)
-from jaxbound.runtime.execution import (
-    SAMPLE_AXIS,
-    BlockFunction,
-    Execution,
-    Job,
-    Placement,
-    Tree,
-    placement_of,
-    sharded,
-)
+from jaxbound.runtime import devices
+from jaxbound.runtime.devices import free_bytes, is_accelerator, place, replicated, under_trace
+from jaxbound.runtime.execution import BlockFunction, Execution, Job, Placement, Tree, placement_of
 from jaxbound.runtime.host import thread_map
 
 Reduction = Literal["sum", "max"]
@@ -68,10 +52,19 @@ class _Calls:
         if self.mesh is not None and self.mesh.explicit_axes:
             split = NamedSharding(self.mesh, PartitionSpec(self.mesh.explicit_axes))
             own = jax.sharding.reshard(own, split)
-        return replicated(sharded(self.function, self.mesh)(shared, *own))
+        return replicated(_sharded(self.function, self.mesh)(shared, *own))
 
 
-def scanned(job: Job, execution: Execution, reduction: Reduction | None = None) -> Tree:
+def _sharded(function: BlockFunction, mesh: Mesh | AbstractMesh | None) -> BlockFunction:
+    """The function with its samples divided among all the mesh's devices."""
+    if mesh is None:
+        return function
+    split = PartitionSpec(mesh.axis_names)
+    specs = (PartitionSpec(), split, split)
+    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+
+
+def _scanned(job: Job, execution: Execution, reduction: Reduction | None = None) -> Tree:
     """Every sample's outputs, or their reduction."""
     placement = placement_of(job, execution)
     calls = _Calls(job.function, placement.mesh, placement.call_size, job.count, job.repeats)
@@ -115,23 +108,20 @@ def _reduced(calls: _Calls, reduction: Reduction, inputs: tuple[Tree, Tree, int]
 def collect(job: Job, execution: Execution) -> Tree:
     """Every sample's outputs: in NumPy, unless an accelerator made them and has room for them."""
     if under_trace():
-        return scanned(job, execution)
+        return _scanned(job, execution)
     placement = placement_of(job, execution)
     # The blocks and the whole exist together for a moment, in float32; half of the room stays free.
     fits = 16 * job.count * job.event_size <= free_bytes(placement.devices)
     if is_accelerator(placement.platform) and fits:
         return _joined_on_device(job, execution, placement)
-    return _joined_on_host(blocks(job, execution), job.count)
-
-
-def total(job: Job, execution: Execution) -> Tree:
-    """The sum of the outputs over all samples, in constant memory. Eager sums are in float64."""
-    return _reduce(job, execution, "sum")
-
-
-def maximum(job: Job, execution: Execution) -> Tree:
-    """The largest of the non-negative outputs over all samples, in constant memory."""
-    return _reduce(job, execution, "max")
+    joined, done = None, 0
+    for outputs in blocks(job, execution):
+        if joined is None:
+            joined = jax.tree.map(lambda a: np.empty((job.count, *a.shape[1:]), a.dtype), outputs)
+        for target, part in zip(jax.tree.leaves(joined), jax.tree.leaves(outputs), strict=True):
+            target[done : done + len(part)] = part
+        done += len(part)
+    return joined
 
 
 def blocks(job: Job, execution: Execution) -> Iterator[Tree]:
@@ -140,9 +130,10 @@ def blocks(job: Job, execution: Execution) -> Iterator[Tree]:
         yield jax.tree.map(lambda array: np.asarray(array)[:wanted], outputs)  # noqa: B023
 
 
-def _reduce(job: Job, execution: Execution, reduction: Reduction) -> Tree:
+def aggregate(job: Job, execution: Execution, reduction: Reduction) -> Tree:
+    """The outputs' sum, or largest if none is negative, in constant memory. Eagerly, in float64."""
     if under_trace():
-        return scanned(job, execution, reduction)
+        return _scanned(job, execution, reduction)
     ufunc = {"sum": np.add, "max": np.maximum}[reduction]
     parts = (
         jax.tree.map(lambda array: ufunc.reduce(array, axis=0, dtype=np.float64), outputs)
@@ -151,22 +142,11 @@ def _reduce(job: Job, execution: Execution, reduction: Reduction) -> Tree:
     return functools.reduce(functools.partial(jax.tree.map, ufunc), parts)
 
 
-def _joined_on_host(parts: Iterable[Tree], count: int) -> Tree:
-    joined, done = None, 0
-    for outputs in parts:
-        if joined is None:
-            joined = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), outputs)
-        for target, part in zip(jax.tree.leaves(joined), jax.tree.leaves(outputs), strict=True):
-            target[done : done + len(part)] = part
-        done += len(part)
-    return joined
-
-
 def _joined_on_device(job: Job, execution: Execution, placement: Placement) -> chex.ArrayTree:
-    device, callers = local(placement.devices)[0], jax.sharding.get_mesh()
+    device, callers = devices.local(placement.devices)[0], jax.sharding.get_mesh()
 
     def join(*parts: jax.Array) -> jax.Array:
-        *full, last = (place_on(part, device) for part in parts)
+        *full, last = (devices.place_on(part, device) for part in parts)
         return jnp.concatenate([*full, last[: job.count - len(full) * placement.call_size]])
 
     calls = [outputs for _, outputs in _finished_calls(job, execution, placement)]
@@ -208,11 +188,10 @@ def _caller(job: Job, placement: Placement) -> Callable[[int], Tree]:
     # Settings made with ``with`` do not reach other threads, so these two are passed on.
     device, x64 = placement.devices[0] if mesh is None else None, jax.enable_x64.value
     if job.foreign is None:
-        function = _compiled(
-            function, mesh, placement.platform, job.count > size or mesh is not None
-        )
+        one_core = job.count > size or mesh is not None
+        function = _compiled(function, mesh, placement.platform, one_core)
     with jax.set_mesh(None):  # JAX would demand that the caller's mesh be ours
-        shared = place_on(job.shared, device) if mesh is None else place(job.shared, mesh)
+        shared = devices.place_on(job.shared, device) if mesh is None else place(job.shared, mesh)
 
     def call(start: int) -> Tree:
         wanted = min(size, job.count - start)
@@ -221,7 +200,8 @@ def _caller(job: Job, placement: Placement) -> Callable[[int], Tree]:
         rows = jax.tree.map(lambda array: array[position // job.repeats], job.rows)
         inputs: Tree = ((job.first + position).astype(np.int32), rows)
         with jax.set_mesh(None), jax.default_device(device), jax.enable_x64(x64):
-            return function(shared, *(inputs if mesh is None else place(inputs, mesh, SAMPLE_AXIS)))
+            inputs = inputs if mesh is None else place(inputs, mesh, *mesh.axis_names)
+            return function(shared, *inputs)
 
     return call
 
@@ -235,13 +215,11 @@ def _compiled(
         options["compiler_options"] = ONE_CORE_OPTIONS if one_core else _CPU_OPTIONS
     if mesh is not None and mesh.is_multi_process:
         options["out_shardings"] = NamedSharding(mesh, PartitionSpec())  # every host gets it all
-    return jax.jit(sharded(function, mesh), **options)
+    return jax.jit(_sharded(function, mesh), **options)
 
 
 @functools.cache
-def top_level_jit(
-    function: Callable[..., Tree], static_argnums: tuple[int, ...]
-) -> jax.stages.Wrapped:
+def top_level_jit(function: Callable[..., Tree]) -> jax.stages.Wrapped:
     """``jit`` with the CPU tuning, which JAX accepts only outside every other ``jit``."""
     options = _CPU_OPTIONS if jax.default_backend() == "cpu" else None
-    return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
+    return jax.jit(function, compiler_options=options)

@@ -87,6 +87,12 @@ def check_delta(delta: object) -> float:
     return value
 
 
+def check_fraction(name: str, value: object) -> float:
+    if not 0 <= (fraction := real_number(name, value)) < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, got {value}")
+    return fraction
+
+
 def check_count(name: str, value: object, limit: int, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise ValueError(f"{name} must be an integer, got {value!r}")

@@ -49,9 +49,11 @@ def is_key(value: object) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
-def whole(array: jax.Array) -> jax.Array:
-    """An array that this host can read all of. Every host that it spans must make this call."""
-    return _on_one_device(array) if spans_hosts(array) else array
+def key_like(original: chex.Array, values: jax.Array) -> jax.Array:
+    """Undo :func:`on_host` for a key: its words become a key of the original's kind again."""
+    if not is_key(original):
+        return values
+    return jax.random.wrap_key_data(values, impl=jax.random.key_impl(original))
 
 
 def _on_one_device(array: jax.Array) -> jax.Array:
@@ -62,9 +64,10 @@ def _on_one_device(array: jax.Array) -> jax.Array:
 
 
 def on_host(array: ArrayLike) -> np.ndarray:
-    """All of an array, or a key's words, in NumPy."""
+    """All of an array, or a key's words, in NumPy. Every host that it spans must call this."""
     if isinstance(array, jax.Array):
-        array = whole(jax.random.key_data(array) if is_key(array) else array)
+        array = jax.random.key_data(array) if is_key(array) else array
+        return np.asarray(_on_one_device(array) if spans_hosts(array) else array)
     return np.asarray(array)
 
 
@@ -94,9 +97,7 @@ def place(tree: chex.ArrayTree, mesh: Mesh, *axes: str) -> chex.ArrayTree:
             return jax.device_put(leaf, sharding)
         values = on_host(leaf)
         placed = jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
-        if is_key(leaf):
-            return jax.random.wrap_key_data(placed, impl=jax.random.key_impl(leaf))
-        return placed
+        return key_like(leaf, placed)
 
     return jax.tree.map(place_leaf, tree)
 

@@ -8,7 +8,7 @@ import chex
 import jax
 import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
-from jax.sharding import AbstractMesh, Mesh, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh
 
 from jaxbound.runtime.checks import MAX_ROWS, check_count
 from jaxbound.runtime.devices import explicit_mesh, free_bytes, local, spans_hosts, under_trace
@@ -19,7 +19,6 @@ from jaxbound.runtime.progress import Progress, silent
 Tree: TypeAlias = Any
 BlockFunction = Callable[[Tree, jax.Array, Tree], Tree]
 
-SAMPLE_AXIS = "samples"
 _CPU_BLOCK, _CPU_BLOCK_VALUES = 512, 2**16  # a block's activations then stay in a core's cache
 _CPU_TRACED_FACTOR = 16  # one stream: XLA needs a large block to share it between cores
 _CPU_GRADIENT_VALUES = 2**27
@@ -65,9 +64,8 @@ class Job:
     def after(self, done: int) -> "Job":
         """What is left once ``done`` samples, each with its own row, are finished."""
         rows = jax.tree.map(lambda array: array[done:], self.rows)
-        return dataclasses.replace(
-            self, first=self.first + done, count=self.count - done, rows=rows
-        )
+        first, count = self.first + done, self.count - done
+        return dataclasses.replace(self, first=first, count=count, rows=rows)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,10 +118,8 @@ class Placement:
 
 
 def placement_of(job: Job, execution: Execution) -> Placement:
-    return (_traced_placement if under_trace() else _eager_placement)(job, execution)
-
-
-def _eager_placement(job: Job, execution: Execution) -> Placement:
+    if under_trace():
+        return _traced_placement(job, execution)
     devices = devices_of(execution)
     if job.foreign is not None:
         largest = _largest_block(job, *job.foreign)
@@ -165,7 +161,7 @@ def _traced_mesh(job: Job, execution: Execution) -> Mesh | AbstractMesh | None:
 
 
 def _mesh_of(devices: list[jax.Device]) -> Mesh:
-    return Mesh(np.array(devices), (SAMPLE_AXIS,))
+    return Mesh(np.array(devices), ("samples",))
 
 
 def _largest_block(job: Job, platform: str, room: int, traced: bool = False) -> int:
@@ -216,12 +212,3 @@ def _fitting_block(each: int, largest: int, event_size: int) -> int:
     if smallest * event_size <= _CHEAP_PADDING_VALUES:
         return smallest
     return min(smallest, _power_of_two(2 * each - 1))  # one image is not worth 256 chains
-
-
-def sharded(function: BlockFunction, mesh: Mesh | AbstractMesh | None) -> BlockFunction:
-    """The function with its samples divided among all the mesh's devices."""
-    if mesh is None:
-        return function
-    split = PartitionSpec(mesh.axis_names)
-    specs = (PartitionSpec(), split, split)
-    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)

@@ -89,10 +89,6 @@ class TensorFormat:
             return {}
         return metadata if metadata.get("format") == self.name else {}
 
-    def holds(self, path: PathLike) -> bool:
-        """Tell whether the file says that it is of this format, in any version."""
-        return bool(self.header(path))
-
     def extend_header(self, path: Path, **entries: str) -> None:
         """Add entries to the metadata of a file that is not yet in its place."""
         path.write_bytes(safetensors.numpy.save(self.read(path)[1], self.header(path) | entries))

@@ -13,8 +13,6 @@ import numpy as np
 from jaxbound.runtime.checks import check_count
 from jaxbound.runtime.devices import is_key, leave_room_for_torch
 
-DEFAULT_SEED = 0
-
 # A stream is a key's raw words, which travel to threads, devices and hosts like any other array.
 Stream = jax.Array
 Seed: TypeAlias = chex.PRNGKey | int | None  # what callers may pass as a key
@@ -24,7 +22,7 @@ def as_key(key: Seed) -> jax.Array:
     """One JAX key, from a key, an integer seed, or ``None`` for ``jax.random.key(0)``."""
     leave_room_for_torch()
     if key is None or isinstance(key, numbers.Integral):
-        seed = DEFAULT_SEED if key is None else check_count("seed", key, 2**32 - 1, minimum=0)
+        seed = 0 if key is None else check_count("seed", key, 2**32 - 1, minimum=0)
         return jax.random.key(np.uint32(seed))
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     if shape == () and is_key(key):

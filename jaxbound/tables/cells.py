@@ -14,26 +14,9 @@ import numpy as np
 import pandas as pd
 
 from jaxbound.runtime.host import core_count, thread_map
-from jaxbound.tables.dates import (
-    Dates,
-    between_days,
-    date_text,
-    duration_text,
-    exact_seconds,
-    read_dates,
-    read_durations,
-    stored_dates,
-)
-from jaxbound.tables.numerals import (
-    SPACE,
-    Numbers,
-    arrow_cast,
-    is_text,
-    matches,
-    number_text,
-    probe_rows,
-    stripped,
-)
+from jaxbound.tables import dates, numerals
+from jaxbound.tables.dates import Dates, date_text, duration_text, read_dates, stored_dates
+from jaxbound.tables.numerals import SPACE, Numbers, arrow_cast, is_text, matches, number_text
 from jaxbound.tables.raw_table import RawTable
 
 BOOLEANS = ("false", "true")
@@ -95,7 +78,7 @@ class Cells:
     @cached_property
     def probe(self) -> "Cells":
         """A few thousand of the rows, which are enough to tell what the column holds."""
-        return Cells(self._plain.take(probe_rows(len(self._plain), _PROBED)), self.name)
+        return Cells(self._plain.take(numerals.probe_rows(len(self._plain), _PROBED)), self.name)
 
     def or_probe(self) -> "Cells":
         """Return the probe, or these cells themselves if they are as few."""
@@ -178,7 +161,8 @@ class Cells:
 
     @cached_property
     def durations(self) -> np.ndarray:
-        return exact_seconds(self.distinct) if self.dtype.kind == "m" else read_durations(self.text)
+        stored = self.dtype.kind == "m"
+        return dates.exact_seconds(self.distinct) if stored else dates.read_durations(self.text)
 
     def missing_among(self, among: np.ndarray) -> np.ndarray:
         """Say which of some cells are missing, without reading the others as numbers."""
@@ -216,7 +200,7 @@ def _texts(cells: pd.Series) -> pd.Series:
     if not is_text(cells):
         objects = cells.astype(object).where(cells.notna(), "")
         cells = pd.Series(list(map(_cell_text, objects)), dtype=object)
-    texts = stripped(cells, _composed)
+    texts = numerals.stripped(cells, _composed)
     truths = matches(texts, _TRUTH)
     return texts.mask(truths, texts.str.lower()) if truths.any() else texts
 
@@ -292,9 +276,9 @@ class ColumnType:
         if self.holds == "text":
             return labels
         if self.holds == "date":
-            dates = self.dates(cells)
-            read = ~np.isnan(dates.instants) & ~dates.doubtful
-            labels[read] = list(map(date_text, dates.instants[read], dates.zoned[read]))
+            found = self.dates(cells)
+            read = ~np.isnan(found.instants) & ~found.doubtful
+            labels[read] = list(map(date_text, found.instants[read], found.zoned[read]))
         else:
             lasts = self.holds == "duration"
             values = cells.durations if lasts else np.where(cells.codes, np.nan, cells.values)
@@ -316,8 +300,8 @@ class ColumnType:
         return labels
 
     def dates(self, cells: Cells) -> Dates:
-        dates = cells.dates(self.order)
-        return cells.dates(self.usual_order) if dates.doubtful.any() else dates
+        found = cells.dates(self.order)
+        return cells.dates(self.usual_order) if found.doubtful.any() else found
 
     def option(self, kind: str) -> str:
         """Say how to state another type."""
@@ -351,19 +335,20 @@ class ColumnType:
         return values
 
     def _instants(self, cells: Cells) -> np.ndarray:
-        dates = self.dates(cells)
-        instants = dates.instants
+        found = self.dates(cells)
+        instants = found.instants
         if self.compact and np.isnan(instants).any():  # a generator may have taken them for numbers
-            instants = np.where(np.isnan(instants), between_days(cells.numbers.values), instants)
+            between = dates.between_days(cells.numbers.values)
+            instants = np.where(np.isnan(instants), between, instants)
         what = f"{self.order} date" if self.order else "date"
         self._refuse_unread(cells, instants, what, "2024-01-31 or 2024-01-31 14:30")
         cells.refuse(
-            dates.doubtful,
+            found.doubtful,
             "could be day-first or month-first, and no cell of the column settles it",
             f"say {self.option('day-first')}, or 'month-first', which also makes it public",
         )
         cells.refuse(
-            ~np.isnan(instants) & (dates.zoned != self.zoned),
+            ~np.isnan(instants) & (found.zoned != self.zoned),
             f"has {'no' if self.zoned else 'a'} time zone, unlike other dates of this column",
             "give all of them a zone in every table, or none",
         )

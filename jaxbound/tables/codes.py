@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from jaxbound.tables.sensitive import FEWEST, is_rare, safe_values
+from jaxbound.tables.sensitive import FEWEST, decimal_places, is_rare, safe_values
 
 LIMIT = 5.0  # no coordinate is larger
-_MAX_KNOTS, _MAX_DISCRETE, _MAX_DECIMALS = 1000, 4096, 9
+_MAX_KNOTS, _MAX_DISCRETE = 1000, 4096
 _MAX_BITS, _SWEEPS = 4, 3
 _SPREAD = 0.6  # the part of a tie's quantiles that its scores are spread over
 
@@ -74,7 +74,7 @@ class Quantiles:
         if min(len(own := np.unique(values)), owners) < FEWEST:  # their grid could give them away
             own = distinct
         step = (math.gcd(*np.diff(own).tolist()) or 1) if own.dtype.kind != "f" else None
-        decimals = None if step else _decimals(own)
+        decimals = None if step else decimal_places(own)
         return cls(knots, lows, highs, step, decimals, absent > 0, _tick(own, decimals), absent)
 
     def calibrated(self, pilot: np.ndarray) -> "Quantiles":
@@ -164,12 +164,6 @@ def _levels(count: int) -> np.ndarray:
     """Return evenly spaced quantile levels, and more in the tails, where values lie far apart."""
     size = int(np.clip(count // 4, 2, _MAX_KNOTS))
     return np.append(np.linspace(0, 1, size), ndtr(np.linspace(-LIMIT, LIMIT, size // 5)))
-
-
-def _decimals(values: np.ndarray) -> int | None:
-    with np.errstate(over="ignore"):
-        fitting = (n for n in range(_MAX_DECIMALS + 1) if np.array_equal(values.round(n), values))
-        return next(fitting, None)
 
 
 def _tick(values: np.ndarray, decimals: int | None) -> int:

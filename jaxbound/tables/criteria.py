@@ -168,12 +168,10 @@ def orders(fitting: Fitting) -> Iterator[Criterion]:
     rows, generator = fitting.rows.at_most(_MOST_FITTED, fitting.generator), fitting.generator
     shuffled, few = generator.permutation(len(rows)), rows.at_most(_SCREENED, generator)
     numbers, ordered, at_risk = np.array([few.numbers(i) for i in few.ordered]), rows.ordered, {}
-    units = [column.kind.replace("integer", "number") for column in rows.columns]
+    units = [rows.columns[i].kind.replace("integer", "number") for i in ordered]
     # A few rows rule out nearly all the pairs.
     possible = np.argwhere([(own > numbers).mean(axis=1) <= 0.01 for own in numbers])
-    for i, j in ((ordered[a], ordered[b]) for a, b in possible if a != b):
-        if units[i] != units[j]:
-            continue
+    for i, j in ((ordered[a], ordered[b]) for a, b in possible if a != b and units[a] == units[b]):
         first, second = rows.numbers(i), rows.numbers(j)
         both = np.count_nonzero(~np.isnan(first) & ~np.isnan(second))
         kept = both >= _FEWEST_ORDERED and np.count_nonzero(first <= second) >= _ORDER_KEPT * both

@@ -9,6 +9,8 @@ import pandas as pd
 from jaxbound.tables.numerals import arrow_cast, matches
 
 ORDERS = {"day-first": "%d %m", "month-first": "%m %d"}
+SECOND = 10**9
+NANOSECONDS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 COMPACT = r"(?:19|20)[0-9]{6}(?:T?[0-9]{6})?"
 ZONE = r"(?:Z|UTC|GMT|[+-][0-9][0-9](?::?[0-9][0-9])?)$"
 
@@ -26,7 +28,6 @@ _IN_WORDS = f"(?:{_NAME},? )?(?:{_DAY}[-/. ]*{_NAME}[-/, ]*|{_NAME}[-/ ]{_DAY}[-
 _BEFORE_CLOCK, _CLOCK = ",?[T ] *", r"[0-9]{1,2}:[0-9][0-9].*"
 _WEEKDAY = r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
 _NAMED_MONTH = ("%d %b", "%d %B", "%b %d", "%B %d")
-_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 _COUNT = r"[0-9]+(?:\.[0-9]+)?"
 _HOURS = r"[0-9]{1,6}:[0-5][0-9]"
@@ -177,9 +178,9 @@ def _parse(texts: pd.Series, formats: Sequence[str]) -> np.ndarray:
 
 def exact_seconds(times: pd.Series) -> np.ndarray:
     """Return dates or durations as ``seconds + 1j * nanoseconds``, and NaN where missing."""
-    ticks = _TICKS[times.dt.unit]
-    seconds, rest = np.divmod(times.array.asi8, ticks)
-    return np.where(times.isna(), np.nan, seconds + 1j * (rest * (10**9 // ticks)))
+    tick = NANOSECONDS[times.dt.unit]
+    seconds, rest = np.divmod(times.array.asi8, SECOND // tick)
+    return np.where(times.isna(), np.nan, seconds + 1j * (rest * tick))
 
 
 def date_text(instant: complex, zoned: bool) -> str:

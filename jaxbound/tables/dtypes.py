@@ -15,10 +15,10 @@ import pandas as pd
 from jaxbound.runtime.checks import optional_module
 from jaxbound.tables.cells import Cells, ColumnType
 from jaxbound.tables.codes import whole_numbers
-from jaxbound.tables.dates import ZONE, read_dates
+from jaxbound.tables.dates import SECOND, ZONE, read_dates
 from jaxbound.tables.numerals import number_text
 
-_SECOND, _HOUR, _DAY = 10**9, 3600, 86400
+_HOUR, _DAY = 3600, 86400
 
 Zone = str | float  # a name, or seconds east of UTC
 
@@ -104,7 +104,7 @@ class Calendar:
     def fit(cls, nanoseconds: np.ndarray, zone: Zone | None) -> "Calendar | None":
         """Choose a calendar for some instants, unless elapsed time serves as well."""
         distinct = np.unique(nanoseconds)
-        if len(distinct) < 2 or np.any(distinct % _SECOND):
+        if len(distinct) < 2 or np.any(distinct % SECOND):
             return None
         for calendar in (cls(zone, "first"), cls(zone, "last"), cls(zone, None)):
             counts = calendar.counts(distinct)
@@ -115,7 +115,7 @@ class Calendar:
         return None
 
     def counts(self, nanoseconds: np.ndarray) -> np.ndarray:
-        times = (nanoseconds // _SECOND).astype(np.int64).astype("datetime64[s]")
+        times = (nanoseconds // SECOND).astype(np.int64).astype("datetime64[s]")
         if self.zone is not None:
             times = in_zone(pd.Series(times), self.zone).dt.tz_localize(None).to_numpy()
         return times.astype("datetime64[M]" if self.months else "datetime64[s]").astype(np.int64)
@@ -128,7 +128,7 @@ class Calendar:
         if self.zone is not None:
             summer = np.ones(len(column), bool)  # for a time that the clocks show twice
             column = column.dt.tz_localize(_tzinfo(self.zone), summer, "shift_forward")
-        return whole_numbers([second * _SECOND for second in column.array.asi8.tolist()])
+        return whole_numbers([second * SECOND for second in column.array.asi8.tolist()])
 
 
 def in_zone(utc: pd.Series, zone: Zone) -> pd.Series:

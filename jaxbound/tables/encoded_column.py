@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxbound.tables.cells import TIMES, Cells, ColumnType
 from jaxbound.tables.codes import LIMIT, Categories, Quantiles, whole_numbers
-from jaxbound.tables.dates import read_dates, read_durations
+from jaxbound.tables.dates import NANOSECONDS, SECOND, read_dates, read_durations
 from jaxbound.tables.dtypes import Calendar, Dtype, each_cell, in_zone, stored_cell, zone_of
 from jaxbound.tables.numerals import is_text, probe_rows
 from jaxbound.tables.sensitive import FEWEST, holders, is_rare
@@ -20,8 +20,7 @@ RARE = -1  # the position of a category that was not kept
 EMPTY = Categories(("",), (None,), (1,))
 Decoded = Any  # positions of categories; or exact values, and a mask of the missing ones
 
-_SECOND, _SPELLED = 10**9, 100
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_SPELLED = 100
 # A text file's cells come back typed if the writers would spell them so again.
 _TYPED_LAYOUTS = {"{}", "pandas", "%Y-%m-%d"} | {
     f"%Y-%m-%d %H:%M:%S{fraction}{zone}"
@@ -54,7 +53,7 @@ class EncodedColumn:
 
     @property
     def _unit(self) -> int:
-        return _SECOND if self.type.kind in TIMES else 1
+        return SECOND if self.type.kind in TIMES else 1
 
     def _positions(self, code: Categories, cells: Cells) -> np.ndarray:
         position_of = {label: position for position, label in enumerate(code.labels)}
@@ -98,7 +97,7 @@ class EncodedColumn:
         ends = self.numbers((self.code.nearest(np.array([-np.inf, np.inf])), False))
         values = np.nan_to_num(numbers).clip(*ends) * self._unit
         if self.calendar is not None:
-            values = self.calendar.counts(values + _SECOND / 2)
+            values = self.calendar.counts(values + SECOND / 2)
         return self.code.nearest(values), np.isnan(numbers) & self.code.flagged
 
     @property
@@ -115,7 +114,7 @@ class EncodedColumn:
         values, missing = decoded
         grid = self.code.grid if self.type.kind in TIMES else 1
         if self.calendar is not None:
-            values, grid = self.calendar.instants(values), _SECOND
+            values, grid = self.calendar.instants(values), SECOND
         column = _plain(self.type, self.dtype, values, missing, grid)
         if self.spelling is None:
             return self.dtype.restore(column)
@@ -266,8 +265,8 @@ def _plain(
     """Return values in the plainest dtype that holds them. ``grid`` divides every time."""
     if decided.kind not in TIMES:
         return _numbers(values, missing)
-    unit = next(unit for unit, size in _NANOSECONDS.items() if grid % size == 0)
-    ticks = (values // _NANOSECONDS[unit]).astype(np.int64)
+    unit = next(unit for unit, size in NANOSECONDS.items() if grid % size == 0)
+    ticks = (values // NANOSECONDS[unit]).astype(np.int64)
     base = "datetime64" if decided.kind == "date" else "timedelta64"
     column = pd.Series(ticks.view(f"{base}[{unit}]")).mask(missing)
     return in_zone(column, dtype.zone or "UTC") if decided.zoned else column
@@ -289,7 +288,7 @@ def _ordered_values(cells: Cells, decided: ColumnType) -> tuple[np.ndarray, np.n
     exact = np.where(missing, 0, exact)
     if decided.kind == "number" or np.modf(exact.real)[0].any():
         return exact.real, missing
-    unit = _SECOND if decided.kind in TIMES else 1
+    unit = SECOND if decided.kind in TIMES else 1
     if np.abs(exact.real).max() < 2**61 / unit:
         return exact.real.astype(np.int64) * unit + exact.imag.astype(np.int64), missing
     whole = [int(value.real) * unit + int(value.imag) for value in exact.tolist()]

@@ -297,10 +297,17 @@ def fit_encoding(
             "or can be averaged over, so a model could only give them away; use more, or say with "
             "types= which columns are public"
         )
-    aside = tuple((name, why, _aside(raw, name, why)) for name, why in schema.set_aside.items())
-    if set(schema.set_aside.values()) - {EXCLUDED}:
+    # An excluded column need not be readable, and no category of the others may be kept.
+    dtypes = {name: Dtype.of(Cells.of(raw, name)) for name in schema.texts}
+    dtypes = {name: dataclasses.replace(dtype, categories=None) for name, dtype in dtypes.items()}
+    aside = tuple((n, why, dtypes.get(n, Dtype(None))) for n, why in schema.set_aside.items())
+    if schema.texts:
         notes.append("in the samples, identifiers are serial numbers and free text is empty")
-    notes += _rare_notes(columns, rare, groups is not None)
+    fates: dict[str, dict[str, int]] = {}
+    for name, column in columns.items():
+        fate = "are averaged" if column.type.ordered else "give way to common ones"
+        fates.setdefault("are left empty" if column.code == EMPTY else fate, {})[name] = rare[name]
+    notes += filter(None, (rare_note(fates[fate], fate, groups is not None) for fate in fates))
     numbers = {name: column.numbers_of(Cells.of(raw, name)) for name, column in columns.items()}
     formulas = find_formulas(columns, numbers, typed, groups) if derive else ()
     orders, pairs, partners = find_constraints(columns, numbers, typed, groups, formulas)
@@ -331,16 +338,6 @@ def _found_notes(encoding: Encoding, numbers: Floats) -> Iterator[str]:
         yield f"as the training rows do, samples keep {kept}"
 
 
-def _rare_notes(
-    columns: dict[str, EncodedColumn], rare: dict[str, int], grouped: bool
-) -> list[str]:
-    fates: dict[str, dict[str, int]] = {}
-    for name, column in columns.items():
-        fate = "are averaged" if column.type.ordered else "give way to common ones"
-        fates.setdefault("are left empty" if column.code == EMPTY else fate, {})[name] = rare[name]
-    return [note for fate, touched in fates.items() if (note := rare_note(touched, fate, grouped))]
-
-
 def _rule_notes(rules: dict[str, str | RowTest], rows: Subset) -> list[str]:
     """Try the user's rules on the training rows, and say how many of those break them."""
     notes, reader = [], FrameReader(rows)
@@ -352,9 +349,3 @@ def _rule_notes(rules: dict[str, str | RowTest], rows: Subset) -> list[str]:
         if broken.any():
             notes.append(f"{broken.sum():,} training rows break {rule.name!r}, and no sample will")
     return notes
-
-
-def _aside(table: RawTable, name: str, reason: str) -> Dtype:
-    """Return a column's dtype, without its categories. An excluded one need not be readable."""
-    dtype = Dtype(None) if reason == EXCLUDED else Dtype.of(Cells.of(table, name))
-    return dataclasses.replace(dtype, categories=None)

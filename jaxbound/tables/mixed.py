@@ -251,9 +251,8 @@ def _nearest_two(sample: np.ndarray, row: np.ndarray, squared: np.ndarray) -> li
     order = np.lexsort((squared, sample))
     first = np.searchsorted(sample[order], sample[order])
     tied = squared[order] <= squared[order[first]] * (1 + TIE)
-    return [
-        each[order[tied | (np.arange(len(row)) - first < 2)]] for each in (sample, row, squared)
-    ]
+    kept = order[tied | (np.arange(len(row)) - first < 2)]
+    return [sample[kept], row[kept], squared[kept]]
 
 
 def _squared(first: Points, second: Points, scale: float) -> np.ndarray:

@@ -10,24 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbound.data.rows import (
-    ROUNDED,
-    USE_REPORT,
-    AnyData,
-    Table,
-    as_table,
-    column_names,
-    column_positions,
-    default_labels,
-    name_key,
-)
+from jaxbound.data import rows as numeric
+from jaxbound.data.rows import USE_REPORT, AnyData, Table, column_names, column_positions, name_key
 from jaxbound.runtime.checks import check_size, real_array
 from jaxbound.tables.numerals import Marks, Numbers, decimal_marks, is_number, parse_numbers
 
 if TYPE_CHECKING:  # calls on plain arrays come here too, and should not wait for pandas
     import narwhals as nw
     import pandas as pd
-
 
 _FRAME_PACKAGES = ("pandas", "polars", "pyarrow", "narwhals", "modin", "cudf")
 _SELECT = "choose the numeric columns with columns="
@@ -253,7 +243,7 @@ def raw_table_of(name: str, value: Any) -> RawTable:
         notes, warnings = getattr(value, "notes", ()), getattr(value, "warnings", ())
     check_size(name, cells.shape)
     names = column_names(cells)
-    cells = cells.set_axis(list(names or default_labels(cells.shape[1])), axis=1)
+    cells = cells.set_axis(list(names or numeric.default_labels(cells.shape[1])), axis=1)
     return RawTable(cells.reset_index(drop=True), name, bool(names), notes=notes, warnings=warnings)
 
 
@@ -320,14 +310,14 @@ def _refusing(name: str, column: str) -> Iterator[None]:
 
 def numeric_table(name: str, value: AnyData) -> Table:
     """Return any array or numeric data frame as checked rows, called ``name`` in messages."""
-    return as_table(name, raw_table_of(name, value) if is_frame(value) else value)
+    return numeric.as_table(name, raw_table_of(name, value) if is_frame(value) else value)
 
 
 def _fault(table: RawTable, numbers: Numbers, row: int, position: int) -> str:
     held = table.cells.iat[row, position]
     cell = "" if held is None else str(held).strip()[:40]
     if numbers.rounded[row]:
-        return f"{cell} is {ROUNDED}"
+        return f"{cell} is {numeric.ROUNDED}"
     if not numbers.unread[row]:
         return (
             f"the value {cell!r} is missing or not finite; fill it, remove the row, leave the "

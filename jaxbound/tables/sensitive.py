@@ -180,18 +180,24 @@ def _averages(distinct: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np
     return chosen if scale == 1 else chosen / scale
 
 
+@np.errstate(over="ignore")
+def decimal_places(values: np.ndarray) -> int | None:
+    """Return the fewest decimals that write all these floats exactly, if that is few."""
+    fitting = (n for n in range(_MOST_DECIMALS + 1) if np.array_equal(values.round(n), values))
+    return next(fitting, None)
+
+
 def _on_grid(distinct: np.ndarray) -> tuple[np.ndarray, int | None]:
     """Return numbers as integers, with the power of ten that makes them so, if there is one."""
     largest = max(-float(distinct[0]), float(distinct[-1]))
     if distinct.dtype.kind != "f":
         return distinct.astype(np.int64 if largest < 2**60 else object), 1
-    for n in range(_MOST_DECIMALS + 1):
-        if largest * 10**n < 2**53 and np.array_equal(distinct.round(n), distinct):
-            return np.round(distinct * 10.0**n).astype(np.int64), 10**n
-    return distinct, None
+    if (n := decimal_places(distinct)) is None or largest * 10**n >= 2**53:
+        return distinct, None
+    return np.round(distinct * 10.0**n).astype(np.int64), 10**n
 
 
-def safe_range(values: np.ndarray, groups: np.ndarray | None = None) -> tuple[float, float]:
+def safe_range(values: np.ndarray) -> tuple[float, float]:
     """Return a range that holds the finite values. A rare end is rounded outward.
 
     >>> safe_range(np.array([0.0] * 5 + [31_250, 187_413]))
@@ -200,7 +206,7 @@ def safe_range(values: np.ndarray, groups: np.ndarray | None = None) -> tuple[fl
     finite = np.isfinite(values := np.asarray(values, float))
     low, high = float(values[finite].min()), float(values[finite].max())
     power = math.floor(math.log10(high / 5 - low / 5 or abs(high) or 1))
-    rare = values[is_rare(values, groups)]
+    rare = values[is_rare(values)]
     below = round((math.ceil(round(low / 10.0**power, 9)) - 1) * 10.0**power, -power)
     above = round((math.floor(round(high / 10.0**power, 9)) + 1) * 10.0**power, -power)
     return below if low in rare else low, above if high in rare else high

@@ -13,7 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxbound.tables.dates import duration_text
+from jaxbound.tables.dates import SECOND, duration_text
 from jaxbound.tables.numerals import number_text
 
 # strftime's, and these flags: - drops a zero, ^ makes capitals, : divides an offset, + is six days
@@ -38,9 +38,7 @@ _LENGTHS: dict[str, Callable[[pd.Timedelta], str]] = {
     "iso": lambda length: _signed(length, abs(length).isoformat()),
     "short iso": lambda length: _signed(length, _short_iso(abs(length))),
     "iso seconds": lambda length: _signed(length, f"PT{_in_units(abs(length), 1)}S"),
-    "days and clock": lambda length: duration_text(
-        length.value // 10**9 + length.value % 10**9 * 1j
-    ),
+    "days and clock": lambda length: duration_text(complex(*divmod(length.value, SECOND))),
 }
 
 
@@ -147,9 +145,7 @@ def _number_spellings(values: Sequence[float], texts: Sequence[str]) -> list[Spe
     groups = {mark for text in texts for mark in text if mark in "'’ \u00a0\u202f\u2009"}
     marks = [".,", ",.", *(point + group for point in ".," for group in sorted(groups))]
     choices = itertools.product(("", ","), marks, ("f", *fixed, ""))
-    return [
-        Spelling("number", layout, negative, group + form, mark) for group, mark, form in choices
-    ]
+    return [Spelling("number", layout, negative, by + form, mark) for by, mark, form in choices]
 
 
 def _duration_spellings(texts: Sequence[str]) -> list[Spelling]:

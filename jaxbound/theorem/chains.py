@@ -21,7 +21,7 @@ from jaxbound.diffusion.model import Params, as_model, centered, event_constant,
 from jaxbound.diffusion.sampling import Sampler
 from jaxbound.diffusion.schedule import Schedule, by_row, check_schedule, safe_sqrt
 from jaxbound.diffusion.steps import as_batch
-from jaxbound.runtime.batching import maximum, total
+from jaxbound.runtime.batching import aggregate
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size
 from jaxbound.runtime.execution import BlockFunction, Execution, Job
 from jaxbound.runtime.progress import Progress
@@ -79,7 +79,7 @@ def _job(
 def mean_loss(key: Seed, sampler: Sampler, rows: chex.Array, num_chains: int) -> chex.Numeric:
     """Return the mean loss of ``num_chains`` chains from each centred row, in constant memory."""
     job = _job("Reconstructing", _distance_block, key, sampler, (None, rows), num_chains)
-    require_finite(losses := total(job, sampler.execution))
+    require_finite(losses := aggregate(job, sampler.execution, "sum"))
     return losses / float(job.count)
 
 
@@ -256,7 +256,7 @@ def sampled_lipschitz(
     sampler = covered_sampler(params, schedule, precision, block_size, mesh, progress)
     count = check_count("num_trajectories", num_trajectories, MAX_DRAWS)
     job = sampler.job("Jacobians", _norms_block, stream(key, "jacobians"), count)
-    constants = maximum(job.costlier(min(job.event_size, _KRYLOV_SIZE)), sampler.execution)
+    constants = aggregate(job.costlier(min(job.event_size, _KRYLOV_SIZE)), sampler.execution, "max")
     require_finite(constants)
     return jnp.asarray(constants.astype(np.float32))
 

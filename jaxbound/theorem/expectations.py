@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import as_rows
 from jaxbound.runtime import checks
-from jaxbound.runtime.batching import total
+from jaxbound.runtime.batching import aggregate
 from jaxbound.runtime.checks import check_choice, check_count, check_each, is_tracer, real_array
 from jaxbound.runtime.devices import leave_room_for_torch, replicated
 from jaxbound.runtime.execution import Execution, Job
@@ -240,7 +240,7 @@ def _estimate(noise: Stream, source: _Gaussians, count: int, execution: Executio
     count = check_count("num_samples", count, checks.MAX_DRAWS, minimum=2)
     groups = -(-count // _GROUP)
     job = Job("Monte Carlo", _moments_block, (noise, source, count), groups, _GROUP // 2)
-    first, second, center = (sums / float(count) for sums in total(job, execution))
+    first, second, center = (sums / float(count) for sums in aggregate(job, execution, "sum"))
     variance = (jnp if is_tracer(first) else np).maximum(second - first**2, 0) / float(count - 1)
     return Expectation(as_result(center + first), as_result(variance**0.5), "monte_carlo")
 

@@ -52,7 +52,7 @@ def save(path: PathLike, params: Model, schedule: Schedule) -> None:
         ValueError: if ``path`` is a file but no checkpoint, the model's network is neither a Flax
             module nor the built-in MLP, or one of its rules is a function.
     """
-    if has_content(path) and not CHECKPOINT.holds(path):
+    if has_content(path) and not CHECKPOINT.header(path):
         raise ValueError(f"{path} is not a checkpoint, so it is not replaced; name another file")
     model = as_model(params)
     network = _network_of(model)

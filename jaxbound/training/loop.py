@@ -24,7 +24,7 @@ from jaxbound.diffusion.schedule import Schedule, by_row
 from jaxbound.diffusion.steps import squared_errors
 from jaxbound.runtime.batching import top_level_jit
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, refuse_unused
-from jaxbound.runtime.devices import is_key, on_host
+from jaxbound.runtime.devices import key_like, on_host
 from jaxbound.runtime.files import PathLike, check_writable
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.storage import TensorFormat, fingerprint
@@ -343,7 +343,7 @@ class Trainer:
                 "call, or name another file"
             )
         leaves, structure = jax.tree.flatten((self.state, self.best))
-        restored = [_like(leaf, jnp.asarray(tensors[str(i)])) for i, leaf in enumerate(leaves)]
+        restored = [key_like(leaf, jnp.asarray(tensors[str(i)])) for i, leaf in enumerate(leaves)]
         self.state, self.best = jax.tree.unflatten(structure, restored)
         self.picker.bit_generator.state = notes["picker"]
         if hooks.monitor is not None:
@@ -356,7 +356,7 @@ class Trainer:
         while (count := min(self._pace, stop - self.step)) > 0:
             index = np.zeros((self._room, self.batch_size), np.int64)
             index[:count] = self.picker.integers(len(self.data.rows), size=index[:count].shape)
-            started, take = time.perf_counter(), top_level_jit(steps, ())
+            started, take = time.perf_counter(), top_level_jit(steps)
             self.state, recent, finite = take(recipe, self.state, self.data.at(index), count)
             if not finite:
                 own = recipe.own_optimizer is not None
@@ -369,10 +369,6 @@ class Trainer:
             losses.append(np.asarray(recent)[:count])
             progress("Training", self.step, recipe.num_steps)
         return float(np.concatenate(losses).mean(dtype=np.float64))
-
-
-def _like(leaf: jax.Array, raw: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(raw, impl=jax.random.key_impl(leaf)) if is_key(leaf) else raw
 
 
 def _is_true(answer: object) -> bool:

@@ -16,25 +16,15 @@ from jaxbound.data.conditions import Labels, Vectors, as_condition, labels_in
 from jaxbound.data.domain import Box, Domain, check_domain
 from jaxbound.data.rows import AnyData, excluded_names, name_key, rows_digest
 from jaxbound.data.space import Reference
+from jaxbound.diffusion import training_record
 from jaxbound.diffusion.chain import check_fit
 from jaxbound.diffusion.mlp import CONDITION_UNITS, MLP, MLPApply
 from jaxbound.diffusion.model import FlaxModule, Model, as_network
 from jaxbound.diffusion.sampling import Sampler
 from jaxbound.diffusion.schedule import Schedule, check_schedule
-from jaxbound.diffusion.training_record import (
-    TrainingRecord,
-    column_scales,
-    stored_hashes,
-    with_groups,
-)
-from jaxbound.runtime.checks import (
-    MAX_DRAWS,
-    check_count,
-    check_size,
-    real_array,
-    real_number,
-    refuse_unused,
-)
+from jaxbound.diffusion.training_record import TrainingRecord, stored_hashes, with_groups
+from jaxbound.runtime import checks
+from jaxbound.runtime.checks import check_fraction, check_size, real_array, refuse_unused
 from jaxbound.runtime.devices import on_host
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.host import chunks
@@ -204,7 +194,7 @@ def train(
     denoiser = as_network(MLP(settings.hidden, settings.depth) if network is None else network)
     if condition_dropout is None:
         condition_dropout = _CONDITION_DROPOUT if isinstance(denoiser, MLPApply) else 0.0
-    dropout = _fraction("condition_dropout", condition_dropout)
+    dropout = check_fraction("condition_dropout", condition_dropout)
     if condition is not None:
         data = _with_condition(data, condition, dropout > 0, members)
     model = Model(
@@ -260,23 +250,17 @@ def _calibrated(key: Seed, model: Model, schedule: Schedule, data: _Examples, co
     return model.replace(encoding=model.encoding.calibrated(pilot, some))
 
 
-def _fraction(name: str, value: float) -> float:
-    if not 0 <= (fraction := real_number(name, value)) < 1:
-        raise ValueError(f"{name} must be at least 0 and below 1, got {value}")
-    return fraction
-
-
 def _settings(defaults: Settings, given: Sequence[Any]) -> Settings:
     """Check the options, which are in the order of the defaults, and fill in those left out."""
     pairs = zip(Settings._fields, given, strict=False)
     chosen = defaults._replace(**{name: value for name, value in pairs if value is not None})
-    if not 0 < (rate := real_number("learning_rate", chosen.learning_rate)) < np.inf:
+    if not 0 < (rate := checks.real_number("learning_rate", chosen.learning_rate)) < np.inf:
         raise ValueError(f"learning_rate must be positive and finite, got {rate}")
     return chosen._replace(
-        num_steps=check_count("num_steps", chosen.num_steps, MAX_DRAWS),
-        batch_size=check_count("batch_size", chosen.batch_size, 2**20),
+        num_steps=checks.check_count("num_steps", chosen.num_steps, checks.MAX_DRAWS),
+        batch_size=checks.check_count("batch_size", chosen.batch_size, 2**20),
         learning_rate=rate,
-        ema=_fraction("ema", chosen.ema),
+        ema=check_fraction("ema", chosen.ema),
     )
 
 
@@ -355,7 +339,7 @@ def _few(groups: Groups) -> str:
 
 def _safe_scales(rows: np.ndarray, groups: Groups) -> np.ndarray:
     """Return standard deviations. One that would give an outlier away is rounded to one digit."""
-    scales, mean = column_scales(rows), rows.mean(axis=0, dtype=np.float64)
+    scales, mean = training_record.column_scales(rows), rows.mean(axis=0, dtype=np.float64)
     farthest = np.maximum(rows.max(axis=0) - mean, mean - rows.min(axis=0))
     unit = 10 ** np.floor(np.log10(scales))
     largest_group = 1 if groups is None else np.bincount(groups).max()

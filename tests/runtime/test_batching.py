@@ -197,5 +197,5 @@ def test_an_accelerator_has_calls_queued_and_keeps_its_samples(monkeypatch, sche
 
 def test_traced_sums_of_many_blocks_keep_their_digits():
     job = Job("", lambda value, index, _: jnp.full(index.shape, value), 0.1, 10**5, 1)
-    found = jax.jit(lambda: batching.total(job, Execution(block_size=1)))()
+    found = jax.jit(lambda: batching.aggregate(job, Execution(block_size=1), "sum"))()
     assert found == pytest.approx(1e4, rel=1e-6)
