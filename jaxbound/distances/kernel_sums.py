@@ -17,6 +17,7 @@ import numpy as np
 import scipy.spatial.distance
 
 from jaxbound.distances.tiles import (
+    Block,
     Reduce,
     RowGroups,
     as_columns,
@@ -283,7 +284,8 @@ def traced_sums(
         [(at, edges[h + 1], h) for h in range(4) for at in range(edges[h], edges[h + 1], size)],
         np.int32,
     )
-    pairs = blocks[np.transpose(np.triu_indices(len(blocks)))]
+    numbers = np.transpose(np.triu_indices(len(blocks))).astype(np.int32)
+    pairs = blocks[numbers]
     rows = jnp.concatenate([x, y] if exact else [x.astype(dtype), y.astype(dtype)])
     rows = jnp.pad(jnp.where(valid, rows, jnp.zeros_like(rows)), ((0, size), (0, 0)))  # NaN is slow
     few = jax.lax.stop_gradient(rows[: n + m : 1 + (n + m) // 256]).astype(dtype)
@@ -293,12 +295,19 @@ def traced_sums(
     of_pair = of_matmul if exact else of_matmul / lost_below(x.shape[1])
     of_row = summing_error(size) + (1 + math.ceil(longest / size)) * ROUNDOFF
 
+    def block_at(start: jax.Array) -> Block:
+        part = jax.lax.dynamic_slice_in_dim(rows, start, size)
+        return integer_block(part) if exact else float_block(part, centre, scale, dtype)
+
+    # Once for all tiles, which then only centre their blocks.
+    all_norms = jax.lax.map(jax.checkpoint(lambda start: block_at(start).norms), blocks[:, 0])
+
     @jax.checkpoint  # a gradient then keeps one tile at a time
-    def add_tile(sums: jax.Array, pair: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    def add_tile(sums: jax.Array, two: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+        pair = jnp.asarray(blocks)[two]
         i, j = pair[:, :1] + jnp.arange(size, dtype=jnp.int32)[None]
         real = (i < pair[0, 1])[:, None] & (j < pair[1, 1])[None] & (i[:, None] < j[None])
-        parts = (jax.lax.dynamic_slice_in_dim(rows, start, size) for start in pair[:, 0])
-        a, b = (integer_block(z) if exact else float_block(z, centre, scale, dtype) for z in parts)
+        a, b = (block_at(pair[k, 0])._replace(norms=all_norms[two[k]]) for k in range(2))
 
         def reduce(squared: jax.Array, real: jax.Array) -> tuple[jax.Array, ...]:
             gaps = jnp.where(real, gap(squared), 0)
@@ -314,7 +323,7 @@ def traced_sums(
         count /= jnp.where(pair[0, 0] == pair[1, 0], 2.0, 1.0)  # a diagonal tile's upper triangle
         return sums, (total(squares), total(errors + of_row * by_row) / count)
 
-    sums, (squares, errors) = jax.lax.scan(add_tile, jnp.zeros((n + m, 4), dtype), pairs)
+    sums, (squares, errors) = jax.lax.scan(add_tile, jnp.zeros((n + m, 4), dtype), numbers)
     of_x, between, of_y = (total(squares[(pairs[:, :, 2] // 2).sum(axis=1) == k]) for k in range(3))
     halves, mean_gap = np.repeat([0, 1, 0, 1], np.diff(edges)), jax.lax.stop_gradient(errors.max())
     own = OwnSums(halves[:n], sums[:n, :2], 2 * of_x), OwnSums(halves[n:], sums[n:, 2:], 2 * of_y)

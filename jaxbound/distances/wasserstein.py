@@ -37,13 +37,7 @@ from jaxbound.runtime.streams import Seed, host_generator
 from jaxbound.stats.budget import Budget
 from jaxbound.stats.deviation import deviation, projection_excess, transport_radius, variances
 from jaxbound.stats.interval import Interval, Real, namespace, summing_error, total
-from jaxbound.transport.plan import (
-    COMPACT_UP_TO,
-    cached_chunks,
-    duals,
-    envelope,
-    monotone_plan,
-)
+from jaxbound.transport.plan import COMPACT_UP_TO, cached_chunks, duals, envelope, monotone_plan
 from jaxbound.transport.solver import Solver, transport_cost
 
 _SHRINK, _MOST_ROWS, _REPEATS = 8, 256, 8  # of the parts that measure the shrinking rate
