@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxbound as jb
+from jaxbound.reports.claims import Finding, _same_rows
 from jaxbound.reports.counting import identifiers
 from jaxbound.reports.inputs import unrounding
 from jaxbound.stats.shares import binomial_gap
@@ -236,6 +237,25 @@ def test_repeats_that_chance_gives_are_low_variety_and_copies_have_matches():
     assert "variety" in str(found["low"])
     assert "look at the matches" in found["copies"].summary
     assert {*range(40)} <= {match.sample for match in found["copies"].copying.matches}
+
+
+@pytest.mark.slow
+def test_a_few_near_copies_are_not_said_to_be_more_than_real_rows_have():
+    rng = np.random.default_rng(0)
+    real, samples = rng.random((3000, 6)), rng.random((2000, 6))
+    real[2000:2240] = real[:240] + rng.normal(0, 1e-3, (240, 6))  # 24% of the held-out rows
+    samples[:48] = real[300:348] + rng.normal(0, 1e-3, (48, 6))  # 2.4% of the samples
+    real[:240], real[2000:2240] = np.split(rng.permutation(real[np.r_[:240, 2000:2240]]), 2)
+    found = jb.report(real[2000:], samples, training=real[:2000])
+    assert found.copying.copied and not any(check.proved for check in found.checks)
+    assert "than chance allows" in found.summary and "than real rows" not in found.summary
+
+
+@pytest.mark.parametrize(("columns", "joined"), [("abc", True), ("cab", False)])
+def test_a_pair_is_joined_to_a_relation_only_if_it_has_the_predicted_column(columns, joined):
+    check = jb.Check("relation", "", (*columns,), "", 0, 9, 9, 9, 0.5, np.arange(9))
+    pair, relation = Finding("", "pair", (*"ab",)), Finding("", "check", (*columns,), check=check)
+    assert _same_rows(pair, relation) == joined
 
 
 def test_rounding_in_the_last_bit_is_no_difference():
