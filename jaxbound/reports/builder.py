@@ -181,8 +181,8 @@ class ReportBuilder:
         if not (candidate.training and budget):
             return None
         sides = candidate.training.one_a_group, self.data, candidate.samples
-        settings = self.max_rows, budget, self._generator("copying"), self.execution.report
-        found, more = copying_of(self.inputs, *sides, *settings)
+        generator, progress = self._generator("copying"), self.execution.report
+        found, more = copying_of(self.inputs, *sides, self.max_rows, budget, generator, progress)
         notes += more
         if self.rows.unlike_training:
             found = replace(found, leaning=False, copied=False, applies=False)

@@ -220,6 +220,8 @@ def _on_copying(report: Verdict, alarms: str | None) -> LimitOutcome:
     elif needed or (copying and (copying.near_unclear or not copying.can_tell)):
         needed = copying.rows_needed if copying else needed
         holds += [_TOO_FEW, _forecast(needed, "held-out rows")]
+        if copying and copying.num_samples < report.num_samples:
+            holds += ["the test took a subset, and max_rows= allows more"]
     if any(check.repeats_rows for check in report.checks) or (copying and copying.copied):
         holds += ["samples repeat a few training rows, or common ones: copying or low variety"]
     counted = (fact for fact in report.facts if fact.leak and fact.fails)
