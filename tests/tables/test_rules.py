@@ -114,7 +114,7 @@ def test_a_bad_rule_is_refused_before_any_work(rule, message, tmp_path, monkeypa
 
 
 def test_rules_need_a_table():
-    with pytest.raises(ValueError, match="rules applies only to a table"):
+    with pytest.raises(ValueError, match="rules applies only with a table"):
         jb.report(np.zeros((30, 4, 4)), never_drawn, rules=["x > 0"])
 
 
