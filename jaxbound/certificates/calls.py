@@ -12,14 +12,7 @@ from jaxbound.certificates.certificate import Certificate
 from jaxbound.certificates.claim import ColumnCertificates, Family, SlicedCertificate, check_limit
 from jaxbound.certificates.comparison import Comparison, Pair, Ranking
 from jaxbound.certificates.run import Run
-from jaxbound.certificates.source import (
-    RowSource,
-    Samples,
-    Source,
-    as_source,
-    blaming,
-    refuse_unused_drawing,
-)
+from jaxbound.certificates.source import RowSource, Samples, Source, as_source, blaming
 from jaxbound.certificates.target import Bounds, Method, Target, settings_of
 from jaxbound.data.domain import Domain, check_domain
 from jaxbound.data.rows import AnyData
@@ -119,8 +112,7 @@ def certify_samples(
     method, drawing = settings_of(distance=distance, features=features, **options)
     budget, limit = Budget(delta), check_limit("max_distance", max_distance)
     source = as_source("samples", samples, drawing, groups_of_samples(method.groups, "samples"))
-    for_drawing = {"resume": drawing.resume, "guidance": drawing.guidance}
-    refuse_unused_drawing([source], num_samples=drawing.num_samples, **for_drawing)
+    drawing.refuse_unused([source], num_samples=drawing.num_samples)
     target = Target(data, domain, method, drawing.key, drawing.execution, [source])
     run = Run(target, source, budget, several=stop_early and limit is not None)
     run.take()
@@ -229,8 +221,7 @@ def compare(
         with blaming(str(name)):
             sources[name] = as_source("samples", entry, own, groups_of_samples(method.groups, name))
         sources[name].label = str(name)
-    for_drawing = {"resume": drawing.resume, "guidance": drawing.guidance}
-    refuse_unused_drawing([*sources.values()], stop_early=stop_early or None, **for_drawing)
+    drawing.refuse_unused([*sources.values()], stop_early=stop_early or None)
     target = Target(data, domain, method, drawing.key, drawing.execution, [*sources.values()])
     return _compare(target, sources, budget, limit, stop_early, bool(paired))
 

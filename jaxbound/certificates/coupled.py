@@ -13,7 +13,7 @@ from jaxbound.certificates.claim import Decision, Subject, check_limit, decide, 
 from jaxbound.certificates.embedding import Embedding, FeatureRecord
 from jaxbound.certificates.plots import draw_sheet
 from jaxbound.certificates.screening import refuse_tracing, screen
-from jaxbound.certificates.source import Drawing, FunctionSource, ModelSource, Samples
+from jaxbound.certificates.source import Drawing, ModelSource, Samples
 from jaxbound.data.conditions import one_a_row
 from jaxbound.data.domain import Box, Domain, check_domain
 from jaxbound.data.rows import AnyData, Columns, Table, row_keys
@@ -216,7 +216,7 @@ def certify_coupled(
     if all(side.conditions is None for side in sides):
         refuse_unused("a conditional model or function", condition=condition)
         notes = []
-    sources.refuse_unused_drawing([side.source for side in sides], resume=resume)
+    drawing.refuse_unused([side.source for side in sides])
     pairs = _Pairs(sides, domain, features, clip, progress)
     for order in pairs.rounds(drawing, stopping=limit is not None):
         placed, clipped = zip(*(pairs.space.place(side.drawn.table) for side in sides), strict=True)
@@ -295,11 +295,10 @@ class _Side:
         self.source = source = sources.as_source(name, entry, self.drawing)
         self.batches, self.conditions = list[AnyData](), None
         self.drawn: Any = None  # what Embedding.collect returned last
-        kind = source.model and source.model.condition
-        calls = source.calls if isinstance(source, FunctionSource) else None
-        if condition is None and (kind or (calls and calls.needs_condition)):
+        if condition is None and source.needs_condition:
             raise ValueError(f"{name} is conditional: pass condition=, with one or several")
-        if condition is not None and (kind or (calls and calls.takes_condition)):
+        if condition is not None and source.takes_condition:
+            kind = source.model and source.model.condition
             single = np.ndim(condition) == (len(kind.shape) if kind else 0)
             listed = [condition] if single else condition
             self.conditions = one_a_row("condition", listed, None, vectors=True)
@@ -342,7 +341,7 @@ class _Pairs:
         stored = {side.source.size(0) for side in self.sides if not side.source.can_draw}
         if len(stored) > 1:
             raise ValueError(f"A and B are paired row by row, but have {sorted(stored)} rows")
-        asked = sources.sample_count(drawing, max(stored, default=_DEFAULT_PAIRS))
+        asked = drawing.count(max(stored, default=_DEFAULT_PAIRS))
         most, size, stop = max(stored, default=asked), FITTING_PAIRS, 0
         if len(self.models) == 2 and not stopping:
             size = max(size, _VALUES_A_ROUND // self.models[0].model.domain.size // size * size)

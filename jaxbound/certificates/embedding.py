@@ -321,7 +321,7 @@ def scores(
     k, execution = check_count("k", k, _MOST_NEIGHBOURS), Execution(block_size, mesh, progress)
     drawing = sources.Drawing(key, num_samples, execution=execution)
     source = sources.as_source("samples", samples, drawing)
-    sources.refuse_unused_drawing([source], num_samples=num_samples, block_size=block_size)
+    drawing.refuse_unused([source], num_samples=num_samples, block_size=block_size)
     embedding = Embedding(data, features, progress)
     screen(embedding, source, None, held_out=None)  # papers score against the training rows
     scorer = DataScorer(embedding.embed("data", embedding.data), embedding, execution, k)

@@ -198,7 +198,7 @@ def screen(
                     "condition, sample i must have been drawn at the condition of data row i"
                 )
         elif isinstance(source, FunctionSource):
-            if source.calls.needs_condition and condition is None:
+            if source.needs_condition and condition is None:
                 raise ValueError(
                     f"the generator {source.calls.title} takes a condition: pass each data row's "
                     "condition as condition=, or in a report as by="

@@ -47,12 +47,22 @@ class Drawing:
         resume = None if self.resume is None else Path(self.resume, folder)
         return dataclasses.replace(self, resume=resume)
 
+    def count(self, default: int) -> int:
+        """Return the number of samples that was asked for, or else the default."""
+        asked = self.num_samples
+        return default if asked is None else check_count("num_samples", asked, MAX_ROWS)
+
+    def refuse_unused(self, sources: Sequence["Source"], **others: object) -> None:
+        """Refuse ``others``, and these settings, where none of the sources would use them."""
+        refuse_unused_drawing(sources, **others, resume=self.resume, guidance=self.guidance)
+
 
 class Source(abc.ABC):
     """Independent samples, numbered from 0.
 
     Attributes:
         can_draw: whether it makes samples on request, or has them already.
+        takes_condition, needs_condition: whether it can draw at conditions, and whether it must.
         streams: whether they come in many batches, which need not all stay in memory.
         label: its name among several sources.
         model: the diffusion model behind it, for what that knows of its domain and training rows.
@@ -60,7 +70,7 @@ class Source(abc.ABC):
     """
 
     can_draw = True
-    streams = False
+    streams = takes_condition = needs_condition = False
     name: str
     drawing: Drawing
     label: str | None = None
@@ -87,7 +97,7 @@ class Source(abc.ABC):
 
     def size(self, default: int) -> int:
         """Return the most samples that it will give."""
-        return sample_count(self.drawing, default)
+        return self.drawing.count(default)
 
     @abc.abstractmethod
     def batches(self, start: int, stop: int, condition: np.ndarray | None) -> Iterator[AnyData]:
@@ -124,6 +134,7 @@ class ModelSource(Source):
     def __init__(self, name: str, params: Params, schedule: Schedule, drawing: Drawing) -> None:
         self.name, self.model = name, as_model(params)
         self.columns, self.schedule, self.drawing = self.model.columns, schedule, drawing
+        self.takes_condition = self.needs_condition = self.model.condition is not None
 
     @functools.cached_property
     def _sampler(self) -> Sampler:  # made late, so that bad data are refused before a network runs
@@ -165,7 +176,8 @@ class FunctionSource(Source):
         self.name, self.drawing, self._group_column = name, drawing, groups or None
         # Apart from the models' stream, or a batch's key would be one sample's key there.
         source = stream(drawing.key, f"{drawing.purpose} of a function")
-        self.calls = FunctionCalls(function, source, drawing.execution, drawing.resume)
+        self.calls = calls = FunctionCalls(function, source, drawing.execution, drawing.resume)
+        self.takes_condition, self.needs_condition = calls.takes_condition, calls.needs_condition
 
     @property
     def record(self) -> SamplerRecord | None:
@@ -186,12 +198,6 @@ class FunctionSource(Source):
                         "as rows, return one row of each group, or say groups=False"
                     )
             yield batch
-
-
-def sample_count(drawing: Drawing, default: int) -> int:
-    """Return the number of samples that was asked for, or else the default."""
-    asked = drawing.num_samples
-    return default if asked is None else check_count("num_samples", asked, MAX_ROWS)
 
 
 def as_source(

@@ -136,10 +136,6 @@ def names(value: str) -> list[str]:
     return [name.strip() for name in value.split(",")]
 
 
-def _positives(text: str) -> list[float]:
-    return [positive(item) for item in names(text)]
-
-
 def _integers(text: str) -> list[int]:
     if not all(item.isdecimal() for item in names(text)):
         raise ArgumentTypeError(f"must be whole numbers, such as 0,3,7, got {text!r}")
@@ -399,7 +395,8 @@ def _bound(parser: ArgumentParser) -> None:
     add("model", metavar="MODEL", help=f"{_MODEL_HELP}; it may also come first")
     add("--plot", metavar="FILE", help="draw the terms: .png, .pdf or .svg")
     _add_delta(parser, default=None)
-    add("--lam", type=_positives, metavar="X[,X...]", help="λ (default: chosen without the data)")
+    about = "λ (default: chosen without the data)"
+    add("--lam", type=lambda text: [*map(positive, names(text))], metavar="X[,X...]", help=about)
     add("--lipschitz", choices=["posterior", "sampled", "spectral"])
     add("--expectations", choices=["exact", "monte_carlo", "jensen"], help="default: exact")
     add("--num-chains", type=int, metavar="K", help="reconstructions of each row (default: 1)")

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from jaxbound.certificates.batches import Generator
-from jaxbound.certificates.source import Drawing, FunctionSource, Source, as_source, collect
+from jaxbound.certificates.source import Drawing, Source, as_source, collect
 from jaxbound.cli.flags import CODE_NAME, keywords, names_code, refuse_flags
 from jaxbound.cli.outputs import WrittenBeside, is_protected, refusal, resume_folder, writing
 from jaxbound.cli.reading import Outcome, Reader, parse_range
@@ -39,7 +39,6 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FORMS = "it must take (key, n) and return n rows, or take nothing and return (model, schedule)"
 _FOR_DDPMS = ("channels_first", "null_label")
 _FOR_WHOLE_PIPELINES = ("variant", "prompt", "class_labels")
-_FOR_PIPELINES = (*_FOR_DDPMS, *_FOR_WHOLE_PIPELINES)
 _FOR_SAMPLERS = ("guidance", "scheduler_config", "steps", "eta", "sampler")
 _IN_DIFFUSERS = {"steps": "num_inference_steps", "guidance": "guidance_scale"}
 _IN_DIFFUSERS |= {"block_size": "batch_size"}
@@ -110,15 +109,12 @@ def _draw(
 def _condition(reader: Reader, source: Source, count: int) -> np.ndarray | None:
     """Return each sample's condition, from --label or --condition."""
     arguments, given = reader.arguments, reader.condition(reader.arguments.condition)
-    takes = needs = source.model is not None and source.model.condition is not None
-    if isinstance(source, FunctionSource):
-        takes, needs = source.calls.takes_condition, source.calls.needs_condition
-    if not takes:
+    if not source.takes_condition:
         needed = "a conditional model, or a function of (key, n, condition)"
         refuse_flags(arguments, needed, "label", "condition")
     if arguments.label is not None:
         return np.full(count, label_of(source.model, arguments.label))
-    if given is None and needs:
+    if given is None and source.needs_condition:
         raise ValueError(f"{source.name} is conditional; give --label or --condition")
     if given is not None and len(given) != count:
         raise ValueError(f"--condition has {len(given):,} rows for {count:,} samples")
@@ -148,8 +144,7 @@ def open_generators(
     if not any(isinstance(generator, tuple) for generator in opened.values()):
         refuse_flags(arguments, "a model that jaxbound samples step by step", "precision")
         if not any(_is_pipeline(name) and not is_data(name) for name in names):
-            flags = (*_FOR_SAMPLERS, *_FOR_PIPELINES, *_pixel_flags(arguments))
-            refuse_flags(arguments, "a diffusion model", *flags)
+            _refuse_pipeline_flags(arguments, "a diffusion model", *_FOR_SAMPLERS)
     return opened
 
 
@@ -183,7 +178,7 @@ def _open(name: str, reader: Reader) -> Opened:
     reader.inputs.append((name, path, ()))
     if not isinstance(opened, tuple):
         return opened
-    refuse_flags(arguments, "a diffusers pipeline", *_FOR_PIPELINES, *_pixel_flags(arguments))
+    _refuse_pipeline_flags(arguments, "a diffusers pipeline")
     model, own = opened
     changes = arguments.steps, arguments.sampler, arguments.eta
     return model, _configured(arguments) or respaced(own, *changes)
@@ -219,9 +214,10 @@ def _is_pipeline(name: str) -> bool:
     return path.is_dir() or bool(remote and path.suffix != ".safetensors")
 
 
-def _pixel_flags(arguments: Namespace) -> tuple[str, ...]:
-    """List --pixel-range as a pipeline's flag, unless an encoder takes it."""
-    return () if getattr(arguments, "features", None) else ("pixel_range",)
+def _refuse_pipeline_flags(arguments: Namespace, needed: str, *others: str) -> None:
+    """Refuse ``others`` and a pipeline's flags. --pixel-range is one unless an encoder takes it."""
+    pixels = () if getattr(arguments, "features", None) else ("pixel_range",)
+    refuse_flags(arguments, needed, *others, *_FOR_DDPMS, *_FOR_WHOLE_PIPELINES, *pixels)
 
 
 def open_encoder(arguments: Namespace) -> Features | None:

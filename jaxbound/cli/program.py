@@ -14,6 +14,7 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from types import FrameType
 from typing import NoReturn
 
@@ -44,7 +45,9 @@ class _Process:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         again, self._signal = self.interrupted.is_set(), number
         self.interrupted.set()
-        if again or self.code is not None or _is_importing(frame):
+        callers = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
+        importing = any(name.startswith("<frozen importlib") for name in callers)
+        if again or self.code is not None or importing:
             self.abort()
         raise KeyboardInterrupt
 
@@ -79,12 +82,6 @@ class _Process:
                 sys.stdout.flush()
                 sys.stderr.flush()
             os._exit(self.code)
-
-
-def _is_importing(frame: FrameType | None) -> bool:
-    while frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
-        frame = frame.f_back
-    return frame is not None
 
 
 def _cache_compilations() -> None:

@@ -6,6 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -68,10 +69,9 @@ def source_name(path: PathLike) -> str:
 
 
 def _read(path: PathLike, reading: Reading, numeric: bool) -> Contents:
-    name, files = source_name(path), files_under(Path(path)) if Path(path).is_dir() else None
-    if files is not None and (
-        any(map(is_image_name, files)) or not any(map(binary.is_part, files))
-    ):
+    name, is_folder = source_name(path), Path(path).is_dir()
+    files = files_under(Path(path)) if is_folder else []
+    if is_folder and (any(map(is_image_name, files)) or not any(map(binary.is_part, files))):
         contents: Contents = image_folder(path)
     else:
         try:
@@ -180,25 +180,13 @@ def read_data(
     return table.derived(notes=table.notes + _tell_caller(table.warnings, reading))
 
 
-def read_table(
-    path: PathLike,
-    *,
-    columns: Iterable[str | int] | None = None,
-    skip_rows: int = 0,
-    decimal: str | None = None,
-    thousands: str | None = None,
-    header: bool | None = None,
-    array: str | None = None,
-    sheet: str | None = None,
-    allow_empty_rows: bool = False,
-    missing: Iterable[str | float] | str | float | None = None,
-) -> RawTable:
+def read_table(path: PathLike, **options: Any) -> RawTable:
     """Read a table of any types, for :func:`report` and :func:`train`.
 
     Args:
-        path: a file in any of the formats of :func:`read_data`, which explains the other options.
-        missing: further marks for a missing value, such as -999 or "unknown". They count in every
-            column, and their cells are emptied.
+        path: a file in any of the formats of :func:`read_data`.
+        **options: any keyword of :func:`read_data`. The marks of ``missing``, such as -999 or
+            "unknown", count in every column, and their cells are emptied.
 
     Returns:
         ``columns``, ``notes`` on anything passed over, and ``cells``: a pandas DataFrame of what
@@ -208,9 +196,7 @@ def read_table(
         ValueError: if the file is damaged or can be read in two ways. The message names the line
             and the fix.
     """
-    reading = Reading(
-        columns, skip_rows, decimal, thousands, header, array, sheet, allow_empty_rows, missing
-    )
+    reading = Reading(**options)
     name, table = source_name(path), load_rows(path, reading)
     if isinstance(table, ImageFolder):
         raise ValueError(f"{name} holds images, not a table; open it with image_folder")

@@ -313,8 +313,7 @@ def _may_hide_rows(column: pd.Series) -> bool:
 
 
 def _read_text(file: InputFile, reading: Reading) -> RawTable:
-    stored = file.read()
-    content, encoding = as_utf8(stored)
+    content, encoding = as_utf8(stored := file.read())
     head = layout.select_columns(text_head(content, reading, file.suffix), reading)
     if encoding == "cp1252":
         note = f"it was read as Windows-1252; if it is in {_OTHER_PAGES}, save it as UTF-8"

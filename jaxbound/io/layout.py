@@ -179,9 +179,8 @@ def _title_length(rows: Sequence[TextRow]) -> int:
         count, wordy = len(row.filled), not any(map(is_number, row.filled))
         apart = rows[index + 1].line > row.last_line + 1
         narrow = 2 * count <= width or (wordy and (count < width or apart))
-        if not (narrow or _is_comment(row) or _REMARK.match(row.cells[0])):
-            break
-        if is_number(row.filled[0]):
+        like_title = narrow or _is_comment(row) or _REMARK.match(row.cells[0])
+        if not like_title or is_number(row.filled[0]):
             break
     else:
         return 0

@@ -51,12 +51,12 @@ class Reading:
     sheet: str | None = None
     allow_empty_rows: bool = False
     missing: Any = None  # one mark or several, kept as a list of strings
-    notes: tuple[str, ...] = ()  # on an array, which cannot hold them as a table does
-    fitted: set[str] = dataclasses.field(default_factory=set)
-    reordered: bool = False  # names in `columns` changed the file's own order
-    by_position: bool = False  # it has no names for those in `columns` to match
 
     def __post_init__(self) -> None:
+        self.fitted = set[str]()
+        self.notes: tuple[str, ...] = ()  # on an array, which cannot hold them as a table does
+        self.reordered = False  # names in `columns` changed the file's own order
+        self.by_position = False  # it has no names for those in `columns` to match
         self.columns, self.missing = _listed(self.columns), _listed(self.missing) or None
         if self.columns == []:
             raise ValueError("columns is empty; name at least one, or leave it out")
