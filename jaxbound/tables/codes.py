@@ -60,7 +60,8 @@ class Quantiles:
         ends = np.cumsum(counts) / len(values)
         starts, kept = np.append(0.0, ends[:-1]), np.arange(len(distinct))
         # By Good and Turing, the fraction of seldom-seen values is the chance of a new one.
-        if len(distinct) > _MAX_DISCRETE or counts[loose].sum() > len(values) / 20:
+        continuous = len(distinct) > _MAX_DISCRETE or counts[loose].sum() > len(values) / 20
+        if continuous:
             # Nothing is drawn from a gap of half the range, such as the one before 9999-12-31.
             void = np.diff(distinct) > distinct[-1] / 2 - distinct[0] / 2
             void &= len(distinct) > FEWEST
@@ -74,7 +75,8 @@ class Quantiles:
         if min(len(own := np.unique(values)), owners) < FEWEST:  # their grid could give them away
             own = distinct
         step = (math.gcd(*np.diff(own).tolist()) or 1) if own.dtype.kind != "f" else None
-        decimals = None if step else decimal_places(own)
+        # A computed column, such as price / 5, is on its grid but for the last bit.
+        decimals = None if step else decimal_places(own, 2**-51 if continuous else 0)
         return cls(knots, lows, highs, step, decimals, absent > 0, _tick(own, decimals), absent)
 
     def calibrated(self, pilot: np.ndarray) -> "Quantiles":

@@ -181,10 +181,10 @@ def _averages(distinct: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np
 
 
 @np.errstate(over="ignore")
-def decimal_places(values: np.ndarray) -> int | None:
-    """Return the fewest decimals that write all these floats exactly, if that is few."""
-    fitting = (n for n in range(_MOST_DECIMALS + 1) if np.array_equal(values.round(n), values))
-    return next(fitting, None)
+def decimal_places(values: np.ndarray, rtol: float = 0) -> int | None:
+    """Return the fewest decimals that write all these floats to within ``rtol``, if that is few."""
+    places = range(_MOST_DECIMALS + 1)
+    return next((n for n in places if np.allclose(values.round(n), values, rtol, atol=0)), None)
 
 
 def _on_grid(distinct: np.ndarray) -> tuple[np.ndarray, int | None]:

@@ -208,3 +208,12 @@ def test_what_cannot_be_encoded_is_refused(frame, encoding):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_computed_column_keeps_its_decimals_despite_its_last_bit():
+    tax = np.random.default_rng(0).gamma(2, 500, 3000).round(2) / 5
+    assert (tax != tax.round(3)).any()
+    encoding = fit_encoding(as_text(pd.DataFrame({"tax": tax})))
+    drawn = encoding.decode(noise(encoding))["tax"].astype(float)
+    assert (drawn == drawn.round(3)).all()
+    assert (drawn != drawn.round(2)).any()
