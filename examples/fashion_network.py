@@ -40,7 +40,7 @@ class SmallUNet(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, t: jax.Array, label: jax.Array | None = None) -> jax.Array:
-        angles = t[:, None] * jnp.geomspace(1e-3, 0.1, 16)[None]
+        angles = t[:, None].astype(x.dtype) * jnp.geomspace(1e-3, 0.1, 16)[None]
         context = nn.Dense(64)(jnp.concatenate([jnp.sin(angles), jnp.cos(angles)], axis=1))
         if label is not None:
             context += nn.Embed(11, 64)(label)  # ten classes, and one for guidance

@@ -20,7 +20,7 @@ def two_clusters(generator: np.random.Generator, count: int) -> np.ndarray:
 
 def exact_denoiser(centres: jax.Array, x: jax.Array, t: jax.Array) -> jax.Array:
     """E[x_0 | x_t] for a mixture of Gaussians. ``t`` counts from 0."""
-    alpha_bar = SCHEDULE.alpha_bar[t][:, None, None]
+    alpha_bar, centres = SCHEDULE.alpha_bar[t][:, None, None], centres[None]
     variance = alpha_bar * SPREAD**2 + 1 - alpha_bar
     offsets = x[:, None] - jnp.sqrt(alpha_bar) * centres
     weights = jax.nn.softmax(-(offsets**2 / variance).sum(2, keepdims=True) / 2, axis=1)

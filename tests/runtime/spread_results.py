@@ -18,7 +18,7 @@ DATA = uniform(0, 52).astype(np.float32)
 
 def keyed_network(weights, x, t):
     variables, key = weights
-    return jb.MLP(8, 1).apply(variables, x, t) + 0.1 * jax.random.key_data(key)[1]
+    return jb.MLP(8, 1).apply(variables, x, t) + 0.1 * jax.random.key_data(key)[1].astype(x.dtype)
 
 
 def model_of(variables=None):

@@ -109,7 +109,7 @@ def test_eager_memory_is_flat_in_the_chains(data):
         return peak
 
     peak(100)  # compiles
-    assert peak(5000) < 500_000  # under a byte a chain
+    assert peak(5000) - peak(1000) < 100_000  # a quarter of a byte for each further chain
 
 
 def test_progress_counts_up_to_the_total(schedule):

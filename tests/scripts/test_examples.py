@@ -4,6 +4,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -24,6 +25,18 @@ def run(tmp_path, monkeypatch, capsys):
         return runpy.run_path(str(ROOT / script), run_name="__main__"), capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture
+def usual_promotion():
+    """For the examples that call optax themselves, which strict promotion refuses."""
+    usual = {"jax_numpy_dtype_promotion": "standard", "jax_numpy_rank_promotion": "allow"}
+    before = {name: getattr(jax.config, name) for name in usual}
+    for name, value in usual.items():
+        jax.config.update(name, value)
+    yield
+    for name, value in before.items():
+        jax.config.update(name, value)
 
 
 def numbers(output, start):
@@ -75,7 +88,7 @@ def test_an_exact_denoiser_shows_no_difference(run):
     assert numbers(output, "upper")[0] < numbers(output, "best constant")[0] / 4
 
 
-def test_a_flax_nnx_denoiser(run):
+def test_a_flax_nnx_denoiser(usual_promotion, run):
     pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax 0.12.12 under JAX 0.12.2
     _, output = run("examples/nnx_denoiser.py --small")
     exact, trained = (numbers(output, f"{name}  ") for name in ("plain function", "Flax NNX"))
@@ -83,7 +96,7 @@ def test_a_flax_nnx_denoiser(run):
 
 
 @OPTIMISED
-def test_the_fewest_steps(run):
+def test_the_fewest_steps(usual_promotion, run):
     pytest.importorskip("diffrax")
     found, output = run("examples/fewest_steps.py --steps 2 32 48 --train-steps 200 --tolerance 1")
     assert [result.decision for result in found["results"].values()] == ["fail", "pass"]
@@ -119,7 +132,7 @@ def test_bits_a_dimension_of_fashion_mnist(run, garments):
     assert (found["earlier"] - found["last"]).bits_per_dim > 0
 
 
-def test_flow_matching(run, garments):
+def test_flow_matching(usual_promotion, run, garments):
     found, _ = run("examples/flow_matching.py --train-steps 500 --steps 1 8 -n 700")
     one, many = (found["result"][f"{count}-step"] for count in (1, 8))
     # A single step gives the mean image, whatever the noise.
