@@ -95,6 +95,8 @@ def place(tree: chex.ArrayTree, mesh: Mesh, *axes: str) -> chex.ArrayTree:
     def place_leaf(leaf: chex.Array) -> jax.Array:
         if not (mesh.is_multi_process or spans_hosts(leaf)):
             return jax.device_put(leaf, sharding)
+        if type(leaf) in (int, float):  # as an array, it would lose its weak type
+            return leaf
         values = on_host(leaf)
         placed = jax.make_array_from_callback(values.shape, sharding, values.__getitem__)
         return key_like(leaf, placed)

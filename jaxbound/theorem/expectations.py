@@ -257,7 +257,7 @@ def _chi_square(key: jax.Array, freedom: int) -> jax.Array:
 def _random_rows(key: jax.Array, count: jax.Array) -> jax.Array:
     """Uniform below ``count``. A shared random shift makes the cheap float32 draws exactly so."""
     shift_key, step_key = jax.random.split(key)
-    steps = jnp.int32(jax.random.uniform(step_key, (_GROUP,), jnp.float32) * jnp.float32(count))
+    steps = (jax.random.uniform(step_key, (_GROUP,), jnp.float32) * count).astype(jnp.int32)
     rows = jax.random.randint(shift_key, (), 0, count, jnp.int32) + jnp.minimum(steps, count - 1)
     return jnp.where(rows < count, rows, rows - count)
 
