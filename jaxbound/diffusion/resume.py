@@ -16,9 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxbound.diffusion.chain import reporting_steps, require_finite
-from jaxbound.runtime.batching import blocks
 from jaxbound.runtime.devices import local, on_host, under_trace
-from jaxbound.runtime.execution import Execution, Job, placement_of
+from jaxbound.runtime.execution import Execution, Job, blocks, placement_of
 from jaxbound.runtime.files import PathLike, atomic_path
 from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.streams import keys_at

@@ -29,10 +29,9 @@ from jaxbound.diffusion.model import Params, as_model, decode, event_constant, w
 from jaxbound.diffusion.resume import check_resumable, collect_resumably
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime import text
-from jaxbound.runtime.batching import collect
 from jaxbound.runtime.checks import MAX_DRAWS, MAX_ROWS, check_count, check_size
 from jaxbound.runtime.devices import on_host, replicated, under_trace
-from jaxbound.runtime.execution import BlockFunction, Execution, Job, Tree, devices_of
+from jaxbound.runtime.execution import BlockFunction, Execution, Job, Tree, collect, devices_of
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.storage import fingerprint

@@ -20,10 +20,9 @@ from jaxbound.diffusion.chain import Chain, condition_codes, next_state, require
 from jaxbound.diffusion.model import Model, Params, centered, decode, unit_scale
 from jaxbound.diffusion.sampling import Sampler
 from jaxbound.diffusion.schedule import Schedule, by_row, check_schedule
-from jaxbound.runtime.batching import aggregate
 from jaxbound.runtime.checks import check_each, is_tracer, real_array
 from jaxbound.runtime.devices import on_host, replicated, under_trace
-from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.execution import Execution, aggregate
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, as_key, keys_at, stream
 

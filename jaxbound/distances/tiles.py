@@ -22,7 +22,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxbound.runtime.batching import ONE_CORE_OPTIONS
 from jaxbound.runtime.devices import (
     free_bytes,
     is_accelerator,
@@ -31,7 +30,7 @@ from jaxbound.runtime.devices import (
     on_host,
     place_on,
 )
-from jaxbound.runtime.execution import Execution, devices_of
+from jaxbound.runtime.execution import ONE_CORE_OPTIONS, Execution, devices_of
 from jaxbound.runtime.host import core_count, thread_map
 from jaxbound.stats.interval import ROUNDOFF, Real, namespace, summing_error, total
 from jaxbound.transport.plan import shrunk

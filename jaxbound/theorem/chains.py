@@ -21,9 +21,8 @@ from jaxbound.diffusion.model import Params, as_model, centered, event_constant,
 from jaxbound.diffusion.sampling import Sampler
 from jaxbound.diffusion.schedule import Schedule, by_row, check_schedule, safe_sqrt
 from jaxbound.diffusion.steps import as_batch
-from jaxbound.runtime.batching import aggregate
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size
-from jaxbound.runtime.execution import BlockFunction, Execution, Job
+from jaxbound.runtime.execution import BlockFunction, Execution, Job, aggregate
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, normal_at, stream
 

@@ -21,10 +21,9 @@ from numpy.typing import ArrayLike
 
 from jaxbound.data.rows import as_rows
 from jaxbound.runtime import checks
-from jaxbound.runtime.batching import aggregate
 from jaxbound.runtime.checks import check_choice, check_count, check_each, is_tracer, real_array
 from jaxbound.runtime.devices import leave_room_for_torch, replicated
-from jaxbound.runtime.execution import Execution, Job
+from jaxbound.runtime.execution import Execution, Job, aggregate
 from jaxbound.runtime.host import chunks
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
 

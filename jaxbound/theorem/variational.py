@@ -24,9 +24,8 @@ from jaxbound.diffusion.sampling import Sampler, SamplerRecord
 from jaxbound.diffusion.schedule import Schedule, by_row
 from jaxbound.diffusion.steps import Rows, forward_marginal, rows_to_denoise, step_below
 from jaxbound.runtime import text
-from jaxbound.runtime.batching import collect
 from jaxbound.runtime.checks import check_count, check_size, is_tracer
-from jaxbound.runtime.execution import Execution
+from jaxbound.runtime.execution import Execution, collect
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.plots import Axes, plot_axes
 from jaxbound.runtime.progress import Progress

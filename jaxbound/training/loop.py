@@ -22,9 +22,9 @@ from jaxbound.diffusion.mlp import MLPApply
 from jaxbound.diffusion.model import LinenNetwork, Model, NNXNetwork
 from jaxbound.diffusion.schedule import Schedule, by_row
 from jaxbound.diffusion.steps import squared_errors
-from jaxbound.runtime.batching import top_level_jit
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, refuse_unused
 from jaxbound.runtime.devices import key_like, on_host
+from jaxbound.runtime.execution import top_level_jit
 from jaxbound.runtime.files import PathLike, check_writable
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.storage import TensorFormat, fingerprint

@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxbound as jb
-from jaxbound.runtime import batching
+from jaxbound.runtime import execution
 from tests.models import SQUARE, small_mlp, uniform
 
 DATA = uniform(0, 52).astype(np.float32)
@@ -84,7 +84,7 @@ def on_two_hosts(port, host):
     )
     model, data = split_over(mesh_of(2))
     runs = {"global arrays": results(model, data, mesh=mesh_of(2)), "no mesh": samples(model)}
-    with mock.patch.object(batching, "is_accelerator", return_value=True):
+    with mock.patch.object(execution, "is_accelerator", return_value=True):
         return runs | {"kept on the device": samples(mesh=mesh_of(2))}
 
 
@@ -113,7 +113,7 @@ def on_four_devices():
         runs["set_mesh"] = results(*split(), mesh=explicit)
         runs["set_mesh under jit"] = traced_results(*split(), mesh=explicit)
         runs["set_mesh and another mesh"] = samples(mesh=mesh_of(2), block_size=5)
-        with mock.patch.object(batching, "is_accelerator", return_value=True):
+        with mock.patch.object(execution, "is_accelerator", return_value=True):
             runs["set_mesh, kept on the device"] = samples()
     return runs
 

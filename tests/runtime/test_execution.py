@@ -11,8 +11,7 @@ import pytest
 
 import jaxbound as jb
 from jaxbound.diffusion.sampling import Sampler, _sample_block
-from jaxbound.runtime import batching
-from jaxbound.runtime import execution as placement
+from jaxbound.runtime import execution
 from jaxbound.runtime.execution import Execution, ForeignDevice, Job
 from jaxbound.runtime.streams import stream
 from tests.models import SQUARE, linear_model, slow, small_mlp, uniform
@@ -130,10 +129,10 @@ class Card:
 
 
 def block_on(monkeypatch, card, event_size, traced=False, **options):
-    monkeypatch.setattr(placement, "devices_of", lambda _: [card])
-    monkeypatch.setattr(placement, "under_trace", lambda: traced)
+    monkeypatch.setattr(execution, "devices_of", lambda _: [card])
+    monkeypatch.setattr(execution, "under_trace", lambda: traced)
     job = Job("", lambda shared, index, rows: index, None, 2**22, event_size, **options)
-    return placement.placement_of(job, Execution()).block_size
+    return execution.placement_of(job, Execution()).block_size
 
 
 def test_accelerator_blocks_follow_the_event_and_the_free_memory(monkeypatch):
@@ -143,9 +142,9 @@ def test_accelerator_blocks_follow_the_event_and_the_free_memory(monkeypatch):
 
 
 def chains_on_a_card(monkeypatch, model, count):
-    monkeypatch.setattr(placement, "devices_of", lambda _: [Card(0)])
+    monkeypatch.setattr(execution, "devices_of", lambda _: [Card(0)])
     job = Sampler(model, jb.linear_schedule(3)).job("", _sample_block, stream(0, ""), count)
-    return placement.placement_of(job, Execution()).block_size
+    return execution.placement_of(job, Execution()).block_size
 
 
 @pytest.mark.parametrize(("hidden", "block"), [(128, 2**15), (512, 2**13), (2048, 2**18)])
@@ -178,24 +177,24 @@ def test_a_foreign_network_is_sized_by_its_own_device(monkeypatch):
 
 def test_an_accelerator_has_calls_queued_and_keeps_its_samples(monkeypatch, schedule):
     sampler, source = Sampler(linear_model(), schedule, execution=Execution(8)), stream(0, "")
-    expected, events, caller = sampler.draw(source, 70), [], batching._caller
+    expected, events, caller = sampler.draw(source, 70), [], execution._caller
 
     def watched(*arguments):
         call = caller(*arguments)
         return lambda start: events.append("start") or call(start)
 
-    monkeypatch.setattr(batching, "is_accelerator", lambda platform: True)
-    monkeypatch.setattr(batching, "_caller", watched)
+    monkeypatch.setattr(execution, "is_accelerator", lambda platform: True)
+    monkeypatch.setattr(execution, "_caller", watched)
     sampler.execution = Execution(8, progress=lambda label, done, total: events.append(done))
     found = sampler.draw(source, 70)
     assert events[:7] == [0, "start", "start", "start", 8, "start", 16]
     assert isinstance(found, jax.Array)
     np.testing.assert_array_equal(found, expected)
-    monkeypatch.setattr(batching, "free_bytes", lambda devices: 100)
+    monkeypatch.setattr(execution, "free_bytes", lambda devices: 100)
     assert isinstance(sampler.draw(source, 70), np.ndarray)
 
 
 def test_traced_sums_of_many_blocks_keep_their_digits():
     job = Job("", lambda value, index, _: jnp.full(index.shape, value), 0.1, 10**5, 1)
-    found = jax.jit(lambda: batching.aggregate(job, Execution(block_size=1), "sum"))()
+    found = jax.jit(lambda: execution.aggregate(job, Execution(block_size=1), "sum"))()
     assert found == pytest.approx(1e4, rel=1e-6)
