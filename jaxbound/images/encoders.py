@@ -249,7 +249,6 @@ class FeatureCache:
         self._usable = place is not False
         folder = cache_folder() / "features" if isinstance(place, bool) else Path(place)
         self._path = folder.expanduser().absolute() / f"{encoder}.sqlite"
-        self._connect = functools.partial(sqlite3.connect, self._path, timeout=_WAIT_SECONDS)
         create = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, value)"
         self._execute(create, [()], required=place is not True)
 
@@ -267,7 +266,7 @@ class FeatureCache:
             return []
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.closing(self._connect()) as store, store:
+            with contextlib.closing(sqlite3.connect(self._path, _WAIT_SECONDS)) as store, store:
                 return [row for parameters in calls for row in store.execute(query, parameters)]
         except (OSError, sqlite3.Error) as error:
             problem = f"cannot keep features in {self._path} ({error})"

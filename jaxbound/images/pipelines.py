@@ -141,9 +141,8 @@ def load_whole(
 def _own_class(source: PathLike, library: object, name: object) -> Any:
     """Return a class of diffusers, of one of its pipelines' packages, or of transformers."""
     if library in ("diffusers", "transformers"):
-        module: Any = optional_module(
-            str(library), "torch" if library == "diffusers" else "features"
-        )
+        extra = "torch" if library == "diffusers" else "features"
+        module: Any = optional_module(str(library), extra)
     else:
         known = optional_module("diffusers.pipelines", "torch")
         module = getattr(known, str(library), getattr(known.deprecated, str(library), None))

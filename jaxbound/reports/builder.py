@@ -14,7 +14,7 @@ from jaxbound.certificates.run import Run
 from jaxbound.certificates.source import as_source
 from jaxbound.certificates.target import Target
 from jaxbound.images.pixels import channels_last, thumbnails, value_span
-from jaxbound.reports.checks import CheckSuite
+from jaxbound.reports.checks import CheckSuite, fitted_before_the_split
 from jaxbound.reports.classes import class_names, members
 from jaxbound.reports.columns import ShareResults, compare_columns
 from jaxbound.reports.copying import CopyingResult, copying_of
@@ -95,7 +95,7 @@ class ReportBuilder:
         notes, caveats = [*inputs.notes, *self.rows.notes], candidate.leaves_out
 
         by_chance = self._counter.repeats_by_chance(samples)
-        checks = self._suite.run(candidate, parts["checks"], by_chance)
+        checks, on_checks = self._suite.run(candidate, parts["checks"], by_chance)
         shares, detection, sides = ShareResults(Columns()), None, (self.data, samples)
         if width:
             self.execution.report("Columns and pairs", 0, 1)
@@ -111,7 +111,7 @@ class ReportBuilder:
             detection = detect(x, y, parts["detection"], self._generator("detection"))
             self.execution.report("Detection", 1, 1)
         distance = self._distance(candidate, parts["distance"], notes)
-        copying = self._copying(candidate, parts.get("copying"), notes, checks.checks, by_chance)
+        copying = self._copying(candidate, parts.get("copying"), notes, checks, by_chance)
         classes = self._classes(samples, parts["classes"]) if self.classes else {}
         columns = Columns({name: shares.columns[name] for name in inputs.types})
 
@@ -119,13 +119,14 @@ class ReportBuilder:
         bounded += [column for result in classes.values() for column in result.columns.values()]
         crossed = [warn(CROSSED)] if any(own.lower == own.upper for own in bounded) else []
         read = (warning for side in (*self.rows.real, samples) for warning in side.warnings)
-        doubts = (*read, *candidate.warnings, *checks.warnings, *distance.warnings, *crossed)
+        unsplit = fitted_before_the_split(checks)
+        doubts = (*read, *candidate.warnings, *unsplit, *distance.warnings, *crossed)
         images, pixels = images_of(distance, copying, candidate), None
         if images and inputs.features is None:
             pixels = pixel_gaps(self.data, samples, self._generator("pixels"))
         offered = {names: samples.origin[own] for names, own in shares.offenders.items()}
         safe = safe_to_show(offered, samples, self.rows.real)
-        notes += [*candidate.notes, *checks.notes]
+        notes += [*candidate.notes, *on_checks]
         for column in (own for own in columns.values() if own.unseen and not own.events):
             form = "Only the samples have {} in {}, which proves no fault."
             both = column.unseen, [*map(public, column.unseen)]
@@ -159,9 +160,9 @@ class ReportBuilder:
             worst_column_upper=shares.worst_column_upper,
             worst_pair_upper=shares.worst_pair_upper,
             possible_quantities=inputs.possible_quantities,
-            unknown_classes=self._unknown_classes(samples),
-            checks=checks.checks,
-            facts=self._counter.facts(candidate, checks.checks, by_chance),
+            unknown_classes=self._unknown_classes(samples) if self.classes else {},
+            checks=checks,
+            facts=self._counter.facts(candidate, checks, by_chance),
             unlike_training=self.rows.unlike_training,
             utility=None if self._task is None else self._task.score(candidate),
             cross_tables=shares.cross_tables,
@@ -237,8 +238,6 @@ class ReportBuilder:
 
     def _unknown_classes(self, samples: Subset) -> dict[str, int]:
         """Count the samples that are in none of the data's classes, the commonest label first."""
-        if not self.classes:
-            return {}
         known = np.concatenate([members(samples, value) for value in self.classes.values()])
         values, counts = np.unique(np.delete(np.asarray(samples.labels), known), return_counts=True)
         order, at = np.argsort(-counts, kind="stable"), self.inputs.class_position
@@ -259,10 +258,9 @@ def illustrations(found: Certificate, data: Subset, samples: Subset) -> Certific
         lacking = tuple(data.origin[[*examples.lacking]].tolist())
         unlikely = tuple(samples.origin[[*examples.unlikely]].tolist())
         examples = plots.Examples(lacking, unlikely, ours.names(lacking), theirs.names(unlikely))
-    found = replace(found, examples=examples)
     if data.unit == samples.unit == "images":
-        return replace(found, preview=plots.preview_of(ours, theirs, examples))
-    return found
+        found = replace(found, preview=plots.preview_of(ours, theirs, examples))
+    return replace(found, examples=examples)
 
 
 def images_of(

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -139,24 +139,20 @@ def _pattern(
         counts = Counter(map(outline, texts))
         common = counts.most_common(_MOST_PATTERNS)
         if sum(count for _, count in common if count > 1) >= _IN_PATTERN * len(texts):
-            like = next((pattern for pattern, _ in common if pattern), "")
-            event = f"have a value of {name} in no pattern of the {title}, such as {like!r}"
-            if outline is _OUTLINES[-1]:
-                event = f"have no {name}"
-            if outline is not _OUTLINES[-1] or "" not in counts:
-                test = functools.partial(_off_pattern, read, outline, {*counts})
-                yield Criterion((name,), event, test, "pattern", outline)
-            return
+            break
+    else:
+        return
+    like = next((pattern for pattern, _ in common if pattern), "")
+    event = f"have a value of {name} in no pattern of the {title}, such as {like!r}"
+    if outline is _OUTLINES[-1]:
+        event = f"have no {name}"
 
+    def test(rows: Subset) -> np.ndarray:
+        index, distinct = pd.factorize(read(rows))
+        return np.array([outline(text) not in counts for text in distinct])[index]
 
-def _off_pattern(
-    read: Callable[[Subset], np.ndarray],
-    outline: Callable[[str], str],
-    known: Collection[str],
-    rows: Subset,
-) -> np.ndarray:
-    index, distinct = pd.factorize(read(rows))
-    return np.array([outline(text) not in known for text in distinct])[index]
+    if outline is not _OUTLINES[-1] or "" not in counts:
+        yield Criterion((name,), event, test, "pattern", outline)
 
 
 def _shared(name: str, generator: np.random.Generator, rows: Subset) -> Tally:
@@ -189,14 +185,6 @@ def _with_examples(
     shown, names = (check.rows[:SHOWN], ()) if safe is None else (safe, check.columns)
     mailed = [example(samples, at, names, False, criterion.disguise) for at in shown]
     return dataclasses.replace(check, examples=tuple(mailed), revealed_examples=tuple(revealed))
-
-
-class CheckResults(NamedTuple):
-    """One candidate's checks, the largest proved excess first."""
-
-    checks: tuple[Check, ...]
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
 
 
 class _Member(NamedTuple):
@@ -242,9 +230,12 @@ class CheckSuite:
         if self._trained and not rows.unlike_training:
             self._members += self._swapped(host_generator(key, "report: swapped check"))
 
-    def run(self, candidate: Candidate, budget: Budget, by_chance: bool) -> CheckResults:
-        """Count a candidate's samples. δ is divided among the kinds, and then their members.
+    def run(
+        self, candidate: Candidate, budget: Budget, by_chance: bool
+    ) -> tuple[tuple[Check, ...], tuple[str, ...]]:
+        """Return a candidate's checks, the largest proved excess first, and notes on them.
 
+        δ is divided among the kinds, and then their members.
         ``by_chance`` says that low variety explains the samples that equal real rows.
         """
         samples = candidate.samples
@@ -277,8 +268,7 @@ class CheckSuite:
             checks[i] = _with_examples(check, member.criterion, tally, samples, safe.get(i))
         checks.sort(key=lambda check: (-check.lower, not check.breaks_rule, not check.notable))
         numbered = (_NUMBERED.format(m.criterion.columns[0]) for m, t in counted if t.numbered)
-        notes = (*self._notes, *self._subset_notes(checks, samples), *numbered)
-        return CheckResults(tuple(checks), notes, _fitted_before_the_split(checks))
+        return tuple(checks), (*self._notes, *self._subset_notes(checks, samples), *numbered)
 
     def _member(self, kind: str, criterion: Criterion) -> _Member:
         real = criterion.tally(self._data)
@@ -376,7 +366,7 @@ def _formula(names: Sequence[str], rows: Subset) -> str:
     return ""
 
 
-def _fitted_before_the_split(checks: Sequence[Check]) -> tuple[str, ...]:
+def fitted_before_the_split(checks: Sequence[Check]) -> tuple[str, ...]:
     for check in checks:
         if check.leaks and check.variant == HELD_OUT:
             message = (

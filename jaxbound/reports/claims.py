@@ -17,7 +17,6 @@ from jaxbound.runtime.checks import MAX_ROWS
 CLOSE_SHARE = 0.25  # an upper bound above this fraction of rows leaves room for gross faults
 _SAME_ROWS = 0.7  # checks that have this fraction of their rows in common are one finding
 _OR_IN_A_CLASS = " (overall or in a class)"
-Member = ColumnResult | PairResult
 Ends = tuple[float, float, float]  # lower, upper and estimate
 
 _MEASURES = {
@@ -140,7 +139,7 @@ def worst_share(report: Measured, within_classes: bool = False) -> Claim | None:
     """Bound the most that any compared column or pair is off by, if there are columns."""
     if not report.columns:
         return None
-    members: list[Member] = [*report.columns.values(), *report.pairs.values()]
+    members: list[ColumnResult | PairResult] = [*report.columns.values(), *report.pairs.values()]
     uppers = [report.worst_column_upper or 0.0, report.worst_pair_upper or 0.0]
     left_out = columns_left_out(report) + values_left_out(report.columns)
     measure = member_words(report)

@@ -116,8 +116,9 @@ def _pair(
         counts = float(found.data[i, j]), float(found.samples[i, j])
         example = Event((clauses[a][i], clauses[b][j]), *counts, 0.0)
     if lower:
-        # Two faulty columns can put a pair off by the sum of their cells' faults.
-        explained = sum(m for m, column in zip(found.margins, own, strict=True) if column.lower)
+        # Two faulty columns can put a pair off by the sum of their cells' total variations.
+        margins = (float(abs((found.data - found.samples).sum(axis)).sum() / 2) for axis in (1, 0))
+        explained = sum(m for m, column in zip(margins, own, strict=True) if column.lower)
         listed = lower > max(explained, own[0].lower, own[1].lower)
     return PairResult((own[0].name, own[1].name), lower, upper, found.estimate, example, listed)
 

@@ -323,6 +323,7 @@ class UtilityTask:
         return self._labelled(learnt), rest, (note,)
 
     def _learn_and_score(self, rows: Subset, count: int) -> Scored:
+        """Learn the target from the rows' other columns, and score it on the scored rows."""
         rows = rows.at_most(count, self._generator("learnt"))
         y, truth = (self._outcome(side.rows[self._at]) for side in (rows, self._scored))
         if len(np.unique(truth)) < 2:
@@ -330,20 +331,6 @@ class UtilityTask:
         score = {"AUC": area_under_curve, "accuracy": accuracy, "R²": r_squared}[self._metric]
         if len(np.unique(y)) < 2:
             return score(truth, np.full(len(truth), y[0] if len(y) else 0))
-        return score(truth, self._predictions(rows, y))
-
-    def _outcome(self, values: np.ndarray) -> np.ndarray:
-        """Samples may hold values that no real row has: a number goes to the nearer class."""
-        if self._metric == "R²":
-            with np.errstate(over="ignore"):
-                return (values / self._unit).clip(-_LARGEST_OUTCOME, _LARGEST_OUTCOME)
-        if self._metric == "accuracy":
-            return np.where(np.isin(values, self._classes), values, -1)
-        low, high = self._classes
-        return values > low / 2 + high / 2 if is_ordered(values) else values == high
-
-    def _predictions(self, rows: Subset, y: np.ndarray) -> np.ndarray:
-        """Learn ``y`` from the rows' other columns, and predict it for the scored rows."""
         others = [i for i in range(self._width) if i != self._at]
         learnt, scored = ([side.rows[i] for i in others] for side in (rows, self._scored))
         numeric = self._metric == "R²"
@@ -361,4 +348,14 @@ class UtilityTask:
             learning_rate=(6 if numeric else 3) / rounds,
             l2_regularization=1.0,
         )
-        return predict(scored)
+        return score(truth, predict(scored))
+
+    def _outcome(self, values: np.ndarray) -> np.ndarray:
+        """Samples may hold values that no real row has: a number goes to the nearer class."""
+        if self._metric == "R²":
+            with np.errstate(over="ignore"):
+                return (values / self._unit).clip(-_LARGEST_OUTCOME, _LARGEST_OUTCOME)
+        if self._metric == "accuracy":
+            return np.where(np.isin(values, self._classes), values, -1)
+        low, high = self._classes
+        return values > low / 2 + high / 2 if is_ordered(values) else values == high

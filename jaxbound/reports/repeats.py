@@ -1,6 +1,5 @@
 """Rows that equal or nearly copy real ones: the checks that count them, and safe examples."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -28,7 +27,7 @@ def repeats(fitting: Fitting) -> Iterator[Criterion]:
     event = f"equal one of the {len(rows):,} {fitting.title}"
     if rows.set_aside:
         event += " in all the compared columns"
-    originals = _Originals.of(rows, _flat(rows))
+    originals = _Originals(rows, _flat(rows))
     yield Criterion(names, event, functools.partial(_equal, originals), "exact")
     yield from near_copies(fitting, range(len(names)), "near")
     for name in rows.set_aside:
@@ -84,17 +83,12 @@ def _taken(name: str, known: frozenset[str], rows: Subset) -> Tally:
     return Tally(rows.origin[taken], len(rows), numbered=counts_up and len(given) > 1)
 
 
-@dataclasses.dataclass(frozen=True)
 class _Originals:
     """The distinct rows of a pool, and how often each occurs."""
 
-    pool: Subset
-    rows: np.ndarray
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, pool: Subset, flat: np.ndarray) -> "_Originals":
-        return cls(pool, *np.unique(first_equal_rows(flat, flat[:0]), return_counts=True))
+    def __init__(self, pool: Subset, flat: np.ndarray) -> None:
+        self.pool = pool
+        self.rows, self.counts = np.unique(first_equal_rows(flat, flat[:0]), return_counts=True)
 
     def tally(self, rows: Subset, hits: np.ndarray, originals: np.ndarray) -> Tally:
         """A model that lacks variety repeats common rows, or a few. Copying spreads over all."""
@@ -124,7 +118,7 @@ class NearRows:
         self._pool, self._columns = pool, columns
         (points,) = self._points(pool)
         flat = np.concatenate(points, axis=1) if columns else points.coordinates
-        self.originals = _Originals.of(pool, flat)
+        self.originals = _Originals(pool, flat)
 
     def _points(self, *sides: Subset) -> list[Points]:
         if not self._columns:

@@ -287,11 +287,6 @@ class PairShares(NamedTuple):
     samples: np.ndarray
     cell: int | None = None  # the flat position of a cell that is proved to differ
 
-    @property
-    def margins(self) -> list[float]:
-        """The total variations of the two columns' own cells."""
-        return [float(abs((self.data - self.samples).sum(axis)).sum() / 2) for axis in (1, 0)]
-
 
 class _Counts(NamedTuple):
     """A pair's flat cross tables, in the first quarter of each sample and in the rest."""
@@ -300,12 +295,6 @@ class _Counts(NamedTuple):
     first_x: np.ndarray
     rest_y: np.ndarray
     first_y: np.ndarray
-
-    def shares(self, columns: tuple[int, int]) -> PairShares:
-        """The tables and the estimate, with the trivial interval."""
-        x, y = self.first_x + self.rest_x, self.first_y + self.rest_y
-        p, q = ((side / side.sum()).reshape(_CELLS, _CELLS) for side in (x, y))
-        return PairShares(columns, 0.0, 1.0, float(abs(p - q).sum() / 2), p, q)
 
 
 def certify_pairs(
@@ -322,13 +311,12 @@ def certify_pairs(
     upper_delta = for_each.spend(count)
     first = int(quarters.data.sum()), int(quarters.samples.sum())
     rest, found = (sizes[0] - first[0], sizes[1] - first[1]), []
-    for columns, counts in _cross_tables(data, samples, cells, quarters):
+    for pair, counts in _cross_tables(data, samples, cells, quarters):
         event = counts.first_x * first[1] > counts.first_y * first[0]
         hits = int(counts.rest_x @ event), int(counts.rest_y @ event)
-        pair = counts.shares(columns)
         upper = upper_end(pair.estimate, *sizes, upper_delta)
         pair = pair._replace(lower=lower_end(hits, rest, 1, chosen_delta), upper=upper)
-        possible = math.prod(len(cells[i].marks) + 2 for i in columns)
+        possible = math.prod(len(cells[i].marks) + 2 for i in pair.columns)
         cell, lower = _worst_cell(counts, sizes, cells_delta / (2 * possible))
         found.append(pair._replace(lower=max(lower, pair.lower), cell=cell if lower else None))
     return found, worst_upper_end(found, sizes, for_worst)
@@ -348,9 +336,9 @@ def certify_seen_pairs(
     """Do as :func:`certify_pairs`, where the samples may depend on the data in any way."""
     n, m, first = len(quarters.data), len(quarters.samples), int(quarters.samples.sum())
     deltas, found = SeenDeltas.of(budget, math.comb(len(cells), 2)), []
-    for columns, counts in _cross_tables(data, samples, cells, quarters):
-        pair = counts.shares(columns)
-        radius = cell_radius(n, math.prod(len(cells[i].marks) + 2 for i in columns), deltas.radius)
+    for pair, counts in _cross_tables(data, samples, cells, quarters):
+        possible = math.prod(len(cells[i].marks) + 2 for i in pair.columns)
+        radius = cell_radius(n, possible, deltas.radius)
         event = pair.data.ravel() * first > counts.first_y
         share, hits = float(pair.data.ravel() @ event), int(counts.rest_y @ event)
         lower = bounds.seen_lower_end(share, hits, m - first, 1, radius, deltas.lower)
@@ -361,10 +349,14 @@ def certify_seen_pairs(
 
 def _cross_tables(
     data: Mixed, samples: Mixed, cells: list[Binning], quarters: Quarters
-) -> Iterator[tuple[tuple[int, int], _Counts]]:
+) -> Iterator[tuple[PairShares, _Counts]]:
+    """Yield each pair's tables and estimate, with the trivial interval, and its counts."""
     coded = [cut.of(np.append(x, y)) for cut, x, y in zip(cells, data, samples, strict=True)]
     part = np.concatenate([quarters.data, quarters.samples + np.uint8(2)]) * np.uint8(_CELLS**2)
     for a, b in itertools.combinations(range(len(cells)), 2):
         # One byte holds a row's sample, whether it is in the first quarter, and its two cells.
-        counts = np.bincount(part + coded[a] * np.uint8(_CELLS) + coded[b], minlength=256)
-        yield (a, b), _Counts(*counts.reshape(4, -1))
+        flat = np.bincount(part + coded[a] * np.uint8(_CELLS) + coded[b], minlength=256)
+        counts = _Counts(*flat.reshape(4, -1))
+        x, y = counts.first_x + counts.rest_x, counts.first_y + counts.rest_y
+        p, q = ((side / side.sum()).reshape(_CELLS, _CELLS) for side in (x, y))
+        yield PairShares((a, b), 0.0, 1.0, float(abs(p - q).sum() / 2), p, q), counts

@@ -173,7 +173,19 @@ def alarm(report: Verdict) -> str:
 
 def record(report: Verdict | Lineup) -> dict[str, Any]:
     if isinstance(report, Lineup):
-        return _reports_record(report)
+        return {
+            "summary": str(words.summary(report)),
+            "delta": report.delta,
+            "conditions": words.conditions(report),
+            "ranked_by": report.ranked_by,
+            "ranking": [*map(str, report)],
+            "leader": None if report.leader is None else str(report.leader),
+            "relations": [
+                {"first": str(a), "relation": report.relation(a, b), "second": str(b)}
+                for a, b in itertools.combinations(report, 2)
+            ],
+            "models": [*map(record, report.values())],
+        }
     facts = ("part", "kind", "subject", "claim", "size", "examples")
     findings = [
         {"text": str(found)} | {name: jsonable(getattr(found, name)) for name in facts}
@@ -187,22 +199,6 @@ def record(report: Verdict | Lineup) -> dict[str, Any]:
         | fields_dict(report, without=_NOT_RECORDED)
         | {name: jsonable([*getattr(report, name).values()]) for name in ("pairs", "classes")}
     )
-
-
-def _reports_record(reports: Lineup) -> dict[str, Any]:
-    return {
-        "summary": str(words.summary(reports)),
-        "delta": reports.delta,
-        "conditions": words.conditions(reports),
-        "ranked_by": reports.ranked_by,
-        "ranking": [*map(str, reports)],
-        "leader": None if reports.leader is None else str(reports.leader),
-        "relations": [
-            {"first": str(a), "relation": reports.relation(a, b), "second": str(b)}
-            for a, b in itertools.combinations(reports, 2)
-        ],
-        "models": [*map(record, reports.values())],
-    }
 
 
 def frame_row(report: Verdict) -> dict[str, Any]:
