@@ -8,11 +8,13 @@ later sample, as a certificate's interim checks do, has ``from-FIRST/``.
 import contextlib
 import dataclasses
 import io
+import itertools
 import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from jaxbound.diffusion.chain import reporting_steps, require_finite
@@ -144,14 +146,15 @@ def discard_parts(folder: Path | None) -> None:
             folder.rmdir()
 
 
-def check_resumable(job: Job, execution: Execution) -> None:
-    """Refuse to resume where no single process sees the samples."""
+def collect_resumably(job: Job, execution: Execution, path: PathLike, record: object) -> np.ndarray:
+    """Run a sampling job from where the folder's parts end, adding parts along the way."""
     if under_trace() or local(devices := placement_of(job, execution).devices) != devices:
         raise ValueError("resume works in an eager call on one host; leave it out here")
-
-
-def collect_resumably(job: Job, execution: Execution, path: PathLike, run: str) -> np.ndarray:
-    """Run a sampling job from where the folder's parts end, adding parts along the way."""
+    # The run's name hashes all that decides the samples, but for the network's code.
+    chain, noise = job.shared
+    facts = repr((job.first, job.count, jax.__version__, record, chain.model.domain.to_dict()))
+    arrays = jax.tree.leaves((chain, noise, job.rows, chain.model.scale, chain.model.shift))
+    run = fingerprint(facts, itertools.chain(arrays, chain.denoiser.identity()))
     differences = "model, schedule, seed, size, condition, guidance, precision or version"
     own = Path(path, f"from-{job.first:010d}" if job.first else "")
     with locked(path):

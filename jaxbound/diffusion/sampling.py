@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import itertools
 from typing import Any
 
 import chex
@@ -26,7 +25,7 @@ from jaxbound.diffusion.chain import (
 )
 from jaxbound.diffusion.denoiser import denoiser_of
 from jaxbound.diffusion.model import Params, as_model, decode, event_constant, without_records
-from jaxbound.diffusion.resume import check_resumable, collect_resumably
+from jaxbound.diffusion.resume import collect_resumably
 from jaxbound.diffusion.schedule import Schedule
 from jaxbound.runtime import text
 from jaxbound.runtime.checks import MAX_DRAWS, MAX_ROWS, check_count, check_size
@@ -34,7 +33,6 @@ from jaxbound.runtime.devices import on_host, replicated, under_trace
 from jaxbound.runtime.execution import BlockFunction, Execution, Job, Tree, collect, devices_of
 from jaxbound.runtime.files import PathLike
 from jaxbound.runtime.progress import Progress
-from jaxbound.runtime.storage import fingerprint
 from jaxbound.runtime.streams import Seed, Stream, keys_at, stream
 
 _ANYWHERE = Execution()
@@ -128,12 +126,10 @@ class Sampler:
         count = check_count("num_samples", count, MAX_ROWS)
         check_count("first", first, MAX_DRAWS - count, minimum=0)
         check_size("the sample", (count, *self.model.domain.shape))
-        codes, execution = condition_codes(self.model, condition, count), self.execution
+        codes = condition_codes(self.model, condition, count)
         job = self.job("Sampling", _sample_block, stream, count, rows=codes, first=first)
         if resume is not None:
-            check_resumable(job, execution)
-            run = self._run_name(stream, first, count, codes)
-            samples = collect_resumably(job, execution, resume, run)
+            samples = collect_resumably(job, self.execution, resume, self.record)
         else:
             samples = self.collect(job)
         if getattr(self.model.encoding, "has_rules", False):
@@ -176,13 +172,6 @@ class Sampler:
             left, attempt, drawn = np.setdiff1d(left, done), attempt + tries, drawn + len(index)
             self.execution.report("Drawing again", len(samples) - len(left), len(samples))
         return samples
-
-    def _run_name(self, stream: Stream, first: int, count: int, codes: chex.Array | None) -> str:
-        """Hash all that decides the samples, but for the network's code."""
-        model, chain = self.model, self.chain
-        facts = repr((first, count, jax.__version__, self.record, model.domain.to_dict()))
-        arrays = jax.tree.leaves((chain, stream, codes, model.scale, model.shift))
-        return fingerprint(facts, itertools.chain(arrays, chain.denoiser.identity()))
 
 
 def _sample_block(

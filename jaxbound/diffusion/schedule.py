@@ -22,6 +22,7 @@ from jaxbound.runtime.checks import (
     real_array,
 )
 from jaxbound.runtime.devices import leave_room_for_torch
+from jaxbound.stats.interval import root
 
 Level = tuple[Any, Any]  # ᾱ and 1 − ᾱ, for each step
 
@@ -149,12 +150,6 @@ def by_row(coefficient: jax.Array, rows: chex.Array) -> jax.Array:
     return coefficient.reshape(coefficient.shape + (1,) * (rows.ndim - coefficient.ndim))
 
 
-def safe_sqrt(x: chex.Array) -> Any:
-    """Return √x, or 0 with a gradient of 0 where x is not positive. NaN stays NaN."""
-    xp: ModuleType = jnp if isinstance(x, jax.Array) else np
-    return xp.where(x <= 0, 0.0, xp.sqrt(xp.where(x <= 0, 1.0, x)))
-
-
 def tabulate(
     settings: SamplerSettings, timesteps: np.ndarray, betas: Any, start: Level, end: Level
 ) -> Schedule:
@@ -163,12 +158,12 @@ def tabulate(
     variance, zero = betas * next_noise / noise, 0 * noise
     if settings.kind == "ddpm":  # Ho et al. (2020). The step at index 0 adds no noise.
         variance = betas if settings.variance == "beta" else variance
-        sigmas = safe_sqrt(variance * (timesteps > 0).astype(np.float32))
-        x_weight = safe_sqrt(1 - betas) * next_noise / noise
-        weights = x_weight, safe_sqrt(next_signal) * betas / noise, zero
+        sigmas = root(variance * (timesteps > 0).astype(np.float32))
+        x_weight = root(1 - betas) * next_noise / noise
+        weights = x_weight, root(next_signal) * betas / noise, zero
     else:  # Song et al. (2021)
         sigmas = (settings.eta or 0.0) * variance**0.5
-        direction = safe_sqrt(next_noise - sigmas**2)  # negative only by rounding, for eta ≤ 1
+        direction = root(next_noise - sigmas**2)  # negative only by rounding, for eta ≤ 1
         weights = zero, next_signal**0.5, direction
         if settings.use_clipped_model_output:  # ε̂ is then derived from the clipped x̂₀
             x_weight = direction / noise**0.5

@@ -7,7 +7,7 @@ for equal rows. It differs from −k by a constant, which no statistic here depe
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import chex
@@ -43,6 +43,7 @@ _FITTING_ROWS = 512
 _SMALLEST, _LARGEST = 1e-300, 1e300
 
 Gap = Callable[[chex.Array], chex.Array]  # in NumPy or JAX, like its argument
+Side = tuple[np.ndarray, np.ndarray]  # each row's half, and its sums so far
 FIT, TEST = 0, 1  # the half of a side that builds the witness, and the half that scores it
 # Of the size of the terms that cancel. A larger norm or variance only widens an interval.
 ROUNDING = 2.0**-21
@@ -188,10 +189,10 @@ class KernelSummation:
         """Sum the gaps within one side."""
         known = known or OwnSums(halves[:0], np.zeros((0, 2)), 0.0)
         rows = _grown(known.rows, len(halves))
-        side, new = (halves, rows), _by_half(values, halves, len(known), len(halves))
-        squares = known.squares + self._add(new, None, side, side, label)
+        sides, new = [(halves, rows)] * 2, _by_half(values, halves, len(known), len(halves))
+        squares = known.squares + self._add(new, None, sides, label)
         if len(known):
-            squares += self._add(_by_half(values, halves, 0, len(known)), new, side, side, label)
+            squares += self._add(_by_half(values, halves, 0, len(known)), new, sides, label)
         return OwnSums(halves, rows, squares)
 
     def against(
@@ -208,7 +209,7 @@ class KernelSummation:
         left = _by_half(data, x.halves, 0, len(x))
         right = _by_half(samples, y.halves, len(known.samples), len(y))
         sides = (x.halves, of_data), (y.halves, of_samples)
-        squares = self._add(left, right, *sides, "Data against samples") / 2
+        squares = self._add(left, right, sides, "Data against samples") / 2
         return CrossSums(of_data, of_samples, known.squares + squares)
 
     def all_pairs(self, data: chex.Array, samples: chex.Array, x: OwnSums | None = None) -> Sums:
@@ -230,15 +231,10 @@ class KernelSummation:
             return float(self.gap(squared).mean())
 
     def _add(
-        self,
-        left: RowGroups,
-        right: RowGroups | None,
-        left_side: tuple[np.ndarray, np.ndarray],
-        right_side: tuple[np.ndarray, np.ndarray],
-        label: str,
+        self, left: RowGroups, right: RowGroups | None, sides: Sequence[Side], label: str
     ) -> float:
         """Add each tile to both sides' sums. Returns the squared gaps, each pair in both orders."""
-        (left_halves, left_sums), (right_halves, right_sums) = left_side, right_side
+        (left_halves, left_sums), (right_halves, right_sums) = sides
         of_squares, reduce = 0.0, tile_sums(self.gap)
         for i, j, found in tiles(reduce, left, right, self.unit, self.execution, label):
             by_row, by_column, squares = found

@@ -19,12 +19,13 @@ from jaxbound.diffusion.chain import Chain, conversions, next_state, require_fin
 from jaxbound.diffusion.mlp import SILU_MAX_SLOPE, MLPApply
 from jaxbound.diffusion.model import Params, as_model, centered, event_constant, origin, unit_scale
 from jaxbound.diffusion.sampling import Sampler
-from jaxbound.diffusion.schedule import Schedule, by_row, check_schedule, safe_sqrt
+from jaxbound.diffusion.schedule import Schedule, by_row, check_schedule
 from jaxbound.diffusion.steps import as_batch
 from jaxbound.runtime.checks import MAX_DRAWS, check_count, check_size
 from jaxbound.runtime.execution import BlockFunction, Execution, Job, aggregate
 from jaxbound.runtime.progress import Progress
 from jaxbound.runtime.streams import Seed, Stream, keys_at, normal_at, stream
+from jaxbound.stats.interval import root
 
 Starts = tuple[chex.Array | None, chex.Array]  # x_T, unless it is to be drawn, and centred rows
 
@@ -63,7 +64,7 @@ def _distance_block(shared: tuple[Chain, Stream], index: jax.Array, rows: Starts
     model, samples = shared[0].model, _regenerate_block(shared, index, rows)
     # In units of the diameter, so that no square overflows or underflows.
     gaps = (samples - event_constant(origin(model)) - rows[1]) / model.domain.diameter
-    return model.domain.diameter * safe_sqrt(jnp.sum(gaps.reshape(len(gaps), -1) ** 2, axis=1))
+    return model.domain.diameter * root(jnp.sum(gaps.reshape(len(gaps), -1) ** 2, axis=1))
 
 
 def _job(
@@ -317,4 +318,4 @@ def _spectral_norms(columns: jax.Array) -> jax.Array:
         largest = (a + c) / 2 + jnp.hypot((a - c) / 2, b)
     else:
         largest = jnp.linalg.eigvalsh(gram)[:, -1]
-    return safe_sqrt(largest)
+    return root(largest)

@@ -209,28 +209,23 @@ def join(plans: Iterable[Plan]) -> Plan:
 
 
 def checked_cost(
-    plan: Plan,
-    x: np.ndarray,
-    y: np.ndarray,
-    diameter: float,
-    weights: tuple[np.ndarray, np.ndarray] | None = None,
+    plan: Plan, x: np.ndarray, y: np.ndarray, diameter: float, a: np.ndarray, b: np.ndarray
 ) -> float:
     """Bound the exact transport cost between two samples from above, by any plan P ≥ 0:
 
         c = ⟨P, C⟩ + (Δ/2)·(‖P1 − a‖₁ + ‖Pᵀ1 − b‖₁)
 
-    The weights a and b are uniform unless given. Mass that the plan misses or invents is charged
+    Here a and b are the rows' weights. Mass that the plan misses or invents is charged
     for, so validity never rests on a solver.
 
-    >>> x, y = np.array([[0.0]]), np.array([[1.0]])
-    >>> checked_cost(Plan(np.array([0]), np.array([0]), np.array([0.5])), x, y, diameter=2.0)
+    >>> x, y, one = np.array([[0.0]]), np.array([[1.0]]), np.ones(1)
+    >>> checked_cost(Plan(np.array([0]), np.array([0]), one / 2), x, y, diameter=2.0, a=one, b=one)
     1.5
     """
     if not np.all((plan.mass >= 0) & np.isfinite(plan.mass)):
         raise ValueError("a transport plan must have finite, non-negative masses")
-    x_weights, y_weights = weights or (1 / len(x), 1 / len(y))
-    misplaced = np.abs(np.bincount(plan.source, plan.mass, len(x)) - x_weights).sum()
-    misplaced += np.abs(np.bincount(plan.target, plan.mass, len(y)) - y_weights).sum()
+    misplaced = np.abs(np.bincount(plan.source, plan.mass, len(x)) - a).sum()
+    misplaced += np.abs(np.bincount(plan.target, plan.mass, len(y)) - b).sum()
     return float(plan.cost(x, y) + diameter / 2 * misplaced)
 
 

@@ -31,6 +31,8 @@ from jaxbound.transport.plan import (
 
 # From the rows of a group, their plan and a cap on iterations, to another plan or to None.
 Improver = Callable[[np.ndarray, np.ndarray, Plan, int], Plan | None]
+Stage = tuple[int, Improver]  # the size of a group, and its solver
+Finder = Callable[[np.ndarray, np.ndarray, Cloud, Cloud], tuple[Plan, str]]
 Edges = tuple[np.ndarray, np.ndarray]
 
 _TIE = 1 + 1e-13  # between plans of one cost, rounding must not choose: units would then matter
@@ -106,21 +108,16 @@ def _rows_by_edge(cloud: Cloud, cells: np.ndarray, ends: np.ndarray, mass: np.nd
 
 
 def regroup(
-    x: np.ndarray,
-    y: np.ndarray,
-    plan: Plan,
-    midpoints: np.ndarray,
-    group_size: int,
-    improve: Improver,
-    max_iterations: int,
+    x: np.ndarray, y: np.ndarray, plan: Plan, midpoints: np.ndarray, stage: Stage, iterations: int
 ) -> Plan:
     """Solve groups of edges with near midpoints again, on all cores. The cost never rises."""
+    group_size, improve = stage
 
     def better(edges: np.ndarray) -> Plan:
         sources, source = _renumbered(plan.source[edges])
         targets, target = _renumbered(plan.target[edges])
         a, b, old = x[sources], y[targets], Plan(source, target, plan.mass[edges])
-        new = improve(a, b, old, max_iterations)
+        new = improve(a, b, old, iterations)
         best = new if new is not None and new.cost(a, b) <= _TIE * old.cost(a, b) else old
         return Plan(sources[best.source], targets[best.target], best.mass)
 
@@ -246,17 +243,18 @@ def find_plan(
     x, y = x.take(order, axis=1, mode="clip"), y.take(order, axis=1, mode="clip")
     axes = _main_axes(x, y, generator)
     x_seen, y_seen = x @ axes, y @ axes
-    plan = _coarse_plan(x_seen, y_seen, sources, targets, solver, generator)
-    for done, (size, improve) in enumerate(stages, 1):
+    find = functools.partial(find_plan, solver=solver, generator=generator)
+    plan = _coarse_plan(x_seen, y_seen, sources, targets, find)
+    for done, stage in enumerate(stages, 1):
         turn = np.linalg.qr(generator.standard_normal(2 * [axes.shape[1]]))[0]
         midpoints = (x_seen[plan.source] + y_seen[plan.target]) @ turn
-        plan = regroup(x, y, plan, midpoints, size, improve, max_iterations)
+        plan = regroup(x, y, plan, midpoints, stage, max_iterations)
         report(done, len(stages))
     method = f"blocks of {solver.block_size}" if solver.block_size else "coarse to fine"
     return plan, f"{method}, refinement passes: {len(stages) - 1}"
 
 
-def _stages(solver: Solver, rows: int, dimension: int) -> list[tuple[int, Improver]]:
+def _stages(solver: Solver, rows: int, dimension: int) -> list[Stage]:
     """List a group's size and its solver, for the first plan and for each pass."""
     passes = solver.passes_for(rows, dimension)
     if solver.block_size:
@@ -279,12 +277,7 @@ def _rows(rows: np.ndarray, cloud: Cloud) -> np.ndarray:
 
 
 def _coarse_plan(
-    x: np.ndarray,
-    y: np.ndarray,
-    sources: Cloud,
-    targets: Cloud,
-    solver: Solver,
-    generator: np.random.Generator,
+    x: np.ndarray, y: np.ndarray, sources: Cloud, targets: Cloud, find: Finder
 ) -> Plan:
     """Build a complete plan that is right on the large scale: between cells, then between rows.
 
@@ -303,7 +296,7 @@ def _coarse_plan(
     )
     plan, excess, lack = cancel(every, x_mass, every, y_mass)
     if len(excess.rows):
-        moved, method = find_plan(centers, centers, excess, lack, solver, generator)
+        moved, method = find(centers, centers, excess, lack)
         plan = join([plan, in_order(excess, lack) if method == "stopped early" else moved])
     return in_order(
         _rows_by_edge(sources, x_cells, plan.source, plan.mass),
@@ -349,4 +342,4 @@ def transport_cost(
         return np.bincount(index[mass > 0], mass[mass > 0], len(rows))
 
     marginals = weights(x, distinct.x_index, x_mass), weights(y, distinct.y_index, y_mass)
-    return checked_cost(plan, x, y, diameter, marginals) / whole, method, plan
+    return checked_cost(plan, x, y, diameter, *marginals) / whole, method, plan

@@ -31,13 +31,13 @@ def test_any_plan_costs_at_least_the_optimum(seed, n, m, dimension, total, edges
     masses = total * generator.dirichlet(np.ones(edges + 1))
     source = generator.integers(n, size=edges + 1)
     nearest = np.linalg.norm(x[source, None] - y, axis=2).argmin(axis=1)  # as cheap as can be
-    found = checked_cost(Plan(source, nearest, masses), x, y, 2 * dimension**0.5)
+    found = checked_cost(Plan(source, nearest, masses), x, y, 2 * dimension**0.5, 1 / n, 1 / m)
     assert found >= exact_cost(x, y) - 1e-12
 
 
 def test_a_negative_plan_is_refused():
     with pytest.raises(ValueError, match="non-negative"):
-        checked_cost(Plan(*np.array([[0], [0], [-1]])), uniform(0, 1), uniform(1, 1), 3.0)
+        checked_cost(Plan(*np.array([[0], [0], [-1]])), uniform(0, 1), uniform(1, 1), 3.0, 1, 1)
 
 
 @settings(max_examples=12)
