@@ -208,6 +208,7 @@ def readme_example(words):
     return example
 
 
+@pytest.mark.slow
 def test_the_readme_goes_from_two_folders_to_what_is_lacking(capsys):
     write_inputs(num_images=300)
     output = run_example(readme_example("--plot images"), {}, capsys)

@@ -29,7 +29,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 _PACKAGE = Path(__file__).parents[1]
 # The modules that call a user's function or network, or that load a pipeline or an encoder.
-_CALLERS = {"certificates/batches", "diffusion/denoiser", "diffusion/model", "images/network"}
+_CALLERS = {"certificates/batches", "diffusion/denoiser", "diffusion/model", "images/encoders"}
 _CALLERS |= {"diffusion/torch_network", "images/pipelines", "images/pipeline_generator"}
 _IN_CALLBACK = re.compile(r"(?:Cpu|Gpu)Callback error|Error calling (?:host|python) callback", re.I)
 

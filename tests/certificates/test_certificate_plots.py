@@ -14,6 +14,7 @@ def test_shuffled_columns_show_in_the_pair_that_is_drawn(count):
     assert worst_pair(data, [shuffled]) == (2, 4)
 
 
+@pytest.mark.slow
 def test_models_are_drawn_under_their_own_names(tmp_path):
     data, samples = (pd.DataFrame(uniform(s, 200, 3), columns=["u", "v", "w"]) for s in (0, 1))
     data["w"] = data["u"]

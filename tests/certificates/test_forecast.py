@@ -38,6 +38,7 @@ def test_it_tells_more_samples_from_more_rows():
     assert few_rows.to_dict()["forecast"]["more_rows"] == few_rows.forecast.more_rows
 
 
+@pytest.mark.slow
 def test_an_open_order_has_a_forecast():
     def compared(n):
         return jb.compare(uniform(0, n, 1), [uniform(1, n, 1), uniform(2, n, 1) + 0.2], WIDE)

@@ -119,6 +119,7 @@ def test_shared_rows_warn_with_an_offer_and_not_when_seen():
     assert "replayed them" in str(watch)
 
 
+@pytest.mark.slow
 def test_seen_rows_stop_early_and_fit_nothing_on_themselves():
     rows, options = uniform(0, 300), {"seen": True, "distance": "energy", "num_samples": 50_000}
     result = jb.certify_samples(

@@ -166,6 +166,7 @@ def test_no_real_value_or_file_name_is_written(tmp_path):
     assert "patient" not in str(result) + json.dumps(result.to_dict())
 
 
+@pytest.mark.slow
 def test_certificates_and_scores_run_under_strict_promotion():
     rows, copies, _ = memoriser(0, 8)
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):

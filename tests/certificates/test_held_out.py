@@ -159,6 +159,7 @@ def test_every_option_is_honoured_or_refused(options, message):
         jb.certify_samples(**{"data": X, "samples": Y, "domain": SQUARE, "delta": 0.05} | options)
 
 
+@pytest.mark.slow
 def test_a_models_scales_follow_the_columns_by_name(schedule):
     table, box = pd.DataFrame(X * [1, 1000], columns=["a", "b"]), jb.Box(-1000, 1000, shape=(2,))
     model = jb.train(0, schedule, table[:500], domain=box, num_steps=1, batch_size=8, hidden=4)

@@ -6,6 +6,7 @@ import jaxbound as jb
 from tests.cli.conftest import X
 
 
+@pytest.mark.slow
 def test_the_variational_bound_is_the_librarys(run, model, schedule):
     record = run(
         "bound data.csv model.safetensors --variational --levels 9 --strata 4 --seed 2 --json"

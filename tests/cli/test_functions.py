@@ -97,6 +97,7 @@ def test_a_function_is_certified_as_in_python(run, name):
     assert record["inputs"][1]["name"] == name
 
 
+@pytest.mark.slow
 def test_paired_functions_are_ranked_with_their_scores(run):
     models = "own.py:flat own.py:square"
     options = "--bounds=-1:1 -n 500 --distance energy --paired --scores --json"

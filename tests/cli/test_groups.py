@@ -34,6 +34,7 @@ def test_groups_are_a_column_or_a_file(run, data):
     assert (record["num_data"], record["upper"]) == (100, expected.upper)
 
 
+@pytest.mark.slow
 def test_seen_rows_are_certified_only_when_that_is_said(run):
     run(f"train data.csv --bounds=-1:1 --out m {TINY}")
     assert "--seen" in run("certify data.csv m -n 500", 2)

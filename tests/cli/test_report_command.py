@@ -32,6 +32,7 @@ def test_the_command_gives_what_python_gives_and_writes_every_file(report):
     assert pd.read_csv("a.csv")["upper"].item() == pytest.approx(expected.worst_share[1])
 
 
+@pytest.mark.slow
 def test_a_stated_rule_and_lost_utility_fail_the_gate(report):
     broken = OTHER.assign(price=np.random.default_rng(0).permutation(OTHER.price))
     broken.loc[0, "weight"] = -1

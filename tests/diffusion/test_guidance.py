@@ -29,6 +29,7 @@ def in_numpy(offsets, null, guidance):
 
 
 @pytest.mark.parametrize("guidance", [None, 1, 0.0, 2.5])
+@pytest.mark.slow
 def test_labels_and_vectors_for_each_sample_or_for_all(guidance):
     scale, vectors = 1 if guidance is None else guidance, uniform(0, 20)
     for model, condition, offsets, null in (

@@ -59,6 +59,7 @@ def test_training_reports_the_same_loss():
     assert jb.denoising_loss(0, model, SHORT, x) == pytest.approx(seen[0].loss, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_trajectory_runs_from_noise_to_the_sample_in_the_datas_units():
     model = linear_model(0.7, jb.Box(9, 11, shape=(2,)), scale=2, shift=10)
     noise, states = shared_noise(4, 6, (2,)), []
@@ -90,6 +91,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", ["sample", *map(slow, [*FUNCTIONS][1:])])
+@pytest.mark.slow
 def test_gradients_with_respect_to_the_betas_match_finite_differences(name):
     def function(betas):
         return FUNCTIONS[name](jb.schedule_from_betas(betas))

@@ -319,6 +319,7 @@ def check_random_file(seed, read):
     return True
 
 
+@pytest.mark.slow
 def test_random_tables_in_random_dialects_give_their_rows_or_an_error(read):
     with warnings.catch_warnings(action="error"):
         outcomes = [check_random_file(seed, read) for seed in range(60)]

@@ -15,6 +15,8 @@ import jaxbound as jb
 from jaxbound.reports import claims
 from jaxbound.runtime.text import percent_down, percent_up
 
+pytestmark = pytest.mark.slow
+
 ROWS, NAMES = 1500, ["a", "b", "c"]
 VALUES = pd.DataFrame(itertools.product("xy", [1.0, 2.0, 3.0], "uv"), columns=NAMES)
 POINTS = np.random.default_rng(0).normal(size=(12, 3))

@@ -12,6 +12,8 @@ from jaxbound.tables.encoding import fit_encoding
 from tests.models import uniform
 from tests.shops import DATA, OTHER, TRAINING
 
+pytestmark = pytest.mark.slow
+
 SWAP = np.array([1, 0, 2])
 
 

@@ -216,6 +216,7 @@ def test_copying_types_its_columns_without_the_split():
     assert found.copying.share == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_baselines_are_independent_and_stay_out_of_the_gate():
     found = jb.report(DATA, OTHER, training=TRAINING, baselines=True)
     assert {*found} == {"samples", "real rows", "shuffled columns", "Gaussian copula"}

@@ -8,6 +8,8 @@ import pytest
 
 import jaxbound as jb
 
+pytestmark = pytest.mark.slow
+
 
 def claims(seed, count=600, threshold=1.0):
     rng = np.random.default_rng(seed)

@@ -187,6 +187,7 @@ def test_a_rare_new_category_is_in_the_notes():
     assert any("Only the samples have east" in note for note in found.notes)
 
 
+@pytest.mark.slow
 def test_utility_counts_from_a_constant_and_not_from_zero():
     rng = np.random.default_rng(0)
     training, data, other = (
@@ -199,6 +200,7 @@ def test_utility_counts_from_a_constant_and_not_from_zero():
     assert (found.gate(min_utility=0.5), found.loses_utility) == ("fail", True)
 
 
+@pytest.mark.slow
 def test_a_constant_identifier_is_not_said_to_make_more_rows_wrong_than_it_does():
     rng = np.random.default_rng(0)
     mails = np.array([f"u{code:x}@x.org" for code in rng.integers(10**9, size=2 * ROWS)], object)
@@ -220,6 +222,7 @@ def test_strict_is_held_by_many_samples_in_classes_that_the_data_lack():
     ]
 
 
+@pytest.mark.slow
 def test_no_model_leads_under_a_warning():
     with pytest.warns(jb.CertificateWarning):
         found = jb.report(DATA, {"replay": DATA, "far": OTHER + 1000})

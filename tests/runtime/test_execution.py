@@ -31,6 +31,7 @@ def compilations(caplog):
 
 
 @pytest.mark.parametrize("lipschitz", ["sampled", slow("posterior"), slow("spectral")])
+@pytest.mark.slow
 def test_new_values_compile_nothing(caplog, lipschitz):
     model, schedule = small_mlp(), jb.linear_schedule(4)
 

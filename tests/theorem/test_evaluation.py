@@ -248,6 +248,7 @@ def test_vmap_over_lam_and_over_stacked_weights(data):
 
 
 @pytest.mark.parametrize("lipschitz", ["posterior", slow("sampled"), slow("spectral")])
+@pytest.mark.slow
 def test_grad_against_finite_differences(data, lipschitz):
     def value(model):
         return jb.theorem_3_1(model, SHORT, data, 3.0, 0.5, lipschitz=lipschitz, **FEW).value

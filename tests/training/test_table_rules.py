@@ -28,6 +28,7 @@ def trained(schedule):
     return model
 
 
+@pytest.mark.slow
 def test_saved_samples_keep_the_rules_whatever_the_count_or_block(trained, schedule, tmp_path):
     jb.save(tmp_path / "model", trained, schedule)
     model, _ = jb.load(tmp_path / "model")

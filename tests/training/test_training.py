@@ -15,6 +15,7 @@ RELEASED = [[0.46901, 0.44869], [-0.05485, 0.17476], [-1.00769, 0.44165], [0.581
 @pytest.mark.parametrize(
     "prediction", ["epsilon", *(pytest.param(p, marks=pytest.mark.slow) for p in ("sample", "v"))]
 )
+@pytest.mark.slow
 def test_training_learns_two_clusters_in_their_own_units(prediction):
     def clusters(seed, count):
         return np.array([[120, -4], [180, 4]] * (count // 2)) + [3, 0.4] * uniform(seed, count)
@@ -35,6 +36,7 @@ def test_the_key_fixes_the_model(schedule):
     assert not np.allclose(weights(1), weights(2))
 
 
+@pytest.mark.slow
 def test_uint8_images_and_constant_columns(schedule):
     high = np.full((2, 2, 1), 255)
     high[0, 0] = 0
@@ -89,6 +91,7 @@ def test_a_schedule_that_does_not_end_in_noise_gets_a_note():
     ],
     ids=["labels", "vectors"],
 )
+@pytest.mark.slow
 def test_a_model_follows_its_condition_and_without_one_draws_from_all(schedule, tmp_path, values):
     side = np.arange(2000) % 2
     rows = 0.1 * uniform(0, 2000) + (side[:, None] - 0.5)

@@ -20,6 +20,7 @@ def table(seed, count):
     )
 
 
+@pytest.mark.slow
 def test_a_frame_with_no_domain_gives_frames_like_it(schedule, tmp_path):
     frame, options = table(0, 1000), {"hidden": 32, "depth": 2, "batch_size": 64}
     trained = jb.train(0, schedule, frame, num_steps=1500, learning_rate=1e-2, **options)
